@@ -1,0 +1,1 @@
+"""Typed JSON out of language models."""

@@ -1,0 +1,160 @@
+"""The error tree.
+
+JsonrailError
+├── SchemaError               the schema, regex or grammar cannot be used
+├── ConfigError               an argument, a missing extra, a device
+├── DeadlineExceeded
+│   ├── FirstTokenTimeout
+│   │   └── ReasoningTimeout
+│   ├── StallTimeout
+│   └── TotalTimeout
+├── ServerError               the server or the local engine
+│   ├── ConnectionFailed
+│   ├── RateLimited
+│   ├── AuthenticationError
+│   ├── ModelNotFound
+│   ├── PromptTooLong
+│   ├── ConstraintRefused
+│   └── OutOfMemory
+└── OutputError               the model's reply
+    ├── InvalidOutput
+    │   ├── ConstraintIgnored
+    │   └── StringCut
+    ├── Truncated
+    ├── Runaway
+    └── Refused
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from jsonrail_schema import JsonrailError
+
+
+class ConfigError(JsonrailError):
+    """An argument or the environment is wrong, so no request was made."""
+
+
+class DeadlineExceeded(JsonrailError):
+    """One of the `Timeouts` ran out."""
+
+
+class FirstTokenTimeout(DeadlineExceeded):
+    """No output came within `Timeouts.first_token`."""
+
+
+class ReasoningTimeout(FirstTokenTimeout):
+    """The model was still reasoning after `Timeouts.reasoning`."""
+
+
+class StallTimeout(DeadlineExceeded):
+    """Output stopped for longer than `Timeouts.between_tokens`."""
+
+
+class TotalTimeout(DeadlineExceeded):
+    """The call, with all its attempts, outlasted `Timeouts.total`."""
+
+
+class ServerError(JsonrailError):
+    """The server or the local engine failed. `retryable` says whether the same request could succeed later."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        hint: str | None = None,
+        status: int | None = None,
+        request_id: str | None = None,
+        retryable: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message, hint=hint)
+        self.status = status
+        self.request_id = request_id
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class ConnectionFailed(ServerError):
+    """The connection could not be made, or was lost."""
+
+
+class RateLimited(ServerError):
+    """The server asks for fewer requests, or the quota is spent."""
+
+
+class AuthenticationError(ServerError):
+    """The API key is missing or was not accepted."""
+
+
+class ModelNotFound(ServerError):
+    """The server, the model hub or the folder has no such model."""
+
+
+class PromptTooLong(ServerError):
+    """The prompt does not fit the model's context."""
+
+
+class ConstraintRefused(ServerError):
+    """The backend would not take this form of the schema, regex or grammar."""
+
+
+class OutOfMemory(ServerError):
+    """The local engine ran out of memory."""
+
+
+class OutputError(JsonrailError):
+    """The reply cannot be used. `pointer` points into the value, and `offset` counts characters of the reply."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        pointer: str | None = None,
+        hint: str | None = None,
+        keyword: str | None = None,
+        offset: int | None = None,
+    ) -> None:
+        super().__init__(message, pointer=pointer, hint=hint)
+        self.keyword = keyword
+        self.offset = offset
+
+
+class InvalidOutput(OutputError):
+    """The reply is malformed, is ambiguous or breaks the schema. `keyword` names the rule that it broke."""
+
+
+class ConstraintIgnored(InvalidOutput):
+    """The server accepted a constraint and then sent text that the constraint forbids."""
+
+
+class StringCut(InvalidOutput):
+    """A grammar ended a string where the model meant to write a quotation mark."""
+
+
+class Truncated(OutputError):
+    """The reply stopped before the value was whole."""
+
+
+RunawayKind = Literal["whitespace", "digits", "repetition", "depth", "size"]
+
+
+class Runaway(OutputError):
+    """The reply loops, or has passed one of the `Limits`. `kind` says which."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        kind: RunawayKind = "repetition",
+        pointer: str | None = None,
+        hint: str | None = None,
+        offset: int | None = None,
+    ) -> None:
+        super().__init__(message, pointer=pointer, hint=hint, offset=offset)
+        self.kind = kind
+
+
+class Refused(OutputError):
+    """The model or a content filter declined to answer."""

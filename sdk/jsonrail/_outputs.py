@@ -1,0 +1,150 @@
+"""Outputs that are text rather than one JSON document."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from jsonrail_schema import SchemaError
+
+
+@dataclass(frozen=True)
+class Regex:
+    """Text that matches `pattern` from its first character to its last."""
+
+    pattern: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.pattern, str):
+            raise SchemaError("Regex takes a pattern as a string.", hint="For a compiled regex, pass its .pattern.")
+
+
+@dataclass(frozen=True, init=False)
+class Choice:
+    """Exactly one of the given strings."""
+
+    options: tuple[str, ...]
+
+    def __init__(self, *options: str) -> None:
+        if not options or not all(isinstance(option, str) and option for option in options):
+            raise SchemaError(
+                "Choice needs one or more non-empty strings.", hint='Write Choice("yes", "no") or Choice(*names).'
+            )
+        object.__setattr__(self, "options", tuple(dict.fromkeys(options)))
+
+
+@dataclass(frozen=True)
+class Grammar:
+    """Text that a Lark grammar (from its rule `start`) or a GBNF grammar (from its rule `root`) derives."""
+
+    text: str
+    syntax: Literal["lark", "gbnf"] = "lark"
+
+    def __post_init__(self) -> None:
+        if self.syntax not in ("lark", "gbnf"):
+            raise SchemaError(f"Unknown grammar syntax {self.syntax!r}.", hint='Use syntax="lark" or syntax="gbnf".')
+        if not isinstance(self.text, str) or not self.text.strip():
+            raise SchemaError("The grammar is empty.", hint="Pass the grammar's text as a string.")
+
+
+@dataclass(frozen=True)
+class Tag:
+    """A span of a `Tagged` reply: `begin`, a JSON document for `schema` (a type or a JSON Schema), then `end`."""
+
+    begin: str
+    schema: Any
+    end: str
+
+
+@dataclass(frozen=True, init=False)
+class Tagged:
+    """Free text in which each trigger starts one of the tags.
+
+    Takes `Tag`s, or one structural tag in vLLM's older or newer JSON form. The triggers default to the tags' `begin`.
+    """
+
+    tags: tuple[Tag, ...]
+    triggers: tuple[str, ...]
+    at_least_one: bool
+    stop_after_first: bool
+
+    def __init__(
+        self,
+        *tags: Tag | Mapping[str, Any] | str,
+        triggers: Sequence[str] = (),
+        at_least_one: bool = False,
+        stop_after_first: bool = False,
+    ) -> None:
+        fields: dict[str, Any] = {
+            "tags": tags,
+            "triggers": (triggers,) if isinstance(triggers, str) else tuple(triggers),
+            "at_least_one": at_least_one,
+            "stop_after_first": stop_after_first,
+        }
+        if len(tags) == 1 and isinstance(tags[0], Mapping | str):
+            fields |= _read_structural_tag(tags[0])
+        fields["triggers"] = _checked_triggers(fields["tags"], fields["triggers"])
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+
+
+@dataclass(frozen=True)
+class Span:
+    """One validated span of a `Tagged` reply, with the `begin` of its tag."""
+
+    begin: str
+    value: Any
+
+
+@dataclass(frozen=True)
+class TaggedText:
+    """The value of a `Tagged` output: the whole reply, and its spans in order."""
+
+    text: str
+    spans: tuple[Span, ...]
+
+
+def _read_structural_tag(source: Mapping[str, Any] | str) -> dict[str, Any]:
+    try:
+        document = json.loads(source) if isinstance(source, str) else source
+        if "structures" in document:
+            tags = tuple(Tag(tag["begin"], tag["schema"], tag["end"]) for tag in document["structures"])
+            return {"tags": tags, "triggers": tuple(document.get("triggers", ()))}
+        form = document.get("format", document)
+        return {
+            "tags": tuple(Tag(tag["begin"], tag["content"]["json_schema"], tag["end"]) for tag in form["tags"]),
+            "triggers": tuple(form["triggers"]),
+            "at_least_one": bool(form.get("at_least_one")),
+            "stop_after_first": bool(form.get("stop_after_first")),
+        }
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise SchemaError(
+            f"The structural tag cannot be read ({type(error).__name__}: {error}).",
+            hint='Give "structures" and "triggers", or a "triggered_tags" format whose tags hold a "json_schema".',
+        ) from error
+
+
+def _checked_triggers(tags: tuple[Any, ...], triggers: tuple[str, ...]) -> tuple[str, ...]:
+    if not tags or not all(
+        isinstance(tag, Tag) and isinstance(tag.begin, str) and tag.begin and isinstance(tag.end, str) for tag in tags
+    ):
+        raise SchemaError(
+            "Tagged needs one or more tags, each with a non-empty begin.",
+            hint='Write Tagged(Tag("<call>", Arguments, "</call>")).',
+        )
+    begins = [tag.begin for tag in tags]
+    if len(set(begins)) < len(begins):
+        raise SchemaError("Two tags have the same begin.", hint="Give them one tag with a union of their schemas.")
+    if not triggers:
+        return tuple(b for b in begins if not any(b != other and b.startswith(other) for other in begins))
+    for trigger in triggers:
+        if not (isinstance(trigger, str) and trigger and any(begin.startswith(trigger) for begin in begins)):
+            raise SchemaError(f"The trigger {trigger!r} starts no tag.", hint="A trigger is a prefix of a tag's begin.")
+    for begin in begins:
+        if sum(map(begin.startswith, triggers)) != 1:
+            raise SchemaError(
+                f"The tag {begin!r} must start with exactly one trigger.", hint="Leave out `triggers` to derive them."
+            )
+    return triggers
