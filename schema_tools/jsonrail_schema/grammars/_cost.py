@@ -1,0 +1,77 @@
+"""What a regex costs a server that compiles it to an automaton."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Protocol
+
+from jsonrail_schema._errors import SchemaError
+from jsonrail_schema.grammars._determinise import count_states
+from jsonrail_schema.grammars._expr import Expr, expanded_size
+from jsonrail_schema.grammars._regex_parser import COMPACT, parse_regex
+
+#: The weight (see `count_states`) that any regex may have. Each character that it spells out adds one, up to the
+#: second figure, so a long list of words passes and a short regex with as many states does not.
+_FREE_WEIGHT = 12_000
+_MAX_WEIGHT = 150_000
+
+
+class _HasPattern(Protocol):
+    @property
+    def pattern(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The size of a regex and of its deterministic automaton."""
+
+    characters: int
+    #: Counting stops at a limit, so for an exploding regex this is a lower bound.
+    states: int
+    #: Whether a server that compiles automata can be given it.
+    safe: bool
+    #: Why not, as a clause that starts with "it" or "its". Empty if it is safe.
+    reason: str = ""
+
+
+def estimate_cost(source: str | _HasPattern | Mapping[str, Any] | bool) -> Cost:
+    """The cost of a regex, or of the regex that TGI would build from a schema as it stands. Bounded in time."""
+    if isinstance(source, Mapping | bool):
+        raise NotImplementedError
+    cost, inexact = _regex_cost(source if isinstance(source, str) else source.pattern)
+    if cost.safe and inexact:
+        return Cost(cost.characters, cost.states, safe=False, reason=f"it uses {inexact}, which an automaton lacks")
+    return cost
+
+
+def check_regex(pattern: str) -> None:
+    """Refuse a regex that is malformed, or whose automaton explodes."""
+    cost, _ = _regex_cost(pattern)
+    if not cost.safe:
+        raise SchemaError(
+            f"The regex would hang a server that compiles it: {cost.reason}.",
+            hint="For JSON, pass the schema itself, or to_regex(schema). Otherwise use smaller counts, make the "
+            "alternatives start differently, or use a Grammar.",
+        )
+
+
+@lru_cache(maxsize=64)
+def _regex_cost(pattern: str) -> tuple[Cost, str | None]:
+    expr, inexact = parse_regex(pattern, COMPACT)
+    return _cost(expr, len(pattern), min(_FREE_WEIGHT + expr.size, _MAX_WEIGHT)), inexact
+
+
+def _cost(expr: Expr, characters: int, limit: int) -> Cost:
+    states, complete = count_states(expr, limit)
+    if complete:
+        return Cost(characters, states, safe=True)
+    positions = expanded_size(expr)
+    if states > positions or positions < 2 * expr.size < limit:
+        cause = "its alternatives or repeats overlap"
+    elif positions >= 2 * expr.size:
+        cause = "its counted repeats are large"
+    else:
+        cause = "it is very long"
+    return Cost(characters, states, safe=False, reason=f"{cause}, so its automaton has more than {states:,} states")

@@ -1,0 +1,84 @@
+"""Write an expression in the regex syntax that Python, ECMAScript, Rust, interegular and xgrammar have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from jsonrail_schema._errors import SchemaError
+from jsonrail_schema.grammars._expr import ANY, EMPTY, LAST, Alt, Chars, Expr, Repeat, fold, one_of
+
+MAX_LEAVES = 500_000
+_NAMED = {"\t": r"\t", "\n": r"\n", "\r": r"\r"}
+_HYPHEN = one_of("-")
+
+
+def print_regex(expr: Expr, *, bracketed: bool = False) -> str:
+    """The regex, safe to put between anchors or quotes.
+
+    With `bracketed`, every literal but letters and digits is a class. llama.cpp refuses some escapes outside a class,
+    and attaches a quantifier to the wrong text after the others.
+    """
+    if expr.size > MAX_LEAVES:
+        raise SchemaError(
+            f"The regex would have more than {MAX_LEAVES:,} characters.",
+            hint="Use a grammar, which can name the parts that repeat.",
+        )
+
+    def visit(node: Expr, parts: list[str]) -> str:
+        if isinstance(node, Chars):
+            return _chars(node, bracketed)
+        if isinstance(node, Repeat):
+            inner = parts[0] if isinstance(node.parts[0], Chars | Alt) else f"({parts[0]})"
+            return inner + quantifier(node.low, node.high)
+        if isinstance(node, Alt):
+            return f"({'|'.join(parts)})"
+        return "".join(parts)
+
+    return "" if expr is EMPTY else fold(expr, visit)
+
+
+def quantifier(low: int, high: int | None) -> str:
+    short = {(0, None): "*", (1, None): "+", (0, 1): "?"}.get((low, high))
+    return short or (f"{{{low}}}" if low == high else f"{{{low},{high or ''}}}")
+
+
+def print_class(chars: Chars, escape: Callable[[str], str]) -> str:
+    """A bracketed class. It never names a surrogate, and a hyphen comes last, where it needs no escape."""
+    negated = LAST in chars and chars != ANY
+    members = ~chars if negated else chars
+    hyphen = any(ord("-") in pair for pair in members.ranges)
+    items = []
+    for low, high in (members - _HYPHEN if hyphen else members).ranges:
+        low = 0xE000 if 0xD800 <= low <= 0xDFFF else low
+        high = 0xD7FF if 0xD800 <= high <= 0xDFFF else high
+        if low <= high:
+            items.append(escape(chr(low)) + "-" * (high > low + 1) + escape(chr(high)) * (high > low))
+    if not (items or hyphen):
+        if negated:
+            return print_class(ANY, escape)
+        raise SchemaError(
+            "No text can match.", hint="Look for an anchor in mid-text, an empty class or half a surrogate pair."
+        )
+    return f"[{'^' * negated}{''.join(items)}{'-' * hyphen}]"
+
+
+def _chars(chars: Chars, bracketed: bool) -> str:
+    only = chars.only
+    if chars == ANY:
+        return r"[\s\S]"
+    if only is None or "\ud800" <= only <= "\udfff" or (bracketed and not (only.isascii() and only.isalnum())):
+        return print_class(chars, _member)
+    return "\\" + only if only in "\\^$.|?*+()[]{}" else _visible(only)
+
+
+def _member(character: str) -> str:
+    if character == "^":
+        return r"\x5e"  # llama.cpp has no \^
+    return "\\" + character if character in "\\[]" else _visible(character)
+
+
+def _visible(character: str) -> str:
+    # Beyond \xff no escape is common to all: interegular has no \u.
+    if character <= "\xff" and not character.isprintable():
+        return _NAMED.get(character) or f"\\x{ord(character):02x}"
+    return character

@@ -1,0 +1,80 @@
+"""Regexes and choices that users write, in the forms that servers take."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Literal
+
+from jsonrail_schema._errors import SchemaError
+from jsonrail_schema.grammars._determinise import count_states
+from jsonrail_schema.grammars._expr import ROOT, Chars, Expr, alt, expanded_size, fold, literal, nodes
+from jsonrail_schema.grammars._gbnf_printer import print_gbnf
+from jsonrail_schema.grammars._json_text import as_json_text
+from jsonrail_schema.grammars._regex_parser import COMPACT, ECMA, WRITING, exact_regex
+from jsonrail_schema.grammars._regex_printer import print_regex
+
+Flavour = Literal["plain", "xgrammar", "llamacpp", "outlines"]
+
+#: The most that one pattern may weigh (see `count_states`). outlines lists the vocabulary for every state.
+_MAX_WEIGHT = {"plain": 3000, "xgrammar": 3000, "llamacpp": 3000, "outlines": 600}
+_MAX_POSITIONS = 1500
+_MAX_RANGES = 100
+_MAX_NESTING = 60
+
+
+@lru_cache(maxsize=1024)
+def rewrite_pattern(pattern: str, flavour: Flavour) -> str | None:
+    r"""A JSON Schema `pattern` as an anchored pattern with explicit classes, or None if only the client can check it.
+
+    `\d` and `\w` are ASCII, as JSON Schema has it. "plain" describes the string's value. The other flavours are for
+    compilers that put the pattern between two quotes, so they describe its JSON text: `\"` for a quote.
+    """
+    expr = pattern_expr(pattern, _MAX_WEIGHT[flavour])
+    if expr is None:
+        return None
+    if flavour == "plain":
+        return f"^{print_regex(expr)}$"
+    return f"^{print_regex(as_json_text(expr), bracketed=flavour == 'llamacpp')}$"
+
+
+def pattern_expr(pattern: str, max_weight: int) -> Expr | None:
+    """The strings that a JSON Schema `pattern` accepts, if there are any and a compiler can afford them."""
+    try:
+        expr = exact_regex(pattern, ECMA, search=True)
+    except SchemaError:
+        return None
+    affordable = (
+        expanded_size(expr) <= _MAX_POSITIONS
+        and fold(expr, _nesting) <= _MAX_NESTING
+        and all(0 < len(node.ranges) <= _MAX_RANGES for node in nodes(expr) if isinstance(node, Chars))
+        and count_states(expr, max_weight).complete
+    )
+    return expr if affordable else None
+
+
+def _nesting(_: Expr, depths: list[int]) -> int:
+    return max(depths, default=0) + 1
+
+
+def portable_regex(pattern: str, *, unicode_words: bool = False) -> str:
+    r"""A Python regex for a whole text, in the syntax that xgrammar, outlines and llguidance read alike.
+
+    `\d` and `\s` are ASCII. So is `\w`, unless `unicode_words` or `(?u)` asks for its class of several kilobytes.
+    """
+    return print_regex(exact_regex(pattern, WRITING if unicode_words else COMPACT)) or "()"
+
+
+def regex_to_gbnf(pattern: str) -> str:
+    """A grammar for the texts that a Python regex matches from first character to last."""
+    return print_gbnf({ROOT: exact_regex(pattern, WRITING)})
+
+
+def choice_to_regex(options: Iterable[str]) -> str:
+    """A regex for exactly these strings."""
+    return print_regex(alt(*map(literal, options)))
+
+
+def choice_to_gbnf(options: Iterable[str]) -> str:
+    """A grammar for exactly these strings."""
+    return print_gbnf({ROOT: alt(*map(literal, options))})

@@ -1,0 +1,56 @@
+"""Character sets that come from Unicode's tables: shorthand classes, properties and case folding."""
+
+from __future__ import annotations
+
+from array import array
+from functools import cache, lru_cache
+
+from jsonrail_schema.grammars._expr import LAST, Chars, one_of, span
+
+DIGIT = span("0", "9")
+_ASCII_SHORTHANDS = {
+    "d": DIGIT,
+    "w": DIGIT | span("A", "Z") | span("a", "z") | one_of("_"),
+    "s": span("\t", "\r") | one_of(" "),
+}
+_SPACES = _ASCII_SHORTHANDS["s"] | span("\u2000", "\u200a") | one_of("\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000")
+
+
+def shorthand(letter: str, *, unicode: bool) -> Chars:
+    r"""The set of `\d`, `\w` or `\s`."""
+    if not unicode:
+        return _ASCII_SHORTHANDS[letter]
+    return _SPACES if letter == "s" else matching("\\" + letter)
+
+
+@lru_cache(maxsize=128)
+def matching(item: str) -> Chars:
+    r"""The characters that an item such as `\p{Greek}` matches. Raises ValueError for an unknown one."""
+    import regex
+
+    try:
+        runs = regex.compile(item + "+")
+    except regex.error as error:
+        raise ValueError(item) from error
+    return Chars((run.start(), run.end() - 1) for run in runs.finditer(_every_character()))
+
+
+@lru_cache(maxsize=1024)
+def either_case(chars: Chars) -> Chars:
+    """`chars` and their other cases."""
+    others = _other_cases()
+    if chars.count < len(others):
+        members = [code for low, high in chars.ranges for code in range(low, high + 1)]
+    else:
+        members = [code for code in others if code in chars]
+    return chars | one_of("".join(others.get(code, "") for code in members))
+
+
+def _every_character() -> str:
+    return array("I", range(LAST + 1)).tobytes().decode("utf-32", "surrogatepass")
+
+
+@cache
+def _other_cases() -> dict[int, str]:
+    cased = (chr(code) for low, high in matching(r"\p{Cased}").ranges for code in range(low, high + 1))
+    return {ord(c): "".join(other for other in (c.lower(), c.upper()) if len(other) == 1) for c in cased}
