@@ -56,8 +56,9 @@ def snapshot(schema: Any) -> Any:
         if len(path) >= MAX_DEPTH:
             raise refuse(f"is nested more than {MAX_DEPTH} deep", "Flatten it, or write recursion with $ref.")
         is_list = isinstance(value, list | tuple)
+        pairs: Any = enumerate(value) if isinstance(value, list | tuple) else value.items()
         members = {}
-        for key, member in enumerate(value) if is_list else value.items():
+        for key, member in pairs:
             if not is_list:
                 if not isinstance(key, str):
                     raise refuse(f"has the key {key!r}, which is not a string", "Put the key in quotes.")

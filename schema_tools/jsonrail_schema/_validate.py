@@ -17,12 +17,8 @@ from typing import TYPE_CHECKING, Any
 
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema._patterns import SlowPattern, compile_pattern, search
+from jsonrail_schema._spell import spell
 from jsonrail_schema._tree import (
-    BOUNDS,
-    COUNTS,
-    SUBSCHEMA_LISTS,
-    SUBSCHEMA_MAPS,
-    SUBSCHEMAS,
     Node,
     Schema,
     normalise,
@@ -37,7 +33,6 @@ if TYPE_CHECKING:
 __all__ = ["SlowPattern", "Validator", "Violation", "matches_format", "search"]
 
 _Errors = Iterator["ValidationError"]
-_BLANK = Node()
 #: The verdicts of one run, by subschema and value. Without them, recursive unions take exponential time.
 _verdicts: ContextVar[dict[tuple[int, int], tuple[Any, Violation | None]]] = ContextVar("verdicts")
 
@@ -82,7 +77,7 @@ def matches_format(name: str, text: str) -> bool:
         if name in ("iri", "iri-reference"):
             # An IRI is a URI once its other characters are escaped. The library's own parser takes seconds.
             name, text = "u" + name[1:], "".join(c if c < "\xa0" else "%20" for c in text)
-        return Draft202012Validator.FORMAT_CHECKER.conforms(text, name)
+        return bool(Draft202012Validator.FORMAT_CHECKER.conforms(text, name))
     except (SchemaError, ValueError, ArithmeticError, RecursionError):
         return False
 
@@ -91,39 +86,11 @@ def _spell(root: Node) -> dict[Node, Any]:
     """Each node as a 2020-12 schema. A `$ref` holds its target itself."""
     schemas: dict[Node, Any] = {node: False if node.never else {} for node in walk(root)}
     for node, schema in schemas.items():
-        if node.never:
-            continue
-        if node.types:
-            schema["type"] = node.types
-        if node.enum:
-            schema["enum"] = {canonical(value): value for value in node.enum}
-        if node.ref:
-            schema["$ref"] = schemas[node.ref]
-        for keyword, name in _PLAIN.items():
-            if (value := getattr(node, name)) != getattr(_BLANK, name):
-                schema[keyword] = value
-        for keyword, name in SUBSCHEMA_MAPS.items():
-            if members := getattr(node, name):
-                schema[keyword] = {key: schemas[inner] for key, inner in members.items()}
-        for keyword, name in SUBSCHEMA_LISTS.items():
-            if members := getattr(node, name):
-                schema[keyword] = [schemas[inner] for inner in members]
-        for keyword, name in SUBSCHEMAS.items():
-            if inner := getattr(node, name):
-                schema[keyword] = schemas[inner]
+        if not node.never:
+            schema |= spell(node, schemas.__getitem__)
+            if node.enum:
+                schema["enum"] = {canonical(value): value for value in node.enum}
     return schemas
-
-
-_PLAIN = {
-    **BOUNDS,
-    **COUNTS,
-    "multipleOf": "multiple_of",
-    "pattern": "pattern",
-    "format": "format",
-    "uniqueItems": "unique_items",
-    "required": "required",
-    "dependentRequired": "dependent_required",
-}
 
 
 def _verdict(validator: Any, schema: Any, value: Any) -> Violation | None:

@@ -1,0 +1,85 @@
+"""From nodes back to 2020-12 keywords."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+from jsonrail_schema._tree import BOUNDS, COUNTS, SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS, Node
+from jsonrail_schema._values import dumps
+
+#: The keywords that hold no subschema, `type` and `enum` aside, each with its field.
+ASSERTIONS = {
+    **BOUNDS,
+    **COUNTS,
+    "multipleOf": "multiple_of",
+    "pattern": "pattern",
+    "format": "format",
+    "uniqueItems": "unique_items",
+    "required": "required",
+    "dependentRequired": "dependent_required",
+}
+_values = attrgetter(*ASSERTIONS.values())
+_UNSET = _values(Node())
+_SKETCH_DEPTH = 16
+
+
+def assertions(node: Node) -> dict[str, Any]:
+    values = _values(node)
+    if values == _UNSET:
+        return {}
+    return {keyword: value for keyword, value, unset in zip(ASSERTIONS, values, _UNSET, strict=True) if value != unset}
+
+
+def spell(node: Node, inner: Callable[[Node], Any]) -> dict[str, Any]:
+    """One node's constraints. `inner` gives what stands for a subschema, the target of `$ref` included."""
+    schema: dict[str, Any] = {}
+    if node.types:
+        schema["type"] = node.types
+    if node.enum:
+        schema["enum"] = node.enum
+    if node.ref:
+        schema["$ref"] = inner(node.ref)
+    schema |= assertions(node)
+    for keyword, name in SUBSCHEMA_MAPS.items():
+        if members := getattr(node, name):
+            schema[keyword] = {key: inner(member) for key, member in members.items()}
+    for keyword, name in SUBSCHEMA_LISTS.items():
+        if members := getattr(node, name):
+            schema[keyword] = [inner(member) for member in members]
+    for keyword, name in SUBSCHEMAS.items():
+        if member := getattr(node, name):
+            schema[keyword] = inner(member)
+    return schema
+
+
+def sketch(root: Node, limit: int = 40) -> str:
+    """A schema as text for a model to read, with references inlined, and "..." past `limit` subschemas."""
+    path: list[Node] = []
+
+    def inner(node: Node) -> Any:
+        nonlocal limit
+        if node.never:
+            return False
+        if node in path:
+            return "(the enclosing schema again)"
+        if limit <= 0 or len(path) > _SKETCH_DEPTH:
+            return "..."
+        limit -= 1
+        path.append(node)
+        schema = spell(node, inner)
+        path.pop()
+        if node.types:
+            names = sorted(node.types - {"integer"} if "number" in node.types else node.types)
+            schema["type"] = names[0] if len(names) == 1 else names
+        if node.description:
+            schema["description"] = node.description
+        targets = [schema.pop("$ref")] if node.ref else schema.pop("anyOf") if len(node.any_of) == 1 else []
+        if targets and isinstance(targets[0], dict) and not (targets[0].keys() & schema.keys()) - {"description"}:
+            return targets[0] | schema
+        if targets:
+            schema["allOf"] = targets + schema.get("allOf", [])
+        return schema or True
+
+    return dumps(inner(root))
