@@ -1,0 +1,14 @@
+"""The bundled engine. Importing it loads no torch: that waits for `Local.load`.
+
+_backend     the async face: options, loading once, room, the stream of deltas
+_load        a name in, an `Engine` out: device, dtype, weights and the runner that suits the architecture
+_engine      the decode thread: schedule, run, choose, settle
+_scheduler   who gets a slot, what it can reuse, and how much each request feeds in a step
+_reply       one request's tokens: forced tokens, drafts, reasoning and doubtful quotes
+_rail        one request's place in its grammar
+_runner      what a forward pass takes; `_ragged`, `_fixed` and `_serial` are the three ways to run one
+"""
+
+from jsonrail.backends.local._backend import Local
+
+__all__ = ["Local"]

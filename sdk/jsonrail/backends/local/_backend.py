@@ -1,0 +1,142 @@
+"""`Local`: the engine as a backend."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterator
+from concurrent.futures import Future
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import TYPE_CHECKING, get_args
+
+from jsonrail._errors import ConfigError
+from jsonrail.backends._base import Backend, Constraint, Delta, Profile, Request
+from jsonrail.backends.local._options import Dtype, Options, Whitespace
+from jsonrail.backends.local._threads import in_thread, result_of
+
+if TYPE_CHECKING:
+    from jsonrail.backends.local._engine import Engine
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+_PROFILE = Profile("local", frozenset(get_args(Constraint)), cuts_strings=False)
+
+
+class Local(Backend):
+    """Runs a Hugging Face model in this process, under a grammar. Concurrent calls share forward passes.
+
+    Args:
+        model: A Hugging Face id, or a folder that holds the model and its tokenizer.
+        device: "auto" is CUDA if there is one, and else the CPU.
+        dtype: "auto" is whichever the device runs faster.
+        whitespace: What may stand between the parts of a JSON document.
+        max_batch: The most requests that run at once. Further ones wait before their first-token clock starts.
+        context: The most tokens of a prompt and its reply together. By default the model's own, up to 8,192 on CUDA.
+        reasoning_tokens: How long a reasoning model may think before it has to answer.
+        trust_remote_code: Run the Python files that come with the model.
+        revision: A branch, tag or commit of the model's repository.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        *,
+        device: str = "auto",
+        dtype: Dtype = "auto",
+        whitespace: Whitespace = "spaced",
+        max_batch: int = 16,
+        context: int | None = None,
+        reasoning_tokens: int = 1024,
+        trust_remote_code: bool = False,
+        revision: str | None = None,
+    ) -> None:
+        if not isinstance(model, str | os.PathLike):
+            raise ConfigError(f"The model is a {type(model).__name__}.", hint="Pass a Hugging Face id or a folder.")
+        self._options = Options(
+            model=os.path.expanduser(os.fspath(model).strip()),
+            device=str(device).strip().lower(),
+            dtype=dtype,
+            whitespace=whitespace,
+            max_batch=max_batch,
+            context=context,
+            reasoning_tokens=reasoning_tokens,
+            trust_remote_code=trust_remote_code,
+            revision=revision,
+        )
+        self._loader = _Loader(self._options)
+        weakref.finalize(self, self._loader.release).atexit = False
+
+    def __repr__(self) -> str:
+        return f"Local({self._options.model!r})"
+
+    @property
+    def name(self) -> str:
+        return f"local:{self._options.model}"
+
+    async def load(self) -> None:
+        """Download the model if need be, and load it. Concurrent callers share one load."""
+        await self._loader.engine()
+
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        async with (await self._loader.engine()).room.enter():
+            yield
+
+    async def profile(self) -> Profile:
+        return _PROFILE
+
+    async def stream(self, request: Request) -> AsyncGenerator[Delta, None]:
+        engine = await self._loader.engine()
+        reply = await result_of(in_thread(partial(engine.prepare, request), "compile"))
+        outbox = engine.submit(reply)
+        try:
+            while (delta := await outbox.get()).finish is None:
+                yield delta
+            yield delta
+        finally:
+            outbox.abandoned = True
+
+    async def aclose(self) -> None:
+        if stopping := self._loader.release():
+            await result_of(stopping)
+
+
+class _Loader:
+    """Owns the engine. It does not refer to its `Local`, so a forgotten `Local` is collected and its thread stopped."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._loading: Future[Engine] | None = None
+        self._lock = threading.Lock()
+
+    async def engine(self) -> Engine:
+        with self._lock:
+            if self._loading is None or (self._loading.done() and self._loading.exception()):
+                self._loading = in_thread(self._load, "load")
+            loading = self._loading
+        return await result_of(loading)
+
+    def release(self) -> Future[None] | None:
+        """Close the engine, now or once it has loaded. Returns what to wait for, if it was running."""
+        with self._lock:
+            loading, self._loading = self._loading, None
+        if loading is None:
+            return None
+        loading.add_done_callback(_close)
+        return loading.result().stopped if loading.done() and not loading.exception() else None
+
+    def _load(self) -> Engine:
+        try:
+            from jsonrail.backends.local._load import load_engine
+        except ImportError as error:
+            raise ConfigError(
+                f"The local engine needs torch, transformers and llguidance ({error}).",
+                hint='Run pip install ".[local]" in a clone of jsonrail, or use a server through Remote.',
+            ) from error
+        return load_engine(self._options)
+
+
+def _close(loading: Future[Engine]) -> None:
+    if not loading.exception():
+        loading.result().close()

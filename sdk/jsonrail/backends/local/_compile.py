@@ -1,0 +1,153 @@
+"""Constraints in, llguidance matchers out."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections import OrderedDict
+from collections.abc import Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from llguidance import LLMatcher, LLParserLimits, gbnf_to_lark, regex_to_lark
+
+from jsonrail._errors import ConstraintRefused
+from jsonrail._outputs import Choice, Grammar, Regex, Tagged
+from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
+from jsonrail.backends.local._options import Whitespace
+from jsonrail.backends.local._vocabulary import Vocabulary, allows
+from jsonrail_schema import JsonrailError, SchemaError
+
+_CACHE_ENTRIES = 64
+_CACHE_CHARACTERS = 4_000_000
+_MAX_CHARACTERS = 1_000_000
+# llguidance's limits on the work for one mask are what keeps a bad grammar from slowing the decode thread.
+_LIMITS = LLParserLimits(verbose_errors=False)
+_ANY_TEXT = "/(?s:.*)/"
+_SEPARATORS: dict[Whitespace, dict[str, Any]] = {
+    "minified": {"whitespace_flexible": False},
+    "spaced": {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "},
+    "bounded": {"whitespace_pattern": r"[\x20\x0A\x0D\x09]{1,20}"},
+    "unbounded": {"whitespace_flexible": True},
+}
+
+
+@dataclass
+class Compiled:
+    """A grammar at its start. Requests work on copies of the matcher."""
+
+    matcher: LLMatcher
+    vocabulary: Vocabulary
+    #: Lark rules with `stop=` or `max_tokens=` cannot be rolled back, which rules out drafts.
+    rewinds: bool
+
+    @cached_property
+    def first_mask_with_space(self) -> bytes:
+        """The first tokens, and each token that is a space and then a valid start."""
+        matcher, vocabulary = self.matcher.deep_copy(), self.vocabulary
+        mask = matcher.compute_bitmask()
+        tokens = []
+        for token, piece in enumerate(vocabulary.pieces):
+            spelled = vocabulary.spell(piece[1:]) if piece.startswith(b" ") else None
+            if allows(mask, token) or (spelled is not None and matcher.validate_tokens(spelled) == len(piece) - 1):
+                tokens.append(token)
+        return vocabulary.mask_of(tokens)
+
+
+class Compiler:
+    """Compiles each grammar once, on the thread of the first request for it, and keeps the most recent ones."""
+
+    def __init__(self, vocabulary: Vocabulary, whitespace: Whitespace) -> None:
+        self._vocabulary = vocabulary
+        self._json_options = {**_SEPARATORS[whitespace], "json_allow_general_unicode_escapes": True}
+        self._cache: OrderedDict[str, Future[Compiled]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def compile(self, constraint: Constraint | None) -> Compiled:
+        try:
+            return self._cached(self._lark(constraint))
+        except (ValueError, RecursionError) as error:
+            raise refusal(constraint, str(error)) from error
+
+    def _cached(self, lark: str) -> Compiled:
+        if len(lark) > _MAX_CHARACTERS:
+            raise ValueError(f"it has {len(lark):,} characters, and the limit is {_MAX_CHARACTERS:,}")
+        mine: Future[Compiled] = Future()
+        with self._lock:
+            entry = self._cache.setdefault(lark, mine)
+            self._cache.move_to_end(lark)
+            while len(self._cache) > _CACHE_ENTRIES or sum(map(len, self._cache)) > _CACHE_CHARACTERS:
+                self._cache.popitem(last=False)
+        if entry is mine:
+            try:
+                mine.set_result(self._build(lark))
+            except Exception as error:
+                mine.set_exception(error)
+        return entry.result()
+
+    def _build(self, lark: str) -> Compiled:
+        grammar = LLMatcher.grammar_from_lark(lark)
+        matcher = LLMatcher(self._vocabulary.guidance, grammar, log_level=0, limits=_LIMITS)
+        # The first mask is often the dearest, and it shows up a grammar that nothing matches.
+        mask = matcher.compute_bitmask()
+        if matcher.is_error():
+            raise ValueError(matcher.get_error())
+        trial = matcher.deep_copy()
+        first = int.from_bytes(mask, "little").bit_length() - 1
+        return Compiled(matcher, self._vocabulary, rewinds=trial.consume_token(first) and trial.rollback(1))
+
+    def _lark(self, constraint: Constraint | None) -> str:
+        match constraint:
+            case None:
+                return f"start: {_ANY_TEXT}"
+            case JsonSchema(schema):
+                return f"start: {self._json(schema)}"
+            case JsonObject():
+                return f"start: {self._json({'type': 'object'})}"
+            case Regex(pattern):
+                return f"start: /{regex_to_lark(pattern, 'd')}/"
+            case Choice():
+                return f"start: OPTION\nOPTION: {' | '.join(map(_literal, constraint.options))}"
+            case Grammar(text, syntax):
+                return gbnf_to_lark.gbnf_to_lark(text) if syntax == "gbnf" else text
+            case Tagged():
+                return self._tagged(constraint)
+
+    def _json(self, schema: Mapping[str, Any] | bool) -> str:
+        keywords = schema if isinstance(schema, Mapping) else {"allOf": [schema]}
+        return "%json " + json.dumps({**keywords, "x-guidance": self._json_options})
+
+    def _tagged(self, tagged: Tagged) -> str:
+        rules, openings, spans = [f"TEXT: {_ANY_TEXT}", "rest: TEXT"], [], []
+        for index, tag in enumerate(tagged.tags):
+            number, trigger = next(pair for pair in enumerate(tagged.triggers) if tag.begin.startswith(pair[1]))
+            rules.append(f"body_{index}: {self._json(tag.schema)}")
+            after_trigger = f"{_literal(tag.begin[len(trigger) :])} body_{index} {_literal(tag.end)}"
+            openings.append(f"{_literal(trigger)} {after_trigger}")
+            spans.append(f"until_{number} {after_trigger}")
+        # A lazy rule ends at the first trigger in the text, so only a tag can follow one.
+        rules += [f"until_{number}[lazy]: TEXT {_literal(trigger)}" for number, trigger in enumerate(tagged.triggers)]
+        rules += [f"opening: {' | '.join(openings)}", f"span: {' | '.join(spans)}"]
+        if tagged.at_least_one:
+            # As in vLLM, the reply then starts with a tag: free text could go on for ever without one.
+            start = "opening" if tagged.stop_after_first else "opening span* rest"
+        else:
+            start = "span | rest" if tagged.stop_after_first else "span* rest"
+        return "\n".join([f"start: {start}", *rules])
+
+
+def refusal(constraint: Constraint | None, reason: str) -> JsonrailError:
+    """The error for a constraint that llguidance gave up on, when compiling it or in the middle of a reply."""
+    reason = " ".join(reason.split())[:300]
+    if isinstance(constraint, Regex | Choice | Grammar):
+        return SchemaError(
+            f"The {type(constraint).__name__.lower()} cannot be used: {reason}",
+            hint="Correct or simplify it. Lookarounds and backreferences are not supported.",
+        )
+    return ConstraintRefused(f"The local engine cannot enforce the schema: {reason}", hint="Simplify the schema.")
+
+
+def _literal(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f") if text else ""

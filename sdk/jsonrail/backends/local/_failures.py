@@ -1,0 +1,36 @@
+"""What torch and transformers raise, as our errors."""
+
+from __future__ import annotations
+
+import torch
+
+from jsonrail._errors import OutOfMemory, ServerError
+from jsonrail_schema import JsonrailError
+
+
+def summary(error: BaseException) -> str:
+    """The first line of a library's message."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # Only CUDA's allocator has an exception of its own.
+    signs = ("allocate memory", "not enough memory", "out of memory", "bad_alloc")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
+
+
+def translated(error: Exception) -> JsonrailError:
+    if isinstance(error, JsonrailError):
+        return error
+    if is_out_of_memory(error):
+        # Not chained: the traceback would keep the very tensors alive that have to go.
+        return OutOfMemory(
+            f"The local engine ran out of memory: {summary(error)}",
+            hint="Use a smaller model, a shorter prompt, or a lower max_batch or context.",
+        )
+    failure = ServerError(
+        f"The local engine failed: {type(error).__name__}: {summary(error)}",
+        hint="Check that transformers can run this model.",
+    )
+    failure.__cause__ = error
+    return failure

@@ -1,0 +1,89 @@
+"""CUDA graphs: each shape is captured when first met, and trusted only once it has agreed with an eager pass."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from jsonrail.backends.local._failures import summary
+
+#: Records what a function does on the device, and returns a function that does it again.
+Capture = Callable[[Callable[[], object]], Callable[[], object]]
+
+_MAX_GRAPHS = 128
+
+
+class _Graph(NamedTuple):
+    inputs: Tensor
+    replay: Callable[[], object]
+    logits: Tensor
+
+
+class Graphs:
+    def __init__(self, device: torch.device, capture: Capture) -> None:
+        self._device, self._capture = device, capture
+        self._graphs: dict[Hashable, _Graph] = {}
+        # Graphs with equally many logits share a buffer, since the vocabulary makes each one large.
+        self._buffers: dict[int, Tensor] = {}
+        self._failed = False
+
+    def run(self, shape: Hashable, function: Callable[[Tensor], Tensor], inputs: Tensor, used: int) -> Tensor:
+        """`function(inputs)`, which must be safe to repeat. The first `used` rows hold until the next call."""
+        if graph := self._graphs.get(shape):
+            graph.inputs.copy_(inputs, non_blocking=True)
+            graph.replay()
+            return graph.logits
+        inputs = inputs.to(self._device, non_blocking=True, copy=True)
+        eager = function(inputs)
+        if used and not self._failed and len(self._graphs) < _MAX_GRAPHS:
+            try:
+                self._graphs[shape] = self._record(function, inputs, eager, used)
+            except Exception as error:
+                self._failed = True
+                self._graphs.clear()
+                self._buffers.clear()
+                warnings.warn(f"CUDA graphs are off, so steps are slower: {summary(error)}", RuntimeWarning, 1)
+                # A wrong replay has also written wrong keys and values.
+                return function(inputs)
+        return eager
+
+    def _record(self, function: Callable[[Tensor], Tensor], inputs: Tensor, eager: Tensor, used: int) -> _Graph:
+        logits = self._buffers.setdefault(len(eager), torch.empty_like(eager))
+        replay = self._capture(lambda: logits.copy_(function(inputs)))
+        logits.fill_(torch.nan)
+        replay()
+        if not agree(logits[:used], eager[:used]):
+            raise RuntimeError("a replayed pass differs from the eager one")
+        return _Graph(inputs, replay, logits)
+
+
+def agree(logits: Tensor, expected: Tensor) -> bool:
+    """Are two ways to compute the same logits no further apart than rounding explains?"""
+    tolerance = 0.002 if expected.dtype == torch.float32 else 0.1
+    logits, expected = logits.float(), expected.float()
+    if logits.shape != expected.shape:
+        return False
+    return bool(((logits - expected).std(dim=-1) <= tolerance * expected.std(dim=-1)).all())
+
+
+def cuda_capture(device: torch.device) -> Capture:
+    pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
+
+    def capture(function: Callable[[], object]) -> Callable[[], object]:
+        graph = torch.cuda.CUDAGraph()
+        # The outer context puts the stream back even when ending a failed capture raises.
+        with torch.cuda.device(device), torch.cuda.stream(torch.cuda.current_stream(device)):
+            # Libraries set up their workspaces for a stream on first use, which must not happen during capture.
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                function()
+            # "thread_local" leaves the program's other threads free to use the device.
+            with torch.cuda.graph(graph, pool=pool, stream=stream, capture_error_mode="thread_local"):
+                function()
+        return graph.replay
+
+    return capture

@@ -1,0 +1,45 @@
+"""What a `Local` was asked for, checked before anything is loaded."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from jsonrail._errors import ConfigError
+
+Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+Whitespace = Literal["minified", "spaced", "bounded", "unbounded"]
+
+
+@dataclass(frozen=True)
+class Options:
+    model: str
+    device: str
+    dtype: Dtype
+    whitespace: Whitespace
+    max_batch: int
+    context: int | None
+    reasoning_tokens: int
+    trust_remote_code: bool
+    revision: str | None
+
+    def __post_init__(self) -> None:
+        if not self.model:
+            raise ConfigError("The model's name is empty.", hint="Pass a Hugging Face id or a folder.")
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", self.device):
+            raise ConfigError(f"Unknown device {self.device!r}.", hint='Use "auto", "cpu", "cuda", "cuda:1" or "mps".')
+        for name, choices in (("dtype", get_args(Dtype)), ("whitespace", get_args(Whitespace))):
+            if (value := getattr(self, name)) not in choices:
+                raise ConfigError(f"Unknown {name} {value!r}.", hint=f"Use one of {', '.join(map(repr, choices))}.")
+        _check_count("max_batch", self.max_batch, 1)
+        _check_count("reasoning_tokens", self.reasoning_tokens, 0)
+        if self.context is not None:
+            _check_count("context", self.context, 2)
+        if not isinstance(self.trust_remote_code, bool):
+            raise ConfigError(f"trust_remote_code is {self.trust_remote_code!r}.", hint="Pass True or False.")
+
+
+def _check_count(name: str, value: object, least: int) -> None:
+    if type(value) is not int or value < least:
+        raise ConfigError(f"{name} is {value!r}.", hint=f"Pass a whole number, {least} or more.")

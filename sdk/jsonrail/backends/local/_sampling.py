@@ -1,0 +1,46 @@
+"""Logits in, tokens out. Masks are applied on the device, and reading the answers is a step's only wait for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from jsonrail.backends.local._reply import Answer, Ask
+
+# Below this, dividing by the temperature overflows, and sampling is greedy anyway.
+_COLDEST = 1e-5
+
+
+def choose(logits: Tensor, asks: Sequence[Ask]) -> list[Answer | None]:
+    """One answer for each row of `logits`, or None where the model's numbers have overflowed."""
+    device, width = logits.device, logits.shape[1]
+    logits = logits.float()
+    best, wishes = logits.max(dim=1)
+    everything = b"\xff" * ((width + 31) // 32 * 4)
+    packed = bytearray().join(ask.mask or everything for ask in asks)
+    bits = torch.frombuffer(packed, dtype=torch.uint8).to(device, non_blocking=True).view(len(asks), -1, 1)
+    allowed = (bits >> torch.arange(8, dtype=torch.uint8, device=device) & 1).view(torch.bool).flatten(1)[:, :width]
+    masked = torch.where(allowed, logits.clamp(min=-1e30), -torch.inf)
+    choices = masked.max(dim=1).indices
+    if rows := [row for row, ask in enumerate(asks) if ask.temperature >= _COLDEST]:
+        index = torch.tensor(rows).to(device, non_blocking=True)
+        choices[index] = _sample(masked[index], [asks[row] for row in rows])
+    results = torch.stack([choices, wishes, best.isfinite().long()], dim=1).tolist()
+    return [Answer(choice, wish) if finite else None for choice, wish, finite in results]
+
+
+def _sample(logits: Tensor, asks: list[Ask]) -> Tensor:
+    """Invert each row's distribution at its draw, so that no random state is shared with anyone."""
+    settings = torch.tensor([(ask.temperature, ask.top_p, ask.draw) for ask in asks], dtype=torch.float32)
+    temperature, top_p, draw = settings.to(logits.device, non_blocking=True).split(1, dim=1)
+    odds = (logits / temperature).softmax(dim=1)
+    if any(ask.top_p < 1 for ask in asks):
+        ranked = odds.sort(dim=1, descending=True).values
+        last = (ranked.cumsum(dim=1) < top_p).sum(dim=1, keepdim=True).clamp(max=odds.shape[1] - 1)
+        odds = odds * ((odds >= ranked.gather(1, last)) | (top_p >= 1))
+    # A parallel sum need not be flat across zeros, so they are ruled out by name.
+    running = odds.cumsum(dim=1) * (odds > 0)
+    reached = (running >= draw * running.amax(dim=1, keepdim=True)) & (odds > 0)
+    return reached.view(torch.uint8).argmax(dim=1)

@@ -1,0 +1,115 @@
+"""Threads and event loops meet here. Nothing is tied to one loop, so an engine outlives `asyncio.run`."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import ctypes
+import threading
+import weakref
+from collections import deque
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+import anyio
+
+T = TypeVar("T")
+
+_EXIT_WAIT = 10.0
+_threads: weakref.WeakSet[_Thread] = weakref.WeakSet()
+
+
+class _Thread(threading.Thread):
+    #: Ends the work early. None once it is over.
+    stop: Callable[[], None] | None = None
+
+    def interrupt(self) -> None:
+        """Make the thread exit at its next line of Python."""
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self.ident or 0), ctypes.py_object(SystemExit))
+
+
+def in_thread(work: Callable[[], T], name: str, stop: Callable[[], None] | None = None) -> Future[T]:
+    """Start `work` on a thread of its own, so that slow work never queues behind other slow work.
+
+    When the program ends, the work is told to `stop`, or else interrupted.
+    """
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+        finally:
+            thread.stop = None
+
+    thread = _Thread(target=run, name=f"jsonrail-{name}", daemon=True)
+    thread.stop = stop or thread.interrupt
+    thread.start()
+    _threads.add(thread)
+    return future
+
+
+@atexit.register
+def _stop_threads() -> None:
+    # A daemon thread that is inside torch when the interpreter ends aborts the process, and any other kind of thread
+    # would make Ctrl-C wait for a whole download.
+    for thread in list(_threads):
+        if stop := thread.stop:
+            stop()
+        thread.join(_EXIT_WAIT)
+
+
+async def result_of(future: Future[T]) -> T:
+    """Wait for a future without taking a thread. Being cancelled leaves the future as it is."""
+    if not future.done():
+        done, call_soon = anyio.Event(), _call_soon_from_thread()
+
+        def wake(_: Future[T]) -> None:
+            with suppress(RuntimeError):  # The waiter's loop has ended.
+                call_soon(done.set)
+
+        future.add_done_callback(wake)
+        await done.wait()
+    return future.result()
+
+
+def _call_soon_from_thread() -> Callable[[Callable[[], None]], Any]:
+    # anyio's own bridge blocks the calling thread until the loop answers, so one busy loop would stall every request.
+    if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
+        return asyncio.get_running_loop().call_soon_threadsafe
+    import trio
+
+    return trio.lowlevel.current_trio_token().run_sync_soon
+
+
+class Room:
+    """A first-come semaphore that tasks of any number of event loops can share."""
+
+    def __init__(self, size: int) -> None:
+        self._free = size
+        self._queue: deque[Future[None]] = deque()
+        self._lock = threading.Lock()
+
+    @asynccontextmanager
+    async def enter(self) -> AsyncIterator[None]:
+        turn: Future[None] = Future()
+        with self._lock:
+            self._queue.append(turn)
+            self._let_in()
+        try:
+            await result_of(turn)
+            yield
+        finally:
+            with self._lock:
+                if not turn.cancel():
+                    self._free += 1
+                    self._let_in()
+
+    def _let_in(self) -> None:
+        while self._free and self._queue:
+            if not (turn := self._queue.popleft()).cancelled():
+                self._free -= 1
+                turn.set_result(None)
