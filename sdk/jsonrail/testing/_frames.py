@@ -247,7 +247,7 @@ class AnthropicFrames(Frames):
     _open: Kind | None = None
 
     def start(self) -> str:
-        message = {**self.whole(self.reply.usage or Usage(10)), "content": [], "stop_reason": None}
+        message: dict[str, Any] = {**self.whole(self.reply.usage or Usage(10)), "content": [], "stop_reason": None}
         return _named_event("message_start", message=message)
 
     def keep_alive(self) -> str:

@@ -27,7 +27,7 @@ _QUOTED_CHARACTERS = 400
 _BAD_KEY = r"api[ _-]?key (not valid|expired)|(invalid|incorrect)[ _](x-)?api[ _-]?key|valid api key"
 _QUOTA = r"insufficient_quota|credit balance|spend(ing)?[ _-](cap|limit)|usage limits?\b|billing_(hard|not|error)"
 _TOO_LONG = (
-    r"context[ _](length|size|window)|prompt is too long|maximum model length|input token count"
+    r"context_length_exceeded|context (length|size|window)|prompt is too long|maximum model length|input token count"
     r"|`inputs`.* must (be <=|have less)|(input|prompt) (length|is longer).* (exceeds|than)"
 )
 _NO_MODEL = r"model_not_found|deploymentnotfound|\bmodel( \S+)? (is |was )?(not found|does not exist)|invalid model"
@@ -97,6 +97,11 @@ def request_id(headers: Mapping[str, str]) -> str | None:
     return headers.get("x-request-id") or headers.get("request-id") or headers.get("apim-request-id")
 
 
+def describe(body: object, secrets: Iterable[str]) -> str:
+    """The gist of a body that was not expected."""
+    return quote(_read(body).message, secrets)
+
+
 def quote(text: str, secrets: Iterable[str]) -> str:
     """A server's words as one short, printable line without keys."""
     for secret in sorted(secrets, key=len, reverse=True):
@@ -111,6 +116,8 @@ def _diagnose(
     status: int, complaint: _Complaint, constrained: bool, wait: float | None
 ) -> tuple[type[ServerError], bool, str]:
     says = complaint.says
+    if status == 413 or (status != 429 and says(_TOO_LONG)):
+        return PromptTooLong, False, "Shorten the prompt, lower max_tokens, or give the model a longer context."
     # A refused schema is quoted in the message, and its property names could pass for any other complaint.
     if constrained and status in (400, 422, 424, 500, 501) and says(_CONSTRAINT):
         return ConstraintRefused, False, "Simplify the schema, or check that `dialect` names this server."
@@ -126,8 +133,6 @@ def _diagnose(
         return ModelNotFound, False, "Check the model's name. `jsonrail probe` lists what a server has."
     if status in (401, 403) or says(_BAD_KEY):
         return AuthenticationError, False, "Check the API key, and that it may use this model."
-    if status == 413 or says(_TOO_LONG):
-        return PromptTooLong, False, "Shorten the prompt, lower max_tokens, or give the model a longer context."
     if status in (404, 405):
         return ServerError, False, "Nothing answers chat requests at this path. Check base_url and dialect."
     if status in (408, 409, 424) or (status >= 500 and status != 501) or says(_TRANSIENT):

@@ -1,0 +1,267 @@
+"""HTTP, and the one place that knows httpx. It has no timeouts: the attempt loop owns the clocks and cancels us."""
+
+from __future__ import annotations
+
+import ssl
+import time
+import urllib.request
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping, Sized
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+from operator import attrgetter
+from typing import cast
+
+import anyio
+import anyio.lowlevel
+import httpx
+
+from jsonrail._errors import ConfigError, ConnectionFailed
+from jsonrail.backends.remote._address import KEY_HEADERS, Address
+from jsonrail.backends.remote._failures import quote
+
+_IDLE_SECONDS = 30.0
+_STARTS_PER_TURN = 8
+_JOINED_BYTES = 1 << 15
+# More than the framing between two HTTP chunks, so that a longer backlog is sure to hold some of the body.
+_FRAMING_BYTES = 32
+_backlog_of = attrgetter("_httpcore_stream._stream._connection._h11_state._receive_buffer")
+_NETWORK_ERRORS = (httpx.RequestError, OSError)
+_CONNECT_ERRORS = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
+
+
+class Transport:
+    def __init__(
+        self,
+        address: Address,
+        headers: Mapping[str, str],
+        secrets: Iterable[str],
+        *,
+        proxy: str | None,
+        client: httpx.AsyncClient | None,
+        max_connections: int,
+    ) -> None:
+        if client is not None and not isinstance(client, httpx.AsyncClient):
+            raise ConfigError(f"http_client is a {type(client).__name__}.", hint="Pass an httpx.AsyncClient.")
+        if client is not None and proxy:
+            raise ConfigError("There is both a proxy and an http_client.", hint="Set the proxy on the http_client.")
+        self._address = address
+        self._headers = headers
+        self._secrets = secrets
+        self._client = client
+        self._max_connections = max_connections
+        self._proxy = None if client else _proxy(proxy or _environment_proxy(address))
+        self._loops: dict[object, LoopState] = {}
+
+    @property
+    def signs_in(self) -> bool:
+        """Whether requests carry credentials of any kind."""
+        client = self._client
+        names = [*self._headers, *(client.headers if client else ())]
+        return bool(client and client.auth) or any(name in KEY_HEADERS for name in names)
+
+    async def state(self) -> LoopState:
+        """What belongs to the running event loop. The first use reads certificates and imports the network code."""
+        loop = anyio.lowlevel.current_token()
+        if (state := self._loops.get(loop)) is None:
+            state = LoopState(self._max_connections)
+            if self._client is None:
+                state.put_back(self._new_pool())
+            self._loops[loop] = state
+            state.lifetime = self._lifetime(loop, state)
+            await anext(state.lifetime)
+        return state
+
+    async def aclose(self) -> None:
+        if state := self._loops.get(anyio.lowlevel.current_token()):
+            await state.lifetime.aclose()
+
+    @asynccontextmanager
+    async def open(self, path: str, body: bytes | None = None) -> AsyncIterator[Response]:
+        """POST the body, or else GET. Redirects are not followed, so a key goes to one host."""
+        if self._client is not None and self._client.is_closed:
+            raise ConfigError(
+                "The http_client has been closed.", hint="Keep it open for as long as the Remote is used."
+            )
+        state = await self.state()
+        pool = None if self._client else state.take() or self._new_pool()
+        response = None
+        try:
+            response = Response(await self._send(pool, "GET" if body is None else "POST", path, body), self)
+            yield response
+        finally:
+            with anyio.CancelScope(shield=True):
+                try:
+                    if response is not None:
+                        await response.aclose()
+                finally:
+                    if pool is not None:
+                        await state.release(pool, reusable=response is not None and response.ended)
+
+    @staticmethod
+    def connected(error: ConnectionFailed) -> bool:
+        """Whether there was a connection to lose."""
+        return not isinstance(error.__cause__, _CONNECT_ERRORS)
+
+    def failure(self, error: Exception) -> ConnectionFailed:
+        causes: list[BaseException] = [error]
+        while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+            causes.append(cause)
+        reason = quote(str(error) or type(error).__name__, self._secrets).rstrip(".")
+        place = self._address.place + (f" through the proxy {self._proxy.url.host}" if self._proxy else "")
+        if not isinstance(error, _CONNECT_ERRORS):
+            hint = "Look in the server's log, and check any proxy on the way."
+            return ConnectionFailed(f"The connection to {place} was lost: {reason}.", hint=hint, retryable=True)
+        if any(isinstance(cause, ConnectionRefusedError) for cause in causes):
+            reason = "the connection was refused"
+        retryable, hint = True, "Check that the server is running, and that base_url is right."
+        if "CERTIFICATE_VERIFY_FAILED" in reason:
+            retryable, hint = False, "To trust a private authority, set SSL_CERT_FILE to its certificate."
+        elif "WRONG_VERSION_NUMBER" in reason or "RECORD_LAYER_FAILURE" in reason:
+            retryable, hint = False, "The server seems to speak plain HTTP. Start base_url with http://."
+        return ConnectionFailed(f"Could not connect to {place}: {reason}.", hint=hint, retryable=retryable)
+
+    async def _send(
+        self, pool: httpx.AsyncHTTPTransport | None, method: str, path: str, body: bytes | None
+    ) -> httpx.Response:
+        url = self._address.url(path)
+        try:
+            if pool is not None:
+                return await pool.handle_async_request(httpx.Request(method, url, headers=self._headers, content=body))
+            assert self._client is not None
+            request = self._client.build_request(method, url, headers=self._headers, content=body, timeout=None)
+            return await self._client.send(request, stream=True, follow_redirects=False)
+        except (httpx.InvalidURL, UnicodeError) as error:
+            raise ConfigError("base_url is not a valid URL.", hint="Check the spelling of its host.") from error
+        except _NETWORK_ERRORS as error:
+            raise self.failure(error) from error
+
+    def _new_pool(self) -> httpx.AsyncHTTPTransport:
+        limits = httpx.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS)
+        try:
+            context = _ssl_context(needed=self._address.scheme == "https")
+            return httpx.AsyncHTTPTransport(verify=context, proxy=self._proxy, limits=limits)
+        except ImportError as error:
+            raise ConfigError("A SOCKS proxy needs another package.", hint='Run: pip install "httpx[socks]"') from error
+        except OSError as error:
+            raise ConfigError(f"The certificates cannot be read: {error}.", hint="Check SSL_CERT_FILE.") from error
+
+    async def _lifetime(self, loop: object, state: LoopState) -> AsyncGenerator[None, None]:
+        # An event loop closes its generators before it ends. That is our chance to close sockets that nobody else did.
+        try:
+            yield
+        finally:
+            del self._loops[loop]
+            await state.aclose()
+
+
+class LoopState:
+    """The connections and locks of one event loop.
+
+    An httpx pool scans all its connections at every request, which is quadratic in bulk, so each connection has a pool
+    to itself. Closing that pool is also the one sure way to close a socket after a cancellation.
+    """
+
+    lifetime: AsyncGenerator[None, None]
+
+    def __init__(self, max_connections: int) -> None:
+        self.slots = anyio.Semaphore(max_connections)
+        #: Thousands of requests begun in one turn of the loop would spend their deadlines waiting for each other's CPU.
+        self.turnstile = anyio.Semaphore(_STARTS_PER_TURN)
+        self.identifying = anyio.Semaphore(1)
+        self._idle: deque[tuple[float, httpx.AsyncHTTPTransport]] = deque()
+        self._closed = False
+
+    def take(self) -> httpx.AsyncHTTPTransport | None:
+        return self._idle.pop()[1] if self._idle else None
+
+    def put_back(self, pool: httpx.AsyncHTTPTransport) -> None:
+        self._idle.append((time.monotonic(), pool))
+
+    async def release(self, pool: httpx.AsyncHTTPTransport, *, reusable: bool) -> None:
+        if reusable and not self._closed:
+            self.put_back(pool)
+        else:
+            await pool.aclose()
+        while self._idle and self._idle[0][0] < time.monotonic() - _IDLE_SECONDS:
+            await self._idle.popleft()[1].aclose()
+
+    async def aclose(self) -> None:
+        self._closed = True
+        while pool := self.take():
+            await pool.aclose()
+
+
+class Response:
+    def __init__(self, response: httpx.Response, transport: Transport) -> None:
+        self.status = response.status_code
+        self.headers: Mapping[str, str] = response.headers
+        #: The body has been read to its end.
+        self.ended = False
+        self._response = response
+        self._transport = transport
+        self._chunks = cast("AsyncGenerator[bytes, None]", response.aiter_bytes())
+        self._failure: Exception | None = None
+        # httpx yields one HTTP chunk, which is one token, at a time, and only its parser's buffer tells whether more
+        # have already arrived. Other transports have no such buffer, and their chunks are passed on singly.
+        self._backlog: Sized | None = None
+        with suppress(AttributeError):
+            self._backlog = _backlog_of(getattr(response.stream, "_stream", response.stream))
+
+    async def read(self) -> bytes:
+        """Wait for more of the body, and return all that has arrived. It is empty at the end."""
+        chunks, size, backlog = [], 0, self._backlog
+        try:
+            async for chunk in self._chunks:
+                chunks.append(chunk)
+                size += len(chunk)
+                if backlog is None or len(backlog) <= _FRAMING_BYTES or size >= _JOINED_BYTES:
+                    break
+            else:
+                self.ended = self._failure is None
+        except _NETWORK_ERRORS as error:
+            self._failure = error
+        if self._failure is not None and not chunks:
+            raise self._transport.failure(self._failure) from self._failure
+        return b"".join(chunks)
+
+    async def read_up_to(self, limit: int, seconds: float) -> bytes:
+        """As much of a short body as comes in time."""
+        body = bytearray()
+        with anyio.move_on_after(seconds), suppress(ConnectionFailed):
+            while len(body) < limit and (data := await self.read()):
+                body += data
+        return bytes(body[:limit])
+
+    async def aclose(self) -> None:
+        await self._response.aclose()
+        if self._backlog is not None and not self.ended:
+            # httpx nests generators without closing them. Reading from the closed socket unwinds them all now, where
+            # the garbage collector would start a task for each.
+            with suppress(*_NETWORK_ERRORS, httpx.StreamError):
+                async for _ in self._chunks:
+                    pass
+        await self._chunks.aclose()
+
+
+@cache
+def _ssl_context(*, needed: bool) -> ssl.SSLContext:
+    # Reading the certificates is slow. Where they are not needed, a context that trusts nobody stands in.
+    return httpx.create_ssl_context() if needed else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def _environment_proxy(address: Address) -> str | None:
+    if address.loopback or urllib.request.proxy_bypass(address.place):
+        return None
+    proxies = urllib.request.getproxies()
+    return proxies.get(address.scheme) or proxies.get("all")
+
+
+def _proxy(url: str | None) -> httpx.Proxy | None:
+    if not url:
+        return None
+    try:
+        return httpx.Proxy(url.strip() if "://" in url else f"http://{url.strip()}")
+    except (ValueError, httpx.InvalidURL):
+        # The cause would show the URL, which can hold a password.
+        raise ConfigError("The proxy's URL cannot be used.", hint='Write it like "http://proxy:3128".') from None

@@ -1,0 +1,164 @@
+"""Each server's words for a failure lead to the right error."""
+
+import json
+import time
+from email.utils import formatdate
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jsonrail._errors import (
+    AuthenticationError,
+    ConstraintRefused,
+    ModelNotFound,
+    PromptTooLong,
+    RateLimited,
+    Refused,
+    ServerError,
+)
+from jsonrail.backends.remote._failures import classify
+from jsonrail_schema import JsonrailError
+
+
+def nested(message, **fields):
+    return {"error": {"message": message, **fields}}
+
+
+def tgi(message):
+    return nested(message, http_status_code=422)
+
+
+FINAL = [
+    (400, nested("Invalid schema for response_format 'output': 'allOf' is not permitted."), ConstraintRefused),
+    (400, nested("Invalid schema: 'context_length', 'image' and 'api_key' must be required"), ConstraintRefused),
+    (400, nested("'response_format' of type 'json_schema' is not supported with this model."), ConstraintRefused),
+    (400, nested("Schema is too complex for compilation", type="invalid_request_error"), ConstraintRefused),
+    (400, [nested("The specified schema has too many states for serving", code=400)], ConstraintRefused),
+    (400, nested("Failed to initialize samplers"), ConstraintRefused),
+    (400, "", ConstraintRefused),
+    (422, {"detail": [{"loc": ["body", "response_format"], "msg": "Extra inputs"}]}, ConstraintRefused),
+    (500, {"error": "invalid format: expected a schema"}, ConstraintRefused),
+    (200, nested("Invalid structured outputs: no", type="BadRequestError", code=400), ConstraintRefused),
+    (200, nested("Grammar preprocessing timed out", object="error", code=400), ConstraintRefused),
+    (200, tgi("Input validation error: grammar is not supported"), ConstraintRefused),
+    (200, {"error": "cannot compile regex from schema", "error_type": "validation"}, ConstraintRefused),
+    (
+        400,
+        nested("Unsupported value: 'temperature' does not support 0 with this model.", param="temperature"),
+        ServerError,
+    ),
+    (400, nested("Unknown parameter: 'top_k'.", code="unknown_parameter"), ServerError),
+    (400, nested("messages: roles must alternate"), ServerError),
+    (400, nested("max_tokens: 99999 > 8192, which is the maximum"), ServerError),
+    (400, "<html><title>400 The plain HTTP request was sent to HTTPS port</title></html>", ServerError),
+    (404, {"detail": "Not Found"}, ServerError),
+    (308, "", ServerError),
+    (501, "", ServerError),
+    (
+        400,
+        nested("This model's maximum context length is 8192 tokens (90 in the response_format schema)"),
+        PromptTooLong,
+    ),
+    (400, nested("Your input is too large.", code="context_length_exceeded"), PromptTooLong),
+    (400, nested("request exceeds the available context size", type="exceed_context_size_error"), PromptTooLong),
+    (400, nested("prompt is too long: 210000 tokens > 200000 maximum"), PromptTooLong),
+    (400, [nested("The input token count (9) exceeds the maximum number of tokens allowed (8).")], PromptTooLong),
+    (400, {"error": "the input length exceeds the context length"}, PromptTooLong),
+    (200, tgi("Input validation error: `inputs` must have less than 1024 tokens. Given: 2000"), PromptTooLong),
+    (413, "<html><title>413 Request Entity Too Large</title></html>", PromptTooLong),
+    (
+        404,
+        nested("The model `x` does not exist or you do not have access to it.", code="model_not_found"),
+        ModelNotFound,
+    ),
+    (404, {"error": "model 'x' not found"}, ModelNotFound),
+    (404, nested("model: claude-x", type="not_found_error"), ModelNotFound),
+    (404, nested("The API deployment for this resource does not exist.", code="DeploymentNotFound"), ModelNotFound),
+    (400, nested("model 'x' not found"), ModelNotFound),
+    (401, nested("Incorrect API key provided"), AuthenticationError),
+    (403, "Forbidden", AuthenticationError),
+    (407, "", AuthenticationError),
+    (400, [nested("API key not valid. Please pass a valid API key.", status="INVALID_ARGUMENT")], AuthenticationError),
+    (429, nested("You exceeded your current quota", type="insufficient_quota"), RateLimited),
+    (400, nested("Your credit balance is too low to access the API."), RateLimited),
+    (429, nested("You have reached your monthly spend cap.", type="rate_limit_error"), RateLimited),
+    (402, nested("Payment required"), RateLimited),
+    (400, nested("The response was filtered", code="content_filter"), Refused),
+]
+PASSING = [
+    (429, nested("Rate limit reached. Add a payment method at /account/billing."), RateLimited),
+    (429, [nested("You exceeded your current quota, check your billing. Please retry in 2.5s.")], RateLimited),
+    (200, {"type": "error", "error": {"type": "rate_limit_error", "message": "Slow down"}}, RateLimited),
+    (200, {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}, ServerError),
+    (200, tgi("Model is overloaded"), ServerError),
+    (200, tgi("Request failed during generation: Server error: CUDA out of memory"), ServerError),
+    (200, nested("The request queue is full.", code=503), ServerError),
+    (200, {"error": "an error was encountered while running the model"}, ServerError),
+    (503, nested("Loading model", type="unavailable_error"), ServerError),
+    (502, "<html><head><title>502 Bad Gateway</title></head></html>", ServerError),
+    (529, nested("Overloaded"), ServerError),
+    (408, "", ServerError),
+]
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "kind", "retryable"), [(*case, False) for case in FINAL] + [(*case, True) for case in PASSING]
+)
+def test_classification(status, body, kind, retryable):
+    error = classify(status, {}, (body if isinstance(body, str) else json.dumps(body)).encode(), constrained=True)
+    assert (type(error), getattr(error, "retryable", False)) == (kind, retryable)
+    assert len(str(error).splitlines()) == 2
+    assert "<html" not in str(error)
+
+
+def test_nothing_is_refused_where_no_constraint_was_sent():
+    assert type(classify(400, {}, nested("Invalid schema"))) is ServerError
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"Retry-After": "2"}, 2),
+        ({"retry-after": "0.5"}, 0.5),
+        ({"retry-after": "9", "retry-after-ms": "250"}, 0.25),
+        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ({"retry-after": "-1"}, 0),
+        ({"retry-after": "soon"}, None),
+        ({"retry-after": "nan"}, None),
+        ({}, None),
+    ],
+)
+def test_retry_after(headers, seconds):
+    assert classify(429, headers, b"").retry_after == seconds
+
+
+def test_retry_after_as_a_date():
+    date = formatdate(time.time() + 600, usegmt=True)
+    assert classify(503, {"retry-after": date}, b"").retry_after == pytest.approx(600, abs=60)
+
+
+def test_the_server_can_forbid_or_permit_a_retry():
+    assert not classify(500, {"x-should-retry": "false"}, b"").retryable
+    assert classify(400, {"x-should-retry": "true"}, b"").retryable
+
+
+def test_a_message_is_short_printable_and_free_of_keys():
+    said = "key hunter2hunter2 or sk-proj-abc***xyz or x, next \x1b[2J\n" + "long " * 1000
+    error = classify(401, {"X-Request-Id": "req_7"}, nested(said), secrets=["hunter2hunter2", "x"])
+    assert "key *** or *** or ***, next" in error.message
+    assert error.message.isprintable()
+    assert len(error.message) < 500
+    assert (error.status, error.request_id) == (401, "req_7")
+
+
+KEYS = st.sampled_from(["error", "message", "detail", "code", "type", "status"])
+BODIES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text() | st.binary(),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner),
+)
+
+
+@given(st.integers(200, 599), BODIES, st.text())
+def test_any_body_gives_one_of_our_errors(status, body, wait):
+    assert isinstance(classify(status, {"retry-after": wait}, body, constrained=True), JsonrailError)
