@@ -29,7 +29,7 @@ from jsonrail_schema._spell import ASSERTIONS, assertions, sketch, spell
 from jsonrail_schema._tree import TYPES, Node, Schema, normalise, walk
 from jsonrail_schema._validate import Validator
 from jsonrail_schema._values import brief, canonical, dumps, exact, type_of
-from jsonrail_schema._words import choices, demand
+from jsonrail_schema._words import choices, demand, sentence
 
 #: The fields of `Node` that belong to each type, in the order in which a union lists the types.
 _FIELDS = {
@@ -88,7 +88,7 @@ class Flat(Node):
             self.words.append(words)
 
     def loosen(self, source: Node, keyword: str, predicate: str) -> None:
-        self.note(source, "client", keyword, predicate, f"{predicate[0].upper()}{predicate[1:]}.")
+        self.note(source, "client", keyword, predicate, sentence(predicate))
 
 
 def flatten(schema: Schema | Node, *, fold: bool = False) -> Flat:

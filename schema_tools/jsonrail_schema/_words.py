@@ -55,3 +55,8 @@ def demand(keyword: str, limit: Any) -> str:
     if "{}" not in template:
         return template
     return template.format(limit if isinstance(limit, str) else dumps(limit), s="" if limit == 1 else "s")
+
+
+def sentence(predicate: str) -> str:
+    """A full stop straight after a pattern would look like part of it."""
+    return predicate[0].upper() + predicate[1:] + (" ." if "regular expression" in predicate else ".")

@@ -1,0 +1,122 @@
+"""`simplify`, and the plans that it returns."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+from jsonrail_schema._changes import Change
+from jsonrail_schema._document import snapshot
+from jsonrail_schema._errors import SchemaError
+from jsonrail_schema._flatten import flatten
+from jsonrail_schema._sink import Sink
+from jsonrail_schema._tree import Node, Schema, normalise
+from jsonrail_schema._values import play
+from jsonrail_schema.rewrite._decode import Builder, Family
+from jsonrail_schema.rewrite._encode import encode
+from jsonrail_schema.rewrite._lower import Lowerer
+from jsonrail_schema.rewrite._render import render
+from jsonrail_schema.rewrite._tags import tag_conflicts
+from jsonrail_schema.rewrite._targets import TARGETS, Target
+from jsonrail_schema.rewrite._wire import Wire, height
+
+CACHED_PLANS = 256
+
+
+class Plan:
+    """A schema in the form that one target takes, and the way between the two shapes. It never changes."""
+
+    def __init__(self, target: str, wire: Wire, schema: dict[str, Any], changes: tuple[Change, ...]) -> None:
+        self._target = target
+        self._wire = wire
+        self._text = json.dumps(schema)
+        self._changes = changes
+        self._family = Family(wire)
+
+    def __repr__(self) -> str:
+        return f"<Plan for {self._target}, {len(self._changes)} changes>"
+
+    @property
+    def target(self) -> str:
+        return self._target
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """What to send. Each access gives a copy of its own."""
+        schema: dict[str, Any] = json.loads(self._text)
+        return schema
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        """Every way in which `schema` differs from the original."""
+        return self._changes
+
+    def encode(self, value: Any) -> Any:
+        """A JSON value in the wire's shape, for few-shot examples. Keys that the form cannot hold are left out."""
+        return encode(self._wire, value)
+
+    def decode(self, wire_value: Any) -> Any:
+        """A JSON value back in the caller's shape. It still has to be validated against the original schema."""
+        builder = Builder()
+        play(wire_value, self.decoder(builder))
+        return builder.value
+
+    def decoder(self, sink: Sink) -> Sink:
+        """`decode` for a value that arrives piece by piece. It is `sink` itself if the two shapes are the same."""
+        return self._family.decoder(sink)
+
+
+def simplify(schema: Schema, target: str = "generic", *, structure_only: bool = False) -> Plan:
+    """Rewrite a JSON Schema for a server: a dialect's name, or "local".
+
+    With `structure_only`, value constraints are all left to the client, for a server that refused the full form.
+    Raises `SchemaError` if the schema is malformed, past a limit, or cannot be satisfied.
+    """
+    if not isinstance(target, str) or target not in TARGETS:
+        raise SchemaError(f"There is no target {target!r}.", hint=f"Use one of {', '.join(TARGETS)}.")
+    copy = snapshot(schema)
+    # Unlike ==, repr tells 1 from True and one order of properties from another.
+    return _plan(_Source(hashlib.blake2b(ascii(copy).encode()).digest(), copy), target, structure_only)
+
+
+@dataclass(frozen=True)
+class _Source:
+    digest: bytes
+    schema: Any = field(compare=False)
+
+
+@lru_cache(maxsize=CACHED_PLANS)
+def _plan(source: _Source, name: str, structure_only: bool) -> Plan:
+    target = TARGETS[name].structure_only() if structure_only else TARGETS[name]
+    wire, changes = _fit(normalise(source.schema), target)
+    return Plan(name, wire, render(wire, target), tuple(dict.fromkeys(changes)))
+
+
+def _fit(root: Node, goal: Target) -> tuple[Wire, list[Change]]:
+    """Lower with ever tighter settings until the result is within the limits. The first try nearly always is."""
+    target, by_depth = goal, False
+    while True:
+        flat = flatten(root, fold=target.lean)
+        lowerer = Lowerer(flat, target, by_depth=by_depth)
+        wire = lowerer.run()
+        tags = tag_conflicts(wire, lowerer.keys)
+        limits = target.limits
+        # Tags come after the limits are spent, so they may need room to be made for them.
+        excess = len(tags) + limits.properties - lowerer.budget.left("properties") - goal.limits.properties
+        if not target.lean and lowerer.budget.reached & {"states", "properties"}:
+            # Keys matter more than what is inside their values.
+            target = target.without_constraints() if "states" in lowerer.budget.reached else replace(target, lean=True)
+        elif excess > 0 and limits.properties > 1:
+            target = replace(target, limits=replace(limits, properties=max(limits.properties * 0.95 - 1, 1)))
+        elif height(wire) > goal.depth and target.depth > 1:
+            target, by_depth = replace(target, depth=target.depth - by_depth), True
+        else:
+            break
+    for union, box in tags:
+        if source := box.value.flat or union.flat:
+            message = f'has a branch that is sent as {{"{box.key}": ...}}, to tell it from the others'
+            lowerer.note(source, "rewritten", "anyOf", message)
+    return wire, lowerer.changes

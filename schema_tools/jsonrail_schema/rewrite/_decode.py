@@ -1,0 +1,455 @@
+"""From the wire's shape to the caller's, as the value arrives.
+
+Each open container is a generator on an explicit stack. It yields None for the next event, or another generator to run
+first. Whatever does not have its wire form is passed on unchanged, since a model that the server did not constrain
+often answers in the caller's shape.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Generator, Iterable
+from decimal import Decimal
+from typing import Any, TypeVar
+
+from jsonrail_schema._errors import JsonrailError
+from jsonrail_schema._sink import Scalar, Sink
+from jsonrail_schema._values import brief, canonical, exact, play, play_key
+from jsonrail_schema.rewrite._wire import (
+    ABSENT,
+    Absent,
+    Box,
+    Items,
+    Leaf,
+    Maybe,
+    Pairs,
+    Record,
+    Slots,
+    Text,
+    Wire,
+    options,
+    reshaped,
+)
+
+#: The name of a `Sink` method, then its argument if it has one.
+_Event = tuple[Any, ...]
+_Task = Generator[Any, Any, Any]
+_W = TypeVar("_W", bound=Wire)
+
+
+class WireError(JsonrailError):
+    """A value is in neither the wire's shape nor, unmistakably, the caller's."""
+
+
+class _Events:
+    """A sink that hands each call to one function."""
+
+    def __init__(self, handle: Callable[[_Event], None]) -> None:
+        self._handle = handle
+
+    def begin_object(self) -> None:
+        self._handle(("begin_object",))
+
+    def begin_array(self) -> None:
+        self._handle(("begin_array",))
+
+    def end(self) -> None:
+        self._handle(("end",))
+
+    def begin_key(self) -> None:
+        self._handle(("begin_key",))
+
+    def end_key(self) -> None:
+        self._handle(("end_key",))
+
+    def begin_string(self) -> None:
+        self._handle(("begin_string",))
+
+    def end_string(self) -> None:
+        self._handle(("end_string",))
+
+    def text(self, piece: str) -> None:
+        self._handle(("text", piece))
+
+    def scalar(self, value: Scalar) -> None:
+        self._handle(("scalar", value))
+
+
+def _emit(event: _Event, out: Sink) -> None:
+    getattr(out, event[0])(*event[1:])
+
+
+def _deepens(event: _Event) -> int:
+    """1 for an event that opens something, -1 for one that closes it."""
+    name: str = event[0]
+    return name.startswith("begin") - name.startswith("end")
+
+
+class Codec:
+    """How to read one position, where any of several forms may stand. `_tags` has made sure that they agree."""
+
+    def __init__(self, wires: frozenset[Wire], family: Family) -> None:
+        def of(form: type[_W]) -> list[_W]:
+            return [wire for wire in wires if type(wire) is form]
+
+        self.family = family
+        self.absent = bool(of(Absent))
+        self.text = bool(of(Text))
+        self.aliases = {name: value for leaf in of(Leaf) for name, value in leaf.aliases.items()}
+        self.items, self.pairs, self.maybes = of(Items), of(Pairs), of(Maybe)
+        self.slots, self.boxes = of(Slots), of(Box)
+        self.records: list[Record] = [*of(Record), *self.slots]
+        self.names = {key: member.name for record in self.records for key, member in record.members.items()}
+        self.box_keys = {box.key for box in self.boxes}
+        #: Texts that cannot be passed on while they may still become one of these.
+        self.held_strings = sorted(self.aliases)
+        self.held_keys = sorted(
+            self.box_keys.union(
+                key
+                for record in self.records
+                for key, member in record.members.items()
+                if member.name != key or _may_vanish(member.wire)
+            )
+        )
+        self._members: dict[str | None, Codec | None] = {}
+
+    def member(self, key: str) -> Codec | None:
+        known = key if key in self.names else None
+        if known not in self._members:
+            self._members[known] = self.family.codec(
+                record.members[key].wire if key in record.members else record.others for record in self.records
+            )
+        return self._members[known]
+
+
+def _may_vanish(wire: Wire) -> bool:
+    return any(
+        isinstance(option, Absent)
+        or (isinstance(option, Maybe) and option.empty is ABSENT)
+        or (isinstance(option, Box) and isinstance(option.value, Absent))
+        for option in options(wire)
+    )
+
+
+class Family:
+    """The codecs of one plan, each made when it is first needed."""
+
+    def __init__(self, root: Wire) -> None:
+        self._reshaped = reshaped(root)
+        self._codecs: dict[frozenset[Wire], Codec] = {}
+        self._root = self.codec([root])
+        self._unwrapped = self.codec([root.value]) if isinstance(root, Box) else None
+
+    def codec(self, wires: Iterable[Wire | None]) -> Codec | None:
+        """None where the shape is the caller's own."""
+        key = frozenset(option for wire in wires if wire for option in options(wire))
+        if key.isdisjoint(self._reshaped):
+            return None
+        if key not in self._codecs:
+            self._codecs[key] = Codec(key, self)
+        return self._codecs[key]
+
+    def decoder(self, sink: Sink) -> Sink:
+        if self._root is None:
+            return sink
+        stack = [self._document(self._root, sink)]
+        next(stack[0])
+
+        def send(event: Any) -> None:
+            while True:
+                try:
+                    task = stack[-1].send(event)
+                except StopIteration as stop:
+                    stack.pop()
+                    event = stop.value
+                else:
+                    if task is None:
+                        return
+                    stack.append(task)
+                    event = None
+
+        return _Events(send)
+
+    def _document(self, root: Codec, out: Sink) -> _Task:
+        while True:
+            event = yield
+            if self._unwrapped is None:
+                yield _value(root, event, out)
+            elif event[0] == "begin_object":
+                yield _object(root, out, None, self._unwrapped)
+            else:
+                yield _value(self._unwrapped, event, out)
+
+
+def _misfit(problem: str) -> WireError:
+    return WireError(f"The value does not have the form that was asked for: {problem}.")
+
+
+def _announce(key: str | None, out: Sink) -> None:
+    if key is not None:
+        play_key(key, out)
+
+
+def _copy(event: _Event, out: Sink) -> _Task:
+    _emit(event, out)
+    depth = _deepens(event)
+    while depth:
+        event = yield
+        if event[0] == "text":
+            out.text(event[1])
+        else:
+            _emit(event, out)
+            depth += _deepens(event)
+
+
+def _value(codec: Codec | None, event: _Event, out: Sink, key: str | None = None) -> _Task:
+    """Decode the value that starts with `event`, after `key` if it is there. Returns False if it is absent."""
+    name = event[0]
+    if codec:
+        if codec.absent and event == ("scalar", None):
+            return False
+        if name == "begin_object" and (codec.records or codec.boxes):
+            return (yield _object(codec, out, key, codec))
+        if name == "begin_array" and codec.maybes:
+            return (yield _maybe(codec, out, key))
+    _announce(key, out)
+    if name == "scalar":
+        out.scalar(event[1])
+    elif codec and name == "begin_string" and (codec.text or codec.aliases):
+        yield from _string(codec, out)
+    elif codec and name == "begin_array" and (codec.items or codec.pairs):
+        yield _items(codec, out) if codec.items else _pairs(codec, out)
+    else:
+        yield from _copy(event, out)
+    return True
+
+
+def _held(candidates: list[str], begin: Callable[[], None], out: Sink) -> _Task:
+    """Read a key or string. Returns its text, and whether it was held back as the start of a candidate."""
+    pieces, held = [], True
+    while (event := (yield))[0] == "text":
+        pieces.append(event[1])
+        if held:
+            text = "".join(pieces)
+            index = bisect_left(candidates, text)
+            if not (held := index < len(candidates) and candidates[index].startswith(text)):
+                begin()
+                out.text(text)
+        else:
+            out.text(event[1])
+    return "".join(pieces), held
+
+
+def _whole() -> _Task:
+    pieces = []
+    while (event := (yield))[0] == "text":
+        pieces.append(event[1])
+    return "".join(pieces)
+
+
+def _string(codec: Codec, out: Sink) -> _Task:
+    if codec.text:
+        play(_parse((yield from _whole())), out)
+        return
+    text, held = yield from _held(codec.held_strings, out.begin_string, out)
+    if held:
+        play(codec.aliases.get(text, text), out)
+    else:
+        out.end_string()
+
+
+def _parse(text: str) -> Any:
+    def number(digits: str) -> float | Decimal:
+        return value if exact(value := float(digits)) == Decimal(digits) else Decimal(digits)
+
+    def constant(name: str) -> None:
+        raise ValueError(name)
+
+    try:
+        return json.loads(text, strict=False, parse_float=number, parse_constant=constant, object_pairs_hook=_unique)
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        if text.lstrip()[:1] in ("{", "[", '"'):
+            raise _misfit(f"{brief(text)} must hold one whole JSON value") from error
+        return text
+
+
+def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found and canonical(found[key]) != canonical(value):
+            raise _misfit(f"the key {brief(key)} has two values")
+        found[key] = value
+    return found
+
+
+def _items(codec: Codec, out: Sink) -> _Task:
+    out.begin_array()
+    index, last, inner = 0, max(len(wire.prefix) for wire in codec.items), None
+    while (event := (yield))[0] != "end":
+        if index <= last:
+            inner = codec.family.codec(wire.at(index) for wire in codec.items)
+        yield _value(inner, event, out)
+        index += 1
+    out.end()
+
+
+def _maybe(codec: Codec, out: Sink, key: str | None) -> _Task:
+    event = yield
+    if event[0] != "end":
+        present = yield _value(codec.family.codec(wire.value for wire in codec.maybes), event, out, key)
+        if (yield)[0] != "end":
+            raise _misfit("this list holds one value at most")
+        return present
+    if codec.maybes[0].empty is ABSENT:
+        return False
+    _announce(key, out)
+    out.scalar(None)
+    return True
+
+
+def _pairs(codec: Codec, out: Sink) -> _Task:
+    inner = codec.family.codec(wire.value for wire in codec.pairs)
+    misfit = 'each entry must be {"key": <string>, "value": ...}'
+    out.begin_object()
+    while (event := (yield))[0] != "end":
+        if event[0] != "begin_object":
+            raise _misfit(misfit)
+        missing = {"key", "value"}
+        early: list[_Event] = []
+        while (yield)[0] != "end":
+            part = yield from _whole()
+            event = yield
+            if part not in missing or (part == "key" and event[0] != "begin_string"):
+                raise _misfit(misfit)
+            missing.remove(part)
+            if part == "value":
+                yield _value(inner, event, _Events(early.append) if missing else out)
+                continue
+            out.begin_key()
+            while (event := (yield))[0] == "text":
+                out.text(event[1])
+            out.end_key()
+            for event in early:
+                _emit(event, out)
+        if missing:
+            raise _misfit(misfit)
+    out.end()
+
+
+def _spliced(opening: str, out: Sink) -> Sink:
+    """A sink that passes on the members of one container, without the container."""
+    depth = 0
+
+    def handle(event: _Event) -> None:
+        nonlocal depth
+        before, depth = depth, depth + _deepens(event)
+        if before and depth:
+            _emit(event, out)
+        elif not before and event not in ((opening,), ("scalar", None)):
+            raise _misfit(f"the other members must come as an {opening.removeprefix('begin_')}")
+
+    return _Events(handle)
+
+
+def _object(codec: Codec, out: Sink, key: str | None, unboxed: Codec) -> _Task:
+    """An object, whose first key tells whether it is a box. If not, `unboxed` reads it."""
+    seen: list[_Event] = []
+    if codec.boxes:
+        seen.append(event := (yield))
+        first = ""
+        while event[0] in ("begin_key", "text") and any(each.startswith(first) for each in codec.box_keys):
+            seen.append(event := (yield))
+            first += event[1] if event[0] == "text" else ""
+        if event[0] == "end_key" and first in codec.box_keys:
+            inner = codec.family.codec(box.value for box in codec.boxes if box.key == first)
+            present = yield _value(inner, (yield), out, key)
+            if (yield)[0] != "end":
+                raise _misfit(f"{brief(first)} must be the only key of its object")
+            return present
+    if unboxed is not codec:
+        return (yield from _replay(seen, _object(unboxed, out, key, unboxed)))
+    _announce(key, out)
+    yield from _replay(seen, _slots(codec, out) if codec.slots else _members(codec, out))
+    return True
+
+
+def _replay(events: list[_Event], task: _Task) -> _Task:
+    """Run a task that reads some events which have already arrived."""
+    events.reverse()
+    try:
+        request = next(task)
+        while True:
+            request = task.send(events.pop() if events and request is None else (yield request))
+    except StopIteration as stop:
+        return stop.value
+
+
+def _members(codec: Codec, out: Sink) -> _Task:
+    out.begin_object()
+    while (yield)[0] != "end":
+        key, held = yield from _held(codec.held_keys, out.begin_key, out)
+        name = codec.names.get(key, key)
+        if not held:
+            out.end_key()
+        sink = _spliced("begin_object", out) if name is None else out
+        yield _value(codec.member(key), (yield), sink, name if held else None)
+    out.end()
+
+
+def _slots(codec: Codec, out: Sink) -> _Task:
+    def out_of_turn(event: _Event) -> None:
+        raise _misfit("the positions of a list must come in order, with no gap")
+
+    out.begin_array()
+    count: float = 0
+    while (yield)[0] != "end":
+        key = yield from _whole()
+        if key not in codec.names:
+            raise _misfit(f"{brief(key)} is not a position of the list")
+        is_rest = codec.names[key] is None
+        due = any(count == len(wire.members) - 1 for wire in codec.slots) if is_rest else count == int(key)
+        sink = out if due else _Events(out_of_turn)
+        present = yield _value(codec.member(key), (yield), _spliced("begin_array", sink) if is_rest else sink)
+        count = math.inf if is_rest and due else count + (present and due)
+    out.end()
+
+
+class Builder:
+    """A sink that builds the value."""
+
+    def __init__(self) -> None:
+        self.value: Any = None
+        self._open: list[tuple[bool, list[Any]]] = []
+        self._pieces: list[str] = []
+
+    def _add(self, value: Any) -> None:
+        if self._open:
+            self._open[-1][1].append(value)
+        else:
+            self.value = value
+
+    def begin_object(self) -> None:
+        self._open.append((True, []))
+
+    def begin_array(self) -> None:
+        self._open.append((False, []))
+
+    def end(self) -> None:
+        keyed, members = self._open.pop()
+        self._add(_unique(zip(members[::2], members[1::2], strict=True)) if keyed else members)
+
+    def begin_string(self) -> None:
+        self._pieces = []
+
+    def end_string(self) -> None:
+        self._add("".join(self._pieces))
+
+    def text(self, piece: str) -> None:
+        self._pieces.append(piece)
+
+    begin_key, end_key = begin_string, end_string
+
+    def scalar(self, value: Scalar) -> None:
+        self._add(value)

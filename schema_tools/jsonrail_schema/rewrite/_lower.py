@@ -1,0 +1,423 @@
+"""The one walk from a flattened schema to wire forms.
+
+It goes breadth first, so the limits are spent on the keys nearest the root. What they do not stretch to is still asked
+for, as free JSON or as JSON text, with its schema in words.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, cast
+
+from jsonrail_schema._changes import Change
+from jsonrail_schema._flatten import Flat
+from jsonrail_schema._spell import sketch
+from jsonrail_schema._tree import Node, walk
+from jsonrail_schema._values import dumps
+from jsonrail_schema.rewrite._budget import CONTAINER, NULL, STRING, Budget, floor_price, key_price
+from jsonrail_schema.rewrite._scalars import Constraints, alias, fresh, is_awkward
+from jsonrail_schema.rewrite._targets import Target
+from jsonrail_schema.rewrite._wire import (
+    ABSENT,
+    Absent,
+    Anything,
+    Box,
+    Items,
+    Leaf,
+    Maybe,
+    Member,
+    Pairs,
+    Record,
+    Slots,
+    Text,
+    Union,
+    Wire,
+    options,
+)
+
+#: How often a recursive part is written out for a server that has no recursion.
+_UNROLLED = 3
+_SKETCH_CHARACTERS = 200_000
+#: References that expand exponentially are cut here.
+_MAX_CONTAINERS = 5_000
+#: What a definition's name may add to the characters of a schema.
+_NAME = 24
+_CONTAINERS = frozenset({"object", "array"})
+_SCALARS = ("string", "number", "boolean", "null")
+
+
+class Spot(NamedTuple):
+    """Where a value stands."""
+
+    #: The containers around it, on the wire.
+    depth: int = 0
+    #: How often a regex spells it: an array's item appears twice.
+    copies: int = 1
+    #: The same containers by their schemas, if the graph is being unfolded.
+    path: tuple[tuple[Flat, Wire], ...] = ()
+
+
+def _flat(node: Node | None) -> Flat:
+    return cast(Flat, node)
+
+
+def _branches(flat: Flat) -> list[Flat]:
+    return [_flat(member) for member in flat.any_of] or [flat]
+
+
+def _admits_null(flat: Flat) -> bool:
+    return any(branch.types is None or "null" in branch.types for branch in _branches(flat))
+
+
+class Lowerer:
+    def __init__(self, root: Flat, target: Target, *, by_depth: bool) -> None:
+        """With `by_depth`, a definition is shared only between uses at the same depth."""
+        self._root = root
+        self._target = target
+        self._by_depth = by_depth
+        self.budget = Budget(target.limits)
+        self._constraints = Constraints(target, self.budget)
+        self.note = self._constraints.note
+        #: Keys that wrappers must avoid.
+        self.keys = {key for node in walk(root) for key in node.properties}
+        self._shared: dict[tuple[Flat, int], Wire] = {}
+        self._todo: deque[Callable[[], None]] = deque()
+        self._in_place: Wire | None = None
+        self._containers = 0
+        self._sketched = 0
+
+    @property
+    def changes(self) -> list[Change]:
+        return list(self._constraints.changes)
+
+    def run(self) -> Wire:
+        root, target = self._root, self._target
+        branches = _branches(root)
+        is_record = len(branches) == 1 and branches[0].kind == "object" and not self._is_map(branches[0])
+        boxed = target.object_root and not is_record
+        key = fresh("value", {key for branch in branches for key in branch.properties})
+        self.budget.spend(states=floor_price(root))
+        if boxed:
+            self.budget.spend(properties=1, characters=len(key), states=key_price(key))
+            self.note(root, "rewritten", "type", f"is not an object, so it is sent as {{{dumps(key)}: ...}}")
+        wire = self._value(root, Spot(depth=boxed))
+        if not boxed and len(branches) == 1:
+            # The root is written in place, so a recursive use needs a definition of its own.
+            self._in_place = self._shared.pop((branches[0], 0), None)
+        while self._todo:
+            self._todo.popleft()()
+        return Box(key, wire) if boxed else wire
+
+    def _is_map(self, flat: Flat) -> bool:
+        return not flat.properties and flat.additional_properties is not None
+
+    def _value(self, flat: Flat, spot: Spot) -> Wire:
+        self._constraints.changes.update(dict.fromkeys(flat.changes))
+        kind = flat.kind
+        if kind == "union":
+            return self._union(flat, spot)
+        if kind == "any":
+            return self._anything(flat, spot)
+        if kind in _CONTAINERS:
+            return self._container(flat, spot)
+        if kind == "enum":
+            return self._enum(flat, spot)
+        leaf = Leaf(kind, flat=flat)
+        self._constraints.apply(leaf, flat, spot.copies)
+        return leaf
+
+    def _enum(self, flat: Flat, spot: Spot) -> Wire:
+        if shared := self._shared.get((flat, 0)):
+            return shared
+        mixed = len(frozenset(flat.types or ()) - {"number"}) > 1
+        one_type = mixed and not self.budget.take(unions=1)
+        leaves = self._constraints.enum(flat, spot.copies, one_type=one_type)
+        wire = leaves[0] if len(leaves) == 1 else Union(list(leaves))
+        wire.flat = flat
+        if len(leaves) == 1 and len(flat.enum or ()) > 4 and self._target.refs != "none":
+            self._shared[flat, 0] = wire
+        return wire
+
+    def _union(self, flat: Flat, spot: Spot) -> Wire:
+        branches = _branches(flat)
+        if len(branches) == 1:
+            return Union([self._value(branches[0], spot)], flat=flat)
+        nested = any(branch.kind in _CONTAINERS or branch.kind == "any" for branch in branches)
+        if nested and spot.depth >= self._target.depth:
+            return self._opaque(flat, "lies deeper than the server's limit")
+        price = max(sum(map(floor_price, branches)) - floor_price(flat), 0)
+        if self.budget.take(unions=1, states=spot.copies * price):
+            return Union([self._value(branch, spot) for branch in branches], flat=flat)
+        others = [branch for branch in branches if branch.kind != "null"]
+        if len(others) == 1 and self.budget.left("unions") < 1 and spot.depth < self._target.depth:
+            self.note(flat, "rewritten", "anyOf", "is past the server's limit on unions; [] is null, [x] is x")
+            inner = self._value(others[0], spot._replace(depth=spot.depth + 1))
+            return Maybe(inner, None, flat=flat, words=["A list of the one value, or [] for null."])
+        return self._opaque(flat, "is past the server's limits")
+
+    def _anything(self, flat: Flat, spot: Spot) -> Wire:
+        target = self._target
+        if target.anything is not None:
+            return Anything(flat=flat)
+        # Anthropic's few unions are better spent elsewhere, and each string costs TGI dearly.
+        if spot.depth >= target.depth or min(target.limits.unions, target.limits.states) < math.inf:
+            return self._opaque(flat, "may be any value")
+        self.note(flat, "rewritten", "type", "may be any value; an object or an array is sent as JSON text")
+        text = Text(_CONTAINERS, words=["An object or an array, written as JSON text."])
+        return Union([*map(Leaf, _SCALARS), text], flat=flat)
+
+    def _opaque(self, flat: Flat, reason: str) -> Wire:
+        """The value, with nothing inside it enforced."""
+        bare = replace(flat, description=None)
+        shape = "" if flat.kind == "any" or self._sketched > _SKETCH_CHARACTERS else sketch(bare, 300)
+        self._sketched += len(shape)
+        if shape:
+            self.note(flat, "client", "type", f"{reason}; all that it holds is checked by the client")
+        wire: Wire = Anything(flat=flat)
+        if self._target.anything is None:
+            self.note(flat, "rewritten", "type", f"{reason}, so it is sent as JSON text in a string")
+            wire = Text(flat.types, flat=flat, words=["A JSON value, written as text in a string."])
+        if shape:
+            wire.words.append(f"The value must fit this schema: {shape}")
+        return wire
+
+    def _container(self, flat: Flat, spot: Spot) -> Wire:
+        target = self._target
+        key = flat, spot.depth if self._by_depth else 0
+        around = [wire for outer, wire in spot.path if outer is flat]
+        if target.refs == "none":
+            if len(around) >= _UNROLLED:
+                return self._opaque(flat, f"is recursive, and has been written out {_UNROLLED} times")
+        elif shared := self._shared.get(key) or next((wire for wire in around if wire is not self._in_place), None):
+            return shared
+        if spot.depth >= target.depth:
+            return self._opaque(flat, "lies deeper than the server's limit")
+        self._containers += 1
+        build = self._array if flat.kind == "array" else self._map if self._is_map(flat) else self._record
+        wire = build(flat, spot) if self._containers <= _MAX_CONTAINERS else None
+        if wire is None:
+            return self._opaque(flat, "is past the server's limits")
+        if not isinstance(wire, Text):
+            self._constraints.apply(wire, flat, spot.copies)
+            self._shared[key] = wire
+        return wire
+
+    def _inside(self, spot: Spot, flat: Flat, wire: Wire, *, levels: int = 1, copies: int = 1) -> Spot:
+        unfolding = self._by_depth or self._target.refs == "none"
+        return Spot(spot.depth + levels, spot.copies * copies, (*spot.path, (flat, wire)) if unfolding else ())
+
+    def _array(self, flat: Flat, spot: Spot) -> Wire | None:
+        prefix, rest = [_flat(slot) for slot in flat.prefix_items], _flat(flat.items)
+        fixed = rest.never and flat.min_items >= len(prefix)
+        tuples = self._target.tuples
+        if (prefix and not (tuples == "any" or (tuples == "fixed" and fixed))) or (rest.never and not prefix):
+            return self._slots(flat, spot)
+        if not self.budget.take(states=spot.copies * (CONTAINER + 2 * floor_price(rest) - STRING), characters=_NAME):
+            return None
+        wire = Items(flat=flat)
+        inside = self._inside(spot, flat, wire, copies=2)
+
+        def fill() -> None:
+            wire.prefix = [self._value(slot, inside) for slot in prefix]
+            wire.rest = None if rest.never else self._value(rest, inside)
+
+        self._todo.append(fill)
+        return wire
+
+    def _slots(self, flat: Flat, spot: Spot) -> Wire | None:
+        if not flat.prefix_items:
+            return self._empty_array(flat)
+        slots = {str(index): _flat(slot) for index, slot in enumerate(flat.prefix_items)}
+        rest = None if _flat(flat.items).never else Flat(flat.pointer, flat.types, items=flat.items)
+        price = sum(key_price(key) + floor_price(slot) + NULL for key, slot in slots.items()) + (STRING if rest else 0)
+        count = len(slots) + bool(rest)
+        if not self.budget.take(properties=count, characters=4 * count + _NAME, states=spot.copies * price):
+            return None
+        self.note(flat, "rewritten", "prefixItems", 'is sent as an object, {"0": ..., "1": ...}')
+        words = "A list, written as an object with the positions as keys" + (", then the other items." if rest else ".")
+        wire = Slots(flat=flat, words=[words])
+        required = set(list(slots)[: flat.min_items])
+        self._todo.append(lambda: self._members(wire, flat, slots, required, ("rest", rest) if rest else None, spot))
+        return wire
+
+    def _empty_array(self, flat: Flat) -> Wire:
+        wire = Items(rest=Leaf("null"), flat=flat)
+        if "maxItems" in self._target.keywords:
+            wire.keywords["maxItems"] = 0
+        else:
+            self._constraints.loosen(wire, flat, "items", "must be empty")
+        return wire
+
+    def _map(self, flat: Flat, spot: Spot) -> Wire | None:
+        target, values = self._target, _flat(flat.additional_properties)
+        if target.maps and values.kind == "any" and target.anything is None and flat is not self._root:
+            return self._opaque(flat, "is a free-form object")
+        if target.maps:
+            return self._record(flat, spot)
+        return self._pairs(flat, spot)
+
+    def _pairs(self, flat: Flat, spot: Spot) -> Wire | None:
+        target, values, names = self._target, _flat(flat.additional_properties), flat.property_names
+        if values.kind == "any" and (target.lean or min(target.limits.unions, target.limits.states) < math.inf):
+            return self._opaque(flat, "is a free-form object")
+        price = 2 * (key_price("key") + key_price("value") + STRING + floor_price(values) + CONTAINER) - STRING
+        if spot.depth + 2 > target.depth or not self.budget.take(
+            properties=2, characters=8 + _NAME, states=spot.copies * price
+        ):
+            return None
+        self.note(flat, "rewritten", "additionalProperties", 'is sent as a list of {"key": ..., "value": ...}')
+        wire = Pairs(Leaf("string"), flat=flat, words=["A mapping, written as a list of keys with their values."])
+        inside = self._inside(spot, flat, wire, levels=2, copies=2)
+        if names and _flat(names).kind == "string":
+            wire.key = self._value(_flat(names), inside)
+        else:
+            self._loosen_names(wire, flat)
+        self._todo.append(lambda: setattr(wire, "value", self._value(values, inside)))
+        return wire
+
+    def _loosen_names(self, wire: Wire, flat: Flat) -> None:
+        if flat.property_names:
+            predicate = f"must have {'other ' * bool(flat.properties)}keys that fit {sketch(flat.property_names)}"
+            self._constraints.loosen(wire, flat, "propertyNames", predicate)
+
+    def _record(self, flat: Flat, spot: Spot) -> Wire | None:
+        target, others = self._target, flat.additional_properties
+        declared = {key: _flat(inner) for key, inner in flat.properties.items() if not inner.never}
+        if others and declared and target.lean and _flat(others).kind == "any" and flat.min_properties <= len(declared):
+            self.note(
+                flat, "narrowed", "additionalProperties", "allows other keys; only the declared ones are asked for"
+            )
+            others = None
+        kept = self._affordable(declared, flat, spot, spare=others is not None)
+        if declared and not kept and spot.depth:
+            return None
+        wire = Record(flat=flat)
+        left = {key: inner for key, inner in declared.items() if key not in kept}
+        is_open = bool(others and target.maps and not left and self.budget.take(open_keys=len(kept)))
+        spill = None
+        if left or (others and not is_open):
+            rest = Flat(flat.pointer, flat.types, properties=dict(left), additional_properties=others)
+            rest.required = tuple(key for key in flat.required if key in left)
+            rest.property_names = flat.property_names
+            spill = fresh("other_keys", self.keys), rest
+            self.note(flat, "rewritten", "properties", f"has keys that are sent together, under {dumps(spill[0])}")
+        elif is_open:
+            self._loosen_names(wire, flat)
+            if banned := [key for key, inner in flat.properties.items() if inner.never]:
+                self._constraints.loosen(wire, flat, "properties", f"must have none of the keys {dumps(banned)}")
+
+        def fill() -> None:
+            self._members(wire, flat, kept, set(flat.required), spill, spot)
+            if is_open:
+                wire.others = self._value(_flat(others), self._inside(spot, flat, wire))
+
+        self._todo.append(fill)
+        return wire
+
+    def _affordable(self, declared: dict[str, Flat], flat: Flat, spot: Spot, *, spare: bool) -> dict[str, Flat]:
+        """The leading keys that the limits stretch to, paid for."""
+        required = set(flat.required)
+        spill = {"properties": 1, "characters": 16, "states": spot.copies * (key_price("other_keys") + STRING)}
+        prices = [
+            {
+                "properties": 1,
+                "characters": len(key) + 4,
+                "states": spot.copies * (key_price(key) + floor_price(inner) + NULL * (key not in required)),
+            }
+            for key, inner in declared.items()
+        ]
+        total = {name: sum(price[name] for price in prices) + spare * spill[name] for name in spill}
+        total["characters"] += _NAME
+        total["states"] += spot.copies * (CONTAINER - STRING)
+        if self.budget.take(**total) or not declared:
+            return declared
+        # Part of an object is worth the extra key only if it is a fair part.
+        if spot.depth and not all(
+            sum(price[name] for price in prices[:4]) + spill[name] <= self.budget.left(name) for name in spill
+        ):
+            return {}
+        self.budget.spend(**spill)
+        kept = {}
+        for (key, inner), price in zip(declared.items(), prices, strict=True):
+            if not self.budget.take(**price):
+                break
+            kept[key] = inner
+        return kept
+
+    def _members(
+        self,
+        wire: Record,
+        flat: Flat,
+        members: dict[str, Flat],
+        required: set[str],
+        spill: tuple[str, Flat] | None,
+        spot: Spot,
+    ) -> None:
+        target, inside = self._target, self._inside(spot, flat, wire)
+        all_present = len(members.keys() - required) > target.optional_keys
+        last_required = max((index for index, key in enumerate(members) if key in required), default=0)
+        for index, (name, inner) in enumerate(members.items()):
+            key = name
+            if is_awkward(name, target):
+                key = alias(name, self.keys)
+                self.keys.add(key)
+                self.note(inner, "rewritten", "properties", f"has a key that is sent as {dumps(key)}")
+            early = target.reorders and index < last_required
+            if name in required:
+                wire.members[key] = Member(name, self._value(inner, inside))
+            elif (all_present or early) and not self._is_open(inner):
+                wire.members[key] = Member(name, self._omittable(inner, inside))
+            elif self.budget.take(optional=1):
+                if early:
+                    self.note(inner, "narrowed", "required", "is optional, so the server writes it after the required")
+                wire.members[key] = Member(name, self._value(inner, inside), required=False)
+            else:
+                wire.members[key] = Member(name, self._omittable(inner, inside))
+        if spill:
+            key, rest = spill
+            if rest.properties:
+                value = self._spilled(rest)
+            elif rest.kind == "object":
+                value = self._pairs(rest, inside) or self._spilled(rest)
+            else:
+                value = self._value(rest, inside)
+            if rest.kind == "object":
+                value.words.insert(0, "The other keys of the enclosing object.")
+            wire.members[key] = Member(None, value)
+
+    def _spilled(self, rest: Flat) -> Wire:
+        return self._opaque(rest, "has more keys than the server's limits allow")
+
+    def _is_open(self, flat: Flat) -> bool:
+        """Whether a value can be null and any object too, which leaves nothing to mean "absent"."""
+        if self._target.anything is None or not _admits_null(flat):
+            return False
+        return any(branch.kind == "any" or branch.additional_properties for branch in _branches(flat))
+
+    def _omittable(self, flat: Flat, spot: Spot) -> Wire:
+        """The value of a key that is always written, with a way to say that it is absent."""
+        target, budget = self._target, self.budget
+        deepest = spot.depth >= target.depth
+        is_union = len(_branches(flat)) > 1
+        if budget.left("unions") < 1 and not deepest:
+            self.note(flat, "rewritten", "required", "is optional; it is sent as [x], or as [] if absent")
+            inner = self._value(flat, spot._replace(depth=spot.depth + 1))
+            return Maybe(inner, ABSENT, words=["A list of the one value, or [] to leave it out."])
+        key = fresh("omitted", self.keys)
+        marked = (
+            _admits_null(flat)
+            and not deepest
+            and budget.take(properties=1, characters=len(key), states=spot.copies * (key_price(key) + CONTAINER))
+        )
+        budget.spend(unions=not is_union)
+        wire = self._value(flat, spot) if marked or not _admits_null(flat) else self._opaque(flat, "is at a limit")
+        if any(isinstance(option, Anything) or option.token == "null" for option in options(wire)):
+            self.note(flat, "rewritten", "required", f"is optional; {{{dumps(key)}: null}} stands for absent")
+            return Union([wire, Box(key, Absent())], words=[f"Write {{{dumps(key)}: null}} to leave it out."])
+        if marked:
+            budget.spend(properties=-1, characters=-len(key), states=-spot.copies * (key_price(key) + CONTAINER))
+        self.note(flat, "rewritten", "required", "is optional; null stands for absent")
+        return Union([wire, Absent()], words=["Write null to leave it out."])

@@ -1,0 +1,169 @@
+"""What each server can be given. Whatever is unconfirmed counts as unsupported."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+_RANGE = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"})
+_ITEM_COUNTS = frozenset({"minItems", "maxItems"})
+_LENGTHS = frozenset({"minLength", "maxLength"})
+_FORMATS = frozenset({"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"})
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Totals for one schema."""
+
+    properties: float = 5_000
+    enum_values: float = 10_000
+    #: Of property names, definition names and enum values.
+    characters: float = 500_000
+    optional: float = math.inf
+    unions: float = math.inf
+    #: Declared keys of objects that also take other keys.
+    open_keys: float = math.inf
+    #: In the units of `_budget`.
+    states: float = math.inf
+
+
+@dataclass(frozen=True)
+class Target:
+    """The defaults are the strictest server imaginable."""
+
+    # Shapes
+    object_root: bool = True
+    #: How many keys of one object may be optional. With more, all are present.
+    optional_keys: float = 0
+    #: The server moves optional keys behind the required ones.
+    reorders: bool = False
+    maps: bool = False
+    tuples: Literal["none", "fixed", "any"] = "none"
+    #: The schema that admits any value, if there is one.
+    anything: dict[str, Any] | None = None
+    #: "none" also rules out recursion; "bare" allows no description beside `$ref`.
+    refs: Literal["none", "bare", "described"] = "bare"
+    #: Quotes, backslashes and line breaks in keys and enum values.
+    escapes: bool = False
+    enum_types: frozenset[str] = frozenset({"string", "number", "boolean"})
+
+    # Value constraints
+    keywords: frozenset[str] = frozenset()
+    #: Whether the numeric keywords work for fractions as well as for integers.
+    fractions: bool = False
+    formats: frozenset[str] = frozenset()
+    #: The flavour for `rewrite_pattern`.
+    patterns: Literal["plain", "xgrammar", "llamacpp", "outlines"] | None = None
+    #: Whether one string can have a pattern, a format and lengths together.
+    combines: bool = False
+    max_bound: int = 2**53
+    #: The largest length or count.
+    max_count: int = 10_000
+    #: Whether `max_count` limits the product of nested counts.
+    multiplies_counts: bool = False
+
+    #: Objects and arrays inside one another.
+    depth: float = math.inf
+    limits: Limits = field(default_factory=Limits)
+    #: Give up what costs most and says least: free-form values become JSON text, and no spare keys are offered.
+    lean: bool = False
+
+    def structure_only(self) -> Target:
+        limits = replace(self.limits, enum_values=min(self.limits.enum_values, 250), states=self.limits.states / 2)
+        return replace(self.without_constraints(), limits=limits)
+
+    def without_constraints(self) -> Target:
+        return replace(self, keywords=frozenset(), formats=frozenset(), patterns=None, lean=True)
+
+
+_GENERIC = Target(depth=10, limits=Limits(properties=5_000, enum_values=1_000, characters=120_000))
+
+# No lengths, and no bounds on fractions: xgrammar would then forbid every escape, and stop at six decimals.
+_XGRAMMAR = Target(
+    object_root=False,
+    # Compiling is quadratic in the optional keys of one object.
+    optional_keys=300,
+    maps=True,
+    tuples="any",
+    anything={},
+    refs="described",
+    escapes=True,
+    keywords=_RANGE | _ITEM_COUNTS,
+    formats=_FORMATS | {"uri"},
+    patterns="xgrammar",
+    limits=Limits(properties=2_000, open_keys=20),
+)
+
+_LLAMACPP = Target(
+    object_root=False,
+    optional_keys=300,
+    reorders=True,
+    maps=True,
+    tuples="fixed",
+    # Older builds read {} as any object, and refuse a schema that has only a description.
+    anything={"type": ["object", "array", "string", "number", "boolean", "null"]},
+    refs="described",
+    escapes=True,
+    keywords=_RANGE | _ITEM_COUNTS | _LENGTHS,
+    formats=frozenset({"date", "time", "date-time", "uuid"}),
+    patterns="llamacpp",
+    max_bound=2**31 - 1,
+    # At 2,000 repeats the grammar fails to parse: the schema is dropped, or Ollama's runner dies.
+    max_count=1_000,
+    multiplies_counts=True,
+    limits=Limits(properties=2_000),
+)
+
+TARGETS = {
+    "generic": _GENERIC,
+    "openai": replace(
+        _GENERIC, keywords=_RANGE | _ITEM_COUNTS | {"multipleOf"}, fractions=True, formats=_FORMATS, patterns="plain"
+    ),
+    "azure": replace(_GENERIC, depth=5, limits=Limits(properties=100, enum_values=500, characters=15_000)),
+    # References are inlined, so the totals hold however the server counts a definition that is used twice.
+    "anthropic": Target(
+        optional_keys=math.inf,
+        reorders=True,
+        refs="none",
+        keywords=frozenset({"minItems"}),
+        formats=_FORMATS | {"uri"},
+        patterns="plain",
+        max_count=1,
+        depth=20,
+        limits=Limits(properties=500, enum_values=1_000, characters=120_000, optional=24, unions=16),
+    ),
+    # Large enums and nested counts end in "too many states for serving".
+    "gemini": Target(
+        object_root=False,
+        optional_keys=math.inf,
+        maps=True,
+        tuples="any",
+        refs="none",
+        enum_types=frozenset({"string", "number"}),
+        keywords=_ITEM_COUNTS | {"minimum", "maximum"},
+        fractions=True,
+        formats=frozenset({"date-time", "date", "time"}),
+        max_count=32,
+        multiplies_counts=True,
+        depth=20,
+        limits=Limits(properties=500, enum_values=500),
+    ),
+    "vllm": _XGRAMMAR,
+    "sglang": _XGRAMMAR,
+    # Every key is present because optional keys overlap in the regex, and its automaton then explodes.
+    "tgi": Target(
+        refs="none", keywords=_ITEM_COUNTS, patterns="outlines", max_count=1, depth=12, limits=Limits(states=1_400)
+    ),
+    "llamacpp": _LLAMACPP,
+    "ollama": _LLAMACPP,
+    "local": replace(
+        _XGRAMMAR,
+        enum_types=frozenset({"string", "number", "boolean", "object", "array"}),
+        keywords=_RANGE | _ITEM_COUNTS | _LENGTHS | {"multipleOf"},
+        fractions=True,
+        patterns="plain",
+        combines=True,
+        limits=Limits(),
+    ),
+}
