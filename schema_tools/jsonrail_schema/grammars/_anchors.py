@@ -60,7 +60,8 @@ def _ways(node: Expr, parts: list[_Ways]) -> _Ways:
     if isinstance(node, Repeat):
         return _repeated(parts[0], node.low, node.high)
     runs: list[_Ways] = []
-    for free, run in groupby(parts, lambda part: part.keys() == {_FREE}):
+    for free, group in groupby(parts, lambda part: part.keys() == {_FREE}):
+        run = list(group)
         runs += [{_FREE: seq(*(part[_FREE] for part in run))}] if free else run
     return reduce(_then, runs)
 

@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Protocol
+from itertools import accumulate
+from typing import Protocol
 
 from jsonrail_schema._errors import SchemaError
+from jsonrail_schema._flatten import flatten
+from jsonrail_schema._tree import Schema, walk
 from jsonrail_schema.grammars._determinise import count_states
-from jsonrail_schema.grammars._expr import Expr, expanded_size
+from jsonrail_schema.grammars._expr import EMPTY, Expr, alt, expanded_size, optional, seq
+from jsonrail_schema.grammars._json_rules import JsonRules, Member
 from jsonrail_schema.grammars._regex_parser import COMPACT, parse_regex
+from jsonrail_schema.grammars._regex_printer import regex_length
+from jsonrail_schema.grammars._rules import tidy, unrolled
 
 #: The weight (see `count_states`) that any regex may have. Each character that it spells out adds one, up to the
 #: second figure, so a long list of words passes and a short regex with as many states does not.
 _FREE_WEIGHT = 12_000
 _MAX_WEIGHT = 150_000
+_SCHEMA_WEIGHT = 12_000
+_TGI_DEPTH = 3
+#: With more, older TGI takes seconds even where the automaton is small.
+_MAX_OPTIONAL_KEYS = 4
 
 
 class _HasPattern(Protocol):
@@ -36,13 +47,13 @@ class Cost:
     reason: str = ""
 
 
-def estimate_cost(source: str | _HasPattern | Mapping[str, Any] | bool) -> Cost:
+def estimate_cost(source: str | _HasPattern | Schema) -> Cost:
     """The cost of a regex, or of the regex that TGI would build from a schema as it stands. Bounded in time."""
     if isinstance(source, Mapping | bool):
-        raise NotImplementedError
+        return _schema_cost(source)
     cost, inexact = _regex_cost(source if isinstance(source, str) else source.pattern)
     if cost.safe and inexact:
-        return Cost(cost.characters, cost.states, safe=False, reason=f"it uses {inexact}, which an automaton lacks")
+        return replace(cost, safe=False, reason=f"it uses {inexact}, which an automaton lacks")
     return cost
 
 
@@ -61,6 +72,27 @@ def check_regex(pattern: str) -> None:
 def _regex_cost(pattern: str) -> tuple[Cost, str | None]:
     expr, inexact = parse_regex(pattern, COMPACT)
     return _cost(expr, len(pattern), min(_FREE_WEIGHT + expr.size, _MAX_WEIGHT)), inexact
+
+
+def _schema_cost(schema: Schema) -> Cost:
+    root = flatten(schema)
+    expr = unrolled(tidy(_AsTgiWrites("space", sys.maxsize).build(root)), _TGI_DEPTH)
+    cost = _cost(expr, regex_length(expr), _SCHEMA_WEIGHT)
+    optional_keys = max(len(node.properties) - len(node.required) for node in walk(root))
+    if cost.safe and optional_keys > _MAX_OPTIONAL_KEYS:
+        return replace(cost, safe=False, reason=f"it has {optional_keys} optional keys in one object")
+    return cost
+
+
+class _AsTgiWrites(JsonRules):
+    def _any_subset(self, members: Sequence[Member]) -> Expr:
+        """An alternative for each member, with all the others optional around it. They overlap."""
+        written = [self._member(member) for member in members]
+        before = accumulate((optional(seq(member, self._comma)) for member in written[:-1]), seq, initial=EMPTY)
+        after = [EMPTY]
+        for member in reversed(written[1:]):
+            after.append(seq(optional(seq(self._comma, member)), after[-1]))
+        return alt(*map(seq, before, written, reversed(after)))
 
 
 def _cost(expr: Expr, characters: int, limit: int) -> Cost:

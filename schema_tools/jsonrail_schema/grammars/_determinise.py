@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from typing import NamedTuple
 
 from jsonrail_schema.grammars._automaton import DONE, Automaton
-from jsonrail_schema.grammars._expr import LAST, Chars, Expr, nodes
+from jsonrail_schema.grammars._expr import Chars, Expr
 
 #: A server lists the tokens that each state allows. A state that takes almost any character allows almost every token,
 #: and has further states for the bytes of UTF-8.
@@ -24,50 +24,57 @@ class Count(NamedTuple):
 
 def count_states(expr: Expr, limit: int) -> Count:
     """Run the subset construction until the states weigh more than `limit`. Time is linear in `limit`."""
-    sets = [node for node in nodes(expr) if isinstance(node, Chars)]
-    wide = {chars for chars in sets if chars.count >= _WIDE_FROM}
     automaton = Automaton()
-    splits: dict[frozenset[Chars], list[tuple[Chars, ...]]] = {}
-    start = automaton.leaves([automaton.state(expr)])
-    seen = {start}
-    entered: set[frozenset[int]] = set()
-    queue = deque([start])
+    sets: dict[Chars, int] = {}
+    wide: set[int] = set()
+    #: For each leaf, the number of its set and the leaves that follow it.
+    steps: dict[int, tuple[int, frozenset[int]]] = {DONE: (-1, frozenset())}
+    splits: dict[frozenset[int], list[frozenset[int]]] = {}
+    queue = [automaton.leaves([automaton.state(expr)])]
+    seen = set(queue)
     weight = 0
-    while queue:
-        targets: dict[Chars, list[int]] = defaultdict(list)
-        for state in queue.popleft():
-            if state != DONE and isinstance(chars := automaton.exprs[state], Chars):
-                targets[chars].append(automaton.after[state])
+    budget = limit * _WORK_PER_WEIGHT
+    for states in queue:
+        targets: dict[int, list[frozenset[int]]] = defaultdict(list)
+        for state in states:
+            if state not in steps:
+                chars = automaton.exprs[state]
+                assert isinstance(chars, Chars)
+                if chars not in sets and chars.count >= _WIDE_FROM:
+                    wide.add(len(sets))
+                steps[state] = sets.setdefault(chars, len(sets)), automaton.leaves([automaton.after[state]])
+                if automaton.work > budget:
+                    return Count(len(seen), complete=False)
+            number, following = steps[state]
+            targets[number].append(following)
         weight += 1 if wide.isdisjoint(targets) else _WIDE_WEIGHT
         offered = frozenset(targets)
         if offered not in splits:
-            splits[offered] = _split(offered)
-            automaton.work += sum(len(chars.ranges) for chars in offered) + sum(map(len, splits[offered]))
+            splits[offered] = _split({number: chars for chars, number in sets.items() if number in offered})
+            automaton.work += len(sets) + sum(map(len, splits[offered]))
         for together in splits[offered]:
-            entry = frozenset([state for chars in together for state in targets[chars]])
-            automaton.work += len(entry)
-            if entry not in entered:
-                entered.add(entry)
-                if (following := automaton.leaves(entry)) not in seen:
-                    seen.add(following)
-                    queue.append(following)
-            if weight > limit or automaton.work > limit * _WORK_PER_WEIGHT:
+            pieces = [following for number in together for following in targets[number]]
+            following = pieces[0] if len(pieces) == 1 else pieces[0].union(*pieces)
+            automaton.work += len(pieces) + sum(map(len, pieces)) // 8
+            if following not in seen:
+                seen.add(following)
+                queue.append(following)
+            if weight > limit or automaton.work > budget:
                 return Count(len(seen), complete=False)
     return Count(len(seen), complete=True)
 
 
-def _split(sets: frozenset[Chars]) -> list[tuple[Chars, ...]]:
-    """Each combination of `sets` that some character belongs to."""
-    ordered = sorted(sets, key=lambda chars: chars.ranges)
+def _split(sets: dict[int, Chars]) -> list[frozenset[int]]:
+    """Each combination of the numbered `sets` that some character belongs to."""
     toggles: dict[int, set[int]] = defaultdict(set)
-    for index, chars in enumerate(ordered):
+    for number, chars in sets.items():
         for low, high in chars.ranges:
-            toggles[low].add(index)
-            toggles[high + 1].add(index)
+            toggles[low].add(number)
+            toggles[high + 1].add(number)
     inside: frozenset[int] = frozenset()
     combinations = {}
     for code in sorted(toggles):
         inside ^= toggles[code]
-        if inside and code <= LAST:
+        if inside:
             combinations[inside] = None
-    return [tuple(ordered[index] for index in combination) for combination in combinations]
+    return list(combinations)

@@ -234,4 +234,8 @@ def expanded_size(root: Expr) -> int:
     return fold(root, visit)
 
 
+def nesting(root: Expr) -> int:
+    return fold(root, lambda _, depths: max(depths, default=0) + 1)
+
+
 ANY_TEXT = repeat(ANY)

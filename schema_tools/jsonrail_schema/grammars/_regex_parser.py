@@ -21,14 +21,16 @@ class Reading(NamedTuple):
 
     admitting: str
     excluding: str
+    spaces: Chars = _unicode.PYTHON_SPACES
+    dot: Chars = ~one_of("\n")
     #: Whether `$` also matches before a last newline, as it does in Python.
     loose_end: bool = False
 
 
-ECMA = Reading("s", "s")
+ECMA = Reading("s", "s", _unicode.ECMA_SPACES, ~one_of("\n\r"))
 PYTHON = Reading("dws", "dws")
 #: Admits whatever any engine admits.
-WIDEST = Reading("dws", "", loose_end=True)
+WIDEST = Reading("dws", "", _unicode.ECMA_SPACES | _unicode.PYTHON_SPACES, loose_end=True)
 #: For text that a model will write: Python's, less the digits and spaces of other scripts.
 WRITING = Reading("w", "ws")
 #: The same in small classes only.
@@ -86,7 +88,6 @@ _SET_OPERATION = re.compile(r"(?:&&|--|~~)(?=\[|\\[pP])")
 _CONTROLS = {"a": "\a", "b": "\b", "e": "\x1b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 _BOUNDS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _SURROGATES = Chars([(0xD800, 0xDFFF)])
-_DOT = ~one_of("\n")
 
 
 @dataclass
@@ -152,7 +153,7 @@ class _Parser:
 
     def _atom(self, character: str, flags: set[str]) -> Expr:
         if character == ".":
-            return ANY if "s" in flags else _DOT
+            return ANY if "s" in flags else self._reading.dot
         if character == "[":
             return self._whole_characters(self._class())
         if character in "^$":
@@ -258,8 +259,11 @@ class _Parser:
     def _shorthand(self, letter: str, negated: bool) -> Chars:
         flags = self._groups[-1].flags
         wide = self._reading.excluding if letter.isupper() != negated else self._reading.admitting
-        unicode = "a" not in flags and (letter.lower() in wide or "u" in flags)
-        members = _unicode.shorthand(letter.lower(), unicode=unicode)
+        kind = letter.lower()
+        if "a" in flags or not (kind in wide or "u" in flags):
+            members = _unicode.ASCII_SHORTHANDS[kind]
+        else:
+            members = self._reading.spaces if kind == "s" else _unicode.matching("\\" + kind)
         return ~members if letter.isupper() else members
 
     def _escaped_character(self) -> str:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.grammars._expr import ANY, EMPTY, LAST, Alt, Chars, Expr, Repeat, fold, one_of
+from jsonrail_schema.grammars._expr import ANY, LAST, Alt, Chars, Expr, Repeat, fold, one_of
 
 MAX_LEAVES = 500_000
 _NAMED = {"\t": r"\t", "\n": r"\n", "\r": r"\r"}
 _HYPHEN = one_of("-")
+_ESCAPE = re.compile(r"(\\x..|\\\\)((?<!\\)[0-9a-fA-F]+)?")
 
 
 def print_regex(expr: Expr, *, bracketed: bool = False) -> str:
@@ -24,17 +26,23 @@ def print_regex(expr: Expr, *, bracketed: bool = False) -> str:
             hint="Use a grammar, which can name the parts that repeat.",
         )
 
-    def visit(node: Expr, parts: list[str]) -> str:
-        if isinstance(node, Chars):
-            return _chars(node, bracketed)
-        if isinstance(node, Repeat):
-            inner = parts[0] if isinstance(node.parts[0], Chars | Alt) else f"({parts[0]})"
-            return inner + quantifier(node.low, node.high)
-        if isinstance(node, Alt):
-            return f"({'|'.join(parts)})"
-        return "".join(parts)
+    text = fold(expr, lambda node, parts: _written(node, parts, bracketed))
+    # xgrammar reads every hex digit after \x as part of the escape.
+    return _ESCAPE.sub(lambda found: found[1] + "".join(f"\\x{ord(digit):x}" for digit in found[2] or ""), text)
 
-    return "" if expr is EMPTY else fold(expr, visit)
+
+def regex_length(expr: Expr) -> int:
+    """About how long `print_regex` would be, however long that is."""
+    return fold(expr, lambda node, lengths: len(_written(node, [""] * len(lengths), False)) + sum(lengths))
+
+
+def _written(node: Expr, parts: list[str], bracketed: bool) -> str:
+    if isinstance(node, Chars):
+        return _chars(node, bracketed)
+    if isinstance(node, Repeat):
+        inner = parts[0] if isinstance(node.parts[0], Chars | Alt) else f"({parts[0]})"
+        return inner + quantifier(node.low, node.high)
+    return f"({'|'.join(parts)})" if isinstance(node, Alt) else "".join(parts)
 
 
 def quantifier(low: int, high: int | None) -> str:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.grammars._determinise import count_states
-from jsonrail_schema.grammars._expr import ROOT, Chars, Expr, alt, expanded_size, fold, literal, nodes
+from jsonrail_schema.grammars._expr import ROOT, Chars, Expr, alt, expanded_size, literal, nesting, nodes
 from jsonrail_schema.grammars._gbnf_printer import print_gbnf
 from jsonrail_schema.grammars._json_text import as_json_text
 from jsonrail_schema.grammars._regex_parser import COMPACT, ECMA, WRITING, exact_regex
@@ -35,7 +35,12 @@ def rewrite_pattern(pattern: str, flavour: Flavour) -> str | None:
         return None
     if flavour == "plain":
         return f"^{print_regex(expr)}$"
-    return f"^{print_regex(as_json_text(expr), bracketed=flavour == 'llamacpp')}$"
+    text = as_json_text(expr)
+    body = print_regex(text, bracketed=flavour == "llamacpp")
+    if flavour == "xgrammar" and text is not expr and body.isascii():
+        # xgrammar forbids every escape in a string whose pattern is all ASCII. This adds nothing else.
+        body += "é{0}"
+    return f"^{body}$"
 
 
 def pattern_expr(pattern: str, max_weight: int) -> Expr | None:
@@ -46,15 +51,11 @@ def pattern_expr(pattern: str, max_weight: int) -> Expr | None:
         return None
     affordable = (
         expanded_size(expr) <= _MAX_POSITIONS
-        and fold(expr, _nesting) <= _MAX_NESTING
+        and nesting(expr) <= _MAX_NESTING
         and all(0 < len(node.ranges) <= _MAX_RANGES for node in nodes(expr) if isinstance(node, Chars))
         and count_states(expr, max_weight).complete
     )
     return expr if affordable else None
-
-
-def _nesting(_: Expr, depths: list[int]) -> int:
-    return max(depths, default=0) + 1
 
 
 def portable_regex(pattern: str, *, unicode_words: bool = False) -> str:

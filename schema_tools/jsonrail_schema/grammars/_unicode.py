@@ -8,19 +8,14 @@ from functools import cache, lru_cache
 from jsonrail_schema.grammars._expr import LAST, Chars, one_of, span
 
 DIGIT = span("0", "9")
-_ASCII_SHORTHANDS = {
+ASCII_SHORTHANDS = {
     "d": DIGIT,
     "w": DIGIT | span("A", "Z") | span("a", "z") | one_of("_"),
     "s": span("\t", "\r") | one_of(" "),
 }
-_SPACES = _ASCII_SHORTHANDS["s"] | span("\u2000", "\u200a") | one_of("\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000")
-
-
-def shorthand(letter: str, *, unicode: bool) -> Chars:
-    r"""The set of `\d`, `\w` or `\s`."""
-    if not unicode:
-        return _ASCII_SHORTHANDS[letter]
-    return _SPACES if letter == "s" else matching("\\" + letter)
+_SPACES = ASCII_SHORTHANDS["s"] | span("\u2000", "\u200a") | one_of("\xa0\u1680\u2028\u2029\u202f\u205f\u3000")
+ECMA_SPACES = _SPACES | one_of("\ufeff")
+PYTHON_SPACES = _SPACES | one_of("\x85")
 
 
 @lru_cache(maxsize=128)
