@@ -1,0 +1,189 @@
+"""The inside of one string or key: escapes, and the repairs that apply there."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from jsonrail._errors import InvalidOutput, OutputError
+from jsonrail.guard import _quotes
+from jsonrail.guard._backslashes import CONTEXT, ESCAPES, TOKEN, Backslashes, is_suspect
+from jsonrail.guard._builder import Builder
+from jsonrail.guard._faults import invalid
+from jsonrail.guard._records import RepairKind
+from jsonrail_schema._sink import Sink
+
+_RUNS = {quote: re.compile(rf"[^{quote}\\\x00-\x1f\ud800-\udfff]+") for quote in "\"'"}
+_UNICODE = re.compile(r"\\u(?:([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})|([0-9a-fA-F]{4}))")
+_UNICODE_PREFIX = re.compile(
+    r"\\u(?:[0-9a-fA-F]{0,3}|[dD][89abAB][0-9a-fA-F]{2}(?:\\(?:u(?:[dD](?:[c-fC-F][0-9a-fA-F]?)?)?)?)?)\Z"
+)
+_LOOKS_CLOSED = re.compile(r"""["']\s*+[}\]][\s}\]`]*+\Z""")
+
+
+def _code_point(escape: re.Match[str]) -> str:
+    high, low, single = escape.groups()
+    return chr(int(single, 16) if single else 0x10000 + ((int(high, 16) - 0xD800) << 10) + int(low, 16) - 0xDC00)
+
+
+class StringReader:
+    """Reads the strings of one document, one at a time."""
+
+    def __init__(self, sink: Sink, builder: Builder, closers: Sequence[str], *, repair: bool) -> None:
+        self._sink = sink
+        self._builder = builder
+        self._closers = closers
+        self._repair = repair
+        #: Some string had bare backslashes, or had valid escapes that look like bare backslashes.
+        self._saw_bare = self._saw_suspect = False
+        self.begin('"', 0, is_key=False)
+
+    def begin(self, quote: str, offset: int, *, is_key: bool) -> None:
+        self.start = offset
+        self.is_key = is_key
+        self._quote = quote
+        self._raw: list[str] = []
+        self._text: list[str] = []
+        self._repairs: set[RepairKind] = set()
+        self._backslashes: Backslashes | None = None
+        self._in_quotation = self._escaped = False
+
+    def lost_its_end(self) -> bool:
+        """Whether the reply looks finished, though its quotes do not pair up."""
+        return "quote" in self._repairs and _LOOKS_CLOSED.search("".join(self._raw[-40:])) is not None
+
+    def scan(self, text: str, index: int, base: int, *, final: bool) -> tuple[int, bool]:
+        """Read on. Returns where it stopped, and whether that is the closing quote. `base` is the offset of `text`."""
+        quote, size, run = self._quote, len(text), _RUNS[self._quote].match
+        try:
+            while index < size:
+                if match := run(text, index):
+                    piece, stop = match[0], match.end()
+                    try:
+                        self._sink.text(piece)
+                    except InvalidOutput as error:
+                        index += min(self._builder.fault_index, len(piece) - 1)
+                        raise
+                    self._raw.append(piece)
+                    self._text.append(piece)
+                    index = stop
+                    continue
+                char: str | None = text[index]
+                stop = index + 1
+                if char == quote:
+                    ends = self._ends(text, index, final=final)
+                    if ends is not False:
+                        if ends:
+                            self._finish()
+                        return index, bool(ends)
+                    self._report("quote", base + index)
+                elif char == "\\":
+                    char, stop = self._escape(text, index, base, final=final)
+                    if char is None:
+                        break
+                elif text[index] >= " ":
+                    raise invalid("The string holds half of a surrogate pair, or bytes that are not UTF-8.", "syntax")
+                elif self._repair and not self.is_key:
+                    self._report("control_character", base + index)
+                else:
+                    raise invalid(f"The control character {char!r} must be escaped inside a string.", "syntax")
+                assert char is not None
+                self._sink.text(char)
+                self._raw.append(text[index:stop])
+                self._text.append(char)
+                index = stop
+        except OutputError as error:
+            error.offset = base + index
+            raise
+        return index, False
+
+    def _report(self, kind: RepairKind, offset: int) -> None:
+        if kind not in self._repairs:
+            self._repairs.add(kind)
+            self._builder.repaired(kind, offset)
+
+    def _ends(self, text: str, index: int, *, final: bool) -> bool | None:
+        if not self._repair or self.is_key or not self._builder.takes(self._quote):
+            return True
+        if self._in_quotation:
+            self._in_quotation = False
+            return False
+        before, after = self._raw[-1][-1] if self._raw else "", text[index + 1 : index + 1 + _quotes.WINDOW]
+        ends = _quotes.ends_string(before, after, self._closers)
+        if ends is None:
+            return True if final or len(after) == _quotes.WINDOW else None
+        if not ends:
+            is_apostrophe = self._quote == "'" and before.isalpha()
+            self._in_quotation = not is_apostrophe and _quotes.opens_quotation(before, after[0])
+        return ends
+
+    def _finish(self) -> None:
+        if "quote" in self._repairs and _quotes.swallowed_member("".join(self._text)):
+            raise invalid("A quote is missing or unescaped, so the string's end is unclear.", "ambiguous")
+        if self._repair and self._escaped and not self._backslashes and is_suspect("".join(self._text)):
+            if self._saw_bare:
+                self._go_bare(self.start + 1 + "".join(self._raw).index("\\"), "\\x")
+            else:
+                self._saw_suspect = True
+
+    def _escape(self, text: str, index: int, base: int, *, final: bool) -> tuple[str | None, int]:
+        """The meaning of the backslash at `index` and where it stops, or None while more text is needed."""
+        letter = text[index + 1 : index + 2]
+        if letter in ESCAPES and not self._backslashes:
+            self._escaped = True
+            if letter == '"' and self._in_quotation:
+                self._in_quotation = False
+            return ESCAPES[letter], index + 2
+        if not letter or (letter == "u" and _UNICODE_PREFIX.match(text, index)):
+            return None, index
+        if escape := _UNICODE.match(text, index):
+            if "\ud800" <= (char := _code_point(escape)) <= "\udfff":
+                raise invalid(f"The escape {escape[0]} is half of a surrogate pair.", "syntax")
+            return char, escape.end()
+        if not self._repair or "\ud800" <= letter <= "\udfff":
+            raise invalid(f"A backslash before {letter!r} is not a JSON escape.", "syntax")
+        if letter == "'" and not self._backslashes:
+            if self._quote != "'":
+                self._report("backslash", base + index)
+            return letter, index + 2
+        token = TOKEN.match(text, index)
+        assert token
+        following = text[token.end() : token.end() + 1]
+        if not following and not final:
+            return None, index
+        backslashes = self._backslashes or self._go_bare(base + index, token[0])
+        position = base + index - self.start - 1
+        if letter == self._quote and backslashes.in_path(position) and not self._in_quotation:
+            after = text[index + 2 : index + 2 + _quotes.WINDOW]
+            ends = _quotes.ends_string("0", after, self._closers) if not self.is_key else following == ":"
+            if ends is None and not final and len(after) < _quotes.WINDOW:
+                return None, index
+            if ends is not False:
+                return "\\", index + 1
+        before = "".join(self._raw[-CONTEXT:])[-CONTEXT:] if letter in "nrt" else ""
+        return backslashes.read(position, before, token[0], following), index + 2
+
+    def _go_bare(self, offset: int, token: str) -> Backslashes:
+        """From here on, backslashes are text unless they plainly are escapes. That goes for the earlier ones too."""
+        if self._saw_suspect:
+            raise invalid("This string has bare backslashes, so an earlier one may have been misread.", "ambiguous")
+        raw = "".join(self._raw)
+        self._saw_bare = True
+        self._backslashes = backslashes = Backslashes(raw, token)
+        self._report("backslash", offset)
+        parts, index = [], 0
+        while found := TOKEN.search(raw, index):
+            start = found.start()
+            parts.append(raw[index:start])
+            if escape := _UNICODE.match(raw, start):
+                parts.append(_code_point(escape))
+                index = escape.end()
+            else:
+                following = raw[found.end() : found.end() + 1] or "\\"
+                parts.append(backslashes.read(start, raw[max(start - CONTEXT, 0) : start], found[0], following))
+                index = start + 2
+        old, new = "".join(self._text), "".join(parts) + raw[index:]
+        if new != old:
+            self._builder.replace_text(old, new)
+            self._text = [new]
+        return backslashes
