@@ -1,10 +1,22 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from jsonrail.backends.remote import DIALECTS
+
+pytest_plugins = ["tests.support.servers"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_provider_settings(monkeypatch):
+    """A developer's own keys and addresses must not reach a test."""
+    for dialect in DIALECTS.values():
+        for name in filter(None, (dialect.url_variable, *dialect.key_variables, "JSONRAIL_API_KEY")):
+            monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture

@@ -1,1 +1,90 @@
-"""Typed JSON out of language models."""
+"""Typed JSON out of language models. The names exported here and in `jsonrail.testing` are the whole public API."""
+
+from jsonrail._client import Client
+from jsonrail._config import Timeouts
+from jsonrail._errors import (
+    AuthenticationError,
+    ConfigError,
+    ConnectionFailed,
+    ConstraintIgnored,
+    ConstraintRefused,
+    DeadlineExceeded,
+    FirstTokenTimeout,
+    InvalidOutput,
+    ModelNotFound,
+    OutOfMemory,
+    OutputError,
+    PromptTooLong,
+    RateLimited,
+    ReasoningTimeout,
+    Refused,
+    Runaway,
+    ServerError,
+    StallTimeout,
+    StringCut,
+    TotalTimeout,
+    Truncated,
+)
+from jsonrail._outputs import Choice, Grammar, Regex, Span, Tag, Tagged, TaggedText
+from jsonrail._result import Attempt, Result, Timings
+from jsonrail._stream import Stream
+from jsonrail._sync import SyncClient, SyncStream
+from jsonrail._wrap import wrap
+from jsonrail.backends._base import Usage
+from jsonrail.backends.local import Local
+from jsonrail.backends.remote import Remote
+from jsonrail.guard import Event, Guard, Limits, Repair, Restart, TextAdded, TextReplaced, ValueDone
+from jsonrail_schema import JsonrailError, SchemaError
+
+__all__ = [
+    "Attempt",
+    "AuthenticationError",
+    "Choice",
+    "Client",
+    "ConfigError",
+    "ConnectionFailed",
+    "ConstraintIgnored",
+    "ConstraintRefused",
+    "DeadlineExceeded",
+    "Event",
+    "FirstTokenTimeout",
+    "Grammar",
+    "Guard",
+    "InvalidOutput",
+    "JsonrailError",
+    "Limits",
+    "Local",
+    "ModelNotFound",
+    "OutOfMemory",
+    "OutputError",
+    "PromptTooLong",
+    "RateLimited",
+    "ReasoningTimeout",
+    "Refused",
+    "Regex",
+    "Remote",
+    "Repair",
+    "Restart",
+    "Result",
+    "Runaway",
+    "SchemaError",
+    "ServerError",
+    "Span",
+    "StallTimeout",
+    "Stream",
+    "StringCut",
+    "SyncClient",
+    "SyncStream",
+    "Tag",
+    "Tagged",
+    "TaggedText",
+    "TextAdded",
+    "TextReplaced",
+    "Timeouts",
+    "Timings",
+    "TotalTimeout",
+    "Truncated",
+    "Usage",
+    "ValueDone",
+    "wrap",
+]

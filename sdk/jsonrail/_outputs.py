@@ -5,13 +5,25 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeAlias
+
+from typing_extensions import TypeForm, TypeVar
 
 from jsonrail_schema import SchemaError
 
+T = TypeVar("T", default=Any)
+
+
+class Gives(Generic[T]):
+    """Tells type checkers what value an output gives."""
+
+
+#: All that a call takes as its output. A JSON Schema leaves `T` as `Any`.
+Output: TypeAlias = TypeForm[T] | Gives[T] | Mapping[str, Any]
+
 
 @dataclass(frozen=True)
-class Regex:
+class Regex(Gives[str]):
     """Text that matches `pattern` from its first character to its last."""
 
     pattern: str
@@ -22,7 +34,7 @@ class Regex:
 
 
 @dataclass(frozen=True, init=False)
-class Choice:
+class Choice(Gives[str]):
     """Exactly one of the given strings."""
 
     options: tuple[str, ...]
@@ -36,7 +48,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Grammar:
+class Grammar(Gives[str]):
     """Text that a Lark grammar (from its rule `start`) or a GBNF grammar (from its rule `root`) derives."""
 
     text: str
@@ -59,7 +71,7 @@ class Tag:
 
 
 @dataclass(frozen=True, init=False)
-class Tagged:
+class Tagged(Gives["TaggedText"]):
     """Free text in which each trigger starts one of the tags.
 
     Takes `Tag`s, or one structural tag in vLLM's older or newer JSON form. The triggers default to the tags' `begin`.

@@ -79,6 +79,8 @@ class Delta:
     #: The request's total so far, not an increment.
     usage: Usage | None = None
     request_id: str | None = None
+    #: The server has turned to work that it does not show, such as hidden reasoning or a hosted tool.
+    busy: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ class Profile:
     keeps_compiling: bool = False
     #: Under a constraint, a quote that the model meant as text ends the string.
     cuts_strings: bool = True
+    #: The server shows a JSON Schema constraint to the model itself, so the prompt need not repeat it.
+    shows_schema: bool = False
 
 
 class Backend(ABC):

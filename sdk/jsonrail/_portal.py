@@ -1,0 +1,94 @@
+"""Runs async code for blocking callers, on an event loop in a thread of its own."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager, suppress
+from typing import TypeVar
+
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+R = TypeVar("R")
+
+
+class Portal:
+    """Starts on first use. It works inside a running event loop, since it does not use the caller's."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._portal: BlockingPortal | None = None
+        self._stop: Callable[[], object] = lambda: None
+        self._process = os.getpid()
+
+    @property
+    def started(self) -> bool:
+        # Threads do not survive a fork.
+        return self._portal is not None and self._process == os.getpid()
+
+    def call(self, step: Callable[[], Awaitable[R]]) -> R:
+        finished = threading.Event()
+
+        async def run() -> R:
+            try:
+                return await step()
+            finally:
+                finished.set()
+
+        future = self._running().start_task_soon(run)
+        try:
+            return future.result()
+        finally:
+            # After Ctrl-C, let the request unwind before the caller's own clean-up touches it.
+            if future.cancel():
+                finished.wait(5)
+
+    def finish(self, close: Callable[[], Awaitable[object]]) -> None:
+        """Run a clean-up, which the garbage collector may ask for at exit or on the loop's own thread."""
+        with suppress(RuntimeError):
+            if self._portal and self.started and not sys.is_finalizing():
+                self._portal.call(close)
+
+    def iterate(self, items: AsyncIterator[R]) -> Iterator[R]:
+        while True:
+            try:
+                item = self.call(items.__anext__)
+            except StopAsyncIteration:
+                return
+            yield item
+
+    @contextmanager
+    def enter(self, manager: AbstractAsyncContextManager[R]) -> Iterator[R]:
+        with self._running().wrap_async_context_manager(manager) as value:
+            yield value
+
+    def close(self) -> None:
+        with self._lock:
+            self._stop()
+            self._portal = None
+
+    def _running(self) -> BlockingPortal:
+        with self._lock:
+            if self._portal is None or not self.started:
+                stack = ExitStack()
+                self._portal, self._process = stack.enter_context(start_blocking_portal()), os.getpid()
+                self._stop = weakref.finalize(self, _stop, self._portal, stack, self._process)
+            return self._portal
+
+
+def _stop(portal: BlockingPortal, stack: ExitStack, process: int) -> None:
+    if process != os.getpid():
+        return
+
+    def stop() -> None:
+        with stack:
+            portal.call(portal.stop, True)
+
+    # The garbage collector may run this on the loop's own thread, which cannot wait for itself.
+    if threading.current_thread() is threading.main_thread():
+        stop()
+    else:
+        threading.Thread(target=stop, daemon=True).start()

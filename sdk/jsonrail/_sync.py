@@ -1,0 +1,107 @@
+"""The blocking client: `Client`, called through a portal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, Self, Unpack
+
+from jsonrail._bulk import Prompts
+from jsonrail._client import Client
+from jsonrail._config import Options
+from jsonrail._outputs import Output, T
+from jsonrail._portal import Portal
+from jsonrail._result import Result
+from jsonrail._stream import Stream
+from jsonrail.backends._base import Backend
+from jsonrail.calls._prompt import Prompt
+from jsonrail.guard import Event
+from jsonrail_schema import JsonrailError
+
+
+class SyncStream(Generic[T]):
+    """A blocking `Stream`. Use it in `with`."""
+
+    def __init__(self, stream: Stream[T], portal: Portal) -> None:
+        self._stream = stream
+        self._portal = portal
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._portal.call(self._stream.__aexit__)
+
+    def result(self) -> Result[T]:
+        return self._portal.call(self._stream.result)
+
+    def events(self) -> Iterator[Event]:
+        return self._portal.iterate(self._stream.events())
+
+    def partials(self) -> Iterator[Any]:
+        return self._portal.iterate(self._stream.partials())
+
+    def items(self, pointer: str = "") -> Iterator[Any]:
+        return self._portal.iterate(self._stream.items(pointer))
+
+
+class SyncClient:
+    """`Client` for scripts and notebooks: the same arguments and methods, blocking. Threads may share one."""
+
+    def __init__(self, *backends: Backend | str, **options: Unpack[Options]) -> None:
+        self._client = Client(*backends, **options)
+        self._portal = Portal()
+
+    def __repr__(self) -> str:
+        return f"Sync{self._client!r}"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def load(self) -> None:
+        self._portal.call(self._client.load)
+
+    def close(self) -> None:
+        """Close the backends and stop the client's thread."""
+        if self._portal.started:
+            self._portal.call(self._client.aclose)
+            self._portal.close()
+
+    def structured(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> T:
+        return self.generate(prompt, output, **options).value
+
+    def generate(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> Result[T]:
+        return self._portal.call(lambda: self._client.generate(prompt, output, **options))
+
+    def stream(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> SyncStream[T]:
+        return SyncStream(self._client.stream(prompt, output, **options), self._portal)
+
+    def map(
+        self,
+        prompts: Prompts,
+        output: Output[T],
+        *,
+        concurrency: int = 16,
+        progress: bool = False,
+        **options: Unpack[Options],
+    ) -> list[Result[T] | JsonrailError]:
+        return self._portal.call(
+            lambda: self._client.map(prompts, output, concurrency=concurrency, progress=progress, **options)
+        )
+
+    @contextmanager
+    def as_completed(
+        self,
+        prompts: Prompts,
+        output: Output[T],
+        *,
+        concurrency: int = 16,
+        progress: bool = False,
+        **options: Unpack[Options],
+    ) -> Iterator[Iterator[tuple[int, Result[T] | JsonrailError]]]:
+        calls = self._client.as_completed(prompts, output, concurrency=concurrency, progress=progress, **options)
+        with self._portal.enter(calls) as done:
+            yield self._portal.iterate(done)

@@ -1,0 +1,124 @@
+"""The deadlines of a call and of each of its requests."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+
+from jsonrail._config import Timeouts
+from jsonrail._errors import DeadlineExceeded, FirstTokenTimeout, ReasoningTimeout, StallTimeout, TotalTimeout
+
+R = TypeVar("R")
+
+
+def _seconds(limit: float | None) -> float:
+    return math.inf if limit is None else limit
+
+
+class CallClock:
+    """The total deadline. It runs on wall time, less the time spent loading a model."""
+
+    def __init__(self, timeouts: Timeouts) -> None:
+        self.timeouts = timeouts
+        self._started = anyio.current_time()
+
+    @property
+    def elapsed(self) -> float:
+        return anyio.current_time() - self._started
+
+    @property
+    def left(self) -> float:
+        return _seconds(self.timeouts.total) - self.elapsed
+
+    async def off_the_clock(self, work: Awaitable[None]) -> None:
+        elapsed = self.elapsed
+        try:
+            await work
+        finally:
+            self._started = anyio.current_time() - elapsed
+
+    async def wait(self, step: Callable[[], Awaitable[R]]) -> R:
+        with anyio.move_on_after(self.left):
+            return await step()
+        raise self.expired()
+
+    def expired(self) -> TotalTimeout:
+        return TotalTimeout(
+            f"The call did not finish within {self.timeouts.total:g} s.",
+            hint="Raise Timeouts(total=...), or ask for a shorter reply.",
+        )
+
+
+class ReplyClock:
+    """The deadlines of one request.
+
+    They are budgets that only waiting for the backend spends, so a slow consumer cannot trip them, and that only real
+    output refills, so keep-alives cannot hold them off.
+    """
+
+    def __init__(self, call: CallClock, backend: str) -> None:
+        self._call = call
+        self._backend = backend
+        self._timeouts = call.timeouts
+        self._started = call.elapsed
+        self._silence_left = _seconds(self._timeouts.first_token)
+        self._reasoning_left = _seconds(self._timeouts.reasoning)
+        self._reasoning = False
+        self.first_token: float | None = None
+
+    @property
+    def elapsed(self) -> float:
+        return self._call.elapsed - self._started
+
+    def progressed(self, *, reasoning: bool) -> None:
+        if self.first_token is None:
+            self.first_token = self.elapsed
+        self._silence_left = _seconds(self._timeouts.between_tokens)
+        self._reasoning = reasoning
+
+    def busy(self) -> None:
+        """Work that the server does not show is reasoning, and may be silent for as long as a first token."""
+        if self.first_token is not None:
+            self._silence_left = max(_seconds(self._timeouts.between_tokens), _seconds(self._timeouts.first_token))
+            self._reasoning = True
+
+    def shorten(self, seconds: float) -> None:
+        self._silence_left = min(self._silence_left, seconds)
+
+    async def wait(self, step: Callable[[], Awaitable[R]]) -> R:
+        total_left = self._call.left
+        reasoning_left = self._reasoning_left if self._reasoning else math.inf
+        allowed = min(total_left, reasoning_left, self._silence_left)
+        # A backend that always has something ready never reaches a checkpoint, so the scope alone would not stop it.
+        if allowed > 0:
+            started = anyio.current_time()
+            with anyio.CancelScope(deadline=started + allowed):
+                result = await step()
+                waited = anyio.current_time() - started
+                self._silence_left -= waited
+                if self._reasoning:
+                    self._reasoning_left -= waited
+                return result
+        if allowed == total_left:
+            raise self._call.expired()
+        raise self._overthought() if allowed == reasoning_left else self._silent()
+
+    def _overthought(self) -> DeadlineExceeded:
+        return ReasoningTimeout(
+            f"{self._backend} was still reasoning after {self._timeouts.reasoning:g} s.",
+            hint="Raise Timeouts(reasoning=...), or lower the model's reasoning effort.",
+        )
+
+    def _silent(self) -> DeadlineExceeded:
+        if self.first_token is None:
+            return FirstTokenTimeout(
+                f"{self._backend} sent no output within {self._timeouts.first_token:g} s.",
+                hint="Check that the server is not overloaded, raise Timeouts(first_token=...), or add a fallback.",
+            )
+        return StallTimeout(
+            f"{self._backend} fell silent in mid-reply for {self._timeouts.between_tokens or 0:g} s.",
+            hint="Check the server's load and any proxy that buffers streams, or raise Timeouts(between_tokens=...).",
+        )

@@ -1,0 +1,188 @@
+"""One request and its reply, under the clocks."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import AsyncExitStack, suppress
+from typing import Any, Generic, Protocol, TypeVar
+
+import anyio
+
+from jsonrail._errors import ConnectionFailed, FirstTokenTimeout, InvalidOutput, Refused, StallTimeout, Truncated
+from jsonrail._result import Attempt, Timings
+from jsonrail.backends._base import Backend, Delta, Finish, Profile, Request, Usage
+from jsonrail.calls._clocks import CallClock, ReplyClock
+from jsonrail.calls._ladder import Form
+from jsonrail.calls._prompt import Correction
+from jsonrail.calls._recovery import Recovery
+from jsonrail_schema import JsonrailError
+
+# After the finish reason only the usage is still to come, and it is not worth a long wait.
+_USAGE_GRACE = 0.5
+_REFUSAL_CHARACTERS = 2000
+
+Step = TypeVar("Step")
+Step_co = TypeVar("Step_co", covariant=True)
+
+
+class Reader(Protocol[Step_co]):
+    """Judges one reply as it arrives, and turns it into steps for the caller."""
+
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def thinking(self) -> bool:
+        """The latest text was reasoning, not the answer."""
+
+    @property
+    def complete(self) -> bool:
+        """The answer is whole, whether or not the server goes on to say so."""
+
+    @property
+    def settled(self) -> bool:
+        """The answer is whole and only noise follows, so reading can stop."""
+
+    def snapshot(self) -> Any: ...
+
+    def feed(self, delta: Delta) -> Iterable[Step_co]: ...
+
+    def finish(self) -> Iterable[Step_co]: ...
+
+
+class Job(Protocol[Step_co]):
+    """What a call asks for."""
+
+    def forms(self, profile: Profile) -> Iterator[Form]: ...
+
+    def begin(
+        self, backend: str, profile: Profile, form: Form, correction: Correction | None
+    ) -> tuple[Request, Reader[Step_co]]: ...
+
+
+class Exchange(Generic[Step]):
+    """Sends a job's request to one backend, and feeds the reply to the job's reader."""
+
+    def __init__(self, job: Job[Step], recovery: Recovery, call_clock: CallClock) -> None:
+        self._job = job
+        self._recovery = recovery
+        self._call_clock = call_clock
+        self._backend: Backend = recovery.endpoint.backend
+        self._form: Form | None = None
+        self._reader: Reader[Step] | None = None
+        self._usage = Usage()
+        self._request_id: str | None = None
+        self._finish: Finish | None = None
+        self._refusal = ""
+        self.clock: ReplyClock | None = None
+
+    async def steps(self) -> AsyncGenerator[Step, None]:
+        backend = self._backend
+        await self._call_clock.off_the_clock(backend.load())
+        async with AsyncExitStack() as stack:
+            await self._call_clock.wait(lambda: stack.enter_async_context(backend.slot()))
+            self.clock = clock = ReplyClock(self._call_clock, backend.name)
+            profile = await clock.wait(backend.profile)
+            self._form = self._recovery.form(profile)
+            request, reader = self._job.begin(backend.name, profile, self._form, self._recovery.correction)
+            self._reader = reader
+            deltas = backend.stream(request)
+            stack.push_async_callback(_hang_up, deltas)
+            while not reader.settled and (delta := await self._receive(deltas, clock, reader)):
+                if output := delta.text or delta.reasoning or delta.refusal:
+                    clock.progressed(reasoning=False)
+                    self._recovery.answered()
+                self._note(delta)
+                try:
+                    for step in reader.feed(delta):
+                        yield step
+                except InvalidOutput:
+                    if delta.text.rstrip().endswith(("}", "]")):
+                        await self._await_usage(deltas, clock)
+                    raise
+                if output and (reader.thinking or not (delta.text or delta.refusal)):
+                    clock.progressed(reasoning=True)
+                if delta.busy:
+                    clock.busy()
+                if self._finish:
+                    clock.shorten(_USAGE_GRACE)
+        self._judge_ending(reader)
+        for step in reader.finish():
+            yield step
+
+    def attempt(self, error: JsonrailError | None) -> Attempt:
+        reader, clock = self._reader, self.clock
+        partial = reader.snapshot() if reader else None
+        if error and error.partial is None:
+            error.partial = partial
+        return Attempt(
+            backend=self._backend.name,
+            mode=self._form.mode if self._form else None,
+            error=error,
+            text=reader.text if reader else "",
+            partial=partial,
+            usage=self._usage,
+            timings=Timings(clock.first_token, clock.elapsed) if clock else Timings(None, 0.0),
+            request_id=self._request_id or getattr(error, "request_id", None),
+        )
+
+    async def _receive(
+        self, deltas: AsyncGenerator[Delta, None], clock: ReplyClock, reader: Reader[Step]
+    ) -> Delta | None:
+        try:
+            return await clock.wait(deltas.__anext__)
+        except StopAsyncIteration:
+            return None
+        except (FirstTokenTimeout, StallTimeout, ConnectionFailed):
+            if self._finish or reader.complete:
+                return None
+            raise
+
+    async def _await_usage(self, deltas: AsyncGenerator[Delta, None], clock: ReplyClock) -> None:
+        """A reply that failed on a closing bracket is probably over. Its usage is worth a moment, but no more text."""
+        clock.shorten(_USAGE_GRACE)
+        with suppress(StopAsyncIteration, JsonrailError):
+            while not self._usage.output_tokens and not (delta := await clock.wait(deltas.__anext__)).text.strip():
+                self._note(delta)
+
+    def _note(self, delta: Delta) -> None:
+        self._usage = delta.usage or self._usage
+        self._request_id = delta.request_id or self._request_id
+        self._finish = delta.finish or self._finish
+        if delta.refusal:
+            self._refusal += delta.refusal
+            if len(self._refusal) > _REFUSAL_CHARACTERS:
+                raise self._refused()
+
+    def _judge_ending(self, reader: Reader[Step]) -> None:
+        """Success needs a good finish reason, or a document whose own end shows that nothing is missing."""
+        if self._refusal or self._finish == "refused":
+            raise self._refused()
+        if self._finish == "invalid":
+            raise InvalidOutput(f"{self._backend.name} reports that the reply broke the schema.", hint="Ask again.")
+        if self._finish == "stop" or reader.complete or reader.settled:
+            return
+        if self._finish == "length":
+            raise Truncated(
+                f"The reply was cut at the token limit, after {len(reader.text)} characters.",
+                keyword="max_tokens",
+                offset=len(reader.text),
+                hint="Raise max_tokens, or bound the schema's strings and lists so that the reply is shorter.",
+            )
+        raise Truncated(
+            f"{self._backend.name} ended the stream without a finish reason, before the reply was whole.",
+            offset=len(reader.text),
+            hint="Look in the server's log, and check any proxy that limits how long a response may take.",
+        ) from ConnectionFailed("The stream ended early.", retryable=True)
+
+    def _refused(self) -> Refused:
+        reason = " ".join(self._refusal[:_REFUSAL_CHARACTERS].split()) or "a content filter stopped the reply."
+        return Refused(
+            f"{self._backend.name} declined: {reason}", hint="Change the prompt: asking again will not help."
+        )
+
+
+async def _hang_up(deltas: AsyncGenerator[Delta, None]) -> None:
+    # Shielded, so that a cancelled call still closes its connection.
+    with anyio.CancelScope(shield=True):
+        await deltas.aclose()

@@ -1,0 +1,94 @@
+"""The messages of a request: the caller's, what the output must look like, and what was wrong last time."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jsonrail._errors import ConfigError, OutputError
+from jsonrail._outputs import Choice, Grammar, Regex, Tagged
+from jsonrail.backends._base import Message
+from jsonrail.calls._ladder import Form
+from jsonrail_schema import Plan
+
+Prompt = str | Sequence[Message]
+
+# Enough of a failed reply to show the model its mistake, without doubling the size of a long request.
+_QUOTED_CHARACTERS = 4000
+
+
+@dataclass(frozen=True)
+class Correction:
+    """A failed reply, to be shown to the model with its fault."""
+
+    reply: str
+    error: OutputError
+
+    def messages(self) -> list[Message]:
+        reply = self.reply.strip()
+        if len(reply) > _QUOTED_CHARACTERS:
+            reply = f"{reply[: _QUOTED_CHARACTERS // 2]}[...]{reply[-_QUOTED_CHARACTERS // 2 :]}"
+        where = f" (at {self.error.pointer})" if self.error.pointer else ""
+        complaint = f"That reply was rejected{where}: {self.error.message}\nWrite the whole reply again, corrected."
+        # Servers refuse an empty turn, and some templates refuse two user turns in a row.
+        return [{"role": "assistant", "content": reply or "(nothing)"}, {"role": "user", "content": complaint}]
+
+
+def to_messages(prompt: Prompt) -> list[Message]:
+    if isinstance(prompt, str):
+        return [{"role": "user", "content": prompt}]
+    if isinstance(prompt, Sequence) and prompt and all(isinstance(m, Mapping) and "role" in m for m in prompt):
+        return list(prompt)
+    raise ConfigError(
+        "The prompt is neither a string nor a list of messages.",
+        hint='Pass text, or a non-empty list such as [{"role": "user", "content": "..."}].',
+    )
+
+
+def texts(value: Any) -> Iterator[str]:
+    """The text in messages or their content parts."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping):
+        for key in ("content", "text", "output"):
+            yield from texts(value.get(key))
+    elif isinstance(value, Sequence):
+        for member in value:
+            yield from texts(member)
+
+
+def with_instructions(messages: Sequence[Message], instructions: str) -> list[Message]:
+    """Add to the system message, since many templates take only one."""
+    first, *rest = messages
+    if first.get("role") not in ("system", "developer"):
+        return [{"role": "system", "content": instructions}, *messages]
+    content = first.get("content") or ""
+    if isinstance(content, str):
+        return [{**first, "content": f"{content}\n\n{instructions}".lstrip()}, *rest]
+    return [{**first, "content": [*content, {"type": "text", "text": instructions}]}, *rest]
+
+
+def describe(form: Form) -> str:
+    """The output in words: a grammar alone does not tell the model what its fields mean."""
+    match form.spec.output:
+        case Regex(pattern):
+            return f"Reply with only text that matches this regular expression:\n{pattern}"
+        case Choice(options):
+            return "Reply with exactly one of these lines, and nothing else:\n" + "\n".join(options)
+        case Grammar(text, syntax):
+            return f"Reply with only text that this {syntax.upper()} grammar derives:\n{text}"
+        case Tagged() as output:
+            sources = form.plan if isinstance(form.plan, tuple) else form.spec.spans
+            return "\n".join(
+                f"You {'must' if output.at_least_one and len(sources) == 1 else 'may'} write {tag.begin}JSON{tag.end} "
+                f"in your reply, where JSON follows this JSON Schema:\n{_compact(source.schema)}"
+                for tag, source in zip(output.tags, sources, strict=True)
+            )
+    schema = form.plan.schema if isinstance(form.plan, Plan) else form.spec.schema
+    return f"Reply with only a JSON value that follows this JSON Schema:\n{_compact(schema)}"
+
+
+def _compact(schema: object) -> str:
+    return json.dumps(schema, ensure_ascii=False, separators=(",", ":"), default=str)

@@ -1,0 +1,133 @@
+"""A reply on its way through the guard, with the checks that need to know what was sent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from jsonrail._config import Settings
+from jsonrail._errors import InvalidOutput, OutputError, StringCut
+from jsonrail.backends._base import Delta, JsonObject, JsonSchema
+from jsonrail.calls._ladder import Form
+from jsonrail.calls._quotes import QuotedPassages
+from jsonrail.calls._recovery import ignored
+from jsonrail.guard import Event, Guard, ValueDone
+from jsonrail_schema import JsonrailError, Plan
+from jsonrail_schema.rewrite._decode import Builder
+
+# One network read can hold a whole reply. In pieces, it still gives a series of partial values.
+_PIECE = 2048
+# What every server that enforces schemas enforces. A broken bound or format proves nothing.
+_ALWAYS_ENFORCED = {"syntax", "json", "type", "enum", "const", "required", "additionalProperties"}
+
+
+class Reading:
+    """A `Reader` whose steps are lists of the guard's events."""
+
+    def __init__(
+        self, backend: str, form: Form, settings: Settings, passages: QuotedPassages | None, *, blames: bool = True
+    ) -> None:
+        self.guard = Guard(form.spec, repair=settings.repair, limits=settings.limits, plan=form.plan)
+        self.value: object = None
+        self.characters = 0
+        #: More text has arrived than the guard has seen.
+        self.behind = False
+        self._backend = backend
+        self._form = form
+        self._blames = blames
+        self._passages = passages if passages and form.constraint else None
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(self._text)
+
+    @property
+    def reasoning(self) -> str:
+        return "".join(self._reasoning)
+
+    @property
+    def thinking(self) -> bool:
+        return self.guard.thinking
+
+    @property
+    def complete(self) -> bool:
+        return self.guard.complete
+
+    @property
+    def settled(self) -> bool:
+        return self.guard.settled
+
+    @property
+    def reshapes(self) -> bool:
+        """The text is in another shape than the caller's."""
+        sink = Builder()
+        return isinstance(self._form.plan, Plan) and self._form.plan.decoder(sink) is not sink
+
+    def snapshot(self) -> object:
+        return self.guard.snapshot()
+
+    def feed(self, delta: Delta) -> Iterator[list[Event]]:
+        if delta.reasoning:
+            self._reasoning.append(delta.reasoning)
+        text = delta.text
+        for start in range(0, len(text), _PIECE):
+            piece = text[start : start + _PIECE]
+            self._text.append(piece)
+            self.characters += len(piece)
+            self.behind = start + _PIECE < len(text)
+            try:
+                events = self.guard.feed(piece)
+            except OutputError as error:
+                yield from self._uncut(self.guard.drain())
+                raise self._blamed(error)  # noqa: B904  (it is the same error, or already names its cause)
+            yield from self._uncut(events)
+            if self.guard.settled:
+                return
+
+    def finish(self) -> Iterator[list[Event]]:
+        try:
+            self.value = self.guard.finish()
+        except OutputError as error:
+            raise self._blamed(error)  # noqa: B904
+        yield from self._uncut(self.guard.drain())
+
+    def _uncut(self, events: list[Event]) -> Iterator[list[Event]]:
+        """The events, up to the first string that the grammar seems to have cut."""
+        for index, event in enumerate(events if self._passages else ()):
+            if type(event) is ValueDone and isinstance(event.value, str) and self._is_cut(event.value):
+                yield [*events[:index]]
+                raise StringCut(
+                    f"The string ending {event.value[-40:]!r} seems cut where the prompt has a quotation mark.",
+                    pointer=event.pointer,
+                    hint="Allow another attempt, in which jsonrail asks without the grammar, or use the local engine.",
+                )
+        yield events
+
+    def _is_cut(self, string: str) -> bool:
+        # A server that needed repairs applied no grammar.
+        return self._passages is not None and self._passages.cuts(string) and not self.guard.repairs
+
+    def _blamed(self, error: OutputError) -> OutputError:
+        if self._blames and isinstance(error, InvalidOutput) and self._breaks_constraint():
+            return ignored(error, self._backend)
+        return error
+
+    def _breaks_constraint(self) -> bool:
+        match self._form.constraint:
+            case None:
+                return False
+            case JsonSchema(schema):
+                sent = dict(schema)
+            case JsonObject():
+                sent = {"type": "object"}
+            case _:
+                return self._form.mode == "full" and self._form.plan is None
+        try:
+            guard = Guard(sent, repair=False)
+            guard.feed(self.text)
+            guard.finish()
+        except JsonrailError as error:
+            # A server may pass reasoning through, ahead of the constrained part.
+            return getattr(error, "keyword", None) in _ALWAYS_ENFORCED and "</think>" not in self.text
+        return False

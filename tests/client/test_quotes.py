@@ -1,0 +1,96 @@
+import json
+
+import pytest
+from pydantic import BaseModel
+
+from jsonrail import Client, Remote, StringCut
+from jsonrail.calls._quotes import QuotedPassages
+from jsonrail.testing import ScriptedBackend
+from tests.support.cases import QUOTES
+
+
+class Copy(BaseModel):
+    sentence: str
+
+
+@pytest.mark.parametrize("sentence", QUOTES)
+@pytest.mark.parametrize("frame", ["{}".format, "Copy: {}\nThanks".format, 'Copy "{}" here'.format, json.dumps])
+def test_a_cut_is_seen_however_the_prompt_holds_the_sentence(sentence, frame):
+    passages = QuotedPassages([frame(sentence)])
+    assert passages.cuts(sentence.partition('"')[0])
+    assert not passages.cuts(sentence)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "string"),
+    [
+        ('She said "hello" to him', "Then she SAID "),
+        ('She said "hello" to him', 'She said "hello'),
+        ("She said “hello” to him", "She said "),
+        ('call print("hi") now', "call print("),
+        ('<a href="/x">', "<a href="),
+        ("He is 5'11\" tall", "5'11"),
+        ('Pipes of 2" and 3" width', "Pipes of 2"),
+        ('他说"你好"。', "他说"),
+    ],
+)
+def test_other_cuts(prompt, string):
+    assert QuotedPassages([prompt]).cuts(string)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "string"),
+    [
+        ("No quotes here.", "No quotes "),
+        ('The film "Jaws" came out', "Jaws"),
+        ('The film "Jaws" came out', "film"),
+        ('The film "Apollo 13" came out', "Apollo 13"),
+        ('The sign read "No Entry".', "Entry"),
+        ('"Stop!" he said. "Now."', "Stop!"),
+        ('A "span that\nruns on" here', "span that\nruns on"),
+        ('{"name":"John Smith","note":"ends with: ","n":"12"}', "John Smith"),
+        ('{"name":"John Smith","note":"ends with: ","n":"12"}', "ends with: "),
+        ('{"name": "", "n": "12"}', "12"),
+        ('{"name": "", "n": "12"}', ""),
+        (json.dumps({"text": 'The film "Jaws"'}), "Jaws"),
+        (json.dumps({"text": 'The film "Jaws"'}), 'The film "Jaws"'),
+        (json.dumps({"a": "(x)", "b": ".env", "c": " pad ", "d": "last"}), "last"),
+        (json.dumps({"a": "(x)", "b": ", ", "c": " pad ", "d": "last"}), " pad "),
+        ('他说"你好"。', "你好"),
+    ],
+)
+def test_a_right_answer_next_to_a_quote_is_not_a_cut(prompt, string):
+    assert not QuotedPassages([prompt]).cuts(string)
+
+
+@pytest.mark.anyio
+async def test_a_cut_string_is_asked_for_again_without_the_grammar():
+    backend = ScriptedBackend('{"sentence": "She said "}', '{"sentence": "She said "hello" to the driver."}')
+    result = await Client(backend).generate(QUOTES[0], Copy)
+    assert (result.value.sentence, backend.requests[1].constraint) == (QUOTES[0], None)
+    assert "quote" in {repair.kind for repair in result.repairs}
+
+
+@pytest.mark.anyio
+async def test_a_value_that_comes_back_the_same_was_not_cut():
+    result = await Client(ScriptedBackend('{"sentence": "27"}')).generate('The 27" monitor', Copy)
+    assert (result.value.sentence, len(result.attempts)) == ("27", 2)
+
+
+@pytest.mark.anyio
+async def test_a_cut_raises_when_no_attempt_is_left():
+    with pytest.raises(StringCut) as caught:
+        await Client(ScriptedBackend('{"sentence": "She said "}'), max_attempts=1).structured(QUOTES[0], Copy)
+    assert caught.value.pointer == "/sentence"
+
+
+@pytest.mark.live
+@pytest.mark.anyio
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_llama_server_cuts_no_sentence(llama_server):
+    prompts = [f"Copy this sentence exactly into the field sentence.\n{sentence}" for sentence in QUOTES]
+    async with Client(Remote(llama_server.model, base_url=llama_server.base_url)) as client:
+        outcomes = await client.map(prompts, Copy, temperature=0, max_tokens=80, concurrency=1)
+    values = {text: out.value.sentence for text, out in zip(QUOTES, outcomes, strict=True) if hasattr(out, "value")}
+    assert [value for text, value in values.items() if text.startswith((f'{value}"', f'{value} "'))] == []
+    assert len(values) >= 8

@@ -1,0 +1,41 @@
+"""Exists to be type-checked: the types that users' editors infer must not regress."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, assert_type
+
+from openai import AsyncAzureOpenAI, OpenAI
+from pydantic import BaseModel
+
+from jsonrail import Choice, Client, Guard, JsonrailError, Regex, Result, SyncClient, Tag, Tagged, TaggedText, wrap
+
+
+class Character(BaseModel):
+    name: str
+
+
+@dataclass
+class Point:
+    x: int
+
+
+async def calls(client: Client, schema: dict[str, Any]) -> None:
+    assert_type(await client.structured("", Character, temperature=0), Character)
+    assert_type(await client.structured("", list[Point]), list[Point])
+    assert_type(await client.structured("", Literal["a", "b"]), Literal["a", "b"])
+    assert_type(await client.structured("", Point | None), Point | None)
+    assert_type(await client.structured("", Regex("a")), str)
+    assert_type(await client.structured("", Choice("a")), str)
+    assert_type(await client.structured("", Tagged(Tag("<a>", Point, "</a>"))), TaggedText)
+    assert_type(await client.structured([{"role": "user", "content": ""}], schema), Any)
+    assert_type(await client.generate("", Character), Result[Character])
+    assert_type(await client.map([""], Character), list[Result[Character] | JsonrailError])
+    async with client.stream("", Character) as stream:
+        assert_type((await stream.result()).value, Character)
+    await client.structured("", Character, temprature=0)  # type: ignore[call-arg]
+
+
+def blocking(client: SyncClient) -> None:
+    assert_type(client.structured("", Character), Character)
+    assert_type(Guard(Character).finish(), Character)
+    assert_type(wrap(OpenAI()), OpenAI)
+    assert_type(wrap(AsyncAzureOpenAI(azure_endpoint="")), AsyncAzureOpenAI)
