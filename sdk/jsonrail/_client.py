@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
-from typing import Self, Unpack
+from typing import Any, Self, Unpack, overload
 
 import anyio
+from typing_extensions import TypeForm
 
 from jsonrail import _bulk
 from jsonrail._config import Options, Settings
@@ -55,49 +56,101 @@ class Client:
             for endpoint in self._endpoints:
                 await endpoint.backend.aclose()
 
-    async def structured(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> T:
+    @overload
+    async def structured(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> T: ...
+    @overload
+    async def structured(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> T: ...
+    async def structured(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Any:
         """The model's answer, as a valid `output`."""
         return (await self.generate(prompt, output, **options)).value
 
-    async def generate(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> Result[T]:
+    @overload
+    async def generate(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> Result[T]: ...
+    @overload
+    async def generate(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> Result[T]: ...
+    async def generate(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Result[Any]:
         """Like `structured`, with the reply's text, repairs, usage, timings and attempts."""
         async with self.stream(prompt, output, **options) as stream:
             return await stream.result()
 
-    def stream(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> Stream[T]:
+    @overload
+    def stream(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> Stream[T]: ...
+    @overload
+    def stream(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> Stream[T]: ...
+    def stream(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Stream[Any]:
         """A call whose value can be watched as it grows. Use it in `async with`."""
         settings = self._settings.updated(options)
         return Stream(self._endpoints, OutputJob(prompt, output, settings), settings)
 
+    @overload
     async def map(
         self,
         prompts: _bulk.Prompts,
         output: Output[T],
         *,
+        concurrency: int = ...,
+        progress: bool = ...,
+        **options: Unpack[Options],
+    ) -> list[Result[T] | JsonrailError]: ...
+    @overload
+    async def map(
+        self,
+        prompts: _bulk.Prompts,
+        output: TypeForm[T],
+        *,
+        concurrency: int = ...,
+        progress: bool = ...,
+        **options: Unpack[Options],
+    ) -> list[Result[T] | JsonrailError]: ...
+    async def map(
+        self,
+        prompts: _bulk.Prompts,
+        output: Any,
+        *,
         concurrency: int = 16,
         progress: bool = False,
         **options: Unpack[Options],
-    ) -> list[Result[T] | JsonrailError]:
+    ) -> list[Result[Any] | JsonrailError]:
         """A result or an error for each prompt, in the prompts' order."""
         async with self.as_completed(prompts, output, concurrency=concurrency, progress=progress, **options) as done:
             outcomes = {index: outcome async for index, outcome in done}
         return [outcomes[index] for index in range(len(outcomes))]
 
+    @overload
     def as_completed(
         self,
         prompts: _bulk.Prompts,
         output: Output[T],
         *,
+        concurrency: int = ...,
+        progress: bool = ...,
+        **options: Unpack[Options],
+    ) -> AbstractAsyncContextManager[AsyncIterator[tuple[int, Result[T] | JsonrailError]]]: ...
+    @overload
+    def as_completed(
+        self,
+        prompts: _bulk.Prompts,
+        output: TypeForm[T],
+        *,
+        concurrency: int = ...,
+        progress: bool = ...,
+        **options: Unpack[Options],
+    ) -> AbstractAsyncContextManager[AsyncIterator[tuple[int, Result[T] | JsonrailError]]]: ...
+    def as_completed(
+        self,
+        prompts: _bulk.Prompts,
+        output: Any,
+        *,
         concurrency: int = 16,
         progress: bool = False,
         **options: Unpack[Options],
-    ) -> AbstractAsyncContextManager[AsyncIterator[tuple[int, Result[T] | JsonrailError]]]:
+    ) -> AbstractAsyncContextManager[AsyncIterator[tuple[int, Result[Any] | JsonrailError]]]:
         """Like `map` in constant memory: `async with` gives `(index, outcome)` pairs as the calls finish."""
         # A mistake in the output or the options would fail every prompt, so it raises here.
         spec, settings = resolve(output), self._settings.updated(options)
 
-        async def call(prompt: Prompt) -> Result[T]:
-            async with Stream[T](self._endpoints, OutputJob(prompt, spec, settings), settings) as stream:
+        async def call(prompt: Prompt) -> Result[Any]:
+            async with Stream[Any](self._endpoints, OutputJob(prompt, spec, settings), settings) as stream:
                 return await stream.result()
 
         return _bulk.as_completed(prompts, call, concurrency, progress)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeAlias
 
-from typing_extensions import TypeForm, TypeVar
+from typing_extensions import TypeVar
 
 from jsonrail_schema import SchemaError
 
@@ -18,8 +18,9 @@ class Gives(Generic[T]):
     """Tells type checkers what value an output gives."""
 
 
-#: All that a call takes as its output. A JSON Schema leaves `T` as `Any`.
-Output: TypeAlias = TypeForm[T] | Gives[T] | Mapping[str, Any]
+#: What a call takes as its output. A JSON Schema leaves `T` as `Any`. Unions and literals need a second overload, with
+#: `TypeForm[T]`, which type checkers do not recognise inside a union.
+Output: TypeAlias = type[T] | Gives[T] | Mapping[str, Any]
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Generic, Self, Unpack
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Generic, Self, Unpack, overload
+
+from typing_extensions import TypeForm
 
 from jsonrail._bulk import Prompts
 from jsonrail._client import Client
@@ -70,38 +72,90 @@ class SyncClient:
             self._portal.call(self._client.aclose)
             self._portal.close()
 
-    def structured(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> T:
+    @overload
+    def structured(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> T: ...
+    @overload
+    def structured(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> T: ...
+    def structured(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Any:
         return self.generate(prompt, output, **options).value
 
-    def generate(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> Result[T]:
+    @overload
+    def generate(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> Result[T]: ...
+    @overload
+    def generate(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> Result[T]: ...
+    def generate(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Result[Any]:
         return self._portal.call(lambda: self._client.generate(prompt, output, **options))
 
-    def stream(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> SyncStream[T]:
+    @overload
+    def stream(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> SyncStream[T]: ...
+    @overload
+    def stream(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> SyncStream[T]: ...
+    def stream(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> SyncStream[Any]:
         return SyncStream(self._client.stream(prompt, output, **options), self._portal)
 
+    @overload
     def map(
         self,
         prompts: Prompts,
         output: Output[T],
         *,
+        concurrency: int = ...,
+        progress: bool = ...,
+        **options: Unpack[Options],
+    ) -> list[Result[T] | JsonrailError]: ...
+    @overload
+    def map(
+        self,
+        prompts: Prompts,
+        output: TypeForm[T],
+        *,
+        concurrency: int = ...,
+        progress: bool = ...,
+        **options: Unpack[Options],
+    ) -> list[Result[T] | JsonrailError]: ...
+    def map(
+        self,
+        prompts: Prompts,
+        output: Any,
+        *,
         concurrency: int = 16,
         progress: bool = False,
         **options: Unpack[Options],
-    ) -> list[Result[T] | JsonrailError]:
+    ) -> list[Result[Any] | JsonrailError]:
         return self._portal.call(
             lambda: self._client.map(prompts, output, concurrency=concurrency, progress=progress, **options)
         )
 
-    @contextmanager
+    @overload
     def as_completed(
         self,
         prompts: Prompts,
         output: Output[T],
         *,
+        concurrency: int = ...,
+        progress: bool = ...,
+        **options: Unpack[Options],
+    ) -> AbstractContextManager[Iterator[tuple[int, Result[T] | JsonrailError]]]: ...
+    @overload
+    def as_completed(
+        self,
+        prompts: Prompts,
+        output: TypeForm[T],
+        *,
+        concurrency: int = ...,
+        progress: bool = ...,
+        **options: Unpack[Options],
+    ) -> AbstractContextManager[Iterator[tuple[int, Result[T] | JsonrailError]]]: ...
+    @contextmanager
+    def as_completed(
+        self,
+        prompts: Prompts,
+        output: Any,
+        *,
         concurrency: int = 16,
         progress: bool = False,
         **options: Unpack[Options],
-    ) -> Iterator[Iterator[tuple[int, Result[T] | JsonrailError]]]:
+    ) -> Iterator[Iterator[tuple[int, Result[Any] | JsonrailError]]]:
         calls = self._client.as_completed(prompts, output, concurrency=concurrency, progress=progress, **options)
         with self._portal.enter(calls) as done:
             yield self._portal.iterate(done)

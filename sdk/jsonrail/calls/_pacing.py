@@ -16,7 +16,8 @@ _TIME_SHARE = 1 / 50
 class Pacer:
     NOTHING: Final = object()
 
-    def __init__(self) -> None:
+    def __init__(self, *, exact: bool = False) -> None:
+        self._exact = exact
         self._reading: Reading | None = None
         self._revision = -1
         self._characters = 0
@@ -36,7 +37,7 @@ class Pacer:
         grown = reading.characters - self._characters >= reading.characters * _GROWTH
         if not (final or grown or (now >= self._idle_at and not reading.behind)):
             return self.NOTHING
-        value = reading.snapshot()
+        value = reading.guard.document if self._exact else reading.snapshot()
         self._idle_at = now + (time.perf_counter() - now) / _TIME_SHARE
         self._revision, self._characters = reading.guard.revision, reading.characters
         # `None` is a value only at the end: until then it means that the document has not begun.

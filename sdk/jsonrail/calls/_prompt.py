@@ -9,6 +9,7 @@ from typing import Any
 
 from jsonrail._errors import ConfigError, OutputError
 from jsonrail._outputs import Choice, Grammar, Regex, Tagged
+from jsonrail._spec import Spec
 from jsonrail.backends._base import Message
 from jsonrail.calls._ladder import Form
 from jsonrail_schema import Plan
@@ -40,7 +41,7 @@ def to_messages(prompt: Prompt) -> list[Message]:
     if isinstance(prompt, str):
         return [{"role": "user", "content": prompt}]
     if isinstance(prompt, Sequence) and prompt and all(isinstance(m, Mapping) and "role" in m for m in prompt):
-        return list(prompt)
+        return [*prompt]
     raise ConfigError(
         "The prompt is neither a string nor a list of messages.",
         hint='Pass text, or a non-empty list such as [{"role": "user", "content": "..."}].',
@@ -80,7 +81,7 @@ def describe(form: Form) -> str:
         case Grammar(text, syntax):
             return f"Reply with only text that this {syntax.upper()} grammar derives:\n{text}"
         case Tagged() as output:
-            sources = form.plan if isinstance(form.plan, tuple) else form.spec.spans
+            sources: Sequence[Plan | Spec] = form.plan if isinstance(form.plan, tuple) else form.spec.spans
             return "\n".join(
                 f"You {'must' if output.at_least_one and len(sources) == 1 else 'may'} write {tag.begin}JSON{tag.end} "
                 f"in your reply, where JSON follows this JSON Schema:\n{_compact(source.schema)}"

@@ -1,0 +1,137 @@
+"""A wrapped call, run by the attempt loop and handed to the package as one clean HTTP response."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any, Self
+
+import httpx2
+import openai
+
+from jsonrail._config import Settings
+from jsonrail._wrap._api import Api, Json
+from jsonrail._wrap._backend import ClientBackend
+from jsonrail._wrap._connection import Connection
+from jsonrail._wrap._errors import for_both
+from jsonrail._wrap._job import Types, WrappedJob
+from jsonrail.backends._base import JsonObject, JsonSchema
+from jsonrail.backends.remote._constraints import Spellings
+from jsonrail.backends.remote._dialects import DIALECTS, Dialect
+from jsonrail.calls._endpoint import Avoided, Endpoint
+from jsonrail.calls._loop import Call
+from jsonrail.guard import Restart
+from jsonrail_schema import JsonrailError
+
+# How the package asks itself for raw responses. They are meant for our response, not the server's.
+_RAW_HEADERS = ("X-Stainless-Raw-Response", "____stainless_override_cast_to")
+_FRAMING_HEADERS = ("content-length", "content-encoding", "content-type", "transfer-encoding")
+
+
+class WrappedCall:
+    """As an async iterator, it is the body of a streamed response."""
+
+    def __init__(
+        self,
+        client: openai.OpenAI,
+        options: Any,
+        api: Api,
+        types: Types,
+        connection: Callable[[Any], Connection],
+        dialect: Dialect,
+        settings: Settings,
+        avoided: Avoided,
+    ) -> None:
+        self._options = options
+        self._api = api
+        self._url = client.base_url.join(options.url.lstrip("/"))
+        headers = dict(options.headers or {})
+        self._raw = {name: headers.pop(name) for name in _RAW_HEADERS if name in headers}
+        dialect = _as_spoken(dialect, api)
+        self._job = WrappedJob(api, types, dialect, settings)
+        if not self._job.checked:
+            settings = replace(settings, max_attempts=options.get_max_retries(client.max_retries) + 1)
+
+        def connect(body: Json) -> Connection:
+            # The loop does the retrying, or attempts would multiply.
+            sent = {"json_data": body, "extra_json": None, "headers": headers, "max_retries": 0}
+            return connection(options.model_copy(update=sent))
+
+        self._backend = ClientBackend(client, connect, api, self._job, dialect.profile)
+        self._call = Call([Endpoint(self._backend, avoided)], self._job, settings)
+        self._steps = self._call.steps()
+        self._first: list[Json] | None = None
+        self._trailer = api.trailer
+
+    async def start(self, body: httpx2.AsyncByteStream | httpx2.SyncByteStream) -> httpx2.Response:
+        """Run until there is a whole reply or, for a stream, a first chunk. The rest then comes through `body`."""
+        frames = await self._next() or []
+        if self._api.live:
+            self._first, self._call.committed = frames, True
+            return self._response("text/event-stream", stream=body)
+        while (more := await self._next()) is not None:
+            frames += more
+        return self._response("application/json", content=json.dumps(self._job.reply.whole(frames)).encode())
+
+    def parsing(self, cast_to: Any, response: httpx2.Response, stream: bool, stream_cls: Any) -> dict[str, Any]:
+        """The arguments with which the package turns a response into its return value."""
+        return {
+            "cast_to": self._raw.get(_RAW_HEADERS[1], cast_to),
+            "options": self._options,
+            "response": response,
+            "stream": stream,
+            "stream_cls": stream_cls,
+            "retries_taken": sum(attempt.error is not None for attempt in self._call.attempts),
+        }
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        frames, self._first = self._first or await self._next(), None
+        if frames is not None:
+            return b"".join(map(self._job.reply.encode, frames))
+        trailer, self._trailer = self._trailer, b""
+        if not trailer:
+            raise StopAsyncIteration
+        return trailer
+
+    async def aclose(self) -> None:
+        await self._steps.aclose()
+
+    async def _next(self) -> list[Json] | None:
+        try:
+            async for step in self._steps:
+                if not isinstance(step, Restart):
+                    return step
+        except JsonrailError as error:
+            both = for_both(error, httpx2.Request("POST", self._url), self._job.reply.completion())
+            raise both from both.__cause__
+        return None
+
+    def _response(self, content_type: str, **body: Any) -> httpx2.Response:
+        served = self._backend.response
+        assert served
+        request = httpx2.Request("POST", str(served.request.url), headers=served.request.headers.raw)
+        request.headers.update({name: value for name, value in self._raw.items() if isinstance(value, str)})
+        headers = [pair for pair in served.headers.raw if pair[0].decode().lower() not in _FRAMING_HEADERS]
+        response = httpx2.Response(
+            200, headers=[*headers, (b"content-type", content_type.encode())], request=request, **body
+        )
+        response.elapsed = timedelta(seconds=self._call.timings.total)
+        return response
+
+
+def _as_spoken(dialect: Dialect, api: Api) -> Dialect:
+    """The dialect, less what this client or this request cannot carry."""
+    if dialect.protocol != "chat" or "messages" not in api.body:
+        return replace(dialect, constraints=DIALECTS["generic"].constraints)
+    if api.functions:
+        # Servers refuse a grammar beside tools.
+        kept: Spellings = {
+            kind: spell for kind, spell in dialect.constraints.items() if kind in (JsonSchema, JsonObject)
+        }
+        return replace(dialect, constraints=kept)
+    return dialect

@@ -1,0 +1,116 @@
+"""One JSON document inside a reply, such as a message's content or a tool call's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from jsonrail._errors import InvalidOutput
+from jsonrail.backends._base import Delta
+from jsonrail.calls._pacing import Pacer
+from jsonrail.calls._reading import Reading
+from jsonrail.guard import Restart
+from jsonrail_schema._values import dumps
+
+
+class Channel:
+    """Takes the model's text and gives clean JSON in the caller's shape: as it grows if `live`, else at the end."""
+
+    def __init__(self, reading: Reading, *, live: bool, label: str = "") -> None:
+        self.reading = reading
+        #: Says what the text is, when it is shown to the model again.
+        self.label = label
+        self.closed = False
+        self._live = live
+        self._pacer = Pacer(exact=True)
+        self._cursor = _Cursor()
+        self._written: list[str] = []
+
+    @property
+    def written(self) -> str:
+        return "".join(self._written)
+
+    def feed(self, text: str) -> str:
+        if self.closed:
+            return ""
+        for events in self.reading.feed(Delta(text=text)):
+            if self._written and any(type(event) is Restart for event in events):
+                raise _taken_back()
+        if not self._live or self.reading.guard.tentative:
+            return ""
+        partial = self._pacer.partial(self.reading)
+        return "" if partial is Pacer.NOTHING else self._write(partial, whole=False)
+
+    def close(self) -> str:
+        """Validate the document, and give the rest of its text. Only now does the text become whole JSON."""
+        if self.closed:
+            return ""
+        reading = self.reading
+        list(reading.finish())
+        if not (self._written or reading.guard.repairs or reading.reshapes):
+            return self.pass_on()
+        self.closed = True
+        return self._write(reading.guard.document, whole=True)
+
+    def pass_on(self) -> str:
+        """Give the text as the model wrote it."""
+        self.closed = True
+        self._written.append(self.reading.text)
+        return self.reading.text
+
+    def _write(self, value: Any, *, whole: bool) -> str:
+        text = "".join(_extend(self._cursor, value, whole))
+        self._written.append(text)
+        return text
+
+
+@dataclass
+class _Cursor:
+    """How much of one value has been written."""
+
+    started: bool = False
+    string: str = ""
+    members: int = 0
+    child: _Cursor | None = None
+
+
+def _extend(cursor: _Cursor, value: Any, whole: bool) -> Iterator[str]:
+    """The text that follows what `cursor` has passed. A partial only ever grows at its last member."""
+    if not cursor.started and (whole or not isinstance(value, str | list | dict)):
+        cursor.started = True
+        yield dumps(value)
+    elif isinstance(value, str):
+        if not value.startswith(cursor.string):
+            raise _taken_back()
+        yield dumps(value[len(cursor.string) :])[cursor.started : None if whole else -1]
+        cursor.started, cursor.string = True, value
+    elif isinstance(value, list | dict):
+        yield from _extend_members(cursor, value, whole)
+
+
+def _extend_members(cursor: _Cursor, value: Any, whole: bool) -> Iterator[str]:
+    opening, closing = "{}" if isinstance(value, dict) else "[]"
+    if not cursor.started:
+        cursor.started = True
+        yield opening
+    keyed = isinstance(value, dict)
+    for member in list(islice(value, cursor.members, None)):
+        if cursor.child is None:
+            cursor.child = _Cursor()
+            yield (", " if cursor.members else "") + (f"{dumps(member)}: " if keyed else "")
+        finished = whole or cursor.members < len(value) - 1
+        yield from _extend(cursor.child, value[member] if keyed else member, finished)
+        if finished:
+            cursor.members, cursor.child = cursor.members + 1, None
+    if whole:
+        yield closing
+
+
+def _taken_back() -> InvalidOutput:
+    return InvalidOutput(
+        "The reply changed the meaning of text that had already been streamed.",
+        keyword="ambiguous",
+        hint="Call without streaming, so that the whole reply is read before any of it is passed on.",
+    )

@@ -1,0 +1,241 @@
+"""Chat completions, for a wrapped client."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from jsonrail._wrap._api import Api, Frames, Json, Open, Reply
+from jsonrail.backends._base import Finish, Message
+from jsonrail.backends.remote._chat import chat_usage
+from jsonrail.calls._prompt import with_instructions
+
+_CUT: dict[str, Finish] = {"length": "length", "content_filter": "refused"}
+_ENDINGS = {"stop", "tool_calls", "function_call", "stop_sequence", "eos_token", "eos", "end_turn"}
+# Fields that a stream repeats, where all other strings are fragments.
+_REPEATED = {"role", "id", "type", "name", "format", "finish_reason"}
+
+
+class Chat(Api):
+    trailer = b"data: [DONE]\n\n"
+
+    @property
+    def format(self) -> Json:
+        form = self.body.get("response_format") or {}
+        return {**form.get("json_schema", {}), "type": form.get("type")}
+
+    @property
+    def functions(self) -> list[Json]:
+        return [tool["function"] for tool in self.body.get("tools") or () if tool.get("type") == "function"]
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        return list(self.body.get("messages") or ())
+
+    def varied(self, form: Json | None, functions: dict[str, Json], instructions: str, more: list[Message]) -> Json:
+        body = {**self.body, "stream": True}
+        if not self.live:
+            body["stream_options"] = {"include_usage": True}
+        if form is None:
+            body.pop("response_format", None)
+        elif form != self.format:
+            details = {key: value for key, value in form.items() if key != "type"}
+            body["response_format"] = {"type": form["type"], **({"json_schema": details} if details else {})}
+        if functions:
+            body["tools"] = [
+                {**tool, "function": functions[tool["function"]["name"]]} if tool.get("type") == "function" else tool
+                for tool in body["tools"]
+            ]
+        body["messages"] = [*(with_instructions(self.messages, instructions) if instructions else self.messages), *more]
+        return body
+
+    def reply(self, open_channel: Open | None) -> Reply:
+        return _ChatReply(self, open_channel)
+
+
+class _ChatReply(Reply):
+    def __init__(self, api: Api, open_channel: Open | None) -> None:
+        super().__init__(api, open_channel)
+        self._header: Json = {}
+        self._reasons: dict[int, str] = {}
+        self._finished: dict[int, Json] = {}
+        self._last_frames: list[Json] = []
+        self._refusing: set[int] = set()
+        self._calling: set[int] = set()
+        self._usage: Json | None = None
+
+    def summarise(self, frames: list[Json]) -> Frames:
+        summary = Frames(frames=frames)
+        for frame in frames:
+            if frame.get("usage"):
+                self._usage = frame["usage"]
+                summary.usage = chat_usage(frame["usage"])
+            for choice in frame.get("choices") or ():
+                delta = choice.get("delta") or {}
+                if any(delta.get(key) for key in ("content", "refusal", "function_call")) or _calls(delta):
+                    summary.text = "output"
+                if delta.get("reasoning") or delta.get("reasoning_content"):
+                    summary.reasoning = "output"
+                if choice.get("finish_reason"):
+                    self._reasons[choice.get("index", 0)] = choice["finish_reason"]
+                    summary.finish = self._finish()
+        return summary
+
+    def _finish(self) -> Finish | None:
+        reasons = self._reasons.values()
+        if self._open and (cut := next((_CUT[reason] for reason in reasons if reason in _CUT), None)):
+            return cut
+        ended = not self._open or _ENDINGS.issuperset(reasons)
+        return "stop" if ended and len(reasons) >= (self._api.body.get("n") or 1) else None
+
+    def frames_of(self, frame: Json) -> list[Json]:
+        if not any("message" in choice and "delta" not in choice for choice in frame.get("choices") or ()):
+            return [frame]
+        choices = []
+        for choice in frame["choices"]:
+            delta = dict(choice.get("message") or {})
+            if delta.get("tool_calls"):
+                delta["tool_calls"] = [{**call, "index": index} for index, call in enumerate(delta["tool_calls"])]
+            choices.append({**_without(choice, "message"), "delta": delta})
+        return [{**frame, "object": "chat.completion.chunk", "choices": choices}]
+
+    def whole(self, frames: list[Json]) -> Json:
+        body: Json = {}
+        choices: dict[int, Json] = {}
+        for frame in frames:
+            body |= {key: value for key, value in frame.items() if value}
+            for choice in frame.get("choices") or ():
+                _merge(choices.setdefault(choice.get("index", 0), {}), choice)
+        for index, choice in choices.items():
+            message = {"role": "assistant", "content": None, **(_joined(choice.pop("delta", None)) or {})}
+            if message.get("tool_calls"):
+                message["tool_calls"] = [_without(call, "index") for call in message["tool_calls"]]
+            if message.get("tool_calls") or message.get("refusal"):
+                message["content"] = message["content"] or None
+            message["refusal"] = message.get("refusal") or None
+            choices[index] = {**_joined(choice), "index": index, "message": message}
+        return {
+            **_without(body, "obfuscation"),
+            "object": "chat.completion",
+            "choices": [choices[i] for i in sorted(choices)],
+        }
+
+    def completion(self) -> Json:
+        return {**self._header, **super().completion(), "usage": self._usage}
+
+    def _rewrite(self, frame: Json) -> Iterator[Json]:
+        if not frame.get("choices"):
+            if frame.get("usage") or self._finished:
+                self._last_frames.append(frame)
+            else:
+                yield frame
+            return
+        self._header = _without(frame, "choices", "usage")
+        kept = []
+        for choice in frame["choices"]:
+            index, delta = choice.get("index", 0), choice.get("delta") or {}
+            choice["delta"] = delta
+            yield from self._rewrite_delta(index, delta)
+            # The finish reason waits for the verdict.
+            if choice.get("finish_reason"):
+                self._finished[index] = {**frame, "choices": [{**choice, "delta": {}, "logprobs": None}]}
+                choice["finish_reason"] = None
+            if any(delta.values()) or choice.get("logprobs") or choice.get("content_filter_results"):
+                kept.append(choice)
+        if kept:
+            yield {**frame, "choices": kept}
+
+    def _rewrite_delta(self, index: int, delta: Json) -> Iterator[Json]:
+        """Change the delta in place, and yield what has to go before it."""
+        if delta.get("refusal"):
+            self._refusing.add(index)
+        self._has_output |= any(delta.get(key) for key in ("refusal", "reasoning", "reasoning_content"))
+        if delta.get("content"):
+            delta["content"] = self._through(self._channel((index, None)), delta["content"])
+        for position, call in enumerate(delta.get("tool_calls") or ()):
+            self._calling.add(index)
+            key, function = (index, call.setdefault("index", position)), call.get("function")
+            if function is None:
+                continue
+            if key not in self._channels:
+                # The package parses a document as soon as the next one starts.
+                yield from self._closing(index, delta)
+            channel = self._channel(key, function.get("name") or "")
+            function["arguments"] = self._through(channel, function.get("arguments") or "")
+
+    def _closing(self, index: int, beside: Json | None = None) -> Iterator[Json]:
+        """The rest of a choice's documents: of all of them, or of those that are over when `beside` starts another."""
+        for key, channel in self._channels.items():
+            assert isinstance(key, tuple)
+            choice, call = key
+            if choice != index or channel is None or channel.closed:
+                continue
+            if beside is not None and call is not None and not channel.reading.complete:
+                continue
+            rest = self._close(channel, beside_tools=index in self._calling or index in self._refusing)
+            if beside and (holder := _holder(beside, call)):
+                holder["content" if call is None else "arguments"] += rest
+            else:
+                calls = [{"index": call, "function": {"arguments": rest}}]
+                delta = {"content": rest} if call is None else {"tool_calls": calls}
+                yield {**self._header, "choices": [{"index": index, "delta": delta, "finish_reason": None}]}
+
+    def _ending(self) -> Iterator[Json]:
+        for index in range(self._api.body.get("n") or 1):
+            if index not in self._calling and index not in self._refusing:
+                self._channel((index, None))
+            yield from self._closing(index)
+            frame = self._finished.get(index) or {**self._header, "choices": [{"index": index, "delta": {}}]}
+            # The documents are whole and valid, even if whitespace then ran on to the limit.
+            if frame["choices"][0].get("finish_reason") not in _ENDINGS:
+                frame["choices"][0]["finish_reason"] = "stop"
+            yield frame
+        yield from self._last_frames
+
+
+def _calls(delta: Json) -> bool:
+    return any(
+        any((call.get("function") or call.get("custom") or {}).values()) for call in delta.get("tool_calls") or ()
+    )
+
+
+def _holder(delta: Json, call: int | None) -> Json | None:
+    """The part of this delta that already holds text of the given document."""
+    if call is None:
+        return delta if isinstance(delta.get("content"), str) else None
+    return next((entry.get("function") for entry in delta["tool_calls"] if entry.get("index") == call), None)
+
+
+def _without(fields: Json, *keys: str) -> Json:
+    return {key: value for key, value in fields.items() if key not in keys}
+
+
+class _Fragments(list[str]):
+    """A string in the making. Joined once, since adding to a string in a dict copies it."""
+
+
+def _merge(total: Json, more: Json) -> None:
+    for key, value in more.items():
+        if isinstance(value, dict):
+            _merge(total.setdefault(key, {}), value)
+        elif key == "tool_calls" and value:
+            calls = total.setdefault(key, [])
+            for call in value:
+                same = next((known for known in calls if known.get("index") == call.get("index")), None)
+                if same is None:
+                    calls.append(same := {})
+                _merge(same, call)
+        elif isinstance(value, list) and key != "tool_calls":
+            total.setdefault(key, []).extend(value)
+        elif isinstance(value, str) and key not in _REPEATED:
+            total.setdefault(key, _Fragments()).append(value)
+        elif value or value == 0:
+            total[key] = value
+
+
+def _joined(value: Any) -> Any:
+    if isinstance(value, _Fragments):
+        return "".join(value)
+    if isinstance(value, dict):
+        return {key: _joined(inner) for key, inner in value.items()}
+    return [_joined(inner) for inner in value] if isinstance(value, list) else value

@@ -1,0 +1,109 @@
+"""One streamed request through the caller's own client, which may be async or blocking."""
+
+from __future__ import annotations
+
+import socket
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
+from typing import Any, Protocol, TypeVar
+
+import anyio
+import httpx2
+import openai
+
+from jsonrail._config import Timeouts
+
+R = TypeVar("R")
+
+
+class Connection(Protocol):
+    async def open(self) -> httpx2.Response: ...
+
+    async def read(self) -> bytes | None:
+        """More of the body, or `None` at its end."""
+
+    async def aclose(self) -> None: ...
+
+    async def drain(self) -> None:
+        """Read the end of the body, which follows the last frame at once, so that the connection is used again."""
+        with anyio.move_on_after(0.1):
+            await self.read()
+
+
+class AsyncConnection(Connection):
+    def __init__(self, request: Callable[..., Any], options: Any) -> None:
+        self._request = request
+        self._options = options
+        self._response: httpx2.Response | None = None
+        self._chunks: AsyncIterator[bytes]
+
+    async def open(self) -> httpx2.Response:
+        response: httpx2.Response = await self._request(httpx2.Response, self._options, stream=True)
+        self._response, self._chunks = response, response.aiter_bytes()
+        return response
+
+    async def read(self) -> bytes | None:
+        return await anext(self._chunks, None)
+
+    async def aclose(self) -> None:
+        if self._response:
+            with anyio.CancelScope(shield=True):
+                await self._chunks.aclose()  # type: ignore[attr-defined]
+                await self._response.aclose()
+
+
+class BlockingConnection(Connection):
+    """Blocks in a worker thread, which a deadline abandons. Whichever side is last closes the response."""
+
+    def __init__(self, request: Callable[..., Any], options: Any, timeouts: Timeouts) -> None:
+        self._request = request
+        self._options = options
+        self._response: httpx2.Response | None = None
+        self._chunks: Iterator[bytes]
+        self._lock = threading.Lock()
+        self._blocked = self._closed = False
+        # Before the headers there is no socket to shut down, so only a timeout frees an abandoned thread.
+        if isinstance(options.timeout, openai.NotGiven) and timeouts.first_token and timeouts.between_tokens:
+            options.timeout = max(timeouts.first_token, timeouts.between_tokens) + 1
+
+    async def open(self) -> httpx2.Response:
+        return await self._in_thread(self._open)
+
+    async def read(self) -> bytes | None:
+        return await self._in_thread(lambda: next(self._chunks, None))
+
+    async def aclose(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._response and self._blocked:
+                _interrupt(self._response)
+            elif self._response:
+                self._response.close()
+
+    def _open(self) -> httpx2.Response:
+        response: httpx2.Response = self._request(httpx2.Response, self._options, stream=True)
+        self._response, self._chunks = response, response.iter_bytes()
+        return response
+
+    async def _in_thread(self, work: Callable[[], R]) -> R:
+        def run() -> R:
+            self._blocked = True
+            try:
+                return work()
+            finally:
+                with self._lock:
+                    self._blocked = False
+                    if self._closed and self._response:
+                        self._response.close()
+
+        # Its own limiter: the caller's threads already bound how many requests there are.
+        return await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
+
+
+def _interrupt(response: httpx2.Response) -> None:
+    """Wake a thread that is blocked on the socket. Under HTTP/2 other requests share it, so it is left alone."""
+    stream = response.extensions.get("network_stream")
+    if stream and response.http_version != "HTTP/2":
+        with suppress(OSError):
+            stream.get_extra_info("socket").shutdown(socket.SHUT_RDWR)

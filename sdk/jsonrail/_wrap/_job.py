@@ -1,0 +1,134 @@
+"""The job of a wrapped call: the caller's own request, with its schemas rewritten and its reply checked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from jsonrail._config import Settings
+from jsonrail._errors import InvalidOutput
+from jsonrail._spec import Spec, resolve
+from jsonrail._wrap._api import Api, Json, Reply
+from jsonrail._wrap._channel import Channel
+from jsonrail.backends._base import JsonObject, JsonSchema, Profile, Request
+from jsonrail.backends.remote._dialects import Dialect
+from jsonrail.calls._ladder import Form, forms, schema_form
+from jsonrail.calls._prompt import Correction, describe, texts
+from jsonrail.calls._quotes import QuotedPassages
+from jsonrail.calls._reading import Reading
+
+_ANY_OBJECT = {"type": "object"}
+
+
+@dataclass(frozen=True)
+class Types:
+    """The Python types behind a request's schemas, so that their validators run and can be asked about again."""
+
+    content: type | None = None
+    tools: Mapping[str, type] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, output: object, tools: Iterable[Any]) -> Types:
+        functions = (tool.get("function", tool) for tool in tools if isinstance(tool, Mapping))
+        models = {function["name"]: function.model for function in functions if hasattr(function, "model")}
+        return cls(output if isinstance(output, type) else None, models)
+
+
+class WrappedJob:
+    def __init__(self, api: Api, types: Types, dialect: Dialect, settings: Settings) -> None:
+        self._api = api
+        self._dialect = dialect
+        self._settings = settings
+        self._content: Spec | None = None
+        if api.format.get("type") in ("json_schema", "json_object"):
+            self._content = resolve(types.content or api.format.get("schema", _ANY_OBJECT))
+        self._tools = {
+            function["name"]: resolve(types.tools.get(function["name"]) or function.get("parameters") or _ANY_OBJECT)
+            for function in api.functions
+        }
+        #: Without a schema, a call gets the deadlines and nothing else.
+        self.checked = bool(self._content or self._tools)
+        #: The latest reply.
+        self.reply: Reply = api.reply(None)
+
+    def forms(self, profile: Profile) -> Iterator[Form]:
+        spec = self._content or resolve(_ANY_OBJECT)
+        if self._content and "schema" in self._api.format:
+            yield from forms(spec, profile)
+            return
+        if self._content:
+            yield Form("json", spec, JsonObject())
+        elif any(map(self._is_compiled, self._api.functions)):
+            for structure_only in (False, True):
+                rung = Form("structure" if structure_only else "full", spec)
+                sent = {name: form.constraint for name, form in self._tool_forms(rung, profile).items()}
+                yield replace(rung, constraint=JsonSchema(sent))
+        yield Form("prompt", spec)
+
+    def begin(self, backend: str, profile: Profile, form: Form, correction: Correction | None) -> tuple[Request, Reply]:
+        api, tools = self._api, self._tool_forms(form, profile)
+
+        def open_channel(tool: str | None) -> Channel | None:
+            if tool is None and self._content is None:
+                return None
+            if tool is not None and tool not in tools:
+                raise InvalidOutput(
+                    f"The model called {tool!r}, which is not one of its functions ({', '.join(tools)}).",
+                    keyword="tool",
+                    hint="Describe the tools more clearly, or set tool_choice.",
+                )
+            # Prose is a right answer where a tool call would be too, and not every server constrains tools.
+            reading = Reading(
+                backend, form if tool is None else tools[tool], self._settings, self._passages, blames=not tools
+            )
+            return Channel(reading, live=api.live, label="" if tool is None else f"Call to {tool}: ")
+
+        self.reply = api.reply(open_channel if self.checked else None)
+        # The caller's own words stay as they are, unless the format has had to be given up.
+        lowered = form.mode == "prompt" or (form.mode == "json" and "schema" in api.format)
+        told = self._content and (lowered or self._settings.schema_in_prompt)
+        wanted, own_fields = self._format(form)
+        body = api.varied(
+            wanted,
+            {function["name"]: _function(function, tools[function["name"]], form) for function in api.functions},
+            describe(form) if told else "",
+            correction.messages() if correction else [],
+        )
+        return Request((), form.constraint, extra_body=body | own_fields), self.reply
+
+    def _format(self, form: Form) -> tuple[Json | None, Json]:
+        """The format in OpenAI's terms, or else the fields that this server has for it."""
+        if self._content is None:
+            return self._api.format, {}
+        fields = self._dialect.constraint_fields(form.constraint)
+        match fields.get("response_format"):
+            case {"json_schema": {"schema": schema}}:
+                return {**self._api.format, "schema": schema, "strict": True}, {}
+            case {"type": "json_object"}:
+                return {"type": "json_object"}, {}
+        return None, fields
+
+    def _is_compiled(self, function: Json) -> bool:
+        """Hosted APIs compile only strict tools, and other servers may compile any."""
+        return "parameters" in function and bool(function.get("strict") or self._dialect.self_hosted)
+
+    def _tool_forms(self, rung: Form, profile: Profile) -> dict[str, Form]:
+        return {
+            function["name"]: schema_form(spec, profile, structure_only=rung.mode == "structure")
+            if rung.mode != "prompt" and self._is_compiled(function)
+            else Form("prompt", spec)
+            for function in self._api.functions
+            for spec in [self._tools[function["name"]]]
+        }
+
+    @cached_property
+    def _passages(self) -> QuotedPassages:
+        return QuotedPassages(texts(self._api.messages))
+
+
+def _function(function: Json, form: Form, rung: Form) -> Json:
+    if isinstance(form.constraint, JsonSchema):
+        return {**function, "parameters": form.constraint.schema}
+    return {**function, "strict": False} if rung.mode == "prompt" and function.get("strict") else function

@@ -1,0 +1,34 @@
+import json
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jsonrail._config import Settings
+from jsonrail._spec import resolve
+from jsonrail._wrap._channel import Channel
+from jsonrail.calls._ladder import Form
+from jsonrail.calls._reading import Reading
+
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False, width=32)
+    | st.text(max_size=8),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(max_size=3), inner, max_size=4),
+)
+
+
+def through(text, size):
+    channel = Channel(Reading("test", Form("prompt", resolve({})), Settings(), None), live=True)
+    return "".join(channel.feed(text[start : start + size]) for start in range(0, len(text), size)) + channel.close()
+
+
+@given(VALUES, st.integers(1, 9))
+def test_the_pieces_of_a_live_channel_add_up_to_the_value(value, size):
+    assert json.loads(through(json.dumps(value, indent=1), size)) == value
+
+
+def test_no_digit_is_lost():
+    text = '{"a": [0.12345678901234567890123, 123456789012345678901234567890]}'
+    assert through(text, 3) == text

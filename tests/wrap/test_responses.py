@@ -1,0 +1,91 @@
+import json
+
+import openai
+import pytest
+from openai.types.responses import ParsedResponse, Response
+
+import jsonrail
+from jsonrail import Timeouts
+from jsonrail.testing import Reply
+from jsonrail_schema import simplify
+from tests.support.models import FAILS_VALIDATOR, GOOD, HERO, STOCK, STOCK_VALUE, Hero
+from tests.wrap.conftest import done, each, inside
+
+pytestmark = pytest.mark.anyio
+
+ASK = {"model": "m", "input": "Go"}
+STOCK_WIRE = json.dumps(simplify(STOCK, "generic").encode(STOCK_VALUE))
+STOCK_TEXT = {"format": {"type": "json_schema", "name": "stock", "schema": STOCK}}
+
+
+@pytest.mark.parametrize("ending", [{}, {"ignore_stream": True}, {"tail": " \n"}, {"finish": "length"}])
+async def test_create_returns_the_callers_shape(serve, ending):
+    server, client = serve(Reply(STOCK_WIRE, **ending))
+    response = await done(client.responses.create(**ASK, text=STOCK_TEXT))
+    assert (type(response), response.status, json.loads(response.output_text)) == (Response, "completed", STOCK_VALUE)
+    assert response.text.format.schema_ == STOCK
+    assert server.requests[0].json["text"]["format"]["schema"] == simplify(STOCK, "generic").schema
+
+
+async def test_parse_asks_again_when_a_validator_fails(serve):
+    server, client = serve(FAILS_VALIDATOR, Reply(GOOD, reasoning="Hm."))
+    response = await done(client.responses.parse(**ASK, text_format=Hero))
+    assert (isinstance(response, ParsedResponse), response.output_parsed) == (True, HERO)
+    assert [message["role"] for message in server.requests[1].json["input"]] == ["user", "assistant", "user"]
+
+
+@pytest.mark.parametrize("ending", [{}, {"tail": " \n"}])
+async def test_every_event_of_a_stream_tells_the_same_story(serve, ending):
+    _, client = serve(Reply(STOCK_WIRE, delay=0.002, **ending))
+    async with inside(client.responses.stream(**ASK, text=STOCK_TEXT)) as stream:
+        events = [event async for event in each(stream)]
+        final = await done(stream.get_final_response())
+    last = {event.type.removeprefix("response."): event for event in events}
+    assert {
+        "".join(event.delta for event in events if event.type == "response.output_text.delta"),
+        last["output_text.done"].text,
+        last["content_part.done"].part.text,
+        last["output_item.done"].item.content[0].text,
+        final.output_text,
+    } == {json.dumps(STOCK_VALUE)}
+    assert [event.sequence_number for event in events] == list(range(len(events)))
+
+
+async def test_function_calls_are_checked(serve):
+    tools = [
+        openai.pydantic_function_tool(Hero),
+        {"type": "function", "name": "stock", "parameters": STOCK, "strict": True},
+    ]
+    _, client = serve(
+        Reply(tool_calls=[("Hero", FAILS_VALIDATOR)]), Reply(tool_calls=[("Hero", GOOD), ("stock", STOCK_WIRE)])
+    )
+    response = await done(client.responses.parse(**ASK, tools=tools))
+    assert [call.parsed_arguments for call in response.output] == [HERO, STOCK_VALUE]
+
+
+async def test_a_refusal_is_returned(serve):
+    _, client = serve(Reply(refusal="No."))
+    response = await done(client.responses.parse(**ASK, text_format=Hero))
+    assert (response.output_parsed, response.output[0].content[0].refusal) == (None, "No.")
+
+
+@pytest.mark.parametrize(
+    ("reply", "error"),
+    [
+        (Reply(fault="keep_alives"), openai.APITimeoutError),
+        (Reply('{"name": "A', finish="length"), openai.LengthFinishReasonError),
+        (Reply('{"name": "A', error="Oops"), openai.APIError),
+        (Reply('{"name": "A', fault="close"), openai.APIConnectionError),
+        (Reply(""), jsonrail.InvalidOutput),
+    ],
+)
+async def test_failures_raise(serve, reply, error):
+    _, client = serve(reply, timeouts=Timeouts(first_token=0.5), max_attempts=1)
+    with pytest.raises(error):
+        await done(client.responses.parse(**ASK, text_format=Hero))
+
+
+async def test_without_a_schema_a_cut_reply_is_returned_as_the_server_marked_it(serve):
+    _, client = serve(Reply("Once upon", finish="length"))
+    response = await done(client.responses.create(**ASK))
+    assert (response.output_text, response.status) == ("Once upon", "incomplete")
