@@ -1,0 +1,3 @@
+from jsonrail._cli import main
+
+main(prog_name="jsonrail")

@@ -1,0 +1,40 @@
+"""`jsonrail check`: the guard, over a saved reply."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from jsonrail._cli._files import read_text
+from jsonrail._cli._options import output_flags
+from jsonrail._cli._terminal import printable, show
+from jsonrail._errors import OutputError
+from jsonrail._outputs import Gives
+from jsonrail.guard import Guard
+
+
+@click.command()
+@click.argument("reply", default="-")
+@output_flags
+@click.option("--repair/--no-repair", default=True, help="--no-repair takes strict JSON only.")
+def check(reply: str, output: Any, repair: bool) -> None:
+    """Validate the reply in the file REPLY, or on standard input. Prints its value, and any repairs as notes."""
+    guard = Guard(output, repair=repair)
+    text = read_text(reply)
+    try:
+        # The line ends that an editor adds are not the model's.
+        guard.feed(text.rstrip("\n") if isinstance(output, Gives) else text)
+        value = guard.finish()
+    except OutputError as error:
+        if error.offset is not None:
+            error.message += f" ({_place(text, error.offset)})"
+        raise
+    for made in guard.repairs:
+        click.echo(printable(f"Repaired {made.kind} ({_place(text, made.offset)})"), err=True)
+    show(value, output)
+
+
+def _place(text: str, offset: int) -> str:
+    line, column = text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
+    return f"line {line}, column {column}"

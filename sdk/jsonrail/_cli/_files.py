@@ -1,0 +1,58 @@
+"""Reading what the command line names."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import re
+import sys
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import click
+
+from jsonrail._errors import ConfigError
+from jsonrail_schema import SchemaError
+
+_TYPE_NAME = re.compile(r"(?P<module>[\w.]+|.+\.py):(?P<name>[\w.]+)")
+
+
+def read_text(path: str) -> str:
+    """A file, or standard input for `-`."""
+    try:
+        with click.open_file(path, encoding="utf-8-sig") as file:
+            return str(file.read())
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} is not UTF-8 text (byte {error.start}).", hint="Save it as UTF-8.") from error
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.", hint="Check the path.") from error
+
+
+def load_output(source: str) -> Any:
+    """The JSON Schema in a file, or the Python type that `module:Type` or `file.py:Type` names."""
+    if not Path(source).exists() and (match := _TYPE_NAME.fullmatch(source)):
+        return _import(match["module"], match["name"])
+    try:
+        schema = json.loads(read_text(source))
+    except (ValueError, RecursionError) as error:
+        raise SchemaError(f"{source} is not valid JSON: {error}.", hint="Fix the file, or pass module:Type.") from error
+    if not isinstance(schema, dict | bool):
+        raise SchemaError(
+            f"{source} does not hold a JSON Schema.", hint='A schema is an object, like {"type": "string"}.'
+        )
+    return schema
+
+
+def _import(module: str, name: str) -> Any:
+    # A console script, unlike `python -m`, does not look in the current folder.
+    sys.path.insert(0, str(Path(module).parent) if module.endswith(".py") else "")
+    try:
+        return reduce(
+            getattr, name.split("."), importlib.import_module(Path(module).stem if module.endswith(".py") else module)
+        )
+    except Exception as error:
+        raise ConfigError(
+            f"Cannot load {module}:{name}: {type(error).__name__}: {error}",
+            hint="Give a JSON Schema file, or module:Type for a module in this folder or environment.",
+        ) from error

@@ -1,0 +1,125 @@
+"""The groups of flags that several commands share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import click
+
+from jsonrail._cli._files import load_output, read_text
+from jsonrail._client import Client
+from jsonrail._config import Options, Timeouts
+from jsonrail._errors import ConfigError
+from jsonrail._outputs import Choice, Grammar, Regex
+from jsonrail.backends._base import Backend
+from jsonrail.backends.local import Local
+from jsonrail.backends.remote import DIALECTS, Remote
+from jsonrail.calls._prompt import Prompt, to_messages
+
+Command = Callable[..., None]
+
+_DEFAULT = Timeouts()
+api_key_flag = click.option(
+    "--api-key", envvar="JSONRAIL_API_KEY", show_envvar=True, help="Default: the provider's usual variable."
+)
+
+
+def output_flags(command: Command) -> Command:
+    """Adds the flags that say what to produce, and passes `output`."""
+
+    @click.option("--schema", "-s", metavar="FILE|module:Type", help="A JSON Schema file or a Python type.")
+    @click.option("--regex", metavar="PATTERN", help="Text that matches a regular expression.")
+    @click.option("--choice", multiple=True, metavar="TEXT", help="One of these strings; repeat the flag.")
+    @click.option("--grammar", metavar="FILE", help="A Lark grammar, or GBNF if the name ends in .gbnf.")
+    @functools.wraps(command)
+    def wrapper(
+        schema: str | None, regex: str | None, choice: tuple[str, ...], grammar: str | None, **rest: Any
+    ) -> None:
+        if sum(flag is not None for flag in (schema, regex, choice or None, grammar)) != 1:
+            raise click.UsageError("Give exactly one of --schema, --regex, --choice and --grammar.")
+        if schema is not None:
+            output = load_output(schema)
+        elif grammar is not None:
+            output = Grammar(read_text(grammar), "gbnf" if grammar.lower().endswith(".gbnf") else "lark")
+        else:
+            output = Choice(*choice) if regex is None else Regex(regex)
+        command(output=output, **rest)
+
+    return wrapper
+
+
+@dataclass(frozen=True)
+class Model:
+    """Which model to ask, and how."""
+
+    name: str | None
+    base_url: str | None
+    dialect: str
+    api_key: str | None = field(repr=False)
+    system: str | None
+    options: Options
+
+    async def client(self) -> Client:
+        return Client(await self._backend(), **self.options)
+
+    def prompt(self, prompt: Prompt) -> Prompt:
+        return [{"role": "system", "content": self.system}, *to_messages(prompt)] if self.system else prompt
+
+    async def _backend(self) -> Backend:
+        prefix, colon, rest = (self.name or "").partition(":")
+        named = colon and prefix.lower() in (*DIALECTS, "local")
+        dialect, name = (prefix.lower(), rest) if named else (self.dialect, self.name)
+        if dialect == "local" and self.base_url:
+            raise click.UsageError("A local model takes no --base-url.")
+        if dialect == "local" or (dialect == "auto" and not self.base_url):
+            return Local(name) if name else Local()
+        connect = functools.partial(Remote, base_url=self.base_url, api_key=self.api_key, dialect=dialect)
+        return connect(name or await only_model(connect("unknown")))
+
+
+async def only_model(remote: Remote) -> str:
+    """The model of a server that has just one."""
+    try:
+        models = (await remote.identify()).models
+    finally:
+        await remote.aclose()
+    if len(models) != 1:
+        listed = f"It serves {', '.join(models[:10])}." if models else "It does not list its models."
+        raise ConfigError("Which of the server's models?", hint=f"{listed} Name one with --model.")
+    return models[0]
+
+
+def model_flags(command: Command) -> Command:
+    """Adds the flags that say which model to ask, and passes `model`."""
+
+    @click.option(
+        "--model", "-m", help='"openai:gpt-4o-mini", a name at --base-url, or a hub id or folder to run here.'
+    )
+    @click.option("--base-url", metavar="URL", help="A server, such as http://127.0.0.1:8000/v1.")
+    @click.option("--dialect", type=click.Choice(["auto", *DIALECTS]), default="auto", show_default=True)
+    @api_key_flag
+    @click.option("--system", metavar="TEXT", help="A system message.")
+    @click.option("--temperature", type=float)
+    @click.option("--seed", type=int)
+    @click.option("--max-tokens", type=int)
+    @click.option("--max-attempts", type=int, default=3, show_default=True)
+    @click.option("--first-token-timeout", type=float, default=_DEFAULT.first_token, show_default=True)
+    @click.option("--stall-timeout", type=float, default=_DEFAULT.between_tokens, show_default=True)
+    @click.option("--timeout", type=float, default=_DEFAULT.total, show_default=True, help="Seconds for a whole call.")
+    @functools.wraps(command)
+    def wrapper(**flags: Any) -> None:
+        take = flags.pop
+        options = Options(
+            temperature=take("temperature"),
+            seed=take("seed"),
+            max_tokens=take("max_tokens"),
+            max_attempts=take("max_attempts"),
+            timeouts=Timeouts(take("first_token_timeout"), take("stall_timeout"), take("timeout")),
+        )
+        model = Model(take("model"), take("base_url"), take("dialect"), take("api_key"), take("system"), options)
+        command(model=model, **flags)
+
+    return wrapper
