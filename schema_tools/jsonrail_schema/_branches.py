@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from operator import attrgetter
 from typing import NamedTuple
 
-from jsonrail_schema._spell import ASSERTIONS
+from jsonrail_schema._spell import ASSERTIONS, spell
 from jsonrail_schema._tree import SUBSCHEMA_MAPS, SUBSCHEMAS, Node
 from jsonrail_schema._values import canonical
 
 #: How many alternatives several unions on one value may multiply to.
-_MAX_PRODUCT = 64
+_MAX_PRODUCT = 24
 #: How many keys may be written out again so that each branch of an untagged union is a whole object.
 _MAX_COPIED_KEYS = 24
 
@@ -38,13 +39,15 @@ def constrains(node: Node) -> bool:
 
 
 def conjuncts(nodes: Iterable[Node]) -> list[Node]:
-    """The nodes with all that `$ref` and `allOf` bring in, each after what it inherits."""
+    """The nodes with all that `$ref`, `allOf` and a double `not` bring in, each after what it inherits."""
     found: dict[Node, None] = {}
 
     def visit(node: Node) -> None:
         if node not in found:
             for inner in (node.ref, *node.all_of) if node.ref else node.all_of:
                 visit(inner)
+            if node.not_ and node.not_.not_ and spell(node.not_, id).keys() == {"not"}:
+                visit(node.not_.not_)
             found[node] = None
 
     for node in nodes:
@@ -83,6 +86,15 @@ def are_disjoint(sets: list[set[str]]) -> bool:
     return sum(map(len, sets)) == len(set().union(*sets))
 
 
+def _viable(union: Union) -> list[Node]:
+    """No value fits exactly one of two branches that are the same."""
+    if union.keyword == "anyOf":
+        return list(union.branches)
+    spelled = {branch: branch.never or ascii(spell(branch, id)) for branch in union.branches}
+    counts = Counter(spelled.values())
+    return [each for each, text in spelled.items() if counts[text] == 1] or [Node(union.holder.pointer, frozenset())]
+
+
 class Brancher:
     def __init__(self, *, fold: bool) -> None:
         self._fold = fold
@@ -105,7 +117,7 @@ class Brancher:
         keys = outer_keys.union(*(node.properties for node in nodes)) if unions else outer_keys
         for union in unions:
             options, inner_spread = [], []
-            for branch in union.branches:
+            for branch in _viable(union):
                 found, below = self.split(conjuncts([branch]), keys)
                 # A branch that only describes a reference has to stay, or its words are lost.
                 if branch.description and len(found) == 1 and branch not in found[0].parts:

@@ -6,10 +6,8 @@ keywords imply their type, and an object that declares keys has no others unless
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
 from jsonrail_schema._branches import (
@@ -22,14 +20,16 @@ from jsonrail_schema._branches import (
     is_tagged,
     possibles,
 )
-from jsonrail_schema._changes import Change, Kind
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema._patterns import SlowPattern, search
-from jsonrail_schema._spell import ASSERTIONS, assertions, sketch, spell
+from jsonrail_schema._flat import NUMBERS, Flat, prune
+from jsonrail_schema._merge import keep_first, merge_counts, merge_enum, merge_number, note_conditions
+from jsonrail_schema._patterns import SlowPattern, search, shared_allowance
+from jsonrail_schema._spell import sketch, spell
 from jsonrail_schema._tree import TYPES, Node, Schema, normalise, walk
 from jsonrail_schema._validate import Validator
-from jsonrail_schema._values import brief, canonical, dumps, exact, type_of
-from jsonrail_schema._words import choices, demand, sentence
+from jsonrail_schema._values import canonical, type_of
+
+__all__ = ["Flat", "flatten"]
 
 #: The fields of `Node` that belong to each type, in the order in which a union lists the types.
 _FIELDS = {
@@ -44,57 +44,19 @@ _FIELDS = {
 _STRING_FORMATS = frozenset(
     {"date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uri", "uuid"}
 )
+_MAX_LISTED_KEYS = 32
 _BLANK = Node()
-_NUMBERS = frozenset({"number", "integer"})
 _Nodes = tuple[Node, ...]
-
-
-@dataclass(eq=False, repr=False, slots=True)
-class Flat(Node):
-    """Exactly one of: never; a union (`any_of`, of no unions); an enum; anything; or one type with its keywords.
-
-    Its subschemas are `Flat` too. A union of one gives a shared node the description of one use. An object's required
-    keys are all in `properties`; `additional_properties` is None if it has no other keys, and `property_names` is about
-    those others alone. An array always has `items`, which may be never.
-    """
-
-    #: The caller's subschemas that were merged into this one.
-    parts: _Nodes = ()
-    changes: list[Change] = field(default_factory=list)
-    #: What was loosened, for the model to read.
-    words: list[str] = field(default_factory=list)
-    #: Why no value fits: the reason, or the subschema that is to blame.
-    cause: str | Node | None = None
-
-    @property
-    def kind(self) -> str:
-        """A type's name, "never", "union", "enum" or "any"."""
-        if self.types is None:
-            return "union" if self.any_of else "any"
-        if self.enum:
-            return "enum"
-        return "number" if "number" in self.types else next(iter(self.types), "never")
-
-    def origin(self, keyword: str) -> str:
-        """The pointer of the subschema that a keyword came from."""
-        name = ASSERTIONS.get(keyword)
-        if name and len(self.parts) > 1:
-            return next((p.pointer for p in self.parts if getattr(p, name) == getattr(self, name)), self.pointer)
-        return self.pointer
-
-    def note(self, source: Node, kind: Kind, keyword: str, message: str, words: str | None = None) -> None:
-        self.changes.append(Change(source.pointer, kind, keyword, message))
-        if words and words not in self.words:
-            self.words.append(words)
-
-    def loosen(self, source: Node, keyword: str, predicate: str) -> None:
-        self.note(source, "client", keyword, predicate, sentence(predicate))
 
 
 def flatten(schema: Schema | Node, *, fold: bool = False) -> Flat:
     """Raises `SchemaError` if no value can fit. With `fold`, a union that refines an object is never multiplied out."""
     root = schema if isinstance(schema, Node) else normalise(schema)
-    flat = _Flattener(root, fold).run()
+    try:
+        with shared_allowance():
+            flat = _Flattener(root, fold).run()
+    except SlowPattern as error:
+        raise SchemaError(error.message, pointer="", hint=error.hint) from error
     if flat.never:
         seen = set()
         while isinstance(flat.cause, Flat) and flat not in seen:
@@ -109,15 +71,8 @@ def flatten(schema: Schema | Node, *, fold: bool = False) -> Flat:
     return flat
 
 
-def _matches(pattern: str, key: str, part: Node) -> bool:
-    try:
-        return search(pattern, key)
-    except SlowPattern as error:
-        raise SchemaError(error.message, pointer=part.pointer, hint=error.hint) from error
-
-
 def _for_key(part: Node, key: str) -> list[Node]:
-    found = [inner for pattern, inner in part.pattern_properties.items() if _matches(pattern, key, part)]
+    found = [inner for pattern, inner in part.pattern_properties.items() if search(pattern, key)]
     if key in part.properties:
         return [*found, part.properties[key]]
     return found or _present([part.additional_properties])
@@ -131,6 +86,16 @@ def _present(nodes: Iterable[Node | None]) -> list[Node]:
     return [node for node in nodes if node]
 
 
+def _listed_keys(parts: _Nodes) -> tuple[str, ...] | None:
+    """The keys of a map whose `propertyNames` is a short enum."""
+    names = conjuncts(_present(part.property_names for part in parts))
+    enum = next((node.enum for node in names if node.enum), None)
+    if enum is None or len(enum) > _MAX_LISTED_KEYS:
+        return None
+    validator = Validator(Node(all_of=tuple(names)))
+    return tuple(key for key in enum if isinstance(key, str) and validator.judge(key) is None)
+
+
 def _declared_types(parts: _Nodes) -> frozenset[str] | None:
     declared = [part.types for part in parts if part.types is not None]
     for part in parts:
@@ -140,10 +105,16 @@ def _declared_types(parts: _Nodes) -> frozenset[str] | None:
 
 
 def _implied_types(parts: _Nodes) -> list[str]:
+    def tells(part: Node, name: str) -> bool:
+        value = getattr(part, name)
+        if name == "additional_properties" and value:
+            return constrains(value) or any(value.in_place())
+        return bool(value != getattr(_BLANK, name))
+
     return [
         name
         for name, fields in _FIELDS.items()
-        if any(getattr(part, each) != getattr(_BLANK, each) for part in parts for each in fields)
+        if any(tells(part, each) for part in parts for each in fields)
         or (name == "string" and any(part.format in _STRING_FORMATS for part in parts))
     ]
 
@@ -171,7 +142,7 @@ class _Flattener:
             conditional += [branch for union in alternative.folded for branch in union.branches]
             fill = self._object if flat.kind == "object" else self._array
             fill(flat, possibles([*hints, *conditional]))
-        _prune([*self._shapes.values(), *(flat for flat in self._values.values() if flat.any_of)])
+        prune([*self._shapes.values(), *(flat for flat in self._values.values() if flat.any_of)])
         return root
 
     def _value(self, musts: Iterable[Node], hints: Iterable[Node] = ()) -> Flat:
@@ -233,23 +204,23 @@ class _Flattener:
             many = "exactly one" if keyword == "oneOf" else "at least one"
             flat.loosen(holder, keyword, f"must fit {many} of: {'; '.join(sketch(each, 12) for each in branches[:20])}")
         if kind == "enum":
-            _enum(flat, TYPES if types is None else types)
+            merge_enum(flat, TYPES if types is None else types)
             return
         if kind == "never":
             flat.cause = "no type is allowed there"
             return
-        _note_conditions(flat, kind)
+        note_conditions(flat, kind)
         if kind == "any":
             return
-        flat.types = _NUMBERS if kind == "number" else frozenset({kind})
+        flat.types = NUMBERS if kind == "number" else frozenset({kind})
         if types is None:
             flat.note(flat, "narrowed", "type", f"is not given; the keywords imply {kind}")
         if kind == "string":
-            _counts(flat, "minLength", "maxLength")
-            _first(flat, "pattern")
-            _first(flat, "format")
-        elif kind in _NUMBERS:
-            _number(flat)
+            merge_counts(flat, "minLength", "maxLength")
+            keep_first(flat, "pattern")
+            keep_first(flat, "format")
+        elif kind in NUMBERS:
+            merge_number(flat)
         elif kind in ("object", "array"):
             self._todo.append((flat, alternative, hints))
 
@@ -263,7 +234,7 @@ class _Flattener:
 
     def _array(self, flat: Flat, hints: list[Node]) -> None:
         parts = flat.parts
-        _counts(flat, "minItems", "maxItems")
+        merge_counts(flat, "minItems", "maxItems")
         flat.unique_items = any(part.unique_items for part in parts)
         length = max((len(part.prefix_items) for part in parts), default=0)
         slots = []
@@ -276,6 +247,9 @@ class _Flattener:
         if flat.max_items is not None and flat.max_items <= length:
             slots[flat.max_items :] = [self._never]
         flat.prefix_items, flat.items = tuple(slots[:-1]), slots[-1]
+        values = None if flat.prefix_items else flat.items.enum
+        if flat.unique_items and values and len(values) < flat.min_items:
+            flat.cause = f"it needs {flat.min_items} different items, and there are only {len(values)}"
         for part in parts:
             if part.contains:
                 most = "" if part.max_contains is None else f" and at most {part.max_contains}"
@@ -294,13 +268,15 @@ class _Flattener:
 
     def _object(self, flat: Flat, hints: list[Node]) -> None:
         parts = flat.parts
-        _counts(flat, "minProperties", "maxProperties")
+        merge_counts(flat, "minProperties", "maxProperties")
         required = dict.fromkeys(key for part in parts for key in part.required)
         for part in parts:
             required |= dict.fromkeys(k for key in required for k in part.dependent_required.get(key, ()))
         flat.required = tuple(required)
         declared = dict.fromkeys(key for part in parts for key in part.properties)
         keys = declared | dict.fromkeys(key for hint in hints for key in hint.properties) | required
+        listed = _listed_keys(parts)
+        keys |= dict.fromkeys(listed or ())
         for node in (*parts, *hints):
             keys |= dict.fromkeys((*node.required, *(k for key, more in node.dependent_required.items() for k in more)))
             keys |= dict.fromkeys(key for test in possibles(_present([node.if_])) for key in test.properties)
@@ -313,7 +289,7 @@ class _Flattener:
         for key in keys:
             musts = [inner for part in parts for inner in _for_key(part, key)]
             hinted = [hint.properties[key] for hint in hints if key in hint.properties]
-            if key in banned:
+            if key in banned or (listed and key not in listed):
                 flat.properties[key] = self._never
             elif musts:
                 flat.properties[key] = self._value(musts, hinted)
@@ -324,7 +300,10 @@ class _Flattener:
                 flat.properties[key] = self._anything(flat)
         if flat.max_properties is not None and len(required) > flat.max_properties:
             flat.cause = "it requires more keys than maxProperties allows"
-        self._other_keys(flat, hints, free=not declared or flat.min_properties > len(keys))
+        if listed:
+            flat.note(flat, "rewritten", "propertyNames", "lists the keys, so each is sent as a property")
+        else:
+            self._other_keys(flat, hints, free=not declared or flat.min_properties > len(keys))
 
     def _other_keys(self, flat: Flat, hints: list[Node], *, free: bool) -> None:
         """One schema for the values of all the keys that have no name, and one for those keys."""
@@ -382,120 +361,3 @@ def _note_one_of(site: Flat, union: Union, options: list[Alternative]) -> None:
     by_value = all(values for values, _ in marks) and are_disjoint([values for values, _ in marks])
     if not (by_value or are_disjoint([types for _, types in marks]) or is_tagged(options)):
         site.loosen(union.holder, "oneOf", "must fit only one of the alternatives")
-
-
-def _note_conditions(flat: Flat, kind: str) -> None:
-    for part in flat.parts:
-        if part.not_ and not part.not_.never and spell(part.not_, id).keys() != {"type"}:
-            flat.loosen(part, "not", f"must not fit {sketch(part.not_)}")
-        for branch, verb in ((part.then, "fits"), (part.else_, "does not fit")):
-            if part.if_ and branch:
-                flat.loosen(part, "if", f"if it {verb} {sketch(part.if_)}, it must fit {sketch(branch)}")
-        if kind in ("object", "any"):
-            for key, others in part.dependent_required.items():
-                flat.loosen(part, "dependentRequired", f"with the key {dumps(key)} it must have {dumps(others)} too")
-            for key, inner in part.dependent_schemas.items():
-                flat.loosen(part, "dependentSchemas", f"with the key {dumps(key)} it must fit {sketch(inner)}")
-        if kind == "any":
-            for keyword in assertions(part).keys() & {"minProperties", "maxProperties", "format"}:
-                flat.note(part, "client", keyword, demand(keyword, getattr(part, ASSERTIONS[keyword])))
-
-
-def _enum(flat: Flat, types: frozenset[str]) -> None:
-    listed = next(part.enum for part in flat.parts if part.enum)
-    values = [value for value in listed if type_of(value) in types]
-    for part in flat.parts:
-        if spell(part, id).keys() - {"type", "enum"} or (part.enum and part.enum is not listed):
-            validator = Validator(part)
-            values = [value for value in values if validator.first_error(value) is None]
-    flat.enum = tuple(values)
-    flat.types = frozenset(map(type_of, values))
-    if "number" in flat.types:
-        flat.types |= _NUMBERS
-    if not values:
-        flat.cause = f"it must be {choices(listed, 5)}, which its other constraints rule out"
-
-
-def _counts(flat: Flat, least: str, most: str) -> None:
-    low = max((getattr(part, ASSERTIONS[least]) for part in flat.parts), default=0)
-    high = min((top for part in flat.parts if (top := getattr(part, ASSERTIONS[most])) is not None), default=None)
-    setattr(flat, ASSERTIONS[least], low)
-    setattr(flat, ASSERTIONS[most], high)
-    if high is not None and low > high:
-        flat.cause = f"{least} is {low} and {most} is {high}"
-
-
-def _first(flat: Flat, keyword: str) -> None:
-    """Keep the first value of a keyword that cannot be merged, and leave the others to the client."""
-    name = ASSERTIONS[keyword]
-    for part in flat.parts:
-        value = getattr(part, name)
-        if getattr(flat, name) is None:
-            setattr(flat, name, value)
-        elif value not in (None, getattr(flat, name)):
-            flat.loosen(part, keyword, demand(keyword, value))
-
-
-def _number(flat: Flat) -> None:
-    _first(flat, "multipleOf")
-    edges = []
-    for name, sign in (("minimum", 1), ("maximum", -1)):
-        bounds = [
-            (exact(value) if sign > 0 else exact(value).copy_negate(), exclusive, value)
-            for part in flat.parts
-            for exclusive, value in enumerate((getattr(part, name), getattr(part, f"exclusive_{name}")))
-            if value is not None
-        ]
-        if bounds:
-            edge, exclusive, value = max(bounds, key=lambda bound: bound[:2])
-            if flat.kind == "integer" and edge.adjusted() < 1000:
-                whole = math.floor(edge) + 1 if exclusive else math.ceil(edge)
-                edge, exclusive, value = exact(whole), False, sign * whole
-            setattr(flat, f"exclusive_{name}" if exclusive else name, value)
-            edges.append((exact(value), exclusive))
-    if len(edges) == 2:
-        (low, open_low), (high, open_high) = edges
-        step = flat.multiple_of
-        if low > high or (low == high and (open_low or open_high)):
-            flat.cause = f"no {flat.kind} lies within its bounds"
-        elif isinstance(step, int) and isinstance(flat.minimum, int) and flat.minimum + -flat.minimum % step > high:
-            flat.cause = f"no multiple of {brief(step)} lies within its bounds"
-
-
-def _needs(flat: Flat) -> list[Node]:
-    """The subschemas of which a container must hold a value."""
-    if flat.items:
-        return [*flat.prefix_items, flat.items][: flat.min_items]
-    return [flat.properties[key] for key in flat.required]
-
-
-def _prune(nodes: list[Flat]) -> None:
-    """Turn each node that no finite value fits into never, and take it out of unions and tuples."""
-    waiting: dict[Node, list[Flat]] = defaultdict(list)
-    missing: dict[Node, int] = {}
-    for flat in nodes:
-        if flat.kind == "object" and not flat.additional_properties and flat.min_properties > len(flat.properties):
-            flat.cause = "minProperties asks for more keys than it may have"
-        needs = set(flat.any_of or _needs(flat))
-        missing[flat] = -1 if flat.cause else 1 if flat.any_of else len(needs)
-        for inner in needs:
-            waiting[inner].append(flat)
-    ready: list[Node] = [flat for flat in nodes if missing[flat] == 0]
-    for node in ready:
-        for flat in waiting[node]:
-            missing[flat] -= 1
-            if missing[flat] == 0:
-                ready.append(flat)
-    possible = set(ready)
-    for flat in nodes:
-        if flat not in possible:
-            flat.cause = flat.cause or next(inner for inner in flat.any_of or _needs(flat) if inner not in possible)
-            flat.types, flat.enum, flat.any_of = frozenset(), None, ()
-            continue
-        flat.any_of = tuple(member for member in flat.any_of if member in possible)
-        if flat.additional_properties not in possible or (flat.property_names and flat.property_names not in possible):
-            flat.additional_properties = flat.property_names = None
-        for index, slot in enumerate(flat.prefix_items):
-            if slot not in possible:
-                flat.prefix_items, flat.items = flat.prefix_items[:index], slot
-                break

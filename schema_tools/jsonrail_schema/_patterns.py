@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
+from time import thread_time
 from typing import TYPE_CHECKING
 
 from jsonrail_schema._errors import JsonrailError, SchemaError
@@ -13,9 +17,10 @@ if TYPE_CHECKING:
     import regex
 
 MATCH_SECONDS = 0.5
+TOTAL_SECONDS = 3.0
 MAX_PATTERN_LENGTH = 20_000
 #: The engine unrolls minimum counts when it compiles, so `(a{9999}){9999}` would take gigabytes.
-MAX_UNROLLED = 200_000
+MAX_UNROLLED = 50_000
 
 _WORD = "0-9_A-Za-z"
 _SPACE = r"\t-\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff\u2000-\u200a"
@@ -47,6 +52,9 @@ _CLASS_TOKEN = re.compile(rf"{_ESCAPE}|\[:\^?[a-z]+:\]|.", re.DOTALL)
 _TOKEN = re.compile(
     rf"{_ESCAPE}|(?P<class>\[(?:\\.|\[:\^?[a-z]+:\]|[^\]\\])*+\])|\{{(?:(?P<least>\d+)(?:,\d*)?|,\d+)\}}|.", re.DOTALL
 )
+
+
+_allowance: ContextVar[list[float] | None] = ContextVar("allowance", default=None)
 
 
 class SlowPattern(JsonrailError):
@@ -125,12 +133,27 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
         ) from error
 
 
+@contextmanager
+def shared_allowance() -> Iterator[None]:
+    """Limit all the searches inside to `TOTAL_SECONDS`, since many can each stay just within `MATCH_SECONDS`."""
+    token = _allowance.set(_allowance.get() or [TOTAL_SECONDS])
+    try:
+        yield
+    finally:
+        _allowance.reset(token)
+
+
 def search(pattern: str, text: str) -> bool:
     """Whether the pattern matches anywhere in the text. Raises `SlowPattern` after `MATCH_SECONDS`."""
+    compiled, left, start = compile_pattern(pattern), _allowance.get() or [MATCH_SECONDS], thread_time()
     try:
-        return compile_pattern(pattern).search(text, timeout=MATCH_SECONDS) is not None
+        if left[0] <= 0:
+            raise TimeoutError
+        return compiled.search(text, timeout=MATCH_SECONDS) is not None
     except (TimeoutError, MemoryError) as error:
         raise SlowPattern(
-            f"The pattern {brief(pattern)} took more than {MATCH_SECONDS} s on {brief(text)}.",
+            f"The pattern {brief(pattern)} takes too long on {brief(text)}.",
             hint="Remove nested or overlapping repeats from the pattern.",
         ) from error
+    finally:
+        left[0] -= thread_time() - start

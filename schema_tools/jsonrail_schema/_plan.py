@@ -15,15 +15,18 @@ from jsonrail_schema._flatten import flatten
 from jsonrail_schema._sink import Sink
 from jsonrail_schema._tree import Node, Schema, normalise
 from jsonrail_schema._values import play
-from jsonrail_schema.rewrite._decode import Builder, Family
+from jsonrail_schema.rewrite._decode import Family
 from jsonrail_schema.rewrite._encode import encode
+from jsonrail_schema.rewrite._events import Builder
 from jsonrail_schema.rewrite._lower import Lowerer
 from jsonrail_schema.rewrite._render import render
 from jsonrail_schema.rewrite._tags import tag_conflicts
 from jsonrail_schema.rewrite._targets import TARGETS, Target
-from jsonrail_schema.rewrite._wire import Wire, height
+from jsonrail_schema.rewrite._wire import Wire, nesting
 
 CACHED_PLANS = 256
+#: Definitions that all refer to one another have no depth to speak of, and unfolding them only bloats the schema.
+_MAX_UNFOLDED_LOOPS = 12
 
 
 class Plan:
@@ -104,6 +107,7 @@ def _fit(root: Node, goal: Target) -> tuple[Wire, list[Change]]:
         wire = lowerer.run()
         tags = tag_conflicts(wire, lowerer.keys)
         limits = target.limits
+        height, loops = nesting(wire)
         # Tags come after the limits are spent, so they may need room to be made for them.
         excess = len(tags) + limits.properties - lowerer.budget.left("properties") - goal.limits.properties
         if not target.lean and lowerer.budget.reached & {"states", "properties"}:
@@ -111,7 +115,7 @@ def _fit(root: Node, goal: Target) -> tuple[Wire, list[Change]]:
             target = target.without_constraints() if "states" in lowerer.budget.reached else replace(target, lean=True)
         elif excess > 0 and limits.properties > 1:
             target = replace(target, limits=replace(limits, properties=max(limits.properties * 0.95 - 1, 1)))
-        elif height(wire) > goal.depth and target.depth > 1:
+        elif height > goal.depth and target.depth > 1 and (by_depth or loops <= _MAX_UNFOLDED_LOOPS):
             target, by_depth = replace(target, depth=target.depth - by_depth), True
         else:
             break

@@ -23,6 +23,8 @@ ASSERTIONS = {
 _values = attrgetter(*ASSERTIONS.values())
 _UNSET = _values(Node())
 _SKETCH_DEPTH = 16
+_SKETCH_PROSE = 1_000
+_SKETCH_VALUES = 500
 
 
 def assertions(node: Node) -> dict[str, Any]:
@@ -54,27 +56,37 @@ def spell(node: Node, inner: Callable[[Node], Any]) -> dict[str, Any]:
     return schema
 
 
-def sketch(root: Node, limit: int = 40) -> str:
-    """A schema as text for a model to read, with references inlined, and "..." past `limit` subschemas."""
+def sketch(root: Node, limit: int = 40, *, written: set[Node] | None = None) -> str:
+    """A schema as text for a model to read, with references inlined, and "..." past `limit` subschemas.
+
+    An object is written once; `written` holds those that earlier sketches gave. The root's description is left out.
+    """
     path: list[Node] = []
+    given = set() if written is None else written
 
     def inner(node: Node) -> Any:
         nonlocal limit
         if node.never:
             return False
+        if node in given:
+            return f"(the object given elsewhere, with the keys {', '.join(list(node.properties)[:4])})"
         if node in path:
             return "(the enclosing schema again)"
         if limit <= 0 or len(path) > _SKETCH_DEPTH:
             return "..."
         limit -= 1
+        if node.properties:
+            given.add(node)
         path.append(node)
         schema = spell(node, inner)
         path.pop()
         if node.types:
             names = sorted(node.types - {"integer"} if "number" in node.types else node.types)
             schema["type"] = names[0] if len(names) == 1 else names
-        if node.description:
-            schema["description"] = node.description
+        if node.description and path:
+            schema["description"] = node.description[:_SKETCH_PROSE]
+        if node.enum and len(node.enum) > _SKETCH_VALUES:
+            schema["enum"] = [*node.enum[:_SKETCH_VALUES], "..."]
         targets = [schema.pop("$ref")] if node.ref else schema.pop("anyOf") if len(node.any_of) == 1 else []
         if targets and isinstance(targets[0], dict) and not (targets[0].keys() & schema.keys()) - {"description"}:
             return targets[0] | schema

@@ -15,6 +15,8 @@ Schema = Mapping[str, Any] | bool
 
 TYPES = frozenset({"object", "array", "string", "number", "integer", "boolean", "null"})
 MAX_NODES = 50_000
+MAX_PATTERNS = 1_000
+MAX_PATTERN_CHARACTERS = 100_000
 #: How long a chain of references and combinators may apply to one value, and how many subschemas in all.
 MAX_CHAIN = 100
 MAX_EXPANSION = 20_000
@@ -185,19 +187,13 @@ def _is_names(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(name, str) for name in value)
 
 
-def _check_pattern(pattern: str, pointer: str) -> None:
-    try:
-        compile_pattern(pattern)
-    except SchemaError as error:
-        error.pointer = pointer
-        raise
-
-
 class _Reader:
     def __init__(self, document: Document) -> None:
         self._document = document
         self._nodes: dict[tuple[str, _Scope], Node] = {}
         self._todo: list[tuple[Node, Place, _Scope]] = []
+        self._patterns: set[str] = set()
+        self._pattern_characters = 0
 
     def read(self) -> Node:
         root = self._node(self._document.root, ())
@@ -240,6 +236,8 @@ class _Reader:
             elif _SINCE.get(keyword, 0) <= draft and (keyword == "$ref" or not only_ref):
                 self._applicator(node, place, scope, keyword, value)
                 _assertion(node, place, keyword, value)
+        if node.pattern is not None:
+            self._check_pattern(node.pattern, child(place.pointer, "pattern"))
         if node.if_ is None:
             node.then = node.else_ = None
         if node.enum == ():
@@ -249,6 +247,24 @@ class _Reader:
             inner = place.schema["properties"][name]
             if isinstance(inner, dict) and inner.get("required") is True and name not in node.required:
                 node.required += (name,)
+
+    def _check_pattern(self, pattern: str, pointer: str) -> None:
+        if pattern in self._patterns:
+            return
+        self._patterns.add(pattern)
+        self._pattern_characters += len(pattern)
+        if len(self._patterns) > MAX_PATTERNS or self._pattern_characters > MAX_PATTERN_CHARACTERS:
+            raise SchemaError(
+                f"The schema has more than {MAX_PATTERNS:,} patterns, "
+                f"or more than {MAX_PATTERN_CHARACTERS:,} characters of them.",
+                pointer=pointer,
+                hint="Ask for a smaller part in each call.",
+            )
+        try:
+            compile_pattern(pattern)
+        except SchemaError as error:
+            error.pointer = pointer
+            raise
 
     def _applicator(self, node: Node, place: Place, scope: _Scope, keyword: str, value: Any) -> None:
         def inner(*steps: str | int) -> Node:
@@ -270,7 +286,7 @@ class _Reader:
                 raise _malformed(place, keyword, "an object")
             for name, member in value.items():
                 if keyword == "patternProperties":
-                    _check_pattern(name, child(place.pointer, keyword, name))
+                    self._check_pattern(name, child(place.pointer, keyword, name))
                 if keyword not in SUBSCHEMA_MAPS and _is_names(member):
                     node.dependent_required[name] = tuple(member)
                 elif keyword == "dependentRequired":
@@ -304,6 +320,8 @@ def _assertion(node: Node, place: Place, keyword: str, value: Any) -> None:
         if keyword == "enum" and not isinstance(value, list):
             raise _malformed(place, keyword, "a list of values")
         values = {canonical(item): item for item in (value if keyword == "enum" else [value])}
+        if any(type_of(item) == "number" and not exact(item).is_finite() for item in values.values()):
+            raise _malformed(place, keyword, "hold only numbers that JSON can write")
         earlier = values.keys() if node.enum is None else set(map(canonical, node.enum))
         node.enum = tuple(item for key, item in values.items() if key in earlier)
     elif keyword in BOUNDS:
@@ -329,8 +347,6 @@ def _assertion(node: Node, place: Place, keyword: str, value: Any) -> None:
     elif keyword in ("pattern", "format"):
         if not isinstance(value, str):
             raise _malformed(place, keyword, "a string")
-        if keyword == "pattern":
-            _check_pattern(value, child(place.pointer, keyword))
         setattr(node, keyword, value)
     elif keyword == "uniqueItems":
         if not isinstance(value, bool):

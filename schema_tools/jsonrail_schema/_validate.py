@@ -16,7 +16,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema._patterns import SlowPattern, compile_pattern, search
+from jsonrail_schema._patterns import SlowPattern, compile_pattern, search, shared_allowance
 from jsonrail_schema._spell import spell
 from jsonrail_schema._tree import (
     Node,
@@ -56,11 +56,17 @@ class Validator:
 
     def first_error(self, value: Any, node: Node | None = None) -> Violation | None:
         """The most helpful error, under the whole schema or under one node of its tree."""
-        token = _verdicts.set({})
         try:
-            return _verdict(self._validator, self._schemas[node or self._root], value)
+            return self.judge(value, node)
         except SlowPattern as error:
             return Violation(error.message, "", "pattern")
+
+    def judge(self, value: Any, node: Node | None = None) -> Violation | None:
+        """`first_error`, except that a pattern which runs out of time raises `SlowPattern`."""
+        token = _verdicts.set({})
+        try:
+            with shared_allowance():
+                return _verdict(self._validator, self._schemas[node or self._root], value)
         except RecursionError:
             return Violation("The value is nested too deeply to be checked.", "", "depth")
         finally:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
+from itertools import takewhile
+from operator import eq
 
-from jsonrail_schema._flatten import Flat
+from jsonrail_schema._flat import Flat
 from jsonrail_schema.rewrite._targets import Limits
 
 # A compiler such as outlines tries the whole vocabulary in every state of the regex's automaton. The unit is a state
 # that few tokens can leave, such as one letter of a key. Nearly every token can leave the inside of a string.
-STRING = 30
+STRING = 36
 NULL = 4
-CONTAINER = 4
-_KEY = 6
+CONTAINER = 6
+_KEY = 8
 _SCALARS = {"null": NULL, "boolean": 8, "integer": 4, "number": 9}
 
 
@@ -28,7 +30,7 @@ def floor_price(flat: Flat) -> int:
 def trie_size(words: list[str]) -> int:
     size, previous = 0, ""
     for word in sorted(words):
-        shared = next((i for i, pair in enumerate(zip(word, previous, strict=False)) if pair[0] != pair[1]), 0)
+        shared = sum(takewhile(bool, map(eq, word, previous)))
         size, previous = size + len(word) - shared + 1, word
     return size
 
@@ -36,7 +38,7 @@ def trie_size(words: list[str]) -> int:
 class Budget:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._spent: dict[str, float] = Counter()  # type: ignore[assignment]
+        self._spent: dict[str, float] = defaultdict(float)
         #: The limits that have refused something.
         self.reached: set[str] = set()
 

@@ -7,16 +7,14 @@ often answers in the caller's shape.
 
 from __future__ import annotations
 
-import json
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterable
-from decimal import Decimal
 from typing import Any, TypeVar
 
-from jsonrail_schema._errors import JsonrailError
-from jsonrail_schema._sink import Scalar, Sink
-from jsonrail_schema._values import brief, canonical, exact, play, play_key
+from jsonrail_schema._sink import Sink
+from jsonrail_schema._values import brief, play, play_key
+from jsonrail_schema.rewrite._events import Builder, Event, Events, WireError, deepens, emit, misfit, parse, spliced
 from jsonrail_schema.rewrite._wire import (
     ABSENT,
     Absent,
@@ -33,58 +31,10 @@ from jsonrail_schema.rewrite._wire import (
     reshaped,
 )
 
-#: The name of a `Sink` method, then its argument if it has one.
-_Event = tuple[Any, ...]
+__all__ = ["Builder", "Family", "WireError"]
+
 _Task = Generator[Any, Any, Any]
 _W = TypeVar("_W", bound=Wire)
-
-
-class WireError(JsonrailError):
-    """A value is in neither the wire's shape nor, unmistakably, the caller's."""
-
-
-class _Events:
-    """A sink that hands each call to one function."""
-
-    def __init__(self, handle: Callable[[_Event], None]) -> None:
-        self._handle = handle
-
-    def begin_object(self) -> None:
-        self._handle(("begin_object",))
-
-    def begin_array(self) -> None:
-        self._handle(("begin_array",))
-
-    def end(self) -> None:
-        self._handle(("end",))
-
-    def begin_key(self) -> None:
-        self._handle(("begin_key",))
-
-    def end_key(self) -> None:
-        self._handle(("end_key",))
-
-    def begin_string(self) -> None:
-        self._handle(("begin_string",))
-
-    def end_string(self) -> None:
-        self._handle(("end_string",))
-
-    def text(self, piece: str) -> None:
-        self._handle(("text", piece))
-
-    def scalar(self, value: Scalar) -> None:
-        self._handle(("scalar", value))
-
-
-def _emit(event: _Event, out: Sink) -> None:
-    getattr(out, event[0])(*event[1:])
-
-
-def _deepens(event: _Event) -> int:
-    """1 for an event that opens something, -1 for one that closes it."""
-    name: str = event[0]
-    return name.startswith("begin") - name.startswith("end")
 
 
 class Codec:
@@ -170,7 +120,7 @@ class Family:
                     stack.append(task)
                     event = None
 
-        return _Events(send)
+        return Events(send)
 
     def _document(self, root: Codec, out: Sink) -> _Task:
         while True:
@@ -183,28 +133,24 @@ class Family:
                 yield _value(self._unwrapped, event, out)
 
 
-def _misfit(problem: str) -> WireError:
-    return WireError(f"The value does not have the form that was asked for: {problem}.")
-
-
 def _announce(key: str | None, out: Sink) -> None:
     if key is not None:
         play_key(key, out)
 
 
-def _copy(event: _Event, out: Sink) -> _Task:
-    _emit(event, out)
-    depth = _deepens(event)
+def _copy(event: Event, out: Sink) -> _Task:
+    emit(event, out)
+    depth = deepens(event)
     while depth:
         event = yield
         if event[0] == "text":
             out.text(event[1])
         else:
-            _emit(event, out)
-            depth += _deepens(event)
+            emit(event, out)
+            depth += deepens(event)
 
 
-def _value(codec: Codec | None, event: _Event, out: Sink, key: str | None = None) -> _Task:
+def _value(codec: Codec | None, event: Event, out: Sink, key: str | None = None) -> _Task:
     """Decode the value that starts with `event`, after `key` if it is there. Returns False if it is absent."""
     name = event[0]
     if codec:
@@ -251,37 +197,13 @@ def _whole() -> _Task:
 
 def _string(codec: Codec, out: Sink) -> _Task:
     if codec.text:
-        play(_parse((yield from _whole())), out)
+        play(parse((yield from _whole())), out)
         return
     text, held = yield from _held(codec.held_strings, out.begin_string, out)
     if held:
         play(codec.aliases.get(text, text), out)
     else:
         out.end_string()
-
-
-def _parse(text: str) -> Any:
-    def number(digits: str) -> float | Decimal:
-        return value if exact(value := float(digits)) == Decimal(digits) else Decimal(digits)
-
-    def constant(name: str) -> None:
-        raise ValueError(name)
-
-    try:
-        return json.loads(text, strict=False, parse_float=number, parse_constant=constant, object_pairs_hook=_unique)
-    except (ValueError, ArithmeticError, RecursionError) as error:
-        if text.lstrip()[:1] in ("{", "[", '"'):
-            raise _misfit(f"{brief(text)} must hold one whole JSON value") from error
-        return text
-
-
-def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found and canonical(found[key]) != canonical(value):
-            raise _misfit(f"the key {brief(key)} has two values")
-        found[key] = value
-    return found
 
 
 def _items(codec: Codec, out: Sink) -> _Task:
@@ -300,7 +222,7 @@ def _maybe(codec: Codec, out: Sink, key: str | None) -> _Task:
     if event[0] != "end":
         present = yield _value(codec.family.codec(wire.value for wire in codec.maybes), event, out, key)
         if (yield)[0] != "end":
-            raise _misfit("this list holds one value at most")
+            raise misfit("this list holds one value at most")
         return present
     if codec.maybes[0].empty is ABSENT:
         return False
@@ -311,51 +233,36 @@ def _maybe(codec: Codec, out: Sink, key: str | None) -> _Task:
 
 def _pairs(codec: Codec, out: Sink) -> _Task:
     inner = codec.family.codec(wire.value for wire in codec.pairs)
-    misfit = 'each entry must be {"key": <string>, "value": ...}'
+    problem = 'each entry must be {"key": <string>, "value": ...}'
     out.begin_object()
     while (event := (yield))[0] != "end":
         if event[0] != "begin_object":
-            raise _misfit(misfit)
+            raise misfit(problem)
         missing = {"key", "value"}
-        early: list[_Event] = []
+        early: list[Event] = []
         while (yield)[0] != "end":
             part = yield from _whole()
             event = yield
             if part not in missing or (part == "key" and event[0] != "begin_string"):
-                raise _misfit(misfit)
+                raise misfit(problem)
             missing.remove(part)
             if part == "value":
-                yield _value(inner, event, _Events(early.append) if missing else out)
+                yield _value(inner, event, Events(early.append) if missing else out)
                 continue
             out.begin_key()
             while (event := (yield))[0] == "text":
                 out.text(event[1])
             out.end_key()
             for event in early:
-                _emit(event, out)
+                emit(event, out)
         if missing:
-            raise _misfit(misfit)
+            raise misfit(problem)
     out.end()
-
-
-def _spliced(opening: str, out: Sink) -> Sink:
-    """A sink that passes on the members of one container, without the container."""
-    depth = 0
-
-    def handle(event: _Event) -> None:
-        nonlocal depth
-        before, depth = depth, depth + _deepens(event)
-        if before and depth:
-            _emit(event, out)
-        elif not before and event not in ((opening,), ("scalar", None)):
-            raise _misfit(f"the other members must come as an {opening.removeprefix('begin_')}")
-
-    return _Events(handle)
 
 
 def _object(codec: Codec, out: Sink, key: str | None, unboxed: Codec) -> _Task:
     """An object, whose first key tells whether it is a box. If not, `unboxed` reads it."""
-    seen: list[_Event] = []
+    seen: list[Event] = []
     if codec.boxes:
         seen.append(event := (yield))
         first = ""
@@ -366,7 +273,7 @@ def _object(codec: Codec, out: Sink, key: str | None, unboxed: Codec) -> _Task:
             inner = codec.family.codec(box.value for box in codec.boxes if box.key == first)
             present = yield _value(inner, (yield), out, key)
             if (yield)[0] != "end":
-                raise _misfit(f"{brief(first)} must be the only key of its object")
+                raise misfit(f"{brief(first)} must be the only key of its object")
             return present
     if unboxed is not codec:
         return (yield from _replay(seen, _object(unboxed, out, key, unboxed)))
@@ -375,7 +282,7 @@ def _object(codec: Codec, out: Sink, key: str | None, unboxed: Codec) -> _Task:
     return True
 
 
-def _replay(events: list[_Event], task: _Task) -> _Task:
+def _replay(events: list[Event], task: _Task) -> _Task:
     """Run a task that reads some events which have already arrived."""
     events.reverse()
     try:
@@ -388,68 +295,32 @@ def _replay(events: list[_Event], task: _Task) -> _Task:
 
 def _members(codec: Codec, out: Sink) -> _Task:
     out.begin_object()
+    seen: dict[str, bool] = {}
     while (yield)[0] != "end":
         key, held = yield from _held(codec.held_keys, out.begin_key, out)
         name = codec.names.get(key, key)
         if not held:
             out.end_key()
-        sink = _spliced("begin_object", out) if name is None else out
-        yield _value(codec.member(key), (yield), sink, name if held else None)
+        sink = spliced("begin_object", out) if name is None else out
+        present = yield _value(codec.member(key), (yield), sink, name if held else None)
+        if held and seen.setdefault(key, present) != present:
+            raise misfit(f"the key {brief(key)} has two values")
     out.end()
 
 
 def _slots(codec: Codec, out: Sink) -> _Task:
-    def out_of_turn(event: _Event) -> None:
-        raise _misfit("the positions of a list must come in order, with no gap")
+    def out_of_turn(event: Event) -> None:
+        raise misfit("the positions of a list must come in order, with no gap")
 
     out.begin_array()
     count: float = 0
     while (yield)[0] != "end":
         key = yield from _whole()
         if key not in codec.names:
-            raise _misfit(f"{brief(key)} is not a position of the list")
+            raise misfit(f"{brief(key)} is not a position of the list")
         is_rest = codec.names[key] is None
         due = any(count == len(wire.members) - 1 for wire in codec.slots) if is_rest else count == int(key)
-        sink = out if due else _Events(out_of_turn)
-        present = yield _value(codec.member(key), (yield), _spliced("begin_array", sink) if is_rest else sink)
+        sink = out if due else Events(out_of_turn)
+        present = yield _value(codec.member(key), (yield), spliced("begin_array", sink) if is_rest else sink)
         count = math.inf if is_rest and due else count + (present and due)
     out.end()
-
-
-class Builder:
-    """A sink that builds the value."""
-
-    def __init__(self) -> None:
-        self.value: Any = None
-        self._open: list[tuple[bool, list[Any]]] = []
-        self._pieces: list[str] = []
-
-    def _add(self, value: Any) -> None:
-        if self._open:
-            self._open[-1][1].append(value)
-        else:
-            self.value = value
-
-    def begin_object(self) -> None:
-        self._open.append((True, []))
-
-    def begin_array(self) -> None:
-        self._open.append((False, []))
-
-    def end(self) -> None:
-        keyed, members = self._open.pop()
-        self._add(_unique(zip(members[::2], members[1::2], strict=True)) if keyed else members)
-
-    def begin_string(self) -> None:
-        self._pieces = []
-
-    def end_string(self) -> None:
-        self._add("".join(self._pieces))
-
-    def text(self, piece: str) -> None:
-        self._pieces.append(piece)
-
-    begin_key, end_key = begin_string, end_string
-
-    def scalar(self, value: Scalar) -> None:
-        self._add(value)

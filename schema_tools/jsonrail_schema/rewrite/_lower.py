@@ -7,17 +7,19 @@ for, as free JSON or as JSON text, with its schema in words.
 from __future__ import annotations
 
 import math
-from collections import deque
+import re
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
+from heapq import heappop, heappush
+from itertools import count
 from typing import NamedTuple, cast
 
 from jsonrail_schema._changes import Change
-from jsonrail_schema._flatten import Flat
+from jsonrail_schema._flat import Flat
 from jsonrail_schema._spell import sketch
 from jsonrail_schema._tree import Node, walk
 from jsonrail_schema._values import dumps
-from jsonrail_schema.rewrite._budget import CONTAINER, NULL, STRING, Budget, floor_price, key_price
+from jsonrail_schema.rewrite._budget import CONTAINER, NULL, STRING, Budget, floor_price, key_price, trie_size
 from jsonrail_schema.rewrite._scalars import Constraints, alias, fresh, is_awkward
 from jsonrail_schema.rewrite._targets import Target
 from jsonrail_schema.rewrite._wire import (
@@ -38,13 +40,12 @@ from jsonrail_schema.rewrite._wire import (
     options,
 )
 
-#: How often a recursive part is written out for a server that has no recursion.
+#: How often a recursive part is written out where a reference cannot be used.
 _UNROLLED = 3
-_SKETCH_CHARACTERS = 200_000
-#: References that expand exponentially are cut here.
-_MAX_CONTAINERS = 5_000
+_SKETCH_CHARACTERS = 50_000
 #: What a definition's name may add to the characters of a schema.
 _NAME = 24
+_PLAIN_KEY = re.compile(r"[\w .$@:/-]+", re.ASCII)
 _CONTAINERS = frozenset({"object", "array"})
 _SCALARS = ("string", "number", "boolean", "null")
 
@@ -84,7 +85,13 @@ class Lowerer:
         #: Keys that wrappers must avoid.
         self.keys = {key for node in walk(root) for key in node.properties}
         self._shared: dict[tuple[Flat, int], Wire] = {}
-        self._todo: deque[Callable[[], None]] = deque()
+        self._todo: list[tuple[int, int, Callable[[], None]]] = []
+        self._order = count()
+        self._priced = target.limits.states < math.inf
+        self._uses: Counter[Flat] = Counter()
+        self._written: Counter[Flat] = Counter()
+        self._recursive: set[Flat] = set()
+        self._sketches: set[Node] = set()
         self._in_place: Wire | None = None
         self._containers = 0
         self._sketched = 0
@@ -108,7 +115,7 @@ class Lowerer:
             # The root is written in place, so a recursive use needs a definition of its own.
             self._in_place = self._shared.pop((branches[0], 0), None)
         while self._todo:
-            self._todo.popleft()()
+            heappop(self._todo)[-1]()
         return Box(key, wire) if boxed else wire
 
     def _is_map(self, flat: Flat) -> bool:
@@ -122,12 +129,22 @@ class Lowerer:
         if kind == "any":
             return self._anything(flat, spot)
         if kind in _CONTAINERS:
-            return self._container(flat, spot)
+            return self._container(flat, spot) if not spot.depth or not self._priced else self._later(flat, spot)
         if kind == "enum":
             return self._enum(flat, spot)
         leaf = Leaf(kind, flat=flat)
         self._constraints.apply(leaf, flat, spot.copies)
         return leaf
+
+    def _later(self, flat: Flat, spot: Spot) -> Wire:
+        """A container that waits its turn: those that give the most new keys for their price go first."""
+        holder = Union([])
+        self._uses[flat] += 1
+        self._queue(lambda: holder.members.append(self._container(flat, spot)), spot.copies * self._uses[flat] ** 2)
+        return holder
+
+    def _queue(self, step: Callable[[], None], rank: int = 0) -> None:
+        heappush(self._todo, (rank, next(self._order), step))
 
     def _enum(self, flat: Flat, spot: Spot) -> Wire:
         if shared := self._shared.get((flat, 0)):
@@ -171,16 +188,15 @@ class Lowerer:
 
     def _opaque(self, flat: Flat, reason: str) -> Wire:
         """The value, with nothing inside it enforced."""
-        bare = replace(flat, description=None)
-        shape = "" if flat.kind == "any" or self._sketched > _SKETCH_CHARACTERS else sketch(bare, 300)
-        self._sketched += len(shape)
-        if shape:
+        if flat.kind != "any":
             self.note(flat, "client", "type", f"{reason}; all that it holds is checked by the client")
         wire: Wire = Anything(flat=flat)
         if self._target.anything is None:
             self.note(flat, "rewritten", "type", f"{reason}, so it is sent as JSON text in a string")
             wire = Text(flat.types, flat=flat, words=["A JSON value, written as text in a string."])
-        if shape:
+        if flat.kind != "any" and self._sketched < _SKETCH_CHARACTERS:
+            shape = sketch(flat, 300, written=self._sketches)
+            self._sketched += len(shape)
             wire.words.append(f"The value must fit this schema: {shape}")
         return wire
 
@@ -188,16 +204,20 @@ class Lowerer:
         target = self._target
         key = flat, spot.depth if self._by_depth else 0
         around = [wire for outer, wire in spot.path if outer is flat]
-        if target.refs == "none":
-            if len(around) >= _UNROLLED:
-                return self._opaque(flat, f"is recursive, and has been written out {_UNROLLED} times")
-        elif shared := self._shared.get(key) or next((wire for wire in around if wire is not self._in_place), None):
+        if around:
+            self._recursive.add(flat)
+        shared = self._shared.get(key) or next((wire for wire in around if wire is not self._in_place), None)
+        if shared and target.refs != "none":
             return shared
+        if flat in self._recursive and self._written[flat] >= _UNROLLED:
+            return self._opaque(flat, "is recursive, and the server is given only its first levels")
         if spot.depth >= target.depth:
             return self._opaque(flat, "lies deeper than the server's limit")
         self._containers += 1
+        self._written[flat] += 1
         build = self._array if flat.kind == "array" else self._map if self._is_map(flat) else self._record
-        wire = build(flat, spot) if self._containers <= _MAX_CONTAINERS else None
+        # Arrays and unions spend no properties, yet their references can expand exponentially too.
+        wire = build(flat, spot) if self._containers <= max(target.limits.properties, 1) else None
         if wire is None:
             return self._opaque(flat, "is past the server's limits")
         if not isinstance(wire, Text):
@@ -207,7 +227,8 @@ class Lowerer:
 
     def _inside(self, spot: Spot, flat: Flat, wire: Wire, *, levels: int = 1, copies: int = 1) -> Spot:
         unfolding = self._by_depth or self._target.refs == "none"
-        return Spot(spot.depth + levels, spot.copies * copies, (*spot.path, (flat, wire)) if unfolding else ())
+        path = (*spot.path, (flat, wire)) if unfolding else ()
+        return Spot(spot.depth + levels, spot.copies * copies if self._priced else 1, path)
 
     def _array(self, flat: Flat, spot: Spot) -> Wire | None:
         prefix, rest = [_flat(slot) for slot in flat.prefix_items], _flat(flat.items)
@@ -224,7 +245,7 @@ class Lowerer:
             wire.prefix = [self._value(slot, inside) for slot in prefix]
             wire.rest = None if rest.never else self._value(rest, inside)
 
-        self._todo.append(fill)
+        self._queue(fill)
         return wire
 
     def _slots(self, flat: Flat, spot: Spot) -> Wire | None:
@@ -233,14 +254,14 @@ class Lowerer:
         slots = {str(index): _flat(slot) for index, slot in enumerate(flat.prefix_items)}
         rest = None if _flat(flat.items).never else Flat(flat.pointer, flat.types, items=flat.items)
         price = sum(key_price(key) + floor_price(slot) + NULL for key, slot in slots.items()) + (STRING if rest else 0)
-        count = len(slots) + bool(rest)
-        if not self.budget.take(properties=count, characters=4 * count + _NAME, states=spot.copies * price):
+        size = len(slots) + bool(rest)
+        if not self.budget.take(properties=size, characters=4 * size + _NAME, states=spot.copies * price):
             return None
         self.note(flat, "rewritten", "prefixItems", 'is sent as an object, {"0": ..., "1": ...}')
         words = "A list, written as an object with the positions as keys" + (", then the other items." if rest else ".")
         wire = Slots(flat=flat, words=[words])
         required = set(list(slots)[: flat.min_items])
-        self._todo.append(lambda: self._members(wire, flat, slots, required, ("rest", rest) if rest else None, spot))
+        self._queue(lambda: self._members(wire, flat, slots, required, ("rest", rest) if rest else None, spot))
         return wire
 
     def _empty_array(self, flat: Flat) -> Wire:
@@ -275,7 +296,7 @@ class Lowerer:
             wire.key = self._value(_flat(names), inside)
         else:
             self._loosen_names(wire, flat)
-        self._todo.append(lambda: setattr(wire, "value", self._value(values, inside)))
+        self._queue(lambda: setattr(wire, "value", self._value(values, inside)))
         return wire
 
     def _loosen_names(self, wire: Wire, flat: Flat) -> None:
@@ -286,7 +307,9 @@ class Lowerer:
     def _record(self, flat: Flat, spot: Spot) -> Wire | None:
         target, others = self._target, flat.additional_properties
         declared = {key: _flat(inner) for key, inner in flat.properties.items() if not inner.never}
-        if others and declared and target.lean and _flat(others).kind == "any" and flat.min_properties <= len(declared):
+        can_open = target.maps and self._can_open(list(declared))
+        needless = others and declared and _flat(others).kind == "any" and flat.min_properties <= len(declared)
+        if needless and (target.lean or (target.maps and not can_open)):
             self.note(
                 flat, "narrowed", "additionalProperties", "allows other keys; only the declared ones are asked for"
             )
@@ -296,7 +319,7 @@ class Lowerer:
             return None
         wire = Record(flat=flat)
         left = {key: inner for key, inner in declared.items() if key not in kept}
-        is_open = bool(others and target.maps and not left and self.budget.take(open_keys=len(kept)))
+        is_open = bool(others and can_open and not left and self.budget.take(open_keys=trie_size(list(kept))))
         spill = None
         if left or (others and not is_open):
             rest = Flat(flat.pointer, flat.types, properties=dict(left), additional_properties=others)
@@ -314,8 +337,13 @@ class Lowerer:
             if is_open:
                 wire.others = self._value(_flat(others), self._inside(spot, flat, wire))
 
-        self._todo.append(fill)
+        self._queue(fill)
         return wire
+
+    def _can_open(self, keys: list[str]) -> bool:
+        """Whether the server can spell "any key but these". llama.cpp puts their bytes in classes, unescaped."""
+        left = self.budget.left("open_keys")
+        return left == math.inf or (trie_size(keys) <= left and all(map(_PLAIN_KEY.fullmatch, keys)))
 
     def _affordable(self, declared: dict[str, Flat], flat: Flat, spot: Spot, *, spare: bool) -> dict[str, Flat]:
         """The leading keys that the limits stretch to, paid for."""
@@ -361,8 +389,8 @@ class Lowerer:
         last_required = max((index for index, key in enumerate(members) if key in required), default=0)
         for index, (name, inner) in enumerate(members.items()):
             key = name
-            if is_awkward(name, target):
-                key = alias(name, self.keys)
+            if is_awkward(name, target) or (name == "$ref" and not target.ref_key):
+                key = alias("_ref" if name == "$ref" else name, self.keys)
                 self.keys.add(key)
                 self.note(inner, "rewritten", "properties", f"has a key that is sent as {dumps(key)}")
             early = target.reorders and index < last_required

@@ -29,7 +29,8 @@ def _object(properties: _Json, required: list[str], others: Any = False) -> _Jso
 
 
 def _describe(schema: _Json, *texts: str | None) -> _Json:
-    if text := " ".join(dict.fromkeys(filter(None, texts))):
+    parts = list(dict.fromkeys(filter(None, texts)))
+    if text := " ".join([part if part.rstrip()[-1:] in ".!?:" else part + "." for part in parts[:-1]] + parts[-1:]):
         schema["description"] = text.encode(errors="replace").decode()
     return schema
 
@@ -87,12 +88,15 @@ class _Renderer:
             text = schema.pop("description", "")
             # A branch that was made from the same subschema repeats its description.
             for said in filter(None, own):
-                text = text.removeprefix(said).lstrip() if text == said or text.startswith(said + " ") else text
-            if "anyOf" in schema or len(union.members) == 1 or not union.flat:
+                if text == said or text.startswith((said + " ", said + ". ")):
+                    text = text.removeprefix(said).removeprefix(".").lstrip()
+            first, *rest = schema.get("anyOf", [schema])
+            if len(union.members) == 1 or not union.flat:
                 lifted.append(text)
-                branches += schema.get("anyOf", [schema])
             else:
-                branches.append(_describe(schema, text))
+                _describe(first, text, first.get("description"))
+            branches += first, *rest
+        branches = list({ascii(branch): branch for branch in branches}.values()) if len(branches) > 2 else branches
         schema = _describe({"anyOf": branches}, *own, *lifted, *union.words)
         if len(branches) == 1 and not ("$ref" in branches[0] and self._target.refs == "bare" and len(schema) > 1):
             return _describe(branches[0], schema.get("description"), branches[0].get("description"))

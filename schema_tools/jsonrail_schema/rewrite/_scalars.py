@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Container
+from decimal import Decimal
 from typing import Any
 
 from jsonrail_schema._changes import Change, Kind
-from jsonrail_schema._flatten import Flat
+from jsonrail_schema._flat import Flat
 from jsonrail_schema._spell import assertions
 from jsonrail_schema._tree import BOUNDS, Node
 from jsonrail_schema._values import Number, dumps, exact, type_of
@@ -16,7 +17,7 @@ from jsonrail_schema._words import choices, demand, sentence
 from jsonrail_schema.grammars import estimate_cost, rewrite_pattern
 from jsonrail_schema.rewrite._budget import STRING, Budget, trie_size
 from jsonrail_schema.rewrite._targets import Target
-from jsonrail_schema.rewrite._wire import Items, Leaf, Pairs, Wire
+from jsonrail_schema.rewrite._wire import Items, Leaf, Pairs, Slots, Wire
 
 #: Characters that some compilers can write only escaped, and others not at all.
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -25,6 +26,8 @@ _PAIR_COUNTS = {"minProperties": "minItems", "maxProperties": "maxItems"}
 #: OpenAI's limit on the characters of an enum that has more than 250 values.
 _LONG_ENUM = 15_000
 _LISTED = 5_000
+#: Each pattern takes milliseconds to rewrite, and the server longer to compile.
+_MAX_PATTERNS = 100
 
 
 def is_awkward(text: str, target: Target) -> bool:
@@ -60,8 +63,12 @@ def _is_portable(value: Any, target: Target) -> bool:
         return not is_awkward(value, target)
     if isinstance(value, dict | list):
         members = [*value, *value.values()] if isinstance(value, dict) else value
-        return all(_is_portable(member, target) and type_of(member) != "number" for member in members)
+        return all(_is_portable(member, target) and not isinstance(member, float | Decimal) for member in members)
     return value is None or isinstance(value, bool) or _portable(value, 2**53) is not None
+
+
+def _counts(pattern: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"(\d{1,9}),?\}", pattern)]
 
 
 class Constraints:
@@ -69,6 +76,7 @@ class Constraints:
         self._target = target
         self._budget = budget
         self._repeats: dict[Node, float] = {}
+        self._patterns: set[str] = set()
         self.changes: dict[Change, None] = {}
 
     def note(self, flat: Flat, kind: Kind, keyword: str, message: str) -> None:
@@ -84,6 +92,12 @@ class Constraints:
         wanted.pop("required", None)
         if flat.min_properties <= len(flat.required):
             wanted.pop("minProperties", None)
+        if isinstance(wire, Slots):
+            # Its positions say both, unless the list goes on after them.
+            if flat.min_items <= len(flat.prefix_items):
+                wanted.pop("minItems", None)
+            if flat.items and flat.items.never:
+                wanted.pop("maxItems", None)
         # Of a string's constraints a server may take only one, so the most telling go first.
         for keyword in sorted(wanted, key=lambda keyword: (keyword != "pattern", keyword != "format")):
             name = _PAIR_COUNTS.get(keyword, keyword) if isinstance(wire, Pairs) else keyword
@@ -119,8 +133,11 @@ class Constraints:
 
     def _pattern(self, pattern: str, copies: int) -> str | None:
         flavour = self._target.patterns
-        plain = flavour and rewrite_pattern(pattern, "plain")
-        if not flavour or not plain:
+        if not flavour or (pattern not in self._patterns and len(self._patterns) >= _MAX_PATTERNS):
+            return None
+        self._patterns.add(pattern)
+        plain = rewrite_pattern(pattern, "plain")
+        if not plain or max(_counts(plain), default=0) > self._target.max_repeat:
             return None
         # Some compilers match a pattern against the JSON text. It means the same there only if it admits no escape.
         if flavour != "plain" and rewrite_pattern(pattern, "xgrammar") != plain:
@@ -136,16 +153,14 @@ class Constraints:
         if node not in self._repeats:
             self._repeats[node] = math.inf
             if depth < 40:
-                self._repeats[node] = max(
-                    (self._own_repeats(inner) * self._nested_repeats(inner, depth + 1) for inner in node.children()),
-                    default=1,
-                )
+                below = (self._own_repeats(each) * self._nested_repeats(each, depth + 1) for each in node.children())
+                self._repeats[node] = max(below, default=1.0)
         return self._repeats[node]
 
     def _own_repeats(self, node: Node) -> int:
         counts = [node.min_length, node.max_length] if "maxLength" in self._target.keywords else []
         counts += node.min_items, node.max_items, node.min_properties, node.max_properties
-        counts += map(int, re.findall(r"(\d{1,9})\}", node.pattern or "")) if self._target.patterns else ()
+        counts += _counts(node.pattern or "") if self._target.patterns else ()
         return max((count for count in counts if count and count <= self._target.max_count), default=1)
 
     def enum(self, flat: Flat, copies: int, *, one_type: bool = False) -> list[Leaf]:

@@ -7,7 +7,7 @@ meanings. Where two do, one is wrapped in an object whose key names it.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, product
 
 from jsonrail_schema.rewrite._scalars import fresh
 from jsonrail_schema.rewrite._wire import (
@@ -30,22 +30,22 @@ from jsonrail_schema.rewrite._wire import (
 )
 
 #: Past this many comparisons, branches are tagged unexamined.
-_MAX_STEPS = 100_000
+_MAX_STEPS = 150_000
 _Pair = tuple[Wire | None, Wire | None]
 
 
 def tag_conflicts(root: Wire, taken: set[str]) -> list[tuple[Union, Box]]:
     """Tag branches in place, with keys that are not in `taken`. A tag can make new conflicts, hence the rounds."""
     tags: list[tuple[Union, Box]] = []
-    judge = _Judge()
+    steps = 0
     while True:
-        before = len(tags)
-        judge.reshaped = reshaped(root)
+        before, judge = len(tags), _Judge(root, steps)
         for union in reversed(reachable(root)):
             if isinstance(union, Union) and union in judge.reshaped:
                 tags += ((union, box) for box in _tag(union, judge, taken))
         if len(tags) == before:
             return tags
+        steps = judge.steps
 
 
 def _places(union: Union) -> Iterator[tuple[Union, int]]:
@@ -82,23 +82,29 @@ def _rank(wire: Wire) -> int:
 
 
 class _Judge:
-    def __init__(self) -> None:
-        self.reshaped: set[Wire] = set()
-        self._steps = 0
+    """Compares forms for one round."""
+
+    def __init__(self, root: Wire, steps: int) -> None:
+        self.reshaped = reshaped(root)
+        self.steps = steps
+        self._agreed: set[tuple[Wire, Wire]] = set()
 
     def conflict(self, first: Wire, second: Wire) -> bool:
         todo, seen = [(first, second)], set()
-        for a, b in todo:
-            if a is b or (a, b) in seen or (a not in self.reshaped and b not in self.reshaped):
+        for pair in todo:
+            a, b = pair
+            self.steps += 1
+            if a is b or pair in seen or pair in self._agreed or self.reshaped.isdisjoint(pair):
                 continue
             if a.token and b.token and a.token != b.token:
                 continue
-            seen.add((a, b))
-            self._steps += 1
+            seen.add(pair)
             below = _meet(a, b) if _rank(a) <= _rank(b) else _meet(b, a)
-            if below is None or (below and self._steps > _MAX_STEPS):
+            if below is None or (below and self.steps > _MAX_STEPS):
                 return True
-            todo += ((x, y) for left, right in below if left and right for x in options(left) for y in options(right))
+            for left, right in below:
+                todo += product(options(left), options(right)) if left and right else ()
+        self._agreed |= seen
         return False
 
 

@@ -22,7 +22,7 @@ class Limits:
     characters: float = 500_000
     optional: float = math.inf
     unions: float = math.inf
-    #: Declared keys of objects that also take other keys.
+    #: Letters of the declared keys of objects that take other keys too. xgrammar lists the vocabulary for each.
     open_keys: float = math.inf
     #: In the units of `_budget`.
     states: float = math.inf
@@ -46,6 +46,8 @@ class Target:
     refs: Literal["none", "bare", "described"] = "bare"
     #: Quotes, backslashes and line breaks in keys and enum values.
     escapes: bool = False
+    #: A property named "$ref", which llama.cpp takes for a reference.
+    ref_key: bool = False
     enum_types: frozenset[str] = frozenset({"string", "number", "boolean"})
 
     # Value constraints
@@ -55,6 +57,8 @@ class Target:
     formats: frozenset[str] = frozenset()
     #: The flavour for `rewrite_pattern`.
     patterns: Literal["plain", "xgrammar", "llamacpp", "outlines"] | None = None
+    #: The largest count inside a pattern.
+    max_repeat: int = 999
     #: Whether one string can have a pattern, a format and lengths together.
     combines: bool = False
     max_bound: int = 2**53
@@ -64,7 +68,7 @@ class Target:
     multiplies_counts: bool = False
 
     #: Objects and arrays inside one another.
-    depth: float = math.inf
+    depth: int = 10
     limits: Limits = field(default_factory=Limits)
     #: Give up what costs most and says least: free-form values become JSON text, and no spare keys are offered.
     lean: bool = False
@@ -77,7 +81,7 @@ class Target:
         return replace(self, keywords=frozenset(), formats=frozenset(), patterns=None, lean=True)
 
 
-_GENERIC = Target(depth=10, limits=Limits(properties=5_000, enum_values=1_000, characters=120_000))
+_GENERIC = Target(limits=Limits(properties=5_000, enum_values=1_000, characters=120_000))
 
 # No lengths, and no bounds on fractions: xgrammar would then forbid every escape, and stop at six decimals.
 _XGRAMMAR = Target(
@@ -89,10 +93,12 @@ _XGRAMMAR = Target(
     anything={},
     refs="described",
     escapes=True,
+    ref_key=True,
     keywords=_RANGE | _ITEM_COUNTS,
     formats=_FORMATS | {"uri"},
     patterns="xgrammar",
-    limits=Limits(properties=2_000, open_keys=20),
+    depth=64,
+    limits=Limits(properties=2_000, open_keys=40),
 )
 
 _LLAMACPP = Target(
@@ -112,7 +118,8 @@ _LLAMACPP = Target(
     # At 2,000 repeats the grammar fails to parse: the schema is dropped, or Ollama's runner dies.
     max_count=1_000,
     multiplies_counts=True,
-    limits=Limits(properties=2_000),
+    depth=40,
+    limits=Limits(properties=2_000, open_keys=2_000),
 )
 
 TARGETS = {
@@ -129,6 +136,7 @@ TARGETS = {
         keywords=frozenset({"minItems"}),
         formats=_FORMATS | {"uri"},
         patterns="plain",
+        max_repeat=64,
         max_count=1,
         depth=20,
         limits=Limits(properties=500, enum_values=1_000, characters=120_000, optional=24, unions=16),
@@ -153,7 +161,7 @@ TARGETS = {
     "sglang": _XGRAMMAR,
     # Every key is present because optional keys overlap in the regex, and its automaton then explodes.
     "tgi": Target(
-        refs="none", keywords=_ITEM_COUNTS, patterns="outlines", max_count=1, depth=12, limits=Limits(states=1_400)
+        refs="none", keywords=_ITEM_COUNTS, patterns="outlines", max_count=1, depth=12, limits=Limits(states=2_400)
     ),
     "llamacpp": _LLAMACPP,
     "ollama": _LLAMACPP,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Final
 
-from jsonrail_schema._flatten import Flat
+from jsonrail_schema._flat import Flat
 
 #: The value of a key that is not there.
 ABSENT: Final = object()
@@ -209,18 +209,20 @@ def reshaped(root: Wire) -> set[Wire]:
     return found
 
 
-def height(root: Wire) -> int:
-    """The most objects and arrays inside one another, not counting a recursion's way back."""
-    heights: dict[Wire, int] = {root: 0}
+def nesting(root: Wire) -> tuple[int, int]:
+    """The most objects and arrays inside one another, and how many ways back into a recursion that leaves out."""
+    heights: dict[Wire, int | None] = {root: None}
     stack = [(root, iter(root.inner()))]
+    loops = 0
     while stack:
         wire, rest = stack[-1]
-        inner = next((each for each in rest if each not in heights), None)
-        if inner:
-            heights[inner] = 0
+        if inner := next((each for each in rest if each not in heights), None):
+            heights[inner] = None
             stack.append((inner, iter(inner.inner())))
-        else:
-            own = 2 if isinstance(wire, Pairs) else wire.token in ("object", "array")
-            heights[wire] = own + max((heights[each] for each in wire.inner()), default=0)
-            stack.pop()
-    return heights[root]
+            continue
+        below = [heights[each] for each in wire.inner()]
+        loops += below.count(None)
+        own = 2 if isinstance(wire, Pairs) else wire.token in ("object", "array")
+        heights[wire] = own + max(filter(None, below), default=0)
+        stack.pop()
+    return heights[root] or 0, loops
