@@ -38,7 +38,7 @@ class Pass(ABC):
     def attend(self, queries: Tensor, entries: Tensor, head: Head) -> Tensor:
         """Store this layer's entries, then attend.
 
-        `queries` and the result are `[kv heads, tokens * group, size]`: the query heads that share a key are folded into
+        `queries` and the result are `[kv heads, tokens * group, size]`: query heads that share a key are folded into
         the length, so keys are never repeated. `entries` is `[kv heads, tokens, key size + value size]`.
         """
 
@@ -73,7 +73,7 @@ _current: ContextVar[Pass] = ContextVar("jsonrail_pass")
 def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **options: Any) -> tuple[Tensor, None]:
     if options.get("s_aux") is not None or options.get("position_bias") is not None:
         raise NotImplementedError("its attention has sinks or a position bias")
-    _, heads, tokens, size = query.shape
+    heads, tokens, size = query.shape[1:]
     kv_heads = key.shape[1]
     group = heads // kv_heads
     window = options["sliding_window"] if "sliding_window" in options else _window_of(module)

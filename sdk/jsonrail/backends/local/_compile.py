@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from llguidance import LLMatcher, LLParserLimits, gbnf_to_lark, regex_to_lark
+from llguidance import LLMatcher, LLParserLimits, regex_to_lark
 
 from jsonrail._errors import ConstraintRefused
 from jsonrail._outputs import Choice, Grammar, Regex, Tagged
@@ -19,6 +19,7 @@ from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
 from jsonrail.backends.local._options import Whitespace
 from jsonrail.backends.local._vocabulary import Vocabulary, allows
 from jsonrail_schema import JsonrailError, SchemaError
+from jsonrail_schema.grammars import gbnf_to_lark, lark_to_gbnf, portable_regex
 
 _CACHE_ENTRIES = 64
 _CACHE_CHARACTERS = 4_000_000
@@ -40,8 +41,6 @@ class Compiled:
 
     matcher: LLMatcher
     vocabulary: Vocabulary
-    #: Lark rules with `stop=` or `max_tokens=` cannot be rolled back, which rules out drafts.
-    rewinds: bool
 
     @cached_property
     def first_mask_with_space(self) -> bytes:
@@ -67,36 +66,37 @@ class Compiler:
 
     def compile(self, constraint: Constraint | None) -> Compiled:
         try:
-            return self._cached(self._lark(constraint))
+            return self._cached(constraint)
         except (ValueError, RecursionError) as error:
             raise refusal(constraint, str(error)) from error
 
-    def _cached(self, lark: str) -> Compiled:
-        if len(lark) > _MAX_CHARACTERS:
-            raise ValueError(f"it has {len(lark):,} characters, and the limit is {_MAX_CHARACTERS:,}")
+    def _cached(self, constraint: Constraint | None) -> Compiled:
+        key = repr(constraint)
+        if len(key) > _MAX_CHARACTERS:
+            raise ValueError(f"it has {len(key):,} characters, and the limit is {_MAX_CHARACTERS:,}")
         mine: Future[Compiled] = Future()
         with self._lock:
-            entry = self._cache.setdefault(lark, mine)
-            self._cache.move_to_end(lark)
+            entry = self._cache.setdefault(key, mine)
+            self._cache.move_to_end(key)
             while len(self._cache) > _CACHE_ENTRIES or sum(map(len, self._cache)) > _CACHE_CHARACTERS:
                 self._cache.popitem(last=False)
         if entry is mine:
             try:
-                mine.set_result(self._build(lark))
+                mine.set_result(self._build(self._lark(constraint)))
             except Exception as error:
                 mine.set_exception(error)
+                with self._lock:
+                    self._cache.pop(key, None)
         return entry.result()
 
     def _build(self, lark: str) -> Compiled:
         grammar = LLMatcher.grammar_from_lark(lark)
         matcher = LLMatcher(self._vocabulary.guidance, grammar, log_level=0, limits=_LIMITS)
         # The first mask is often the dearest, and it shows up a grammar that nothing matches.
-        mask = matcher.compute_bitmask()
+        matcher.compute_bitmask()
         if matcher.is_error():
             raise ValueError(matcher.get_error())
-        trial = matcher.deep_copy()
-        first = int.from_bytes(mask, "little").bit_length() - 1
-        return Compiled(matcher, self._vocabulary, rewinds=trial.consume_token(first) and trial.rollback(1))
+        return Compiled(matcher, self._vocabulary)
 
     def _lark(self, constraint: Constraint | None) -> str:
         match constraint:
@@ -107,11 +107,12 @@ class Compiler:
             case JsonObject():
                 return f"start: {self._json({'type': 'object'})}"
             case Regex(pattern):
-                return f"start: /{regex_to_lark(pattern, 'd')}/"
+                return f"start: /{regex_to_lark(portable_regex(pattern, unicode_words=True), '')}/"
             case Choice():
                 return f"start: OPTION\nOPTION: {' | '.join(map(_literal, constraint.options))}"
             case Grammar(text, syntax):
-                return gbnf_to_lark.gbnf_to_lark(text) if syntax == "gbnf" else text
+                # Lark is rewritten too: llguidance's greedy lexer would lose texts that the grammar derives.
+                return gbnf_to_lark(text if syntax == "gbnf" else lark_to_gbnf(text))
             case Tagged():
                 return self._tagged(constraint)
 
@@ -144,7 +145,7 @@ def refusal(constraint: Constraint | None, reason: str) -> JsonrailError:
     if isinstance(constraint, Regex | Choice | Grammar):
         return SchemaError(
             f"The {type(constraint).__name__.lower()} cannot be used: {reason}",
-            hint="Correct or simplify it. Lookarounds and backreferences are not supported.",
+            hint="Correct it, or make it smaller.",
         )
     return ConstraintRefused(f"The local engine cannot enforce the schema: {reason}", hint="Simplify the schema.")
 

@@ -40,8 +40,8 @@ class Engine:
         self.room = Room(runner.slots)
         self._context, self._reasoning_tokens = context, options.reasoning_tokens
         self._prompter = Prompter(tokenizer, vocabulary, context, reasons=options.reasoning_tokens > 0)
-        self._compiler = Compiler(vocabulary, options.whitespace)
-        self._record = Record()
+        self.compiler = Compiler(vocabulary, options.whitespace)
+        self.record = Record()
         self._scheduler = Scheduler(runner.slots, runner.chunk, None if runner.step_cost is None else runner.copy)
         self._arrivals: SimpleQueue[Job | None] = SimpleQueue()
         self._closed = False
@@ -52,9 +52,9 @@ class Engine:
         """Tokenize and compile. This is the slow part of a request, so each does it on a thread of its own."""
         try:
             prompt = self._prompter.build(request.messages)
-            rail = Rail(self._compiler.compile(request.constraint), request.constraint)
+            rail = Rail(self.compiler.compile(request.constraint), request.constraint)
             return Reply(
-                request, prompt, rail, self._record, context=self._context, reasoning_tokens=self._reasoning_tokens
+                request, prompt, rail, self.record, context=self._context, reasoning_tokens=self._reasoning_tokens
             )
         except Exception as error:
             failure = translated(error)

@@ -113,8 +113,8 @@ class _FixedPass(Pass):
         (rows, width, length), held = self._shape, self._store[self.layer]
         if (kind := (head.group, head.window)) not in self._biases:
             self._biases[kind] = head.bias(self._positions, length, queries.dtype)
-        held[self._slots[:, None], :, self._targets] = entries.transpose(0, 1).unflatten(0, (rows, width))
-        own_queries = queries.unflatten(1, (rows, -1)).transpose(0, 1)
+        held[self._slots[:, None], :, self._targets] = torch.unflatten(entries.transpose(0, 1), 0, (rows, width))
+        own_queries = torch.unflatten(queries, 1, (rows, -1)).transpose(0, 1)
         output = head(own_queries, held[:, :, :length].index_select(0, self._slots), self._biases[kind])
         return output.transpose(0, 1).flatten(1, 2)
 

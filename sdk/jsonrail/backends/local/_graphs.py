@@ -71,7 +71,7 @@ def agree(logits: Tensor, expected: Tensor) -> bool:
 
 
 def cuda_capture(device: torch.device) -> Capture:
-    pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
+    pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
     def capture(function: Callable[[], object]) -> Callable[[], object]:
         graph = torch.cuda.CUDAGraph()

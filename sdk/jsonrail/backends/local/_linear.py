@@ -1,19 +1,22 @@
 """Faster linear layers for the CPU.
 
-A step of a few tokens takes as long as reading the weights does. Checkpoints hold 16-bit weights, so they are kept in 16
-bits, laid out for FBGEMM, and widened inside its kernel: float32 arithmetic at half the memory traffic.
+A step of a few tokens takes as long as reading the weights does. Checkpoints hold 16-bit weights, so they are kept in
+16 bits, laid out for FBGEMM, and widened inside its kernel: float32 arithmetic at half the memory traffic.
 """
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 _HALF = (torch.bfloat16, torch.float16)
+# Packing a layer is serial, and it takes most of the time of a load.
+_PACKERS = 4
 
 
 class PackedLinear(nn.Module):
@@ -40,8 +43,10 @@ def to_float32(model: Any) -> None:
         for name, child in parent.named_children()
         if can_pack() and _fits_float16(child)
     ]
-    for parent, name, child in replaced:
-        setattr(parent, name, PackedLinear(child))
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _PACKERS)) as threads:
+        packed = threads.map(PackedLinear, [child for _, _, child in replaced])
+        for (parent, name, _), layer in zip(replaced, packed, strict=True):
+            setattr(parent, name, layer)
     model.float()
     try:
         with torch.inference_mode():

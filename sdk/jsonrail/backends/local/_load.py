@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
+import threading
 from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers.utils.logging import set_tqdm_hook
 
 from jsonrail._errors import ConfigError, ModelNotFound
 from jsonrail.backends.local._engine import Engine
@@ -21,6 +24,8 @@ from jsonrail_schema import JsonrailError
 _CUDA_CONTEXT = 8192
 _UNSTATED_CONTEXT = 2048
 _SAMPLE = b'The old map shows {"city": "Oslo", "year": 1952} in red ink.'
+# transformers changes settings of its own while it loads, so two loads must not overlap.
+_loading = threading.Lock()
 
 
 def load_engine(options: Options) -> Engine:
@@ -33,14 +38,13 @@ def load_engine(options: Options) -> Engine:
 
 def _load(options: Options) -> Engine:
     device = _device(options.device)
-    dtype = _dtype(options.dtype, device)
+    dtype = pick_dtype(options.dtype, device)
+    _check_folder(options.model)
     config = _fetch(AutoConfig, options)
     context = _context(config.get_text_config(), options.context, device)
     tokenizer = _fetch(AutoTokenizer, options)
     packs = device.type == "cpu" and dtype == torch.float32
-    # Only eager attention caps its scores, and the plain pass is what our own is checked against.
-    attention = "eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None
-    model = _fetch(AutoModelForCausalLM, options, dtype="auto" if packs else dtype, attn_implementation=attention)
+    model = _model(options, config, "auto" if packs else dtype)
     parameters = model.num_parameters()
     if packs:
         to_float32(model)
@@ -53,6 +57,38 @@ def _load(options: Options) -> Engine:
             raise ModelNotFound(f"{options.model!r} has no usable tokenizer.", hint="Save it beside the model.")
         runner = runner_for(model, sample, slots=options.max_batch, context=context, parameters=parameters)
     return Engine(runner, tokenizer, vocabulary, context, options)
+
+
+def _check_folder(model: str) -> None:
+    """transformers takes whatever is not a folder for a hub id, and then complains about that."""
+    hint = "Pass a Hugging Face id, or the folder that holds config.json."
+    if os.path.isfile(model):
+        raise ModelNotFound(f"{model!r} is a file.", hint=f"{hint} For a GGUF file, run llama-server and use Remote.")
+    if os.path.isdir(model):
+        if not os.path.isfile(os.path.join(model, "config.json")):
+            raise ModelNotFound(f"The folder {model!r} holds no model.", hint=hint)
+    elif not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model):
+        raise ModelNotFound(f"There is no folder {model!r}, and it is not an id such as 'owner/name'.", hint=hint)
+
+
+def _model(options: Options, config: Any, dtype: torch.dtype | str) -> Any:
+    # Only eager attention caps its scores, and the plain pass is what our own is checked against.
+    attention = "eager" if getattr(config.get_text_config(), "attn_logit_softcapping", None) else None
+    # The bar for reading weights would fill the log of every run. Downloads have bars of their own.
+    with _loading:
+        hook = set_tqdm_hook(lambda make, args, settings: make(*args, **{**settings, "disable": True}))
+        try:
+            model, report = _fetch(
+                AutoModelForCausalLM, options, dtype=dtype, attn_implementation=attention, output_loading_info=True
+            )
+        finally:
+            set_tqdm_hook(hook)
+    if missing := sorted(report["missing_keys"]):
+        raise ConfigError(
+            f"The model {options.model!r} lacks {len(missing)} weights, such as {missing[0]}, so it would write noise.",
+            hint="Use a whole checkpoint of a causal language model.",
+        )
+    return model
 
 
 def _fetch(loader: Any, options: Options, **settings: Any) -> Any:
@@ -72,40 +108,31 @@ def _unloadable(model: str, error: Exception) -> JsonrailError:
             f"The model {model!r} comes with code of its own, which was not run.",
             hint="If you trust that code, pass trust_remote_code=True.",
         )
-    if os.path.isfile(model):
-        return ModelNotFound(
-            f"{model!r} is a file, not a model's folder.",
-            hint="Pass the folder that holds config.json. For a GGUF file, run llama-server and use Remote.",
-        )
-    if isinstance(error, OSError) or not (os.path.isfile(os.path.join(model, "config.json")) or _is_hub_id(model)):
+    if isinstance(error, OSError):
         return ModelNotFound(
             f"The model {model!r} cannot be fetched: {summary(error)}",
             hint="Check the folder or the Hugging Face id, and the network. A gated model needs HF_TOKEN.",
         )
     return ConfigError(
         f"The model {model!r} cannot be loaded: {summary(error)}",
-        hint="It must be a causal language model that this version of transformers knows.",
+        hint="It must be a causal language model that transformers knows, saved with its tokenizer.",
     )
-
-
-def _is_hub_id(model: str) -> bool:
-    return not os.path.exists(model) and model.count("/") <= 1
 
 
 def _device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     kind, _, index = name.partition(":")
-    count = {"cuda": torch.cuda.device_count, "mps": torch.mps.device_count, "cpu": lambda: 1}[kind]()
+    count = 1 if kind == "cpu" else torch.get_device_module(kind).device_count()
     if int(index or 0) >= count:
         raise ConfigError(
-            f"device={name!r} was asked for, but torch {torch.__version__} finds {count or 'no'} {kind.upper()} devices.",
+            f"There is no device {name!r}: torch {torch.__version__} finds {count or 'no'} {kind.upper()} devices.",
             hint='Use device="auto", or check the driver and that this build of torch supports it.',
         )
     return torch.device(name)
 
 
-def _dtype(name: Dtype, device: torch.device) -> torch.dtype:
+def pick_dtype(name: Dtype, device: torch.device) -> torch.dtype:
     if name != "auto":
         return {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}[name]
     if device.type == "cpu":

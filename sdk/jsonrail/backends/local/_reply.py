@@ -53,6 +53,8 @@ class _Doubt(NamedTuple):
     before: Mark
     data: bytes
     quote: int
+    #: The grammar refused what follows the quote, so the text was written only that far.
+    refused: bool = False
 
 
 class Reply:
@@ -94,7 +96,7 @@ class Reply:
             mask = rail.mask()
             plan.asks.append(self._ask(len(plan.draft), mask))
             plan.guesses.append(guesses := [])
-            if step_cost is None or not rail.compiled.rewinds or rail.done:
+            if step_cost is None or rail.done:
                 break
             tokens = rail.push_forced() if is_open else []
             is_open = False
@@ -127,7 +129,7 @@ class Reply:
 
     def delta(self) -> Delta | None:
         """What has become certain since the last delta."""
-        certain = self._doubt.before.length if self._doubt and not self.finish else len(self._rail.text)
+        certain = self._doubt.before.length if self._doubt else len(self._rail.text)
         text = self._text_decoder.decode(self._rail.text[self._sent : certain])
         reasoning = self._reasoning_decoder.decode(self._reasoning)
         self._sent = certain
@@ -174,11 +176,11 @@ class Reply:
 
     def _move_on(self) -> None:
         """Add the tokens that need no asking, and see whether the reply is over."""
-        if self.finish:
+        if self.finish or self._doubt:
             return
         if self._is_thinking and self._reasoning_tokens >= self._budget:
             self._stop_thinking()
-        if not (self._is_thinking or self._may_think or self._first_mask or self._doubt):
+        if not (self._is_thinking or self._may_think or self._first_mask):
             before = len(self._rail.text)
             room, forced = max(self._room, 0), self._rail.push_forced()
             self.tokens += forced[:room]
@@ -186,7 +188,7 @@ class Reply:
                 del self._rail.text[before + len(self._vocabulary.decode(forced[:room])) :]
                 self.finish = "length"
                 return
-        if self._rail.done and (not self._doubt or self._room <= 0):
+        if self._rail.done:
             self.finish = "stop"
         elif self._room <= 0:
             self.finish = "length"
@@ -233,44 +235,67 @@ class Reply:
         return _Doubt(before, data, index)
 
     def _resolve(self, doubt: _Doubt, wish: int) -> bool:
-        """Leave the string closed and say so, or escape the quote if what the model wants next is not JSON."""
+        """Escape the quote if what the model wants next is not JSON. True if the text stays as it was."""
         self._doubt = None
-        before, data, index = doubt
+        before, data, index, refused = doubt
         tail = data[index + 1 :] + (b"\n" if wish in self._vocabulary.special else self._vocabulary.pieces[wish])
-        if not before.scan.after(data[:index]).quote_is_text(tail, final=True):
+        is_text = before.scan.after(data[:index]).quote_is_text(tail, final=True)
+        if not (is_text or refused):
             return True
         self._rail.rewind(before)
-        if not self._write(_escaped(data, index)):
-            self._rail.write(data)
+        if not (is_text and self._write(_escaped(data, index))):
+            if refused:
+                self.tokens.pop()
+                self._close(data[: index + 1])
+            else:
+                self._rail.write(data)
         return False
 
     def _respell(self, answer: Answer) -> bool:
         """Let the model have a token that the grammar refuses, if the grammar takes what it means."""
         rail, (choice, wish), pieces = self._rail, answer, self._vocabulary.pieces
-        token, data = wish, None
         if self._first_mask:
             self._first_mask = None
-            if pieces[choice].startswith(b" "):
-                token, data = choice, pieces[choice][1:]
-        elif wish == choice:
+            return pieces[choice].startswith(b" ") and self._write(pieces[choice][1:], choice)
+        if wish in self._vocabulary.special:
+            return rail.names_tag(wish) and self._write(pieces[wish], wish)
+        if wish == choice or not rail.scan.in_json or rail.accepts(pieces[wish]):
             return False
-        elif wish in self._vocabulary.special:
-            data = pieces[wish] if rail.names_tag(wish) else None
-        elif (index := rail.scan.closing_quote(pieces[wish])) is not None:
-            if rail.scan.after(pieces[wish][:index]).quote_is_text(pieces[wish][index + 1 :], final=False):
-                data = _escaped(pieces[wish], index)
-        elif rail.scan.in_string:
-            data = _without_escaped_slash(pieces[wish], escaping=rail.scan.escaping)
-        if data is None or not self._write(data):
+        if (index := rail.scan.closing_quote(pieces[wish])) is not None:
+            return self._respell_quote(wish, index)
+        data = _without_escaped_slash(pieces[wish], escaping=rail.scan.escaping)
+        return data is not None and self._write(data, wish)
+
+    def _respell_quote(self, token: int, index: int) -> bool:
+        """The mask alone would push a model that wants a quote here into going on with the string."""
+        rail, data = self._rail, self._vocabulary.pieces[token]
+        is_text = rail.scan.after(data[:index]).quote_is_text(data[index + 1 :], final=False)
+        if is_text and self._write(_escaped(data, index), token):
+            return True
+        if not rail.accepts(closed := data[: index + 1]):
             return False
-        self.tokens.append(token)
+        if is_text is None:
+            self._doubt = _Doubt(rail.mark(), data, index, refused=True)
+            rail.write(closed)
+            self.tokens.append(token)
+        else:
+            self._close(closed)
         return True
 
-    def _write(self, data: bytes) -> bool:
+    def _close(self, data: bytes) -> None:
+        """End the string with `data`, and the sign after it if only one can follow, as models write them."""
+        endings = [data + sign for sign in (b",", b":", b"}", b"]") if self._rail.accepts(data + sign)]
+        data = endings[0] if len(endings) == 1 else data
+        self._rail.write(data)
+        self.tokens += self._vocabulary.encode(data)[: self._room]
+
+    def _write(self, data: bytes, token: int | None = None) -> bool:
+        """Write `data` if the grammar takes it, and let the model see `token` in its place."""
         if accepted := self._rail.accepts(data):
             before = self._rail.mark()
             self._rail.write(data)
             self._doubt = self._doubt_about(before, data)
+            self.tokens += [] if token is None else [token]
         return accepted
 
 

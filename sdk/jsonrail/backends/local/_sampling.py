@@ -11,6 +11,7 @@ from jsonrail.backends.local._reply import Answer, Ask
 
 # Below this, dividing by the temperature overflows, and sampling is greedy anyway.
 _COLDEST = 1e-5
+_LIKELY = 256
 
 
 def choose(logits: Tensor, asks: Sequence[Ask]) -> list[Answer | None]:
@@ -34,13 +35,23 @@ def choose(logits: Tensor, asks: Sequence[Ask]) -> list[Answer | None]:
 def _sample(logits: Tensor, asks: list[Ask]) -> Tensor:
     """Invert each row's distribution at its draw, so that no random state is shared with anyone."""
     settings = torch.tensor([(ask.temperature, ask.top_p, ask.draw) for ask in asks], dtype=torch.float32)
-    temperature, top_p, draw = settings.to(logits.device, non_blocking=True).split(1, dim=1)
+    temperature, top_p, draw = settings.to(logits.device, non_blocking=True).chunk(3, dim=1)
     odds = (logits / temperature).softmax(dim=1)
     if any(ask.top_p < 1 for ask in asks):
-        ranked = odds.sort(dim=1, descending=True).values
-        last = (ranked.cumsum(dim=1) < top_p).sum(dim=1, keepdim=True).clamp(max=odds.shape[1] - 1)
+        ranked = _ranked(odds, top_p)
+        last = (ranked.cumsum(dim=1) < top_p).sum(dim=1, keepdim=True).clamp(max=ranked.shape[1] - 1)
         odds = odds * ((odds >= ranked.gather(1, last)) | (top_p >= 1))
     # A parallel sum need not be flat across zeros, so they are ruled out by name.
     running = odds.cumsum(dim=1) * (odds > 0)
-    reached = (running >= draw * running.amax(dim=1, keepdim=True)) & (odds > 0)
+    reached: Tensor = (running >= draw * running.amax(dim=1, keepdim=True)) & (odds > 0)
     return reached.view(torch.uint8).argmax(dim=1)
+
+
+def _ranked(odds: Tensor, top_p: Tensor) -> Tensor:
+    """The odds from the highest down, at least as far as `top_p` reaches."""
+    # A full sort is slow on the CPU, where looking at a result costs no wait.
+    if odds.is_cpu and odds.shape[1] > _LIKELY:
+        likely = odds.topk(_LIKELY, dim=1).values
+        if ((likely.sum(dim=1, keepdim=True) >= top_p) | (top_p >= 1)).all():
+            return likely
+    return odds.sort(dim=1, descending=True).values

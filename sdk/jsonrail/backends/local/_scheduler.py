@@ -67,7 +67,7 @@ class Scheduler:
             self.waiting.remove(job)
 
     def shares(self) -> dict[Job, int]:
-        """How many of its uncached tokens each running job feeds next. Short jobs go whole; long ones split the rest."""
+        """How many uncached tokens each running job feeds next. Short ones go whole; long ones split the rest."""
         pending = {job: len(job.reply.tokens) - len(slot.tokens) for job, slot in self.running.items()}
         shares: dict[Job, int] = {}
         budget = self._chunk

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -35,9 +36,7 @@ class Vocabulary:
         self.pieces = (pieces + [b""] * width)[:width]
         self.special = frozenset(token for token in special if token < width) | self.ends
         self._ids = {piece: token for token, piece in enumerate(self.pieces) if token not in self.special}
-        # A fast tokenizer keeps the last call's settings, so prompts and plain text cannot share one across threads.
-        self._tokenizer = copy.deepcopy(tokenizer) if hasattr(tokenizer, "backend_tokenizer") else tokenizer
-        self._settings = {"split_special_tokens": True, "verbose": False} if self._tokenizer is not tokenizer else {}
+        self._encode = _plain_encoder(tokenizer)
         #: The tokenizer puts a space before a text, so the model starts its replies with one.
         self.adds_space = self.decode(self._encode("a")) != b"a"
         self._lead = len(self._encode(_SENTINEL)) if self.adds_space else 0
@@ -48,7 +47,7 @@ class Vocabulary:
         return b"".join([self.pieces[token] for token in tokens])
 
     def encode(self, data: bytes) -> list[int]:
-        """Tokens that write exactly `data`, none of them special: the model's own where its tokenizer keeps the text."""
+        """Tokens that write exactly `data`, none of them special: the model's own, if they keep the text."""
         text = data.decode(errors="ignore")
         tokens = self._encode(_SENTINEL + text)[self._lead :] if self.adds_space else self._encode(text)
         if all(token < self.width for token in tokens) and self.special.isdisjoint(tokens):
@@ -77,10 +76,6 @@ class Vocabulary:
             mask[token >> 3] |= 1 << (token & 7)
         return bytes(mask)
 
-    def _encode(self, text: str) -> list[int]:
-        tokens: list[int] = self._tokenizer.encode(text, add_special_tokens=False, **self._settings)
-        return tokens
-
     def _for_llguidance(self) -> LLTokenizer:
         table = [_SPECIAL + piece if token in self.special else piece for token, piece in enumerate(self.pieces)]
         # Rust holds the callback out of the collector's sight, so it must not lead back to this object.
@@ -97,9 +92,21 @@ def allows(mask: bytes, token: int) -> bool:
     return bool(mask[token >> 3] >> (token & 7) & 1)
 
 
+def _plain_encoder(tokenizer: Any) -> Callable[[str], list[int]]:
+    """Adds no special tokens, and reads none."""
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        return partial(tokenizer.encode, add_special_tokens=False)
+    # These settings are state, and other threads are tokenizing prompts with the original.
+    backend = copy.copy(tokenizer.backend_tokenizer)
+    backend.encode_special_tokens = True
+    backend.no_padding()
+    backend.no_truncation()
+    return lambda text: backend.encode(text, add_special_tokens=False).ids
+
+
 def _read_pieces(tokenizer: Any) -> tuple[list[bytes], set[int]]:
     special = set(tokenizer.all_special_ids)
-    if hasattr(tokenizer, "added_tokens_decoder"):
+    if isinstance(tokenizer.added_tokens_decoder, dict):
         names = {token: name for name, token in tokenizer.get_vocab().items()}
         added = tokenizer.added_tokens_decoder
         special |= {token for token, entry in added.items() if entry.special}

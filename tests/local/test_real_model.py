@@ -1,0 +1,52 @@
+"""SmolLM2-135M itself."""
+
+import json
+
+import anyio
+import pytest
+
+from jsonrail.backends._base import JsonSchema
+from jsonrail.backends.local import Local
+from tests.benchmarks.local_contenders import Setup, generate
+from tests.benchmarks.local_quotes import copy_quotes
+from tests.local.driving import ask, engine_of, together, watch
+from tests.local.extractions import SCHEMA, extractions, right_fields
+from tests.support import needs
+
+pytestmark = [pytest.mark.model, pytest.mark.anyio]
+
+
+@pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def local(request):
+    local = Local(needs.MODEL, device=request.param, dtype="float32")
+    yield local
+    anyio.run(local.aclose)
+
+
+async def test_replies_are_those_of_generate_in_far_fewer_passes(local):
+    cases = extractions(3)
+    with generate(Setup(needs.MODEL, "cpu", "float32", replay=False)) as run:
+        expected = run(cases)
+    passes = watch((await engine_of(local)).runner)
+    replies = [await ask(local, messages, JsonSchema(SCHEMA)) for messages, _ in cases]
+    assert [reply.text for reply in replies] == expected
+    assert sum(reply.usage.output_tokens for reply in replies) > 3 * len(passes)
+    batched = await together(*(ask(local, messages, JsonSchema(SCHEMA)) for messages, _ in cases))
+    assert [reply.text for reply in batched] == expected
+
+
+async def test_no_sentence_is_cut_at_a_quote(local):
+    verdicts = [verdict for verdict, _ in await copy_quotes(local)]
+    assert set(verdicts) <= {"exact", "changed"}
+    assert verdicts.count("exact") >= 5
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+async def test_bfloat16_is_batched_and_extracts(device):
+    local = Local(needs.MODEL, device=device, dtype="bfloat16")
+    ((messages, value),) = extractions(1)
+    reply = await ask(local, messages, JsonSchema(SCHEMA))
+    assert (await engine_of(local)).runner.slots > 1
+    assert list(json.loads(reply.text)) == list(value)
+    assert right_fields(reply.text, value) >= 3
+    await local.aclose()
