@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 from jsonrail_schema.grammars._expr import EMPTY, Alt, Chars, Expr, Ref, Repeat, Seq
@@ -16,7 +17,8 @@ class Automaton:
     The states that matter to a caller are the leaves: `DONE`, and those whose expression is `Chars` or a `Ref`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, max_work: float = math.inf) -> None:
+        self._max_work = max_work
         self.exprs: list[Expr] = [EMPTY]
         self.after: list[int] = [DONE]
         #: States visited so far, for callers that have a budget.
@@ -30,11 +32,12 @@ class Automaton:
         return len(self.exprs) - 1
 
     def leaves(self, states: Iterable[int]) -> frozenset[int]:
-        """The leaves that `states` reach without reading anything."""
+        """The leaves that `states` reach without reading anything. Past `max_work`, only some of them."""
         stack = list(states)
         seen = set(stack)
         found = []
-        while stack:
+        room = self._max_work - self.work
+        while stack and len(seen) <= room:
             state = stack.pop()
             if state == DONE or isinstance(self.exprs[state], Chars | Ref):
                 found.append(state)

@@ -33,8 +33,17 @@ def lark_to_gbnf(text: str) -> str:
 
 
 def portable_gbnf(text: str) -> str:
-    """The same GBNF without what llama.cpp refuses: left recursion, large counts, underscores, loose line breaks."""
-    return print_gbnf(without_left_recursion(read_grammar(text, "gbnf")))
+    """The same GBNF without what llama.cpp refuses: left recursion, large counts, underscores, loose line breaks.
+
+    A text that has none of them is returned as it is.
+    """
+    reader = GbnfReader(text)
+    written = reader.read()
+    rules = tidy(written)
+    safe = without_left_recursion(rules)
+    if safe == rules and written.keys() <= rules.keys() and reader.is_portable():
+        return text.removeprefix("\ufeff")
+    return print_gbnf(safe)
 
 
 def gbnf_to_lark(text: str) -> str:

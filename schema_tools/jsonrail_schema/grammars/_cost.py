@@ -100,10 +100,9 @@ def _cost(expr: Expr, characters: int, limit: int) -> Cost:
     if complete:
         return Cost(characters, states, safe=True)
     positions = expanded_size(expr)
-    if states > positions or positions < 2 * expr.size < limit:
-        cause = "its alternatives or repeats overlap"
-    elif positions >= 2 * expr.size:
+    if positions * 10 > limit and positions > 10 * expr.size:
         cause = "its counted repeats are large"
     else:
-        cause = "it is very long"
-    return Cost(characters, states, safe=False, reason=f"{cause}, so its automaton has more than {states:,} states")
+        cause = "it is very long" if expr.size > limit else "its alternatives or repeats overlap"
+    reason = f"{cause}, so its automaton is too costly (counting stopped at {states:,} states)"
+    return Cost(characters, states, safe=False, reason=reason)

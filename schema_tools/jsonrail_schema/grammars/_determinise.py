@@ -24,7 +24,8 @@ class Count(NamedTuple):
 
 def count_states(expr: Expr, limit: int) -> Count:
     """Run the subset construction until the states weigh more than `limit`. Time is linear in `limit`."""
-    automaton = Automaton()
+    budget = limit * _WORK_PER_WEIGHT
+    automaton = Automaton(budget)
     sets: dict[Chars, int] = {}
     wide: set[int] = set()
     #: For each leaf, the number of its set and the leaves that follow it.
@@ -33,7 +34,6 @@ def count_states(expr: Expr, limit: int) -> Count:
     queue = [automaton.leaves([automaton.state(expr)])]
     seen = set(queue)
     weight = 0
-    budget = limit * _WORK_PER_WEIGHT
     for states in queue:
         targets: dict[int, list[frozenset[int]]] = defaultdict(list)
         for state in states:
@@ -61,7 +61,7 @@ def count_states(expr: Expr, limit: int) -> Count:
                 queue.append(following)
             if weight > limit or automaton.work > budget:
                 return Count(len(seen), complete=False)
-    return Count(len(seen), complete=True)
+    return Count(len(seen), complete=automaton.work <= budget)
 
 
 def _split(sets: dict[int, Chars]) -> list[frozenset[int]]:

@@ -167,6 +167,19 @@ def is_never(expr: Expr) -> bool:
     return isinstance(expr, Chars) and not expr.ranges
 
 
+def leading(node: Expr) -> tuple[Expr, ...]:
+    """The parts that can hold the first character."""
+    if isinstance(node, Alt):
+        return node.parts
+    solid = next((index for index, part in enumerate(node.parts) if not part.nullable), len(node.parts))
+    return node.parts[: solid + 1]
+
+
+def trailing(node: Expr) -> tuple[Expr, ...]:
+    """The parts that can hold the last character."""
+    return leading(Seq(node.parts[::-1])) if isinstance(node, Seq) else node.parts
+
+
 def nonempty(expr: Expr) -> Expr:
     """Everything that `expr` matches but the empty text."""
 

@@ -23,14 +23,13 @@ from jsonrail_schema.grammars._expr import (
     repeat,
     seq,
 )
-from jsonrail_schema.grammars._regex_printer import print_class, quantifier
+from jsonrail_schema.grammars._regex_printer import print_class, quantifier, visible, with_separate_escapes
 
 #: llama.cpp refuses a count of 2,000, and a repeated group whose own counts multiply to that.
 _MAX_COUNT = 1000
 _MAX_DEPTH = 12
 #: An expression that is used twice gets a rule if it is longer than this.
 _MAX_COPIED = 24
-_NAMED = {"\t": r"\t", "\n": r"\n", "\r": r"\r", "\\": "\\\\"}
 
 
 class _Piece(NamedTuple):
@@ -47,7 +46,7 @@ class _Piece(NamedTuple):
 
 def print_gbnf(rules: Rules) -> str:
     """One rule a line, `root` first. `rules` must be free of left recursion."""
-    return _Printer(rules).text()
+    return with_separate_escapes(_Printer(rules).text())
 
 
 class _Printer:
@@ -91,7 +90,7 @@ class _Printer:
                 item, simple = self._as_rule(item), True
             return _Piece(f"{item}{suffix}" if simple else f"({item}){suffix}", "sequence", depth, len(suffix) > 1)
         if isinstance(node, Alt):
-            return _Piece(" | ".join(map(str, parts)), "choice", depth, counted)
+            return _Piece(" | ".join(dict.fromkeys(map(str, parts))), "choice", depth, counted)
         if all(part.kind == "literal" for part in parts):
             return _Piece("".join(part.text for part in parts), "literal")
         words = []
@@ -147,13 +146,8 @@ def _up_to(item: Expr, times: int) -> Expr:
 
 
 def _member(character: str) -> str:
-    return f"\\u{ord(character):04x}" if character in '[]^"' else _escape(character)
+    return f"\\x{ord(character):x}" if character in "[]^" else _escape(character)
 
 
 def _escape(character: str) -> str:
-    if character in _NAMED:
-        return _NAMED[character]
-    if character.isprintable():
-        return character
-    # Never \x: xgrammar would read any hex digits that follow as part of it.
-    return f"\\u{ord(character):04x}" if character <= "\uffff" else f"\\U{ord(character):08x}"
+    return "\\\\" if character == "\\" else visible(character)

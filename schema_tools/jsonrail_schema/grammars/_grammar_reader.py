@@ -91,9 +91,12 @@ class GrammarReader(ABC):
             while bounds := self._bounds():
                 if bounds[1] is not None and bounds[1] < bounds[0]:
                     self._fail(self._tokens[self._at - 1], "a repeat has its bounds the wrong way round")
-                item = repeat(item, *bounds)
+                item = self._repeat(item, *bounds)
             items.append(item)
         return seq(*items)
+
+    def _repeat(self, item: Expr, low: int, high: int | None) -> Expr:
+        return repeat(item, low, high)
 
     def _bounds(self) -> tuple[int, int | None] | None:
         if self._token.text in _BOUNDS:

@@ -23,12 +23,14 @@ from jsonrail_schema.grammars._expr import (
     Rules,
     Seq,
     fold,
+    leading,
+    nodes,
     nonempty,
     optional,
     rebuild,
     seq,
+    trailing,
 )
-from jsonrail_schema.grammars._rules import leading
 
 _MAX_SIZE = 20_000
 #: Rust's regex parser has a limit on nesting.
@@ -149,20 +151,19 @@ def _neighbours(rules: Rules) -> tuple[set[Lexeme], dict[Expr, set[Lexeme]]]:
     #: What starts a node also starts these, and what follows a node also follows those.
     starts_too: dict[Expr, list[Expr]] = defaultdict(list)
     follows_too: dict[Expr, list[Expr]] = defaultdict(list)
-    every: list[Expr] = []
-    fold(Expr(tuple(rules.values())), lambda node, _: every.append(node))
+    every = nodes(Expr(tuple(rules.values())))[:-1]
     adjacent = []
-    for node in every[:-1]:
+    for node in every:
         for part in (rules[node.name],) if isinstance(node, Ref) else leading(node):
             starts_too[part].append(node)
-        last = (rules[node.name],) if isinstance(node, Ref) else node.parts
+        follows_too[node] += (rules[node.name],) if isinstance(node, Ref) else trailing(node)
         if isinstance(node, Seq):
-            last = leading(Seq(node.parts[::-1]))
-            for index, part in enumerate(node.parts):
-                adjacent += [(part, later) for later in leading(Seq(node.parts[index + 1 :]))]
+            waiting: list[Expr] = []
+            for part in node.parts:
+                adjacent += [(earlier, part) for earlier in waiting]
+                waiting = [*waiting, part] if part.nullable else [part]
         elif isinstance(node, Repeat) and node.high != 1:
             adjacent.append((node.parts[0], node.parts[0]))
-        follows_too[node] += last
     firsts = _spread({node: {node} for node in every if isinstance(node, Lexeme)}, starts_too)
     seeds: dict[Expr, set[Lexeme]] = defaultdict(set)
     for part, later in adjacent:

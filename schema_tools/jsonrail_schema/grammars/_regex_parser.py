@@ -10,10 +10,25 @@ from typing import NamedTuple, NoReturn
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.grammars import _unicode
 from jsonrail_schema.grammars._anchors import END, START, resolve_anchors
-from jsonrail_schema.grammars._expr import ANY, ANY_TEXT, EMPTY, LAST, Chars, Expr, alt, one_of, optional, repeat, seq
+from jsonrail_schema.grammars._expr import (
+    ANY,
+    ANY_TEXT,
+    EMPTY,
+    LAST,
+    Chars,
+    Expr,
+    alt,
+    fold,
+    leading,
+    one_of,
+    optional,
+    repeat,
+    seq,
+    trailing,
+)
+from jsonrail_schema.grammars._regex_printer import MAX_GROUPS
 
 MAX_LENGTH = 1_000_000
-_MAX_NESTING = 400
 
 
 class Reading(NamedTuple):
@@ -90,6 +105,16 @@ _BOUNDS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _SURROGATES = Chars([(0xD800, 0xDFFF)])
 
 
+def _has_word_at(expr: Expr, edge: int) -> bool:
+    """Whether every match starts (0) or ends (-1) with a word character."""
+    words = _unicode.matching(r"\w")
+
+    def visit(node: Expr, below: list[bool]) -> bool:
+        return all(below) if node.parts else isinstance(node, Chars) and not (node - words).ranges
+
+    return not expr.nullable and fold(expr, visit, trailing if edge else leading)
+
+
 @dataclass
 class _Group:
     flags: set[str]
@@ -109,6 +134,8 @@ class _Parser:
         self._search = search
         self._at = 0
         self._groups = [_Group(set(flags))]
+        #: Which ends of the text (0, -1) have a `\b`. It says nothing there if the text has a letter or digit.
+        self._edge_boundaries: set[int] = set()
         self.inexact: str | None = None
 
     def parse(self) -> Expr:
@@ -131,7 +158,10 @@ class _Parser:
                 repeatable = self._structure(group)
         if len(self._groups) > 1:
             self._fail("( is never closed", self._groups[-1].opened_at)
-        return self._groups[0].close()
+        expr = self._groups[0].close()
+        if not all(_has_word_at(expr, edge) for edge in self._edge_boundaries):
+            self._loosen("a word boundary")
+        return expr
 
     def _structure(self, group: _Group) -> bool:
         """Read one piece that is not a quantifier, and say whether a quantifier may follow."""
@@ -174,6 +204,10 @@ class _Parser:
         if self._skip("Z") or self._skip("z"):
             return END
         if self._skip("b") or self._skip("B"):
+            at_edge = self._at == len(self._pattern) or not any(group.items for group in self._groups)
+            if at_edge and not self._search and self._pattern[self._at - 1] == "b":
+                self._edge_boundaries.add(-1 if self._at == len(self._pattern) else 0)
+                return EMPTY
             return self._loosen("a word boundary")
         return self._whole_characters(self._escape(negated=False))
 
@@ -198,8 +232,8 @@ class _Parser:
             self._loosen("an atomic group")
         elif not self._take(_NAMED) and self._skip("?"):
             self._fail("(? starts no known kind of group", group.opened_at)
-        if len(self._groups) > _MAX_NESTING:
-            self._fail(f"groups nest more than {_MAX_NESTING} deep", group.opened_at)
+        if len(self._groups) > MAX_GROUPS:
+            self._fail(f"groups nest more than {MAX_GROUPS} deep", group.opened_at)
         self._groups.append(group)
         return False
 

@@ -6,11 +6,13 @@ import re
 from collections.abc import Callable
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.grammars._expr import ANY, LAST, Alt, Chars, Expr, Repeat, fold, one_of
+from jsonrail_schema.grammars._expr import ANY, LAST, Alt, Chars, Expr, Repeat, fold, one_of, trailing
 
 MAX_LEAVES = 500_000
+#: Python's own parser runs out of stack soon after this.
+MAX_GROUPS = 400
 _NAMED = {"\t": r"\t", "\n": r"\n", "\r": r"\r"}
-_HYPHEN = one_of("-")
+_HYPHEN, _CARET = one_of("-"), one_of("^")
 _ESCAPE = re.compile(r"(\\x..|\\\\)((?<!\\)[0-9a-fA-F]+)?")
 
 
@@ -26,9 +28,32 @@ def print_regex(expr: Expr, *, bracketed: bool = False) -> str:
             hint="Use a grammar, which can name the parts that repeat.",
         )
 
-    text = fold(expr, lambda node, parts: _written(node, parts, bracketed))
-    # xgrammar reads every hex digit after \x as part of the escape.
+    if fold(expr, _groups) > MAX_GROUPS:
+        raise SchemaError(f"The regex would nest more than {MAX_GROUPS} groups.", hint="Use a grammar.")
+    last: set[Expr] = set()
+    fold(expr, lambda node, _: last.add(node), trailing)
+
+    def visit(node: Expr, parts: list[tuple[int, str]]) -> tuple[int, str]:
+        """The length of the node's shortest match, and its text."""
+        lengths = [length for length, _ in parts]
+        if isinstance(node, Alt) and node in last:
+            # Once an alternative has matched, outlines-core forgets the later ones: (a|ab) could never give ab.
+            parts = sorted(parts, key=lambda part: -part[0])
+        shortest = min(lengths) if isinstance(node, Alt) else sum(lengths) + isinstance(node, Chars)
+        text = _written(node, [text for _, text in parts], bracketed)
+        return shortest * node.low if isinstance(node, Repeat) else shortest, text
+
+    return with_separate_escapes(fold(expr, visit)[1])
+
+
+def with_separate_escapes(text: str) -> str:
+    r"""xgrammar reads every hex digit after `\x` as part of the escape, so such digits become escapes too."""
     return _ESCAPE.sub(lambda found: found[1] + "".join(f"\\x{ord(digit):x}" for digit in found[2] or ""), text)
+
+
+def _groups(node: Expr, depths: list[int]) -> int:
+    grouped = isinstance(node, Alt) or (isinstance(node, Repeat) and not isinstance(node.parts[0], Chars | Alt))
+    return max(depths, default=0) + grouped
 
 
 def regex_length(expr: Expr) -> int:
@@ -51,23 +76,28 @@ def quantifier(low: int, high: int | None) -> str:
 
 
 def print_class(chars: Chars, escape: Callable[[str], str]) -> str:
-    """A bracketed class. It never names a surrogate, and a hyphen comes last, where it needs no escape."""
+    """A bracketed class. It never names a surrogate, and a hyphen stands at an end, where it needs no escape."""
     negated = LAST in chars and chars != ANY
     members = ~chars if negated else chars
     hyphen = any(ord("-") in pair for pair in members.ranges)
+    members = members - _HYPHEN if hyphen else members
+    # xgrammar takes a first caret for negation even when it is escaped.
+    caret = not negated and bool(members.ranges) and members.ranges[0][0] == ord("^")
     items = []
-    for low, high in (members - _HYPHEN if hyphen else members).ranges:
+    for low, high in (members - _CARET if caret else members).ranges:
         low = 0xE000 if 0xD800 <= low <= 0xDFFF else low
         high = 0xD7FF if 0xD800 <= high <= 0xDFFF else high
         if low <= high:
             items.append(escape(chr(low)) + "-" * (high > low + 1) + escape(chr(high)) * (high > low))
-    if not (items or hyphen):
+    last = [escape("^")] * caret + ["-"] * hyphen
+    items = items + last if items else last[::-1]
+    if not items:
         if negated:
             return print_class(ANY, escape)
         raise SchemaError(
             "No text can match.", hint="Look for an anchor in mid-text, an empty class or half a surrogate pair."
         )
-    return f"[{'^' * negated}{''.join(items)}{'-' * hyphen}]"
+    return f"[{'^' * negated}{''.join(items)}]"
 
 
 def _chars(chars: Chars, bracketed: bool) -> str:
@@ -76,17 +106,17 @@ def _chars(chars: Chars, bracketed: bool) -> str:
         return r"[\s\S]"
     if only is None or "\ud800" <= only <= "\udfff" or (bracketed and not (only.isascii() and only.isalnum())):
         return print_class(chars, _member)
-    return "\\" + only if only in "\\^$.|?*+()[]{}" else _visible(only)
+    return "\\" + only if only in "\\^$.|?*+()[]{}" else visible(only)
 
 
 def _member(character: str) -> str:
     if character == "^":
         return r"\x5e"  # llama.cpp has no \^
-    return "\\" + character if character in "\\[]" else _visible(character)
+    return "\\" + character if character in "\\[]" else visible(character)
 
 
-def _visible(character: str) -> str:
-    # Beyond \xff no escape is common to all: interegular has no \u.
+def visible(character: str) -> str:
+    r"""Beyond `\xff` no escape is common to all: interegular has no `\u`, and llguidance misreads it in GBNF."""
     if character <= "\xff" and not character.isprintable():
         return _NAMED.get(character) or f"\\x{ord(character):02x}"
     return character

@@ -18,6 +18,7 @@ from jsonrail_schema.grammars._expr import (
     alt,
     fold,
     is_never,
+    leading,
     nodes,
     nonempty,
     optional,
@@ -56,15 +57,27 @@ def callees_first(calls: Mapping[str, Iterable[str]], roots: Iterable[str] = (RO
 
 def tidy(rules: Rules) -> Rules:
     """Only rules that are reached and can end, and none but `ROOT` that can be empty, so `Expr.nullable` is exact."""
-    ending = _least_set(rules, lambda body, known: not is_never(_keeping(body, known, lambda ref: ref)))
-    if ROOT not in ending:
+    rules = _ending(rules)
+    if ROOT not in rules:
         raise SchemaError("The grammar derives no text.", hint="Give each recursive rule an alternative that ends.")
-    rules = {name: _keeping(body, ending, lambda ref: ref) for name, body in rules.items() if name in ending}
-    empty = _least_set(rules, lambda body, known: _keeping(body, known, lambda _: EMPTY).nullable)
-    if empty:
+    if empty := empty_rules(rules):
         rules = _without_empty(rules, empty)
     reached = set(callees_first(_calls(rules)))
     return {name: body for name, body in rules.items() if name in reached}
+
+
+def _ending(rules: Rules) -> Rules:
+    ending = _least_set(rules, lambda body, known: not is_never(_keeping(body, known, lambda ref: ref)))
+    return {name: _keeping(body, ending, lambda ref: ref) for name, body in rules.items() if name in ending}
+
+
+def empty_rules(rules: Rules) -> set[str]:
+    """The rules that derive the empty text."""
+    return _least_set(rules, can_be_empty)
+
+
+def can_be_empty(expr: Expr, empty: set[str]) -> bool:
+    return _keeping(expr, empty, lambda _: EMPTY).nullable
 
 
 def _calls(rules: Rules) -> dict[str, list[str]]:
@@ -104,8 +117,7 @@ def _without_empty(rules: Rules, empty: set[str]) -> Rules:
     if moved:
         solid[ROOT] = optional(Ref(_BODY))
     # A rule that derived only the empty text now derives none.
-    ending = _least_set(solid, lambda body, known: not is_never(_keeping(body, known, lambda ref: ref)))
-    return {name: _keeping(body, ending, lambda ref: ref) for name, body in solid.items() if name in ending}
+    return _ending(solid)
 
 
 def inlined(rules: Rules, max_size: int) -> Rules:
@@ -169,14 +181,6 @@ def without_left_recursion(rules: Rules) -> Rules:
         if any(place[corner] > place[name] for corner in _left_corners(body)):
             pending.add(name)
     return rules
-
-
-def leading(node: Expr) -> tuple[Expr, ...]:
-    """The parts that can hold the first character."""
-    if isinstance(node, Alt):
-        return node.parts
-    solid = next((index for index, part in enumerate(node.parts) if not part.nullable), len(node.parts))
-    return node.parts[: solid + 1]
 
 
 def _left_corners(body: Expr) -> list[str]:
