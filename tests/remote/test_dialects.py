@@ -17,7 +17,6 @@ pytestmark = pytest.mark.anyio
 S = {"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"], "additionalProperties": False}
 OPENAI_SHAPE = {"type": "json_schema", "json_schema": {"name": "output", "strict": True, "schema": S}}
 GBNF = 'root ::= "a" | "b"'
-LARK = 'start: "a" | "b"'
 TAGS = Tagged(Tag("<f>", S, "</f>"), triggers=["<f"])
 STRUCTURES = {
     "type": "structural_tag",
@@ -64,7 +63,7 @@ async def fields_for(dialect, constraint, version=None):
         ("tgi", Regex(r"\d+"), {"response_format": {"type": "regex", "value": "[0-9]+"}}),
         ("vllm", Regex(r"\d+"), {"structured_outputs": {"regex": "[0-9]+"}}),
         ("vllm", Choice("a", "b"), {"structured_outputs": {"choice": ["a", "b"]}}),
-        ("vllm", Grammar(LARK), {"structured_outputs": {"grammar": LARK}}),
+        ("vllm", Grammar(GBNF, "gbnf"), {"structured_outputs": {"grammar": GBNF}}),
         ("vllm", TAGS, {"response_format": STRUCTURES}),
         ("sglang", Regex(r"\d+"), {"regex": "[0-9]+"}),
         ("sglang", Grammar(GBNF, "gbnf"), {"ebnf": GBNF}),

@@ -60,7 +60,7 @@ class Reply:
     body: str | Mapping[str, Any] | None = None
     #: Answer a streaming request with one whole JSON document.
     ignore_stream: bool = False
-    #: Bytes to stream in place of frames, one write each.
+    #: Bytes to stream in place of frames, one HTTP chunk each.
     raw: Sequence[bytes] | bytes | None = None
 
     def __post_init__(self) -> None:

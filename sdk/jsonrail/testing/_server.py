@@ -18,6 +18,8 @@ from jsonrail.testing._frames import ROUTES, Frames, dumps
 from jsonrail.testing._quirks import VERSIONS, error_body, pages
 from jsonrail.testing._script import Reply, Script, finishes, steps, usage_of
 
+_CHUNKS_PER_WRITE = 64
+
 
 @dataclass
 class ServedRequest:
@@ -116,6 +118,7 @@ class _Connection(asyncio.Protocol):
     def __init__(self, server: ScriptedServer) -> None:
         self._server = server
         self._buffer = bytearray()
+        self._chunks: list[bytes] = []
         self._writable = asyncio.Event()
         self._writable.set()
         self._current: ServedRequest | None = None
@@ -207,11 +210,11 @@ class _Connection(asyncio.Protocol):
             self._send_chunk(frames.start())
         else:
             for data in [reply.raw] if isinstance(reply.raw, bytes) else reply.raw:
-                await self._pace(reply.delay, request)
+                await self._pace(reply.delay)
                 self._send_chunk(data)
                 request.sent += 1
         for pause, kind, piece in steps(reply):
-            await self._pace(pause, request)
+            await self._pace(pause)
             if kind == "keep_alive":
                 self._send_chunk(frames.keep_alive())
             elif kind != "nothing":
@@ -222,18 +225,24 @@ class _Connection(asyncio.Protocol):
         elif finishes(reply) and reply.raw is None:
             self._send_chunk(frames.finish(usage_of(reply, request.sent)))
             if reply.fault == "linger":
-                await asyncio.sleep(reply.lasts)
+                await self._pace(reply.lasts)
             self._send_chunk(frames.done())
+        self._flush()
         if reply.fault == "drop":
             self._transport.close()
         else:
             self._transport.write(b"0\r\n\r\n")
 
-    async def _pace(self, pause: float, request: ServedRequest) -> None:
+    async def _pace(self, pause: float) -> None:
         # Even at full speed, other connections get a turn, and a client that has left is noticed.
-        if pause or request.sent % 64 == 63 or self._transport.is_closing():
+        if pause or len(self._chunks) >= _CHUNKS_PER_WRITE:
+            self._flush()
             await asyncio.sleep(pause)
-        await self._writable.wait()
+            await self._writable.wait()
+
+    def _flush(self) -> None:
+        self._transport.write(b"".join(self._chunks))
+        self._chunks.clear()
 
     def _send_head(self, status: int, headers: Mapping[str, object]) -> None:
         lines = [f"HTTP/1.1 {status} {responses.get(status, '')}", *(f"{k}: {v}" for k, v in headers.items())]
@@ -247,7 +256,7 @@ class _Connection(asyncio.Protocol):
 
     def _send_chunk(self, text: str | bytes) -> None:
         if data := _encode(text) if isinstance(text, str) else text:
-            self._transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+            self._chunks.append(b"%x\r\n%b\r\n" % (len(data), data))
 
 
 def _encode(text: str) -> bytes:

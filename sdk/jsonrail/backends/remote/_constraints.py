@@ -30,7 +30,8 @@ def _regex_as_gbnf(regex: Regex) -> str:
 
 
 def _gbnf(grammar: Grammar) -> str:
-    return grammar.text if grammar.syntax == "gbnf" else grammars.lark_to_gbnf(grammar.text)
+    """vLLM takes Lark too, but its converter knows no regexes, imports or ignored terminals."""
+    return grammars.portable_gbnf(grammar.text) if grammar.syntax == "gbnf" else grammars.lark_to_gbnf(grammar.text)
 
 
 def _tags_as_gbnf(tagged: Tagged) -> str:
@@ -68,7 +69,7 @@ VLLM: Spellings = {
     **OPENAI,
     Regex: lambda regex: {"structured_outputs": {"regex": _regex(regex)}},
     Choice: lambda choice: {"structured_outputs": {"choice": choice.options}},
-    Grammar: lambda grammar: {"structured_outputs": {"grammar": grammar.text}},
+    Grammar: lambda grammar: {"structured_outputs": {"grammar": _gbnf(grammar)}},
     Tagged: _structural_tag,
 }
 VLLM_GUIDED: Spellings = {
@@ -76,7 +77,7 @@ VLLM_GUIDED: Spellings = {
     JsonSchema: lambda constraint: {"guided_json": constraint.schema},
     Regex: lambda regex: {"guided_regex": _regex(regex)},
     Choice: lambda choice: {"guided_choice": choice.options},
-    Grammar: lambda grammar: {"guided_grammar": grammar.text},
+    Grammar: lambda grammar: {"guided_grammar": _gbnf(grammar)},
 }
 SGLANG: Spellings = {
     **OPENAI,

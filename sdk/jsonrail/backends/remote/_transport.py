@@ -127,7 +127,9 @@ class Transport:
         url = self._address.url(path)
         try:
             if pool is not None:
-                return await pool.handle_async_request(httpx.Request(method, url, headers=self._headers, content=body))
+                request = httpx.Request(method, url, headers=self._headers, content=body)
+                request.stream = _Body(request.content)
+                return await pool.handle_async_request(request)
             assert self._client is not None
             request = self._client.build_request(method, url, headers=self._headers, content=body, timeout=None)
             return await self._client.send(request, stream=True, follow_redirects=False)
@@ -153,6 +155,21 @@ class Transport:
         finally:
             del self._loops[loop]
             await state.aclose()
+
+
+class _Body(httpx.AsyncByteStream):
+    """httpx sends a body from a generator, which a cancelled write leaves for the garbage collector to close."""
+
+    def __init__(self, data: bytes) -> None:
+        self._unsent = [data]
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if not self._unsent:
+            raise StopAsyncIteration
+        return self._unsent.pop()
 
 
 class LoopState:
