@@ -17,7 +17,6 @@ from jsonrail.calls._loop import Call
 from jsonrail.calls._pacing import Pacer
 from jsonrail.guard import Event, Restart, ValueDone
 from jsonrail_schema import JsonrailError
-from jsonrail_schema._lookup import may_hold_list
 
 
 class Stream(Generic[T]):
@@ -128,6 +127,8 @@ class Stream(Generic[T]):
         )
 
     def _require_list(self, pointer: str) -> None:
+        from jsonrail_schema._lookup import may_hold_list
+
         schema = self._job.spec.schema
         if schema is None or not may_hold_list(schema, pointer):
             raise ConfigError(

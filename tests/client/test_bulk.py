@@ -13,7 +13,7 @@ NUMBER = Regex(r"\d+")
 
 
 def echo(request):
-    text = request.messages[1]["content"]
+    text = next(m["content"] for m in request.messages if m["role"] == "user").partition("\n")[0]
     return Reply(text, wait=0.03 if text == "0" else 0.001)
 
 

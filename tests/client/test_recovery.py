@@ -40,7 +40,7 @@ async def test_refusals_step_down_cost_no_attempt_and_are_remembered():
     backend = ScriptedBackend(REFUSAL, REFUSAL, REFUSAL, '{"n": 1}', profile=VLLM)
     client = Client(backend, max_attempts=1, schema_in_prompt=False)
     assert modes(await client.generate("Go", BOUNDED)) == ["full", "structure", "json", "prompt"]
-    assert '"minimum":1' in backend.requests[-1].messages[0]["content"]
+    assert "at least 1" in backend.requests[-1].messages[-1]["content"]
     assert modes(await client.generate("Go", BOUNDED)) == ["prompt"]
     assert modes(await client.generate("Go", {**BOUNDED, "properties": {"n": {"const": 1}}})) == ["full"]
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from jsonrail._wrap._channel import Channel
 from jsonrail.backends._base import Delta, Message
+from jsonrail.calls._ladder import Form
 
 Json = dict[str, Any]
 #: Opens the channel for a message's content (given `None`) or for the named tool. `None` if nothing is to be checked.
@@ -48,8 +49,8 @@ class Api(ABC):
     def messages(self) -> Sequence[Message]: ...
 
     @abstractmethod
-    def varied(self, form: Json | None, functions: dict[str, Json], instructions: str, more: list[Message]) -> Json:
-        """A streaming body with this format and these functions, added instructions, and more messages."""
+    def varied(self, wanted: Json | None, functions: dict[str, Json], told: Form | None, more: list[Message]) -> Json:
+        """A streaming body with this format and these functions, `told` described, and more messages."""
 
     @abstractmethod
     def reply(self, open_channel: Open | None) -> Reply: ...

@@ -8,7 +8,8 @@ from typing import Any
 from jsonrail._wrap._api import Api, Frames, Json, Open, Reply
 from jsonrail.backends._base import Finish, Message
 from jsonrail.backends.remote._chat import chat_usage
-from jsonrail.calls._prompt import with_instructions
+from jsonrail.calls._ladder import Form
+from jsonrail.calls._prompt import instructed
 
 _CUT: dict[str, Finish] = {"length": "length", "content_filter": "refused"}
 _ENDINGS = {"stop", "tool_calls", "function_call", "stop_sequence", "eos_token", "eos", "end_turn"}
@@ -32,21 +33,21 @@ class Chat(Api):
     def messages(self) -> Sequence[Message]:
         return list(self.body.get("messages") or ())
 
-    def varied(self, form: Json | None, functions: dict[str, Json], instructions: str, more: list[Message]) -> Json:
+    def varied(self, wanted: Json | None, functions: dict[str, Json], told: Form | None, more: list[Message]) -> Json:
         body = {**self.body, "stream": True}
         if not self.live:
             body["stream_options"] = {"include_usage": True}
-        if form is None:
+        if wanted is None:
             body.pop("response_format", None)
-        elif form != self.format:
-            details = {key: value for key, value in form.items() if key != "type"}
-            body["response_format"] = {"type": form["type"], **({"json_schema": details} if details else {})}
+        elif wanted != self.format:
+            details = {key: value for key, value in wanted.items() if key != "type"}
+            body["response_format"] = {"type": wanted["type"], **({"json_schema": details} if details else {})}
         if functions:
             body["tools"] = [
                 {**tool, "function": functions[tool["function"]["name"]]} if tool.get("type") == "function" else tool
                 for tool in body["tools"]
             ]
-        body["messages"] = [*(with_instructions(self.messages, instructions) if instructions else self.messages), *more]
+        body["messages"] = [*(instructed(self.messages, told) if told else self.messages), *more]
         return body
 
     def reply(self, open_channel: Open | None) -> Reply:

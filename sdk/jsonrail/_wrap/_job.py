@@ -15,7 +15,7 @@ from jsonrail._wrap._channel import Channel
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile, Request
 from jsonrail.backends.remote._dialects import Dialect
 from jsonrail.calls._ladder import Form, forms, schema_form
-from jsonrail.calls._prompt import Correction, describe, texts
+from jsonrail.calls._prompt import Correction, texts
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.calls._reading import Reading
 
@@ -93,7 +93,7 @@ class WrappedJob:
         body = api.varied(
             wanted,
             {function["name"]: _function(function, tools[function["name"]], form) for function in api.functions},
-            describe(form) if told else "",
+            form if told else None,
             correction.messages() if correction else [],
         )
         return Request((), form.constraint, extra_body=body | own_fields), self.reply

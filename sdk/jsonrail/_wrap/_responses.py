@@ -10,6 +10,8 @@ from itertools import count
 from jsonrail._wrap._api import Api, Frames, Json, Open, Reply
 from jsonrail._wrap._channel import Channel
 from jsonrail.backends._base import Finish, Message, Usage
+from jsonrail.calls._ladder import Form
+from jsonrail.calls._prompt import describe
 
 _LAST = {"response.completed", "response.incomplete"}
 _UNSEEN_WORK = re.compile(r"reasoning|(?<!function)(?<!custom_tool)_call")
@@ -30,15 +32,15 @@ class Responses(Api):
         given = self.body.get("input") or []
         return [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
 
-    def varied(self, form: Json | None, functions: dict[str, Json], instructions: str, more: list[Message]) -> Json:
+    def varied(self, wanted: Json | None, functions: dict[str, Json], told: Form | None, more: list[Message]) -> Json:
         body = {**self.body, "stream": True}
-        if form != self.format:
-            body["text"] = {**body.get("text", {}), "format": form or {"type": "text"}}
+        if wanted != self.format:
+            body["text"] = {**body.get("text", {}), "format": wanted or {"type": "text"}}
         if functions:
             body["tools"] = [functions[t["name"]] if t.get("type") == "function" else t for t in body["tools"]]
-        if instructions:
+        if told:
             # In the input, since JSON mode looks for the word "JSON" only there.
-            more = [{"role": "system", "content": instructions}, *more]
+            more = [{"role": "system", "content": describe(told)}, *more]
         if more:
             body["input"] = [*self.messages, *more]
         return body

@@ -10,7 +10,7 @@ from jsonrail._config import Settings
 from jsonrail._spec import resolve
 from jsonrail.backends._base import JsonSchema, Profile, Request
 from jsonrail.calls._ladder import Form, forms
-from jsonrail.calls._prompt import Correction, Prompt, describe, texts, to_messages, with_instructions
+from jsonrail.calls._prompt import Correction, Prompt, instructed, texts, to_messages
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.calls._reading import Reading
 
@@ -33,7 +33,7 @@ class OutputJob:
         shown = profile.shows_schema and form.mode == "full" and isinstance(form.constraint, JsonSchema)
         # Below the rungs that carry the schema, the prompt is all that the model has to go on.
         needed = form.mode in ("json", "prompt") or (settings.schema_in_prompt and not shown)
-        messages = with_instructions(self._messages, describe(form)) if needed else self._messages
+        messages = instructed(self._messages, form) if needed else self._messages
         request = Request(
             messages=[*messages, *(correction.messages() if correction else ())],
             constraint=form.constraint,

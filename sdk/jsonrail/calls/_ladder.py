@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import jsonrail_schema as tools  # Its names load on first use, which keeps `import jsonrail` quick.
 from jsonrail._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail._result import Mode
 from jsonrail._spec import Spec, resolve
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema, Profile
-from jsonrail_schema import Plan, SchemaError, estimate_cost, simplify, to_gbnf, to_regex
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Form:
     spec: Spec
     constraint: Constraint | None = None
     #: The reply has this plan's shape. A `Tagged` has one for each tag.
-    plan: Plan | tuple[Plan, ...] | None = None
+    plan: tools.Plan | tuple[tools.Plan, ...] | None = None
 
     @cached_property
     def fingerprint(self) -> bytes:
@@ -54,17 +54,17 @@ def tightened(form: Form, profile: Profile) -> Form | None:
     schema = form.constraint.schema
     try:
         if Grammar in profile.takes:
-            return replace(form, mode="grammar", constraint=Grammar(to_gbnf(schema), "gbnf"))
-        if Regex in profile.takes and estimate_cost(pattern := to_regex(schema)).safe:
+            return replace(form, mode="grammar", constraint=Grammar(tools.to_gbnf(schema), "gbnf"))
+        if Regex in profile.takes and tools.estimate_cost(pattern := tools.to_regex(schema)).safe:
             return replace(form, mode="grammar", constraint=Regex(pattern))
-    except SchemaError:
+    except tools.SchemaError:
         pass  # Too large for an emitter, so the caller steps down instead.
     return None
 
 
 def schema_form(spec: Spec, profile: Profile, *, structure_only: bool = False) -> Form:
     assert spec.schema is not None
-    plan = simplify(spec.schema, profile.target, structure_only=structure_only)
+    plan = tools.simplify(spec.schema, profile.target, structure_only=structure_only)
     return Form("structure" if structure_only else "full", spec, JsonSchema(plan.schema), plan)
 
 
@@ -78,7 +78,7 @@ def _schema_forms(spec: Spec, profile: Profile) -> Iterator[Form]:
 
 
 def _tagged_form(spec: Spec, output: Tagged, profile: Profile) -> Form:
-    plans = tuple(simplify(span.schema, profile.target) for span in spec.spans if span.schema is not None)
+    plans = tuple(tools.simplify(span.schema, profile.target) for span in spec.spans if span.schema is not None)
     constraint = Tagged(
         *(replace(tag, schema=plan.schema) for tag, plan in zip(output.tags, plans, strict=True)),
         triggers=output.triggers,

@@ -5,14 +5,17 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 from jsonrail._errors import ConfigError, OutputError
 from jsonrail._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail._spec import Spec
 from jsonrail.backends._base import Message
 from jsonrail.calls._ladder import Form
-from jsonrail_schema import Plan
+
+if TYPE_CHECKING:
+    from jsonrail_schema import Plan
 
 Prompt = str | Sequence[Message]
 
@@ -60,19 +63,28 @@ def texts(value: Any) -> Iterator[str]:
             yield from texts(member)
 
 
-def with_instructions(messages: Sequence[Message], instructions: str) -> list[Message]:
-    """Add to the system message, since many templates take only one."""
-    first, *rest = messages
-    if first.get("role") not in ("system", "developer"):
-        return [{"role": "system", "content": instructions}, *messages]
-    content = first.get("content") or ""
+def instructed(messages: Sequence[Message], form: Form) -> list[Message]:
+    """The messages with the output described: a grammar alone does not tell the model what its fields mean."""
+    told, words = list(messages), describe(form)
+    if form.mode in ("json", "prompt") and told and told[-1].get("role") == "user":
+        # With no grammar behind them, small models follow only what they have just read.
+        told[-1] = _extended(told[-1], words)
+    elif told and told[0].get("role") in ("system", "developer"):
+        # Many templates take only one system message.
+        told[0] = _extended(told[0], words)
+    else:
+        told.insert(0, {"role": "system", "content": words})
+    return told
+
+
+def _extended(message: Message, text: str) -> Message:
+    content = message.get("content") or ""
     if isinstance(content, str):
-        return [{**first, "content": f"{content}\n\n{instructions}".lstrip()}, *rest]
-    return [{**first, "content": [*content, {"type": "text", "text": instructions}]}, *rest]
+        return {**message, "content": f"{content}\n\n{text}" if content else text}
+    return {**message, "content": [*content, {"type": "text", "text": text}]}
 
 
 def describe(form: Form) -> str:
-    """The output in words: a grammar alone does not tell the model what its fields mean."""
     match form.spec.output:
         case Regex(pattern):
             return f"Reply with only text that matches this regular expression:\n{pattern}"
@@ -87,9 +99,18 @@ def describe(form: Form) -> str:
                 f"in your reply, where JSON follows this JSON Schema:\n{_compact(source.schema)}"
                 for tag, source in zip(output.tags, sources, strict=True)
             )
-    schema = form.plan.schema if isinstance(form.plan, Plan) else form.spec.schema
-    return f"Reply with only a JSON value that follows this JSON Schema:\n{_compact(schema)}"
+    schema = form.spec.schema if form.plan is None or isinstance(form.plan, tuple) else form.plan.schema
+    return _describe_schema(_compact(schema))
+
+
+@lru_cache(maxsize=256)
+def _describe_schema(text: str) -> str:
+    from jsonrail_schema._sketch import sketch
+
+    if drawn := sketch(json.loads(text)):
+        return f"Reply with only JSON of this form:\n{drawn}"
+    return f"Reply with only a JSON value that follows this JSON Schema:\n{text}"
 
 
 def _compact(schema: object) -> str:
-    return json.dumps(schema, ensure_ascii=False, separators=(",", ":"), default=str)
+    return json.dumps(schema, ensure_ascii=False, separators=(",", ":"), default=float)

@@ -11,8 +11,7 @@ from jsonrail.calls._ladder import Form
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.calls._recovery import ignored
 from jsonrail.guard import Event, Guard, ValueDone
-from jsonrail_schema import JsonrailError, Plan
-from jsonrail_schema.rewrite._decode import Builder
+from jsonrail_schema import JsonrailError
 
 # One network read can hold a whole reply. In pieces, it still gives a series of partial values.
 _PIECE = 2048
@@ -61,8 +60,10 @@ class Reading:
     @property
     def reshapes(self) -> bool:
         """The text is in another shape than the caller's."""
-        sink = Builder()
-        return isinstance(self._form.plan, Plan) and self._form.plan.decoder(sink) is not sink
+        from jsonrail_schema.rewrite._decode import Builder
+
+        plan, sink = self._form.plan, Builder()
+        return not (plan is None or isinstance(plan, tuple) or plan.decoder(sink) is sink)
 
     def snapshot(self) -> object:
         return self.guard.snapshot()
