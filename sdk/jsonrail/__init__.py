@@ -1,40 +1,44 @@
 """Typed JSON out of language models. The names exported here and in `jsonrail.testing` are the whole public API."""
 
-from jsonrail._client import Client
-from jsonrail._config import Timeouts
-from jsonrail._errors import (
-    AuthenticationError,
-    ConfigError,
-    ConnectionFailed,
-    ConstraintIgnored,
-    ConstraintRefused,
-    DeadlineExceeded,
-    FirstTokenTimeout,
-    InvalidOutput,
-    ModelNotFound,
-    OutOfMemory,
-    OutputError,
-    PromptTooLong,
-    RateLimited,
-    ReasoningTimeout,
-    Refused,
-    Runaway,
-    ServerError,
-    StallTimeout,
-    StringCut,
-    TotalTimeout,
-    Truncated,
-)
-from jsonrail._outputs import Choice, Grammar, Regex, Span, Tag, Tagged, TaggedText
-from jsonrail._result import Attempt, Result, Timings
-from jsonrail._stream import Stream
-from jsonrail._sync import SyncClient, SyncStream
-from jsonrail._wrap import wrap
-from jsonrail.backends._base import Usage
-from jsonrail.backends.local import Local
-from jsonrail.backends.remote import Remote
-from jsonrail.guard import Event, Guard, Limits, Repair, Restart, TextAdded, TextReplaced, ValueDone
-from jsonrail_schema import JsonrailError, SchemaError
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from jsonrail._client import Client
+    from jsonrail._config import Timeouts
+    from jsonrail._errors import (
+        AuthenticationError,
+        ConfigError,
+        ConnectionFailed,
+        ConstraintIgnored,
+        ConstraintRefused,
+        DeadlineExceeded,
+        FirstTokenTimeout,
+        InvalidOutput,
+        ModelNotFound,
+        OutOfMemory,
+        OutputError,
+        PromptTooLong,
+        RateLimited,
+        ReasoningTimeout,
+        Refused,
+        Runaway,
+        ServerError,
+        StallTimeout,
+        StringCut,
+        TotalTimeout,
+        Truncated,
+    )
+    from jsonrail._outputs import Choice, Grammar, Regex, Span, Tag, Tagged, TaggedText
+    from jsonrail._result import Attempt, Result, Timings
+    from jsonrail._stream import Stream
+    from jsonrail._sync import SyncClient, SyncStream
+    from jsonrail._wrap import wrap
+    from jsonrail.backends._base import Usage
+    from jsonrail.backends.local import Local
+    from jsonrail.backends.remote import Remote
+    from jsonrail.guard import Event, Guard, Limits, Repair, Restart, TextAdded, TextReplaced, ValueDone
+    from jsonrail_schema import JsonrailError, SchemaError
 
 __all__ = [
     "Attempt",
@@ -88,3 +92,18 @@ __all__ = [
     "ValueDone",
     "wrap",
 ]
+
+# Lightest first. Loading on first use spares a program the parts that it never touches.
+_HOMES = ("_errors", "_outputs", "_config", "_result", "guard", "_wrap", "_client", "_sync")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        for home in _HOMES if name in __all__ else ():
+            if name in (found := vars(import_module(f"{__name__}.{home}"))):
+                globals()[name] = found[name]
+                return found[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
