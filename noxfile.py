@@ -1,0 +1,100 @@
+"""Plain `nox` runs ruff, mypy and the tests. `nox -l` lists the rest."""
+
+import json
+from pathlib import Path
+
+import nox
+
+nox.options.sessions = ["lint", "tests"]
+
+ROOT = Path(__file__).parent.resolve()
+PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+PYTHONS = nox.project.python_versions(PROJECT)
+# The release that the documented figures were measured on. The `transformers` session tries others.
+TORCH = "torch==2.13.0"
+SMALLEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PEERS = ["instructor", "pydantic-ai-slim[openai]"]
+#: Each module of tests/benchmarks, with the packages that it compares against.
+BENCHMARKS = {
+    "bulk": [],
+    "client_cpu": [*PEERS, "matplotlib"],
+    "fault_matrix": PEERS,
+    "guard_corpora": [],
+    "guard_cost": [],
+    "imports": [],
+    "local_accuracy": [],
+    "local_quotes": [],
+    "local_speed": ["outlines"],
+    "regexes": [],
+    "schema_targets": [],
+}
+
+
+def install(session, *more):
+    session.install(TORCH, ".[local,openai]", *nox.project.dependency_groups(PROJECT, "test"), *more)
+
+
+@nox.session
+def lint(session):
+    """ruff, on all code."""
+    session.install("ruff")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+
+
+@nox.session
+def tests(session):
+    """mypy on the source and on the types that users infer, then the tests against the installed package."""
+    install(session, *nox.project.dependency_groups(PROJECT, "types"))
+    session.run("mypy")
+    session.run("mypy", "tests/typing/api.py")
+    session.run("pytest", "-m", "not cuda", *session.posargs)
+
+
+@nox.session(python=PYTHONS)
+def matrix(session):
+    """The tests on each Python."""
+    install(session)
+    session.run("pytest", "-m", "not cuda", *session.posargs)
+
+
+@nox.session
+@nox.parametrize("release", ["transformers==5.17.*", "transformers"], ids=["oldest", "newest"])
+def transformers(session, release):
+    """The engine's tests on the oldest and the newest transformers."""
+    install(session, release)
+    session.run("pytest", "-m", "not cuda", "tests/local", *session.posargs)
+
+
+@nox.session
+@nox.parametrize("source", ["wheel", "git"], ids=["wheel", "git"])
+def installed(session, source):
+    """The main job outside the checkout, installed from a built wheel or from a git URL."""
+    folder = Path(session.create_tmp()).resolve()
+    if source == "wheel":
+        session.run("pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+    url = next(folder.glob("*.whl")).as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    session.chdir(folder)
+    ask = ["jsonrail", "ask", "Give me a character description", "-s", ROOT / "examples/character.json"]
+    session.install(f"jsonrail @ {url}")
+    if "[local]" not in session.run(*ask, success_codes=[1], silent=True):
+        session.error("Without its extra, local mode must give the install command.")
+    session.install(TORCH, f"jsonrail[local] @ {url}")
+    session.log(json.loads(session.run(*ask, "--model", SMALLEST_MODEL, silent=True, stderr=None)))
+
+
+@nox.session
+@nox.parametrize("name", list(BENCHMARKS), ids=list(BENCHMARKS))
+def bench(session, name):
+    """One benchmark. Arguments after `--` go to it."""
+    install(session, *BENCHMARKS[name])
+    session.run("python", "-m", f"tests.benchmarks.{name}", *session.posargs)
+
+
+@nox.session
+def gpu(session):
+    """The CUDA tests, and the speed benchmark on replayed tokens."""
+    install(session)
+    session.run("python", "-c", "import torch; assert torch.cuda.is_available(), 'torch sees no CUDA device'")
+    session.run("pytest", "-m", "cuda", "tests/local")
+    session.run("python", "-m", "tests.benchmarks.local_speed", "--device", "cuda", "--replay", *session.posargs)
