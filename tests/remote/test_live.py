@@ -1,5 +1,6 @@
 """Real llama-server and real Ollama, running SmolLM2-135M."""
 
+import json
 import re
 
 import jsonschema
@@ -25,7 +26,7 @@ from tests.support.cases import CHARACTER, SPARQL, TWELVE_LISTS
 
 pytestmark = [pytest.mark.anyio, pytest.mark.live]
 
-SETTINGS = {"temperature": 0, "seed": 1, "max_tokens": 400, "timeouts": Timeouts(total=500)}
+SETTINGS = {"temperature": 0, "seed": 1, "max_tokens": 250, "timeouts": Timeouts(total=500)}
 
 
 @pytest.fixture(params=["llama_server", "ollama_server"])
@@ -44,6 +45,24 @@ def holding(value):
     return {"type": "object", "properties": {"value": value}, "required": ["value"]}
 
 
+def by_example(question, answer, *topics):
+    """A model this small fills an open list for ever, unless it has seen answers that end."""
+    messages = []
+    for topic in topics:
+        messages.append({"role": "user", "content": question.format(topic)})
+        messages.append({"role": "assistant", "content": json.dumps(answer(topic))})
+    return messages[:-1]
+
+
+def lists(**filled):
+    return dict.fromkeys(TWELVE_LISTS["properties"], ()) | filled
+
+
+def analysis(book):
+    empty = {name: [] if part["type"] == "array" else "" for name, part in SPARQL["properties"].items()}
+    return empty | {"main_intent": "author", "key_entities": [book], "properties": "wrote"}
+
+
 async def test_the_server_is_identified(server, request):
     identity = await at(server).identify()
     assert identity.dialect == ("llamacpp" if "llama_server" in request.node.callspec.params.values() else "ollama")
@@ -55,15 +74,15 @@ async def test_the_server_is_identified(server, request):
     ("prompt", "schema"),
     [
         ("Give me a character description", CHARACTER),
-        ("Put the word apple in list a. Leave the other lists empty.", TWELVE_LISTS),
-        ("Analyse briefly: who wrote Dune?", SPARQL),
+        (by_example("List the fruit: {}", lambda fruit: lists(a=[fruit]), "pear", "plum", "apple"), TWELVE_LISTS),
+        (by_example("Analyse: who wrote {}?", analysis, "Emma", "Ulysses", "Dune"), SPARQL),
     ],
     ids=["character", "twelve lists", "sparql"],
 )
 async def test_schemas_that_hang_servers_and_loop_models(server, prompt, schema):
-    result = await generate(server, prompt, schema, max_tokens=800)
+    result = await generate(server, prompt, schema)
     jsonschema.validate(result.value, schema)
-    assert result.attempts[0].mode == "full"
+    assert [attempt.mode for attempt in result.attempts] == ["full"]
     assert result.usage.input_tokens > result.usage.cached_tokens >= 0
     assert result.usage.output_tokens > 0
 
