@@ -1,11 +1,17 @@
 import anyio
 import pytest
+import torch
 from transformers import AutoTokenizer
 
 from jsonrail.backends.local import Local
 from tests.local.driving import engine_of, steer, watch
 from tests.local.tiny import save_tiny
 from tests.support import needs
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
 
 
 @pytest.fixture(scope="session")

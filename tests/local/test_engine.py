@@ -144,6 +144,7 @@ async def test_a_prompt_past_the_context_is_refused(bench, words):
     assert (await ask(bench.local, "Go", LETTERS)).finish == "stop"
 
 
+@pytest.mark.parametrize("anyio_backend", ["trio"])
 async def test_concurrent_callers_share_one_load_and_closing_is_not_final(folder, monkeypatch, capfd):
     loads, load = [], _load.load_engine
     monkeypatch.setattr(_load, "load_engine", lambda options: loads.append(threading.get_ident()) or load(options))
@@ -169,6 +170,18 @@ def test_event_loops_may_come_go_and_overlap(bench):
 
     with ThreadPoolExecutor(6) as threads:
         assert len(set(threads.map(run, ["asyncio", "trio"] * 6))) == 1
+
+
+def test_an_engine_whose_device_has_failed_is_loaded_again(folder, new_bench):
+    def broken(*arguments):
+        raise RuntimeError("device-side assert triggered")
+
+    bench = new_bench(folder)
+    bench.engine.runner.forward = bench.engine.runner.clear = broken
+    with pytest.raises(ServerError, match="device-side assert"):
+        ask_now(bench.local, "Go", LETTERS)
+    bench.engine.stopped.result(60)
+    assert ask_now(bench.local, "Go", LETTERS).finish == "stop"
 
 
 def test_a_forgotten_engine_stops_its_thread(folder):

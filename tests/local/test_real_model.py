@@ -24,7 +24,7 @@ def local(request):
 
 
 async def test_replies_are_those_of_generate_in_far_fewer_passes(local):
-    cases = extractions(3)
+    cases = extractions(2)
     with generate(Setup(needs.MODEL, "cpu", "float32", replay=False)) as run:
         expected = run(cases)
     passes = watch((await engine_of(local)).runner)

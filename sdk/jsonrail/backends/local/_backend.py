@@ -112,7 +112,7 @@ class _Loader:
 
     async def engine(self) -> Engine:
         with self._lock:
-            if self._loading is None or (self._loading.done() and self._loading.exception()):
+            if self._loading is None or _has_failed(self._loading):
                 self._loading = in_thread(self._load, "load")
             loading = self._loading
         return await result_of(loading)
@@ -135,6 +135,10 @@ class _Loader:
                 hint='Run pip install ".[local]" in a clone of jsonrail, or use a server through Remote.',
             ) from error
         return load_engine(self._options)
+
+
+def _has_failed(loading: Future[Engine]) -> bool:
+    return loading.done() and (loading.exception() is not None or loading.result().closed)
 
 
 def _close(loading: Future[Engine]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from itertools import islice
 from queue import SimpleQueue
 from threading import RLock
@@ -44,7 +45,7 @@ class Engine:
         self.record = Record()
         self._scheduler = Scheduler(runner.slots, runner.chunk, None if runner.step_cost is None else runner.copy)
         self._arrivals: SimpleQueue[Job | None] = SimpleQueue()
-        self._closed = False
+        self.closed = False
         self._lock = RLock()
         self.stopped = in_thread(self._run, "decode", stop=self.close)
 
@@ -63,7 +64,7 @@ class Engine:
     def submit(self, reply: Reply) -> Outbox:
         job = Job(reply, Outbox())
         with self._lock:
-            if self._closed:
+            if self.closed:
                 raise _closed()
             if reply.finish:
                 _send(job)
@@ -74,19 +75,22 @@ class Engine:
     def close(self) -> None:
         """Stop after the current step, and fail the requests that are left."""
         with self._lock:
-            self._closed = True
+            self.closed = True
             self._arrivals.put(None)
 
     def _run(self) -> None:
-        scheduler = self._scheduler
+        failure = _closed()
         try:
             with torch.inference_mode():
                 while self._take_arrivals():
                     self._admit()
                     self._step(self._plan())
-        finally:
-            for job in [*scheduler.waiting, *scheduler.running]:
-                job.outbox.fail(_closed())
+        except Exception as error:  # Even cleaning up has failed, as it does after a fault in the device.
+            failure = translated(error)
+            self.close()
+            self._take_arrivals()
+        for job in [*self._scheduler.waiting, *self._scheduler.running]:
+            job.outbox.fail(copy(failure))
 
     def _take_arrivals(self) -> bool:
         """Sleep until there is work. False once the engine is closed."""

@@ -254,12 +254,12 @@ class Reply:
     def _respell(self, answer: Answer) -> bool:
         """Let the model have a token that the grammar refuses, if the grammar takes what it means."""
         rail, (choice, wish), pieces = self._rail, answer, self._vocabulary.pieces
-        if self._first_mask:
-            self._first_mask = None
+        is_first, self._first_mask = self._first_mask is not None, None
+        if rail.names_tag(wish) and self._write(pieces[wish], wish):
+            return True
+        if is_first:
             return pieces[choice].startswith(b" ") and self._write(pieces[choice][1:], choice)
-        if wish in self._vocabulary.special:
-            return rail.names_tag(wish) and self._write(pieces[wish], wish)
-        if wish == choice or not rail.scan.in_json or rail.accepts(pieces[wish]):
+        if wish == choice or wish in self._vocabulary.special or not rail.scan.in_json or rail.accepts(pieces[wish]):
             return False
         if (index := rail.scan.closing_quote(pieces[wish])) is not None:
             return self._respell_quote(wish, index)
