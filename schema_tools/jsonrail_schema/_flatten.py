@@ -242,7 +242,7 @@ class _Flattener:
             musts = _present(_for_index(part, index) for part in parts)
             hinted = _present(_for_index(hint, index) for hint in hints)
             if not musts and not hints and not any(part.contains for part in parts):
-                musts = _present(part.unevaluated_items for part in parts)
+                musts = _present(part.unevaluated_items for part in parts)[:1]
             slots.append(self._value(musts, hinted) if musts else self._anything(flat))
         if flat.max_items is not None and flat.max_items <= length:
             slots[flat.max_items :] = [self._never]
@@ -314,7 +314,8 @@ class _Flattener:
             if part.property_names and flat.properties:
                 flat.note(part, "client", "propertyNames", "applies to the declared keys too")
         general = _present(part.additional_properties for part in parts)
-        general = general or _present(part.unevaluated_properties for part in parts)
+        # The innermost leaves nothing unevaluated for those around it.
+        general = general or _present(part.unevaluated_properties for part in parts)[:1]
         always = _present(part.additional_properties for part in parts if not part.pattern_properties)
         if any(node.never for node in always):
             return

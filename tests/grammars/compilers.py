@@ -57,7 +57,7 @@ def _xgrammar(compiled):
 
     def accepts(text):
         matcher = xgrammar.GrammarMatcher(compiled)
-        return all(map(matcher.accept_token, [*text.encode(), 256])) and matcher.is_terminated()
+        return all(map(matcher.accept_token, text.encode())) and matcher.is_completed()
 
     return accepts
 

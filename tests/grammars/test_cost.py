@@ -58,6 +58,13 @@ def test_a_schema_that_explodes_as_it_stands_is_safe_as_our_regex(schema):
     assert estimate_cost(to_regex(schema)).safe
 
 
+def test_a_safe_regex_can_still_be_too_slow_for_interegular():
+    assert estimate_cost(to_regex(CHARACTER)).quick
+    assert estimate_cost(to_regex(TWELVE_LISTS)).quick
+    assert not estimate_cost(to_regex(SPARQL)).quick
+    assert not estimate_cost("(?=a)a").quick
+
+
 def test_states_are_those_of_the_automaton():
     assert estimate_cost("(a|b)*a(a|b){5}").states == 2**6
     assert estimate_cost(re.compile("abc")) == estimate_cost("abc")

@@ -103,6 +103,7 @@ def test_options_stay_text(convert, compiler):
         (r"\p{Nonsense}", "not a known class"),
         ("(?Q)", "no known kind of group"),
         pytest.param("(" * 5000 + ")" * 5000, "nest more than", id="deep"),
+        pytest.param(r"[\p{L}_]" * 50_000, "too many Unicode classes", id="classes"),
         pytest.param("a" * 1_000_001, "the limit is", id="long"),
     ],
 )
@@ -121,6 +122,7 @@ def test_a_malformed_regex_is_refused_with_the_place(pattern, problem):
         ("(?P<x>a)(?P=x)", "a backreference"),
         (r".\b.", "a word boundary"),
         (r"\b.", "a word boundary"),
+        (r"(\bab ?)+", "a word boundary"),
         ("a*+a", "a possessive repeat"),
         ("(?>a|ab)c", "an atomic group"),
         ("(?m)a$\nb", "a line anchor"),

@@ -145,6 +145,7 @@ def test_numeric_bounds_are_exact(kind, bounds, others):
     [
         ({"type": "number", "exclusiveMinimum": 0, "maximum": 1}, [1e-07, 0.5, 1.0], [0.0, 1.01, 1e20]),
         ({"type": "number", "minimum": 0}, [0, 1e-07, 1e300], [-1e-07]),
+        ({"type": "number", "minimum": 1e-30, "maximum": 2e-30}, [1.5e-30], ["1"]),
         ({"format": "date"}, ["2024-02-29", "2024-12-31"], ["2024-02-30", "2024-04-31", "2024-13-01"]),
         ({"format": "date-time"}, ["2024-02-29T23:59:59.123+05:30"], ["2024-02-29T24:00:00Z", "2024-02-29"]),
         ({"format": "time"}, ["08:30:00Z"], ["08:30"]),

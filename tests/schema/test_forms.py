@@ -191,6 +191,12 @@ def test_keys_that_only_a_branch_declares_are_kept():
     assert_exact(schema, [{"kind": "a", "size": 1, "left": "l", "right": "r"}], "openai")
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_keys_that_a_pattern_declares_are_never_given_up(target):
+    schema = {"properties": {"a" * 50: TEXT}, "patternProperties": {"^x-": {}}}
+    assert_exact(schema, [{"x-note": [1]}], target, structure_only=True)
+
+
 def many(count, inner, *, required):
     keys = [f"key_{number}" for number in range(count)]
     return record(dict.fromkeys(keys, inner), keys if required else ())

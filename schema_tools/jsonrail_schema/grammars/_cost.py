@@ -13,7 +13,19 @@ from jsonrail_schema._errors import SchemaError
 from jsonrail_schema._flatten import flatten
 from jsonrail_schema._tree import Schema, walk
 from jsonrail_schema.grammars._determinise import count_states
-from jsonrail_schema.grammars._expr import EMPTY, Expr, alt, expanded_size, optional, seq
+from jsonrail_schema.grammars._expr import (
+    EMPTY,
+    LAST,
+    Chars,
+    Expr,
+    Repeat,
+    alt,
+    expanded_size,
+    fold,
+    nodes,
+    optional,
+    seq,
+)
 from jsonrail_schema.grammars._json_rules import JsonRules, Member
 from jsonrail_schema.grammars._regex_parser import COMPACT, parse_regex
 from jsonrail_schema.grammars._regex_printer import regex_length
@@ -25,6 +37,8 @@ _FREE_WEIGHT = 12_000
 _MAX_WEIGHT = 150_000
 _SCHEMA_WEIGHT = 12_000
 _TGI_DEPTH = 3
+#: Up to this `_effort`, interegular took at most three seconds on regexes for real schemas.
+_QUICK_EFFORT = 450_000
 #: With more, older TGI takes seconds even where the automaton is small.
 _MAX_OPTIONAL_KEYS = 4
 
@@ -45,6 +59,8 @@ class Cost:
     safe: bool
     #: Why not, as a clause that starts with "it" or "its". Empty if it is safe.
     reason: str = ""
+    #: Whether even interegular, TGI's compiler and the slowest, should be done within a few seconds.
+    quick: bool = False
 
 
 def estimate_cost(source: str | _HasPattern | Schema) -> Cost:
@@ -53,7 +69,7 @@ def estimate_cost(source: str | _HasPattern | Schema) -> Cost:
         return _schema_cost(source)
     cost, inexact = _regex_cost(source if isinstance(source, str) else source.pattern)
     if cost.safe and inexact:
-        return replace(cost, safe=False, reason=f"it uses {inexact}, which an automaton lacks")
+        return replace(cost, safe=False, quick=False, reason=f"it uses {inexact}, which an automaton lacks")
     return cost
 
 
@@ -80,7 +96,7 @@ def _schema_cost(schema: Schema) -> Cost:
     cost = _cost(expr, regex_length(expr), _SCHEMA_WEIGHT)
     optional_keys = max(len(node.properties) - len(node.required) for node in walk(root))
     if cost.safe and optional_keys > _MAX_OPTIONAL_KEYS:
-        return replace(cost, safe=False, reason=f"it has {optional_keys} optional keys in one object")
+        return replace(cost, safe=False, quick=False, reason=f"it has {optional_keys} optional keys in one object")
     return cost
 
 
@@ -98,7 +114,7 @@ class _AsTgiWrites(JsonRules):
 def _cost(expr: Expr, characters: int, limit: int) -> Cost:
     states, complete = count_states(expr, limit)
     if complete:
-        return Cost(characters, states, safe=True)
+        return Cost(characters, states, safe=True, quick=_effort(expr, states) <= _QUICK_EFFORT)
     positions = expanded_size(expr)
     if positions * 10 > limit and positions > 10 * expr.size:
         cause = "its counted repeats are large"
@@ -106,3 +122,17 @@ def _cost(expr: Expr, characters: int, limit: int) -> Cost:
         cause = "it is very long" if expr.size > limit else "its alternatives or repeats overlap"
     reason = f"{cause}, so its automaton is too costly (counting stopped at {states:,} states)"
     return Cost(characters, states, safe=False, reason=reason)
+
+
+def _effort(expr: Expr, states: int) -> int:
+    """interegular builds a table for every subexpression, and lists the members of every class."""
+
+    def visit(node: Expr, below: list[tuple[int, int]]) -> tuple[int, int]:
+        positions = sum(positions for positions, _ in below) or 1
+        positions *= (node.high or node.low or 1) if isinstance(node, Repeat) else 1
+        return positions, positions + sum(rows for _, rows in below)
+
+    positions, rows = fold(expr, visit)
+    sets = [node for node in nodes(expr) if isinstance(node, Chars)]
+    columns = len(sets) + sum(min(chars.count, LAST - chars.count) for chars in sets) // 200
+    return rows * columns * max(states, positions) // positions

@@ -50,8 +50,9 @@ def count_states(expr: Expr, limit: int) -> Count:
         weight += 1 if wide.isdisjoint(targets) else _WIDE_WEIGHT
         offered = frozenset(targets)
         if offered not in splits:
-            splits[offered] = _split({number: chars for chars, number in sets.items() if number in offered})
-            automaton.work += len(sets) + sum(map(len, splits[offered]))
+            numbered = {number: chars for chars, number in sets.items() if number in offered}
+            splits[offered] = _split(numbered)
+            automaton.work += len(sets) // 8 + sum(len(chars.ranges) for chars in numbered.values())
         for together in splits[offered]:
             pieces = [following for number in together for following in targets[number]]
             following = pieces[0] if len(pieces) == 1 else pieces[0].union(*pieces)
@@ -72,7 +73,7 @@ def _split(sets: dict[int, Chars]) -> list[frozenset[int]]:
             toggles[low].add(number)
             toggles[high + 1].add(number)
     inside: frozenset[int] = frozenset()
-    combinations = {}
+    combinations: dict[frozenset[int], None] = {}
     for code in sorted(toggles):
         inside ^= toggles[code]
         if inside:

@@ -107,7 +107,7 @@ class Ref(Expr):
 Rules = dict[str, Expr]
 ROOT = "root"
 
-EMPTY = Seq(nullable=True)
+EMPTY: Expr = Seq(nullable=True)
 NEVER = Chars(())
 ANY = ~NEVER
 

@@ -99,7 +99,7 @@ class _Divider:
 
     def _overrunning(self, rules: Rules) -> set[Lexeme]:
         starts, follows = _neighbours(rules)
-        found = set()
+        found: set[Lexeme] = set()
         rivals: dict[Lexeme, set[Lexeme]] = defaultdict(set)
         for allowed in {frozenset(allowed) for allowed in (starts, *follows.values())}:
             for lexeme in allowed:

@@ -51,6 +51,8 @@ def number_between(lower: list[Bound], upper: list[Bound], *, whole: bool) -> Ex
     high = min((_scaled(bound, -1) for bound in upper if bound.value.adjusted() < _MAX_BOUND_DIGITS), default=None)
     if low is None and high is None:
         return INTEGER if whole else NUMBER
+    if not whole and low is not None and high is not None and low > high:
+        return NUMBER  # the bounds are closer together than the last decimal place
     negative = _magnitudes(max(-(high or 0), 1), None if low is None else -low, whole)
     return alt(_magnitudes(max(low or 0, 0), high, whole), seq(_MINUS, negative))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
@@ -29,6 +30,8 @@ from jsonrail_schema.grammars._expr import (
 from jsonrail_schema.grammars._regex_printer import MAX_GROUPS
 
 MAX_LENGTH = 1_000_000
+#: Each different Unicode class takes a pass over every character, and each use copies hundreds of ranges.
+_MAX_PROPERTIES, _MAX_UNICODE_CLASSES = 50, 1000
 
 
 class Reading(NamedTuple):
@@ -136,6 +139,7 @@ class _Parser:
         self._groups = [_Group(set(flags))]
         #: Which ends of the text (0, -1) have a `\b`. It says nothing there if the text has a letter or digit.
         self._edge_boundaries: set[int] = set()
+        self._unicode_classes: Counter[str] = Counter()
         self.inexact: str | None = None
 
     def parse(self) -> Expr:
@@ -187,10 +191,7 @@ class _Parser:
         if character == "[":
             return self._whole_characters(self._class())
         if character in "^$":
-            at_edge = not self._search and (
-                self._at == len(self._pattern) if character == "$" else not any(g.items for g in self._groups)
-            )
-            if "m" in flags and not at_edge:
+            if "m" in flags and not self._at_edge(-1 if character == "$" else 0):
                 return self._loosen("a line anchor")
             if character == "^":
                 return START
@@ -204,12 +205,18 @@ class _Parser:
         if self._skip("Z") or self._skip("z"):
             return END
         if self._skip("b") or self._skip("B"):
-            at_edge = self._at == len(self._pattern) or not any(group.items for group in self._groups)
-            if at_edge and not self._search and self._pattern[self._at - 1] == "b":
-                self._edge_boundaries.add(-1 if self._at == len(self._pattern) else 0)
-                return EMPTY
-            return self._loosen("a word boundary")
+            edge = -1 if self._at == len(self._pattern) else 0
+            if self._pattern[self._at - 1] == "B" or not self._at_edge(edge):
+                return self._loosen("a word boundary")
+            self._edge_boundaries.add(edge)
+            return EMPTY
         return self._whole_characters(self._escape(negated=False))
+
+    def _at_edge(self, edge: int) -> bool:
+        """Whether what was just read stands at the start (0) or the end (-1) of the whole text."""
+        if self._search or len(self._groups) > 1:
+            return False
+        return self._at == len(self._pattern) if edge else not self._groups[0].items
 
     def _open(self, outer: _Group) -> bool:
         group = _Group(set(outer.flags), self._at - 1)
@@ -297,7 +304,7 @@ class _Parser:
         if "a" in flags or not (kind in wide or "u" in flags):
             members = _unicode.ASCII_SHORTHANDS[kind]
         else:
-            members = self._reading.spaces if kind == "s" else _unicode.matching("\\" + kind)
+            members = self._reading.spaces if kind == "s" else self._property("\\" + kind)
         return ~members if letter.isupper() else members
 
     def _escaped_character(self) -> str:
@@ -326,6 +333,9 @@ class _Parser:
         return _CONTROLS.get(character, character)
 
     def _property(self, item: str) -> Chars:
+        self._unicode_classes[item] += 1
+        if len(self._unicode_classes) > _MAX_PROPERTIES or self._unicode_classes.total() > _MAX_UNICODE_CLASSES:
+            raise SchemaError("The regex has too many Unicode classes.", hint="Repeat one with a count, or list less.")
         try:
             return _unicode.matching(item)
         except ValueError:

@@ -89,9 +89,7 @@ def tags_to_gbnf(
     onward = EMPTY if stop_after_first else _text("")
     spans = []
     for begin, schema, end in tags:
-        document = builder.document(flatten(schema))
-        _satisfiable({ROOT: document} | builder.rules)
-        spans.append((begin, seq(document, literal(end), onward)))
+        spans.append((begin, seq(builder.document(flatten(schema)), literal(end), onward)))
 
     def after(trigger: str) -> Expr:
         return alt(*(seq(literal(begin[len(trigger) :]), rest) for begin, rest in spans if begin.startswith(trigger)))

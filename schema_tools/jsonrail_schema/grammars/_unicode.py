@@ -41,6 +41,7 @@ def either_case(chars: Chars) -> Chars:
     return chars | one_of("".join(others.get(code, "") for code in members))
 
 
+@cache
 def _every_character() -> str:
     return array("I", range(LAST + 1)).tobytes().decode("utf-32", "surrogatepass")
 

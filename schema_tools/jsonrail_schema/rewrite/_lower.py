@@ -308,7 +308,8 @@ class Lowerer:
         target, others = self._target, flat.additional_properties
         declared = {key: _flat(inner) for key, inner in flat.properties.items() if not inner.never}
         can_open = target.maps and self._can_open(list(declared))
-        needless = others and declared and _flat(others).kind == "any" and flat.min_properties <= len(declared)
+        described = any(part.pattern_properties for part in flat.parts) or flat.min_properties > len(declared)
+        needless = others and declared and _flat(others).kind == "any" and not described
         if needless and (target.lean or (target.maps and not can_open)):
             self.note(
                 flat, "narrowed", "additionalProperties", "allows other keys; only the declared ones are asked for"

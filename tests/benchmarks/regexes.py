@@ -1,0 +1,122 @@
+"""Size and compile time of the regexes written for schemas, and how well the cost estimate foresees the latter.
+
+    python -m tests.benchmarks.regexes [--sample N]
+
+Times are CPU seconds. outlines-core indexes the vocabulary of SmolLM2. `--sample` needs JSONRAIL_CORPORA.
+"""
+
+import argparse
+import json
+import multiprocessing
+import random
+import signal
+import time
+from collections import Counter
+from functools import partial
+
+import interegular
+from outlines_core import Index, Vocabulary
+from outlines_core.json_schema import build_regex_from_schema
+from tokenizers import Tokenizer, decoders
+
+from jsonrail_schema import SchemaError
+from jsonrail_schema.grammars import estimate_cost, to_gbnf, to_regex
+from tests.grammars import compilers, samples
+from tests.support import needs
+from tests.support.cases import SPARQL, TWELVE_LISTS
+
+LIMIT = 5
+
+
+def vocabulary():
+    tokenizer = Tokenizer.from_pretrained(needs.MODEL)
+    tokens = {}
+    for token, number in tokenizer.get_vocab(with_added_tokens=False).items():
+        text = decoders.ByteLevel().decode([token])
+        if number != 2 and "\ufffd" not in text:
+            tokens.setdefault(text, []).append(number)
+    return Vocabulary(2, tokens)
+
+
+def interegular_fsm(regex):
+    return interegular.parse_pattern(regex).to_fsm()
+
+
+def seconds(work):
+    """The CPU time of `work` in a child process, or None if it fails or passes the limit."""
+    context = multiprocessing.get_context("fork")
+    result = context.Value("d", -1)
+
+    def run():
+        signal.setitimer(signal.ITIMER_PROF, LIMIT)
+        started = time.process_time()
+        try:
+            work()
+        except Exception:
+            return
+        result.value = time.process_time() - started
+
+    child = context.Process(target=run)
+    child.start()
+    child.join()
+    return result.value if result.value >= 0 else None
+
+
+def shown(work):
+    taken = seconds(work)
+    return f"over {LIMIT}" if taken is None else f"{taken:.2f}"
+
+
+def named_schemas(words):
+    forms = {
+        "twelve lists, overlapping": samples.overlapping("abcdefghijkl"),
+        "twelve lists, outlines-core's own": build_regex_from_schema(json.dumps(TWELVE_LISTS)),
+        "twelve lists, to_regex": to_regex(TWELVE_LISTS),
+        "SPARQL, outlines-core's own": build_regex_from_schema(json.dumps(SPARQL)),
+        "SPARQL, to_regex": to_regex(SPARQL),
+    }
+    print("| Regex | Characters | outlines-core | interegular | estimate_cost | Verdict |\n|---|---|---|---|---|---|")
+    for name, regex in forms.items():
+        works = (
+            partial(Index, regex, words),
+            partial(interegular_fsm, regex),
+            partial(estimate_cost, regex),
+        )
+        times = " | ".join(map(shown, works))
+        print(f"| {name} | {len(regex):,} | {times} | {'safe' if estimate_cost(regex).safe else 'refused'} |")
+
+
+def growth():
+    for count in (12, 100):
+        small, large = (len(to_regex(samples.optional_lists(keys))) for keys in (count, 10 * count))
+        print(f"{count} to {10 * count} optional lists: {small:,} to {large:,} characters, {large / small:.2f} times")
+
+
+def corpus(size, words):
+    counts = Counter()
+    for record in random.Random(0).sample(needs.corpus("schemabench"), size):
+        try:
+            regex, grammar = to_regex(record["schema"]), to_gbnf(record["schema"])
+        except SchemaError:
+            counts["refused"] += 1
+            continue
+        counts["grammar taken by llama.cpp"] += compilers.llamacpp_gbnf(grammar)("") is not None
+        verdict = "safe" if estimate_cost(regex).safe else "unsafe"
+        outcome = "not compiled" if seconds(partial(Index, regex, words)) is None else "compiled"
+        counts[f"regex called {verdict}, {outcome} by outlines-core in {LIMIT} s"] += 1
+    print(f"Of {size} real schemas:", *(f"{count} {name}" for name, count in sorted(counts.items())), sep="\n  ")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sample", type=int, default=0, help="also convert and compile this many real schemas")
+    arguments = parser.parse_args()
+    words = vocabulary()
+    named_schemas(words)
+    growth()
+    if arguments.sample:
+        corpus(arguments.sample, words)
+
+
+if __name__ == "__main__":
+    main()
