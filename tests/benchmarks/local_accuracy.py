@@ -11,14 +11,12 @@ from collections import Counter, defaultdict
 from typing import get_args
 
 import anyio
-import jsonschema
 
-from jsonrail.backends._base import JsonSchema
-from jsonrail.backends.local import Local
+from jsonrail import Client, Local, OutputError, Timeouts
 from jsonrail.backends.local._backend import DEFAULT_MODEL
 from jsonrail.backends.local._compile import Compiler
 from jsonrail.backends.local._options import Whitespace
-from tests.local.driving import ask, decode_steps, engine_of, together, watch
+from tests.local.driving import decode_steps, engine_of, together, watch
 from tests.support import needs
 
 AT_ONCE = 8
@@ -58,24 +56,27 @@ def verdicts(arguments, accepted):
     ]
 
 
-async def score(local, question):
+async def score(client, question):
     (function,) = question["function"]
     (accepted,) = question["ground_truth"][0].values()
-    schema = schema_of(function["parameters"])
-    system = (
-        f"Reply with the arguments for the function {function['name']}, as JSON. {function['description']}\n"
-        f"JSON Schema: {json.dumps(schema)}"
-    )
+    system = f"Give the arguments for the function {function['name']}. {function['description']}"
     messages = [{"role": "system", "content": system}, *question["question"][0]]
-    reply = await ask(local, messages, JsonSchema(schema), max_tokens=MAX_TOKENS)
-    counts = Counter(arguments=len(accepted), tokens=reply.usage.output_tokens)
-    if reply.finish == "stop" and jsonschema.Draft202012Validator(schema).is_valid(value := json.loads(reply.text)):
-        counts.update(valid=1, right_arguments=sum(verdicts(value, accepted)), right_calls=matches(value, accepted))
-    return counts
+    try:
+        result = await client.generate(messages, schema_of(function["parameters"]))
+    except OutputError as error:
+        return Counter(arguments=len(accepted), tokens=error.attempts[0].usage.output_tokens)
+    return Counter(
+        arguments=len(accepted),
+        tokens=result.usage.output_tokens,
+        valid=1,
+        right_arguments=sum(verdicts(result.value, accepted)),
+        right_calls=int(matches(result.value, accepted)),
+    )
 
 
 async def measure(model, policies, questions):
     local = Local(model, max_batch=AT_ONCE)
+    client = Client(local, max_tokens=MAX_TOKENS, max_attempts=1, timeouts=Timeouts(None, None, None))
     engine = await engine_of(local)
     vocabulary = engine.compiler.compile(None).vocabulary
     passes, totals = watch(engine.runner), defaultdict(Counter)
@@ -85,18 +86,18 @@ async def measure(model, policies, questions):
         for policy in policies:
             engine.compiler = Compiler(vocabulary, policy)
             passes.clear()
-            for counts in await together(*(score(local, each) for each in questions[first : first + AT_ONCE])):
+            for counts in await together(*(score(client, each) for each in questions[first : first + AT_ONCE])):
                 if isinstance(counts, Exception):
                     raise counts
                 totals[policy].update(counts)
             totals[policy]["steps"] += decode_steps(passes)
-    await local.aclose()
+    await client.aclose()
     count = len(questions)
     print(f"\n{model}: {count} questions, {(time.process_time() - start) / count:.1f} s of CPU each")
     print("| Whitespace | Valid replies | Right arguments | Right calls | Tokens a reply | Steps a reply |")
     for policy, total in totals.items():
         print(
-            f"| {policy} | {total['valid']} | {total['right_arguments'] / total['arguments']:.1%} "
+            f"| {policy} | {total['valid']} | {total['right_arguments']}/{total['arguments']} "
             f"| {total['right_calls']} | {total['tokens'] / count:.1f} | {total['steps'] / count:.1f} |",
             flush=True,
         )
@@ -106,9 +107,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", nargs="+", default=[DEFAULT_MODEL])
     parser.add_argument("--whitespace", nargs="+", choices=get_args(Whitespace), default=get_args(Whitespace))
-    parser.add_argument("--questions", type=int, default=200)
+    parser.add_argument("--questions", type=int, default=200, help="how many, spread evenly over the corpus")
     arguments = parser.parse_args()
-    questions = needs.corpus("gorilla-simple")[: arguments.questions]
+    questions = needs.corpus("gorilla-simple")
+    questions = questions[:: max(len(questions) // arguments.questions, 1)][: arguments.questions]
     for model in arguments.model:
         anyio.run(measure, model, arguments.whitespace, questions)
 
