@@ -59,10 +59,7 @@ class Backslashes:
             return letter
         if letter not in ESCAPES or letter in "bf":
             return pair
-        if self.in_path(position):
-            literal = self._in_path(before, token, following)
-        else:
-            literal = self._in_text(token, following)
+        literal = self._in_path(before, token, following) if self.in_path(position) else self._in_text(token, following)
         if literal is None:
             raise invalid(f"The string mixes bare backslashes with {pair}, which may be an escape or not.", "ambiguous")
         return pair if literal else ESCAPES[letter]

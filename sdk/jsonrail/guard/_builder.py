@@ -26,7 +26,7 @@ _SUBJECTS = {"object": "An object", "array": "An array", "string": "A string", "
 
 
 class _Frame:
-    __slots__ = ("child", "key", "kept", "live", "pointer", "seen", "shown", "slot", "start", "steady", "wanted")
+    __slots__ = ("child", "kept", "key", "live", "pointer", "seen", "shown", "slot", "start", "steady", "wanted")
 
     def __init__(self, pointer: str, live: tuple[Shape, ...], shown: Any, kept: Any, start: int) -> None:
         self.pointer, self.live, self.shown, self.kept, self.start = pointer, live, shown, kept, start
@@ -204,8 +204,8 @@ class Builder:
         frame = self._frame
         if len(frame.live) > 1 or key in frame.kept or not (known := frame.live[0].known.get(key)):
             return False
-        frame.slot, step = known
-        frame.key, frame.child, frame.wanted = key, frame.pointer + step, ()
+        frame.key, step, frame.slot = known
+        frame.child, frame.wanted = frame.pointer + step, ()
         return True
 
     def begin_key(self) -> None:
@@ -214,9 +214,11 @@ class Builder:
     def end_key(self) -> None:
         assert self._parts is not None
         assert self._key is not None
-        frame, key, names = self._frame, "".join(self._parts), self._key.names
+        frame, key, prefix = self._frame, "".join(self._parts), self._key
         self._parts = self._key = None
-        live = [shape for shape, name in names.items() if not all(inner.fault(key) for inner in name.live)]
+        if self.known_key(key):
+            return
+        live = prefix.survivors(key)
         count = len(frame.kept) + (key not in frame.kept)
         roomy = [shape for shape in live if shape.max_properties is None or count <= shape.max_properties]
         if live and not roomy:
@@ -226,7 +228,7 @@ class Builder:
         step = child("", key)
         frame.key, frame.child = key, frame.pointer + step
         if not frame.wanted and frame.live[0].max_properties is None and frame.live[0].declares(key):
-            frame.live[0].known[key] = frame.slot, step
+            frame.live[0].known[key] = key, step, frame.slot
         if key in frame.kept and self._muted is None:
             self._muted = frame
 
@@ -333,32 +335,33 @@ class Builder:
             self._wrong_type(slot, kind)
 
     def scalar(self, value: Scalar) -> None:
-        slot = self._slot()
-        shown = kept = value
+        slot, is_shown = self._slot(), self._muted is None
         if value is None:
             live = slot.nulls or self._wrong_type(slot, "null")
         elif value is True or value is False:
             live = slot.booleans or self._wrong_type(slot, "boolean")
         else:
             live = slot.numbers or self._wrong_type(slot, "number")
-            if isinstance(value, Decimal):
-                shown, kept = self._fraction(value, slot)
-        is_shown = self._muted is None
-        self._add(shown, kept, self._survivors(live, kept))
+        if type(value) is Decimal:
+            self._fraction(value, slot)
+        else:
+            self._add(value, value, live if slot.any_number and type(value) is int else self._survivors(live, value))
         self.revision += is_shown
 
-    def _fraction(self, value: Decimal, slot: Slot) -> tuple[Scalar, Scalar]:
+    def _fraction(self, value: Decimal, slot: Slot) -> None:
         near = float(value)
         is_rounded = exact(near) != value
         # A validator of the caller's that sees the raw number gets a float unless that would lose digits.
         if slot.decimal and (is_rounded or all(shape.typed for shape in slot.numbers)):
-            return value if is_rounded else near, value
+            self._add(value if is_rounded else near, value, self._survivors(slot.numbers, value))
+            return
         if math.isinf(near):
             raise invalid(f"The number {value} is too large for a float.", "type", self.pointer())
-        if is_rounded:
-            path = tuple(len(frame.kept) if frame.key is None else frame.key for frame in self._frames)
+        frames = self._frames if is_rounded and self._muted is None else ()
+        path = tuple(len(frame.kept) if frame.key is None else frame.key for frame in frames)
+        self._add(near, near, self._survivors(slot.numbers, near))
+        if path:
             self.rounded.append((path, value))
-        return near, near
 
     # Views
 

@@ -44,11 +44,14 @@ class Document:
         )
 
     def exact(self) -> Any:
-        """The plain value, with a Decimal wherever a float would lose digits."""
-        root = [copied(self.builder.value)] if self.builder.rounded else [self.builder.value]
+        """A snapshot with a Decimal wherever a float would lose digits. Only the containers on the way are copied."""
+        root, own = [self.builder.snapshot()], set[int]()
         for (*path, last), number in self.builder.rounded:
             parent: Any = root
             for step in path:
+                if id(parent[step]) not in own:
+                    parent[step] = parent[step].copy()
+                    own.add(id(parent[step]))
                 parent = parent[step]
             parent[last] = number
         return root[0]

@@ -31,7 +31,7 @@ _FENCE_UNDECIDED = re.compile(r"`{1,9}\Z|`{3,9}[ \t]?(?:[A-Za-z][\w+-]{0,19})?\Z
 _TAGS = (*THINK_TAGS, *THINK_TAGS.values())
 # These are matched against the last few characters of prose.
 _VALUE_MAY_STAND = re.compile(r"(?:\n|:\**\s)\s*`?\Z")
-_INSIDE_SOMETHING = re.compile(r'(?:"\s*:\s*[{\[]|[A-Za-z0-9_\])]\[)\Z')
+_INSIDE_SOMETHING = re.compile(r"""(?:["']\s*:\s*[{\[]|[A-Za-z0-9_\])]\[)\Z""")
 _GOES_ON = re.compile(r'[\s}\]]*,\s*"')
 _RECENT = 24
 

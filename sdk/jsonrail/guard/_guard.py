@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias, overload
 
 from jsonrail._errors import ConfigError, Runaway
 from jsonrail._outputs import Output, T, Tagged
 from jsonrail._spec import Spec, resolve
-from jsonrail.guard._faults import runaway
+from jsonrail.guard._faults import runaway, truncated
 from jsonrail.guard._framing import JsonReader
 from jsonrail.guard._languages import LanguageReader
 from jsonrail.guard._loops import Loops
@@ -19,7 +19,11 @@ from jsonrail.guard._tagged import TaggedReader
 from jsonrail_schema import JsonrailError
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
     from jsonrail_schema import Plan
+
+    Plans: TypeAlias = Plan | Sequence[Plan] | None
 
 _DEFAULT_LIMITS = Limits()
 #: Readers slice their text at each change of mode, so a large piece is given to them in parts.
@@ -34,14 +38,17 @@ class Guard(Generic[T]):
     `Tagged` output one for each tag. After an error the guard stays failed.
     """
 
+    @overload
     def __init__(
-        self,
-        output: Output[T] | Spec,
-        *,
-        repair: bool = True,
-        limits: Limits | None = None,
-        plan: Plan | Sequence[Plan] | None = None,
-    ) -> None:
+        self, output: Output[T] | Spec, *, repair: bool = True, limits: Limits | None = None, plan: Plans = None
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self, output: TypeForm[T], *, repair: bool = True, limits: Limits | None = None, plan: Plans = None
+    ) -> None: ...
+
+    def __init__(self, output: Any, *, repair: bool = True, limits: Limits | None = None, plan: Plans = None) -> None:
         spec = resolve(output)
         self._limits = limits = limits or _DEFAULT_LIMITS
         self._reader: Reader
@@ -64,8 +71,6 @@ class Guard(Generic[T]):
         self._result: tuple[T] | None = None
         #: A valid answer has been followed by a loop. Stop reading and call `finish`: further text is ignored.
         self.settled = False
-        #: Sentences on what the guard cannot check. It checks every output in full, so there are none.
-        self.unchecked: tuple[str, ...] = ()
 
     def feed(self, text: str | bytes) -> list[Event]:
         """Read more of the reply. Bytes are UTF-8. If it raises, `drain` has the events from before the fault."""
@@ -93,9 +98,8 @@ class Guard(Generic[T]):
             raise self._error
         if self._result is None:
             try:
-                # Half a character counts as a cut-off reply inside the document, and as noise outside it.
-                if self._half or self._decoder.getstate()[0]:
-                    self._read("\ufffd")
+                if (self._half or self._decoder.getstate()[0]) and not (self.settled or self.complete):
+                    raise truncated("inside a character", self._size, self._reader.pointer())
                 self._result = (self._reader.result() if self.settled else self._reader.finish(),)
             except BaseException as error:
                 self._fail(error)
@@ -118,9 +122,9 @@ class Guard(Generic[T]):
 
     @property
     def document(self) -> Any:
-        """After `finish`, the plain JSON value, with a Decimal wherever a float would lose digits. Otherwise None."""
-        document = self._reader.document_at("") if self._result else None
-        return document.exact() if document else None
+        """Like `snapshot`, but with a Decimal wherever a float would lose digits of a JSON output."""
+        document = self._reader.document_at("")
+        return document.exact() if document else self.snapshot()
 
     @property
     def repairs(self) -> tuple[Repair, ...]:

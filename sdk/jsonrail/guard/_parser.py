@@ -203,7 +203,7 @@ class Parser:
         char, closer = text[index], self._closers[-1] if self._closers else ""
         if char in "/#" and self._repair:
             opener = char if char == "#" else text[index : index + 2]
-            if opener == "/" and not final:
+            if opener == "/":
                 return index, state
             if opener in ("#", "//", "/*"):
                 self._builder.repaired("comment", self.offset + index)

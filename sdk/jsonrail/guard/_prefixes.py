@@ -66,7 +66,7 @@ class Prefix:
             shape: found for shape in self.live if shape.watched and (found := self._fails(shape, piece, before))
         }
         if not failures:
-            return None
+            return None if self.live else (0, [])
         self.live = tuple(shape for shape in self.live if shape not in failures)
         self._needs_text = any(shape.words is not None for shape in self.live)
         if self.live:
@@ -86,8 +86,8 @@ class Prefix:
                 found.append((good - before, shape.type_fault("string")))
             followed = _PRINTABLE.match(piece)[0] if shape.typed else piece  # type: ignore[index]
             for pattern, recogniser in self._patterns.get(shape, ()):
-                if (good := recogniser.feed(followed)) is not None:
-                    found.append((good, Fault("pattern", pattern)))
+                if (index := recogniser.feed(followed)) is not None:
+                    found.append((index, Fault("pattern", pattern)))
             if len(followed) < len(piece):
                 self._patterns.pop(shape, None)
         return min(found, key=lambda failure: failure[0], default=None)
@@ -98,20 +98,21 @@ class KeyPrefix:
 
     def __init__(self, shapes: tuple[Shape, ...]) -> None:
         self._text = ""
-        self.names = {shape: Prefix(shape.names.strings) for shape in shapes if shape.names.strings}
+        self._live = {shape: shape.names and Prefix(shape.names.strings) for shape in shapes}
 
     def feed(self, piece: str) -> int | None:
         """If no shape allows the key any longer: the index of the character that ended the last."""
-        before, last = len(self._text), 0
-        closed = any(shape.closed_keys is not None for shape in self.names)
-        self._text = self._text + piece if closed else ""
-        for shape, prefix in list(self.names.items()):
-            ends = [failure[0]] if (failure := prefix.feed(piece)) else []
-            if shape.closed_keys is not None and (good := shared_length(shape.closed_keys, self._text)) < len(
-                self._text
-            ):
-                ends.append(good - before)
-            if ends:
-                del self.names[shape]
-                last = max(last, min(ends))
-        return None if self.names else last
+        before, last, text = len(self._text), 0, self._text + piece
+        for shape, name in list(self._live.items()):
+            end = failure[0] if name and (failure := name.feed(piece)) else len(piece)
+            if shape.closed_keys is not None:
+                self._text = text
+                end = min(end, shared_length(shape.closed_keys, text) - before)
+            if end < len(piece):
+                del self._live[shape]
+                last = max(last, end)
+        return None if self._live else last
+
+    def survivors(self, key: str) -> list[Shape]:
+        """The shapes whose `propertyNames` allow the whole key."""
+        return [shape for shape, name in self._live.items() if not (name and all(s.fault(key) for s in name.live))]

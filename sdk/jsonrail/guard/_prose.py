@@ -8,14 +8,14 @@ from enum import Enum
 from jsonrail.guard._reader import THINK_END
 
 _LITERAL = r"(?:true|false|null|True|False|None)\b"
-_UNDECIDED = re.compile(r"\{\s{0,99}+(?:/|[\w$-]{1,99}+\s{0,9})?\Z|\[\s{0,99}+(?:/|\w{1,5})?\Z")
-_OBJECT = re.compile(r"""\{\s{0,99}+(?:["'\s#]|/[/*]|[\w$-]{1,99}+\s{0,9}:)""")
-_ARRAY = re.compile(rf"""\[\s{{0,99}}+(?:["'{{\[\d\s-]|/[/*]|{_LITERAL})""")
+_UNDECIDED = re.compile(r"\{\s{0,99}+(?:[/.]|[\w$-]{1,99}+\s{0,9})?\Z|\[\s{0,99}+(?:[/.]|\w{1,5})?\Z")
+_OBJECT = re.compile(r"""\{\s{0,99}+(?:["'\s#]|/[/*]|\.\.|[\w$-]{1,99}+\s{0,9}:)""")
+_ARRAY = re.compile(rf"""\[\s{{0,99}}+(?:["'{{\[\d\s-]|/[/*]|\.\.|{_LITERAL})""")
 _EMPTY = re.compile(r"\{\s{0,99}\}|\[\s{0,99}\]")
 _CITATION = re.compile(r"\[\d{1,3}\]")
 _SCALAR = re.compile(rf"""(?P<string>["'])|(?P<number>-?[0-9])|(?P<null>(?:null|None)\b)|(?P<boolean>{_LITERAL})""")
 _SCALAR_UNDECIDED = re.compile(r"(?:-|[tfnTFN][a-z]{0,4})\Z")
-_SKIPPED = re.compile(rf'\\.|["{{}}\[\])]|\n```|{THINK_END.pattern}', re.DOTALL)
+_SKIPPED = re.compile(rf"""\\.|["'{{}}\[\]()]|\n```|{THINK_END.pattern}""", re.DOTALL)
 _SKIP_MARGIN = 12
 
 
@@ -56,7 +56,9 @@ class Skipper:
     def __init__(self, fault: int) -> None:
         self._fault = fault
         self._depth = 0
-        self._in_string = False
+        self._quote = ""
+        self._marks = 0
+        self._before = ""
 
     def skip(self, text: str, base: int, *, final: bool) -> tuple[int, bool]:
         """How far it got, and whether that is the end. A fence or the end of reasoning is an end too."""
@@ -67,14 +69,25 @@ class Skipper:
                 break
             safe = max(safe, match.end())
             past = base + match.end() > self._fault
-            if token == '"':
-                self._in_string = not self._in_string
-            elif len(token) > 2:
-                if past and not (self._in_string and token[0] == "\n"):
+            self._marks += 1
+            if len(token) > 2:
+                if past and not (self._quote and token[0] == "\n"):
                     return start, True
-            elif not self._in_string and len(token) == 1:
-                # A half-open interval such as [0, 1) is closed by the very character that broke it.
-                self._depth += 1 if token in "{[" else -(token != ")" or (base + start == self._fault))
+            elif self._quote:
+                self._quote = "" if token == self._quote else self._quote
+            elif token == '"' or (token == "'" and self._expects_value(text, start)):
+                self._quote = token
+            elif token in "{[":
+                self._depth += 1
+            # A parenthesis as the second mark closes a half-open interval, such as [0, 1).
+            elif token in "}]" or (token == ")" and self._marks == 2):
+                self._depth -= 1
                 if self._depth <= 0 and past:
                     return match.end(), True
+        self._before = (self._before + text[:safe]).rstrip()[-1:]
         return safe, False
+
+    def _expects_value(self, text: str, index: int) -> bool:
+        while index and text[index - 1].isspace():
+            index -= 1
+        return (text[index - 1] if index else self._before) in ("{", "[", ",", ":")

@@ -109,8 +109,8 @@ class Shape:
         self.max_properties = _least(node.max_properties for node in nodes)
         self.leaf = self.typed.leaf if self.typed else None
         self.viable = self.typed.viable if self.typed else None
-        #: The slots of declared keys that have been met and are allowed, each with its step of a JSON Pointer.
-        self.known: dict[str, tuple[Slot, str]] = {}
+        #: Declared keys that have been allowed: the one copy that all values share, its pointer step and its slot.
+        self.known: dict[str, tuple[str, str, Slot]] = {}
         #: Whether a whole value needs more than the checks of its own type.
         self.extra = self.enum is not None or bool(self.residue or self.leaf)
         self.watched = bool(self.words is not None or self.max_length is not None or self.patterns or self.viable)
@@ -141,9 +141,10 @@ class Shape:
         return None
 
     @cached_property
-    def names(self) -> Slot:
+    def names(self) -> Slot | None:
         """What `propertyNames` asks of each key."""
-        return self._shapes.slot(tuple(node.property_names for node in self.nodes if node.property_names))
+        nodes = tuple(node.property_names for node in self.nodes if node.property_names)
+        return self._shapes.slot(nodes) if nodes else None
 
     def number_fault(self, value: Number) -> Fault | None:
         if "number" not in self.declared and type_of(value) != "integer":
@@ -231,6 +232,7 @@ class Slot:
         self.numbers = tuple(shape for shape in self.shapes if shape.types & {"integer", "number"})
         only = self.strings[0] if len(self.strings) == 1 else None
         self.any_string = bool(only and only.any_string)
+        self.any_number = len(self.numbers) == 1 and not (self.numbers[0].bounds or self.numbers[0].extra)
         #: Enum values that have passed here before.
         self.known: set[str] = set()
         # Pydantic reads JSON numbers as floats, so a Decimal keeps its digits only if it is handed over as a string.

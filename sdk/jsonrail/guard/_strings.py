@@ -61,7 +61,7 @@ class StringReader:
                     piece, stop = match[0], match.end()
                     try:
                         self._sink.text(piece)
-                    except InvalidOutput as error:
+                    except InvalidOutput:
                         index += min(self._builder.fault_index, len(piece) - 1)
                         raise
                     self._raw.append(piece)

@@ -27,7 +27,7 @@ class TaggedReader(Reader):
     def __init__(self, spec: Spec, plans: Sequence[Plan | None], limits: Limits, *, repair: bool) -> None:
         super().__init__(limits, repair=repair)
         self._output: Tagged = spec.output
-        self._tags = {tag.begin: (tag, *rest) for tag, *rest in zip(spec.output.tags, spec.spans, plans, strict=True)}
+        self._tags = {span[0].begin: span for span in zip(self._output.tags, spec.spans, plans, strict=True)}
         # Tags inside reasoning are drafts, unless the caller's own tags are the reasoning.
         self._thoughts = [tag for tag in THINK_TAGS if repair and not tag.startswith(self._output.triggers)]
         firsts = {mark[0] for mark in (*self._output.triggers, *self._thoughts)}
