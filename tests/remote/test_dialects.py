@@ -203,6 +203,16 @@ async def test_a_field_that_we_added_is_withdrawn_if_the_server_objects():
     assert len(server.requests) == 4
 
 
+async def test_a_server_that_will_not_stream_is_asked_for_the_whole_reply():
+    def unverified(request):
+        refusal = Reply(status=400, error="Your organization must be verified to stream this model.")
+        return refusal if request.json["stream"] else "ok"
+
+    with ScriptedServer(unverified) as server:
+        assert (await ask(at(server), JsonSchema(S))).text == "ok"
+    assert "stream_options" not in server.requests[1].json
+
+
 async def test_extra_body_adds_overrides_and_removes():
     with ScriptedServer("ok", dialect="ollama") as server:
         remote = at(server, extra_body={"options": {"num_ctx": 9}, "think": True}, headers={"X-Team": "a"})

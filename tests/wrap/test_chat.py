@@ -183,7 +183,7 @@ async def test_a_refusal_stays_in_the_message(serve):
             jsonrail.AuthenticationError,
             1,
         ),
-        (Reply('{"na', error="Oops"), openai.APIError, jsonrail.ServerError, 3),
+        (Reply('{"na', error="Oops"), openai.InternalServerError, jsonrail.ServerError, 3),
         (Reply('{"na', finish="length"), openai.LengthFinishReasonError, jsonrail.Truncated, 1),
         (Reply('{"na', finish="refused"), openai.ContentFilterFinishReasonError, jsonrail.Refused, 1),
         (Reply(WRONG_ENUM), openai.OpenAIError, jsonrail.InvalidOutput, 3),
@@ -195,7 +195,7 @@ async def test_errors_belong_to_both_trees_and_retries_do_not_multiply(serve, re
         await done(client.with_options(max_retries=5).chat.completions.parse(**ASK, response_format=Hero))
     assert isinstance(caught.value, ours)
     assert len(server.requests) == len(caught.value.attempts) == requests
-    assert getattr(caught.value, "status_code", 200) == reply.status
+    assert getattr(caught.value, "status_code", 200) == (500 if reply.text and reply.error else reply.status)
     assert "secret" not in str(caught.value) + repr(caught.value)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 

@@ -24,13 +24,14 @@ def test_llama_server_through_a_wrapped_client(llama_server, dialect):
     booking = [{"role": "user", "content": "As JSON, the code and the guest: booking QX441 is for Ada."}]
     with openai.OpenAI(base_url=llama_server.base_url, api_key="none") as original:
         client = wrap(original, dialect=dialect, on_attempt=attempts.append)
-        with client.chat.completions.stream(**ask, messages=booking, response_format=Booking) as stream:
-            assert isinstance(stream.get_final_completion().choices[0].message.parsed, Booking)
         completion = client.chat.completions.create(
             **ask,
             messages=[{"role": "user", "content": "Give me a character description"}],
             response_format={"type": "json_schema", "json_schema": {"name": "character", "schema": CHARACTER}},
         )
+        # By now "auto" has recognised the server, and so sends it the pattern.
+        with client.chat.completions.stream(**ask, messages=booking, response_format=Booking) as stream:
+            assert isinstance(stream.get_final_completion().choices[0].message.parsed, Booking)
     jsonschema.validate(json.loads(completion.choices[0].message.content), CHARACTER)
     assert completion.usage.completion_tokens > 0
     assert [(attempt.mode, attempt.error) for attempt in attempts] == [("full", None)] * 2

@@ -21,7 +21,7 @@ def wrap(
     *,
     dialect: str = "auto",
     timeouts: Timeouts | None = None,
-    max_attempts: int = 3,
+    max_attempts: int | None = None,
     backoff: float = 0.5,
     repair: bool = True,
     limits: Limits | None = None,
@@ -38,11 +38,12 @@ def wrap(
 
     options = Options(
         timeouts=timeouts or Timeouts(),
-        max_attempts=max_attempts,
         backoff=backoff,
         repair=repair,
         limits=limits,
         schema_in_prompt=schema_in_prompt,
         on_attempt=on_attempt,
     )
-    return guarded(client, dialect, Settings().updated(options))
+    if max_attempts is not None:
+        options["max_attempts"] = max_attempts
+    return guarded(client, dialect, Settings().updated(options), capped=max_attempts is not None)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jsonrail._wrap._channel import Channel
-from jsonrail.backends._base import Delta, Message
+from jsonrail.backends._base import Delta, Finish, Message
 from jsonrail.calls._ladder import Form
 
 Json = dict[str, Any]
@@ -38,6 +38,10 @@ class Api(ABC):
     @abstractmethod
     def format(self) -> Json:
         """The requested output format, flat: `type`, and for a schema `name` and `schema`."""
+
+    @property
+    def wants_json(self) -> bool:
+        return self.format.get("type") in ("json_schema", "json_object")
 
     @property
     @abstractmethod
@@ -86,6 +90,10 @@ class Reply(ABC):
 
     @abstractmethod
     def _ending(self) -> Iterator[Json]: ...
+
+    def verdict(self) -> Finish | None:
+        """How the reply ended, given that the server sends no more. It may have ignored `n`."""
+        return None
 
     def encode(self, frame: Json) -> bytes:
         return b"data: %s\n\n" % json.dumps(frame).encode()

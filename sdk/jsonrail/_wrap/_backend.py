@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
-from dataclasses import replace
 from typing import Any
 
 import httpx
@@ -15,10 +14,11 @@ from jsonrail._errors import ConnectionFailed, ServerError
 from jsonrail._wrap._api import Api, Frames, Json
 from jsonrail._wrap._connection import Connection
 from jsonrail._wrap._job import WrappedJob
+from jsonrail._wrap._server import Server, as_spoken
 from jsonrail.backends._base import Backend, Delta, Profile, Request
 from jsonrail.backends.remote._chat import amendment
 from jsonrail.backends.remote._failures import classify, request_id
-from jsonrail.backends.remote._framing import DONE, BadFrame, Framer
+from jsonrail.backends.remote._framing import DONE, BadFrame, Framer, known_shape
 from jsonrail_schema import JsonrailError
 
 
@@ -26,14 +26,15 @@ class ClientBackend(Backend):
     """Serves one call. A request's `extra_body` is its whole body."""
 
     def __init__(
-        self, client: openai.OpenAI, connect: Callable[[Json], Connection], api: Api, job: WrappedJob, profile: Profile
+        self, client: openai.OpenAI, connect: Callable[[Json], Connection], api: Api, job: WrappedJob, server: Server
     ) -> None:
         self._name = f"{api.body.get('model', 'The model')} at {client.base_url.netloc.decode()}"
         self._secrets = [client.api_key] if client.api_key else []
+        self._client = client
         self._connect = connect
         self._api = api
         self._job = job
-        self._profile = profile
+        self._server = server
         #: The server's latest response.
         self.response: httpx2.Response | None = None
 
@@ -42,57 +43,63 @@ class ClientBackend(Backend):
         return self._name
 
     async def profile(self) -> Profile:
-        return self._profile
+        return as_spoken(self._server.dialect, self._api).profile
 
     async def stream(self, request: Request) -> AsyncGenerator[Delta, None]:
-        try:
-            async with aclosing(self._exchange(request)) as deltas:
-                async for delta in deltas:
-                    yield delta
-            return
-        except ServerError as error:
-            body = dict(request.extra_body)
-            # We asked for the usage and the caller did not, so a server that refuses that is asked again without.
-            if self._api.live or "stream_options" not in (amendment(error.message, body) or {}):
-                raise
-        del body["stream_options"]
-        async with aclosing(self._exchange(replace(request, extra_body=body))) as deltas:
-            async for delta in deltas:
-                yield delta
+        body = dict(request.extra_body)
+        while True:
+            try:
+                async with aclosing(self._exchange(body, request)) as deltas:
+                    async for delta in deltas:
+                        yield delta
+                return
+            except ServerError as error:
+                # A server that refuses what we added, a stream or its usage, is asked as the caller would have.
+                ours = not self._api.live and not self._job.reply.began and error.status in (400, 422)
+                change = (amendment(error.message, body) if ours else None) or {}
+                if "stream_options" not in change:
+                    raise
+            body = {name: value for name, value in body.items() if name not in change}
 
-    async def _exchange(self, request: Request) -> AsyncGenerator[Delta, None]:
-        connection, framer = self._connect(dict(request.extra_body)), Framer()
+    async def _exchange(self, body: Json, request: Request) -> AsyncGenerator[Delta, None]:
+        connection, framer, reply = self._connect(body), Framer(), self._job.reply
         try:
             self.response = response = await connection.open()
             done = False
             while not done:
                 data = await connection.read()
-                frames, done, failure = self._sorted(framer.close() if data is None else framer.feed(data))
-                yield self._summary(frames, response)
+                with known_shape():
+                    frames, done, failure = self._sorted(framer.close() if data is None else framer.feed(data))
+                    summary = reply.summarise(frames)
+                    self._server.notice(response.headers, frames)
+                summary.request_id = request_id(response.headers)
+                yield summary
                 if failure:
                     raise self._in_stream(failure, response, request)
                 done = done or data is None
             await connection.drain()
         except openai.APIStatusError as error:
+            self._server.notice(error.response.headers)
             raise self._classified(error.status_code, error.response, error.response.content, request) from error
+        except (httpx2.TimeoutException, httpx.TimeoutException) as error:
+            raise self._lost(error) from openai.APITimeoutError(response.request)
         except (openai.APIConnectionError, httpx2.RequestError, httpx.RequestError) as error:
-            raise ConnectionFailed(
-                f"The connection to {self.name} failed: {type(error.__cause__ or error).__name__}.",
-                hint="Check the client's base_url and timeout, and that the server is running.",
-                retryable=True,
-            ) from error
+            raise self._lost(error) from error
         except BadFrame as error:
             raise ServerError(f"{self.name} sent {error}.", hint="Check any proxy.", retryable=True) from error
         finally:
             await connection.aclose()
-        if framer.stray and not self._job.reply.began:
+        if framer.stray and not reply.began:
             raise ServerError(
                 f"{self.name} answered with something other than a model's reply.",
                 hint="Check the client's base_url, and whether a proxy wants you to sign in.",
             )
-        if self._api.live and not self._job.checked:
-            # The package lets such a stream end where it will.
-            yield Frames(finish="stop")
+        yield Frames(finish="stop" if self._passes_through else reply.verdict())
+
+    @property
+    def _passes_through(self) -> bool:
+        """The package lets a plain stream end where it will, and leaves events of failure to the caller."""
+        return self._api.live and not self._job.checked
 
     def _sorted(self, received: Iterable[Any]) -> tuple[list[Json], bool, Json | None]:
         """The frames up to the end of the stream, whether that came, and the error that it was, if any."""
@@ -100,26 +107,29 @@ class ClientBackend(Backend):
         for frame in received:
             if frame is DONE:
                 return frames, True, None
-            if not isinstance(frame, dict):
-                raise BadFrame("a frame of an unknown shape")
-            if frame.get("type") == "response.failed":
-                return frames, True, {"error": frame["response"].get("error")}
-            if frame.get("error") or "error" in (frame.get("type"), frame.get("object")):
+            if frame.get("error") or frame.get("object") == "error":
                 return frames, True, frame
+            if frame.get("type") in ("response.failed", "error") and not self._passes_through:
+                return frames, True, {"error": frame["response"].get("error")} if "response" in frame else frame
             frames += self._job.reply.frames_of(frame)
         return frames, False, None
 
-    def _summary(self, frames: list[Json], response: httpx2.Response) -> Frames:
-        try:
-            summary = self._job.reply.summarise(frames)
-        except (AttributeError, LookupError, TypeError) as error:
-            raise BadFrame("a frame of an unknown shape") from error
-        summary.request_id = request_id(response.headers)
-        return summary
+    def _lost(self, error: Exception) -> ConnectionFailed:
+        return ConnectionFailed(
+            f"The connection to {self.name} failed: {type(error.__cause__ or error).__name__}.",
+            hint="Check the client's base_url and timeout, and that the server is running.",
+            retryable=True,
+        )
 
     def _in_stream(self, frame: Json, response: httpx2.Response, request: Request) -> JsonrailError:
         error = self._classified(200, response, frame, request)
-        error.__cause__ = openai.APIError(error.message, response.request, body=frame.get("error", frame))
+        if self._api.live:
+            error.__cause__ = openai.APIError(error.message, response.request, body=frame.get("error", frame))
+        else:
+            # The caller asked for no stream, and so expects this as a status.
+            status = getattr(error, "status", None) or 400
+            failed = httpx2.Response(status, headers=response.headers, request=response.request)
+            error.__cause__ = self._client._make_status_error(error.message, body=frame, response=failed)
         return error
 
     def _classified(self, status: int, response: httpx2.Response, body: object, request: Request) -> JsonrailError:

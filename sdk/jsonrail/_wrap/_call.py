@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import timedelta
 from typing import Any, Self
 
+import anyio
 import httpx2
 import openai
 
 from jsonrail._config import Settings
+from jsonrail._errors import ConnectionFailed
 from jsonrail._wrap._api import Api, Json
 from jsonrail._wrap._backend import ClientBackend
 from jsonrail._wrap._connection import Connection
 from jsonrail._wrap._errors import for_both
 from jsonrail._wrap._job import Types, WrappedJob
-from jsonrail.backends._base import JsonObject, JsonSchema
-from jsonrail.backends.remote._constraints import Spellings
-from jsonrail.backends.remote._dialects import DIALECTS, Dialect
-from jsonrail.calls._endpoint import Avoided, Endpoint
+from jsonrail._wrap._server import Server
+from jsonrail.calls._endpoint import Endpoint
 from jsonrail.calls._loop import Call
 from jsonrail.guard import Restart
 from jsonrail_schema import JsonrailError
@@ -40,30 +39,30 @@ class WrappedCall:
         api: Api,
         types: Types,
         connection: Callable[[Any], Connection],
-        dialect: Dialect,
+        server: Server,
         settings: Settings,
-        avoided: Avoided,
     ) -> None:
         self._options = options
         self._api = api
         self._url = client.base_url.join(options.url.lstrip("/"))
         headers = dict(options.headers or {})
         self._raw = {name: headers.pop(name) for name in _RAW_HEADERS if name in headers}
-        dialect = _as_spoken(dialect, api)
-        self._job = WrappedJob(api, types, dialect, settings)
-        if not self._job.checked:
-            settings = replace(settings, max_attempts=options.get_max_retries(client.max_retries) + 1)
+        try:
+            self._job = WrappedJob(api, types, settings)
+        except JsonrailError as error:
+            raise for_both(error, httpx2.Request("POST", self._url), {}) from error.__cause__
 
         def connect(body: Json) -> Connection:
             # The loop does the retrying, or attempts would multiply.
             sent = {"json_data": body, "extra_json": None, "headers": headers, "max_retries": 0}
             return connection(options.model_copy(update=sent))
 
-        self._backend = ClientBackend(client, connect, api, self._job, dialect.profile)
-        self._call = Call([Endpoint(self._backend, avoided)], self._job, settings)
+        self._backend = ClientBackend(client, connect, api, self._job, server)
+        self._call = Call([Endpoint(self._backend, server.avoided)], self._job, settings)
         self._steps = self._call.steps()
         self._first: list[Json] | None = None
         self._trailer = api.trailer
+        self._reading: anyio.CancelScope | None = None
 
     async def start(self, body: httpx2.AsyncByteStream | httpx2.SyncByteStream) -> httpx2.Response:
         """Run until there is a whole reply or, for a stream, a first chunk. The rest then comes through `body`."""
@@ -99,17 +98,25 @@ class WrappedCall:
         return trailer
 
     async def aclose(self) -> None:
-        await self._steps.aclose()
+        if self._reading:
+            # Another task or thread is waiting for a chunk. It hangs up as it unwinds.
+            self._reading.cancel()
+        else:
+            await self._steps.aclose()
 
     async def _next(self) -> list[Json] | None:
         try:
-            async for step in self._steps:
-                if not isinstance(step, Restart):
-                    return step
+            with anyio.CancelScope() as self._reading:
+                async for step in self._steps:
+                    if not isinstance(step, Restart):
+                        return step
+                return None
+            raise ConnectionFailed("The stream was closed while it was being read.")
         except JsonrailError as error:
             both = for_both(error, httpx2.Request("POST", self._url), self._job.reply.completion())
             raise both from both.__cause__
-        return None
+        finally:
+            self._reading = None
 
     def _response(self, content_type: str, **body: Any) -> httpx2.Response:
         served = self._backend.response
@@ -122,16 +129,3 @@ class WrappedCall:
         )
         response.elapsed = timedelta(seconds=self._call.timings.total)
         return response
-
-
-def _as_spoken(dialect: Dialect, api: Api) -> Dialect:
-    """The dialect, less what this client or this request cannot carry."""
-    if dialect.protocol != "chat" or "messages" not in api.body:
-        return replace(dialect, constraints=DIALECTS["generic"].constraints)
-    if api.functions:
-        # Servers refuse a grammar beside tools.
-        kept: Spellings = {
-            kind: spell for kind, spell in dialect.constraints.items() if kind in (JsonSchema, JsonObject)
-        }
-        return replace(dialect, constraints=kept)
-    return dialect

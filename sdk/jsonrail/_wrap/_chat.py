@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from jsonrail._wrap._api import Api, Frames, Json, Open, Reply
+from jsonrail._wrap._chunks import Tidier, joined
 from jsonrail.backends._base import Finish, Message
 from jsonrail.backends.remote._chat import chat_usage
 from jsonrail.calls._ladder import Form
@@ -13,8 +13,7 @@ from jsonrail.calls._prompt import instructed
 
 _CUT: dict[str, Finish] = {"length": "length", "content_filter": "refused"}
 _ENDINGS = {"stop", "tool_calls", "function_call", "stop_sequence", "eos_token", "eos", "end_turn"}
-# Fields that a stream repeats, where all other strings are fragments.
-_REPEATED = {"role", "id", "type", "name", "format", "finish_reason"}
+_UNCHECKED_OUTPUT = ("refusal", "reasoning", "reasoning_content", "function_call")
 
 
 class Chat(Api):
@@ -58,12 +57,17 @@ class _ChatReply(Reply):
     def __init__(self, api: Api, open_channel: Open | None) -> None:
         super().__init__(api, open_channel)
         self._header: Json = {}
-        self._reasons: dict[int, str] = {}
+        self._tidier = Tidier()
+        self._reasons: dict[int, str | None] = {}
+        self._started: set[tuple[int, int]] = set()
         self._finished: dict[int, Json] = {}
         self._last_frames: list[Json] = []
         self._refusing: set[int] = set()
         self._calling: set[int] = set()
         self._usage: Json | None = None
+
+    def frames_of(self, frame: Json) -> list[Json]:
+        return [self._tidier.tidied(frame)]
 
     def summarise(self, frames: list[Json]) -> Frames:
         summary = Frames(frames=frames)
@@ -72,54 +76,32 @@ class _ChatReply(Reply):
                 self._usage = frame["usage"]
                 summary.usage = chat_usage(frame["usage"])
             for choice in frame.get("choices") or ():
-                delta = choice.get("delta") or {}
+                index, delta = choice["index"], choice["delta"]
+                self._reasons[index] = choice.get("finish_reason") or self._reasons.get(index)
+                if delta.get("refusal"):
+                    self._refusing.add(index)
+                if delta.get("tool_calls") or delta.get("function_call"):
+                    self._calling.add(index)
                 if any(delta.get(key) for key in ("content", "refusal", "function_call")) or _calls(delta):
                     summary.text = "output"
                 if delta.get("reasoning") or delta.get("reasoning_content"):
                     summary.reasoning = "output"
-                if choice.get("finish_reason"):
-                    self._reasons[choice.get("index", 0)] = choice["finish_reason"]
-                    summary.finish = self._finish()
+                if choice.get("finish_reason") and len(self._reasons) >= (self._api.body.get("n") or 1):
+                    summary.finish = self.verdict()
         return summary
 
-    def _finish(self) -> Finish | None:
-        reasons = self._reasons.values()
-        if self._open and (cut := next((_CUT[reason] for reason in reasons if reason in _CUT), None)):
+    def verdict(self) -> Finish | None:
+        owed = [reason for index, reason in self._reasons.items() if self._owes_json(index)]
+        if cut := next((_CUT[reason] for reason in owed if reason in _CUT), None):
             return cut
-        ended = not self._open or _ENDINGS.issuperset(reasons)
-        return "stop" if ended and len(reasons) >= (self._api.body.get("n") or 1) else None
+        return "stop" if self._reasons and all(self._reasons.values()) and _ENDINGS.issuperset(owed) else None
 
-    def frames_of(self, frame: Json) -> list[Json]:
-        if not any("message" in choice and "delta" not in choice for choice in frame.get("choices") or ()):
-            return [frame]
-        choices = []
-        for choice in frame["choices"]:
-            delta = dict(choice.get("message") or {})
-            if delta.get("tool_calls"):
-                delta["tool_calls"] = [{**call, "index": index} for index, call in enumerate(delta["tool_calls"])]
-            choices.append({**_without(choice, "message"), "delta": delta})
-        return [{**frame, "object": "chat.completion.chunk", "choices": choices}]
+    def _owes_json(self, index: int) -> bool:
+        """Prose and refusals may end for any reason, as they would unwrapped."""
+        return bool(self._open) and (index in self._calling or (self._api.wants_json and index not in self._refusing))
 
     def whole(self, frames: list[Json]) -> Json:
-        body: Json = {}
-        choices: dict[int, Json] = {}
-        for frame in frames:
-            body |= {key: value for key, value in frame.items() if value}
-            for choice in frame.get("choices") or ():
-                _merge(choices.setdefault(choice.get("index", 0), {}), choice)
-        for index, choice in choices.items():
-            message = {"role": "assistant", "content": None, **(_joined(choice.pop("delta", None)) or {})}
-            if message.get("tool_calls"):
-                message["tool_calls"] = [_without(call, "index") for call in message["tool_calls"]]
-            if message.get("tool_calls") or message.get("refusal"):
-                message["content"] = message["content"] or None
-            message["refusal"] = message.get("refusal") or None
-            choices[index] = {**_joined(choice), "index": index, "message": message}
-        return {
-            **_without(body, "obfuscation"),
-            "object": "chat.completion",
-            "choices": [choices[i] for i in sorted(choices)],
-        }
+        return joined(frames)
 
     def completion(self) -> Json:
         return {**self._header, **super().completion(), "usage": self._usage}
@@ -134,13 +116,12 @@ class _ChatReply(Reply):
         self._header = _without(frame, "choices", "usage")
         kept = []
         for choice in frame["choices"]:
-            index, delta = choice.get("index", 0), choice.get("delta") or {}
-            choice["delta"] = delta
+            index, delta = choice["index"], choice["delta"]
             yield from self._rewrite_delta(index, delta)
             # The finish reason waits for the verdict.
             if choice.get("finish_reason"):
                 self._finished[index] = {**frame, "choices": [{**choice, "delta": {}, "logprobs": None}]}
-                choice["finish_reason"] = None
+                choice["finish_reason"], frame = None, _without(frame, "usage")
             if any(delta.values()) or choice.get("logprobs") or choice.get("content_filter_results"):
                 kept.append(choice)
         if kept:
@@ -148,21 +129,21 @@ class _ChatReply(Reply):
 
     def _rewrite_delta(self, index: int, delta: Json) -> Iterator[Json]:
         """Change the delta in place, and yield what has to go before it."""
-        if delta.get("refusal"):
-            self._refusing.add(index)
-        self._has_output |= any(delta.get(key) for key in ("refusal", "reasoning", "reasoning_content"))
-        if delta.get("content"):
-            delta["content"] = self._through(self._channel((index, None)), delta["content"])
-        for position, call in enumerate(delta.get("tool_calls") or ()):
-            self._calling.add(index)
-            key, function = (index, call.setdefault("index", position)), call.get("function")
-            if function is None:
-                continue
-            if key not in self._channels:
+        self._has_output |= any(delta.get(key) for key in _UNCHECKED_OUTPUT)
+        if content := delta.get("content"):
+            channel = self._channel((index, None))
+            if channel and isinstance(content, list):
+                content = "".join(part["text"] for part in content if part["type"] == "text")
+            delta["content"] = self._through(channel, content)
+        for call in delta.get("tool_calls") or ():
+            key, function = (index, call["index"]), call.get("function") or {}
+            if key not in self._started:
+                self._started.add(key)
                 # The package parses a document as soon as the next one starts.
                 yield from self._closing(index, delta)
-            channel = self._channel(key, function.get("name") or "")
-            function["arguments"] = self._through(channel, function.get("arguments") or "")
+            if function.get("name") or function.get("arguments"):
+                channel = self._channel(key, function.get("name") or "")
+                function["arguments"] = self._through(channel, function.get("arguments") or "")
 
     def _closing(self, index: int, beside: Json | None = None) -> Iterator[Json]:
         """The rest of a choice's documents: of all of them, or of those that are over when `beside` starts another."""
@@ -182,13 +163,13 @@ class _ChatReply(Reply):
                 yield {**self._header, "choices": [{"index": index, "delta": delta, "finish_reason": None}]}
 
     def _ending(self) -> Iterator[Json]:
-        for index in range(self._api.body.get("n") or 1):
+        for index in sorted(self._reasons) or [0]:
             if index not in self._calling and index not in self._refusing:
                 self._channel((index, None))
             yield from self._closing(index)
             frame = self._finished.get(index) or {**self._header, "choices": [{"index": index, "delta": {}}]}
             # The documents are whole and valid, even if whitespace then ran on to the limit.
-            if frame["choices"][0].get("finish_reason") not in _ENDINGS:
+            if self._owes_json(index) and frame["choices"][0].get("finish_reason") not in _ENDINGS:
                 frame["choices"][0]["finish_reason"] = "stop"
             yield frame
         yield from self._last_frames
@@ -204,39 +185,8 @@ def _holder(delta: Json, call: int | None) -> Json | None:
     """The part of this delta that already holds text of the given document."""
     if call is None:
         return delta if isinstance(delta.get("content"), str) else None
-    return next((entry.get("function") for entry in delta["tool_calls"] if entry.get("index") == call), None)
+    return next((entry.get("function") for entry in delta["tool_calls"] if entry["index"] == call), None)
 
 
 def _without(fields: Json, *keys: str) -> Json:
     return {key: value for key, value in fields.items() if key not in keys}
-
-
-class _Fragments(list[str]):
-    """A string in the making. Joined once, since adding to a string in a dict copies it."""
-
-
-def _merge(total: Json, more: Json) -> None:
-    for key, value in more.items():
-        if isinstance(value, dict):
-            _merge(total.setdefault(key, {}), value)
-        elif key == "tool_calls" and value:
-            calls = total.setdefault(key, [])
-            for call in value:
-                same = next((known for known in calls if known.get("index") == call.get("index")), None)
-                if same is None:
-                    calls.append(same := {})
-                _merge(same, call)
-        elif isinstance(value, list) and key != "tool_calls":
-            total.setdefault(key, []).extend(value)
-        elif isinstance(value, str) and key not in _REPEATED:
-            total.setdefault(key, _Fragments()).append(value)
-        elif value or value == 0:
-            total[key] = value
-
-
-def _joined(value: Any) -> Any:
-    if isinstance(value, _Fragments):
-        return "".join(value)
-    if isinstance(value, dict):
-        return {key: _joined(inner) for key, inner in value.items()}
-    return [_joined(inner) for inner in value] if isinstance(value, list) else value

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 import httpx2
@@ -24,8 +24,8 @@ from jsonrail._wrap._chat import Chat
 from jsonrail._wrap._connection import AsyncConnection, BlockingConnection, Connection
 from jsonrail._wrap._job import Types
 from jsonrail._wrap._responses import Responses
-from jsonrail.backends.remote._dialects import DIALECTS, Dialect, dialect_of_host
-from jsonrail.calls._endpoint import Avoided
+from jsonrail._wrap._server import Server
+from jsonrail.backends.remote._dialects import DIALECTS, dialect_of_host
 
 C = TypeVar("C")
 
@@ -40,11 +40,14 @@ class _Shared:
     unwrapped: type
     dialect: str
     settings: Settings
-    avoided: Callable[[str, str], Avoided]
+    #: `max_attempts` was given, so it also caps the client's own retries.
+    capped: bool
+    #: By base URL and model, since a gateway may route each model to another server.
+    server: Callable[[str, str, str | None], Server]
     portal: Portal = field(default_factory=Portal)
 
 
-def guarded(client: C, dialect: str, settings: Settings) -> C:
+def guarded(client: C, dialect: str, settings: Settings, *, capped: bool) -> C:
     if not isinstance(client, openai.OpenAI | openai.AsyncOpenAI):
         raise ConfigError(
             f"Cannot wrap a {type(client).__name__}.", hint="Pass an OpenAI or AsyncOpenAI client, or an Azure one."
@@ -53,7 +56,7 @@ def guarded(client: C, dialect: str, settings: Settings) -> C:
         raise ConfigError(f"Unknown dialect {dialect!r}.", hint=f"Use one of auto, {', '.join(DIALECTS)}.")
     base = client._jsonrail.unwrapped if isinstance(client, _Guarded) else type(client)
     mixin = _Async if isinstance(client, openai.AsyncOpenAI) else _Blocking
-    shared = _Shared(base, dialect, settings, functools.lru_cache(64)(lambda url, model: Avoided()))
+    shared = _Shared(base, dialect, settings, capped, functools.lru_cache(64)(_server))
     copy: C = object.__new__(type(base.__name__, (mixin, base), {"_jsonrail": shared}))
     vars(copy).update(vars(client.copy()))
     return copy
@@ -87,9 +90,13 @@ class _Guarded:
         if body.get("background") or "audio" in body:
             return None
         shared, client = self._jsonrail, cast("openai.OpenAI", self)
-        avoided = shared.avoided(str(client.base_url), str(body.get("model")))
-        dialect = DIALECTS.get(shared.dialect) or _dialect_of(client)
-        return WrappedCall(client, options, api(body), types or Types(), connection, dialect, shared.settings, avoided)
+        dialect = _dialect_of(client) if shared.dialect == "auto" else shared.dialect
+        server = shared.server(str(client.base_url), str(body.get("model")), dialect)
+        asked, settings = api(body), shared.settings
+        if not (asked.wants_json or asked.functions):
+            own = options.get_max_retries(client.max_retries) + 1
+            settings = replace(settings, max_attempts=min(own, settings.max_attempts) if shared.capped else own)
+        return WrappedCall(client, options, asked, types or Types(), connection, server, settings)
 
 
 class _Async(_Guarded):
@@ -105,11 +112,16 @@ class _Async(_Guarded):
 class _Blocking(_Guarded):
     def request(self, cast_to: Any, options: Any, *, stream: bool = False, stream_cls: Any = None) -> Any:
         client, shared = cast(Any, super()), self._jsonrail
-        call = self._call(options, lambda sent: BlockingConnection(client.request, sent, shared.settings.timeouts))
+        timeouts, own = shared.settings.timeouts, cast("openai.OpenAI", self).timeout
+        call = self._call(options, lambda sent: BlockingConnection(client.request, sent, timeouts, own))
         if call is None:
             return client.request(cast_to, options, stream=stream, stream_cls=stream_cls)
         response = shared.portal.call(lambda: call.start(_BlockingBody(call, shared.portal)))
         return client._process_response(**call.parsing(cast_to, response, stream, stream_cls))
+
+    def close(self) -> None:
+        self._jsonrail.portal.close()
+        cast(Any, super()).close()
 
 
 class _AsyncBody(httpx2.AsyncByteStream):
@@ -135,11 +147,15 @@ class _BlockingBody(httpx2.SyncByteStream):
         self._portal.finish(self._call.aclose)
 
 
-def _dialect_of(client: openai.OpenAI) -> Dialect:
-    # No probe: the caller's program makes no request that it did not make before.
+def _server(base_url: str, model: str, dialect: str | None) -> Server:
+    return Server(DIALECTS[dialect] if dialect else None)
+
+
+def _dialect_of(client: openai.OpenAI) -> str | None:
     if isinstance(client, openai.AzureOpenAI | openai.AsyncAzureOpenAI):
-        return DIALECTS["azure"]
-    return dialect_of_host(client.base_url.host) or DIALECTS["generic"]
+        return "azure"
+    dialect = dialect_of_host(client.base_url.host)
+    return dialect.name if dialect else None
 
 
 def _carry_types(resource: C, argument: str) -> C:

@@ -56,7 +56,7 @@ class AsyncConnection(Connection):
 class BlockingConnection(Connection):
     """Blocks in a worker thread, which a deadline abandons. Whichever side is last closes the response."""
 
-    def __init__(self, request: Callable[..., Any], options: Any, timeouts: Timeouts) -> None:
+    def __init__(self, request: Callable[..., Any], options: Any, timeouts: Timeouts, default_timeout: Any) -> None:
         self._request = request
         self._options = options
         self._response: httpx2.Response | None = None
@@ -64,8 +64,11 @@ class BlockingConnection(Connection):
         self._lock = threading.Lock()
         self._blocked = self._closed = False
         # Before the headers there is no socket to shut down, so only a timeout frees an abandoned thread.
-        if isinstance(options.timeout, openai.NotGiven) and timeouts.first_token and timeouts.between_tokens:
-            options.timeout = max(timeouts.first_token, timeouts.between_tokens) + 1
+        if timeouts.first_token and timeouts.between_tokens:
+            own = default_timeout if isinstance(options.timeout, openai.NotGiven) else options.timeout
+            phases = own.as_dict() if hasattr(own, "as_dict") else httpx2.Timeout(own).as_dict()
+            longest = max(timeouts.first_token, timeouts.between_tokens) + 1
+            options.timeout = httpx2.Timeout(**{name: min(own or longest, longest) for name, own in phases.items()})
 
     async def open(self) -> httpx2.Response:
         return await self._in_thread(self._open)

@@ -12,8 +12,9 @@ from jsonrail._errors import InvalidOutput
 from jsonrail._spec import Spec, resolve
 from jsonrail._wrap._api import Api, Json, Reply
 from jsonrail._wrap._channel import Channel
+from jsonrail._wrap._server import as_spoken
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile, Request
-from jsonrail.backends.remote._dialects import Dialect
+from jsonrail.backends.remote._dialects import DIALECTS
 from jsonrail.calls._ladder import Form, forms, schema_form
 from jsonrail.calls._prompt import Correction, texts
 from jsonrail.calls._quotes import QuotedPassages
@@ -37,12 +38,11 @@ class Types:
 
 
 class WrappedJob:
-    def __init__(self, api: Api, types: Types, dialect: Dialect, settings: Settings) -> None:
+    def __init__(self, api: Api, types: Types, settings: Settings) -> None:
         self._api = api
-        self._dialect = dialect
         self._settings = settings
         self._content: Spec | None = None
-        if api.format.get("type") in ("json_schema", "json_object"):
+        if api.wants_json:
             self._content = resolve(types.content or api.format.get("schema", _ANY_OBJECT))
         self._tools = {
             function["name"]: resolve(types.tools.get(function["name"]) or function.get("parameters") or _ANY_OBJECT)
@@ -60,7 +60,7 @@ class WrappedJob:
             return
         if self._content:
             yield Form("json", spec, JsonObject())
-        elif any(map(self._is_compiled, self._api.functions)):
+        elif any(_is_compiled(function, profile) for function in self._api.functions):
             for structure_only in (False, True):
                 rung = Form("structure" if structure_only else "full", spec)
                 sent = {name: form.constraint for name, form in self._tool_forms(rung, profile).items()}
@@ -89,7 +89,7 @@ class WrappedJob:
         # The caller's own words stay as they are, unless the format has had to be given up.
         lowered = form.mode == "prompt" or (form.mode == "json" and "schema" in api.format)
         told = self._content and (lowered or self._settings.schema_in_prompt)
-        wanted, own_fields = self._format(form)
+        wanted, own_fields = self._format(form, profile)
         body = api.varied(
             wanted,
             {function["name"]: _function(function, tools[function["name"]], form) for function in api.functions},
@@ -98,11 +98,11 @@ class WrappedJob:
         )
         return Request((), form.constraint, extra_body=body | own_fields), self.reply
 
-    def _format(self, form: Form) -> tuple[Json | None, Json]:
+    def _format(self, form: Form, profile: Profile) -> tuple[Json | None, Json]:
         """The format in OpenAI's terms, or else the fields that this server has for it."""
         if self._content is None:
             return self._api.format, {}
-        fields = self._dialect.constraint_fields(form.constraint)
+        fields = as_spoken(DIALECTS[profile.target], self._api).constraint_fields(form.constraint)
         match fields.get("response_format"):
             case {"json_schema": {"schema": schema}}:
                 return {**self._api.format, "schema": schema, "strict": True}, {}
@@ -110,14 +110,10 @@ class WrappedJob:
                 return {"type": "json_object"}, {}
         return None, fields
 
-    def _is_compiled(self, function: Json) -> bool:
-        """Hosted APIs compile only strict tools, and other servers may compile any."""
-        return "parameters" in function and bool(function.get("strict") or self._dialect.self_hosted)
-
     def _tool_forms(self, rung: Form, profile: Profile) -> dict[str, Form]:
         return {
             function["name"]: schema_form(spec, profile, structure_only=rung.mode == "structure")
-            if rung.mode != "prompt" and self._is_compiled(function)
+            if rung.mode != "prompt" and _is_compiled(function, profile)
             else Form("prompt", spec)
             for function in self._api.functions
             for spec in [self._tools[function["name"]]]
@@ -126,6 +122,11 @@ class WrappedJob:
     @cached_property
     def _passages(self) -> QuotedPassages:
         return QuotedPassages(texts(self._api.messages))
+
+
+def _is_compiled(function: Json, profile: Profile) -> bool:
+    """Hosted APIs compile only strict tools, and other servers may compile any."""
+    return "parameters" in function and bool(function.get("strict") or DIALECTS[profile.target].self_hosted)
 
 
 def _function(function: Json, form: Form, rung: Form) -> Json:

@@ -73,7 +73,10 @@ class _ResponsesReply(Reply):
         return summary
 
     def _finish(self, response: Json) -> Finish:
-        if response.get("status") != "incomplete" or not self._open:
+        items = response.get("output") or self._items.values()
+        owes_json = self._api.wants_json or any(item.get("type") == "function_call" for item in items)
+        # Prose may end for any reason, as it would unwrapped.
+        if response.get("status") != "incomplete" or not (self._open and owes_json):
             return "stop"
         return "refused" if (response.get("incomplete_details") or {}).get("reason") == "content_filter" else "length"
 
@@ -97,9 +100,7 @@ class _ResponsesReply(Reply):
     def _rewrite(self, frame: Json) -> Iterator[Json]:
         kind = frame.get("type")
         if isinstance(response := frame.get("response"), dict):
-            # It echoes the request, and the caller knows nothing of the rewritten schemas.
-            response |= {key: self._api.body[key] for key in ("text", "tools") if key in self._api.body}
-            self._response = response
+            self._response = self._as_asked(response)
         if kind == "response.output_item.added":
             self._items[frame["output_index"]] = frame.get("item") or {}
         if kind in (f"{_TEXT}.delta", f"{_ARGUMENTS}.delta"):
@@ -112,6 +113,16 @@ class _ResponsesReply(Reply):
         # What repeats an unfinished document waits for the last event, which may say that the reply was cut.
         while self._waiting and not self._must_wait(self._waiting[0]):
             yield from self._released(self._waiting.popleft())
+
+    def _as_asked(self, response: Json) -> Json:
+        """A response echoes the request, and the caller knows nothing of the rewritten schemas."""
+        if self._api.wants_json:
+            response["text"] = {**(response.get("text") or {}), "format": self._api.format}
+        functions = {function["name"]: function for function in self._api.functions}
+        for tool in response.get("tools") or ():
+            if tool.get("type") == "function":
+                tool |= functions.get(tool.get("name"), {})
+        return response
 
     def _ending(self) -> Iterator[Json]:
         frames = list(self._waiting)
@@ -162,6 +173,8 @@ class _ResponsesReply(Reply):
             holder[field] = channel.written
         if last:
             self._require_answer(frame["response"])
+        if last and self._checked():
+            # The documents are whole and valid, even if whitespace then ran on to the limit.
             frame["type"] = "response.completed"
             frame["response"] |= {"status": "completed", "incomplete_details": None}
         yield frame

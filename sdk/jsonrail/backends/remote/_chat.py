@@ -76,6 +76,9 @@ def amendment(complaint: str, body: Fields) -> Fields | None:
     """The change that a server asks for, if it refused one of the fields that we add. `None` removes a field."""
     if "stream_options" in body and "stream_options" in complaint:
         return {"stream_options": None}
+    # OpenAI streams some models only to verified organisations, and some servers do not stream beside tools.
+    if body.get("stream") and re.search(r"(?<!mid-)\bstream(ing)?\b", complaint, re.IGNORECASE):
+        return {"stream": False, "stream_options": None}
     if "max_tokens" in body and re.search(r"max_tokens.* not supported.*max_completion_tokens", complaint):
         return {"max_tokens": None, "max_completion_tokens": body["max_tokens"]}
     # TGI refuses a limit that the context has no room for, where other servers stop when it is full.

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic_core import from_json
@@ -18,6 +19,15 @@ DONE = object()
 
 class BadFrame(Exception):
     """The stream cannot be read any further. To skip the frame would be to lose text without a sign."""
+
+
+@contextmanager
+def known_shape() -> Iterator[None]:
+    """Around code that reads frames without checking their types."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError) as error:
+        raise BadFrame("a frame of an unknown shape") from error
 
 
 class Framer:

@@ -13,7 +13,7 @@ from jsonrail.backends._base import Delta, Finish, Message, Request, Usage
 from jsonrail.backends.remote._address import Address
 from jsonrail.backends.remote._constraints import Fields
 from jsonrail.backends.remote._dialects import Dialect
-from jsonrail.backends.remote._framing import DONE, BadFrame
+from jsonrail.backends.remote._framing import DONE, BadFrame, known_shape
 
 #: A reason that is not here is no finish at all, so that only a document that is whole by itself can pass.
 _FINISHES: dict[str, Finish] = {
@@ -59,20 +59,18 @@ class Protocol(ABC):
     def read(self, frame: dict[str, Any]) -> None: ...
 
     def read_all(self, frames: Iterable[Any]) -> None:
-        for frame in frames:
-            if frame is DONE:
-                self.done = self.recognised = True
-            elif type(frame) is list:
-                self.read_all(frame)  # Gemini wraps its errors so.
-            elif type(frame) is dict:
-                if frame.get("error") or frame.get("object") == "error":
-                    raise ErrorFrame(frame)
-                try:
+        with known_shape():
+            for frame in frames:
+                if frame is DONE:
+                    self.done = self.recognised = True
+                elif type(frame) is list:
+                    self.read_all(frame)  # Gemini wraps its errors so.
+                elif type(frame) is dict:
+                    if frame.get("error") or frame.get("object") == "error":
+                        raise ErrorFrame(frame)
                     self.read(frame)
-                except (AttributeError, LookupError, TypeError) as error:
-                    raise BadFrame("a frame of an unknown shape") from error
-            if self.done:
-                return
+                if self.done:
+                    return
 
     def finished(self, reason: str) -> None:
         name = reason.lower().partition(":")[0]

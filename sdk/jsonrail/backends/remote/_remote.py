@@ -147,7 +147,7 @@ class Remote(Backend):
                 if change is None:
                     raise
             body = _merged(body, change)
-            if "stream_options" in change:
+            if change == {"stream_options": None}:
                 self._extra_body |= change
 
     async def aclose(self) -> None:
