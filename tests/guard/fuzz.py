@@ -58,7 +58,7 @@ def check(data):
             now = guard.revision, repr(guard.snapshot())
             assert now[0] > last[0] or now[1] == last[1], "the snapshot changed without a revision"
             last = now
-            guard.document  # noqa: B018
+            guard.snapshot(exact=True)
     except JsonrailError:
         pass
 

@@ -74,6 +74,11 @@ class Builder:
         """The private copy of the finished document."""
         return self._frames[0].kept[0]
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether there has been anything to show."""
+        return len(self._frames) > 1 or bool(self._frames[0].kept) or (self._parts is not None and not self._hidden)
+
     def pointer(self) -> str:
         frame = self._frame
         return frame.pointer if frame.child is None else frame.child
@@ -208,6 +213,10 @@ class Builder:
         frame.child, frame.wanted = frame.pointer + step, ()
         return True
 
+    def starts_known_key(self, text: str) -> bool:
+        live = self._frame.live
+        return len(live) == 1 and text in live[0].known_starts
+
     def begin_key(self) -> None:
         self._parts, self._key = [], KeyPrefix(self._frame.live)
 
@@ -227,8 +236,10 @@ class Builder:
             raise self._wrong_key(brief(key), named=bool(live))
         step = child("", key)
         frame.key, frame.child = key, frame.pointer + step
-        if not frame.wanted and frame.live[0].max_properties is None and frame.live[0].declares(key):
+        if not frame.wanted and frame.live[0].max_properties is None and key in frame.live[0].declared_keys:
             frame.live[0].known[key] = key, step, frame.slot
+            if key.isidentifier():
+                frame.live[0].known_starts.update(key[:stop] for stop in range(min(len(key), 32) + 1))
         if key in frame.kept and self._muted is None:
             self._muted = frame
 

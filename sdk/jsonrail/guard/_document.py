@@ -43,6 +43,18 @@ class Document:
             self._spec.adapter.validate_json, self.builder.value, self._pointer, self.parser.offset - 1
         )
 
+    def is_its_schema(self) -> bool:
+        """Whether the model copied out the schema, which an object with optional keys would let pass."""
+        schema = self._spec.schema or {}
+        return "properties" in schema and bool(self.builder.value == schema)
+
+    def is_foreign(self) -> bool:
+        """Whether this is an object with none of the keys that the schema names."""
+        value, shapes = self.builder.value, self._shapes.root.objects
+        if not (value and isinstance(value, dict) and all(shape.declared_keys for shape in shapes)):
+            return False
+        return all(shape.declared_keys.isdisjoint(value) for shape in shapes)
+
     def exact(self) -> Any:
         """A snapshot with a Decimal wherever a float would lose digits. Only the containers on the way are copied."""
         root, own = [self.builder.snapshot()], set[int]()

@@ -28,7 +28,7 @@ def invalid(message: str, keyword: str, pointer: str | None = None, offset: int 
 
 def from_check(error: JsonrailError, offset: int) -> InvalidOutput:
     """A decoder has met text that is not in its wire shape, or a pattern has run out of time."""
-    from jsonrail_schema.rewrite._decode import WireError
+    from jsonrail_schema.rewrite._events import WireError
 
     keyword = "type" if isinstance(error, WireError) else "pattern"
     return InvalidOutput(error.message, hint=error.hint, keyword=keyword, offset=offset)

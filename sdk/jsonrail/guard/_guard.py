@@ -17,6 +17,7 @@ from jsonrail.guard._reader import Reader
 from jsonrail.guard._records import Event, Limits, Repair
 from jsonrail.guard._tagged import TaggedReader
 from jsonrail_schema import JsonrailError
+from jsonrail_schema._patterns import shared_allowance
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 _DEFAULT_LIMITS = Limits()
 #: Readers slice their text at each change of mode, so a large piece is given to them in parts.
 _PART = 8192
+#: A longer piece may hold many strings, so its patterns share one allowance of time.
+_SHORT = 64
 _Decoder = codecs.getincrementaldecoder("utf-8")
 
 
@@ -85,8 +88,12 @@ class Guard(Generic[T]):
         if self._half or not text.isascii():
             text = self._whole_characters(self._half + text)
         try:
-            for start in range(0, len(text), _PART):
-                self._read(text[start : start + _PART])
+            if len(text) <= _SHORT:
+                self._read(text)
+            else:
+                with shared_allowance():
+                    for start in range(0, len(text), _PART):
+                        self._read(text[start : start + _PART])
         except BaseException as error:
             self._fail(error)
             raise
@@ -111,9 +118,13 @@ class Guard(Generic[T]):
         events, self._reader.events = self._reader.events, []
         return events
 
-    def snapshot(self) -> Any:
-        """The value so far, as plain dicts and lists that will never change. None before there is anything."""
-        return self._reader.snapshot()
+    def snapshot(self, *, exact: bool = False) -> Any:
+        """The value so far, as plain dicts and lists that will never change. None before there is anything.
+
+        With `exact`, a JSON output has a Decimal wherever a float would lose digits.
+        """
+        document = self._reader.document_at("") if exact else None
+        return document.exact() if document else self._reader.snapshot()
 
     def item(self, pointer: str, value: Any) -> Any:
         """A finished list element from a `ValueDone`, validated as the caller's element type."""
@@ -122,9 +133,7 @@ class Guard(Generic[T]):
 
     @property
     def document(self) -> Any:
-        """Like `snapshot`, but with a Decimal wherever a float would lose digits of a JSON output."""
-        document = self._reader.document_at("")
-        return document.exact() if document else self.snapshot()
+        return self.snapshot(exact=True)
 
     @property
     def repairs(self) -> tuple[Repair, ...]:

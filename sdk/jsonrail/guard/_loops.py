@@ -10,7 +10,8 @@ from jsonrail.guard._records import Limits
 
 #: A run of spaces in a string may be this many times longer than other repetition.
 _PADDING = 32
-_BASE64 = re.compile(r"(?:[A-Za-z/=_-]|(?=.*[A-Z])(?:[A-Za-z0-9+/=_-]|\\[nr/])+)")
+#: Repeated bytes give groups of four characters, or one character if the bytes are 00, 55, AA or FF.
+_BASE64 = re.compile(r"[AVq/]|(?=.*[A-Z])(?:(?:\\[nr])*+(?:[A-Za-z0-9+/_-]|\\/)(?:\\[nr])*+){4,}+")
 
 
 class Loop(NamedTuple):

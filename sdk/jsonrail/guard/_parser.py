@@ -20,7 +20,7 @@ from typing import Final
 from jsonrail._errors import InvalidOutput, OutputError
 from jsonrail.guard._builder import Builder
 from jsonrail.guard._faults import from_check, invalid, runaway, truncated
-from jsonrail.guard._quotes import WINDOW, ends_string
+from jsonrail.guard._quotes import CURLY_OPENERS, WINDOW, ends_string
 from jsonrail.guard._records import Limits
 from jsonrail.guard._strings import StringReader
 from jsonrail_schema import JsonrailError
@@ -34,13 +34,20 @@ _AFTER: Final = 3
 _STRING: Final = 4
 
 _SPACE = re.compile(r"[ \t\r\n]+").match
-_PLAIN_KEY = re.compile(r'"([^"\\\x00-\x1f\ud800-\udfff]*+)":').match
-_PLAIN_STRING = re.compile(r'"([^"\\\x00-\x1f\ud800-\udfff]*+)"(?=[,}\]\n])').match
+_PLAIN_KEY = re.compile(r'"([^"\\\x00-\x1f\ud800-\udfff]*+)"(:?)').match
+_PLAIN_STRING = re.compile(rf'"([^"\\\x00-\x1f\ud800-\udfff{CURLY_OPENERS}]*+)"(?=[,}}\]\n])').match
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,8}+)(\.[0-9]{1,6}+)?(?=[,}\] \n])").match
 _NUMBER_PREFIX = re.compile(r"-?(?:(?:0|[1-9][0-9]*+)(?:(?:\.[0-9]++)?[eE][+-]?[0-9]*+|\.[0-9]*+)?)?").match
 _WORD = re.compile(r"[\w$-]{1,200}").match
 _JSON_LITERALS: dict[str, Scalar] = {"true": True, "false": False, "null": None}
 _LITERALS = _JSON_LITERALS | {"True": True, "False": False, "None": None}
+
+
+def _surely_ends(before: str, after: str, closers: list[str]) -> bool:
+    try:
+        return bool(ends_string('"', before, after, closers))
+    except InvalidOutput:
+        return False  # The string's reader will say so, after any fault in the text before.
 
 
 class Parser:
@@ -129,19 +136,20 @@ class Parser:
                 elif char == '"' and state == _KEY:
                     self._comma = None
                     if direct and (match := _PLAIN_KEY(text, index)) and builder.known_key(match[1]):
-                        index, state = match.end(), _VALUE
+                        index, state = match.end(), _VALUE if match[2] else _COLON
+                    elif direct and not (match or final) and builder.starts_known_key(text[index + 1 :]):
+                        break
                     else:
                         index, state = self._begin_string(char, index, is_key=True), _STRING
                 elif char == '"' and state == _VALUE:
                     self._comma = None
                     if direct and closers and (match := _PLAIN_STRING(text, index)):
-                        start, stop, last = index, match.end(), match[1][-1:]
-                        if last.isalpha() or ends_string(last, text[stop : stop + WINDOW], closers):
-                            index = stop - 1
-                            if builder.known_string(match[1]):
-                                index, state = stop, _AFTER
-                                continue
-                            index = start
+                        start, index, last = index, match.end() - 1, match[1][-1:]
+                        ends = last.isalpha() or _surely_ends(last, text[index + 1 : index + 1 + WINDOW], closers)
+                        if ends and builder.known_string(match[1]):
+                            index, state = index + 1, _AFTER
+                            continue
+                        index = start
                     index, state = self._begin_string(char, index, is_key=False), _STRING
                 elif char in "}]" and closers and char == closers[-1] and state == _AFTER:
                     sink.end()

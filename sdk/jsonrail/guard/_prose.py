@@ -5,7 +5,11 @@ from __future__ import annotations
 import re
 from enum import Enum
 
-from jsonrail.guard._reader import THINK_END
+from jsonrail.guard._answers import Standing
+from jsonrail.guard._reader import THINK_END, THINK_TAGS
+
+#: How much of the prose before a bracket is looked at.
+CONTEXT = 64
 
 _LITERAL = r"(?:true|false|null|True|False|None)\b"
 _UNDECIDED = re.compile(r"\{\s{0,99}+(?:[/.]|[\w$-]{1,99}+\s{0,9})?\Z|\[\s{0,99}+(?:[/.]|\w{1,5})?\Z")
@@ -15,8 +19,13 @@ _EMPTY = re.compile(r"\{\s{0,99}\}|\[\s{0,99}\]")
 _CITATION = re.compile(r"\[\d{1,3}\]")
 _SCALAR = re.compile(rf"""(?P<string>["'])|(?P<number>-?[0-9])|(?P<null>(?:null|None)\b)|(?P<boolean>{_LITERAL})""")
 _SCALAR_UNDECIDED = re.compile(r"(?:-|[tfnTFN][a-z]{0,4})\Z")
-_SKIPPED = re.compile(rf"""\\.|["'{{}}\[\]()]|\n```|{THINK_END.pattern}""", re.DOTALL)
-_SKIP_MARGIN = 12
+_QUOTED_BRACKET = re.compile(r""".(["'])(?:[\s.,]|\Z)""")
+_LINE_START = re.compile(r"\n\s*+`?\Z")
+_LABEL = re.compile(r"(?::\**+|[Aa]nswer is)\s++`?\Z")
+_VERB = re.compile(r"\s(?:is|are|be|gives|=)\s++`?\Z")
+_INSIDE_SOMETHING = re.compile(r"""(?:(?:[\n,.:{]\s*+["']|\A)[^"']*+["'] *+: *+[{\[]|[A-Za-z0-9_\])]\[)\Z""")
+_SKIPPED = re.compile(rf"""\\.|["'{{}}\[\]()]|\n```|\n(?=[{{\[])|{THINK_END.pattern}""", re.DOTALL)
+_SKIP_MARGIN = max(map(len, THINK_TAGS.values()))
 
 
 class Opening(Enum):
@@ -25,20 +34,35 @@ class Opening(Enum):
     UNDECIDED = "more text is needed"
     PROSE = "nothing like JSON"
     DOCUMENT = "an object or an array"
-    EMPTY = "{} or [], which prose has other uses for"
-    CITATION = "[1]"
+    EMPTY = "{} or [], where a value is due"
+    CITATION = "[1], where a value is due"
+    MENTION = "{} or [] anywhere else"
 
 
-def opening(text: str, index: int, *, final: bool) -> Opening:
+def standing_after(before: str) -> Standing:
+    """The standing of a document that comes after this prose."""
+    if _LINE_START.search(before):
+        return Standing.OWN_LINE
+    return Standing.AFTER_LABEL if _LABEL.search(before) else Standing.IN_SENTENCE
+
+
+def is_inside_something(prose: str) -> bool:
+    """Whether the bracket that ends this text is an index, or the value of a key whose object we did not see open."""
+    return _INSIDE_SOMETHING.search(prose) is not None
+
+
+def opening(before: str, text: str, index: int, *, final: bool) -> Opening:
+    if (quoted := _QUOTED_BRACKET.match(text, index)) and before.endswith(quoted[1]):
+        return Opening.PROSE if final or len(quoted[0]) == 3 else Opening.UNDECIDED
     if _UNDECIDED.match(text, index):
         if not final:
             return Opening.UNDECIDED
         if not text[index + 1 :].strip():
             return Opening.DOCUMENT
-    if _EMPTY.match(text, index):
-        return Opening.EMPTY
-    if _CITATION.match(text, index):
-        return Opening.CITATION
+    if (is_empty := _EMPTY.match(text, index)) or _CITATION.match(text, index):
+        if standing_after(before) > Standing.IN_SENTENCE or _VERB.search(before):
+            return Opening.EMPTY if is_empty else Opening.CITATION
+        return Opening.MENTION if is_empty else Opening.PROSE
     return Opening.DOCUMENT if _OBJECT.match(text, index) or _ARRAY.match(text, index) else Opening.PROSE
 
 
@@ -73,9 +97,13 @@ class Skipper:
             if len(token) > 2:
                 if past and not (self._quote and token[0] == "\n"):
                     return start, True
+            elif token == "\n":
+                # A bracket that prose left open does not hide a document on a later line.
+                if past and not self._quote and self._last_before(text, start) in ".!?":
+                    return start, True
             elif self._quote:
                 self._quote = "" if token == self._quote else self._quote
-            elif token == '"' or (token == "'" and self._expects_value(text, start)):
+            elif token == '"' or (token == "'" and self._last_before(text, start) in "{[,:"):
                 self._quote = token
             elif token in "{[":
                 self._depth += 1
@@ -87,7 +115,7 @@ class Skipper:
         self._before = (self._before + text[:safe]).rstrip()[-1:]
         return safe, False
 
-    def _expects_value(self, text: str, index: int) -> bool:
+    def _last_before(self, text: str, index: int) -> str:
         while index and text[index - 1].isspace():
             index -= 1
-        return (text[index - 1] if index else self._before) in ("{", "[", ",", ":")
+        return text[index - 1] if index else self._before or " "

@@ -64,6 +64,8 @@ def validate(validate_json: Callable[[str], Any], value: Any, pointer: str, offs
         return validate_json(_text(value))
     except ValidationError as error:
         raise _invalid(error, value, pointer, offset) from error
+    except RecursionError as error:
+        raise invalid("The value is nested too deeply for Pydantic.", "validator", pointer, offset) from error
 
 
 def _invalid(error: ValidationError, value: Any, base: str, offset: int | None) -> InvalidOutput:

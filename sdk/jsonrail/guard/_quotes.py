@@ -5,8 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from jsonrail.guard._faults import invalid
+
 #: A mark after one of these may open a quotation, so any text may follow it.
 OPENERS = frozenset(" \t\n([{=")
+#: A quotation that one of these opens is often closed by a plain mark.
+CURLY_OPENERS = "„“"
 #: The lookahead is bounded. When it runs out, the mark ends the string.
 WINDOW = 300
 
@@ -14,11 +18,16 @@ _SPACE = re.compile(r"[ \t\r\n]*")
 _KEY = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^\W\d][\w$-]*+)[ \t\r\n]*+""", re.DOTALL)
 _WORD = re.compile(r"\w*")
 _LITERALS = ("true", "false", "null", "True", "False", "None", "NaN", "Infinity")
+_PLACEHOLDER = re.compile(r"""\{[^{}"']*\}""")
 _SWALLOWED_MEMBER = re.compile(r"""["',\n]\s*+(["'])[^"'\n]*+\1\s*+:\s*+(?:["'{\[\d-]|true|false|null|\Z)""")
+_SWALLOWED_ITEM = {'"': re.compile(r'",[ \r]*+\n\s*+"'), "'": re.compile(r"',\s*+'")}
 
 
-def ends_string(before: str, after: str, closers: Sequence[str]) -> bool | None:
-    """None if more text is needed. `before` is one character or none, and `closers` close the open containers."""
+def ends_string(quote: str, before: str, after: str, closers: Sequence[str], *, wary: bool = False) -> bool | None:
+    """None if more text is needed. `before` is one character or none, and `closers` close the open containers.
+
+    A comma after a word is taken at face value, which keeps verdicts prompt, unless the string gives cause to be `wary`.
+    """
     opener = before in OPENERS
     if not closers and before and not opener:
         return True
@@ -29,19 +38,17 @@ def ends_string(before: str, after: str, closers: Sequence[str]) -> bool | None:
         return False
     if not closers:
         return first.isspace() or first in "`<"
-    if opener or not before or before.isdigit():
-        return _json_follows(after, closers, doubtful=opener)
     rest = after.lstrip(" ")
-    if not rest:
-        return None
-    return not (rest[0].isalpha() or first in "\"'")
+    if opener or wary or not before or before.isdigit() or rest[:1] in ("", "/", "#"):
+        return _json_follows(quote, after, closers, doubtful=opener) if rest or opener else None
+    return not rest[0].isalpha() and (first.isspace() or first in ",:;)]}+`")
 
 
 def _skip_space(text: str, index: int) -> int:
     return _SPACE.match(text, index).end()  # type: ignore[union-attr]
 
 
-def _json_follows(text: str, closers: Sequence[str], *, doubtful: bool) -> bool | None:
+def _json_follows(quote: str, text: str, closers: Sequence[str], *, doubtful: bool) -> bool | None:
     index, depth = 0, len(closers)
     while True:
         start, index = index, _skip_space(text, index)
@@ -53,9 +60,12 @@ def _json_follows(text: str, closers: Sequence[str], *, doubtful: bool) -> bool 
         index, depth = index + 1, depth - 1
         if not depth:
             return True if not doubtful else text[index] not in "\"'" if index < len(text) else None
+    if char in "/#":
+        return _comment_follows(quote, text, index)
     if char != ",":
-        # A missing comma, a wrong bracket or a fence: let the parser name the fault.
-        return char in "/#" or (index > start and char in "\"'`") or (depth < len(closers) and not doubtful)
+        # A missing comma, a sum of strings, a wrong bracket or a fence: let the parser name the fault.
+        is_joined = doubtful if char == "+" else char in "\"'`" and not (doubtful and text.startswith(" " + quote))
+        return (index > start and is_joined) or (depth < len(closers) and not doubtful)
     index = _skip_space(text, index + 1)
     if index == len(text):
         return None
@@ -72,13 +82,35 @@ def _json_follows(text: str, closers: Sequence[str], *, doubtful: bool) -> bool 
     return None if char in "\"'" else False
 
 
-def opens_quotation(before: str, following: str) -> bool:
-    """Whether a mark that is text starts a quotation, as opposed to standing alone or meaning inches."""
-    if following.isspace() or before.isdigit():
+def _comment_follows(quote: str, text: str, index: int) -> bool | None:
+    line, is_whole, _ = text[index:].partition("\n")
+    if line.startswith("/") and not line.startswith("//"):
+        return None if text[index:] == "/" else line.startswith("/*")
+    if not index and quote in line:
         return False
-    return following.isalnum() or not before or before in OPENERS
+    if not is_whole:
+        return None
+    if line.count(quote) % 2 and line.rstrip(" \r,}]").endswith(quote):
+        raise invalid("What follows this quote may be a comment or the rest of the string.", "ambiguous")
+    return True
 
 
-def swallowed_member(text: str) -> bool:
-    """Whether a string with repaired quotes holds what was more likely the next member of its object."""
-    return _SWALLOWED_MEMBER.search(text.partition("{")[0]) is not None
+def nesting(quote: str, depth: int, before: str, following: str) -> int:
+    """How many quotations are open after a mark that is text. Inches, apostrophes and lone marks open none."""
+    if before.isalpha() and following.isalpha() and (quote == "'" or "\u05d0" <= before <= "\u05ea"):
+        return depth  # Hebrew abbreviations hold a double mark.
+    if depth:
+        return depth + 1 if before.isspace() and following.isalnum() else depth - 1
+    if before.isdigit() or (quote == "'" and (before.isalpha() or following.isdigit())):
+        return 0
+    if following.isspace():
+        return int(before in ("(", "[", "="))
+    return int(not before or before in OPENERS or following not in "\"',.;:!?)，。")
+
+
+def is_misread(quote: str, text: str) -> bool:
+    """Whether a string with repaired quotes more likely ran on into the next member, or was in triple quotes."""
+    outside = _PLACEHOLDER.sub("", text).partition("{")[0]
+    if _SWALLOWED_MEMBER.search(outside) or _SWALLOWED_ITEM[quote].search(outside.partition("[")[0]):
+        return True
+    return text.startswith(quote * 2) and text.endswith(quote * 2) and not text.startswith(quote * 3)

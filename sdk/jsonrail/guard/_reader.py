@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import Any
 
 from jsonrail.guard._document import Document
@@ -12,13 +13,18 @@ from jsonrail.guard._loops import Loop
 from jsonrail.guard._records import Event, Limits, Repair
 
 #: Each tag that opens a block of reasoning, with the tag that closes it.
-THINK_TAGS = {f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning")} | {
-    "[THINK]": "[/THINK]"
+THINK_TAGS = {
+    **{f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning", "scratchpad", "seed:think")},
+    **{f"<{name}>": f"</{name}>" for name in ("Think", "THINK", "Thinking")},
+    "[THINK]": "[/THINK]",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
 }
 THINK_END = re.compile("|".join(map(re.escape, THINK_TAGS.values())))
 
 
-def tag_at(text: str, index: int, tags: Any, *, final: bool) -> str | None:
+def tag_at(text: str, index: int, tags: Collection[str], *, final: bool) -> str | None:
     """The tag that starts at `index`, "" if there is none, or None if more text could complete one."""
     rest = text[index : index + max(map(len, tags))]
     found = max((tag for tag in tags if rest.startswith(tag)), key=len, default="")
@@ -97,8 +103,9 @@ class Reader(ABC):
     def _take_events(self, document: Document) -> None:
         builder = document.builder
         builder.flush()
-        self.events += builder.events
-        builder.events.clear()
+        if builder.events:
+            self.events += builder.events
+            builder.events.clear()
         self.revision += builder.revision
         builder.revision = 0
 

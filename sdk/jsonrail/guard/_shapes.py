@@ -14,8 +14,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from jsonrail_schema._patterns import search
 from jsonrail_schema._tree import TYPES, Node
-from jsonrail_schema._validate import Validator, matches_format, search
+from jsonrail_schema._validate import Validator, matches_format
 from jsonrail_schema._values import Number, brief, canonical, exact, is_multiple, type_of
 from jsonrail_schema._words import demand
 
@@ -111,6 +112,8 @@ class Shape:
         self.viable = self.typed.viable if self.typed else None
         #: Declared keys that have been allowed: the one copy that all values share, its pointer step and its slot.
         self.known: dict[str, tuple[str, str, Slot]] = {}
+        #: Their beginnings, which need no check.
+        self.known_starts: set[str] = set()
         #: Whether a whole value needs more than the checks of its own type.
         self.extra = self.enum is not None or bool(self.residue or self.leaf)
         self.watched = bool(self.words is not None or self.max_length is not None or self.patterns or self.viable)
@@ -129,8 +132,9 @@ class Shape:
             found += named or filter(None, (node.additional_properties,))
         return self._shapes.slot(tuple(found))
 
-    def declares(self, key: str) -> bool:
-        return any(key in node.properties for node in self.nodes)
+    @cached_property
+    def declared_keys(self) -> frozenset[str]:
+        return frozenset(key for node in self.nodes for key in node.properties)
 
     @cached_property
     def closed_keys(self) -> list[str] | None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from jsonrail._errors import InvalidOutput, OutputError
 from jsonrail.guard import _quotes
-from jsonrail.guard._backslashes import CONTEXT, ESCAPES, TOKEN, Backslashes, is_suspect
+from jsonrail.guard._backslashes import CONTEXT, ESCAPES, TOKEN, Backslashes, is_suspect, unclear
 from jsonrail.guard._builder import Builder
 from jsonrail.guard._faults import invalid
 from jsonrail.guard._records import RepairKind
@@ -18,12 +18,21 @@ _UNICODE = re.compile(r"\\u(?:([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-
 _UNICODE_PREFIX = re.compile(
     r"\\u(?:[0-9a-fA-F]{0,3}|[dD][89abAB][0-9a-fA-F]{2}(?:\\(?:u(?:[dD](?:[c-fC-F][0-9a-fA-F]?)?)?)?)?)\Z"
 )
+_PYTHON = re.compile(r"\\(?:x([0-9a-f]{2})|U(000[1-9a-fA-F][0-9a-fA-F]{4}))")
+_PYTHON_PREFIX = re.compile(r"\\(?:x[0-9a-f]?|U[0-9a-fA-F]{0,7})\Z")
+_CURLY = re.compile(f"[{_quotes.CURLY_OPENERS}]")
 _LOOKS_CLOSED = re.compile(r"""["']\s*+[}\]][\s}\]`]*+\Z""")
 
 
 def _code_point(escape: re.Match[str]) -> str:
     high, low, single = escape.groups()
     return chr(int(single, 16) if single else 0x10000 + ((int(high, 16) - 0xD800) << 10) + int(low, 16) - 0xDC00)
+
+
+def _check_unicode(backslashes: Backslashes, position: int, before: str, escape: str) -> None:
+    """In a path, only an accented letter is more likely than a folder such as u1234."""
+    if not escape.startswith("\\u00") and backslashes.in_path(position, before):
+        raise unclear(escape)
 
 
 class StringReader:
@@ -46,11 +55,13 @@ class StringReader:
         self._text: list[str] = []
         self._repairs: set[RepairKind] = set()
         self._backslashes: Backslashes | None = None
-        self._in_quotation = self._escaped = False
+        #: How many quotations are open.
+        self._depth = 0
+        self._escaped = self._wary = False
 
     def lost_its_end(self) -> bool:
         """Whether the reply looks finished, though its quotes do not pair up."""
-        return "quote" in self._repairs and _LOOKS_CLOSED.search("".join(self._raw[-40:])) is not None
+        return "quote" in self._repairs and _LOOKS_CLOSED.search(self._context()) is not None
 
     def scan(self, text: str, index: int, base: int, *, final: bool) -> tuple[int, bool]:
         """Read on. Returns where it stopped, and whether that is the closing quote. `base` is the offset of `text`."""
@@ -64,6 +75,8 @@ class StringReader:
                     except InvalidOutput:
                         index += min(self._builder.fault_index, len(piece) - 1)
                         raise
+                    if not piece.isascii() and _CURLY.search(piece):
+                        self._wary = True
                     self._raw.append(piece)
                     self._text.append(piece)
                     index = stop
@@ -105,24 +118,21 @@ class StringReader:
     def _ends(self, text: str, index: int, *, final: bool) -> bool | None:
         if not self._repair or self.is_key or not self._builder.takes(self._quote):
             return True
-        if self._in_quotation:
-            self._in_quotation = False
-            return False
         before, after = self._raw[-1][-1] if self._raw else "", text[index + 1 : index + 1 + _quotes.WINDOW]
-        ends = _quotes.ends_string(before, after, self._closers)
-        if ends is None:
+        if self._depth:
+            ends = False if after or final else None
+        elif (ends := _quotes.ends_string(self._quote, before, after, self._closers, wary=self._wary)) is None:
             return True if final or len(after) == _quotes.WINDOW else None
-        if not ends:
-            is_apostrophe = self._quote == "'" and before.isalpha()
-            self._in_quotation = not is_apostrophe and _quotes.opens_quotation(before, after[0])
+        if ends is False:
+            self._depth, self._wary = _quotes.nesting(self._quote, self._depth, before, after[:1]), True
         return ends
 
     def _finish(self) -> None:
-        if "quote" in self._repairs and _quotes.swallowed_member("".join(self._text)):
+        if "quote" in self._repairs and _quotes.is_misread(self._quote, "".join(self._text)):
             raise invalid("A quote is missing or unescaped, so the string's end is unclear.", "ambiguous")
         if self._repair and self._escaped and not self._backslashes and is_suspect("".join(self._text)):
             if self._saw_bare:
-                self._go_bare(self.start + 1 + "".join(self._raw).index("\\"), "\\x")
+                self._go_bare(self.start + 1 + "".join(self._raw).index("\\"), "\\pi", "")
             else:
                 self._saw_suspect = True
 
@@ -131,15 +141,22 @@ class StringReader:
         letter = text[index + 1 : index + 2]
         if letter in ESCAPES and not self._backslashes:
             self._escaped = True
-            if letter == '"' and self._in_quotation:
-                self._in_quotation = False
+            if letter == '"' and self._depth:
+                self._depth -= 1
             return ESCAPES[letter], index + 2
         if not letter or (letter == "u" and _UNICODE_PREFIX.match(text, index)):
             return None, index
         if escape := _UNICODE.match(text, index):
             if "\ud800" <= (char := _code_point(escape)) <= "\udfff":
                 raise invalid(f"The escape {escape[0]} is half of a surrogate pair.", "syntax")
+            if self._backslashes:
+                _check_unicode(self._backslashes, base + index - self.start - 1, self._context(), escape[0])
             return char, escape.end()
+        if self._quote == "'" and not self._backslashes:
+            if _PYTHON_PREFIX.match(text, index):
+                return None, index
+            if escape := _PYTHON.match(text, index):
+                return chr(int(escape[1] or escape[2], 16)), escape.end()
         if not self._repair or "\ud800" <= letter <= "\udfff":
             raise invalid(f"A backslash before {letter!r} is not a JSON escape.", "syntax")
         if letter == "'" and not self._backslashes:
@@ -149,38 +166,48 @@ class StringReader:
         token = TOKEN.match(text, index)
         assert token
         following = text[token.end() : token.end() + 1]
-        if not following and not final:
+        if not following and not (final and letter == self._quote):
             return None, index
-        backslashes = self._backslashes or self._go_bare(base + index, token[0])
-        position = base + index - self.start - 1
-        if letter == self._quote and backslashes.in_path(position) and not self._in_quotation:
+        backslashes = self._backslashes or self._go_bare(base + index, token[0], following)
+        position, before = base + index - self.start - 1, self._context() if letter in "nrt\\\"'" else ""
+        if letter == self._quote and not self._depth and backslashes.in_path(position, before):
             after = text[index + 2 : index + 2 + _quotes.WINDOW]
-            ends = _quotes.ends_string("0", after, self._closers) if not self.is_key else following == ":"
+            ends = (
+                following == ":" if self.is_key else _quotes.ends_string(letter, "\\", after, self._closers, wary=True)
+            )
             if ends is None and not final and len(after) < _quotes.WINDOW:
                 return None, index
             if ends is not False:
                 return "\\", index + 1
-        before = "".join(self._raw[-CONTEXT:])[-CONTEXT:] if letter in "nrt" else ""
         return backslashes.read(position, before, token[0], following), index + 2
 
-    def _go_bare(self, offset: int, token: str) -> Backslashes:
+    def _context(self) -> str:
+        """The end of the raw text, which from now on is all that is needed of it."""
+        self._raw = ["".join(self._raw)[-CONTEXT:]]
+        return self._raw[0]
+
+    def _go_bare(self, offset: int, token: str, following: str) -> Backslashes:
         """From here on, backslashes are text unless they plainly are escapes. That goes for the earlier ones too."""
         if self._saw_suspect:
             raise invalid("This string has bare backslashes, so an earlier one may have been misread.", "ambiguous")
         raw = "".join(self._raw)
         self._saw_bare = True
-        self._backslashes = backslashes = Backslashes(raw, token)
+        self._backslashes = backslashes = Backslashes(raw, token, following)
         self._report("backslash", offset)
         parts, index = [], 0
         while found := TOKEN.search(raw, index):
             start = found.start()
             parts.append(raw[index:start])
+            before = raw[max(start - CONTEXT, 0) : start]
+            if self._quote == "'" and _PYTHON.match(raw, start):
+                raise unclear(found[0])
             if escape := _UNICODE.match(raw, start):
+                _check_unicode(backslashes, start, before, escape[0])
                 parts.append(_code_point(escape))
                 index = escape.end()
             else:
                 following = raw[found.end() : found.end() + 1] or "\\"
-                parts.append(backslashes.read(start, raw[max(start - CONTEXT, 0) : start], found[0], following))
+                parts.append(backslashes.read(start, before, found[0], following))
                 index = start + 2
         old, new = "".join(self._text), "".join(parts) + raw[index:]
         if new != old:
