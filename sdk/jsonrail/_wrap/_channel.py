@@ -52,7 +52,7 @@ class Channel:
         if not (self._written or reading.guard.repairs or reading.reshapes):
             return self.pass_on()
         self.closed = True
-        return self._write(reading.guard.document, whole=True)
+        return self._write(reading.guard.snapshot(exact=True), whole=True)
 
     def pass_on(self) -> str:
         """Give the text as the model wrote it."""

@@ -55,7 +55,7 @@ def tightened(form: Form, profile: Profile) -> Form | None:
     try:
         if Grammar in profile.takes:
             return replace(form, mode="grammar", constraint=Grammar(tools.to_gbnf(schema), "gbnf"))
-        if Regex in profile.takes and tools.estimate_cost(pattern := tools.to_regex(schema)).safe:
+        if Regex in profile.takes and tools.estimate_cost(pattern := tools.to_regex(schema)).quick:
             return replace(form, mode="grammar", constraint=Regex(pattern))
     except tools.SchemaError:
         pass  # Too large for an emitter, so the caller steps down instead.

@@ -37,7 +37,7 @@ class Pacer:
         grown = reading.characters - self._characters >= reading.characters * _GROWTH
         if not (final or grown or (now >= self._idle_at and not reading.behind)):
             return self.NOTHING
-        value = reading.guard.document if self._exact else reading.snapshot()
+        value = reading.guard.snapshot(exact=self._exact)
         self._idle_at = now + (time.perf_counter() - now) / _TIME_SHARE
         self._revision, self._characters = reading.guard.revision, reading.characters
         # `None` is a value only at the end: until then it means that the document has not begun.

@@ -60,7 +60,7 @@ class Reading:
     @property
     def reshapes(self) -> bool:
         """The text is in another shape than the caller's."""
-        from jsonrail_schema.rewrite._decode import Builder
+        from jsonrail_schema.rewrite._events import Builder
 
         plan, sink = self._form.plan, Builder()
         return not (plan is None or isinstance(plan, tuple) or plan.decoder(sink) is sink)
