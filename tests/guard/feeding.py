@@ -76,6 +76,18 @@ def error(output, text, **options):
     return found.error
 
 
+def stops(output, marked, **options):
+    """The class, keyword and pointer of an error that is about the character after `‸` and comes with the last one.
+
+    The fourth item is how many characters lie between those two.
+    """
+    text, offset = marked.replace("‸", ""), marked.index("‸")
+    found = outcome(output, text, **options)
+    assert found.stopped_at == len(text), found
+    assert found.error.offset == offset
+    return *found.fault[:3], len(text) - 1 - offset
+
+
 def obj(**properties):
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 

@@ -368,6 +368,9 @@ class Builder:
             return
         if math.isinf(near):
             raise invalid(f"The number {value} is too large for a float.", "type", self.pointer())
+        if is_rounded and value == int(value) and not any("number" in shape.types for shape in slot.numbers):
+            self._add(int(value), int(value), self._survivors(slot.numbers, int(value)))
+            return
         frames = self._frames if is_rounded and self._muted is None else ()
         path = tuple(len(frame.kept) if frame.key is None else frame.key for frame in frames)
         self._add(near, near, self._survivors(slot.numbers, near))

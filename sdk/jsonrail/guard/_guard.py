@@ -132,10 +132,6 @@ class Guard(Generic[T]):
         return document.item(pointer, value) if document else value
 
     @property
-    def document(self) -> Any:
-        return self.snapshot(exact=True)
-
-    @property
     def repairs(self) -> tuple[Repair, ...]:
         return tuple(self._reader.repairs)
 

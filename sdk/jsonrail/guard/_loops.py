@@ -10,8 +10,8 @@ from jsonrail.guard._records import Limits
 
 #: A run of spaces in a string may be this many times longer than other repetition.
 _PADDING = 32
-#: Repeated bytes give groups of four characters, or one character if the bytes are 00, 55, AA or FF.
-_BASE64 = re.compile(r"[AVq/]|(?=.*[A-Z])(?:(?:\\[nr])*+(?:[A-Za-z0-9+/_-]|\\/)(?:\\[nr])*+){4,}+")
+#: Repeated bytes give one letter, or groups of four characters. A capital or a digit tells a group from a word.
+_BASE64 = re.compile(r"[A-Za-z/]|(?=.*[A-Z]|.*//|.*\d.*[a-z]|.*[a-z].*\d)(?:[A-Za-z0-9+/_-]|\\[nr/]){4,}+")
 
 
 class Loop(NamedTuple):

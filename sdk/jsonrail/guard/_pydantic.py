@@ -12,7 +12,7 @@ from pydantic_core import SchemaValidator, ValidationError, core_schema
 from jsonrail._errors import InvalidOutput
 from jsonrail.guard._faults import invalid
 from jsonrail.guard._shapes import Fault
-from jsonrail_schema._values import child
+from jsonrail_schema._values import child, dumps
 
 Core = Mapping[str, Any]
 
@@ -46,7 +46,10 @@ def _keyword(kind: str) -> str:
 
 
 def _text(value: Any) -> str:
-    return json.dumps(value, default=str, check_circular=False)
+    try:
+        return json.dumps(value, default=str, check_circular=False)
+    except (RecursionError, ValueError):
+        return dumps(value)  # Too deep or too many digits for Python. Pydantic will say that it is for it too.
 
 
 def _pointer(value: Any, location: tuple[str | int, ...], kind: str) -> str:
@@ -64,8 +67,6 @@ def validate(validate_json: Callable[[str], Any], value: Any, pointer: str, offs
         return validate_json(_text(value))
     except ValidationError as error:
         raise _invalid(error, value, pointer, offset) from error
-    except RecursionError as error:
-        raise invalid("The value is nested too deeply for Pydantic.", "validator", pointer, offset) from error
 
 
 def _invalid(error: ValidationError, value: Any, base: str, offset: int | None) -> InvalidOutput:

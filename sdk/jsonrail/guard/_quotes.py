@@ -13,6 +13,8 @@ OPENERS = frozenset(" \t\n([{=")
 CURLY_OPENERS = "„“"
 #: The lookahead is bounded. When it runs out, the mark ends the string.
 WINDOW = 300
+#: So it does before more whitespace than this, which is then a runaway or deep indentation.
+_BLANK = 64
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _KEY = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[^\W\d][\w$-]*+)[ \t\r\n]*+""", re.DOTALL)
@@ -26,13 +28,15 @@ _SWALLOWED_ITEM = {'"': re.compile(r'",[ \r]*+\n\s*+"'), "'": re.compile(r"',\s*
 def ends_string(quote: str, before: str, after: str, closers: Sequence[str], *, wary: bool = False) -> bool | None:
     """None if more text is needed. `before` is one character or none, and `closers` close the open containers.
 
-    A comma after a word is taken at face value, which keeps verdicts prompt, unless the string gives cause to be `wary`.
+    A comma after a word is taken at face value, which keeps verdicts prompt, unless there is cause to be `wary`.
     """
     opener = before in OPENERS
     if not closers and before and not opener:
         return True
     if not after:
         return None
+    if len(after) > _BLANK and not after[: _BLANK + 1].strip(" "):
+        return True
     first = after[0]
     if first.isalnum() or (opener and first in "/#"):
         return False
@@ -40,7 +44,7 @@ def ends_string(quote: str, before: str, after: str, closers: Sequence[str], *, 
         return first.isspace() or first in "`<"
     rest = after.lstrip(" ")
     if opener or wary or not before or before.isdigit() or rest[:1] in ("", "/", "#"):
-        return _json_follows(quote, after, closers, doubtful=opener) if rest or opener else None
+        return _json_follows(quote, after, closers, doubtful=opener)
     return not rest[0].isalpha() and (first.isspace() or first in ",:;)]}+`")
 
 
@@ -52,8 +56,8 @@ def _json_follows(quote: str, text: str, closers: Sequence[str], *, doubtful: bo
     index, depth = 0, len(closers)
     while True:
         start, index = index, _skip_space(text, index)
-        if index == len(text):
-            return None
+        if index == len(text) or index - start > _BLANK:
+            return index - start > _BLANK or None
         char = text[index]
         if char != closers[depth - 1]:
             break
@@ -66,9 +70,9 @@ def _json_follows(quote: str, text: str, closers: Sequence[str], *, doubtful: bo
         # A missing comma, a sum of strings, a wrong bracket or a fence: let the parser name the fault.
         is_joined = doubtful if char == "+" else char in "\"'`" and not (doubtful and text.startswith(" " + quote))
         return (index > start and is_joined) or (depth < len(closers) and not doubtful)
-    index = _skip_space(text, index + 1)
-    if index == len(text):
-        return None
+    start, index = index + 1, _skip_space(text, index + 1)
+    if index == len(text) or index - start > _BLANK:
+        return index - start > _BLANK or None
     char = text[index]
     if char in "/#}]" or (char in "\"'" and not doubtful):
         return True
@@ -105,7 +109,7 @@ def nesting(quote: str, depth: int, before: str, following: str) -> int:
         return 0
     if following.isspace():
         return int(before in ("(", "[", "="))
-    return int(not before or before in OPENERS or following not in "\"',.;:!?)，。")
+    return int(not before or before in OPENERS or following not in "\"',.;:!?)\uff0c\u3002")
 
 
 def is_misread(quote: str, text: str) -> bool:

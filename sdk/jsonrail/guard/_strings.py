@@ -172,9 +172,7 @@ class StringReader:
         position, before = base + index - self.start - 1, self._context() if letter in "nrt\\\"'" else ""
         if letter == self._quote and not self._depth and backslashes.in_path(position, before):
             after = text[index + 2 : index + 2 + _quotes.WINDOW]
-            ends = (
-                following == ":" if self.is_key else _quotes.ends_string(letter, "\\", after, self._closers, wary=True)
-            )
+            ends = following == ":" if self.is_key else _quotes.ends_string(letter, "", after, self._closers)
             if ends is None and not final and len(after) < _quotes.WINDOW:
                 return None, index
             if ends is not False:
