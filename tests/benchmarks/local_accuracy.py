@@ -4,7 +4,6 @@ python -m tests.benchmarks.local_accuracy [--model ID ...] [--whitespace POLICY 
 """
 
 import argparse
-import json
 import re
 import time
 from collections import Counter, defaultdict

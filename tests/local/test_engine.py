@@ -225,6 +225,7 @@ def test_a_serial_model_serves_concurrent_calls_and_keeps_its_quotes(tmp_path, t
         {"context": "4096"},
         {"reasoning_tokens": -1},
         {"trust_remote_code": "no"},
+        {"revision": 3},
     ],
 )
 def test_a_bad_option_is_named_at_once(options):

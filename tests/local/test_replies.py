@@ -10,7 +10,7 @@ import torch
 
 from jsonrail._outputs import Choice, Regex, Tag, Tagged
 from jsonrail.backends._base import JsonSchema, Request
-from jsonrail.backends.local._reply import Ask
+from jsonrail.backends.local._plan import Ask
 from jsonrail.backends.local._sampling import choose
 from tests.local.driving import ask, ask_now, record, together
 from tests.support.cases import QUOTES
@@ -133,6 +133,7 @@ def test_seeds_differ_and_no_seed_is_a_new_one(bench):
         (0.5, 1, {1: 16 / 26, 2: 1 / 26, 4: 9 / 26}),
         (1, 0.8, {1: 4 / 7, 4: 3 / 7}),
         (1, 0, {1: 1}),
+        (float("inf"), 1, {1: 1 / 3, 2: 1 / 3, 4: 1 / 3}),
     ],
 )
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
@@ -142,6 +143,14 @@ def test_samples_follow_the_masked_distribution(temperature, top_p, shares, devi
     counts = Counter(answer.choice for answer in answers)
     assert {token: count / 1000 for token, count in counts.items()} == pytest.approx(shares, abs=0.002)
     assert {answer.wish for answer in answers} == {0}
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_rows_with_different_needs_keep_their_order(device):
+    logits = torch.tensor([[0.0, 9, 1], [0, 9, 1], [0, torch.inf, 1], [0, 1, 0], [5, 0, 1]], device=device)
+    asks = [Ask(0, b"\x07\0\0\0", 0, 1, 0)] * 5
+    asks[1], asks[3] = Ask(0, b"\x05\0\0\0", 0, 1, 0), Ask(0, None, 1, 1, 0.99)
+    assert choose(logits, asks) == [(1, 1), (2, 1), None, (2, 1), (0, 0)]
 
 
 @pytest.mark.parametrize("top_p", [0.1005, 0.9005])

@@ -5,6 +5,7 @@ import random
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from jsonrail._errors import OutOfMemory
 from jsonrail.backends.local._fixed import Fixed
@@ -153,15 +154,39 @@ def test_slots_are_sized_from_free_memory():
         slots_that_fit(layout, 8192, torch.bfloat16, 2**30)
 
 
-def test_a_replay_reads_new_inputs_from_its_fixed_buffers():
+@pytest.mark.filterwarnings("error:CUDA graphs are off")
+@pytest.mark.parametrize("kind", ["llama", "gemma2"])
+def test_a_recorded_pass_serves_new_inputs_without_its_python(kind):
+    """A trace is like a CUDA graph: it repeats operations on the same memory, with every Python value frozen."""
     replays = []
 
     def capture(function):
-        return lambda: replays.append(function())
+        trace = make_fx(function)()
+        return lambda: replays.append(trace())
 
-    graphs = Graphs(torch.device("cpu"), capture)
-    exercise(fixed(tiny_model(), graphs), tiny_model(), steps=24)
+    model = tiny_model(kind, **BATCHED[kind])
+    graphs, reference = Graphs(torch.device("cpu"), capture), copy.deepcopy(model)
+    exercise(fixed(model, graphs), reference, lengths=(1, 2, 3), steps=16)
     assert len(replays) > 2 * len(graphs._graphs) > 0
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3"])
+def test_a_fixed_pass_stays_on_its_device_and_reads_nothing_back(kind):
+    """Tensors on the meta device have no values to read, and do not mix with those on the CPU."""
+    model = tiny_model(kind, **BATCHED[kind])
+    load(model)
+    runner = Fixed(model.to("meta", torch.bfloat16), 3, CONTEXT, layout_of(model), None)
+    logits = runner.forward([Feed(0, 0, SAMPLE * 3, [47]), Feed(2, 5, SAMPLE[:3], [1, 2])])
+    assert (logits.shape, logits.device.type, logits.dtype) == ((3, 256), "meta", torch.bfloat16)
+
+
+def test_a_model_that_reads_its_tensors_is_never_captured():
+    rope = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}
+    captures = []
+    runner = fixed(tiny_model(rope_parameters=rope), Graphs(torch.device("cpu"), captures.append))
+    with pytest.warns(RuntimeWarning, match="waits for the device"):
+        exercise(runner, tiny_model(rope_parameters=rope))
+    assert not captures
 
 
 def _refuses(function):

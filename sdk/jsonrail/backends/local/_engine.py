@@ -19,9 +19,10 @@ from jsonrail.backends.local._drafts import Record
 from jsonrail.backends.local._failures import translated
 from jsonrail.backends.local._options import Options
 from jsonrail.backends.local._outbox import Outbox
+from jsonrail.backends.local._plan import Answer, Plan
 from jsonrail.backends.local._prompt import Prompter
 from jsonrail.backends.local._rail import Rail
-from jsonrail.backends.local._reply import Answer, Plan, Reply
+from jsonrail.backends.local._reply import Reply
 from jsonrail.backends.local._runner import Feed, Runner
 from jsonrail.backends.local._sampling import choose
 from jsonrail.backends.local._scheduler import Job, Scheduler, shared_length

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from jsonrail.backends.local._failures import summary
 
@@ -15,6 +16,7 @@ from jsonrail.backends.local._failures import summary
 Capture = Callable[[Callable[[], object]], Callable[[], object]]
 
 _MAX_GRAPHS = 128
+_READS = {"__bool__", "__float__", "__index__", "__int__", "cpu", "equal", "item", "nonzero", "numpy", "tolist"}
 
 
 class _Graph(NamedTuple):
@@ -52,6 +54,9 @@ class Graphs:
         return eager
 
     def _record(self, function: Callable[[Tensor], Tensor], inputs: Tensor, eager: Tensor, used: int) -> _Graph:
+        # A capture that fails half way can leave torch's allocator broken, so the usual cause is ruled out first.
+        with _NoReads():
+            function(inputs)
         logits = self._buffers.setdefault(len(eager), torch.empty_like(eager))
         replay = self._capture(lambda: logits.copy_(function(inputs)))
         logits.fill_(torch.nan)
@@ -59,6 +64,15 @@ class Graphs:
         if not agree(logits[:used], eager[:used]):
             raise RuntimeError("a replayed pass differs from the eager one")
         return _Graph(inputs, replay, logits)
+
+
+class _NoReads(TorchFunctionMode):
+    """Raises where this thread reads a tensor's values, which a graph cannot repeat."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if (name := getattr(func, "__name__", None)) in _READS:
+            raise RuntimeError(f"the model waits for the device in the middle of a pass, at {name}")
+        return func(*args, **kwargs or {})
 
 
 def agree(logits: Tensor, expected: Tensor) -> bool:

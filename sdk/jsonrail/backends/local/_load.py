@@ -122,11 +122,9 @@ def _unloadable(model: str, error: Exception) -> JsonrailError:
 def _device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    kind, _, index = name.partition(":")
-    count = 1 if kind == "cpu" else torch.get_device_module(kind).device_count()
-    if int(index or 0) >= count:
+    if name != "cpu" and int(name.partition(":")[2] or 0) >= (count := torch.cuda.device_count()):
         raise ConfigError(
-            f"There is no device {name!r}: torch {torch.__version__} finds {count or 'no'} {kind.upper()} devices.",
+            f"There is no device {name!r}: torch {torch.__version__} finds {count or 'no'} CUDA devices.",
             hint='Use device="auto", or check the driver and that this build of torch supports it.',
         )
     return torch.device(name)
@@ -138,9 +136,7 @@ def pick_dtype(name: Dtype, device: torch.device) -> torch.dtype:
     if device.type == "cpu":
         return torch.bfloat16 if bfloat16_is_faster() else torch.float32
     # Before compute capability 8, bfloat16 is emulated.
-    return (
-        torch.bfloat16 if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
-    )
+    return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
 
 
 def _context(config: Any, wanted: int | None, device: torch.device) -> int:

@@ -27,8 +27,8 @@ class Options:
     def __post_init__(self) -> None:
         if not self.model:
             raise ConfigError("The model's name is empty.", hint="Pass a Hugging Face id or a folder.")
-        if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", self.device):
-            raise ConfigError(f"Unknown device {self.device!r}.", hint='Use "auto", "cpu", "cuda", "cuda:1" or "mps".')
+        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", self.device):
+            raise ConfigError(f"Unknown device {self.device!r}.", hint='Use "auto", "cpu", "cuda" or "cuda:1".')
         for name, choices in (("dtype", get_args(Dtype)), ("whitespace", get_args(Whitespace))):
             if (value := getattr(self, name)) not in choices:
                 raise ConfigError(f"Unknown {name} {value!r}.", hint=f"Use one of {', '.join(map(repr, choices))}.")
@@ -36,6 +36,8 @@ class Options:
         _check_count("reasoning_tokens", self.reasoning_tokens, 0)
         if self.context is not None:
             _check_count("context", self.context, 2)
+        if not isinstance(self.revision, str | None):
+            raise ConfigError(f"revision is {self.revision!r}.", hint="Pass a branch, a tag or a commit as a string.")
         if not isinstance(self.trust_remote_code, bool):
             raise ConfigError(f"trust_remote_code is {self.trust_remote_code!r}.", hint="Pass True or False.")
 

@@ -1,60 +1,24 @@
 """One request as it is decoded. It says what to ask the model and takes the answers, and it holds no tensors.
 
-`tokens` is what the model has seen or is about to see, and `rail.text` is what the caller gets. They differ where the
-model's spelling is not the grammar's: reasoning, a leading space, a quote that was meant as text.
+`tokens` is what the model has seen or is about to see, and `rail.text` is what the caller gets. They differ by the
+reasoning, and where `Speller` has stepped in.
 """
 
 from __future__ import annotations
 
 import codecs
 import random
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from jsonrail.backends._base import Delta, Finish, Request, Usage
-from jsonrail.backends.local._drafts import Guess, Record, guess
+from jsonrail.backends.local._drafts import Record, guess
+from jsonrail.backends.local._plan import Answer, Ask, Plan
 from jsonrail.backends.local._prompt import Prompt
-from jsonrail.backends.local._rail import Mark, Rail
+from jsonrail.backends.local._rail import Rail
 from jsonrail.backends.local._runner import MAX_ASKS, MAX_DRAFT
+from jsonrail.backends.local._speller import Speller
 
 _DEFAULT_MAX_TOKENS = 4096
 _Decoder = codecs.getincrementaldecoder("utf-8")
-
-
-class Ask(NamedTuple):
-    """A question to the model: which token follows the one at `position`?"""
-
-    position: int
-    mask: bytes | None
-    temperature: float
-    top_p: float
-    #: The random number that picks the sample.
-    draw: float
-
-
-class Answer(NamedTuple):
-    #: The pick among the allowed tokens, and the model's favourite among all tokens.
-    choice: int
-    wish: int
-
-
-@dataclass
-class Plan:
-    """Tokens to feed on trial after the reply's own, and the questions to ask along them."""
-
-    draft: list[int] = field(default_factory=list)
-    asks: list[Ask] = field(default_factory=list)
-    guesses: list[list[Guess]] = field(default_factory=list)
-
-
-class _Doubt(NamedTuple):
-    """Text with a closing quote at the index `quote`, held back until the model has shown that it meant to close."""
-
-    before: Mark
-    data: bytes
-    quote: int
-    #: The grammar refused what follows the quote, so the text was written only that far.
-    refused: bool = False
 
 
 class Reply:
@@ -69,14 +33,13 @@ class Reply:
         self._temperature, self._top_p = request.temperature or 0.0, 1.0 if request.top_p is None else request.top_p
         self._seed = random.SystemRandom().getrandbits(64) if request.seed is None else request.seed
         wanted = request.max_tokens or _DEFAULT_MAX_TOKENS + (reasoning_tokens if prompt.thinking else 0)
-        self._limit = min(context, len(self.tokens) + wanted)
+        limit = min(context, len(self.tokens) + wanted)
+        self._speller = Speller(rail, self.tokens, limit, leads_with_space=prompt.leads_with_space)
         # Reasoning leaves at least half of the room to the answer.
-        self._budget = min(reasoning_tokens, self._room // 2)
+        self._budget = min(reasoning_tokens, self._speller.room // 2)
         self._is_thinking = prompt.is_thinking
         self._may_think = prompt.thinking is not None and not prompt.is_thinking and self._budget > 0
         self._reasoning, self._reasoning_tokens = bytearray(), 0
-        self._first_mask = rail.compiled.first_mask_with_space if prompt.leads_with_space else None
-        self._doubt: _Doubt | None = None
         self._sent = 0
         self._text_decoder, self._reasoning_decoder = _Decoder("replace"), _Decoder("replace")
         self._move_on()
@@ -86,12 +49,12 @@ class Reply:
 
         None rules out drafts, for a runner that cannot take tokens back.
         """
-        if self._is_thinking or self._first_mask:
-            return Plan(asks=[self._ask(0, None if self._is_thinking else self._first_mask)], guesses=[[]])
+        if self._is_thinking or self._speller.first_mask:
+            return Plan(asks=[self._ask(0, None if self._is_thinking else self._speller.first_mask)], guesses=[[]])
         rail, plan = self._rail, Plan()
         start, odds = rail.mark(), 1.0
         # While a question is open, forced tokens are not certain, so they are drafted.
-        is_open = self._doubt is not None or self._may_think
+        is_open = self._speller.doubt is not None or self._may_think
         while True:
             mask = rail.mask()
             plan.asks.append(self._ask(len(plan.draft), mask))
@@ -106,10 +69,10 @@ class Reply:
                     break
                 best = max(guesses, key=self._record.odds)
                 odds *= self._record.odds(best)
-                is_open = self._push(best.token) is not None
+                is_open = self._speller.push(best.token) is not None
                 tokens = [best.token] if is_open else [best.token, *rail.push_forced()]
             length = len(plan.draft) + len(tokens)
-            fits = length <= min(MAX_DRAFT, self._room - 1) and len(plan.asks) < MAX_ASKS
+            fits = length <= min(MAX_DRAFT, self._speller.room - 1) and len(plan.asks) < MAX_ASKS
             if not fits or (rail.done and not is_open) or odds * step_cost < (1 - odds) * len(tokens):
                 break
             plan.draft += tokens
@@ -129,7 +92,7 @@ class Reply:
 
     def delta(self) -> Delta | None:
         """What has become certain since the last delta."""
-        certain = self._doubt.before.length if self._doubt else len(self._rail.text)
+        certain = self._speller.doubt.before.length if self._speller.doubt else len(self._rail.text)
         text = self._text_decoder.decode(self._rail.text[self._sent : certain])
         reasoning = self._reasoning_decoder.decode(self._reasoning)
         self._sent = certain
@@ -144,10 +107,6 @@ class Reply:
     def prompt_length(self) -> int:
         return len(self._prompt.tokens)
 
-    @property
-    def _room(self) -> int:
-        return self._limit - len(self.tokens)
-
     def _ask(self, ahead: int, mask: bytes | None) -> Ask:
         position = len(self.tokens) + ahead - 1
         # A draw belongs to a position, not to a step, so neither drafts nor other requests change a seeded reply.
@@ -159,30 +118,30 @@ class Reply:
         if self._is_thinking:
             self._think(answer.choice)
             return False
-        if self._may_think or self._doubt:
+        if (doubt := self._speller.doubt) or self._may_think:
             length = len(self.tokens)
-            as_planned = self._resolve(self._doubt, answer.wish) if self._doubt else self._start(answer.wish)
+            as_planned = self._speller.resolve(doubt, answer.wish) if doubt else self._start(answer.wish)
             self._move_on()
             if not as_planned or self.finish or len(self.tokens) > length:
                 return as_planned
-        if as_planned := not self._respell(answer):
+        if as_planned := not self._speller.respell(answer):
             self.tokens.append(answer.choice)
             if answer.choice in self._vocabulary.ends:
                 self.finish = "stop"
             else:
-                self._doubt = self._push(answer.choice)
+                self._speller.doubt = self._speller.push(answer.choice)
         self._move_on()
         return as_planned
 
     def _move_on(self) -> None:
         """Add the tokens that need no asking, and see whether the reply is over."""
-        if self.finish or self._doubt:
+        if self.finish or self._speller.doubt:
             return
         if self._is_thinking and self._reasoning_tokens >= self._budget:
             self._stop_thinking()
-        if not (self._is_thinking or self._may_think or self._first_mask):
+        if not (self._is_thinking or self._may_think or self._speller.first_mask):
             before = len(self._rail.text)
-            room, forced = max(self._room, 0), self._rail.push_forced()
+            room, forced = max(self._speller.room, 0), self._rail.push_forced()
             self.tokens += forced[:room]
             if len(forced) > room:
                 del self._rail.text[before + len(self._vocabulary.decode(forced[:room])) :]
@@ -190,7 +149,7 @@ class Reply:
                 return
         if self._rail.done:
             self.finish = "stop"
-        elif self._room <= 0:
+        elif self._speller.room <= 0:
             self.finish = "length"
 
     # Reasoning
@@ -215,96 +174,7 @@ class Reply:
 
     def _stop_thinking(self) -> None:
         assert self._prompt.thinking
-        ending = [self._prompt.thinking.closer, *self._prompt.thinking.gap][: self._room]
+        ending = [self._prompt.thinking.closer, *self._prompt.thinking.gap][: self._speller.room]
         self.tokens += ending
         self._reasoning_tokens += len(ending)
-        self._is_thinking, self._first_mask = False, None
-
-    # Where the model's spelling is not the grammar's
-
-    def _push(self, token: int) -> _Doubt | None:
-        before = self._rail.mark()
-        self._rail.push(token)
-        return self._doubt_about(before, self._vocabulary.pieces[token])
-
-    def _doubt_about(self, before: Mark, data: bytes) -> _Doubt | None:
-        """Called with `data` just written after `before`."""
-        index = before.scan.closing_quote(data)
-        if index is None or before.scan.after(data[:index]).quote_is_text(data[index + 1 :], final=False) is False:
-            return None
-        return _Doubt(before, data, index)
-
-    def _resolve(self, doubt: _Doubt, wish: int) -> bool:
-        """Escape the quote if what the model wants next is not JSON. True if the text stays as it was."""
-        self._doubt = None
-        before, data, index, refused = doubt
-        tail = data[index + 1 :] + (b"\n" if wish in self._vocabulary.special else self._vocabulary.pieces[wish])
-        is_text = before.scan.after(data[:index]).quote_is_text(tail, final=True)
-        if not (is_text or refused):
-            return True
-        self._rail.rewind(before)
-        if not (is_text and self._write(_escaped(data, index))):
-            if refused:
-                self.tokens.pop()
-                self._close(data[: index + 1])
-            else:
-                self._rail.write(data)
-        return False
-
-    def _respell(self, answer: Answer) -> bool:
-        """Let the model have a token that the grammar refuses, if the grammar takes what it means."""
-        rail, (choice, wish), pieces = self._rail, answer, self._vocabulary.pieces
-        is_first, self._first_mask = self._first_mask is not None, None
-        if rail.names_tag(wish) and self._write(pieces[wish], wish):
-            return True
-        if is_first:
-            return pieces[choice].startswith(b" ") and self._write(pieces[choice][1:], choice)
-        if wish == choice or wish in self._vocabulary.special or not rail.scan.in_json or rail.accepts(pieces[wish]):
-            return False
-        if (index := rail.scan.closing_quote(pieces[wish])) is not None:
-            return self._respell_quote(wish, index)
-        data = _without_escaped_slash(pieces[wish], escaping=rail.scan.escaping)
-        return data is not None and self._write(data, wish)
-
-    def _respell_quote(self, token: int, index: int) -> bool:
-        """The mask alone would push a model that wants a quote here into going on with the string."""
-        rail, data = self._rail, self._vocabulary.pieces[token]
-        is_text = rail.scan.after(data[:index]).quote_is_text(data[index + 1 :], final=False)
-        if is_text and self._write(_escaped(data, index), token):
-            return True
-        if not rail.accepts(closed := data[: index + 1]):
-            return False
-        if is_text is None:
-            self._doubt = _Doubt(rail.mark(), data, index, refused=True)
-            rail.write(closed)
-            self.tokens.append(token)
-        else:
-            self._close(closed)
-        return True
-
-    def _close(self, data: bytes) -> None:
-        """End the string with `data`, and the sign after it if only one can follow, as models write them."""
-        endings = [data + sign for sign in (b",", b":", b"}", b"]") if self._rail.accepts(data + sign)]
-        data = endings[0] if len(endings) == 1 else data
-        self._rail.write(data)
-        self.tokens += self._vocabulary.encode(data)[: self._room]
-
-    def _write(self, data: bytes, token: int | None = None) -> bool:
-        """Write `data` if the grammar takes it, and let the model see `token` in its place."""
-        if accepted := self._rail.accepts(data):
-            before = self._rail.mark()
-            self._rail.write(data)
-            self._doubt = self._doubt_about(before, data)
-            self.tokens += [] if token is None else [token]
-        return accepted
-
-
-def _escaped(data: bytes, index: int) -> bytes:
-    return data[:index] + b"\\" + data[index:]
-
-
-def _without_escaped_slash(piece: bytes, *, escaping: bool) -> bytes | None:
-    """llguidance lacks the escape for a slash, and the backslash may be out already."""
-    if escaping and piece.startswith(b"/"):
-        return b"u002f" + piece[1:].replace(b"\\/", b"/")
-    return piece.replace(b"\\/", b"/") if not escaping and b"\\/" in piece else None
+        self._is_thinking, self._speller.first_mask = False, None

@@ -3,21 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import isfinite
 
 import torch
 from torch import Tensor
 
-from jsonrail.backends.local._reply import Answer, Ask
+from jsonrail.backends.local._plan import Answer, Ask
+from jsonrail.backends.local._vocabulary import allows
 
 # Below this, dividing by the temperature overflows, and sampling is greedy anyway.
 _COLDEST = 1e-5
+# Above this it is uniform anyway, and a masked logit divided by infinity would be no number.
+_HOTTEST = 1e5
 _LIKELY = 256
 
 
 def choose(logits: Tensor, asks: Sequence[Ask]) -> list[Answer | None]:
     """One answer for each row of `logits`, or None where the model's numbers have overflowed."""
-    device, width = logits.device, logits.shape[1]
     logits = logits.float()
+    if not logits.is_cpu:
+        return _choose_masked(logits, asks)
+    # Here a look costs no wait, and most favourites are allowed as they are. NumPy finds them five times as fast.
+    values, answers = logits.numpy(), dict[int, Answer | None]()
+    for row, (ask, wish) in enumerate(zip(asks, values.argmax(axis=1).tolist(), strict=True)):
+        if ask.temperature < _COLDEST and isfinite(values[row, wish]) and (not ask.mask or allows(ask.mask, wish)):
+            answers[row] = Answer(wish, wish)
+    if rest := [row for row in range(len(asks)) if row not in answers]:
+        answers.update(zip(rest, _choose_masked(logits[rest], [asks[row] for row in rest]), strict=True))
+    return [answers[row] for row in range(len(asks))]
+
+
+def _choose_masked(logits: Tensor, asks: Sequence[Ask]) -> list[Answer | None]:
+    device, width = logits.device, logits.shape[1]
     best, wishes = logits.max(dim=1)
     everything = b"\xff" * ((width + 31) // 32 * 4)
     packed = bytearray().join(ask.mask or everything for ask in asks)
@@ -34,7 +51,8 @@ def choose(logits: Tensor, asks: Sequence[Ask]) -> list[Answer | None]:
 
 def _sample(logits: Tensor, asks: list[Ask]) -> Tensor:
     """Invert each row's distribution at its draw, so that no random state is shared with anyone."""
-    settings = torch.tensor([(ask.temperature, ask.top_p, ask.draw) for ask in asks], dtype=torch.float32)
+    rows = [(min(ask.temperature, _HOTTEST), ask.top_p, ask.draw) for ask in asks]
+    settings = torch.tensor(rows, dtype=torch.float32)
     temperature, top_p, draw = settings.to(logits.device, non_blocking=True).chunk(3, dim=1)
     odds = (logits / temperature).softmax(dim=1)
     if any(ask.top_p < 1 for ask in asks):
