@@ -25,9 +25,9 @@ def tokenizer():
 
 @pytest.fixture(scope="session")
 def folder(tmp_path_factory, tokenizer):
-    """Its logits are wider than its vocabulary, and it has two end tokens."""
+    """Its logits are wider than its vocabulary and a multiple of 32, as most are, and it has two end tokens."""
     ends = [tokenizer.eos_token_id, tokenizer.convert_tokens_to_ids("<|eom|>")]
-    return save_tiny(tmp_path_factory.mktemp("tiny"), tokenizer, vocab_size=len(tokenizer) + 75, eos_token_id=ends)
+    return save_tiny(tmp_path_factory.mktemp("tiny"), tokenizer, vocab_size=len(tokenizer) + 91, eos_token_id=ends)
 
 
 class Bench:
@@ -38,17 +38,19 @@ class Bench:
         self.engine = anyio.run(engine_of, self.local)
         self.vocabulary = self.engine.compiler.compile(None).vocabulary
         self.script = None
-        steer(self.engine, self._wishes)
+        steer(self.engine, lambda _, reply: [] if self.script is None else self._wish(reply) + self.second)
         self.passes = watch(self.engine.runner)
 
-    def wants(self, *parts):
-        """Text is cut as the tokenizer would cut it, and a number is a token. The end token follows."""
+    def wants(self, *parts, second=None):
+        """Text is cut as the tokenizer would cut it, and a number is a token. The end token follows.
+
+        `second` is the model's second choice throughout.
+        """
+        self.second = [] if second is None else self.vocabulary.encode(second.encode())
         runs = [self.vocabulary.encode(part.encode()) if isinstance(part, str) else [part] for part in parts]
         self.script = [token for run in runs for token in run]
 
-    def _wishes(self, prompt, reply):
-        if self.script is None:
-            return []
+    def _wish(self, reply):
         written, decode = self.vocabulary.decode(reply), self.vocabulary.decode
         # The next scripted token, or what is left of it where the grammar has cut it differently.
         for count in range(1, len(self.script) + 1):

@@ -88,6 +88,24 @@ def test_digits_cannot_run_away(bench, start, longest, form):
     assert not text.startswith(form.format(longest + "7"))
 
 
+@pytest.mark.parametrize("second", ["0", ".", "e"])
+@pytest.mark.parametrize("after", [" apples", "%", "+2", "\n", "-13", '"'])
+def test_a_number_ends_where_the_model_leaves_it(bench, after, second):
+    for constraint, wanted, written in [
+        (JsonSchema({"type": "number"}), "12", "12"),
+        (record(a="number"), '{"a": 12', '{"a": 12}'),
+    ]:
+        bench.wants(wanted + after, second=second)
+        assert ask_now(bench.local, "Go", constraint, max_tokens=12).text == written
+
+
+def test_a_number_goes_on_past_a_grouping_comma_and_up_to_its_minimum(bench):
+    bench.wants("1,000", second="0")
+    assert ask_now(bench.local, "Go", JsonSchema({"type": "integer"})).text.startswith("1000")
+    bench.wants("1 a b c d", second="0")
+    assert ask_now(bench.local, "Go", JsonSchema({"type": "integer", "minimum": 100})).text == "100"
+
+
 def test_long_digits_are_fine_where_they_are_text(bench):
     digits = "1234567890" * 3
     bench.wants(text := f'{{"id": "{digits}"}}')

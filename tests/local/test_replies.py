@@ -75,6 +75,13 @@ def test_a_model_may_reason_before_the_constraint_starts(bench, think):
     assert reply.usage.output_tokens - reply.usage.reasoning_tokens == len(bench.vocabulary.encode(b'{"a": 5}'))
 
 
+def test_a_reply_that_reasons_can_share_a_step_with_one_under_a_mask(bench):
+    masked = bench.engine.prepare(Request([{"content": "?"}], Choice("a", "b"))).plan(None).asks[0]
+    logits = torch.zeros(2, bench.vocabulary.width).index_fill(1, torch.tensor([500]), 50)
+    free, bound = choose(logits, [Ask(0, None, 1, 1, 0.5), masked])
+    assert (free.choice, bench.vocabulary.pieces[bound.choice]) == (500, b"a")
+
+
 @pytest.mark.parametrize(("max_tokens", "words"), [(None, 11), (16, 7)])
 def test_reasoning_ends_at_its_budget_and_leaves_room_to_answer(bench, think, max_tokens, words):
     bench.wants(think[0], " so" * 100)
@@ -139,7 +146,7 @@ def test_seeds_differ_and_no_seed_is_a_new_one(bench):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_samples_follow_the_masked_distribution(temperature, top_p, shares, device):
     logits = torch.tensor([[20.0, 4, 1, 9, 3]], device=device).log().expand(1000, -1)
-    answers = choose(logits, [Ask(0, b"\x16\0\0\0", temperature, top_p, draw / 1000) for draw in range(1000)])
+    answers = choose(logits, [Ask(0, b"\x16", temperature, top_p, draw / 1000) for draw in range(1000)])
     counts = Counter(answer.choice for answer in answers)
     assert {token: count / 1000 for token, count in counts.items()} == pytest.approx(shares, abs=0.002)
     assert {answer.wish for answer in answers} == {0}
@@ -148,8 +155,8 @@ def test_samples_follow_the_masked_distribution(temperature, top_p, shares, devi
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_rows_with_different_needs_keep_their_order(device):
     logits = torch.tensor([[0.0, 9, 1], [0, 9, 1], [0, torch.inf, 1], [0, 1, 0], [5, 0, 1]], device=device)
-    asks = [Ask(0, b"\x07\0\0\0", 0, 1, 0)] * 5
-    asks[1], asks[3] = Ask(0, b"\x05\0\0\0", 0, 1, 0), Ask(0, None, 1, 1, 0.99)
+    asks = [Ask(0, b"\x07", 0, 1, 0)] * 5
+    asks[1], asks[3] = Ask(0, b"\x05", 0, 1, 0), Ask(0, None, 1, 1, 0.99)
     assert choose(logits, asks) == [(1, 1), (2, 1), None, (2, 1), (0, 0)]
 
 

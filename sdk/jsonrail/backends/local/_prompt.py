@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import secrets
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -42,6 +43,8 @@ class Prompt:
 class Prompter:
     def __init__(self, tokenizer: Any, vocabulary: Vocabulary, context: int, *, reasons: bool) -> None:
         self._tokenizer, self._vocabulary, self._context = tokenizer, vocabulary, context
+        # Else it warns of a long prompt that is about to be refused, or that the model can hold after all.
+        tokenizer.model_max_length = sys.maxsize
         pieces = vocabulary.pieces
         self._longest = max(map(len, pieces))
         # mistral-common builds its prompts in code and has no such attribute.
@@ -95,7 +98,7 @@ class Prompter:
     def _render(self, chat: list[dict[str, Any]]) -> list[int]:
         if not self._has_template:
             lines = [f"{message['role'].capitalize()}: {message['content']}" for message in chat]
-            return list(self._tokenizer.encode("\n\n".join([*lines, "Assistant:"]), verbose=False))
+            return list(self._tokenizer.encode("\n\n".join([*lines, "Assistant:"])))
         failure = None
         for form in (chat, _alternating(chat)):
             try:

@@ -8,6 +8,7 @@ from jsonrail._outputs import Tagged
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
 from jsonrail.backends.local._compile import Compiled, refusal
 from jsonrail.backends.local._scan import Scan
+from jsonrail.backends.local._vocabulary import mask_size
 
 
 class Mark(NamedTuple):
@@ -31,6 +32,7 @@ class Rail:
         self._constraint = constraint
         self._matcher = compiled.matcher.deep_copy()
         self._consumed = 0
+        self._number_end: int | None = None
 
     @property
     def done(self) -> bool:
@@ -39,14 +41,17 @@ class Rail:
 
     def mask(self) -> bytes:
         """The tokens that may come next, one bit each."""
-        mask = self._matcher.compute_bitmask()
+        # llguidance pads its masks, by a whole word where the width is a multiple of 32.
+        mask = self._matcher.compute_bitmask()[: mask_size(self.vocabulary.width)]
         self._check()
-        if self.scan.digits_spent:
-            others = int.from_bytes(mask) & ~int.from_bytes(self.vocabulary.digits)
-            # Only a schema that demands a longer number leaves nothing else.
-            if others:
-                return others.to_bytes(len(mask))
-        return mask
+        if self._number_end == len(self.text):
+            return _without(mask, self.vocabulary.numeric)
+        return _without(mask, self.vocabulary.digits) if self.scan.digits_spent else mask
+
+    def end_number(self) -> bool:
+        """Take whatever continues the number out of the mask here. False if that has been done already."""
+        is_new, self._number_end = self._number_end != len(self.text), len(self.text)
+        return is_new
 
     def push(self, token: int) -> None:
         """Write a token that the mask allows."""
@@ -93,3 +98,9 @@ class Rail:
     def _check(self) -> None:
         if self._matcher.is_error():
             raise refusal(self._constraint, self._matcher.get_error())
+
+
+def _without(mask: bytes, tokens: bytes) -> bytes:
+    others = int.from_bytes(mask) & ~int.from_bytes(tokens)
+    # Only a schema that demands a longer number leaves nothing else.
+    return others.to_bytes(len(mask)) if others else mask

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from jsonrail.backends.local._plan import Answer, Ask
-from jsonrail.backends.local._vocabulary import allows
+from jsonrail.backends.local._vocabulary import allows, mask_size
 
 # Below this, dividing by the temperature overflows, and sampling is greedy anyway.
 _COLDEST = 1e-5
@@ -36,7 +36,7 @@ def choose(logits: Tensor, asks: Sequence[Ask]) -> list[Answer | None]:
 def _choose_masked(logits: Tensor, asks: Sequence[Ask]) -> list[Answer | None]:
     device, width = logits.device, logits.shape[1]
     best, wishes = logits.max(dim=1)
-    everything = b"\xff" * ((width + 31) // 32 * 4)
+    everything = b"\xff" * mask_size(width)
     packed = bytearray().join(ask.mask or everything for ask in asks)
     bits = torch.frombuffer(packed, dtype=torch.uint8).to(device, non_blocking=True).view(len(asks), -1, 1)
     allowed = (bits >> torch.arange(8, dtype=torch.uint8, device=device) & 1).view(torch.bool).flatten(1)[:, :width]

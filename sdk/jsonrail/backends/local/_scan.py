@@ -53,9 +53,14 @@ class Scan(NamedTuple):
         return Scan(begins, in_json, depth, in_string, escaping, quoting, value[-kept:])
 
     @property
+    def after_digit(self) -> bool:
+        """The last byte is a digit of a number."""
+        return self.in_json and not self.in_string and self.value[-1:].isdigit()
+
+    @property
     def digits_spent(self) -> bool:
         """The number being written has as many digits in a row as anyone means."""
-        if not self.in_json or self.in_string:
+        if not self.after_digit:
             return False
         head = self.value.rstrip(b"0123456789")
         limit = _MAX_EXPONENT_DIGITS if head.rstrip(b"+-").endswith((b"e", b"E")) else _MAX_DIGITS

@@ -1,4 +1,4 @@
-"""Where the model's spelling is not the grammar's: a quote meant as text, a leading space, a tag's own token.
+"""Where the model's spelling is not the grammar's: a quote meant as text, a leading space, a number's unit.
 
 The model keeps seeing the token that it wrote, and the grammar and the caller get what it meant.
 """
@@ -9,6 +9,10 @@ from typing import NamedTuple
 
 from jsonrail.backends.local._plan import Answer
 from jsonrail.backends.local._rail import Mark, Rail
+from jsonrail.backends.local._vocabulary import allows
+
+# As in 1,000. Skipping one of these keeps the number that the model meant.
+_GROUPING = (b",", b"_")
 
 
 class Doubt(NamedTuple):
@@ -72,12 +76,24 @@ class Speller:
             return True
         if is_first:
             return pieces[choice].startswith(b" ") and self._write(pieces[choice][1:], choice)
-        if wish == choice or wish in self._vocabulary.special or not rail.scan.in_json or rail.accepts(pieces[wish]):
+        if wish == choice or not rail.scan.in_json:
+            return False
+        if rail.scan.after_digit:
+            return self._ends_number(answer)
+        if wish in self._vocabulary.special or rail.accepts(pieces[wish]):
             return False
         if (index := rail.scan.closing_quote(pieces[wish])) is not None:
             return self._respell_quote(wish, index)
         data = _without_escaped_slash(pieces[wish], escaping=rail.scan.escaping)
         return data is not None and self._write(data, wish)
+
+    def _ends_number(self, answer: Answer) -> bool:
+        """The mask alone would turn `12 apples` into 120. The model is asked again, with only the ways to end."""
+        vocabulary, wish = self._vocabulary, self._vocabulary.pieces[answer.wish]
+        goes_on = wish[:1].isdigit() or wish in _GROUPING
+        if goes_on or not allows(vocabulary.numeric, answer.choice) or allows(self._rail.mask(), answer.wish):
+            return False
+        return self._rail.end_number()
 
     def _respell_quote(self, token: int, index: int) -> bool:
         """The mask alone would push a model that wants a quote here into going on with the string."""

@@ -21,6 +21,7 @@ _UNPRINTABLE = [*range(33), *range(127, 161), 173]
 _BYTE_LEVEL = {0x100 + index: byte for index, byte in enumerate(_UNPRINTABLE)}
 # It merges with nothing, so it takes the "▁" that SentencePiece puts before any text.
 _SENTINEL = "\x02"
+_DIGITS = b"0123456789"
 
 
 class Vocabulary:
@@ -41,7 +42,8 @@ class Vocabulary:
         self.adds_space = self.decode(self._encode("a")) != b"a"
         self._lead = len(self._encode(_SENTINEL)) if self.adds_space else 0
         self.guidance = self._for_llguidance()
-        self.digits = self.mask_of(token for token, piece in enumerate(self.pieces) if piece[:1].isdigit())
+        #: Masks of the tokens that go on with a run of digits, and with a number in any way.
+        self.digits, self.numeric = self._starting_with(_DIGITS), self._starting_with(_DIGITS + b".eE")
 
     def decode(self, tokens: Iterable[int]) -> bytes:
         return b"".join([self.pieces[token] for token in tokens])
@@ -71,10 +73,13 @@ class Vocabulary:
 
     def mask_of(self, tokens: Iterable[int]) -> bytes:
         """One bit for each token, laid out as in llguidance's masks."""
-        mask = bytearray((self.width + 31) // 32 * 4)
+        mask = bytearray(mask_size(self.width))
         for token in tokens:
             mask[token >> 3] |= 1 << (token & 7)
         return bytes(mask)
+
+    def _starting_with(self, signs: bytes) -> bytes:
+        return self.mask_of(token for token, piece in enumerate(self.pieces) if piece and piece[0] in signs)
 
     def _for_llguidance(self) -> LLTokenizer:
         table = [_SPECIAL + piece if token in self.special else piece for token, piece in enumerate(self.pieces)]
@@ -86,6 +91,10 @@ class Vocabulary:
 class _Source(SimpleNamespace):
     def __call__(self, data: bytes) -> Any:
         return self.encode(data)
+
+
+def mask_size(width: int) -> int:
+    return (width + 7) // 8
 
 
 def allows(mask: bytes, token: int) -> bool:
