@@ -1,4 +1,4 @@
-"""The guard's own CPU time for each character, verdict included, against the size of the reply."""
+"""The guard's own CPU time and peak memory for each character, verdict included, against the size of the reply."""
 
 import json
 import random
@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from jsonrail.guard import Guard
+from jsonrail import Guard
 from tests.guard.feeding import pieces
 
 
@@ -65,24 +65,31 @@ def microseconds(output, text, piece):
     return min(times) / len(text) * 1e6
 
 
-def peak_memory(output, text):
-    parts = pieces(text, 2048)
+def peak_bytes(function, *arguments):
     tracemalloc.start()
-    read(output, parts)
+    function(*arguments)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return peak / len(text)
+    return peak
+
+
+def row(output, parse, text):
+    """Microseconds, then peak bytes, for each character: the guard's and those of parsing the text whole."""
+    times = [microseconds(output, text, piece) for piece in (4, 2048)]
+    arriving = (text[start : start + 4] for start in range(0, len(text), 4))
+    peaks = peak_bytes(read, output, arriving), peak_bytes(parse, text)
+    return [*(f"{time:.2f}" for time in times), *(f"{peak / len(text):.0f}" for peak in peaks)]
 
 
 def main():
-    pick, sizes = random.Random(0).choice, (10_000, 100_000, 1_000_000)
-    print("| Reply | Output | Piece | 10 KB | 100 KB | 1 MB | Peak memory / reply |\n|---|---|---|---|---|---|---|")
+    pick = random.Random(0).choice
+    print("| Reply | Output | Size | µs, pieces of 4 | µs, pieces of 2,048 | Peak bytes | Peak bytes, parsed whole |")
+    print("|---" * 7 + "|")
     for name, model, make in (("List", Invoice, long_list), ("String", Essay, long_string)):
-        texts = [make(size, pick) for size in sizes]
-        for kind, output in (("model", model), ("schema", model.model_json_schema())):
-            for piece in (2048, 4):
-                costs = " | ".join(f"{microseconds(output, text, piece):.2f}" for text in texts)
-                print(f"| {name} | {kind} | {piece} | {costs} | {peak_memory(output, texts[1]):.0f} |")
+        outputs = ("model", model, model.model_validate_json), ("schema", model.model_json_schema(), json.loads)
+        for kind, output, parse in outputs:
+            for label, size in (("10 KB", 10_000), ("100 KB", 100_000), ("1 MB", 1_000_000)):
+                print("|", " | ".join((name, kind, label, *row(output, parse, make(size, pick)))), "|", flush=True)
 
 
 if __name__ == "__main__":

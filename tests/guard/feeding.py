@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from jsonrail._errors import OutputError
-from jsonrail.guard import Guard, Restart, TextAdded
+from jsonrail import Guard, OutputError, Restart, TextAdded
 
 
 @dataclass

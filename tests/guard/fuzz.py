@@ -10,9 +10,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from jsonrail import Choice, Grammar, Regex, Tag, Tagged
-from jsonrail._errors import Runaway
-from jsonrail.guard import Guard, Limits
+from jsonrail import Choice, Grammar, Guard, Limits, Regex, Runaway, Tag, Tagged
 from jsonrail_schema import JsonrailError, simplify
 from tests.guard.feeding import COUNT, INTEGER, STRING, TEXT, array, pieces, run
 from tests.support.cases import REPLIES
@@ -38,6 +36,12 @@ OUTPUTS = [
     (Grammar('root ::= "(" root* ")" [ \\n]*', "gbnf"), None),
     (Tagged(Tag("<a>", COUNT, "</a>"), Tag("<ab>", {}, "\n"), triggers=["<a"]), None),
     (MIXED, simplify(MIXED, "openai")),
+]
+FRAGMENTS = [
+    *"{}[]\"\"'',: \n\\#<.-1aé„+",
+    *('{"count": 1}', '{"text": "', '"}', "[1, 2]", '", "', "```json\n", "```", "<think>", "</think>", "//", "/*"),
+    *("Answer: ", " is ", "True", "null", "\\n", "\\u00e9", "\\pi", "\\x41", "C:\\Users", "<a>", "</a>"),
+    *(" " * 7, "no " * 9),
 ]
 TIGHT = Limits(whitespace=6, digits=8, number_length=12, repetition=24, depth=4, size=150)
 
@@ -98,7 +102,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for index, seed in enumerate(seeds()):
             Path(folder, str(index)).write_bytes(seed)
-        atheris.Setup([*sys.argv, folder, "-max_len=300"], check)
+        words = Path(folder, "words")
+        words.write_text("".join(f""""\\x{word.encode().hex(" ")}"\n""".replace(" ", "\\x") for word in FRAGMENTS))
+        atheris.Setup([*sys.argv, folder, "-max_len=300", f"-dict={words}"], check)
         atheris.Fuzz()
 
 

@@ -2,8 +2,7 @@
 
 import pytest
 
-from jsonrail._errors import InvalidOutput, Truncated
-from jsonrail.guard import Guard, Restart, ValueDone
+from jsonrail import Guard, InvalidOutput, Restart, Truncated, ValueDone
 from tests.guard.feeding import COUNT, INTEGER, STRING, TEXT, array, error, obj, outcome, value
 
 NUMBERS = array(INTEGER)
@@ -52,6 +51,15 @@ MOOD = {"enum": ["happy", "sad"]}
         'A draft: {"count": [1, </think>{"count": 4}',
         'A draft: {"count": "x" oops ["</think>{"count": 4}',
         '{"count": 4}<think>or {"count": 5}?</think>',
+        '<scratchpad>{"count": 3}</scratchpad>{"count": 4}',
+        '<|channel|>analysis<|message|>{"count": 3}<|end|><|start|>assistant<|channel|>final<|message|>{"count": 4}',
+        'Here is the JSON for "apples": {"count": 4}',
+        'For "apples":\n{"count": 4}',
+        'Open with "{" and close with "}": {"count": 4}',
+        'I see [5 items, roughly.\n{"count": 4}',
+        'The set {1, 2} and \\frac{8}{2}: \\boxed{"count": 4}',
+        'Given\n{"id": 7}\nit is {"count": 4}',
+        'It is {"count": 4}, in the form\n{"count": int}',
     ],
 )
 def test_the_answer_is_found(text):
@@ -76,6 +84,9 @@ def test_the_answer_is_found(text):
         (OPTIONAL, 'Use {} for none. {"count": 1}', {"count": 1}),
         (OPTIONAL, 'For {"type": "object", "properties": {"count": {"type": "integer"}}}: {"count": 1}', {"count": 1}),
         (TEXT, 'Hm {"text": "abc</think>{"text": "x"}', {"text": "x"}),
+        (OPTIONAL, 'Given {"id": 7}, it is {"count": 1}', {"count": 1}),
+        (NUMBERS, "The only one is [7].", [7]),
+        (INTEGER, "The answer is 42.", 42),
         (INTEGER, "42", 42),
         (INTEGER, " -42\n", -42),
         (INTEGER, "42.", 42),
@@ -145,6 +156,36 @@ def test_no_answer_or_an_unclear_one(schema, text, keyword):
     ],
 )
 def test_part_of_a_broken_document_is_never_the_answer(schema, text):
+    assert error(schema, text)
+
+
+@pytest.mark.parametrize(
+    ("schema", "text"),
+    [
+        (COUNT, 'Format: {"count": 0}\nAnswer: {"count": 4,,}'),
+        (COUNT, 'Format: {"count": 0}\nAnswer: {"count": NaN}'),
+        (COUNT, 'Format: {"count": 0}\nAnswer: {"count": 4, "why": "x"}'),
+        (COUNT, 'Format: {"count": 0}\n```json\n{"result": {"count": 4}}\n```'),
+        (COUNT, 'Format: {"count": 0}\n```json\n[{"count": 4}]\n```'),
+        (COUNT, 'Format: {"count": 0}\n```json\n{"cou'),
+        (COUNT, 'Format: {"count": 0}\n```json\n'),
+        (COUNT, 'Format: {"count": 0}\n```json\n' + " " * 70),
+        (COUNT, 'Sure:\n```json\n{"count": 4, "why": "x"}\n```\nWith none it would be {"count": 0}.'),
+        (OPTIONAL, 'Given {"id": 7}, it is {"count": "four"}'),
+        (OPTIONAL, 'Empty is:\n{}\nAnswer: {"count": 4 4}'),
+        (OPTIONAL, "{'count': 4}, 'name': 'x'"),
+        (NUMBERS, "Sorting [3, 1, 2] gives [1, 2, 3.5]"),
+        (NUMBERS, "Sorting [3, 1, 2] gives ["),
+        (NUMBERS, "Of [3, 1, 2] the largest is [3]."),
+        (NUMBERS, "Of [3, 1, 2], those over 5 are []."),
+        (NUMBERS, "[1, 2], 3, 4"),
+        (array(COUNT), '[{"count": 1}],\n {"count": 2}'),
+        (INTEGER, "Step 1: 40\nStep 2: add two, giving 42"),
+        (INTEGER, "3 < 5, so five"),
+        (STRING, 'He wrote: "hello"\nwhich means hi'),
+    ],
+)
+def test_an_example_an_input_or_a_step_does_not_stand_in_for_the_answer(schema, text):
     assert error(schema, text)
 
 

@@ -97,17 +97,8 @@ def test_the_verdict_is_jsonschema_s_and_no_prefix_of_a_valid_document_is_reject
         assert found.error or run(schema, text).value == data
 
 
-FRAGMENTS = st.sampled_from(
-    [
-        *"{}[]\"\"'',: \n\\#<.-1aé",
-        *('{"count": 1}', '{"text": "', '"}', "[1, 2]", '", "', "```json\n", "```", "<think>", "</think>", "//"),
-        *("Answer: ", "True", "null", "\\n", "\\u00e9", "\\pi", "C:\\Users", "<a>", "</a>", " " * 7, "no " * 9),
-    ]
-)
-
-
 @settings(max_examples=1000)
-@given(st.binary(min_size=2, max_size=2), st.lists(FRAGMENTS, max_size=12))
+@given(st.binary(min_size=2, max_size=2), st.lists(st.sampled_from(fuzz.FRAGMENTS), max_size=12))
 def test_the_cuts_never_matter_and_only_our_errors_come_out(options, fragments):
     fuzz.check(options + "".join(fragments).encode())
 

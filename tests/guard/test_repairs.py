@@ -2,8 +2,7 @@
 
 import pytest
 
-from jsonrail._errors import InvalidOutput, Truncated
-from jsonrail.guard import Guard, Repair, TextReplaced
+from jsonrail import Guard, InvalidOutput, Repair, TextReplaced, Truncated
 from tests.guard.feeding import INTEGER, STRING, TEXT, array, error, obj, outcome, value
 from tests.support.cases import QUOTES
 
@@ -23,7 +22,6 @@ QUOTED = [
     'He typed "end"} and left',
     'close with "}" please',
     'a list ends in "]", always',
-    'split on "," first',
     'print("hi")',
     'print("a", "b")',
     'f"hello {name}" is a template',
@@ -40,6 +38,18 @@ QUOTED = [
     'He said "she said "no" twice" today',
     'first "line"\nsecond "line"',
     'It costs "$5" or "-1"',
+    'a 12"/30cm shelf',
+    '"#1" fan',
+    '"/usr/bin" is a path',
+    'He said " hello", then left',
+    'Er sagte „ja", „nein" und „gut".',
+    '“Hello", he said',
+    'ארה"ב היא מדינה',
+    '他说："《红楼梦》"很好',
+    'print(f"{x}", end="")',
+    'print("a", sep=" ")',
+    's.replace(" ", "_")',
+    "40°26'46\"N 79°58'56\"W",
 ]
 
 
@@ -54,12 +64,14 @@ QUOTED = [
     ids=["last", "first", "item"],
 )
 def test_unescaped_quotes_are_text(text, schema, frame, wrap):
-    if text == 'split on "," first' and schema["type"] == "array":
-        assert value(schema, frame % text) == ["split on ", " first", "next"], "valid JSON is never changed"
-        return
     found = outcome(schema, frame % text)
     assert found.value == wrap(text), found.error
     assert "quote" in [repair.kind for repair in found.repairs]
+
+
+def test_quotes_that_make_valid_json_are_left_alone():
+    assert value(TEXT, '{"text": "split on "," first"}') == {"text": 'split on "," first'}
+    assert value(array(STRING), '["split on "," first"]') == ["split on ", " first"]
 
 
 @pytest.mark.parametrize(
@@ -90,6 +102,20 @@ def test_unescaped_quotes_are_text(text, schema, frame, wrap):
         (r"^\d{3}-\w+\.\s\b$", None),
         (r"it\'s fine\nnext", "it's fine\nnext"),
         (r"50\% of \$10", None),
+        (r"C:\temp\file.txt and D:\Data", None),
+        (r"C:\Users\john.doe\temp", None),
+        (r"\\?\C:\new\x", None),
+        (r"$env:USERPROFILE\notes\Data", None),
+        (r"C:\Users\Jos\u00e9", r"C:\Users\José"),
+        (r"See C:\Users\me\n- item", "See C:\\Users\\me\n- item"),
+        (r"\begin{pmatrix}1&2\\3&4\end{pmatrix} \cdot x", None),
+        (r"\\begin{x} a \\\\ b \cdot", r"\begin{x} a \\ b \cdot"),
+        (r"A \cup B \nsubset C", None),
+        (r"x\cdot y\nthen z", "x\\cdot y\nthen z"),
+        (r"Thus\n\alpha = 1", "Thus\n\\alpha = 1"),
+        (r"f:\mathbb{R}\to\mathbb{R}\nand so", "f:\\mathbb{R}\\to\\mathbb{R}\nand so"),
+        (r"\(x\)\ni = 3\n\tdone", "\\(x\\)\ni = 3\n\tdone"),
+        (r"file\_name\nis here", "file\\_name\nis here"),
     ],
 )
 @pytest.mark.parametrize("frame", ['{"text": "%s"}', '{"text": "%s", "n": 1}'])
@@ -124,6 +150,8 @@ def test_a_string_read_anew_is_announced():
         ("{'a': 'say \"hi\"'}", {"a": 'say "hi"'}, {"single_quotes"}),
         (r"{'a': 'it\'s'}", {"a": "it's"}, {"single_quotes"}),
         ("{'a': 'it's the dogs' bowl', 'b': ''}", {"a": "it's the dogs' bowl", "b": ""}, {"single_quotes", "quote"}),
+        (r"['\xa0\U0001f680', '\\x41']", ["\xa0🚀", "\\x41"], {"single_quotes"}),
+        ("['the '90s', 'the '80s']", ["the '90s", "the '80s"], {"single_quotes", "quote"}),
         ('{"a": True, "b": [False, None]}', {"a": True, "b": [False, None]}, {"python_literal"}),
         ('{"a": "True or None", "b": None}', {"a": "True or None", "b": None}, {"python_literal"}),
         ('{a: 1, _b-c : "2", größe: 3}', {"a": 1, "_b-c": "2", "größe": 3}, {"unquoted_key"}),
@@ -170,6 +198,19 @@ def test_a_repair_says_where():
         '["a" or "b"]',
         '["1" "2"]',
         '["a, "b"]',
+        '["a, "b, "c"]',
+        '["say "hi", "say "bye"]',
+        '["a”, "b", "c”, "d"]',
+        '{"a": "say {x} "hi",\n "b": "say "yo""}',
+        '{\n"a": "a 27" #1 seller"\n}',
+        '{"a": "x " + name + " y"}',
+        '["""a"""]',
+        r'{"a": "C:\Users\u1234\x"}',
+        r'{"a": "C:\dev\nLog\x"}',
+        r'{"a": "In C:\Users it is\nthen gone"}',
+        r'{"a": "CORP\nancy and CORP\john"}',
+        r'{"a": "Use \n for a break and \d for a digit"}',
+        r'{"a": "\sqrt{2} \\[2pt] x"}',
         r'{"a": "C:\temp\", "b": "x"}',
         r'["\frac{1}{2}", "\sqrt{2}"]',
         r'{"a": "\d+\t\w"}',

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jsonrail._errors import InvalidOutput, Runaway, Truncated
+from jsonrail import InvalidOutput, Runaway, Truncated
 from tests.guard.feeding import error, value
 from tests.support.cases import REPLIES
 

@@ -7,7 +7,7 @@ import random
 import pytest
 from pydantic import conlist
 
-from jsonrail import ConfigError, Guard, InvalidOutput, Limits, Runaway
+from jsonrail import ConfigError, Guard, InvalidOutput, Limits, Runaway, ValueDone
 from jsonrail_schema import _patterns
 from tests.guard.feeding import COUNT, INTEGER, STRING, TEXT, array, error, pieces, run, value
 
@@ -119,6 +119,15 @@ def test_a_loop_after_the_answer_settles_it(unit):
 
 def test_a_loop_inside_a_second_answer_settles_nothing():
     assert loop(COUNT, '{"count": 1} Sorry: {"count": 2', " ")[0].kind == "whitespace"
+
+
+def test_what_follows_a_loop_has_no_say():
+    assert value(COUNT, '{"count": 1}\n{"count"' + " " * 70 + "x") == {"count": 1}
+
+
+def test_an_answer_that_a_loop_settles_is_announced():
+    guard = Guard(array(INTEGER))
+    assert guard.feed("Answer: [1]" + " " * 70)[-1] == ValueDone("", [1])
 
 
 @pytest.mark.parametrize(

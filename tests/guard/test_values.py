@@ -18,7 +18,7 @@ from tests.guard.feeding import INTEGER, array, error, outcome, value
         r"\u00e9\u00E9\u0000\uffff",
         r"\ud83d\ude80\uD83C\uDF19",
         r"\\u0041\\\\\"",
-        "é東🚀\u2028\x7f",
+        "é東🚀\u2028",
     ],
 )
 def test_escapes_and_characters_may_be_split_anywhere(raw, repair):

@@ -1,6 +1,6 @@
 """Text in, events and a value out. No I/O and no clock.
 
-framing (prose, fences, reasoning) ─> parser (repairs) ─> a plan's decoder ─> builder (checks, events) ─> verdict
+framing (prose, fences, reasoning) ─> parser (repairs) ─> a plan's decoder ─> builder (checks, events) ─> answers
 """
 
 from jsonrail.guard._guard import Guard

@@ -51,6 +51,10 @@ class Candidate:
     def is_weak(self) -> bool:
         return self.standing is Standing.WEAK
 
+    def cut(self, offset: int) -> None:
+        """Forget the text from this offset of the reply on. How much of it was fed depends on the pieces."""
+        self.raw = ["".join(self.raw)[: offset - self.document.start]]
+
     def members(self, error: OutputError | None = None) -> set[str]:
         """The pointers of the members that it has, the one that broke it included."""
         value = self.document.builder.snapshot()
@@ -93,11 +97,11 @@ class Answers:
         failure = (fits and not candidate.is_weak, length, error)
         if not self._failure or failure[:2] >= self._failure[:2]:
             self._failure = failure
-        if candidate.ends_line or candidate.is_weak or self.doubt or _is_template(candidate, error, length):
+        if candidate.ends_line or candidate.is_weak or self.doubt or _is_template(candidate, error):
             return
         members = candidate.members(error)
         if self.best and not self.best.is_weak:
-            if self.may_differ(candidate, length) if isinstance(error, Truncated) else self._rivals(candidate, members):
+            if self.may_differ(candidate) if isinstance(error, Truncated) else self._rivals(candidate, members):
                 self.doubt = error
         elif candidate.standing >= Standing.OWN_LINE:
             self._attempted.update(dict.fromkeys(members, error))
@@ -109,14 +113,14 @@ class Answers:
         is_alike = broken.opener == self.best.opener or broken.standing is Standing.FENCED
         return is_alike and broken.standing > self.best.standing
 
-    def may_differ(self, unfinished: Candidate, length: int | None = None) -> bool:
+    def may_differ(self, unfinished: Candidate) -> bool:
         """Whether a document that was cut off is anything but the model repeating its answer."""
         assert self.best
         if self._rivals(unfinished, set()):
             return True
         if unfinished.opener != self.best.opener:
             return False
-        is_repeat = self.best.raw[0].startswith("".join(unfinished.raw)[:length].rstrip())
+        is_repeat = self.best.raw[0].startswith("".join(unfinished.raw).rstrip("` \t\r\n"))
         return not is_repeat or self.best.standing < Standing.OWN_LINE
 
     def follow(self, word: str, *, is_prose: bool = True) -> None:
@@ -155,8 +159,8 @@ def _same(one: Candidate, other: Candidate) -> bool:
     return canonical(one.document.builder.value) == canonical(other.document.builder.value)
 
 
-def _is_template(candidate: Candidate, error: OutputError, length: int) -> bool:
+def _is_template(candidate: Candidate, error: OutputError) -> bool:
     """Whether an object broke at a placeholder, such as <number>, int or three dots."""
-    text = "".join(candidate.raw)[: length + 1][-_REMEMBERED:]
+    text = candidate.raw[0][-_REMEMBERED:]
     is_nan = text.endswith(("N", "I"))
     return error.keyword == "syntax" and candidate.opener == "{" and not is_nan and bool(_PLACEHOLDER.search(text))

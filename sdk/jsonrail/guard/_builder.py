@@ -15,10 +15,11 @@ from decimal import Decimal
 from typing import Any
 
 from jsonrail._errors import InvalidOutput
-from jsonrail.guard._faults import invalid
+from jsonrail.guard._faults import Fault, explain, invalid
 from jsonrail.guard._prefixes import KeyPrefix, Prefix
 from jsonrail.guard._records import Event, Repair, RepairKind, TextAdded, TextReplaced, ValueDone
-from jsonrail.guard._shapes import Fault, Shape, Shapes, Slot, explain
+from jsonrail.guard._shapes import Shape, Shapes, Slot
+from jsonrail.guard._text import keep
 from jsonrail_schema._sink import Scalar
 from jsonrail_schema._values import brief, canonical, child, exact
 
@@ -310,7 +311,8 @@ class Builder:
         parts = self._parts
         if parts and self._sent < len(parts) and not (self._hidden or self._key):
             if text := "".join(parts[self._sent :]):
-                parts[self._sent :] = [text]
+                del parts[self._sent :]
+                keep(parts, text)
                 self.events.append(TextAdded(self.pointer(), text))
                 self.revision += 1
             self._sent = len(parts)

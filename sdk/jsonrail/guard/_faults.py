@@ -1,9 +1,12 @@
-"""Errors that several layers raise."""
+"""What can be wrong with a reply, and the errors that say so."""
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 from jsonrail._errors import InvalidOutput, Runaway, RunawayKind, Truncated
 from jsonrail_schema import JsonrailError
+from jsonrail_schema._words import demand
 
 _LIMIT_WORDS = {
     "whitespace": "The reply has more than {:,} whitespace characters in a row.",
@@ -13,6 +16,30 @@ _LIMIT_WORDS = {
     "depth": "The value is nested more than {:,} levels deep.",
     "size": "The reply is longer than {:,} characters.",
 }
+
+
+class Fault(NamedTuple):
+    """Why a shape does not fit. `limit` is the keyword's value. `message` replaces the usual words."""
+
+    keyword: str
+    limit: Any = None
+    message: str | None = None
+    #: Below the value's own pointer.
+    pointer: str = ""
+
+
+def explain(faults: list[Fault], subject: str) -> Fault:
+    """One fault, in words, for all the shapes that a value failed at once."""
+    fault = faults[0]
+    if not fault.message:
+        limit = fault.limit
+        alike = [other.limit for other in faults if other.keyword == fault.keyword]
+        if fault.keyword == "enum":
+            limit = {key: value for values in alike for key, value in values.items()}
+        elif fault.keyword == "type":
+            limit = frozenset().union(*alike)
+        return fault._replace(message=f"{subject} {demand(fault.keyword, limit)}.")
+    return fault
 
 
 def invalid(message: str, keyword: str, pointer: str | None = None, offset: int | None = None) -> InvalidOutput:

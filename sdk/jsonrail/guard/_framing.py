@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from jsonrail._errors import InvalidOutput, OutputError, Truncated
+from jsonrail._errors import InvalidOutput, OutputError, Runaway, Truncated
 from jsonrail._spec import Spec
 from jsonrail.guard._answers import Answers, Candidate, Standing
 from jsonrail.guard._document import Document
@@ -18,6 +18,7 @@ from jsonrail.guard._loops import Loop
 from jsonrail.guard._prose import CONTEXT, Opening, Skipper, is_inside_something, opening, scalar_at, standing_after
 from jsonrail.guard._reader import THINK_END, THINK_TAGS, Reader, tag_at
 from jsonrail.guard._records import Limits, Repair, RepairKind, Restart
+from jsonrail.guard._text import keep
 
 if TYPE_CHECKING:
     from jsonrail_schema import Plan
@@ -79,13 +80,21 @@ class JsonReader(Reader):
 
     def settle(self) -> bool:
         self._end_line()
+        self._collect()
         answers = self._answers
-        return bool(answers.best and not answers.doubt and not (self._open and answers.may_differ(self._open)))
+        if not answers.best or answers.doubt or self._awaits_block:
+            return False
+        return not (self._open and answers.may_differ(self._open))
+
+    @property
+    def _awaits_block(self) -> bool:
+        """Whether the answer so far is only prose's example of a JSON block that has not come."""
+        return bool(self._promised and self._answers.best and self._answers.best.standing < Standing.OWN_LINE)
 
     def result(self) -> Any:
         self._end_line()
         answer = self._answers.verdict(self._base)
-        if self._promised and answer.standing < Standing.OWN_LINE:
+        if self._awaits_block:
             raise truncated("at the start of a JSON block", self._base)
         self._show(answer)
         self._collect()
@@ -246,19 +255,22 @@ class JsonReader(Reader):
 
     def _read(self, candidate: Candidate, text: str, final: bool) -> str | None:
         document = candidate.document
-        candidate.raw.append(text)
+        keep(candidate.raw, text)
         try:
             rest = document.parser.feed(text, final=final)
             if rest is None:
                 self._base += len(text)
                 return None
             document.validate()
+        except Runaway as error:
+            candidate.cut(error.offset or 0)
+            raise
         except (InvalidOutput, Truncated) as error:
             if candidate.leads:
                 raise
             return self._drop(candidate, error)
         self._open, self._base, self._recent = None, document.parser.offset, "."
-        candidate.raw = ["".join(candidate.raw)[: self._base - document.start]]
+        candidate.cut(self._base)
         self._pending = candidate
         if not candidate.ends_line:
             self._end_line()
@@ -275,6 +287,7 @@ class JsonReader(Reader):
             return self._advance(raw, ends[-1].start())
         self._note("prose", 0)
         fits = bool(self._root.objects if candidate.opener == "{" else self._root.arrays)
+        candidate.cut((error.offset or 0) + 1)
         self._answers.add_broken(candidate, error, fits=fits)
         if candidate.opener in "{[":
             self._skipper = Skipper(self._base + min(fault, len(raw) - 1))

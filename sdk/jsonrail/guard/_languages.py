@@ -12,7 +12,7 @@ from jsonrail.guard._faults import invalid, truncated
 from jsonrail.guard._loops import Loop
 from jsonrail.guard._reader import THINK_TAGS, Reader, tag_at
 from jsonrail.guard._records import Limits, Repair, TextAdded, ValueDone
-from jsonrail.guard._shapes import shared_length
+from jsonrail.guard._text import keep, shared_length
 from jsonrail_schema import SchemaError
 from jsonrail_schema._patterns import SlowPattern, compile_pattern, search
 from jsonrail_schema._values import brief
@@ -114,8 +114,7 @@ class LanguageReader(Reader):
         for run in _RUN.finditer(text):
             start, stop = run.span()
             if run[1] and not self._language.counts:
-                room = self._limits.whitespace - (self._spaces if self._spaces_end == self._base + start else 0)
-                self._take(text, start, min(stop, start + room))
+                self._take(text, start, min(stop, start + self._blanks.room(self._base + start)))
             else:
                 self._take(text, start, stop)
             if run[1] and (self._ended or not self._language.counts):
@@ -157,7 +156,8 @@ class LanguageReader(Reader):
 
     def _collect(self) -> None:
         if not self._language.is_choice and (text := "".join(self._parts[self._sent :])):
-            self._parts[self._sent :] = [text]
+            del self._parts[self._sent :]
+            keep(self._parts, text)
             self._sent = len(self._parts)
             self.events.append(TextAdded("", text))
             self.revision += 1
@@ -170,7 +170,7 @@ class LanguageReader(Reader):
 
     def settle(self) -> bool:
         text = "".join(self._parts)
-        if self.thinking or not (self._ended or self._spaces > self._limits.whitespace):
+        if self.thinking or not (self._ended or self._blanks.ran_away):
             return False
         if not self._ended and not self._language.accepts(text := text.rstrip()):
             return False

@@ -23,6 +23,7 @@ from jsonrail.guard._faults import from_check, invalid, runaway, truncated
 from jsonrail.guard._quotes import CURLY_OPENERS, WINDOW, ends_string
 from jsonrail.guard._records import Limits
 from jsonrail.guard._strings import StringReader
+from jsonrail.guard._text import Blanks, shared_length
 from jsonrail_schema import JsonrailError
 from jsonrail_schema._sink import Scalar, Sink
 from jsonrail_schema._values import brief
@@ -65,7 +66,7 @@ class Parser:
         #: The offset of the first character that has not been consumed.
         self.offset = offset
         self._comma: int | None = None
-        self._spaces = self._spaces_end = 0
+        self._blanks = Blanks(limits.whitespace)
         self._comment_end = ""
         self._short_numbers = min(limits.digits, limits.number_length) >= 17 and not builder.keeps_digits
 
@@ -127,7 +128,8 @@ class Parser:
                         index += 1
                         char = text[index]
                     else:
-                        index = self._whitespace(text, index)
+                        start, index = index, _SPACE(text, index).end()  # type: ignore[union-attr]
+                        self._blanks.add(base + start, base + index, 8 * len(closers) + 2)
                         continue
                 if char == "," and state == _AFTER:
                     self._comma = base + index
@@ -195,16 +197,6 @@ class Parser:
             self._sink.begin_string()
         self._strings.begin(quote, self.offset + index, is_key=is_key)
         return index + 1
-
-    def _whitespace(self, text: str, index: int) -> int:
-        stop: int = _SPACE(text, index).end()  # type: ignore[union-attr]
-        earlier = self._spaces if self._spaces_end == self.offset + index else 0
-        self._spaces, self._spaces_end = earlier + stop - index, self.offset + stop
-        if self._spaces > self._limits.whitespace:
-            limit = max(self._limits.whitespace, 8 * len(self._closers) + 2)
-            if self._spaces > limit:
-                raise runaway("whitespace", limit, self.offset + index + limit - earlier)
-        return stop
 
     def _other(self, text: str, index: int, state: int, final: bool) -> tuple[int, int]:
         """Every token that is not common. Returns `index` itself to wait for more text."""
@@ -288,7 +280,7 @@ class Parser:
         if not name or found != name:
             if name and name.startswith(found):
                 return index, _VALUE
-            same = next((i for i, (a, b) in enumerate(zip(found, name, strict=False)) if a != b), 0)
+            same = shared_length([name], found)
             raise self._malformed("A bare word is not a JSON value: quote it, or use null for NaN.", index + same)
         self._comma = None
         if name not in _JSON_LITERALS:

@@ -6,7 +6,9 @@ import re
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from jsonrail.guard._shapes import Fault, Shape, shared_length
+from jsonrail.guard._faults import Fault
+from jsonrail.guard._shapes import Shape
+from jsonrail.guard._text import shared_length
 from jsonrail_schema import SchemaError
 
 if TYPE_CHECKING:

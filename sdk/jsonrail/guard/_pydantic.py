@@ -10,8 +10,7 @@ from typing import Any
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from jsonrail._errors import InvalidOutput
-from jsonrail.guard._faults import invalid
-from jsonrail.guard._shapes import Fault
+from jsonrail.guard._faults import Fault, invalid
 from jsonrail_schema._values import child, dumps
 
 Core = Mapping[str, Any]

@@ -8,9 +8,10 @@ from collections.abc import Collection
 from typing import Any
 
 from jsonrail.guard._document import Document
-from jsonrail.guard._faults import runaway, truncated
+from jsonrail.guard._faults import truncated
 from jsonrail.guard._loops import Loop
 from jsonrail.guard._records import Event, Limits, Repair
+from jsonrail.guard._text import Blanks
 
 #: Each tag that opens a block of reasoning, with the tag that closes it.
 THINK_TAGS = {
@@ -41,7 +42,7 @@ class Reader(ABC):
         #: The offset of the text that `_step` is given.
         self._base = 0
         self._think_end = ""
-        self._spaces = self._spaces_end = 0
+        self._blanks = Blanks(limits.whitespace)
         self._repairs: list[Repair] = []
         self.events: list[Event] = []
         self.revision = 0
@@ -95,10 +96,7 @@ class Reader(ABC):
 
     def _count_spaces(self, start: int, stop: int) -> None:
         """Note a run of whitespace, by its indexes in the current text."""
-        earlier = self._spaces if self._spaces_end == self._base + start else 0
-        self._spaces, self._spaces_end = earlier + stop - start, self._base + stop
-        if self._spaces > (limit := self._limits.whitespace):
-            raise runaway("whitespace", limit, self._base + start + limit - earlier)
+        self._blanks.add(self._base + start, self._base + stop)
 
     def _take_events(self, document: Document) -> None:
         builder = document.builder

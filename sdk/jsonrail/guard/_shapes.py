@@ -8,17 +8,16 @@ which the whole-value validator judges when the value closes.
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
+from jsonrail.guard._faults import Fault
 from jsonrail_schema._patterns import search
 from jsonrail_schema._tree import TYPES, Node
 from jsonrail_schema._validate import Validator, matches_format
 from jsonrail_schema._values import Number, brief, canonical, exact, is_multiple, type_of
-from jsonrail_schema._words import demand
 
 #: A place may have this many alternatives. Wider unions are judged when their value closes.
 MAX_SHAPES = 256
@@ -40,16 +39,6 @@ class Typed(Node):
     leaf: Callable[[Any], Fault | None] | None = None
     #: The core schema and config of each of `prefix_items`, then of `items`.
     item_types: tuple[Any, ...] = ()
-
-
-class Fault(NamedTuple):
-    """Why a shape does not fit. `limit` is the keyword's value. `message` replaces the usual words."""
-
-    keyword: str
-    limit: Any = None
-    message: str | None = None
-    #: Below the value's own pointer.
-    pointer: str = ""
 
 
 def _least(limits: Iterable[int | None]) -> int | None:
@@ -297,29 +286,3 @@ class Shapes:
                 room -= len(branches) - 1
                 todo += ((dict(taken), [branch], list(rest), unspread) for branch in reversed(branches))
         return [shape for shape in done if shape.types]
-
-
-def shared_length(words: list[str], text: str) -> int:
-    """The length of the longest prefix of `text` that starts one of the sorted words."""
-    at = bisect_left(words, text)
-    if at < len(words) and words[at].startswith(text):
-        return len(text)
-    length = 0
-    for word in words[max(at - 1, 0) : at + 1]:
-        same = next((i for i, (a, b) in enumerate(zip(word, text, strict=False)) if a != b), len(word))
-        length = max(length, same)
-    return length
-
-
-def explain(faults: list[Fault], subject: str) -> Fault:
-    """One fault, in words, for all the shapes that a value failed at once."""
-    fault = faults[0]
-    if not fault.message:
-        limit = fault.limit
-        alike = [other.limit for other in faults if other.keyword == fault.keyword]
-        if fault.keyword == "enum":
-            limit = {key: value for values in alike for key, value in values.items()}
-        elif fault.keyword == "type":
-            limit = frozenset().union(*alike)
-        return fault._replace(message=f"{subject} {demand(fault.keyword, limit)}.")
-    return fault

@@ -11,6 +11,7 @@ from jsonrail.guard._backslashes import CONTEXT, ESCAPES, TOKEN, Backslashes, is
 from jsonrail.guard._builder import Builder
 from jsonrail.guard._faults import invalid
 from jsonrail.guard._records import RepairKind
+from jsonrail.guard._text import keep
 from jsonrail_schema._sink import Sink
 
 _RUNS = {quote: re.compile(rf"[^{quote}\\\x00-\x1f\ud800-\udfff]+") for quote in "\"'"}
@@ -77,8 +78,8 @@ class StringReader:
                         raise
                     if not piece.isascii() and _CURLY.search(piece):
                         self._wary = True
-                    self._raw.append(piece)
-                    self._text.append(piece)
+                    keep(self._raw, piece)
+                    keep(self._text, piece)
                     index = stop
                     continue
                 char: str | None = text[index]
@@ -180,7 +181,7 @@ class StringReader:
         return backslashes.read(position, before, token[0], following), index + 2
 
     def _context(self) -> str:
-        """The end of the raw text, which from now on is all that is needed of it."""
+        """The end of the raw text. Once backslashes are bare, or the reply has ended, no more of it is needed."""
         self._raw = ["".join(self._raw)[-CONTEXT:]]
         return self._raw[0]
 

@@ -13,7 +13,7 @@ from jsonrail.guard._faults import invalid, truncated
 from jsonrail.guard._loops import Loop
 from jsonrail.guard._reader import THINK_TAGS, Reader, tag_at
 from jsonrail.guard._records import Limits, Repair, TextAdded, ValueDone
-from jsonrail.guard._shapes import shared_length
+from jsonrail.guard._text import keep, shared_length
 from jsonrail_schema._values import brief
 from jsonrail_schema._words import choices
 
@@ -52,7 +52,7 @@ class TaggedReader(Reader):
 
     def feed(self, piece: str, *, final: bool = False) -> None:
         if piece:
-            self._text.append(piece)
+            keep(self._text, piece)
             self.events.append(TextAdded("/text", piece))
             self.revision += 1
         super().feed(piece, final=final)
@@ -147,9 +147,9 @@ class TaggedReader(Reader):
         return self._spans[-1][1].excuses(loop) if self._in_json else loop.is_base64
 
     def settle(self) -> bool:
-        if not (0 < self._closed == len(self._spans) and self._spaces > self._limits.whitespace):
+        if not (0 < self._closed == len(self._spans) and self._blanks.ran_away):
             return False
-        self._text = ["".join(self._text)[: self._spaces_end - self._spaces]]
+        self._text = ["".join(self._text)[: self._blanks.start]]
         return True
 
     def result(self) -> TaggedText:
