@@ -15,6 +15,7 @@ from jsonrail.calls._endpoint import Endpoint
 from jsonrail.calls._job import OutputJob
 from jsonrail.calls._loop import Call
 from jsonrail.calls._pacing import Pacer
+from jsonrail.calls._reading import taken_back
 from jsonrail.guard import Event, Restart, ValueDone
 from jsonrail_schema import JsonrailError
 
@@ -76,6 +77,8 @@ class Stream(Generic[T]):
                 event = self._unread.popleft()
                 if type(event) is Restart:
                     finished.clear()
+                    if self._call.committed:
+                        await self._advance(taken_back())
                 elif type(event) is ValueDone and is_element(event.pointer):
                     finished.append(event)
             # After prose the list may be a draft, so its items wait for the end of the reply.

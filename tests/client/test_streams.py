@@ -125,3 +125,16 @@ async def test_the_result_of_a_closed_stream_is_a_clear_error():
         pass
     with pytest.raises(jsonrail.ConfigError, match="closed"):
         await stream.result()
+
+
+async def test_items_that_turn_out_to_be_a_draft_are_never_followed_by_the_answer():
+    items = []
+    async with Client(ScriptedBackend("[1, 2]</think>[3]")).stream("Go", list[int]) as stream:
+
+        async def read():
+            async for item in stream.items():
+                items.append(item)
+
+        with pytest.raises(jsonrail.InvalidOutput, match="already been streamed"):
+            await read()
+    assert items == [1, 2]

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from jsonrail._errors import InvalidOutput
 from jsonrail.backends._base import Delta
 from jsonrail.calls._pacing import Pacer
-from jsonrail.calls._reading import Reading
+from jsonrail.calls._reading import Reading, taken_back
 from jsonrail.guard import Restart
 from jsonrail_schema._values import dumps
 
@@ -37,7 +36,7 @@ class Channel:
             return ""
         for events in self.reading.feed(Delta(text=text)):
             if self._written and any(type(event) is Restart for event in events):
-                raise _taken_back()
+                raise taken_back()
         if not self._live or self.reading.guard.tentative:
             return ""
         partial = self._pacer.partial(self.reading)
@@ -83,7 +82,7 @@ def _extend(cursor: _Cursor, value: Any, whole: bool) -> Iterator[str]:
         yield dumps(value)
     elif isinstance(value, str):
         if not value.startswith(cursor.string):
-            raise _taken_back()
+            raise taken_back()
         yield dumps(value[len(cursor.string) :])[cursor.started : None if whole else -1]
         cursor.started, cursor.string = True, value
     elif isinstance(value, list | dict):
@@ -106,11 +105,3 @@ def _extend_members(cursor: _Cursor, value: Any, whole: bool) -> Iterator[str]:
             cursor.members, cursor.child = cursor.members + 1, None
     if whole:
         yield closing
-
-
-def _taken_back() -> InvalidOutput:
-    return InvalidOutput(
-        "The reply changed the meaning of text that had already been streamed.",
-        keyword="ambiguous",
-        hint="Call without streaming, so that the whole reply is read before any of it is passed on.",
-    )

@@ -162,6 +162,13 @@ class Exchange(Generic[Step]):
             raise InvalidOutput(f"{self._backend.name} reports that the reply broke the schema.", hint="Ask again.")
         if self._finish == "stop" or reader.complete or reader.settled:
             return
+        if self._finish == "length" and (reader.thinking or not reader.text):
+            raise Truncated(
+                "The model reached the token limit before it began its answer.",
+                keyword="max_tokens",
+                offset=len(reader.text),
+                hint="Reasoning counts against max_tokens. Raise that, or lower the model's reasoning effort.",
+            )
         if self._finish == "length":
             raise Truncated(
                 f"The reply was cut at the token limit, after {len(reader.text)} characters.",

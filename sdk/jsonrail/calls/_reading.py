@@ -132,3 +132,11 @@ class Reading:
             # A server may pass reasoning through, ahead of the constrained part.
             return getattr(error, "keyword", None) in _ALWAYS_ENFORCED and "</think>" not in self.text
         return False
+
+
+def taken_back() -> InvalidOutput:
+    return InvalidOutput(
+        "The reply changed the meaning of text that had already been streamed.",
+        keyword="ambiguous",
+        hint="Call without streaming, so that the whole reply is read before any of it is passed on.",
+    )
