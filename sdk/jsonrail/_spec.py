@@ -97,6 +97,7 @@ def _of_type(given: _Keyed) -> Spec:
     from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
     from pydantic_core import SchemaError as CoreSchemaError
 
+    from jsonrail._type_schema import TightSchema
     from jsonrail.guard._shapes import Shapes
     from jsonrail.guard._translate import Translator
 
@@ -106,7 +107,7 @@ def _of_type(given: _Keyed) -> Spec:
     try:
         adapter = output if isinstance(output, TypeAdapter) else TypeAdapter(output)
         adapter.rebuild()
-        schema = adapter.json_schema()
+        schema = adapter.json_schema(schema_generator=TightSchema)
         checks = Translator(adapter.core_schema)
     except (PydanticUserError, PydanticUndefinedAnnotation, CoreSchemaError, TypeError, RecursionError) as error:
         reason = " ".join(str(getattr(error, "message", error)).split())[:300].removesuffix(".")

@@ -34,6 +34,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from jsonrail import Guard, InvalidOutput, SchemaError
+from jsonrail._spec import resolve
 from tests.guard.feeding import error, pieces, run, stops
 
 
@@ -209,9 +210,26 @@ def test_the_caller_s_validators_run_once_at_the_end():
     assert isinstance(found.__cause__, ValidationError)
 
 
+@pytest.mark.parametrize(
+    ("output", "good", "bad"),
+    [
+        (Decimal, "-1.50", "transfer"),
+        (dict[int, str], {"-1": ""}, {"one": ""}),
+        (dict[float, str], {"1.5": ""}, {"one": ""}),
+        (dict[Decimal, str], {"1.5": ""}, {"one": ""}),
+        (dict[bool, str], {"true": ""}, {"maybe": ""}),
+    ],
+)
+def test_the_schema_that_is_sent_keeps_words_out_of_numbers(output, good, bad):
+    sent = resolve(output).schema
+    assert not run(sent, [json.dumps(good)]).error
+    assert not run(output, [json.dumps(good)]).error
+    assert run(sent, [json.dumps(bad)]).error
+
+
 def test_an_echo_of_the_schema_does_not_pass_as_all_defaults():
     output = model((int, 0))
-    assert error(output, json.dumps(output.model_json_schema())).keyword == "json"
+    assert error(output, json.dumps(resolve(output).schema)).keyword == "json"
 
 
 @pytest.mark.parametrize("output", [Cat(a="red"), Point(1), type("Plain", (), {})])

@@ -19,14 +19,18 @@ FOLLOWED = 4096
 
 _PRINTABLE = re.compile(r"[ -~]*")
 _DIALECT = re.compile(r"\(\?[^:]|\[\[|&&|--|~~|\\[^dDwWsS\W]|\\[<>]")
+#: Counted repeats inside each other multiply the states that each character has to visit.
+_NESTED_COUNTS = re.compile(r"\d\d\}.*\)\{\d*,?\d\d")
 
 
 @lru_cache(maxsize=256)
 def _recogniser(pattern: str) -> Recogniser | None:
     from jsonrail_schema.grammars import Recogniser
 
+    if "^" not in pattern or _NESTED_COUNTS.search(pattern):
+        return None
     try:
-        return Recogniser(pattern, "regex", search=True) if "^" in pattern else None
+        return Recogniser(pattern, "regex", search=True)
     except SchemaError:
         return None
 
@@ -87,9 +91,12 @@ class Prefix:
             if shape.viable and (good := shape.viable(self._head[:FOLLOWED])) < before + len(piece):
                 found.append((good - before, shape.type_fault("string")))
             followed = _PRINTABLE.match(piece)[0] if shape.typed else piece  # type: ignore[index]
-            for pattern, recogniser in self._patterns.get(shape, ()):
-                if (index := recogniser.feed(followed)) is not None:
-                    found.append((index, Fault("pattern", pattern)))
+            try:
+                for pattern, recogniser in self._patterns.get(shape, ()):
+                    if (index := recogniser.feed(followed)) is not None:
+                        found.append((index, Fault("pattern", pattern)))
+            except SchemaError:
+                followed = ""  # It has too many readings to follow, so it is judged at the end.
             if len(followed) < len(piece):
                 self._patterns.pop(shape, None)
         return min(found, key=lambda failure: failure[0], default=None)

@@ -22,7 +22,8 @@ def shared_length(words: list[str], text: str) -> int:
     at = bisect_left(words, text)
     if at < len(words) and words[at].startswith(text):
         return len(text)
-    return max((len(commonprefix((word, text))) for word in words[max(at - 1, 0) : at + 1]), default=0)
+    neighbours = words[max(at - 1, 0) : at + 1]
+    return max((len(commonprefix((word, text))) for word in neighbours), default=0)  # noqa: RUF071
 
 
 class Blanks:
