@@ -106,7 +106,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", nargs="+", default=[DEFAULT_MODEL])
     parser.add_argument("--whitespace", nargs="+", choices=get_args(Whitespace), default=get_args(Whitespace))
-    parser.add_argument("--questions", type=int, default=200, help="how many, spread evenly over the corpus")
+    parser.add_argument("--questions", type=int, default=200, help="how many, taken at a fixed stride")
     arguments = parser.parse_args()
     questions = needs.corpus("gorilla-simple")
     questions = questions[:: max(len(questions) // arguments.questions, 1)][: arguments.questions]

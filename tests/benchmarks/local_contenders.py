@@ -50,6 +50,7 @@ def jsonrail(setup):
         return ["" if isinstance(result, Exception) else result.text for result in results]
 
     yield lambda cases: anyio.run(run, cases)
+    anyio.run(client.aclose)
 
 
 @contextmanager

@@ -9,8 +9,10 @@ write the right answer's tokens, so the work is that of a real reply. Linux only
 
 import argparse
 import multiprocessing
+import os
 import re
 import statistics
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -84,6 +86,7 @@ def race(names, setup, rounds):
                 pipe.send(batch)
                 seconds, texts, counts = pipe.recv()
                 right = sum(right_fields(text, value) for text, (_, value) in zip(texts, batch, strict=True))
+                print(f"round {number}, {name}, {len(batch)} at once: {seconds:.2f} s", file=sys.stderr)
                 if number:
                     turns[name, len(batch)].append((seconds, right, counts))
     memory = {}
@@ -121,6 +124,7 @@ def main():
     names = list(dict.fromkeys(["jsonrail", "generate", *arguments.against]))
     if arguments.replay and len(names) > 2:
         parser.error("only generate can replay tokens")
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     processor, dtype = describe(arguments.device, arguments.dtype)
     with ExitStack() as stack:
         model = arguments.model

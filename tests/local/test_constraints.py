@@ -106,6 +106,22 @@ def test_a_number_goes_on_past_a_grouping_comma_and_up_to_its_minimum(bench):
     assert ask_now(bench.local, "Go", JsonSchema({"type": "integer", "minimum": 100})).text == "100"
 
 
+@pytest.mark.parametrize(
+    ("schema", "wanted", "second", "written"),
+    [
+        ({"type": "array", "items": {"const": 1}, "maxItems": 1}, "[\n  1\n]", "]", "[1]"),
+        ({**POINT, "required": [], "properties": {"x": {"const": 1}}}, '{\n  "x": 1\n}', "}", '{"x": 1}'),
+        ({"type": "array", "items": {"type": "integer"}}, "[1\n]", ",", "[1]"),
+        ({"type": "array", "items": {"type": "boolean"}}, "[true\n]", ",", "[true]"),
+        ({"type": "array", "maxItems": 0}, "[\n  1\n]", "]", "[]"),
+        ({"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2}, "[1\n]", ",", "[1, 1]"),
+    ],
+)
+def test_a_refused_line_break_neither_empties_nor_lengthens_a_container(bench, schema, wanted, second, written):
+    bench.wants(wanted, second=second)
+    assert ask_now(bench.local, "Go", JsonSchema(schema), max_tokens=12).text == written
+
+
 def test_long_digits_are_fine_where_they_are_text(bench):
     digits = "1234567890" * 3
     bench.wants(text := f'{{"id": "{digits}"}}')

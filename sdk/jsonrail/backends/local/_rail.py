@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from jsonrail._outputs import Tagged
@@ -9,6 +10,8 @@ from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
 from jsonrail.backends.local._compile import Compiled, refusal
 from jsonrail.backends.local._scan import Scan
 from jsonrail.backends.local._vocabulary import mask_size
+
+_DIGIT = re.compile(rb"\A[0-9]")
 
 
 class Mark(NamedTuple):
@@ -32,7 +35,7 @@ class Rail:
         self._constraint = constraint
         self._matcher = compiled.matcher.deep_copy()
         self._consumed = 0
-        self._number_end: int | None = None
+        self._narrowed: tuple[int, bytes] | None = None
 
     @property
     def done(self) -> bool:
@@ -41,17 +44,18 @@ class Rail:
 
     def mask(self) -> bytes:
         """The tokens that may come next, one bit each."""
+        if self._narrowed and self._narrowed[0] == len(self.text):
+            return self._narrowed[1]
         # llguidance pads its masks, by a whole word where the width is a multiple of 32.
         mask = self._matcher.compute_bitmask()[: mask_size(self.vocabulary.width)]
         self._check()
-        if self._number_end == len(self.text):
-            return _without(mask, self.vocabulary.numeric)
-        return _without(mask, self.vocabulary.digits) if self.scan.digits_spent else mask
+        return self._without(mask, _DIGIT) if self.scan.digits_spent else mask
 
-    def end_number(self) -> bool:
-        """Take whatever continues the number out of the mask here. False if that has been done already."""
-        is_new, self._number_end = self._number_end != len(self.text), len(self.text)
-        return is_new
+    def rule_out(self, kind: re.Pattern[bytes]) -> bool:
+        """Take a kind of token out of the mask at this place. False if that changes nothing."""
+        mask = self.mask()
+        self._narrowed = len(self.text), self._without(mask, kind)
+        return self._narrowed[1] != mask
 
     def push(self, token: int) -> None:
         """Write a token that the mask allows."""
@@ -87,6 +91,11 @@ class Rail:
         self._consumed, self.scan = mark.consumed, mark.scan
         del self.text[mark.length :]
 
+    def _without(self, mask: bytes, kind: re.Pattern[bytes]) -> bytes:
+        others = int.from_bytes(mask) & ~int.from_bytes(self.vocabulary.matching(kind))
+        # Where the schema leaves nothing else, it has the last word.
+        return others.to_bytes(len(mask)) if others else mask
+
     def _consume(self, tokens: list[int], data: bytes) -> None:
         if tokens:
             self._matcher.consume_tokens(tokens)
@@ -98,9 +107,3 @@ class Rail:
     def _check(self) -> None:
         if self._matcher.is_error():
             raise refusal(self._constraint, self._matcher.get_error())
-
-
-def _without(mask: bytes, tokens: bytes) -> bytes:
-    others = int.from_bytes(mask) & ~int.from_bytes(tokens)
-    # Only a schema that demands a longer number leaves nothing else.
-    return others.to_bytes(len(mask)) if others else mask

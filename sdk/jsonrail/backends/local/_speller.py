@@ -1,18 +1,17 @@
-"""Where the model's spelling is not the grammar's: a quote meant as text, a leading space, a number's unit.
+"""Where the model's spelling is not the grammar's: a quote meant as text, a leading space, a tag's own token.
 
 The model keeps seeing the token that it wrote, and the grammar and the caller get what it meant.
 """
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
+from jsonrail.backends.local._intent import unmeant
 from jsonrail.backends.local._plan import Answer
 from jsonrail.backends.local._rail import Mark, Rail
 from jsonrail.backends.local._vocabulary import allows
-
-# As in 1,000. Skipping one of these keeps the number that the model meant.
-_GROUPING = (b",", b"_")
 
 
 class Doubt(NamedTuple):
@@ -69,7 +68,10 @@ class Speller:
         return False
 
     def respell(self, answer: Answer) -> bool:
-        """Let the model have a token that the grammar refuses, if the grammar takes what it means."""
+        """Let the model have a token that the grammar refuses, if the grammar takes what it means.
+
+        False if the choice stands. True with nothing written has the model asked again, under a narrower mask.
+        """
         rail, (choice, wish), pieces = self._rail, answer, self._vocabulary.pieces
         is_first, self.first_mask = self.first_mask is not None, None
         if rail.names_tag(wish) and self._write(pieces[wish], wish):
@@ -78,8 +80,8 @@ class Speller:
             return pieces[choice].startswith(b" ") and self._write(pieces[choice][1:], choice)
         if wish == choice or not rail.scan.in_json:
             return False
-        if rail.scan.after_digit:
-            return self._ends_number(answer)
+        if any(kind.search(pieces[choice]) and self._rule_out(kind, wish) for kind in unmeant(rail, pieces[wish])):
+            return True
         if wish in self._vocabulary.special or rail.accepts(pieces[wish]):
             return False
         if (index := rail.scan.closing_quote(pieces[wish])) is not None:
@@ -87,13 +89,9 @@ class Speller:
         data = _without_escaped_slash(pieces[wish], escaping=rail.scan.escaping)
         return data is not None and self._write(data, wish)
 
-    def _ends_number(self, answer: Answer) -> bool:
-        """The mask alone would turn `12 apples` into 120. The model is asked again, with only the ways to end."""
-        vocabulary, wish = self._vocabulary, self._vocabulary.pieces[answer.wish]
-        goes_on = wish[:1].isdigit() or wish in _GROUPING
-        if goes_on or not allows(vocabulary.numeric, answer.choice) or allows(self._rail.mask(), answer.wish):
-            return False
-        return self._rail.end_number()
+    def _rule_out(self, kind: re.Pattern[bytes], wish: int) -> bool:
+        # A sample may differ from a favourite that was allowed.
+        return not allows(self._rail.mask(), wish) and self._rail.rule_out(kind)
 
     def _respell_quote(self, token: int, index: int) -> bool:
         """The mask alone would push a model that wants a quote here into going on with the string."""

@@ -21,7 +21,6 @@ _UNPRINTABLE = [*range(33), *range(127, 161), 173]
 _BYTE_LEVEL = {0x100 + index: byte for index, byte in enumerate(_UNPRINTABLE)}
 # It merges with nothing, so it takes the "▁" that SentencePiece puts before any text.
 _SENTINEL = "\x02"
-_DIGITS = b"0123456789"
 
 
 class Vocabulary:
@@ -42,8 +41,7 @@ class Vocabulary:
         self.adds_space = self.decode(self._encode("a")) != b"a"
         self._lead = len(self._encode(_SENTINEL)) if self.adds_space else 0
         self.guidance = self._for_llguidance()
-        #: Masks of the tokens that go on with a run of digits, and with a number in any way.
-        self.digits, self.numeric = self._starting_with(_DIGITS), self._starting_with(_DIGITS + b".eE")
+        self._kinds: dict[re.Pattern[bytes], bytes] = {}
 
     def decode(self, tokens: Iterable[int]) -> bytes:
         return b"".join([self.pieces[token] for token in tokens])
@@ -78,8 +76,11 @@ class Vocabulary:
             mask[token >> 3] |= 1 << (token & 7)
         return bytes(mask)
 
-    def _starting_with(self, signs: bytes) -> bytes:
-        return self.mask_of(token for token, piece in enumerate(self.pieces) if piece and piece[0] in signs)
+    def matching(self, kind: re.Pattern[bytes]) -> bytes:
+        """The mask of the tokens in which `kind` is found."""
+        if kind not in self._kinds:
+            self._kinds[kind] = self.mask_of(token for token, piece in enumerate(self.pieces) if kind.search(piece))
+        return self._kinds[kind]
 
     def _for_llguidance(self) -> LLTokenizer:
         table = [_SPECIAL + piece if token in self.special else piece for token, piece in enumerate(self.pieces)]
