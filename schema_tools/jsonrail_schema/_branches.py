@@ -86,7 +86,7 @@ def are_disjoint(sets: list[set[str]]) -> bool:
     return sum(map(len, sets)) == len(set().union(*sets))
 
 
-def _viable(union: Union) -> list[Node]:
+def viable(union: Union) -> list[Node]:
     """No value fits exactly one of two branches that are the same."""
     if union.keyword == "anyOf":
         return list(union.branches)
@@ -117,7 +117,7 @@ class Brancher:
         keys = outer_keys.union(*(node.properties for node in nodes)) if unions else outer_keys
         for union in unions:
             options, inner_spread = [], []
-            for branch in _viable(union):
+            for branch in viable(union):
                 found, below = self.split(conjuncts([branch]), keys)
                 # A branch that only describes a reference has to stay, or its words are lost.
                 if branch.description and len(found) == 1 and branch not in found[0].parts:

@@ -26,7 +26,7 @@ class Flat(Node):
     parts: tuple[Node, ...] = ()
     changes: list[Change] = field(default_factory=list)
     #: What was loosened, for the model to read.
-    words: list[str] = field(default_factory=list)
+    words: dict[str, None] = field(default_factory=dict)
     #: Why no value fits: the reason, or the subschema that is to blame.
     cause: str | Node | None = None
 
@@ -48,8 +48,8 @@ class Flat(Node):
 
     def note(self, source: Node, kind: Kind, keyword: str, message: str, words: str | None = None) -> None:
         self.changes.append(Change(source.pointer, kind, keyword, message))
-        if words and words not in self.words:
-            self.words.append(words)
+        if words:
+            self.words[words] = None
 
     def loosen(self, source: Node, keyword: str, predicate: str) -> None:
         self.note(source, "client", keyword, predicate, sentence(predicate))

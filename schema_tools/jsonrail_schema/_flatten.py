@@ -6,7 +6,7 @@ keywords imply their type, and an object that declares keys has no others unless
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,17 +19,16 @@ from jsonrail_schema._branches import (
     constrains,
     is_tagged,
     possibles,
+    viable,
 )
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema._flat import NUMBERS, Flat, prune
 from jsonrail_schema._merge import keep_first, merge_counts, merge_enum, merge_number, note_conditions
 from jsonrail_schema._patterns import SlowPattern, search, shared_allowance
-from jsonrail_schema._spell import sketch, spell
+from jsonrail_schema._spell import excerpt, spell
 from jsonrail_schema._tree import TYPES, Node, Schema, normalise, walk
 from jsonrail_schema._validate import Validator
 from jsonrail_schema._values import canonical, type_of
-
-__all__ = ["Flat", "flatten"]
 
 #: The fields of `Node` that belong to each type, in the order in which a union lists the types.
 _FIELDS = {
@@ -44,6 +43,7 @@ _FIELDS = {
 _STRING_FORMATS = frozenset(
     {"date", "time", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "uri", "uuid"}
 )
+MAX_COMPARISONS = 300_000
 _MAX_LISTED_KEYS = 32
 _BLANK = Node()
 _Nodes = tuple[Node, ...]
@@ -76,6 +76,15 @@ def _for_key(part: Node, key: str) -> list[Node]:
     if key in part.properties:
         return [*found, part.properties[key]]
     return found or _present([part.additional_properties])
+
+
+def _by_key(nodes: Iterable[Node]) -> dict[str, list[Node]]:
+    """For each key, the nodes that declare it."""
+    found = defaultdict(list)
+    for node in nodes:
+        for key in node.properties:
+            found[key].append(node)
+    return found
 
 
 def _for_index(part: Node, index: int) -> Node | None:
@@ -127,6 +136,7 @@ class _Flattener:
         self._brancher = Brancher(fold=fold)
         # Intersecting recursive schemas can take exponentially many nodes.
         self._max_steps = 20_000 + 10 * len(walk(root))
+        self._comparisons = 0
         self._values: dict[tuple[_Nodes, _Nodes], Flat] = {}
         self._shapes: dict[tuple[Alternative, _Nodes, str], Flat] = {}
         self._synthetic: dict[Any, Node] = {}
@@ -142,7 +152,10 @@ class _Flattener:
             conditional += [branch for union in alternative.folded for branch in union.branches]
             fill = self._object if flat.kind == "object" else self._array
             fill(flat, possibles([*hints, *conditional]))
-        prune([*self._shapes.values(), *(flat for flat in self._values.values() if flat.any_of)])
+        nodes = [*self._shapes.values(), *(flat for flat in self._values.values() if flat.any_of)]
+        prune(nodes)
+        # A part that is left out may be impossible only because it was narrowed.
+        root.changes += [each for flat in nodes if flat.never for each in flat.changes if each.kind == "narrowed"]
         return root
 
     def _value(self, musts: Iterable[Node], hints: Iterable[Node] = ()) -> Flat:
@@ -202,8 +215,11 @@ class _Flattener:
         _annotate(flat, flat.parts)
         for holder, keyword, branches in alternative.folded:
             many = "exactly one" if keyword == "oneOf" else "at least one"
-            flat.loosen(holder, keyword, f"must fit {many} of: {'; '.join(sketch(each, 12) for each in branches[:20])}")
+            flat.loosen(
+                holder, keyword, f"must fit {many} of: {'; '.join(excerpt(each, 12) for each in branches[:20])}"
+            )
         if kind == "enum":
+            self._spend(max(len(part.enum or ()) for part in flat.parts) * len(flat.parts), flat)
             merge_enum(flat, TYPES if types is None else types)
             return
         if kind == "never":
@@ -223,6 +239,15 @@ class _Flattener:
             merge_number(flat)
         elif kind in ("object", "array"):
             self._todo.append((flat, alternative, hints))
+
+    def _spend(self, comparisons: int, flat: Flat) -> None:
+        self._comparisons += comparisons
+        if self._comparisons > MAX_COMPARISONS:
+            raise SchemaError(
+                f"Merging the schema compares keys and enum values with subschemas over {MAX_COMPARISONS:,} times.",
+                pointer=flat.pointer,
+                hint="Refer to a long enum with no keyword beside the reference, or use fewer patternProperties.",
+            )
 
     def _either(self, options: list[list[Node]]) -> Node:
         """A subschema that the caller never wrote: all the nodes of any one option."""
@@ -256,7 +281,7 @@ class _Flattener:
                 flat.loosen(
                     part,
                     "contains",
-                    f"must have at least {part.min_contains}{most} of its items fit {sketch(part.contains)}",
+                    f"must have at least {part.min_contains}{most} of its items fit {excerpt(part.contains)}",
                 )
                 if any(part.min_contains > top for top in (part.max_contains, flat.max_items) if top is not None):
                     flat.cause = "it must contain more items than it may"
@@ -271,7 +296,7 @@ class _Flattener:
         merge_counts(flat, "minProperties", "maxProperties")
         required = dict.fromkeys(key for part in parts for key in part.required)
         for part in parts:
-            required |= dict.fromkeys(k for key in required for k in part.dependent_required.get(key, ()))
+            required |= {k: None for key, more in part.dependent_required.items() if key in required for k in more}
         flat.required = tuple(required)
         declared = dict.fromkeys(key for part in parts for key in part.properties)
         keys = declared | dict.fromkeys(key for hint in hints for key in hint.properties) | required
@@ -285,10 +310,15 @@ class _Flattener:
             for part in parts
             if part.not_ and len(part.not_.required) == 1 and spell(part.not_, id).keys() == {"required"}
         }
+        naming, hinting = _by_key(parts), _by_key(hints)
+        general = [part for part in parts if part.pattern_properties or part.additional_properties]
+        order = {part: index for index, part in enumerate(parts)}
         self._brancher.steps += len(keys) * (len(parts) + len(hints)) // 4
+        self._spend(len(keys) * sum(len(part.pattern_properties) + 1 for part in general), flat)
         for key in keys:
-            musts = [inner for part in parts for inner in _for_key(part, key)]
-            hinted = [hint.properties[key] for hint in hints if key in hint.properties]
+            holders = sorted({*naming[key], *general}, key=order.__getitem__)
+            musts = [inner for part in holders for inner in _for_key(part, key)]
+            hinted = [hint.properties[key] for hint in hinting[key]]
             if key in banned or (listed and key not in listed):
                 flat.properties[key] = self._never
             elif musts:
@@ -300,6 +330,9 @@ class _Flattener:
                 flat.properties[key] = self._anything(flat)
         if flat.max_properties is not None and len(required) > flat.max_properties:
             flat.cause = "it requires more keys than maxProperties allows"
+        for part in parts:
+            if part.unevaluated_properties:
+                flat.note(part, "client", "unevaluatedProperties", "limits the keys that no other keyword describes")
         if listed:
             flat.note(flat, "rewritten", "propertyNames", "lists the keys, so each is sent as a property")
         else:
@@ -309,8 +342,6 @@ class _Flattener:
         """One schema for the values of all the keys that have no name, and one for those keys."""
         parts = flat.parts
         for part in parts:
-            if part.unevaluated_properties:
-                flat.note(part, "client", "unevaluatedProperties", "limits the keys that no other keyword describes")
             if part.property_names and flat.properties:
                 flat.note(part, "client", "propertyNames", "applies to the declared keys too")
         general = _present(part.additional_properties for part in parts)
@@ -331,7 +362,7 @@ class _Flattener:
         for node, pattern, inner in patterned:
             flat.note(node, "client", "patternProperties", f"applies to the keys that match {pattern}")
             if len(options) > 1:
-                flat.words.append(f"The value of a key that matches {pattern} must fit {sketch(inner, 6)}.")
+                flat.words[f"The value of a key that matches {pattern} must fit {excerpt(inner, 6)}."] = None
         if options:
             flat.additional_properties = self._value([self._either(options)])
         elif free and not general:
@@ -360,5 +391,6 @@ def _note_one_of(site: Flat, union: Union, options: list[Alternative]) -> None:
         types = _declared_types(option.parts)
         marks.append((set(map(canonical, enum or ())), set(map(type_of, enum)) if enum else set(types or TYPES)))
     by_value = all(values for values, _ in marks) and are_disjoint([values for values, _ in marks])
-    if not (by_value or are_disjoint([types for _, types in marks]) or is_tagged(options)):
+    apart = by_value or are_disjoint([types for _, types in marks]) or is_tagged(options)
+    if not apart or len(viable(union)) < len(union.branches):
         site.loosen(union.holder, "oneOf", "must fit only one of the alternatives")

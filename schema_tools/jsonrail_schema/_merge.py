@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 
 from jsonrail_schema._flat import NUMBERS, Flat
-from jsonrail_schema._spell import ASSERTIONS, assertions, sketch, spell
+from jsonrail_schema._spell import ASSERTIONS, assertions, excerpt, spell
+from jsonrail_schema._tree import SUBSCHEMAS, Node
 from jsonrail_schema._validate import Validator
 from jsonrail_schema._values import brief, dumps, exact, type_of
 from jsonrail_schema._words import choices, demand
@@ -13,19 +14,30 @@ from jsonrail_schema._words import choices, demand
 
 def note_conditions(flat: Flat, kind: str) -> None:
     for part in flat.parts:
-        if part.not_ and not part.not_.never and spell(part.not_, id).keys() not in ({"type"}, {"not"}):
-            flat.loosen(part, "not", f"must not fit {sketch(part.not_)}")
+        if part.not_ and not _is_merged(part.not_, kind):
+            flat.loosen(part, "not", f"must not fit {excerpt(part.not_)}")
         for branch, verb in ((part.then, "fits"), (part.else_, "does not fit")):
             if part.if_ and branch:
-                flat.loosen(part, "if", f"if it {verb} {sketch(part.if_)}, it must fit {sketch(branch)}")
+                flat.loosen(part, "if", f"if it {verb} {excerpt(part.if_)}, it must fit {excerpt(branch)}")
         if kind in ("object", "any"):
             for key, others in part.dependent_required.items():
                 flat.loosen(part, "dependentRequired", f"with the key {dumps(key)} it must have {dumps(others)} too")
             for key, inner in part.dependent_schemas.items():
-                flat.loosen(part, "dependentSchemas", f"with the key {dumps(key)} it must fit {sketch(inner)}")
+                flat.loosen(part, "dependentSchemas", f"with the key {dumps(key)} it must fit {excerpt(inner)}")
         if kind == "any":
-            for keyword in assertions(part).keys() & {"minProperties", "maxProperties", "format"}:
+            for keyword in sorted(assertions(part).keys() & {"minProperties", "maxProperties", "format"}):
                 flat.note(part, "client", keyword, demand(keyword, getattr(part, ASSERTIONS[keyword])))
+            for keyword in ("unevaluatedItems", "unevaluatedProperties"):
+                if inner := getattr(part, SUBSCHEMAS[keyword]):
+                    flat.loosen(part, keyword, f'must fit {{"{keyword}": {excerpt(inner)}}}')
+
+
+def _is_merged(excluded: Node, kind: str) -> bool:
+    """Whether `not` is already taken care of: it only rules out whole types, or is a double negation."""
+    keywords = spell(excluded, id)
+    if keywords.keys() == {"type"}:
+        return kind != "number" or "integer" not in keywords["type"]
+    return excluded.never or keywords.keys() == {"not"}
 
 
 def merge_enum(flat: Flat, types: frozenset[str]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from jsonrail_schema._changes import Change
@@ -101,20 +101,21 @@ def _plan(source: _Source, name: str, structure_only: bool) -> Plan:
 def _fit(root: Node, goal: Target) -> tuple[Wire, list[Change]]:
     """Lower with ever tighter settings until the result is within the limits. The first try nearly always is."""
     target, by_depth = goal, False
+    flattened = cache(partial(flatten, root))
     while True:
-        flat = flatten(root, fold=target.lean)
-        lowerer = Lowerer(flat, target, by_depth=by_depth)
+        lowerer = Lowerer(flattened(fold=target.lean), target, by_depth=by_depth)
         wire = lowerer.run()
         tags = tag_conflicts(wire, lowerer.keys)
         limits = target.limits
         height, loops = nesting(wire)
         # Tags come after the limits are spent, so they may need room to be made for them.
-        excess = len(tags) + limits.properties - lowerer.budget.left("properties") - goal.limits.properties
+        used = len(tags) + limits.properties - lowerer.budget.left("properties")
         if not target.lean and lowerer.budget.reached & {"states", "properties"}:
             # Keys matter more than what is inside their values.
             target = target.without_constraints() if "states" in lowerer.budget.reached else replace(target, lean=True)
-        elif excess > 0 and limits.properties > 1:
-            target = replace(target, limits=replace(limits, properties=max(limits.properties * 0.95 - 1, 1)))
+        elif used > goal.limits.properties and limits.properties > 1:
+            share = min(goal.limits.properties / used, 0.95)
+            target = replace(target, limits=replace(limits, properties=max(limits.properties * share - 1, 1)))
         elif height > goal.depth and target.depth > 1 and (by_depth or loops <= _MAX_UNFOLDED_LOOPS):
             target, by_depth = replace(target, depth=target.depth - by_depth), True
         else:

@@ -22,9 +22,9 @@ ASSERTIONS = {
 }
 _values = attrgetter(*ASSERTIONS.values())
 _UNSET = _values(Node())
-_SKETCH_DEPTH = 16
-_SKETCH_PROSE = 1_000
-_SKETCH_VALUES = 500
+_EXCERPT_DEPTH = 16
+_EXCERPT_PROSE = 1_000
+_EXCERPT_VALUES = 500
 
 
 def assertions(node: Node) -> dict[str, Any]:
@@ -56,10 +56,10 @@ def spell(node: Node, inner: Callable[[Node], Any]) -> dict[str, Any]:
     return schema
 
 
-def sketch(root: Node, limit: int = 40, *, written: set[Node] | None = None) -> str:
+def excerpt(root: Node, limit: int = 40, *, written: set[Node] | None = None) -> str:
     """A schema as text for a model to read, with references inlined, and "..." past `limit` subschemas.
 
-    An object is written once; `written` holds those that earlier sketches gave. The root's description is left out.
+    An object is written once; `written` holds those that earlier excerpts gave. The root's description is left out.
     """
     path: list[Node] = []
     given = set() if written is None else written
@@ -72,7 +72,7 @@ def sketch(root: Node, limit: int = 40, *, written: set[Node] | None = None) -> 
             return f"(the object given elsewhere, with the keys {', '.join(list(node.properties)[:4])})"
         if node in path:
             return "(the enclosing schema again)"
-        if limit <= 0 or len(path) > _SKETCH_DEPTH:
+        if limit <= 0 or len(path) > _EXCERPT_DEPTH:
             return "..."
         limit -= 1
         if node.properties:
@@ -84,9 +84,9 @@ def sketch(root: Node, limit: int = 40, *, written: set[Node] | None = None) -> 
             names = sorted(node.types - {"integer"} if "number" in node.types else node.types)
             schema["type"] = names[0] if len(names) == 1 else names
         if node.description and path:
-            schema["description"] = node.description[:_SKETCH_PROSE]
-        if node.enum and len(node.enum) > _SKETCH_VALUES:
-            schema["enum"] = [*node.enum[:_SKETCH_VALUES], "..."]
+            schema["description"] = node.description[:_EXCERPT_PROSE]
+        if node.enum and len(node.enum) > _EXCERPT_VALUES:
+            schema["enum"] = [*node.enum[:_EXCERPT_VALUES], "..."]
         targets = [schema.pop("$ref")] if node.ref else schema.pop("anyOf") if len(node.any_of) == 1 else []
         if targets and isinstance(targets[0], dict) and not (targets[0].keys() & schema.keys()) - {"description"}:
             return targets[0] | schema

@@ -18,19 +18,12 @@ from typing import TYPE_CHECKING, Any
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema._patterns import SlowPattern, compile_pattern, search, shared_allowance
 from jsonrail_schema._spell import spell
-from jsonrail_schema._tree import (
-    Node,
-    Schema,
-    normalise,
-    walk,
-)
+from jsonrail_schema._tree import Node, Schema, normalise, walk
 from jsonrail_schema._values import brief, canonical, child, exact, is_multiple, type_of
 from jsonrail_schema._words import choices, demand
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
-
-__all__ = ["SlowPattern", "Validator", "Violation", "matches_format", "search"]
 
 _Errors = Iterator["ValidationError"]
 #: The verdicts of one run, by subschema and value. Without them, recursive unions take exponential time.

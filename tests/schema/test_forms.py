@@ -166,6 +166,42 @@ def test_what_xgrammar_lacks_is_reported_and_put_in_words(inner, keyword, words)
     assert words in sent["description"]
 
 
+@pytest.mark.parametrize(
+    ("schema", "kind", "keyword"),
+    [
+        ({"unevaluatedProperties": False}, "client", "unevaluatedProperties"),
+        ({"propertyNames": {"const": "a"}, "unevaluatedProperties": False}, "client", "unevaluatedProperties"),
+        ({"properties": {"a": False, "b": TEXT}, "additionalProperties": TEXT}, "client", "properties"),
+        ({"oneOf": [TEXT, {}, True]}, "client", "oneOf"),
+        ({"type": "number", "not": INTEGER}, "client", "not"),
+        (record({"a": {"minimum": 2, "maximum": 1}}), "narrowed", "type"),
+    ],
+)
+def test_no_difference_goes_unreported(schema, kind, keyword):
+    assert keyword in {change.keyword for change in simplify(schema, "openai").changes if change.kind == kind}
+
+
+def test_a_union_with_more_branches_than_the_server_has_properties():
+    schema = {"anyOf": [record({f"k{number}": TEXT}) for number in range(150)]}
+    assert_exact(schema, [{"k0": "a"}, {"k149": "b"}], "azure")
+
+
+def test_a_wide_union_of_constants_needs_no_tags():
+    schema = one({"oneOf": [{"const": text} for text in ('5"', *map(str, range(600)))]})
+    assert assert_exact(schema, [{"x": '5"'}], "openai").encode({"x": "599"}) == {"x": "599"}
+
+
+def test_values_that_all_get_the_same_stand_in_stay_distinct():
+    values = [chr(first) + chr(second) for first in range(1, 8) for second in range(1, 8)]
+    assert_exact({"enum": values}, values, "openai")
+
+
+def test_tgi_spends_its_states_on_new_keys_before_repeated_ones():
+    address = record(dict.fromkeys(("street", "city", "country", "postcode"), TEXT))
+    schema = record({f"stop_{number}": address for number in range(20)} | {"last": record({"rare": TEXT})})
+    assert "rare" in simplify(schema, "tgi").schema["properties"]["last"]["anyOf"][0]["properties"]
+
+
 def test_structure_only_sends_no_value_constraint():
     schema = one({"type": "string", "pattern": "^a+$", "maxLength": 3})
     assert simplify(schema, "local").schema["properties"]["x"].keys() == {"type", "pattern", "maxLength"}

@@ -98,6 +98,16 @@ REFUSED = {
     "holds itself": (holding_itself(), "/items", "nested more than"),
     "shared dicts": (doubling(), "/anyOf", "more than"),
     "large": ({"enum": list(range(MAX_VALUES))}, "/enum", "more than"),
+    "enum under many rules": (
+        {"enum": list(range(2000)), "allOf": [{"maximum": 5000 + n} for n in range(200)]},
+        "",
+        "compares keys",
+    ),
+    "keys under many patterns": (
+        {"required": [f"k{n}" for n in range(1000)], "patternProperties": {f"^p{n}": {} for n in range(400)}},
+        "",
+        "compares keys",
+    ),
     "false": (False, "", "No value"),
     "no enum": ({"enum": []}, "", "No value"),
     "not anything": ({"not": {}}, "", "No value"),
@@ -150,6 +160,7 @@ HARD = {
         "allOf": [{"anyOf": [{"required": [f"a{i}"]}, {"required": [f"b{i}"]}]} for i in range(30)]
     },
     "intersections": intersections(30),
+    "a wide syntax tree": {"anyOf": [{"properties": {f"p{n}": {"items": {"$ref": "#"}}}} for n in range(400)]},
 }
 
 

@@ -4,7 +4,8 @@ from decimal import Decimal
 
 import pytest
 
-from jsonrail_schema._validate import SlowPattern, Validator, Violation, matches_format, search
+from jsonrail_schema._patterns import SlowPattern, search
+from jsonrail_schema._validate import Validator, Violation, matches_format
 from tests.support.needs import corpus
 
 

@@ -26,7 +26,7 @@ from jsonrail_schema.grammars._expr import (
     optional,
     seq,
 )
-from jsonrail_schema.grammars._json_rules import JsonRules, Member
+from jsonrail_schema.grammars._json_rules import JsonRules, Member, least_length
 from jsonrail_schema.grammars._regex_parser import COMPACT, parse_regex
 from jsonrail_schema.grammars._regex_printer import regex_length
 from jsonrail_schema.grammars._rules import tidy, unrolled
@@ -36,6 +36,8 @@ from jsonrail_schema.grammars._rules import tidy, unrolled
 _FREE_WEIGHT = 12_000
 _MAX_WEIGHT = 150_000
 _SCHEMA_WEIGHT = 12_000
+#: A schema with more characters in its keys and enums, or more subschemas, is far past that weight.
+_MAX_SPELLED, _MAX_PARTS = 30_000, 2_000
 _TGI_DEPTH = 3
 #: Up to this `_effort`, interegular took at most three seconds on regexes for real schemas.
 _QUICK_EFFORT = 450_000
@@ -52,8 +54,8 @@ class _HasPattern(Protocol):
 class Cost:
     """The size of a regex and of its deterministic automaton."""
 
+    #: Counting stops at a limit, so where it is not safe these two are lower bounds.
     characters: int
-    #: Counting stops at a limit, so for an exploding regex this is a lower bound.
     states: int
     #: Whether a server that compiles automata can be given it.
     safe: bool
@@ -92,9 +94,12 @@ def _regex_cost(pattern: str) -> tuple[Cost, str | None]:
 
 def _schema_cost(schema: Schema) -> Cost:
     root = flatten(schema)
+    parts = walk(root)
+    optional_keys = max(len(node.properties) - len(node.required) for node in parts)
+    if (least := least_length(root)) > _MAX_SPELLED or len(parts) > _MAX_PARTS:
+        return Cost(least, 0, safe=False, reason="it is very long, so its automaton was not built")
     expr = unrolled(tidy(_AsTgiWrites("space", sys.maxsize).build(root)), _TGI_DEPTH)
     cost = _cost(expr, regex_length(expr), _SCHEMA_WEIGHT)
-    optional_keys = max(len(node.properties) - len(node.required) for node in walk(root))
     if cost.safe and optional_keys > _MAX_OPTIONAL_KEYS:
         return replace(cost, safe=False, quick=False, reason=f"it has {optional_keys} optional keys in one object")
     return cost

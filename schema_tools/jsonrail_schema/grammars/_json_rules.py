@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema._tree import Node
+from jsonrail_schema._tree import Node, walk
 from jsonrail_schema._values import dumps, exact
 from jsonrail_schema.grammars._expr import (
     ANY_TEXT,
@@ -46,6 +46,16 @@ _ANYTHING = Node()
 _PATTERN_WEIGHT = 3000
 #: Each optional key nests one group deeper. Rust's regex parser gives up near 80 groups, and Python's near 400.
 _RUST_GROUPS, _PYTHON_GROUPS = 70, 200
+
+
+def least_length(root: Node) -> int:
+    """A quick lower bound on the length of a regex: the keys, enum values and separators that it must spell."""
+    return sum(
+        sum(len(key) + 4 for key, inner in node.properties.items() if not inner.never)
+        + sum(len(value) + 2 if isinstance(value, str) else 1 for value in node.enum or ())
+        + 2 * (len(node.prefix_items) + bool(node.items or node.additional_properties))
+        for node in walk(root)
+    )
 
 
 class JsonRules:

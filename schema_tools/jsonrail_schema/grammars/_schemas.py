@@ -22,7 +22,7 @@ from jsonrail_schema.grammars._expr import (
     seq,
 )
 from jsonrail_schema.grammars._gbnf_printer import print_gbnf
-from jsonrail_schema.grammars._json_rules import JsonRules, Whitespace
+from jsonrail_schema.grammars._json_rules import JsonRules, Whitespace, least_length
 from jsonrail_schema.grammars._regex_printer import MAX_LEAVES, print_regex
 from jsonrail_schema.grammars._rules import is_recursive, tidy, unrolled
 
@@ -42,18 +42,23 @@ def to_regex(schema: Schema, *, whitespace: Whitespace = "space", depth: int | N
     What a regex cannot express, or only at great cost, is let through, so validate the result.
     """
     root = flatten(schema)
+    _check_length(least_length(root))
     for max_count in _REGEX_COUNTS:
         rules = _satisfiable(JsonRules(whitespace, max_count).build(root))
         expr = _deepest(rules) if depth is None else unrolled(rules, depth)
-        if expr.size > MAX_LEAVES:
-            raise SchemaError(
-                f"With its references written out, the schema needs a regex of more than {MAX_LEAVES:,} characters.",
-                pointer="",
-                hint="Use a grammar, which names the parts that repeat, or ask for a smaller part in each call.",
-            )
+        _check_length(expr.size)
         if expanded_size(expr) - expr.size <= _MAX_ADDED:
             break
     return print_regex(expr)
+
+
+def _check_length(length: int) -> None:
+    if length > MAX_LEAVES:
+        raise SchemaError(
+            f"With its references written out, the schema needs a regex of more than {MAX_LEAVES:,} characters.",
+            pointer="",
+            hint="Use a grammar, which names the parts that repeat, or ask for a smaller part in each call.",
+        )
 
 
 def _deepest(rules: Rules) -> Expr:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from jsonrail_schema._sink import Sink
 from jsonrail_schema._values import brief, play, play_key
-from jsonrail_schema.rewrite._events import Builder, Event, Events, WireError, deepens, emit, misfit, parse, spliced
+from jsonrail_schema.rewrite._events import Event, Events, deepens, emit, misfit, parse, spliced
 from jsonrail_schema.rewrite._wire import (
     ABSENT,
     Absent,
@@ -30,8 +30,6 @@ from jsonrail_schema.rewrite._wire import (
     options,
     reshaped,
 )
-
-__all__ = ["Builder", "Family", "WireError"]
 
 _Task = Generator[Any, Any, Any]
 _W = TypeVar("_W", bound=Wire)

@@ -16,10 +16,19 @@ from typing import NamedTuple, cast
 
 from jsonrail_schema._changes import Change
 from jsonrail_schema._flat import Flat
-from jsonrail_schema._spell import sketch
+from jsonrail_schema._spell import excerpt
 from jsonrail_schema._tree import Node, walk
 from jsonrail_schema._values import dumps
-from jsonrail_schema.rewrite._budget import CONTAINER, NULL, STRING, Budget, floor_price, key_price, trie_size
+from jsonrail_schema.rewrite._budget import (
+    CONTAINER,
+    NULL,
+    STRING,
+    Budget,
+    floor_price,
+    key_price,
+    price_per_key,
+    trie_size,
+)
 from jsonrail_schema.rewrite._scalars import Constraints, alias, fresh, is_awkward
 from jsonrail_schema.rewrite._targets import Target
 from jsonrail_schema.rewrite._wire import (
@@ -42,7 +51,9 @@ from jsonrail_schema.rewrite._wire import (
 
 #: How often a recursive part is written out where a reference cannot be used.
 _UNROLLED = 3
-_SKETCH_CHARACTERS = 50_000
+#: A wider union is a definition, or a syntax tree's would be repeated in each of its own branches.
+_FEW_BRANCHES = 12
+_EXCERPT_CHARACTERS = 50_000
 #: What a definition's name may add to the characters of a schema.
 _NAME = 24
 _PLAIN_KEY = re.compile(r"[\w .$@:/-]+", re.ASCII)
@@ -85,16 +96,16 @@ class Lowerer:
         #: Keys that wrappers must avoid.
         self.keys = {key for node in walk(root) for key in node.properties}
         self._shared: dict[tuple[Flat, int], Wire] = {}
-        self._todo: list[tuple[int, int, Callable[[], None]]] = []
+        self._todo: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
         self._priced = target.limits.states < math.inf
-        self._uses: Counter[Flat] = Counter()
+        self._declared: set[str] = set()
         self._written: Counter[Flat] = Counter()
         self._recursive: set[Flat] = set()
-        self._sketches: set[Node] = set()
+        self._excerpts: set[Node] = set()
         self._in_place: Wire | None = None
         self._containers = 0
-        self._sketched = 0
+        self._excerpted = 0
 
     @property
     def changes(self) -> list[Change]:
@@ -139,11 +150,21 @@ class Lowerer:
     def _later(self, flat: Flat, spot: Spot) -> Wire:
         """A container that waits its turn: those that give the most new keys for their price go first."""
         holder = Union([])
-        self._uses[flat] += 1
-        self._queue(lambda: holder.members.append(self._container(flat, spot)), spot.copies * self._uses[flat] ** 2)
+
+        def wait(rank: float) -> None:
+            def step() -> None:
+                # Its keys may have been declared elsewhere in the meantime.
+                if (now := spot.copies * price_per_key(flat, self._declared)) > rank:
+                    wait(now)
+                else:
+                    holder.members.append(self._container(flat, spot))
+
+            self._queue(step, rank)
+
+        wait(0.5)
         return holder
 
-    def _queue(self, step: Callable[[], None], rank: int = 0) -> None:
+    def _queue(self, step: Callable[[], None], rank: float = 0) -> None:
         heappush(self._todo, (rank, next(self._order), step))
 
     def _enum(self, flat: Flat, spot: Spot) -> Wire:
@@ -154,7 +175,9 @@ class Lowerer:
         leaves = self._constraints.enum(flat, spot.copies, one_type=one_type)
         wire = leaves[0] if len(leaves) == 1 else Union(list(leaves))
         wire.flat = flat
-        if len(leaves) == 1 and len(flat.enum or ()) > 4 and self._target.refs != "none":
+        # Without references each use is paid for, unless it is only words.
+        free = self._target.refs != "none" or not leaves[0].enum
+        if len(leaves) == 1 and len(flat.enum or ()) > 4 and free:
             self._shared[flat, 0] = wire
         return wire
 
@@ -162,12 +185,20 @@ class Lowerer:
         branches = _branches(flat)
         if len(branches) == 1:
             return Union([self._value(branches[0], spot)], flat=flat)
-        nested = any(branch.kind in _CONTAINERS or branch.kind == "any" for branch in branches)
+        nested = sum(branch.kind in _CONTAINERS or branch.kind == "any" for branch in branches)
         if nested and spot.depth >= self._target.depth:
             return self._opaque(flat, "lies deeper than the server's limit")
+        if shared := self._shared.get(key := self._key(flat, spot)):
+            return shared
+        # Branches past the limit would all look alike, and the tag on each is a property too.
+        if nested > max(self.budget.left("properties"), 1):
+            return self._opaque(flat, "is past the server's limits")
         price = max(sum(map(floor_price, branches)) - floor_price(flat), 0)
         if self.budget.take(unions=1, states=spot.copies * price):
-            return Union([self._value(branch, spot) for branch in branches], flat=flat)
+            wire = Union([self._value(branch, spot) for branch in branches], flat=flat)
+            if len(branches) > _FEW_BRANCHES and spot.depth and self._target.refs != "none":
+                self._shared[key] = wire
+            return wire
         others = [branch for branch in branches if branch.kind != "null"]
         if len(others) == 1 and self.budget.left("unions") < 1 and spot.depth < self._target.depth:
             self.note(flat, "rewritten", "anyOf", "is past the server's limit on unions; [] is null, [x] is x")
@@ -194,15 +225,15 @@ class Lowerer:
         if self._target.anything is None:
             self.note(flat, "rewritten", "type", f"{reason}, so it is sent as JSON text in a string")
             wire = Text(flat.types, flat=flat, words=["A JSON value, written as text in a string."])
-        if flat.kind != "any" and self._sketched < _SKETCH_CHARACTERS:
-            shape = sketch(flat, 300, written=self._sketches)
-            self._sketched += len(shape)
+        if flat.kind != "any" and self._excerpted < _EXCERPT_CHARACTERS:
+            shape = excerpt(flat, 300, written=self._excerpts)
+            self._excerpted += len(shape)
             wire.words.append(f"The value must fit this schema: {shape}")
         return wire
 
     def _container(self, flat: Flat, spot: Spot) -> Wire:
         target = self._target
-        key = flat, spot.depth if self._by_depth else 0
+        key = self._key(flat, spot)
         around = [wire for outer, wire in spot.path if outer is flat]
         if around:
             self._recursive.add(flat)
@@ -224,6 +255,10 @@ class Lowerer:
             self._constraints.apply(wire, flat, spot.copies)
             self._shared[key] = wire
         return wire
+
+    def _key(self, flat: Flat, spot: Spot) -> tuple[Flat, int]:
+        """Uses with the same key may share a definition."""
+        return flat, spot.depth if self._by_depth else 0
 
     def _inside(self, spot: Spot, flat: Flat, wire: Wire, *, levels: int = 1, copies: int = 1) -> Spot:
         unfolding = self._by_depth or self._target.refs == "none"
@@ -301,7 +336,7 @@ class Lowerer:
 
     def _loosen_names(self, wire: Wire, flat: Flat) -> None:
         if flat.property_names:
-            predicate = f"must have {'other ' * bool(flat.properties)}keys that fit {sketch(flat.property_names)}"
+            predicate = f"must have {'other ' * bool(flat.properties)}keys that fit {excerpt(flat.property_names)}"
             self._constraints.loosen(wire, flat, "propertyNames", predicate)
 
     def _record(self, flat: Flat, spot: Spot) -> Wire | None:
@@ -319,6 +354,7 @@ class Lowerer:
         if declared and not kept and spot.depth:
             return None
         wire = Record(flat=flat)
+        self._declared.update(kept)
         left = {key: inner for key, inner in declared.items() if key not in kept}
         is_open = bool(others and can_open and not left and self.budget.take(open_keys=trie_size(list(kept))))
         spill = None
@@ -330,8 +366,8 @@ class Lowerer:
             self.note(flat, "rewritten", "properties", f"has keys that are sent together, under {dumps(spill[0])}")
         elif is_open:
             self._loosen_names(wire, flat)
-            if banned := [key for key, inner in flat.properties.items() if inner.never]:
-                self._constraints.loosen(wire, flat, "properties", f"must have none of the keys {dumps(banned)}")
+        if others and (banned := [key for key, inner in flat.properties.items() if inner.never]):
+            self._constraints.loosen(wire, flat, "properties", f"must have none of the keys {dumps(banned)}")
 
         def fill() -> None:
             self._members(wire, flat, kept, set(flat.required), spill, spot)
@@ -407,18 +443,15 @@ class Lowerer:
                 wire.members[key] = Member(name, self._omittable(inner, inside))
         if spill:
             key, rest = spill
-            if rest.properties:
-                value = self._spilled(rest)
-            elif rest.kind == "object":
-                value = self._pairs(rest, inside) or self._spilled(rest)
-            else:
-                value = self._value(rest, inside)
-            if rest.kind == "object":
-                value.words.insert(0, "The other keys of the enclosing object.")
-            wire.members[key] = Member(None, value)
+            wire.members[key] = Member(None, self._spilled(rest, inside))
 
-    def _spilled(self, rest: Flat) -> Wire:
-        return self._opaque(rest, "has more keys than the server's limits allow")
+    def _spilled(self, rest: Flat, spot: Spot) -> Wire:
+        if rest.kind == "array":
+            return self._value(rest, spot)
+        pairs = None if rest.properties else self._pairs(rest, spot)
+        wire = pairs or self._opaque(rest, "has more keys than the server's limits allow")
+        wire.words.insert(0, "The other keys of the enclosing object.")
+        return wire
 
     def _is_open(self, flat: Flat) -> bool:
         """Whether a value can be null and any object too, which leaves nothing to mean "absent"."""

@@ -69,6 +69,8 @@ class _Renderer:
     def _inline(self, wire: Wire, depth: int, key: str) -> _Json:
         flat = wire.flat
         own = []
+        words = wire.words if self._prose < _MAX_PROSE else []
+        self._prose += sum(map(len, words))
         if flat and self._prose < _MAX_PROSE:
             # Pydantic makes a title of every field's name, which tells the model nothing new.
             telling = flat.title and wire is not self._root and _letters(flat.title).lower() != _letters(key).lower()
@@ -78,7 +80,7 @@ class _Renderer:
             self._prose += sum(len(text or "") for text in own)
         if isinstance(wire, Union):
             return self._union(wire, depth, key, own)
-        return _describe(self._form(wire, depth + 1) | wire.keywords, *own, *wire.words)
+        return _describe(self._form(wire, depth + 1) | wire.keywords, *own, *words)
 
     def _union(self, union: Union, depth: int, key: str, own: list[str | None]) -> _Json:
         branches: list[_Json] = []

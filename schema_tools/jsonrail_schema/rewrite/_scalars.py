@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Container
+from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
 
@@ -15,7 +15,7 @@ from jsonrail_schema._tree import BOUNDS, Node
 from jsonrail_schema._values import Number, dumps, exact, type_of
 from jsonrail_schema._words import choices, demand, sentence
 from jsonrail_schema.grammars import estimate_cost, rewrite_pattern
-from jsonrail_schema.rewrite._budget import STRING, Budget, trie_size
+from jsonrail_schema.rewrite._budget import STRING, Budget, enum_price
 from jsonrail_schema.rewrite._targets import Target
 from jsonrail_schema.rewrite._wire import Items, Leaf, Pairs, Slots, Wire
 
@@ -26,6 +26,8 @@ _PAIR_COUNTS = {"minProperties": "minItems", "maxProperties": "maxItems"}
 #: OpenAI's limit on the characters of an enum that has more than 250 values.
 _LONG_ENUM = 15_000
 _LISTED = 5_000
+#: In states: as much as four more keys.
+_DEAR_ENUM = 180
 #: Each pattern takes milliseconds to rewrite, and the server longer to compile.
 _MAX_PATTERNS = 100
 
@@ -34,16 +36,17 @@ def is_awkward(text: str, target: Target) -> bool:
     return bool((_UNWRITABLE if target.escapes else _ESCAPED).search(text))
 
 
-def fresh(name: str, taken: Container[str]) -> str:
+def fresh(name: str, *taken: Collection[str]) -> str:
     """`name`, numbered if need be."""
     number, found = 1, name
-    while found in taken:
-        number += 1
+    while any(found in names for names in taken):
+        # Counting on from the size keeps many clashes of one name from taking quadratic time.
+        number = number + 1 if number != 9 else max(sum(map(len, taken)), 10)
         found = f"{name}_{number}"
     return found
 
 
-def alias(text: str, taken: Container[str]) -> str:
+def alias(text: str, taken: Collection[str]) -> str:
     """A readable stand-in that needs no escape."""
     return fresh(_ESCAPED.sub(lambda match: {'"': "'", "\\": "/"}.get(match[0], " "), text), taken)
 
@@ -192,10 +195,11 @@ class Constraints:
         texts = [value if isinstance(value, str) else dumps(value) for value in values]
         characters = sum(map(len, texts))
         affordable = len(values) <= 250 or characters <= _LONG_ENUM or self._target.anything is not None
-        states = copies * max(trie_size(texts) - STRING, 0) if self._budget.left("states") < math.inf else 0
+        states = copies * max(enum_price(values) - STRING, 0) if self._budget.left("states") < math.inf else 0
         if (
             kind in self._target.enum_types
             and affordable
+            and not (self._target.lean and states > _DEAR_ENUM)
             and self._budget.take(enum_values=len(values), characters=characters, states=states)
         ):
             leaf.enum = values

@@ -7,7 +7,7 @@ meanings. Where two do, one is wrapped in an object whose key names it.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import combinations, product
+from itertools import product
 
 from jsonrail_schema.rewrite._scalars import fresh
 from jsonrail_schema.rewrite._wire import (
@@ -60,20 +60,29 @@ def _tag(union: Union, judge: _Judge, taken: set[str]) -> Iterator[Box]:
     for number, wire in enumerate(wires):
         groups.setdefault(wire.token, []).append(number)
     free = groups.pop("", [])
+    keys = {wire.key for wire in wires if isinstance(wire, Box)}
     for group in groups.values():
         if judge.reshaped.isdisjoint(wires[number] for number in group):
             continue
-        for pair in combinations(group + free, 2):
-            if not judge.conflict(wires[pair[0]], wires[pair[1]]):
-                continue
-            number = max(pair, key=lambda each: (_rank(wires[each]), each))
+        for number in _conflicting(group + free, wires, judge):
             wire = wires[number]
-            keys = taken | {other.key for other in wires if isinstance(other, Box)}
-            key = fresh("json" if isinstance(wire, Text) else f"option_{number + 1}", keys)
+            keys.add(key := fresh("json" if isinstance(wire, Text) else f"option_{number + 1}", taken, keys))
             holder, index = places[number]
             holder.members[index] = wires[number] = box = Box(key, wire)
             judge.reshaped.add(box)
             yield box
+
+
+def _conflicting(group: list[int], wires: list[Wire], judge: _Judge) -> Iterator[int]:
+    """The numbers of the branches to tag. The caller tags each before the next is looked for."""
+    changed = [number for number in group if wires[number] in judge.reshaped]
+    if len(changed) * len(group) > _MAX_STEPS:
+        tagged = {wire.key: number for number in group if isinstance(wire := wires[number], Box)}
+        yield from sorted(set(group) - set(tagged.values()))
+        return
+    for pair in sorted({(min(pair), max(pair)) for pair in product(changed, group)}):
+        if judge.conflict(wires[pair[0]], wires[pair[1]]):
+            yield max(pair, key=lambda each: (_rank(wires[each]), each))
 
 
 def _rank(wire: Wire) -> int:

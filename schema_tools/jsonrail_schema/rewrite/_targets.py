@@ -70,7 +70,7 @@ class Target:
     #: Objects and arrays inside one another.
     depth: int = 10
     limits: Limits = field(default_factory=Limits)
-    #: Give up what costs most and says least: free-form values become JSON text, and no spare keys are offered.
+    #: Give up what costs most and says least: free-form values become JSON text, and spare keys and dear enums go.
     lean: bool = False
 
     def structure_only(self) -> Target:
@@ -161,7 +161,7 @@ TARGETS = {
     "sglang": _XGRAMMAR,
     # Every key is present because optional keys overlap in the regex, and its automaton then explodes.
     "tgi": Target(
-        refs="none", keywords=_ITEM_COUNTS, patterns="outlines", max_count=1, depth=12, limits=Limits(states=2_400)
+        refs="none", keywords=_ITEM_COUNTS, patterns="outlines", max_count=1, depth=12, limits=Limits(states=2_900)
     ),
     "llamacpp": _LLAMACPP,
     "ollama": _LLAMACPP,
