@@ -43,7 +43,7 @@ def main():
     logging.disable()
     rows, totals, failed = [], {name: Counter() for name in CONTENDERS}, []
     for fault in (fault for fault in FAULTS if fault.openai_style):
-        rows.append([fault.name[0].upper() + fault.name[1:] if fault.dialect == "generic" else fault.name])
+        rows.append([fault.name])
         for name, contender in CONTENDERS.items():
             outcome, seconds, sent = asyncio.run(run(contender, fault))
             kind = kind_of(outcome, fault)

@@ -97,6 +97,12 @@ async def test_what_asking_again_cannot_mend_raises_at_once(reply, error):
     assert (len(caught.value.attempts), fallback.requests) == (1, [])
 
 
+@pytest.mark.parametrize("reply", [Reply(reasoning="Hmm.", finish="length"), Reply("<think>Hmm.", finish="length")])
+async def test_a_limit_spent_on_reasoning_is_named(reply):
+    with pytest.raises(jsonrail.Truncated, match="before it began its answer"):
+        await Client(ScriptedBackend(reply)).structured("Go", Hero)
+
+
 @pytest.mark.parametrize("ending", [{"finish": "length"}, {"fault": "close"}, {"fault": "drop"}])
 async def test_text_that_only_looks_whole_needs_a_good_finish(ending):
     with pytest.raises((jsonrail.Truncated, jsonrail.ConnectionFailed)):
