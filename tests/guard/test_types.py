@@ -101,7 +101,7 @@ def model(a, config=None, **more):
 TYPES = [
     *(int, float, bool, str, bytes, None, Any, Decimal, complex, StrictInt, SecretStr, Path, UUID, HttpUrl),
     *(date, datetime, timedelta, Colour, AnyCase, Level, Literal["red", 1, None], Literal[True], Json[list[int]]),
-    *(int | str, float | None, Colour | bool, Decimal | str, Decimal | int, list[int] | list[Colour]),
+    *(int | str, float | None, Colour | bool, Decimal | str, Decimal | int, int | Decimal, list[int] | list[Colour]),
     *(list[int], set[int], tuple[int, str], tuple[int, ...], tuple[()], list[OnErrorOmit[int]]),
     *(dict[str, int], dict[int, int], dict[Colour, int], dict[Literal["a", "b"], Any]),
     *(Point, Pair, Options, Wrapped, Tree, RootModel[list[int]], Cat | Dog),

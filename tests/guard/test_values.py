@@ -2,6 +2,7 @@
 
 import json
 from decimal import Decimal
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel, Field
@@ -63,6 +64,11 @@ def test_a_decimal_keeps_every_digit(digits):
     price = value(Price, f'{{"amount": {digits}, "rate": 0.5, "parts": [{digits}, "{digits}", null]}}')
     assert [str(number) for number in (price.amount, *price.parts[:2])] == [digits] * 3
     assert price.rate == 0.5
+
+
+@pytest.mark.parametrize("other", [int, Literal["n/a"]])
+def test_so_does_a_decimal_in_a_union(other):
+    assert value(list[other | Decimal], "[0.1234567890123456789012]") == [Decimal("0.1234567890123456789012")]
 
 
 def test_a_decimal_s_own_limits_are_checked():

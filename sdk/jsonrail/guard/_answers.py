@@ -17,7 +17,7 @@ from jsonrail_schema._values import canonical, child
 
 _MORE_MEMBERS = re.compile(r"""[}\]]*,["']""")
 _MORE_ITEMS = re.compile(r"\]*,[-\d{\[]")
-_PLACEHOLDER = re.compile(r"(?:<|:\s*[^\W\d]|[{:,]\s*[.…])\Z")
+_PLACEHOLDER = re.compile(r"(?:<|:\s*[^\W\dI]|[{:,]\s*[.…])\Z")
 _REMEMBERED = 24
 
 
@@ -160,7 +160,6 @@ def _same(one: Candidate, other: Candidate) -> bool:
 
 
 def _is_template(candidate: Candidate, error: OutputError) -> bool:
-    """Whether an object broke at a placeholder, such as <number>, int or three dots."""
+    """Whether an object broke at a placeholder, such as <number>, int or three dots, but not Infinity."""
     text = candidate.raw[0][-_REMEMBERED:]
-    is_nan = text.endswith(("N", "I"))
-    return error.keyword == "syntax" and candidate.opener == "{" and not is_nan and bool(_PLACEHOLDER.search(text))
+    return error.keyword == "syntax" and candidate.opener == "{" and bool(_PLACEHOLDER.search(text))

@@ -27,7 +27,14 @@ _TOKEN = re.compile(r'(?P<space>\s+)|[^\s{}\[\]<`":]+|.', re.DOTALL)
 _FENCE = re.compile(r"`{3,9}(?:[ \t]?([A-Za-z][\w+-]{0,19}))?")
 _FENCE_UNDECIDED = re.compile(r"`{1,9}\Z|`{3,9}[ \t]?(?:[A-Za-z][\w+-]{0,19})?\Z")
 _MARKUP = re.compile(r"`|<[|/A-Za-z]")
+_LABEL = re.compile(r"\[[A-Z][A-Za-z]{0,2}")
 _TAGS = (*THINK_TAGS, *THINK_TAGS.values())
+
+
+def _starts_label(candidate: Candidate, error: OutputError) -> bool:
+    """Whether what seemed to be a list is more like [THINK], [TOOL_CALLS] or [Answer]."""
+    text = "".join(candidate.raw)[: (error.offset or 0) + 1 - candidate.document.start]
+    return isinstance(error, InvalidOutput) and _LABEL.fullmatch(text) is not None
 
 
 class JsonReader(Reader):
@@ -172,10 +179,11 @@ class JsonReader(Reader):
             if started:
                 return started
             stop = index + 1 if self._pending else stop
-            self._leading = False
+            self._leading = self._promised = False
             self._note("prose", index)
             self._recent = (self._recent + text[index:stop])[-CONTEXT:]
-            self._answers.follow(text[index:stop])
+            if not self._fence:
+                self._answers.follow(text[index:stop])
             index = stop
         self._wait(text, index)
         return None
@@ -266,7 +274,7 @@ class JsonReader(Reader):
             candidate.cut(error.offset or 0)
             raise
         except (InvalidOutput, Truncated) as error:
-            if candidate.leads:
+            if candidate.leads and not (self._repair and _starts_label(candidate, error)):
                 raise
             return self._drop(candidate, error)
         self._open, self._base, self._recent = None, document.parser.offset, "."

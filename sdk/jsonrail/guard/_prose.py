@@ -23,7 +23,7 @@ _QUOTED_BRACKET = re.compile(r""".(["'])(?:[\s.,]|\Z)""")
 _LINE_START = re.compile(r"\n\s*+`?\Z")
 _LABEL = re.compile(r"(?::\**+|[Aa]nswer is)\s++`?\Z")
 _VERB = re.compile(r"\s(?:is|are|be|gives|=)\s++`?\Z")
-_INSIDE_SOMETHING = re.compile(r"""(?:(?:[\n,.:{]\s*+["']|\A)[^"']*+["'] *+: *+[{\[]|[A-Za-z0-9_\])]\[)\Z""")
+_INSIDE_SOMETHING = re.compile(r"""(?:[\n,.:{]\s*+["'][^"']*+["'] *+: *+[{\[]|[A-Za-z0-9_\])]\[)\Z""")
 _SKIPPED = re.compile(rf"""\\.|["'{{}}\[\]()]|\n```|\n(?=[{{\[])|{THINK_END.pattern}""", re.DOTALL)
 _SKIP_MARGIN = max(map(len, THINK_TAGS.values()))
 

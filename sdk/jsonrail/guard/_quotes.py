@@ -22,6 +22,8 @@ _WORD = re.compile(r"\w*")
 _LITERALS = ("true", "false", "null", "True", "False", "None", "NaN", "Infinity")
 _PLACEHOLDER = re.compile(r"""\{[^{}"']*\}""")
 _SWALLOWED_MEMBER = re.compile(r"""["',\n]\s*+(["'])[^"'\n]*+\1\s*+:\s*+(?:["'{\[\d-]|true|false|null|\Z)""")
+#: Two strings with a wrong mark, or with junk, between them.
+_JOINED = re.compile(r'[^"]*+(?<=[^\s(\[=])"(?:[^\w" ]{1,3}"\w|,[^"]*[,:] "\s)')
 _SWALLOWED_ITEM = {'"': re.compile(r'",[ \r]*+\n\s*+"'), "'": re.compile(r"',\s*+'")}
 
 
@@ -117,4 +119,5 @@ def is_misread(quote: str, text: str) -> bool:
     outside = _PLACEHOLDER.sub("", text).partition("{")[0]
     if _SWALLOWED_MEMBER.search(outside) or _SWALLOWED_ITEM[quote].search(outside.partition("[")[0]):
         return True
-    return text.startswith(quote * 2) and text.endswith(quote * 2) and not text.startswith(quote * 3)
+    is_triple = text.startswith(quote * 2) and text.endswith(quote * 2) and not text.startswith(quote * 3)
+    return is_triple or (quote == '"' and _JOINED.match(text) is not None)

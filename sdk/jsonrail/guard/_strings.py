@@ -22,7 +22,7 @@ _UNICODE_PREFIX = re.compile(
 _PYTHON = re.compile(r"\\(?:x([0-9a-f]{2})|U(000[1-9a-fA-F][0-9a-fA-F]{4}))")
 _PYTHON_PREFIX = re.compile(r"\\(?:x[0-9a-f]?|U[0-9a-fA-F]{0,7})\Z")
 _CURLY = re.compile(f"[{_quotes.CURLY_OPENERS}]")
-_LOOKS_CLOSED = re.compile(r"""["']\s*+[}\]][\s}\]`]*+\Z""")
+_LOOKS_CLOSED = re.compile(r"""(["']?)\s*+[}\]][\s}\]`]*+\Z""")
 
 
 def _code_point(escape: re.Match[str]) -> str:
@@ -62,7 +62,8 @@ class StringReader:
 
     def lost_its_end(self) -> bool:
         """Whether the reply looks finished, though its quotes do not pair up."""
-        return "quote" in self._repairs and _LOOKS_CLOSED.search(self._context()) is not None
+        closing = "quote" in self._repairs and _LOOKS_CLOSED.search(self._context())
+        return bool(closing and (closing[1] or _quotes.is_misread(self._quote, "".join(self._text))))
 
     def scan(self, text: str, index: int, base: int, *, final: bool) -> tuple[int, bool]:
         """Read on. Returns where it stopped, and whether that is the closing quote. `base` is the offset of `text`."""
