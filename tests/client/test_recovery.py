@@ -97,6 +97,30 @@ async def test_what_asking_again_cannot_mend_raises_at_once(reply, error):
     assert (len(caught.value.attempts), fallback.requests) == (1, [])
 
 
+LOOP = Reply('{"name": "', tail="and the river, ")
+
+
+async def test_a_loop_is_not_shown_to_the_model_again():
+    backend = ScriptedBackend(LOOP, GOOD)
+    assert await Client(backend).structured("Go", Hero) == HERO
+    assert str(backend.requests[1].messages).count("the river") <= 1
+
+
+@pytest.mark.parametrize(
+    ("target", "reply", "given", "temperatures"),
+    [
+        ("local", LOOP, None, [None, 0.7, 0.7]),
+        ("local", WRONG_ENUM, None, [None, None, 0.7]),
+        ("local", LOOP, 0, [0, 0, 0]),
+        ("vllm", LOOP, None, [None, None, None]),
+    ],
+)
+async def test_a_greedy_engine_that_is_stuck_samples(target, reply, given, temperatures):
+    backend = ScriptedBackend(reply, reply, GOOD, profile=Profile(target, frozenset()))
+    assert await Client(backend).structured("Go", Hero, temperature=given) == HERO
+    assert [request.temperature for request in backend.requests] == temperatures
+
+
 @pytest.mark.parametrize("reply", [Reply(reasoning="Hmm.", finish="length"), Reply("<think>Hmm.", finish="length")])
 async def test_a_limit_spent_on_reasoning_is_named(reply):
     with pytest.raises(jsonrail.Truncated, match="before it began its answer"):

@@ -14,6 +14,9 @@ from jsonrail.calls._prompt import Correction, Prompt, instructed, texts, to_mes
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.calls._reading import Reading
 
+# The engine is greedy unless told otherwise, and would fail the same way again.
+_UNSTICKING_TEMPERATURE = 0.7
+
 
 class OutputJob:
     def __init__(self, prompt: Prompt, output: Any, settings: Settings) -> None:
@@ -34,11 +37,14 @@ class OutputJob:
         # Below the rungs that carry the schema, the prompt is all that the model has to go on.
         needed = form.mode in ("json", "prompt") or (settings.schema_in_prompt and not shown)
         messages = instructed(self._messages, form) if needed else self._messages
+        temperature = settings.temperature
+        if temperature is None and profile.target == "local" and correction and correction.stuck:
+            temperature = _UNSTICKING_TEMPERATURE
         request = Request(
             messages=[*messages, *(correction.messages() if correction else ())],
             constraint=form.constraint,
             max_tokens=settings.max_tokens,
-            temperature=settings.temperature,
+            temperature=temperature,
             top_p=settings.top_p,
             seed=settings.seed,
             extra_body=settings.extra_body,

@@ -29,6 +29,8 @@ class Correction:
 
     reply: str
     error: OutputError
+    #: The model looped, or gave the same reply twice.
+    stuck: bool = False
 
     def messages(self) -> list[Message]:
         reply = self.reply.strip()
@@ -37,7 +39,7 @@ class Correction:
         where = f" (at {self.error.pointer})" if self.error.pointer else ""
         complaint = f"That reply was rejected{where}: {self.error.message}\nWrite the whole reply again, corrected."
         # Servers refuse an empty turn, and some templates refuse two user turns in a row.
-        return [{"role": "assistant", "content": reply or "(nothing)"}, {"role": "user", "content": complaint}]
+        return [{"role": "assistant", "content": reply or "(omitted)"}, {"role": "user", "content": complaint}]
 
 
 def to_messages(prompt: Prompt) -> list[Message]:

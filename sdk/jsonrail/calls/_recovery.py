@@ -96,7 +96,11 @@ class Recovery:
             case errors.ConstraintIgnored():
                 self._ignored = error
                 self.endpoint.avoided.add(self._form)
-        self.correction = Correction(reply, error)
+        # A model that is shown its loop goes on with it.
+        looped = isinstance(error, errors.Runaway) and error.kind == "repetition"
+        earlier = self.correction
+        stuck = looped or bool(earlier and (earlier.stuck or earlier.reply == reply))
+        self.correction = Correction("" if looped else reply, error, stuck)
         return Next.RETRY
 
     def _after_server(self, error: JsonrailError) -> Next:
