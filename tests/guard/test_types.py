@@ -20,6 +20,7 @@ from pydantic import (
     Field,
     HttpUrl,
     Json,
+    NaiveDatetime,
     OnErrorOmit,
     PlainValidator,
     RootModel,
@@ -214,13 +215,15 @@ def test_the_caller_s_validators_run_once_at_the_end():
     ("output", "good", "bad"),
     [
         (Decimal, "-1.50", "transfer"),
+        (NaiveDatetime, "2024-02-29T10:00:00", "2024-02-29T10:00:00Z"),
+        (Annotated[str, Field(pattern=r"^\w+ [\w.-]+\\w$")], r"José 李-Ж.\w", r"José !\w"),
         (dict[int, str], {"-1": ""}, {"one": ""}),
         (dict[float, str], {"1.5": ""}, {"one": ""}),
         (dict[Decimal, str], {"1.5": ""}, {"one": ""}),
         (dict[bool, str], {"true": ""}, {"maybe": ""}),
     ],
 )
-def test_the_schema_that_is_sent_keeps_words_out_of_numbers(output, good, bad):
+def test_the_schema_that_is_sent_fits_the_type(output, good, bad):
     sent = resolve(output).schema
     assert not run(sent, [json.dumps(good)]).error
     assert not run(output, [json.dumps(good)]).error

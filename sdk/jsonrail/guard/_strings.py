@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 
 from jsonrail._errors import InvalidOutput, OutputError
 from jsonrail.guard import _quotes
@@ -39,7 +38,7 @@ def _check_unicode(backslashes: Backslashes, position: int, before: str, escape:
 class StringReader:
     """Reads the strings of one document, one at a time."""
 
-    def __init__(self, sink: Sink, builder: Builder, closers: Sequence[str], *, repair: bool) -> None:
+    def __init__(self, sink: Sink, builder: Builder, closers: list[str], *, repair: bool) -> None:
         self._sink = sink
         self._builder = builder
         self._closers = closers
@@ -126,8 +125,16 @@ class StringReader:
         elif (ends := _quotes.ends_string(self._quote, before, after, self._closers, wary=self._wary)) is None:
             return True if final or len(after) == _quotes.WINDOW else None
         if ends is False:
-            self._depth, self._wary = _quotes.nesting(self._quote, self._depth, before, after[:1]), True
+            self._depth, was_wary = _quotes.nesting(self._quote, self._depth, before, after[:1]), self._wary
+            self._wary = True
+            if not (self._depth or was_wary) and self._may_continue_item(before, after[0]):
+                raise invalid("This quote closes a quotation that may have begun in the item before.", "ambiguous")
         return ends
+
+    def _may_continue_item(self, before: str, following: str) -> bool:
+        """Whether a first mark that opens nothing shows a list's string cut in two, as in ["6", "big" nails"]."""
+        closes = self._quote == '"' and not (before.isdigit() or before.isspace() or following.isalnum())
+        return closes and self._closers[-1:] == ["]"] and not self._builder.pointer().endswith("/0")
 
     def _finish(self) -> None:
         if "quote" in self._repairs and _quotes.is_misread(self._quote, "".join(self._text)):
