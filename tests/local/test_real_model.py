@@ -3,8 +3,10 @@
 import json
 
 import anyio
+import jsonschema
 import pytest
 
+from jsonrail import Client
 from jsonrail.backends._base import JsonSchema
 from jsonrail.backends.local import Local
 from tests.benchmarks.local_contenders import Setup, generate
@@ -12,6 +14,7 @@ from tests.benchmarks.local_quotes import copy_quotes
 from tests.local.driving import ask, engine_of, together, watch
 from tests.local.extractions import SCHEMA, extractions, right_fields
 from tests.support import needs
+from tests.support.cases import CHARACTER, SPARQL, TWELVE_LISTS
 
 pytestmark = [pytest.mark.model, pytest.mark.anyio]
 
@@ -39,6 +42,26 @@ async def test_no_sentence_is_cut_at_a_quote(local):
     verdicts = [verdict for verdict, _ in await copy_quotes(local)]
     assert set(verdicts) <= {"exact", "changed"}
     assert verdicts.count("exact") >= 5
+
+
+@pytest.mark.parametrize(
+    ("prompt", "schema"),
+    [
+        ("Give me a character description", CHARACTER),
+        ("Put one fruit in each list.", TWELVE_LISTS),
+        ("Who wrote Dune?", SPARQL),
+    ],
+    ids=["character", "twelve lists", "sparql"],
+)
+async def test_schemas_that_hang_servers_and_loop_models(local, prompt, schema):
+    result = await Client(local).generate(prompt, schema, max_tokens=400, max_attempts=1)
+    jsonschema.validate(result.value, schema)
+    assert result.value
+    assert result.attempts[0].mode == "full"
+
+
+async def test_a_bare_number_ends(local):
+    assert 0 <= await Client(local).structured("What is 2+2?", int, max_tokens=30, max_attempts=1) < 100
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

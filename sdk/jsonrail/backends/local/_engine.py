@@ -28,6 +28,7 @@ from jsonrail.backends.local._sampling import choose
 from jsonrail.backends.local._scheduler import Job, Scheduler, shared_length
 from jsonrail.backends.local._threads import Room, in_thread
 from jsonrail.backends.local._vocabulary import Vocabulary
+from jsonrail_schema import JsonrailError
 
 
 class _Work(NamedTuple):
@@ -184,5 +185,5 @@ def _send(job: Job) -> None:
         job.outbox.put(delta)
 
 
-def _closed() -> ServerError:
+def _closed() -> JsonrailError:
     return ServerError("The local engine was closed during the request.", hint="Let calls end before closing.")
