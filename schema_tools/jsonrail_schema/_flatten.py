@@ -28,7 +28,7 @@ from jsonrail_schema._patterns import SlowPattern, search, shared_allowance
 from jsonrail_schema._spell import excerpt, spell
 from jsonrail_schema._tree import TYPES, Node, Schema, normalise, walk
 from jsonrail_schema._validate import Validator
-from jsonrail_schema._values import canonical, type_of
+from jsonrail_schema._values import canonical, dumps, type_of
 
 #: The fields of `Node` that belong to each type, in the order in which a union lists the types.
 _FIELDS = {
@@ -99,10 +99,13 @@ def _listed_keys(parts: _Nodes) -> tuple[str, ...] | None:
     """The keys of a map whose `propertyNames` is a short enum."""
     names = conjuncts(_present(part.property_names for part in parts))
     enum = next((node.enum for node in names if node.enum), None)
-    if enum is None or len(enum) > _MAX_LISTED_KEYS:
+    if enum is None or (len(enum) > _MAX_LISTED_KEYS and isinstance(enum[0], str)):
         return None
     validator = Validator(Node(all_of=tuple(names)))
-    return tuple(key for key in enum if isinstance(key, str) and validator.judge(key) is None)
+    allowed = [key for key in enum if validator.judge(key) is None]
+    # For dict[SomeIntEnum, ...] Pydantic lists numbers, though no key can be one. It reads their digits.
+    digits = tuple(dumps(key) for key in allowed if type_of(key) in NUMBERS)
+    return tuple(key for key in allowed if isinstance(key, str)) or digits
 
 
 def _declared_types(parts: _Nodes) -> frozenset[str] | None:

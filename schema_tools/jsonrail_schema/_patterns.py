@@ -129,7 +129,7 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
     except (regex.error, ValueError, OverflowError, KeyError, RecursionError) as error:
         reason = "it is nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", error)
         raise SchemaError(
-            f"The pattern {brief(pattern)} cannot be used: {reason}.", hint="Write an ECMA-262 regular expression."
+            f"The pattern {brief(pattern)} cannot be used: {reason}.", hint="Correct the regular expression."
         ) from error
 
 

@@ -13,7 +13,7 @@ from jsonrail_schema._document import snapshot
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema._flatten import flatten
 from jsonrail_schema._sink import Sink
-from jsonrail_schema._tree import Node, Schema, normalise
+from jsonrail_schema._tree import Node, Schema, normalise, walk
 from jsonrail_schema._values import play
 from jsonrail_schema.rewrite._decode import Family
 from jsonrail_schema.rewrite._encode import encode
@@ -68,7 +68,7 @@ class Plan:
         return builder.value
 
     def decoder(self, sink: Sink) -> Sink:
-        """`decode` for a value that arrives piece by piece. It is `sink` itself if the two shapes are the same."""
+        """`decode` piece by piece, for the guard; not public. It is `sink` itself if the two shapes are the same."""
         return self._family.decoder(sink)
 
 
@@ -94,7 +94,8 @@ class _Source:
 @lru_cache(maxsize=CACHED_PLANS)
 def _plan(source: _Source, name: str, structure_only: bool) -> Plan:
     target = TARGETS[name].structure_only() if structure_only else TARGETS[name]
-    wire, changes = _fit(normalise(source.schema), target)
+    root = normalise(source.schema)
+    wire, changes = _fit(root, target.for_keys(len({key for node in walk(root) for key in node.properties})))
     return Plan(name, wire, render(wire, target), tuple(dict.fromkeys(changes)))
 
 

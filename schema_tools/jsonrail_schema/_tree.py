@@ -160,6 +160,7 @@ _SINCE = {
     **dict.fromkeys(("unevaluatedItems", "unevaluatedProperties", "$recursiveRef"), 2019),
     **dict.fromkeys(("prefixItems", "$dynamicRef"), 2020),
 }
+_WRAPPED = ("schema", "parameters", "input_schema", "json_schema", "function")
 _ANNOTATIONS = ("title", "description", "default")
 
 #: For each dynamic anchor met on the way to a subschema, the outermost resource that has it.
@@ -168,7 +169,22 @@ _Scope = tuple[tuple[str, str], ...]
 
 def normalise(schema: Schema) -> Node:
     """Read a schema of any draft. Raises `SchemaError` if it is malformed or past a limit."""
-    return _Reader(Document(schema)).read()
+    document = Document(schema)
+    _refuse_wrapper(document.root.schema)
+    return _Reader(document).read()
+
+
+def _refuse_wrapper(root: Any) -> None:
+    """A tool or a response format, pasted whole. As a schema it would mostly allow anything."""
+    if not isinstance(root, dict) or not root.keys() <= {"type", "name", "description", "strict", *_WRAPPED}:
+        return
+    for key in _WRAPPED:
+        if isinstance(root.get(key), dict) and ("name" in root or root.get("type") == key):
+            raise SchemaError(
+                "This is an API's wrapper around a schema, not a schema.",
+                pointer=child("", key),
+                hint=f'Pass only the JSON Schema that is inside "{key}".',
+            )
 
 
 def _malformed(place: Place, keyword: str, expected: str) -> SchemaError:

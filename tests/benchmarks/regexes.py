@@ -14,32 +14,16 @@ import time
 from collections import Counter
 from functools import partial
 
-import interegular
-from outlines_core import Index, Vocabulary
+from outlines_core import Index
 from outlines_core.json_schema import build_regex_from_schema
-from tokenizers import Tokenizer, decoders
 
-from jsonrail_schema import SchemaError
-from jsonrail_schema.grammars import estimate_cost, to_gbnf, to_regex
+from jsonrail_schema import SchemaError, estimate_cost, simplify, to_gbnf, to_regex
 from tests.grammars import compilers, samples
 from tests.support import needs
 from tests.support.cases import SPARQL, TWELVE_LISTS
+from tests.support.compilers import outlines_vocabulary
 
 LIMIT = 5
-
-
-def vocabulary():
-    tokenizer = Tokenizer.from_pretrained(needs.MODEL)
-    tokens = {}
-    for token, number in tokenizer.get_vocab(with_added_tokens=False).items():
-        text = decoders.ByteLevel().decode([token])
-        if number != 2 and "\ufffd" not in text:
-            tokens.setdefault(text, []).append(number)
-    return Vocabulary(2, tokens)
-
-
-def interegular_fsm(regex):
-    return interegular.parse_pattern(regex).to_fsm()
 
 
 def seconds(work):
@@ -74,16 +58,20 @@ def named_schemas(words):
         "twelve lists, to_regex": to_regex(TWELVE_LISTS),
         "SPARQL, outlines-core's own": build_regex_from_schema(json.dumps(SPARQL)),
         "SPARQL, to_regex": to_regex(SPARQL),
+        "twelve lists, as TGI is sent it": build_regex_from_schema(json.dumps(simplify(TWELVE_LISTS, "tgi").schema)),
+        "SPARQL, as TGI is sent it": build_regex_from_schema(json.dumps(simplify(SPARQL, "tgi").schema)),
     }
     print("| Regex | Characters | outlines-core | interegular | estimate_cost | Verdict |\n|---|---|---|---|---|---|")
     for name, regex in forms.items():
         works = (
             partial(Index, regex, words),
-            partial(interegular_fsm, regex),
+            partial(compilers.interegular_regex, regex),
             partial(estimate_cost, regex),
         )
         times = " | ".join(map(shown, works))
-        print(f"| {name} | {len(regex):,} | {times} | {'safe' if estimate_cost(regex).safe else 'refused'} |")
+        cost = estimate_cost(regex)
+        verdict = "quick" if cost.quick else "safe" if cost.safe else "refused"
+        print(f"| {name} | {len(regex):,} | {times} | {verdict} |")
 
 
 def growth():
@@ -111,7 +99,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sample", type=int, default=0, help="also convert and compile this many real schemas")
     arguments = parser.parse_args()
-    words = vocabulary()
+    words = outlines_vocabulary()
     named_schemas(words)
     growth()
     if arguments.sample:

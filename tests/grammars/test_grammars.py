@@ -8,7 +8,7 @@ import lark
 import pytest
 
 from jsonrail_schema import SchemaError
-from jsonrail_schema.grammars import Recogniser, check_grammar, gbnf_to_lark, lark_to_gbnf, portable_gbnf
+from jsonrail_schema.grammars import Recogniser, gbnf_to_lark, lark_to_gbnf, portable_gbnf
 from tests.grammars import compilers, samples
 from tests.grammars.samples import disagreements
 
@@ -194,7 +194,7 @@ def test_llguidance_gets_a_whole_string_as_one_lexeme():
 )
 def test_a_bad_grammar_is_refused_with_the_line_and_the_construct(syntax, grammar, problem):
     with pytest.raises(SchemaError, match=problem):
-        check_grammar(grammar, syntax)
+        Recogniser(grammar, syntax)
 
 
 def test_long_chains_and_exponential_rules_convert():

@@ -202,6 +202,12 @@ def test_tgi_spends_its_states_on_new_keys_before_repeated_ones():
     assert "rare" in simplify(schema, "tgi").schema["properties"]["last"]["anyOf"][0]["properties"]
 
 
+def test_tgi_gets_more_states_for_more_keys_but_only_up_to_a_point():
+    sent = [simplify(many(count, TEXT, required=True), "tgi").schema["properties"] for count in (60, 200, 400)]
+    assert len(sent[0]) == 60
+    assert len(sent[1]) == len(sent[2]) < 90
+
+
 def test_structure_only_sends_no_value_constraint():
     schema = one({"type": "string", "pattern": "^a+$", "maxLength": 3})
     assert simplify(schema, "local").schema["properties"]["x"].keys() == {"type", "pattern", "maxLength"}

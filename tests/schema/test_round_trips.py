@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
-from pydantic import AnyUrl, BaseModel, ConfigDict, Field, JsonValue
+from pydantic import AnyUrl, BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
 
 from jsonrail_schema import JsonrailError, simplify
 from jsonrail_schema._validate import Validator
@@ -107,6 +107,13 @@ def test_what_pydantic_emits(target):
     other = EVERYTHING | {"pet": {"kind": "cat"}, "price": 3, "free": None, "mixed": None}
     assert_exact(Everything.model_json_schema(), [EVERYTHING, other], target)
     assert Everything.model_validate(other)
+
+
+@pytest.mark.parametrize("target", DISTINCT)
+@pytest.mark.parametrize("size", [2, 40])
+def test_a_map_whose_keys_are_an_integer_enum(size, target):
+    level = enum.IntEnum("Level", [f"L{number}" for number in range(size)])
+    assert_exact(TypeAdapter(dict[level, str]).json_schema(), [{"2": "x"}], target)
 
 
 def record(properties, required=()):

@@ -71,6 +71,8 @@ def doubling():
 REFUSED = {
     "not a schema": ("string", "", "is not a schema"),
     "type": ({"properties": {"a": {"type": "str"}}}, "/properties/a/type", "cannot be"),
+    "named format": ({"name": "x", "strict": True, "schema": {}}, "/schema", "wrapper"),
+    "tool": ({"type": "function", "function": {"name": "x", "parameters": {}}}, "/function", "wrapper"),
     "property": ({"properties": {"a/b": "string"}}, "/properties/a~1b", "is not a schema"),
     "required": ({"required": "name"}, "/required", "cannot be"),
     "properties": ({"properties": []}, "/properties", "cannot be"),

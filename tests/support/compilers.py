@@ -1,4 +1,7 @@
-"""The grammar compilers that servers use, over a real vocabulary. Each compiles a schema or raises."""
+"""The grammar compilers that servers use, over a real vocabulary. Each compiles a schema or raises.
+
+Compile time depends on the vocabulary. `tests.grammars.compilers` judges languages alone, over bytes, with no model.
+"""
 
 import json
 from functools import cache
@@ -68,12 +71,18 @@ def xgrammar():
 
 
 @cache
+def outlines_vocabulary():
+    from outlines_core import Vocabulary
+
+    return Vocabulary(_END, {token: [index] for index, token in enumerate(_tokens()) if token})
+
+
 def outlines():
     import regex
-    from outlines_core import Index, Vocabulary
+    from outlines_core import Index
     from outlines_core.json_schema import build_regex_from_schema
 
-    vocabulary = Vocabulary(_END, {token: [index] for index, token in enumerate(_tokens()) if token})
+    vocabulary = outlines_vocabulary()
 
     def compile_(schema):
         pattern = build_regex_from_schema(json.dumps(schema))

@@ -3,7 +3,7 @@
 Parsers (regex, Lark, GBNF, JSON Schema) build the tree in `_expr`; printers (regex, GBNF, Lark) and automata read it.
 """
 
-from jsonrail_schema.grammars._conversions import check_grammar, gbnf_to_lark, lark_to_gbnf, portable_gbnf
+from jsonrail_schema.grammars._conversions import gbnf_to_lark, lark_to_gbnf, portable_gbnf
 from jsonrail_schema.grammars._cost import Cost, check_regex, estimate_cost
 from jsonrail_schema.grammars._recogniser import Recogniser
 from jsonrail_schema.grammars._regexes import (
@@ -18,7 +18,6 @@ from jsonrail_schema.grammars._schemas import tags_to_gbnf, to_gbnf, to_regex
 __all__ = [
     "Cost",
     "Recogniser",
-    "check_grammar",
     "check_regex",
     "choice_to_gbnf",
     "choice_to_regex",

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Literal
-
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.grammars._expr import Rules
 from jsonrail_schema.grammars._gbnf_parser import GbnfReader
@@ -13,18 +11,12 @@ from jsonrail_schema.grammars._lark_printer import print_lark
 from jsonrail_schema.grammars._regex_parser import WRITING, Reading
 from jsonrail_schema.grammars._rules import tidy, without_left_recursion
 
-Syntax = Literal["lark", "gbnf"]
-
 
 def read_grammar(text: str, syntax: str, reading: Reading = WRITING) -> Rules:
+    """Refuses a grammar that is malformed, uses an undefined rule, has no start rule or derives no text."""
     if syntax not in ("lark", "gbnf"):
         raise SchemaError(f"Unknown grammar syntax {syntax!r}.", hint='Use syntax="lark" or syntax="gbnf".')
     return tidy((LarkReader(text, reading) if syntax == "lark" else GbnfReader(text)).read())
-
-
-def check_grammar(text: str, syntax: Syntax) -> None:
-    """Refuse a grammar that is malformed, uses an undefined rule, has no start rule or derives no text."""
-    read_grammar(text, syntax)
 
 
 def lark_to_gbnf(text: str) -> str:

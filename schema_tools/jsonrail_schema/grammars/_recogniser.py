@@ -20,6 +20,8 @@ _MAX_POSITIONS = 1_000_000
 _MAX_CACHED = 100_000
 #: Steps that a text may take at once, and for each of its characters. Only a very ambiguous grammar needs more.
 _FREE_WORK, _WORK_PER_CHARACTER = 2_000_000, 1000
+#: The same for a regex, which works only on the transitions that it has not taken before.
+_FREE_SCAN, _SCAN_PER_CHARACTER = 1_000_000, 100
 
 
 class Recogniser:
@@ -112,12 +114,12 @@ class _Scan:
     def __init__(self, dfa: _Dfa) -> None:
         self._dfa = dfa
         self._state = dfa.start
-        self._allowance = _FREE_WORK
+        self._allowance = _FREE_SCAN
 
     def advance(self, text: str) -> int:
         """How many characters of `text` leave a match possible."""
         state = self._state
-        self._allowance += _WORK_PER_CHARACTER * len(text)
+        self._allowance += _SCAN_PER_CHARACTER * len(text)
         for index, character in enumerate(text):
             following = state.get(character)
             if following is None:

@@ -10,6 +10,7 @@ _RANGE = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"
 _ITEM_COUNTS = frozenset({"minItems", "maxItems"})
 _LENGTHS = frozenset({"minLength", "maxLength"})
 _FORMATS = frozenset({"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"})
+_FEW_KEYS, _MAX_STRETCH = 40, 1.6
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,11 @@ class Target:
     limits: Limits = field(default_factory=Limits)
     #: Give up what costs most and says least: free-form values become JSON text, and spare keys and dear enums go.
     lean: bool = False
+
+    def for_keys(self, count: int) -> Target:
+        """A schema with many different keys may take the compiler longer, up to a point."""
+        stretch = min(max(count / _FEW_KEYS, 1), _MAX_STRETCH)
+        return replace(self, limits=replace(self.limits, states=self.limits.states * stretch))
 
     def structure_only(self) -> Target:
         limits = replace(self.limits, enum_values=min(self.limits.enum_values, 250), states=self.limits.states / 2)
@@ -161,7 +167,7 @@ TARGETS = {
     "sglang": _XGRAMMAR,
     # Every key is present because optional keys overlap in the regex, and its automaton then explodes.
     "tgi": Target(
-        refs="none", keywords=_ITEM_COUNTS, patterns="outlines", max_count=1, depth=12, limits=Limits(states=2_900)
+        refs="none", keywords=_ITEM_COUNTS, patterns="outlines", max_count=1, depth=12, limits=Limits(states=2_000)
     ),
     "llamacpp": _LLAMACPP,
     "ollama": _LLAMACPP,
