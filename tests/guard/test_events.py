@@ -124,6 +124,12 @@ def test_a_rewritten_reply_is_seen_in_the_caller_s_shape():
     assert snapshots(Guard(SCORES, plan=plan), json.dumps(wire))[-1] == data
 
 
+def test_text_that_a_decoder_held_back_does_not_move_the_offset():
+    schema = {"anyOf": [array(INTEGER), {"additionalProperties": INTEGER, "propertyNames": {"maxLength": 2}}]}
+    plan = simplify(schema, "openai")
+    assert error(schema, '{"value": {"optic": 1}}', plan=plan).offset == len('{"value": {"op')
+
+
 def test_a_rewritten_reply_is_held_to_the_original_schema():
     plan = simplify(SCORES, "openai")
     text = json.dumps(plan.encode([{"by": {"ann": 1}}])).replace("1", "10")

@@ -65,8 +65,9 @@ class Builder:
         self.revision = 0
         #: Set by the parser: where the next object or array starts.
         self.offset = 0
-        #: For the parser: the index, in the last piece of text, of the character at fault.
-        self.fault_index = 0
+        #: For the parser: how far before the end of the last piece of text its fault lies. A decoder may have held
+        #: back the piece's start, so only its end has a known place in the reply.
+        self.fault_distance: int | None = None
         #: The numbers that a float has rounded, by path.
         self.rounded: list[tuple[tuple[str | int, ...], Decimal]] = []
 
@@ -282,13 +283,13 @@ class Builder:
         assert self._parts is not None
         if self._key:
             if (index := self._key.feed(piece)) is not None:
-                self.fault_index, start = index, "".join(self._parts) + piece[: index + 1]
+                self.fault_distance, start = len(piece) - index, "".join(self._parts) + piece[: index + 1]
                 raise self._wrong_key(f"starting {brief(start)}", named=False)
         elif self._prefix:
             if failure := self._prefix.feed(piece):
-                self.fault_index, faults = failure
-                start = "".join(self._parts) + piece[: self.fault_index + 1]
-                self._parts.append(piece[: self.fault_index])
+                index, faults = failure
+                self.fault_distance, start = len(piece) - index, "".join(self._parts) + piece[: index + 1]
+                self._parts.append(piece[:index])
                 raise self._error(faults, f"The string starting {brief(start)}")
             if self._hidden and self._muted is None and not any(shape.whole for shape in self._prefix.live):
                 self._hidden = False

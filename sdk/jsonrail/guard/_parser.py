@@ -185,7 +185,7 @@ class Parser:
                 error.offset = base + index
             raise
         except JsonrailError as error:
-            raise from_check(error, base + index) from error
+            raise from_check(error, self._strings.start if state == _STRING else base + index) from error
         finally:
             self._state = state
         return index

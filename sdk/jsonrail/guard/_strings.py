@@ -74,7 +74,8 @@ class StringReader:
                     try:
                         self._sink.text(piece)
                     except InvalidOutput:
-                        index += min(self._builder.fault_index, len(piece) - 1)
+                        distance = self._builder.fault_distance
+                        index = self.start - base if distance is None else stop - distance
                         raise
                     if not piece.isascii() and _CURLY.search(piece):
                         self._wary = True
