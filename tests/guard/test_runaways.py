@@ -178,9 +178,10 @@ def test_a_slow_pattern_gives_up(schema, data, monkeypatch):
     assert "too long" in found.message
 
 
-def test_a_pattern_with_too_many_readings_to_follow_is_judged_at_the_end():
+@pytest.mark.parametrize("pattern", ["^([ab]{1,200}){1,200}$", "^[ab]*[ab]{1,3000}$"])
+def test_a_pattern_with_too_many_readings_to_follow_is_judged_at_the_end(pattern):
     text = "".join(random.Random(0).choices("ab", k=3000))
-    assert run({"pattern": "^([ab]{1,200}){1,200}$"}, [json.dumps(text)]).value == text
+    assert run({"pattern": pattern}, [json.dumps(text)]).value == text
 
 
 def test_the_strings_of_one_piece_share_an_allowance(monkeypatch):
