@@ -231,7 +231,7 @@ class Slot:
         # Pydantic reads JSON numbers as floats, so a Decimal keeps its digits only if it is handed over as a string.
         # That is safe where no other type of a union would take the string.
         typed = (shape.typed for shape in (*self.numbers, *self.strings) if shape.typed and shape.enum is None)
-        takers = [node for node in typed if node.types != {"integer"} and node.coerced_to != "integer"]
+        takers = [node for node in typed if node.types != frozenset({"integer"}) and node.coerced_to != "integer"]
         self.decimal = bool(takers) and all(node.decimal for node in takers)
 
     def of(self, kind: str) -> tuple[Shape, ...]:
