@@ -56,6 +56,15 @@ async def test_without_a_constraint_the_description_ends_the_last_message_and_im
 
 
 @pytest.mark.anyio
+@pytest.mark.parametrize(("answer", "place"), [(GOOD, 0), ("Hello.", -1)])
+async def test_the_description_does_not_come_between_a_worked_example_and_the_answer(answer, place):
+    backend = ScriptedBackend(GOOD, profile=Profile("generic", frozenset()))
+    turns = [("user", "One"), ("assistant", answer), ("user", "Two")]
+    await Client(backend).structured([{"role": role, "content": text} for role, text in turns], Hero)
+    assert backend.requests[0].messages[place]["content"].endswith(sketch(Hero.model_json_schema()))
+
+
+@pytest.mark.anyio
 async def test_a_server_that_shows_the_schema_itself_gets_the_prompt_alone():
     backend = ScriptedBackend(GOOD, profile=Profile("openai", frozenset({JsonSchema}), shows_schema=True))
     await Client(backend).structured("Go", Hero)

@@ -68,8 +68,8 @@ def texts(value: Any) -> Iterator[str]:
 def instructed(messages: Sequence[Message], form: Form) -> list[Message]:
     """The messages with the output described: a grammar alone does not tell the model what its fields mean."""
     told, words = list(messages), describe(form)
-    if form.mode in ("json", "prompt") and told and told[-1].get("role") == "user":
-        # With no grammar behind them, small models follow only what they have just read.
+    if form.mode in ("json", "prompt") and told and told[-1].get("role") == "user" and not _has_example(told):
+        # With no grammar or example behind them, small models follow only what they have just read.
         told[-1] = _extended(told[-1], words)
     elif told and told[0].get("role") in ("system", "developer"):
         # Many templates take only one system message.
@@ -77,6 +77,11 @@ def instructed(messages: Sequence[Message], form: Form) -> list[Message]:
     else:
         told.insert(0, {"role": "system", "content": words})
     return told
+
+
+def _has_example(messages: Sequence[Message]) -> bool:
+    answers = [message for message in messages if message.get("role") == "assistant"]
+    return any(text.lstrip().startswith(("{", "[")) for text in texts(answers))
 
 
 def _extended(message: Message, text: str) -> Message:
