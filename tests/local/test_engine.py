@@ -222,6 +222,7 @@ def test_a_serial_model_serves_concurrent_calls_and_keeps_its_quotes(tmp_path, t
         {"dtype": "int8"},
         {"whitespace": " "},
         {"max_batch": 0},
+        {"max_batch": 10**9},
         {"context": "4096"},
         {"reasoning_tokens": -1},
         {"trust_remote_code": "no"},

@@ -10,6 +10,7 @@ from jsonrail._errors import ConfigError
 
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 Whitespace = Literal["minified", "spaced", "bounded", "unbounded"]
+_MAX_BATCH = 1024
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Options:
             if (value := getattr(self, name)) not in choices:
                 raise ConfigError(f"Unknown {name} {value!r}.", hint=f"Use one of {', '.join(map(repr, choices))}.")
         _check_count("max_batch", self.max_batch, 1)
+        if self.max_batch > _MAX_BATCH:
+            raise ConfigError(f"max_batch is {self.max_batch:,}.", hint=f"Pass {_MAX_BATCH:,} or less.")
         _check_count("reasoning_tokens", self.reasoning_tokens, 0)
         if self.context is not None:
             _check_count("context", self.context, 2)
