@@ -26,7 +26,7 @@ from tests.support.rules import CHECKERS, subschemas
 from tests.support.trips import Trip
 
 CPU_SECONDS = 2
-#: How many schemas the slow compilers get without --whole. They come from the end of the shuffle: tune with --limit.
+#: How many schemas the slow compilers get without --whole. They are from the middle of the shuffle: tune with --limit.
 SAMPLES = {"vllm": 800, "sglang": 800, "tgi": 500}
 
 
@@ -76,7 +76,7 @@ def _percent(part, whole):
 
 
 def measure(target, records, trips, judged, verbose):
-    """One row of the table. The last `judged` records go to the target's compiler or checker."""
+    """One row of the table. The records whose index is in `judged` go to the target's compiler or checker."""
     judge = Compiler(COMPILERS[target]()) if target in COMPILERS else CHECKERS.get(target)
     count, shares = Counter(), []
     for index, (record, trip) in enumerate(zip(records, trips, strict=True)):
@@ -92,7 +92,7 @@ def measure(target, records, trips, judged, verbose):
         )
         count.update(values=len(valid), survived=len(valid) - len(faults), keys=len(trip.declared), kept=kept)
         shares.append(kept / len(trip.declared) if trip.declared else 1)
-        if judge and index >= len(records) - judged:
+        if judge and index in judged:
             fault = judge(plan.schema) if plan else refusal
             count.update(judged=1, before=not judge(record["schema"]), after=not fault)
             faults += [f"refused: {fault}"] if fault else []
@@ -144,7 +144,9 @@ def main():
         "| Target | Judged | Takes it as it stands | Takes the plan | Instances survive | Keys, mean | Keys, pooled |"
     )
     for target in targets:
-        judged = len(records) if options.whole else SAMPLES.get(target, len(records))
+        size = len(records) if options.whole else SAMPLES.get(target, len(records))
+        start = min(len(records) // 2, len(records) - size)
+        judged = range(start, start + size)
         print("| " + " | ".join(measure(target, records, trips, judged, options.verbose)) + " |", flush=True)
 
 

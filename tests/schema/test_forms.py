@@ -208,6 +208,18 @@ def test_tgi_gets_more_states_for_more_keys_but_only_up_to_a_point():
     assert len(sent[1]) == len(sent[2]) < 90
 
 
+@pytest.mark.parametrize("target", ["vllm", "llamacpp", "tgi"])
+def test_a_pattern_that_repeats_a_class_is_sent(target):
+    assert "pattern" in simplify(one({"pattern": "^[0-9]{4}-[0-9]{2}$"}), target).schema["properties"]["x"]
+
+
+def test_anthropics_unions_are_counted_at_the_depth_limit_too():
+    schema, value = many(50, TEXT, required=False), {"key_49": "a"}
+    for _ in range(19):
+        schema, value = one(schema), {"x": value}
+    assert_exact(schema, [value], "anthropic")
+
+
 def test_structure_only_sends_no_value_constraint():
     schema = one({"type": "string", "pattern": "^a+$", "maxLength": 3})
     assert simplify(schema, "local").schema["properties"]["x"].keys() == {"type", "pattern", "maxLength"}

@@ -13,6 +13,7 @@ from tests.support.compilers import COMPILERS
 CASES = [(case["schema"], case["valid"]) for case in SCHEMAS] + [
     (Everything.model_json_schema(), [EVERYTHING]),
     ({"properties": {'é"]': {"type": "null"}}, "additionalProperties": {"type": "integer"}}, [{'é"]': None, "n": 1}]),
+    ({"pattern": r"^-?[0-9]+(\.[0-9]+)?$"}, ["-1.5"]),
     (TWELVE_LISTS, [{"c": ["x"]}]),
     (SPARQL, [{"classes": "x", "variables": [{"name": "y"}]}]),
 ]

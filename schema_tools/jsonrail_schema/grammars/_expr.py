@@ -218,8 +218,8 @@ def fold(
 
 
 def rebuild(node: Expr, parts: list[Expr]) -> Expr:
-    """`node` with other parts."""
-    if all(new is old for new, old in zip(parts, node.parts, strict=True)):
+    """`node` with other parts, or itself if they are the same. `fold` gives one result for all equal sets."""
+    if tuple(parts) == node.parts:
         return node
     if isinstance(node, Repeat):
         return repeat(parts[0], node.low, node.high)

@@ -462,16 +462,15 @@ class Lowerer:
     def _omittable(self, flat: Flat, spot: Spot) -> Wire:
         """The value of a key that is always written, with a way to say that it is absent."""
         target, budget = self._target, self.budget
-        deepest = spot.depth >= target.depth
         is_union = len(_branches(flat)) > 1
-        if budget.left("unions") < 1 and not deepest:
+        if budget.left("unions") < 1:
             self.note(flat, "rewritten", "required", "is optional; it is sent as [x], or as [] if absent")
             inner = self._value(flat, spot._replace(depth=spot.depth + 1))
             return Maybe(inner, ABSENT, words=["A list of the one value, or [] to leave it out."])
         key = fresh("omitted", self.keys)
         marked = (
             _admits_null(flat)
-            and not deepest
+            and spot.depth < target.depth
             and budget.take(properties=1, characters=len(key), states=spot.copies * (key_price(key) + CONTAINER))
         )
         budget.spend(unions=not is_union)
