@@ -61,7 +61,7 @@ async def test_text_outputs_go_as_they_are_and_give_a_string(output, text):
 
 
 async def test_a_choice_goes_as_an_enum_to_a_server_that_takes_only_schemas():
-    backend = ScriptedBackend('{"value": "no"}', profile=Profile("openai", frozenset({JsonSchema})))
+    backend = ScriptedBackend('{"value": "no"}', _profile=Profile("openai", frozenset({JsonSchema})))
     assert await Client(backend).structured("Go", Choice("yes", "no")) == "no"
     assert backend.requests[0].constraint.schema["properties"]["value"]["enum"] == ["yes", "no"]
 

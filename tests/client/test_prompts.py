@@ -48,7 +48,7 @@ def test_what_a_sketch_cannot_tell_is_left_to_the_schema(schema):
 @pytest.mark.anyio
 async def test_without_a_constraint_the_description_ends_the_last_message_and_images_stay():
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
-    backend = ScriptedBackend(GOOD, profile=Profile("generic", frozenset()))
+    backend = ScriptedBackend(GOOD, _profile=Profile("generic", frozenset()))
     await Client(backend).structured([{"role": "user", "content": [image]}], Hero)
     [message] = backend.requests[0].messages
     assert message["content"][0] == image
@@ -58,7 +58,7 @@ async def test_without_a_constraint_the_description_ends_the_last_message_and_im
 @pytest.mark.anyio
 @pytest.mark.parametrize(("answer", "place"), [(GOOD, 0), ("Hello.", -1)])
 async def test_the_description_does_not_come_between_a_worked_example_and_the_answer(answer, place):
-    backend = ScriptedBackend(GOOD, profile=Profile("generic", frozenset()))
+    backend = ScriptedBackend(GOOD, _profile=Profile("generic", frozenset()))
     turns = [("user", "One"), ("assistant", answer), ("user", "Two")]
     await Client(backend).structured([{"role": role, "content": text} for role, text in turns], Hero)
     assert backend.requests[0].messages[place]["content"].endswith(sketch(Hero.model_json_schema()))
@@ -66,6 +66,6 @@ async def test_the_description_does_not_come_between_a_worked_example_and_the_an
 
 @pytest.mark.anyio
 async def test_a_server_that_shows_the_schema_itself_gets_the_prompt_alone():
-    backend = ScriptedBackend(GOOD, profile=Profile("openai", frozenset({JsonSchema}), shows_schema=True))
+    backend = ScriptedBackend(GOOD, _profile=Profile("openai", frozenset({JsonSchema}), shows_schema=True))
     await Client(backend).structured("Go", Hero)
     assert backend.requests[0].messages == [{"role": "user", "content": "Go"}]

@@ -37,7 +37,7 @@ async def test_giving_up_carries_every_attempt():
 
 
 async def test_refusals_step_down_cost_no_attempt_and_are_remembered():
-    backend = ScriptedBackend(REFUSAL, REFUSAL, REFUSAL, '{"n": 1}', profile=VLLM)
+    backend = ScriptedBackend(REFUSAL, REFUSAL, REFUSAL, '{"n": 1}', _profile=VLLM)
     client = Client(backend, max_attempts=1, schema_in_prompt=False)
     assert modes(await client.generate("Go", BOUNDED)) == ["full", "structure", "json", "prompt"]
     assert "at least 1" in backend.requests[-1].messages[-1]["content"]
@@ -47,7 +47,7 @@ async def test_refusals_step_down_cost_no_attempt_and_are_remembered():
 
 async def test_a_refusal_that_was_not_about_the_schema_is_not_remembered():
     bad_request = Reply(status=400, error="No.")
-    client = Client(ScriptedBackend(*[bad_request] * 4, '{"n": 1}', profile=VLLM))
+    client = Client(ScriptedBackend(*[bad_request] * 4, '{"n": 1}', _profile=VLLM))
     with pytest.raises(jsonrail.ServerError):
         await client.structured("Go", BOUNDED)
     assert modes(await client.generate("Go", BOUNDED)) == ["full"]
@@ -55,7 +55,7 @@ async def test_a_refusal_that_was_not_about_the_schema_is_not_remembered():
 
 async def test_the_whole_schema_is_enforced_on_every_rung():
     with pytest.raises(jsonrail.InvalidOutput) as caught:
-        await Client(ScriptedBackend(REFUSAL, '{"n": 0}', profile=VLLM)).structured("Go", BOUNDED)
+        await Client(ScriptedBackend(REFUSAL, '{"n": 0}', _profile=VLLM)).structured("Go", BOUNDED)
     assert (caught.value.keyword, type(caught.value)) == ("minimum", jsonrail.InvalidOutput)
 
 
@@ -67,7 +67,7 @@ async def test_a_server_that_ignores_the_constraint_is_named(text):
 
 
 async def test_a_compiling_server_never_gets_a_timed_out_constraint_again():
-    backend = ScriptedBackend(Reply(fault="stall"), '{"n": 1}', profile=VLLM)
+    backend = ScriptedBackend(Reply(fault="stall"), '{"n": 1}', _profile=VLLM)
     client = Client(backend, timeouts=Timeouts(first_token=0.3))
     assert modes(await client.generate("Go", BOUNDED)) == ["full", "structure"]
     assert modes(await client.generate("Go", BOUNDED)) == ["structure"]
@@ -76,7 +76,7 @@ async def test_a_compiling_server_never_gets_a_timed_out_constraint_again():
 @pytest.mark.parametrize("runaway", [Reply('{"n":', tail="\n \t"), Reply('{"n": 1', tail="0000")])
 @pytest.mark.parametrize(("takes", "mode"), [({Grammar}, "grammar"), ({Regex}, "grammar"), (set(), "structure")])
 async def test_a_runaway_gets_fixed_separators_where_the_server_takes_them(runaway, takes, mode):
-    backend = ScriptedBackend(runaway, '{"n": 1}', profile=Profile("vllm", frozenset({JsonSchema, *takes})))
+    backend = ScriptedBackend(runaway, '{"n": 1}', _profile=Profile("vllm", frozenset({JsonSchema, *takes})))
     assert modes(await Client(backend).generate("Go", BOUNDED)) == ["full", mode]
     assert type(backend.requests[1].constraint) in (takes or {JsonSchema})
 
@@ -116,7 +116,7 @@ async def test_a_loop_is_not_shown_to_the_model_again():
     ],
 )
 async def test_a_greedy_engine_that_is_stuck_samples(target, reply, given, temperatures):
-    backend = ScriptedBackend(reply, reply, GOOD, profile=Profile(target, frozenset()))
+    backend = ScriptedBackend(reply, reply, GOOD, _profile=Profile(target, frozenset()))
     assert await Client(backend).structured("Go", Hero, temperature=given) == HERO
     assert [request.temperature for request in backend.requests] == temperatures
 

@@ -23,11 +23,11 @@ class ScriptedBackend(Backend):
         self,
         *replies: Reply | str | Callable[[Request], Reply | str],
         name: str = "scripted",
-        profile: Profile | None = None,
+        _profile: Profile | None = None,
     ) -> None:
         self._script = Script(replies)
         self._name = name
-        self._profile = profile or Profile("generic", takes=frozenset(get_args(Constraint)))
+        self._profile = _profile or Profile("generic", takes=frozenset(get_args(Constraint)))
         #: Every request so far, with its `messages`, `constraint` and sampling settings.
         self.requests: list[Request] = []
         #: The number of replies that are being read now.
