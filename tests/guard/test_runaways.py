@@ -178,7 +178,7 @@ def test_a_slow_pattern_gives_up(schema, data, monkeypatch):
     assert "too long" in found.message
 
 
-@pytest.mark.parametrize("pattern", ["^([ab]{1,200}){1,200}$", "^[ab]*[ab]{1,3000}$"])
+@pytest.mark.parametrize("pattern", ["^([ab]{1,200}){1,200}$", "^[ab]*[ab]{1,3000}$", "^[ab]{1,1500}[ab]{1,1500}$"])
 def test_a_pattern_with_too_many_readings_to_follow_is_judged_at_the_end(pattern):
     text = "".join(random.Random(0).choices("ab", k=3000))
     assert run({"pattern": pattern}, [json.dumps(text)]).value == text

@@ -19,15 +19,15 @@ FOLLOWED = 4096
 
 _PRINTABLE = re.compile(r"[ -~]*")
 _DIALECT = re.compile(r"\(\?[^:]|\[\[|&&|--|~~|\\[^dDwWsS\W]|\\[<>]")
-#: Counted repeats inside each other multiply the states that each character has to visit.
-_NESTED_COUNTS = re.compile(r"\d\d\}.*\)\{\d*,?\d\d")
+#: A count inside another, or a large one after an open repeat, multiplies the states that each character visits.
+_COSTLY = re.compile(r"\d\d\}.*\)\{\d*,?\d\d|[*+].*\{\d*,?\d{3}")
 
 
 @lru_cache(maxsize=256)
 def _recogniser(pattern: str) -> Recogniser | None:
     from jsonrail_schema.grammars import Recogniser
 
-    if "^" not in pattern or _NESTED_COUNTS.search(pattern):
+    if "^" not in pattern or _COSTLY.search(pattern):
         return None
     try:
         return Recogniser(pattern, "regex", search=True)
