@@ -22,6 +22,8 @@ _MAX_CACHED = 100_000
 _FREE_WORK, _WORK_PER_CHARACTER = 2_000_000, 1000
 #: The same for a regex, which works only on the transitions that it has not taken before.
 _FREE_SCAN, _SCAN_PER_CHARACTER = 1_000_000, 100
+#: A `pattern` gets this share of that, since giving up on one only puts its verdict off until the string closes.
+_PATTERN_SHARE = 0.05
 
 
 class Recogniser:
@@ -33,10 +35,11 @@ class Recogniser:
 
     def __init__(self, text: str, syntax: Literal["lark", "gbnf", "regex"], *, search: bool = False) -> None:
         self._compiled = _compile(text, syntax, search)
+        self._share = _PATTERN_SHARE if search else 1
         self._restart()
 
     def _restart(self) -> None:
-        self._run = _Scan(self._compiled) if isinstance(self._compiled, _Dfa) else _Earley(self._compiled)
+        self._run = _Scan(self._compiled, self._share) if isinstance(self._compiled, _Dfa) else _Earley(self._compiled)
         self._hopeless = False
 
     def fresh(self) -> Recogniser:
@@ -111,15 +114,16 @@ class _Dfa:
 
 
 class _Scan:
-    def __init__(self, dfa: _Dfa) -> None:
+    def __init__(self, dfa: _Dfa, share: float) -> None:
+        self._share = share
         self._dfa = dfa
         self._state = dfa.start
-        self._allowance = _FREE_SCAN
+        self._allowance = _FREE_SCAN * share
 
     def advance(self, text: str) -> int:
         """How many characters of `text` leave a match possible."""
         state = self._state
-        self._allowance += _SCAN_PER_CHARACTER * len(text)
+        self._allowance += _SCAN_PER_CHARACTER * self._share * len(text)
         for index, character in enumerate(text):
             following = state.get(character)
             if following is None:
