@@ -31,7 +31,7 @@ async def calls(client: Client, schema: dict[str, Any]) -> None:
     assert_type(await client.map([""], Character), list[Result[Character] | JsonrailError])
     async with client.stream("", Character) as stream:
         assert_type((await stream.result()).value, Character)
-    await client.structured("", Character, temprature=0)  # type: ignore[call-arg]
+    await client.structured("", Character, temprature=0)  # type: ignore[call-overload]
 
 
 def blocking(client: SyncClient) -> None:
