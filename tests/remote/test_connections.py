@@ -50,6 +50,17 @@ async def test_a_connection_is_reused_until_closed(dialect):
     assert [request.connection for request in server.requests] == [1, 1, 1, 2, 2, 2]
 
 
+async def test_a_kept_connection_that_the_server_closes_is_replaced_once():
+    closing = Reply(fault="no_headers", lasts=0)
+    with ScriptedServer("ok", closing, "ok", closing) as server:
+        async with aclosing(at(server, dialect="generic")) as remote:
+            assert [(await ask(remote)).text for _ in range(2)] == ["ok", "ok"]
+            for _ in range(2):
+                with pytest.raises(ConnectionFailed):
+                    await ask(remote)
+    assert [request.connection for request in server.requests] == [1, 1, 2, 2, 3, 4]
+
+
 @pytest.mark.parametrize("own_client", [False, True])
 @pytest.mark.parametrize(
     "script", [Reply(fault="no_headers"), Reply("a", fault="stall"), Reply(fault="keep_alives"), Reply(tail="a")]

@@ -66,7 +66,7 @@ class Transport:
         if (state := self._loops.get(loop)) is None:
             state = LoopState(self._max_connections)
             if self._client is None:
-                state.put_back(self._new_pool())
+                self._new_pool()
             self._loops[loop] = state
             state.lifetime = self._lifetime(loop, state)
             await anext(state.lifetime)
@@ -84,10 +84,16 @@ class Transport:
                 "The http_client has been closed.", hint="Keep it open for as long as the Remote is used."
             )
         state = await self.state()
-        pool = None if self._client else state.take() or self._new_pool()
-        response = None
+        pool, response = state.take(), None
         try:
-            response = Response(await self._send(pool, "GET" if body is None else "POST", path, body), self)
+            if pool is not None:
+                # A server may close a kept connection just as we use it again, and llama-server often does.
+                with suppress(ConnectionFailed):
+                    response = await self._send(pool, path, body)
+            if response is None:
+                if self._client is None:
+                    pool = pool or self._new_pool()
+                response = await self._send(pool, path, body)
             yield response
         finally:
             with anyio.CancelScope(shield=True):
@@ -121,18 +127,16 @@ class Transport:
             retryable, hint = False, "The server seems to speak plain HTTP. Start base_url with http://."
         return ConnectionFailed(f"Could not connect to {place}: {reason}.", hint=hint, retryable=retryable)
 
-    async def _send(
-        self, pool: httpx.AsyncHTTPTransport | None, method: str, path: str, body: bytes | None
-    ) -> httpx.Response:
-        url = self._address.url(path)
+    async def _send(self, pool: httpx.AsyncHTTPTransport | None, path: str, body: bytes | None) -> Response:
+        url, method = self._address.url(path), "GET" if body is None else "POST"
         try:
             if pool is not None:
                 request = httpx.Request(method, url, headers=self._headers, content=body)
                 request.stream = _Body(request.content)
-                return await pool.handle_async_request(request)
+                return Response(await pool.handle_async_request(request), self)
             assert self._client is not None
             request = self._client.build_request(method, url, headers=self._headers, content=body, timeout=None)
-            return await self._client.send(request, stream=True, follow_redirects=False)
+            return Response(await self._client.send(request, stream=True, follow_redirects=False), self)
         except (httpx.InvalidURL, UnicodeError) as error:
             raise ConfigError("base_url is not a valid URL.", hint="Check the spelling of its host.") from error
         except _NETWORK_ERRORS as error:
@@ -192,12 +196,9 @@ class LoopState:
     def take(self) -> httpx.AsyncHTTPTransport | None:
         return self._idle.pop()[1] if self._idle else None
 
-    def put_back(self, pool: httpx.AsyncHTTPTransport) -> None:
-        self._idle.append((time.monotonic(), pool))
-
     async def release(self, pool: httpx.AsyncHTTPTransport, *, reusable: bool) -> None:
         if reusable and not self._closed:
-            self.put_back(pool)
+            self._idle.append((time.monotonic(), pool))
         else:
             await pool.aclose()
         while self._idle and self._idle[0][0] < time.monotonic() - _IDLE_SECONDS:
