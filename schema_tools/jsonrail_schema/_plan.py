@@ -22,7 +22,7 @@ from jsonrail_schema.rewrite._lower import Lowerer
 from jsonrail_schema.rewrite._render import render
 from jsonrail_schema.rewrite._tags import tag_conflicts
 from jsonrail_schema.rewrite._targets import TARGETS, Target
-from jsonrail_schema.rewrite._wire import Wire, nesting
+from jsonrail_schema.rewrite._wire import Wire, nesting, options
 
 CACHED_PLANS = 256
 #: Definitions that all refer to one another have no depth to speak of, and unfolding them only bloats the schema.
@@ -66,6 +66,10 @@ class Plan:
         builder = Builder()
         play(wire_value, self.decoder(builder))
         return builder.value
+
+    def starts_as(self, token: str) -> bool:
+        """Whether the wire's root may have this JSON type, for the guard; not public."""
+        return any(option.token == token for option in options(self._wire))
 
     def decoder(self, sink: Sink) -> Sink:
         """`decode` piece by piece, for the guard; not public. It is `sink` itself if the two shapes are the same."""

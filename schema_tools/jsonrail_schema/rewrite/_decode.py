@@ -13,7 +13,7 @@ from collections.abc import Callable, Generator, Iterable
 from typing import Any, TypeVar
 
 from jsonrail_schema._sink import Sink
-from jsonrail_schema._values import brief, play, play_key
+from jsonrail_schema._values import brief, play, play_key, type_of
 from jsonrail_schema.rewrite._events import Event, Events, deepens, emit, misfit, parse, spliced
 from jsonrail_schema.rewrite._wire import (
     ABSENT,
@@ -43,6 +43,7 @@ class Codec:
             return [wire for wire in wires if type(wire) is form]
 
         self.family = family
+        self.tokens = {wire.token for wire in wires}
         self.absent = bool(of(Absent))
         self.text = bool(of(Text))
         self.aliases = {name: value for leaf in of(Leaf) for name, value in leaf.aliases.items()}
@@ -267,9 +268,13 @@ def _object(codec: Codec, out: Sink, key: str | None, unboxed: Codec) -> _Task:
         while event[0] in ("begin_key", "text") and any(each.startswith(first) for each in codec.box_keys):
             seen.append(event := (yield))
             first += event[1] if event[0] == "text" else ""
-        if event[0] == "end_key" and first in codec.box_keys:
+        if is_box := event[0] == "end_key" and first in codec.box_keys:
+            seen.append(event := (yield))
+            # A map in the caller's shape may have the box's key, and then holds what the box cannot.
+            is_box = unboxed is codec or not unboxed.pairs or _may_start(unboxed, event)
+        if is_box:
             inner = codec.family.codec(box.value for box in codec.boxes if box.key == first)
-            present = yield _value(inner, (yield), out, key)
+            present = yield _value(inner, event, out, key)
             if (yield)[0] != "end":
                 raise misfit(f"{brief(first)} must be the only key of its object")
             return present
@@ -278,6 +283,11 @@ def _object(codec: Codec, out: Sink, key: str | None, unboxed: Codec) -> _Task:
     _announce(key, out)
     yield from _replay(seen, _slots(codec, out) if codec.slots else _members(codec, out))
     return True
+
+
+def _may_start(codec: Codec, event: Event) -> bool:
+    token = type_of(event[1]) if event[0] == "scalar" else event[0].removeprefix("begin_")
+    return not codec.tokens.isdisjoint({"", token, "number" if token == "integer" else token})
 
 
 def _replay(events: list[Event], task: _Task) -> _Task:

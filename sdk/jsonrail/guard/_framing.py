@@ -160,7 +160,7 @@ class JsonReader(Reader):
                 self._recent = (self._recent + token[0])[-CONTEXT:]
                 index = stop
                 continue
-            if char == "<" or (char == "[" and not (self._leading and self._root.arrays)):
+            if char == "<" or (char == "[" and not (self._leading and self._may_be("array"))):
                 if (tag := tag_at(text, index, _TAGS, final=final)) is None:
                     break
                 if tag:
@@ -211,6 +211,10 @@ class JsonReader(Reader):
         self._leading = self._leading and not self._fence
         return fence.end()
 
+    def _may_be(self, kind: str) -> bool:
+        """Whether the document may have this JSON type, in the caller's shape or the wire's."""
+        return bool(self._root.of(kind) or (self._plan and self._plan.starts_as(kind)))
+
     def _standing(self) -> Standing:
         if self._leading:
             return Standing.LEADS
@@ -221,7 +225,7 @@ class JsonReader(Reader):
 
     def _bracket(self, text: str, index: int, final: bool) -> str | None:
         """The text to go on with if a document starts here, "" if none does, or None to wait."""
-        if self._leading and (text[index] == "{" or self._root.arrays):
+        if self._leading and (text[index] == "{" or self._may_be("array")):
             return self._begin(text, index, Standing.LEADS)
         kind = opening(self._recent, text, index, final=final)
         if kind is Opening.UNDECIDED:
@@ -239,7 +243,7 @@ class JsonReader(Reader):
 
     def _scalar(self, text: str, index: int, final: bool) -> str | None:
         kind = "" if self._pending else scalar_at(text, index, final=final)
-        if kind == "" or (kind and not self._root.of(kind)):
+        if kind == "" or (kind and not self._may_be(kind)):
             return ""
         if not self._leading and standing_after(self._recent) is Standing.IN_SENTENCE:
             return ""
