@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, Generic, Self, cast
 
 from jsonrail._config import Settings
 from jsonrail._errors import ConfigError, InvalidOutput
+from jsonrail._items import Items
 from jsonrail._outputs import T
 from jsonrail._result import Result
 from jsonrail.calls._endpoint import Endpoint
 from jsonrail.calls._job import OutputJob
 from jsonrail.calls._loop import Call
 from jsonrail.calls._pacing import Pacer
-from jsonrail.calls._reading import taken_back
-from jsonrail.guard import Event, Restart, ValueDone
+from jsonrail.guard import Event, Restart
 from jsonrail_schema import JsonrailError
 
 
@@ -67,31 +66,24 @@ class Stream(Generic[T]):
 
         An item cannot be taken back, so once one is out a failure raises instead of being retried.
         """
-        self._require_list(pointer)
-        is_element = re.compile(re.escape(pointer) + r"/\d+").fullmatch
-        finished: deque[ValueDone] = deque()
+        items = Items(self._job.spec, pointer)
         going = True
         while going:
             going = bool(self._unread) or await self._advance()
-            while self._unread:
-                event = self._unread.popleft()
-                if type(event) is Restart:
-                    finished.clear()
-                    if self._call.committed:
-                        await self._advance(taken_back())
-                elif type(event) is ValueDone and is_element(event.pointer):
-                    finished.append(event)
-            # After prose the list may be a draft, so its items wait for the end of the reply.
-            while finished and not (going and self._job.reading.guard.tentative):
-                event = finished.popleft()
-                try:
-                    item = self._job.reading.guard.item(event.pointer, event.value)
-                except InvalidOutput as error:
-                    finished.clear()
-                    await self._advance(error)
-                else:
+            guard = self._job.reading.guard
+            try:
+                while self._unread:
+                    items.note(self._unread.popleft())
+                # After prose the list may be a draft, so its items wait for the end of the reply.
+                for item in () if going and guard.tentative else items.ready(guard):
                     self._call.committed = True
                     yield item
+            except InvalidOutput as error:
+                if not going:
+                    raise
+                await self._advance(error)
+        for item in items.rest(self._job.reading.value):
+            yield item
 
     async def _advance(self, fault: JsonrailError | None = None) -> bool:
         """Read one more step, or fail the current attempt with `fault`. False when the call has succeeded."""
@@ -128,13 +120,3 @@ class Stream(Generic[T]):
             timings=self._call.timings,
             attempts=attempts,
         )
-
-    def _require_list(self, pointer: str) -> None:
-        from jsonrail_schema._lookup import may_hold_list
-
-        schema = self._job.spec.schema
-        if schema is None or not may_hold_list(schema, pointer):
-            raise ConfigError(
-                f"The output has no list at {pointer!r}.",
-                hint='Give a JSON Pointer with the keys as they are in the JSON, such as "/lines", or "" for the root.',
-            )

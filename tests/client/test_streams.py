@@ -1,8 +1,10 @@
 import copy
 import itertools
 import json
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator, BaseModel, Field, OnErrorOmit, field_validator
 
 import jsonrail
 from jsonrail import Client, Restart, TextAdded, ValueDone
@@ -138,3 +140,32 @@ async def test_items_that_turn_out_to_be_a_draft_are_never_followed_by_the_answe
         with pytest.raises(jsonrail.InvalidOutput, match="already been streamed"):
             await read()
     assert items == [1, 2]
+
+
+class Prices(BaseModel):
+    amounts: list[int] = Field(alias="Amounts")
+
+    @field_validator("amounts", mode="before")
+    @classmethod
+    def bare(cls, amounts):
+        return [str(amount).removeprefix("$") for amount in amounts]
+
+
+class Scaled(BaseModel):
+    by: int
+    values: list[Annotated[int, AfterValidator(lambda value, info: value * info.data["by"])]]
+
+
+@pytest.mark.parametrize(
+    ("output", "pointer", "replies", "items"),
+    [
+        (Prices, "/Amounts", ['{"Amounts": [1, "$2", 3]}'], [1, 2, 3]),
+        (Prices, "/Amounts", ['{"Amounts": ["x", 2]}', '{"Amounts": ["$4"]}'], [4]),
+        (list[OnErrorOmit[int]], "", ['[1, "x", 2]'], [1, 2]),
+        (Scaled, "/values", ['{"by": 10, "values": [1, 2]}'], [10, 20]),
+    ],
+)
+async def test_an_item_that_needs_its_parent_waits_for_the_whole_value(output, pointer, replies, items):
+    async with Client(ScriptedBackend(*replies)).stream("Go", output) as stream:
+        assert await collect(stream.items(pointer)) == items
+        assert len((await stream.result()).attempts) == len(replies)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from jsonrail._errors import InvalidOutput
+from jsonrail._errors import ConfigError, InvalidOutput
 from jsonrail._spec import Spec
 from jsonrail.guard._builder import Builder
 from jsonrail.guard._loops import Loop
@@ -81,17 +81,26 @@ class Document:
         path = self.builder.find(steps)
         if len(path) > len(steps) and path[-1][0] is value:
             value = path[-1][1]
-        types = self._item_types(steps, [kept for _, kept in path]) if self._spec.adapter else []
-        if not types:
+        found = self._item_types(steps, [kept for _, kept in path]) if self._spec.adapter else []
+        if not (types := [*filter(None, found)]):
             return copied(value)
         from jsonrail.guard._pydantic import validate
 
-        for other in types[:-1]:
-            with suppress(InvalidOutput):
-                return validate(other.validate_json, value, pointer)
-        return validate(types[-1].validate_json, value, pointer)
+        try:
+            for other in types[:-1]:
+                with suppress(InvalidOutput):
+                    return validate(other.validate_json, value, pointer)
+            return validate(types[-1].validate_json, value, pointer)
+        except Exception as error:
+            if isinstance(error, InvalidOutput) and all(found):
+                raise
+            # A validator above may mend the element, or its own may need the fields beside it.
+            raise ConfigError(
+                "This element cannot be validated on its own.", pointer=pointer, hint="Take it from the whole value."
+            ) from error
 
     def _item_types(self, steps: list[str], values: list[Any]) -> list[Any]:
+        """The element's type in each list that may stand there, or None where a list takes anything."""
         if not steps or not steps[-1].isdecimal():
             return []
         slot = self._shapes.root
@@ -106,8 +115,8 @@ class Document:
                     objects = tuple(shape for shape in objects if _tags_fit(shape, value))
                 slots += (shape.member(step) for shape in objects)
             slot = slots[0] if len(slots) == 1 else self._shapes.union(tuple(slots))
-        lists = (shape.typed.item_types for shape in slot.arrays if shape.typed and shape.typed.item_types)
-        return [found for types in lists if (found := types[min(int(steps[-1]), len(types) - 1)])]
+        lists = ((shape.typed and shape.typed.item_types) or (None,) for shape in slot.arrays)
+        return [types[min(int(steps[-1]), len(types) - 1)] for types in lists]
 
 
 def _tags_fit(shape: Shape, members: dict[str, Any]) -> bool:
