@@ -32,6 +32,9 @@ def test_a_cut_is_seen_however_the_prompt_holds_the_sentence(sentence, frame):
         ("He is 5'11\" tall", "5'11"),
         ('Pipes of 2" and 3" width', "Pipes of 2"),
         ('他说"你好"。', "他说"),
+        ('She said:\n"hello"', "She said: "),
+        ('"""She said "hello""""', "She said "),
+        ('def f(): """Doc."""', "def f(): "),
     ],
 )
 def test_other_cuts(prompt, string):
@@ -57,6 +60,9 @@ def test_other_cuts(prompt, string):
         (json.dumps({"a": "(x)", "b": ".env", "c": " pad ", "d": "last"}), "last"),
         (json.dumps({"a": "(x)", "b": ", ", "c": " pad ", "d": "last"}), " pad "),
         ('他说"你好"。', "你好"),
+        ('He said "First part.\n\nSecond part ends here" ok', "First part.\n\nSecond part ends here"),
+        ('Mail: """Hi,\n\nBob Smith"""', "Bob Smith"),
+        ('Mail: """Hi,\n\nRoom 12"""', "Room 12"),
     ],
 )
 def test_a_right_answer_next_to_a_quote_is_not_a_cut(prompt, string):

@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-_MARK = re.compile(r'\\?"|“|\n\s*\n')
+_MARK = re.compile(r'"""|\\?"|“|\n\s*\n')
 _BEFORE_OPENING = re.compile(r"[\s(\[{<:=,;/*_\-\u2013\u2014]")
 _AFTER_CLOSING = re.compile(r"[\s,:;)\]}>]|[.!?](?![\w./])|\Z")
 # Only a string's end is compared, since the model may have reworded its start.
@@ -31,7 +31,7 @@ class QuotedPassages:
         return bool(self._unfinished)
 
     def cuts(self, string: str) -> bool:
-        ending = string[-_COMPARED:].lower()
+        ending = _folded(string[-_COMPARED:])
         if ending in self._closed:
             # The model escaped the opening quote, and then failed to escape its partner.
             marks = list(_MARK.finditer(string))
@@ -45,18 +45,26 @@ def _endings(text: str, end: int) -> Iterator[str]:
     """What a string that stops at `end` can end with. A short one has to start where a word does."""
     for start in range(max(end - _COMPARED, 0), end):
         if start in (0, end - _COMPARED) or not (text[start - 1].isalnum() and text[start].isalnum()):
-            yield text[start:end].lower()
+            yield _folded(text[start:end])
+
+
+def _folded(text: str) -> str:
+    return re.sub(r"\s", " ", text.lower())
 
 
 def _quotes(text: str) -> Iterable[tuple[int, bool]]:
     """Each quote's position, and whether it closes a span."""
     closes: dict[int, bool] = {}
     open_spans = 0
+    in_block = left_open = False
     after_digit: int | None = None
     for mark in _MARK.finditer(text):
         position = mark.start()
         if mark[0].isspace():
-            open_spans, after_digit = 0, None
+            # A stray quote must not upset the next paragraph, but a span may go on into it.
+            left_open, open_spans, after_digit = left_open or open_spans > 0, 0, None
+        elif mark[0] == '"""' and (in_block or not open_spans):
+            closes[position], in_block, open_spans = in_block, not in_block, 0
         elif mark[0] == "“":
             closes[position] = False
         elif _opens(text, mark, inside=open_spans > 0):
@@ -70,6 +78,8 @@ def _quotes(text: str) -> Iterable[tuple[int, bool]]:
         elif after_digit is not None and not text[position - 1].isdigit():
             # One quote too many: the earlier one was an inch mark, and this one closes the span.
             closes[after_digit], closes[position], after_digit = False, True, None
+        elif left_open and not text[position - 1].isdigit():
+            closes[position], left_open = True, False
         else:
             closes[position] = False
     return closes.items()
