@@ -190,3 +190,17 @@ async def test_a_failing_backend_rests_and_is_then_tried_again(monkeypatch):
 async def test_a_resting_backend_is_still_the_last_resort():
     client = Client(ScriptedBackend(DOWN, DOWN, DOWN, GOOD), ScriptedBackend(GOOD, DOWN), backoff=0)
     assert [await client.structured("Go", Hero) for _ in range(2)] == [HERO, HERO]
+
+
+@pytest.mark.parametrize(
+    ("target", "reply"),
+    [
+        ("openai", ""),
+        ("openai", Reply(reasoning="Hmm.")),
+        ("openai", '{"name": "\\ud83d x", "armor": "plate"}'),
+        ("anthropic", '{"name": "Ada", "armor": "Plate"}'),
+    ],
+)
+async def test_what_a_grammar_can_produce_is_no_sign_that_it_was_ignored(target, reply):
+    client = Client(ScriptedBackend(reply, GOOD, _profile=Profile(target, frozenset({JsonSchema}))))
+    assert modes(await client.generate("Go", Hero)) == ["full", "full"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 
 from jsonrail._config import Settings
@@ -16,7 +17,7 @@ from jsonrail_schema import JsonrailError
 # One network read can hold a whole reply. In pieces, it still gives a series of partial values.
 _PIECE = 2048
 # What every server that enforces schemas enforces. A broken bound or format proves nothing.
-_ALWAYS_ENFORCED = {"syntax", "json", "type", "enum", "const", "required", "additionalProperties"}
+_ALWAYS_ENFORCED = {"type", "enum", "const", "required", "additionalProperties"}
 
 
 class Reading:
@@ -26,6 +27,7 @@ class Reading:
         self, backend: str, form: Form, settings: Settings, passages: QuotedPassages | None, *, blames: bool = True
     ) -> None:
         self.guard = Guard(form.spec, repair=settings.repair, limits=settings.limits, plan=form.plan)
+        self.spec = form.spec
         self.value: object = None
         self.characters = 0
         #: More text has arrived than the guard has seen.
@@ -129,9 +131,29 @@ class Reading:
             guard.feed(self.text)
             guard.finish()
         except JsonrailError as error:
-            # A server may pass reasoning through, ahead of the constrained part.
-            return getattr(error, "keyword", None) in _ALWAYS_ENFORCED and "</think>" not in self.text
+            return self._proves_it(getattr(error, "keyword", None))
         return False
+
+    def _proves_it(self, keyword: str | None) -> bool:
+        # A server may pass reasoning through, ahead of the constrained part.
+        if "</think>" in self.text:
+            return False
+        if keyword in ("syntax", "json"):
+            return not _starts_json(self.text)
+        # Anthropic's grammar does not hold an enum to its case.
+        loose = keyword in ("enum", "const") and getattr(self._form.plan, "target", None) == "anthropic"
+        return keyword in _ALWAYS_ENFORCED and not loose
+
+
+def _starts_json(text: str) -> bool:
+    """By JSON's grammar alone, which lets through an empty reply, half a surrogate pair and a huge number."""
+    try:
+        json.loads(text, parse_constant=int)
+    except json.JSONDecodeError as error:
+        return error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def taken_back() -> InvalidOutput:

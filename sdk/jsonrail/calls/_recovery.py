@@ -16,8 +16,8 @@ from jsonrail_schema import JsonrailError
 _LONGEST_BACKOFF = 8.0
 # With a fallback at hand, a longer wait than this is not worth it.
 _PATIENCE, _PATIENCE_ALONE = 2.0, 120.0
-# A timeout may have been the server's load rather than the constraint, so that verdict expires.
-_COMPILE_REST = 600.0
+# A timeout may have been the server's load, and one reply that broke the constraint a fluke, so those verdicts expire.
+_DOUBTFUL_FOR = 600.0
 
 
 class Next(Enum):
@@ -95,7 +95,7 @@ class Recovery:
                 return Next.RETRY
             case errors.ConstraintIgnored():
                 self._ignored = error
-                self.endpoint.avoided.add(self._form)
+                self.endpoint.avoided.add(self._form, _DOUBTFUL_FOR)
         # A model that is shown its loop goes on with it.
         looped = isinstance(error, errors.Runaway) and error.kind == "repetition"
         earlier = self.correction
@@ -128,7 +128,7 @@ class Recovery:
         if not (self._form and self._form.constraint and self._profile and self._profile.keeps_compiling):
             return
         if not isinstance(self._form.constraint, JsonObject):
-            self.endpoint.avoided.add(self._form, _COMPILE_REST)
+            self.endpoint.avoided.add(self._form, _DOUBTFUL_FOR)
         self._form = next(self._forms)
 
     def _backoff(self) -> float:
