@@ -2,15 +2,19 @@
 
 import json
 import threading
+from decimal import Decimal
+from unittest.mock import ANY
 
 import anyio
 import httpx2
 import openai
 import pytest
+from pydantic import BaseModel
 
 import jsonrail
 from jsonrail import wrap
 from jsonrail.testing import Reply, ScriptedServer
+from jsonrail_schema import simplify
 from tests.support.models import GOOD, Hero
 from tests.wrap.conftest import done, each
 
@@ -256,3 +260,64 @@ def test_closing_a_blocking_client_stops_its_thread():
         with wrap(openai.OpenAI(base_url=server.base_url, api_key="k")) as client:
             client.chat.completions.create(**ASK)
         assert not any("portal" in thread.name for thread in set(threading.enumerate()) - before)
+
+
+STOCK = {"type": "object", "properties": {"stock": {"additionalProperties": {"type": "integer"}, "type": "object"}}}
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        lambda schema: {"response_format": {"type": "json", "value": schema}},
+        lambda schema: {"response_format": {"type": "json_object", "value": schema}},
+        lambda schema: {"response_format": {"type": "json_schema", "value": {"name": "n", "schema": schema}}},
+        lambda schema: {"response_format": {"type": "json_object", "schema": schema}},
+        lambda schema: {"json_schema": schema},
+        lambda schema: {"guided_json": schema},
+        lambda schema: {"structured_outputs": {"json": schema}},
+    ],
+)
+async def test_a_schema_in_a_servers_own_field_is_rewritten_in_place_and_checked(field):
+    replies, sent = ['{"stock": "none"}', '{"stock": [{"key": "tea", "value": 3}]}'], []
+
+    def handler(body):
+        sent.append(body)
+        return events(chunk({"content": replies.pop()}, "stop"))
+
+    create = wrap(plain(handler), max_attempts=1).chat.completions.create
+    answer = await create(**ASK, extra_body=field(STOCK))
+    assert json.loads(answer.choices[0].message.content) == {"stock": {"tea": 3}}
+    assert sent[0] == {**ASK, **field(simplify(STOCK).schema), "stream": True, "stream_options": ANY}
+    with pytest.raises(jsonrail.InvalidOutput):
+        await create(**ASK, extra_body=field(STOCK))
+
+
+class Price(BaseModel):
+    amount: Decimal
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_parsed_decimal_keeps_every_digit(streamed):
+    pieces = ['{"amount": 1234567', "8901234567.891 ", "}"]
+    completions = sending(*(chunk({"content": piece}) for piece in pieces), chunk({}, "stop")).chat.completions
+    if streamed:
+        async with completions.stream(**ASK, response_format=Price) as stream:
+            answer = await stream.get_final_completion()
+    else:
+        answer = await completions.parse(**ASK, response_format=Price)
+    assert answer.choices[0].message.parsed.amount == Decimal("12345678901234567.891")
+
+
+@pytest.mark.parametrize("words", ["\n\n", "Let me call."])
+async def test_words_before_a_tool_call_are_not_parsed_as_the_answer(words):
+    client = sending(chunk({"content": words}), chunk({"tool_calls": [call(GOOD, "Hero", **FIRST)]}, "tool_calls"))
+    answer = await client.chat.completions.parse(
+        **ASK, response_format=Price, tools=[openai.pydantic_function_tool(Hero)]
+    )
+    message = answer.choices[0].message
+    assert (message.parsed, message.tool_calls[0].function.parsed_arguments) == (None, Hero.model_validate_json(GOOD))
+
+
+async def test_a_plain_call_needs_no_finish_reason():
+    answer = await sending(chunk({"content": "Hello"})).chat.completions.create(**ASK)
+    assert answer.choices[0].message.content == "Hello"

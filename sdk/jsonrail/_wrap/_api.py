@@ -167,6 +167,7 @@ class Reply(ABC):
             # Servers send no text at all for a function without arguments.
             return channel.feed("{}") + channel.close()
         if beside_tools and not channel.label and not channel.written and not reading.complete:
-            # Words that introduce a tool call are not an answer.
-            return channel.pass_on()
+            # Words that introduce a tool call are not an answer, and the package would fail to parse them as one.
+            channel.closed = channel.typed
+            return "" if channel.typed else channel.pass_on()
         return channel.close()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
-from typing import Any
+from typing import Any, cast
 
 import httpx
 import httpx2
@@ -65,8 +65,8 @@ class ClientBackend(Backend):
         connection, framer, reply = self._connect(body), Framer(), self._job.reply
         try:
             self.response = response = await connection.open()
-            done = False
-            while not done:
+            done, data = False, cast("bytes | None", b"")
+            while not done and data is not None:
                 data = await connection.read()
                 with known_shape():
                     frames, done, failure = self._sorted(framer.close() if data is None else framer.feed(data))
@@ -76,7 +76,6 @@ class ClientBackend(Backend):
                 yield summary
                 if failure:
                     raise self._in_stream(failure, response, request)
-                done = done or data is None
             await connection.drain()
         except openai.APIStatusError as error:
             self._server.notice(error.response.headers)
@@ -94,7 +93,7 @@ class ClientBackend(Backend):
                 f"{self.name} answered with something other than a model's reply.",
                 hint="Check the client's base_url, and whether a proxy wants you to sign in.",
             )
-        yield Frames(finish="stop" if self._passes_through else reply.verdict())
+        yield Frames(finish="stop" if self._passes_through or (done and not self._job.checked) else reply.verdict())
 
     @property
     def _passes_through(self) -> bool:

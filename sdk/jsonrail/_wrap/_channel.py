@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -13,16 +14,22 @@ from jsonrail.calls._reading import Reading, taken_back
 from jsonrail.guard import Restart
 from jsonrail_schema._values import dumps
 
+Write = Callable[[Any], str]
+
 
 class Channel:
     """Takes the model's text and gives clean JSON in the caller's shape: as it grows if `live`, else at the end."""
 
-    def __init__(self, reading: Reading, *, live: bool, label: str = "") -> None:
+    def __init__(self, reading: Reading, *, live: bool, label: str = "", typed: bool = False) -> None:
         self.reading = reading
         #: Says what the text is, when it is shown to the model again.
         self.label = label
+        #: The package will parse the text as a Python type.
+        self.typed = typed
         self.closed = False
         self._live = live
+        # Pydantic reads a JSON number as a float, so a Decimal keeps its digits only in a string.
+        self._quotes_digits = typed and reading.spec.has_decimals
         self._pacer = Pacer(exact=True)
         self._cursor = _Cursor()
         self._written: list[str] = []
@@ -48,10 +55,12 @@ class Channel:
             return ""
         reading = self.reading
         list(reading.finish())
-        if not (self._written or reading.guard.repairs or reading.reshapes):
+        value = reading.guard.snapshot(exact=True)
+        has_digits = self._quotes_digits and _quoting_digits(value) != dumps(value)
+        if not (self._written or reading.guard.repairs or reading.reshapes or has_digits):
             return self.pass_on()
         self.closed = True
-        return self._write(reading.guard.snapshot(exact=True), whole=True)
+        return self._write(value, whole=True)
 
     def pass_on(self) -> str:
         """Give the text as the model wrote it."""
@@ -60,9 +69,13 @@ class Channel:
         return self.reading.text
 
     def _write(self, value: Any, *, whole: bool) -> str:
-        text = "".join(_extend(self._cursor, value, whole))
+        text = "".join(_extend(self._cursor, value, whole, _quoting_digits if self._quotes_digits else dumps))
         self._written.append(text)
         return text
+
+
+def _quoting_digits(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 @dataclass
@@ -75,21 +88,21 @@ class _Cursor:
     child: _Cursor | None = None
 
 
-def _extend(cursor: _Cursor, value: Any, whole: bool) -> Iterator[str]:
+def _extend(cursor: _Cursor, value: Any, whole: bool, write: Write) -> Iterator[str]:
     """The text that follows what `cursor` has passed. A partial only ever grows at its last member."""
     if not cursor.started and (whole or not isinstance(value, str | list | dict)):
         cursor.started = True
-        yield dumps(value)
+        yield write(value)
     elif isinstance(value, str):
         if not value.startswith(cursor.string):
             raise taken_back()
         yield dumps(value[len(cursor.string) :])[cursor.started : None if whole else -1]
         cursor.started, cursor.string = True, value
     elif isinstance(value, list | dict):
-        yield from _extend_members(cursor, value, whole)
+        yield from _extend_members(cursor, value, whole, write)
 
 
-def _extend_members(cursor: _Cursor, value: Any, whole: bool) -> Iterator[str]:
+def _extend_members(cursor: _Cursor, value: Any, whole: bool, write: Write) -> Iterator[str]:
     opening, closing = "{}" if isinstance(value, dict) else "[]"
     if not cursor.started:
         cursor.started = True
@@ -100,7 +113,7 @@ def _extend_members(cursor: _Cursor, value: Any, whole: bool) -> Iterator[str]:
             cursor.child = _Cursor()
             yield (", " if cursor.members else "") + (f"{dumps(member)}: " if keyed else "")
         finished = whole or cursor.members < len(value) - 1
-        yield from _extend(cursor.child, value[member] if keyed else member, finished)
+        yield from _extend(cursor.child, value[member] if keyed else member, finished, write)
         if finished:
             cursor.members, cursor.child = cursor.members + 1, None
     if whole:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from jsonrail._wrap._api import Api, Frames, Json, Open, Reply
 from jsonrail._wrap._chunks import Tidier, joined
+from jsonrail._wrap._fields import find_schema
 from jsonrail.backends._base import Finish, Message
 from jsonrail.backends.remote._chat import chat_usage
 from jsonrail.calls._ladder import Form
@@ -19,8 +20,14 @@ _UNCHECKED_OUTPUT = ("refusal", "reasoning", "reasoning_content", "function_call
 class Chat(Api):
     trailer = b"data: [DONE]\n\n"
 
+    def __init__(self, body: Json) -> None:
+        super().__init__(body)
+        self._own = find_schema(body)
+
     @property
     def format(self) -> Json:
+        if self._own:
+            return {"type": "json_schema", "name": "output", "schema": self._own.schema}
         form = self.body.get("response_format") or {}
         return {**form.get("json_schema", {}), "type": form.get("type")}
 
@@ -36,8 +43,12 @@ class Chat(Api):
         body = {**self.body, "stream": True}
         if not self.live:
             body["stream_options"] = {"include_usage": True}
+        if self._own:
+            del body[self._own.path[0]]
         if wanted is None:
             body.pop("response_format", None)
+        elif self._own and "schema" in wanted:
+            body |= self._own.replaced(self.body, wanted["schema"])
         elif wanted != self.format:
             details = {key: value for key, value in wanted.items() if key != "type"}
             body["response_format"] = {"type": wanted["type"], **({"json_schema": details} if details else {})}

@@ -83,7 +83,8 @@ class WrappedJob:
             reading = Reading(
                 backend, form if tool is None else tools[tool], self._settings, self._passages, blames=not tools
             )
-            return Channel(reading, live=api.live, label="" if tool is None else f"Call to {tool}: ")
+            label = "" if tool is None else f"Call to {tool}: "
+            return Channel(reading, live=api.live, label=label, typed=reading.spec.adapter is not None)
 
         self.reply = api.reply(open_channel if self.checked else None)
         # The caller's own words stay as they are, unless the format has had to be given up.
