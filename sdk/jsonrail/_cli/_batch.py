@@ -126,7 +126,7 @@ def _inputs(path: Path) -> Iterator[_Input]:
 def _parse(line: bytes, number: int) -> tuple[Any, Prompt | errors.ConfigError]:
     name = None
     try:
-        prompt = json.loads(line.decode("utf-8-sig"))
+        prompt = json.loads(line.decode("utf-8-sig"), parse_constant=str)
         if isinstance(prompt, dict):
             name, prompt = prompt.get("id"), prompt.get("messages") or prompt.get("prompt")
         to_messages(prompt)
