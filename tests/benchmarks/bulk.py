@@ -11,9 +11,9 @@ from tests.benchmarks.contenders import MODEL, print_table, server_process, sett
 from tests.support.faults import GOOD, NOTE, Note
 
 STREAMS = (50, 500, 5000)
-TIMEOUTS = Timeouts(first_token=5, between_tokens=5)
+TIMEOUTS = Timeouts(first_token=6, between_tokens=6)
 #: Seconds between tokens. Slow replies last long enough for every stream to be open at once.
-PACES = {"A token a second": 1.0, "Full speed": 0.0}
+PACES = {"A token in 3 s": 3.0, "Full speed": 0.0}
 
 
 def answer(request):
