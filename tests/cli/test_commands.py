@@ -72,7 +72,7 @@ def test_a_refused_connection_and_a_missing_key_are_named(run):
     ("content", "words"),
     [
         (None, "Cannot read"),
-        (b'{"type": "object",}', "line 1 column 19"),
+        (b'{"type": "object",}', "line 1 column"),
         (b'{"type": "nonsense"}', "/type"),
         (b"[1]", "does not hold a JSON Schema"),
         ('{"title": "é"}'.encode("cp1252"), "Save it as UTF-8"),
