@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema._values import brief, child
+from jsonrail_schema._values import brief, child, steps_of
 
 #: JSON objects and arrays inside one another. A level of `properties` takes two.
 MAX_DEPTH = 200
@@ -187,8 +187,7 @@ class Document:
         if fragment and not fragment.startswith("/"):
             return self._anchors.get((address, fragment))
         place = self._resources[address]
-        for step in fragment.split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
+        for key in steps_of(fragment):
             try:
                 place = place.below(int(key) if isinstance(place.schema, list) and key.isdecimal() else key)
             except (LookupError, TypeError, ValueError):

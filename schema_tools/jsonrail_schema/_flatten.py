@@ -24,7 +24,7 @@ from jsonrail_schema._branches import (
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema._flat import NUMBERS, Flat, prune
 from jsonrail_schema._merge import keep_first, merge_counts, merge_enum, merge_number, note_conditions
-from jsonrail_schema._patterns import SlowPattern, search, shared_allowance
+from jsonrail_schema._patterns import SlowPattern, shared_allowance
 from jsonrail_schema._spell import excerpt, spell
 from jsonrail_schema._tree import TYPES, Node, Schema, normalise, walk
 from jsonrail_schema._validate import Validator
@@ -71,13 +71,6 @@ def flatten(schema: Schema | Node, *, fold: bool = False) -> Flat:
     return flat
 
 
-def _for_key(part: Node, key: str) -> list[Node]:
-    found = [inner for pattern, inner in part.pattern_properties.items() if search(pattern, key)]
-    if key in part.properties:
-        return [*found, part.properties[key]]
-    return found or _present([part.additional_properties])
-
-
 def _by_key(nodes: Iterable[Node]) -> dict[str, list[Node]]:
     """For each key, the nodes that declare it."""
     found = defaultdict(list)
@@ -85,10 +78,6 @@ def _by_key(nodes: Iterable[Node]) -> dict[str, list[Node]]:
         for key in node.properties:
             found[key].append(node)
     return found
-
-
-def _for_index(part: Node, index: int) -> Node | None:
-    return part.prefix_items[index] if index < len(part.prefix_items) else part.items
 
 
 def _present(nodes: Iterable[Node | None]) -> list[Node]:
@@ -267,8 +256,8 @@ class _Flattener:
         length = max((len(part.prefix_items) for part in parts), default=0)
         slots = []
         for index in range(length + 1):
-            musts = _present(_for_index(part, index) for part in parts)
-            hinted = _present(_for_index(hint, index) for hint in hints)
+            musts = _present(part.for_index(index) for part in parts)
+            hinted = _present(hint.for_index(index) for hint in hints)
             if not musts and not hints and not any(part.contains for part in parts):
                 musts = _present(part.unevaluated_items for part in parts)[:1]
             slots.append(self._value(musts, hinted) if musts else self._anything(flat))
@@ -320,7 +309,7 @@ class _Flattener:
         self._spend(len(keys) * sum(len(part.pattern_properties) + 1 for part in general), flat)
         for key in keys:
             holders = sorted({*naming[key], *general}, key=order.__getitem__)
-            musts = [inner for part in holders for inner in _for_key(part, key)]
+            musts = [inner for part in holders for inner in part.for_key(key)]
             hinted = [hint.properties[key] for hint in hinting[key]]
             if key in banned or (listed and key not in listed):
                 flat.properties[key] = self._never

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from jsonrail_schema._flatten import flatten
 from jsonrail_schema._tree import Node, Schema
+from jsonrail_schema._values import steps_of
 
 
 def may_hold_list(schema: Schema, pointer: str) -> bool:
@@ -13,8 +14,7 @@ def may_hold_list(schema: Schema, pointer: str) -> bool:
     if pointer and not pointer.startswith("/"):
         return False
     nodes = _branches([flatten(schema)])
-    for step in pointer.split("/")[1:]:
-        key = step.replace("~1", "/").replace("~0", "~")
+    for key in steps_of(pointer):
         nodes = _branches(inner for node in nodes for inner in _members(node, key))
     return any(node.types is None or "array" in node.types for node in nodes)
 
@@ -27,7 +27,7 @@ def _members(node: Node, key: str) -> Iterable[Node]:
     if node.types is None:
         return [node]
     if "array" in node.types and key.isdecimal():
-        return node.prefix_items[int(key) : int(key) + 1] or [node.items or Node()]
+        return [node.for_index(int(key)) or Node()]
     if "object" not in node.types:
         return []
     if key in node.properties:

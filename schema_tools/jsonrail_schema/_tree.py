@@ -8,7 +8,7 @@ from typing import Any
 
 from jsonrail_schema._document import LATEST, Document, Place
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema._patterns import compile_pattern
+from jsonrail_schema._patterns import compile_pattern, search
 from jsonrail_schema._values import Number, brief, canonical, child, exact, type_of
 
 Schema = Mapping[str, Any] | bool
@@ -91,6 +91,16 @@ class Node:
     def never(self) -> bool:
         """Whether this is the schema `false`."""
         return self.types is not None and not self.types
+
+    def for_key(self, key: str) -> list[Node]:
+        """The subschemas that apply to the value of this key."""
+        found = [inner for pattern, inner in self.pattern_properties.items() if search(pattern, key)]
+        if key in self.properties:
+            found.append(self.properties[key])
+        return found or [*filter(None, (self.additional_properties,))]
+
+    def for_index(self, index: int) -> Node | None:
+        return self.prefix_items[index] if index < len(self.prefix_items) else self.items
 
     def in_place(self) -> Iterator[Node]:
         """The subschemas that look at the same value as this one."""

@@ -19,6 +19,11 @@ def child(pointer: str, *steps: str | int) -> str:
     return pointer
 
 
+def steps_of(pointer: str) -> list[str]:
+    """The keys and indexes of a JSON Pointer, unescaped."""
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
+
+
 def exact(number: Number) -> Decimal:
     """The number as it was written: 0.1 is one tenth, not the nearest binary fraction."""
     return Decimal(repr(number) if isinstance(number, float) else number)

@@ -11,6 +11,7 @@ from jsonrail._errors import ConfigError
 from jsonrail._spec import Spec
 from jsonrail.calls._reading import taken_back
 from jsonrail.guard import Event, Guard, Restart, ValueDone
+from jsonrail_schema._values import steps_of
 
 
 class Items:
@@ -66,8 +67,8 @@ class Items:
 
 
 def _inside(value: Any, pointer: str) -> Iterable[Any]:
-    for step in pointer.split("/")[1:]:
-        step, value = step.replace("~1", "/").replace("~0", "~"), _unrooted(value)
+    for step in steps_of(pointer):
+        value = _unrooted(value)
         if isinstance(value, Mapping | Sequence):
             value = value[step] if isinstance(value, Mapping) else value[int(step)]
         else:

@@ -12,6 +12,7 @@ from jsonrail.guard._loops import Loop
 from jsonrail.guard._parser import Parser
 from jsonrail.guard._records import Limits
 from jsonrail.guard._shapes import Shape, Shapes, Slot
+from jsonrail_schema._values import steps_of
 
 if TYPE_CHECKING:
     from jsonrail_schema import Plan
@@ -77,7 +78,7 @@ class Document:
 
     def item(self, pointer: str, value: Any) -> Any:
         """A finished element of a list, as the type of that list's elements."""
-        steps = [step.replace("~1", "/").replace("~0", "~") for step in pointer[len(self._pointer) :].split("/")[1:]]
+        steps = steps_of(pointer[len(self._pointer) :])
         path = self.builder.find(steps)
         if len(path) > len(steps) and path[-1][0] is value:
             value = path[-1][1]

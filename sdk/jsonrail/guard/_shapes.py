@@ -109,17 +109,10 @@ class Shape:
         self.any_string = not (self.extra or self.watched or self.min_length or self.formats)
 
     def item(self, index: int) -> Slot:
-        found = (node.prefix_items[index] if index < len(node.prefix_items) else node.items for node in self.nodes)
-        return self._shapes.slot(tuple(filter(None, found)))
+        return self._shapes.slot(tuple(filter(None, (node.for_index(index) for node in self.nodes))))
 
     def member(self, key: str) -> Slot:
-        found: list[Node] = []
-        for node in self.nodes:
-            named = [inner for pattern, inner in node.pattern_properties.items() if search(pattern, key)]
-            if key in node.properties:
-                named.append(node.properties[key])
-            found += named or filter(None, (node.additional_properties,))
-        return self._shapes.slot(tuple(found))
+        return self._shapes.slot(tuple(inner for node in self.nodes for inner in node.for_key(key)))
 
     @cached_property
     def declared_keys(self) -> frozenset[str]:
