@@ -44,6 +44,11 @@ class Api(ABC):
         return self.format.get("type") in ("json_schema", "json_object")
 
     @property
+    def checked(self) -> bool:
+        """Without a schema, a call gets the deadlines and nothing else."""
+        return self.wants_json or bool(self.functions)
+
+    @property
     @abstractmethod
     def functions(self) -> list[Json]:
         """The function tools, flat: `name`, `parameters` and `strict`."""
@@ -167,7 +172,6 @@ class Reply(ABC):
             # Servers send no text at all for a function without arguments.
             return channel.feed("{}") + channel.close()
         if beside_tools and not channel.label and not channel.written and not reading.complete:
-            # Words that introduce a tool call are not an answer, and the package would fail to parse them as one.
-            channel.closed = channel.typed
-            return "" if channel.typed else channel.pass_on()
+            # Words that introduce a tool call are not an answer.
+            return channel.set_aside()
         return channel.close()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
-from typing import Any, cast
+from typing import Any
 
 import httpx
 import httpx2
@@ -35,6 +35,8 @@ class ClientBackend(Backend):
         self._api = api
         self._job = job
         self._server = server
+        # The package lets a plain stream end where it will, and leaves events of failure to the caller.
+        self._passes_through = api.live and not api.checked
         #: The server's latest response.
         self.response: httpx2.Response | None = None
 
@@ -65,8 +67,7 @@ class ClientBackend(Backend):
         connection, framer, reply = self._connect(body), Framer(), self._job.reply
         try:
             self.response = response = await connection.open()
-            done, data = False, cast("bytes | None", b"")
-            while not done and data is not None:
+            while True:
                 data = await connection.read()
                 with known_shape():
                     frames, done, failure = self._sorted(framer.close() if data is None else framer.feed(data))
@@ -76,6 +77,8 @@ class ClientBackend(Backend):
                 yield summary
                 if failure:
                     raise self._in_stream(failure, response, request)
+                if done or data is None:
+                    break
             await connection.drain()
         except openai.APIStatusError as error:
             self._server.notice(error.response.headers)
@@ -93,12 +96,7 @@ class ClientBackend(Backend):
                 f"{self.name} answered with something other than a model's reply.",
                 hint="Check the client's base_url, and whether a proxy wants you to sign in.",
             )
-        yield Frames(finish="stop" if self._passes_through or (done and not self._job.checked) else reply.verdict())
-
-    @property
-    def _passes_through(self) -> bool:
-        """The package lets a plain stream end where it will, and leaves events of failure to the caller."""
-        return self._api.live and not self._job.checked
+        yield Frames(finish="stop" if self._passes_through or (done and not self._api.checked) else reply.verdict())
 
     def _sorted(self, received: Iterable[Any]) -> tuple[list[Json], bool, Json | None]:
         """The frames up to the end of the stream, whether that came, and the error that it was, if any."""

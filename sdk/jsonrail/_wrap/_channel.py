@@ -20,16 +20,16 @@ Write = Callable[[Any], str]
 class Channel:
     """Takes the model's text and gives clean JSON in the caller's shape: as it grows if `live`, else at the end."""
 
-    def __init__(self, reading: Reading, *, live: bool, label: str = "", typed: bool = False) -> None:
+    def __init__(self, reading: Reading, *, live: bool, label: str = "") -> None:
         self.reading = reading
         #: Says what the text is, when it is shown to the model again.
         self.label = label
-        #: The package will parse the text as a Python type.
-        self.typed = typed
         self.closed = False
         self._live = live
+        # The package will parse the text as a Python type.
+        self._typed = reading.spec.adapter is not None
         # Pydantic reads a JSON number as a float, so a Decimal keeps its digits only in a string.
-        self._quotes_digits = typed and reading.spec.has_decimals
+        self._quotes_digits = reading.spec.has_decimals
         self._pacer = Pacer(exact=True)
         self._cursor = _Cursor()
         self._written: list[str] = []
@@ -56,13 +56,20 @@ class Channel:
         reading = self.reading
         list(reading.finish())
         value = reading.guard.snapshot(exact=True)
-        has_digits = self._quotes_digits and _quoting_digits(value) != dumps(value)
-        if not (self._written or reading.guard.repairs or reading.reshapes or has_digits):
-            return self.pass_on()
+        if not (self._written or reading.guard.repairs or reading.reshapes or self._needs_quotes(value)):
+            return self._pass_on()
         self.closed = True
         return self._write(value, whole=True)
 
-    def pass_on(self) -> str:
+    def set_aside(self) -> str:
+        """Close on text that is no answer. It is left out if the package would fail to parse it."""
+        self.closed = True
+        return "" if self._typed else self._pass_on()
+
+    def _needs_quotes(self, value: Any) -> bool:
+        return self._quotes_digits and _quoting_digits(value) != dumps(value)
+
+    def _pass_on(self) -> str:
         """Give the text as the model wrote it."""
         self.closed = True
         self._written.append(self.reading.text)

@@ -93,7 +93,7 @@ class _Guarded:
         dialect = _dialect_of(client) if shared.dialect == "auto" else shared.dialect
         server = shared.server(str(client.base_url), str(body.get("model")), dialect)
         asked, settings = api(body), shared.settings
-        if not (asked.wants_json or asked.functions):
+        if not asked.checked:
             own = options.get_max_retries(client.max_retries) + 1
             settings = replace(settings, max_attempts=min(own, settings.max_attempts) if shared.capped else own)
         return WrappedCall(client, options, asked, types or Types(), connection, server, settings)

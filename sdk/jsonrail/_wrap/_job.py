@@ -48,8 +48,6 @@ class WrappedJob:
             function["name"]: resolve(types.tools.get(function["name"]) or function.get("parameters") or _ANY_OBJECT)
             for function in api.functions
         }
-        #: Without a schema, a call gets the deadlines and nothing else.
-        self.checked = bool(self._content or self._tools)
         #: The latest reply.
         self.reply: Reply = api.reply(None)
 
@@ -83,10 +81,9 @@ class WrappedJob:
             reading = Reading(
                 backend, form if tool is None else tools[tool], self._settings, self._passages, blames=not tools
             )
-            label = "" if tool is None else f"Call to {tool}: "
-            return Channel(reading, live=api.live, label=label, typed=reading.spec.adapter is not None)
+            return Channel(reading, live=api.live, label="" if tool is None else f"Call to {tool}: ")
 
-        self.reply = api.reply(open_channel if self.checked else None)
+        self.reply = api.reply(open_channel if api.checked else None)
         # The caller's own words stay as they are, unless the format has had to be given up.
         lowered = form.mode == "prompt" or (form.mode == "json" and "schema" in api.format)
         told = self._content and (lowered or self._settings.schema_in_prompt)
