@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import jsonrail_schema as tools  # Its names load on first use, which keeps `import jsonrail` quick.
+import jsonrail_schema as tools  # Its names load on first use, which keeps importing `Client` quick.
 from jsonrail._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail._result import Mode
 from jsonrail._spec import Spec, resolve

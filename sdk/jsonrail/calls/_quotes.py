@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 _MARK = re.compile(r'"""|\\?"|“|\n\s*\n')
+_SPACE = re.compile(r"\s")
 _BEFORE_OPENING = re.compile(r"[\s(\[{<:=,;/*_\-\u2013\u2014]")
 _AFTER_CLOSING = re.compile(r"[\s,:;)\]}>]|[.!?](?![\w./])|\Z")
 # Only a string's end is compared, since the model may have reworded its start.
@@ -31,7 +32,7 @@ class QuotedPassages:
         return bool(self._unfinished)
 
     def cuts(self, string: str) -> bool:
-        ending = _folded(string[-_COMPARED:])
+        ending = _SPACE.sub(" ", string[-_COMPARED:]).lower()
         if ending in self._closed:
             # The model escaped the opening quote, and then failed to escape its partner.
             marks = list(_MARK.finditer(string))
@@ -43,13 +44,11 @@ class QuotedPassages:
 
 def _endings(text: str, end: int) -> Iterator[str]:
     """What a string that stops at `end` can end with. A short one has to start where a word does."""
-    for start in range(max(end - _COMPARED, 0), end):
+    first = max(end - _COMPARED, 0)
+    window = _SPACE.sub(" ", text[first:end])
+    for start in range(first, end):
         if start in (0, end - _COMPARED) or not (text[start - 1].isalnum() and text[start].isalnum()):
-            yield _folded(text[start:end])
-
-
-def _folded(text: str) -> str:
-    return re.sub(r"\s", " ", text.lower())
+            yield window[start - first :].lower()
 
 
 def _quotes(text: str) -> Iterable[tuple[int, bool]]:
