@@ -1,4 +1,4 @@
-"""The root of the error tree. `jsonrail._errors` draws the whole of it."""
+"""The root of the error tree. `jsonrail._types._errors` draws the whole of it."""
 
 from __future__ import annotations
 

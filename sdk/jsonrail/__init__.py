@@ -4,9 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from jsonrail._client import Client
-    from jsonrail._config import Timeouts
-    from jsonrail._errors import (
+    from jsonrail._client._async import Client
+    from jsonrail._client._stream import Stream
+    from jsonrail._client._sync import SyncClient, SyncStream
+    from jsonrail._types._errors import (
         AuthenticationError,
         ConfigError,
         ConnectionFailed,
@@ -29,12 +30,10 @@ if TYPE_CHECKING:
         TotalTimeout,
         Truncated,
     )
-    from jsonrail._outputs import Choice, Grammar, Regex, Span, Tag, Tagged, TaggedText
-    from jsonrail._result import Attempt, Result, Timings
-    from jsonrail._stream import Stream
-    from jsonrail._sync import SyncClient, SyncStream
+    from jsonrail._types._options import Timeouts
+    from jsonrail._types._outputs import Choice, Grammar, Regex, Span, Tag, Tagged, TaggedText
+    from jsonrail._types._result import Attempt, Result, Timings, Usage
     from jsonrail._wrap import wrap
-    from jsonrail.backends._base import Usage
     from jsonrail.backends.local import Local
     from jsonrail.backends.remote import Remote
     from jsonrail.guard import Event, Guard, Limits, Repair, Restart, TextAdded, TextReplaced, ValueDone
@@ -94,7 +93,16 @@ __all__ = [
 ]
 
 # Lightest first. Loading on first use spares a program the parts that it never touches.
-_HOMES = ("_errors", "_outputs", "_config", "_result", "guard", "_wrap", "_client", "_sync")
+_HOMES = (
+    "_types._errors",
+    "_types._outputs",
+    "_types._options",
+    "_types._result",
+    "guard",
+    "_wrap",
+    "_client._async",
+    "_client._sync",
+)
 
 if not TYPE_CHECKING:
 

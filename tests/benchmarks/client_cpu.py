@@ -15,7 +15,7 @@ import httpx
 from pydantic import BaseModel
 
 from jsonrail import Timeouts
-from jsonrail.backends._base import Usage
+from jsonrail._types._result import Usage
 from jsonrail.testing import Reply
 from jsonrail.testing._frames import ChatFrames
 from jsonrail.testing._script import pieces

@@ -9,7 +9,7 @@ import pytest
 
 import jsonrail
 from jsonrail import Choice, Client, ConfigError, Grammar, Regex, SchemaError, Tag, Tagged, Timeouts, Usage
-from jsonrail._spec import resolve
+from jsonrail._compiling._output import compile_output
 from jsonrail.backends._base import JsonSchema, Profile
 from jsonrail.testing import Reply, ScriptedBackend
 from jsonrail_schema import simplify
@@ -30,7 +30,7 @@ class Point:
 
 
 def on_the_wire(output, value):
-    return json.dumps(simplify(resolve(output).schema, "generic").encode(value))
+    return json.dumps(simplify(compile_output(output).schema, "generic").encode(value))
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ async def test_a_loop_is_not_shown_to_the_model_again():
     ],
 )
 async def test_a_greedy_engine_that_is_stuck_samples(target, reply, given, temperatures):
-    backend = ScriptedBackend(reply, reply, GOOD, _profile=Profile(target, frozenset()))
+    backend = ScriptedBackend(reply, reply, GOOD, _profile=Profile(target, greedy_by_default=target == "local"))
     assert await Client(backend).structured("Go", Hero, temperature=given) == HERO
     assert [request.temperature for request in backend.requests] == temperatures
 

@@ -6,8 +6,8 @@ import re
 import httpx
 import pytest
 
-from jsonrail_schema._patterns import search
 from jsonrail_schema.grammars import rewrite_pattern
+from jsonrail_schema.reading._patterns import search_pattern
 from tests.grammars import compilers, samples
 from tests.grammars.samples import disagreements
 
@@ -37,7 +37,7 @@ SERVERS = [
 def test_the_server_allows_the_json_of_exactly_the_matching_strings(flavour, compiler, pattern, values):
     accepts = compiler({"type": "string", "pattern": rewrite_pattern(pattern, flavour)})
     as_json = lambda value: accepts(json.dumps(value, ensure_ascii=False))  # noqa: E731
-    assert disagreements(as_json, lambda value: search(pattern, value), values) == []
+    assert disagreements(as_json, lambda value: search_pattern(pattern, value), values) == []
 
 
 @pytest.mark.parametrize(("flavour", "compiler"), SERVERS)
@@ -76,4 +76,4 @@ def test_llama_server_enforces_the_rewritten_pattern(llama_server, pattern):
     schema = {"type": "string", "pattern": rewrite_pattern(pattern, "llamacpp")}
     body = {"prompt": "A JSON string:", "json_schema": schema, "n_predict": 40, "temperature": 0}
     reply = httpx.post(f"{llama_server.origin}/completion", json=body, trust_env=False, timeout=120)
-    assert search(pattern, json.loads(reply.raise_for_status().json()["content"]))
+    assert search_pattern(pattern, json.loads(reply.raise_for_status().json()["content"]))

@@ -18,7 +18,8 @@ from jsonrail import (
     Truncated,
     ValueDone,
 )
-from jsonrail_schema import _patterns, simplify
+from jsonrail_schema import simplify
+from jsonrail_schema.reading import _patterns
 from tests.guard.feeding import COUNT, INTEGER, array, error, outcome, run, stops, value
 
 PHONE, ANSWER = Regex(r"\d{3}-\d{4}"), Choice("yes", "yes, but", "no")

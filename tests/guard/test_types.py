@@ -35,7 +35,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from jsonrail import Guard, InvalidOutput, SchemaError
-from jsonrail._spec import resolve
+from jsonrail._compiling._output import compile_output
 from tests.guard.feeding import error, pieces, run, stops
 
 
@@ -224,7 +224,7 @@ def test_the_caller_s_validators_run_once_at_the_end():
     ],
 )
 def test_the_schema_that_is_sent_fits_the_type(output, good, bad):
-    sent = resolve(output).schema
+    sent = compile_output(output).schema
     assert not run(sent, [json.dumps(good)]).error
     assert not run(output, [json.dumps(good)]).error
     assert run(sent, [json.dumps(bad)]).error
@@ -232,7 +232,7 @@ def test_the_schema_that_is_sent_fits_the_type(output, good, bad):
 
 def test_an_echo_of_the_schema_does_not_pass_as_all_defaults():
     output = model((int, 0))
-    assert error(output, json.dumps(resolve(output).schema)).keyword == "json"
+    assert error(output, json.dumps(compile_output(output).schema)).keyword == "json"
 
 
 @pytest.mark.parametrize("output", [Cat(a="red"), Point(1), type("Plain", (), {})])

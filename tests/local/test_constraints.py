@@ -6,8 +6,8 @@ import re
 import jsonschema
 import pytest
 
-from jsonrail._errors import ConstraintRefused
-from jsonrail._outputs import Choice, Grammar, Regex, Tag, Tagged
+from jsonrail._types._errors import ConstraintRefused
+from jsonrail._types._outputs import Choice, Grammar, Regex, Tag, Tagged
 from jsonrail.backends._base import JsonObject, JsonSchema
 from jsonrail.backends.local import _compile
 from jsonrail_schema import SchemaError

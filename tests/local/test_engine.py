@@ -12,8 +12,8 @@ import anyio
 import pytest
 import torch
 
-from jsonrail._errors import ConfigError, ModelNotFound, OutOfMemory, PromptTooLong, ServerError
-from jsonrail._outputs import Choice, Regex
+from jsonrail._types._errors import ConfigError, ModelNotFound, OutOfMemory, PromptTooLong, ServerError
+from jsonrail._types._outputs import Choice, Regex
 from jsonrail.backends._base import Request
 from jsonrail.backends.local import Local, _load
 from jsonrail.backends.local._fixed import Fixed
@@ -286,7 +286,7 @@ def test_without_the_extra_the_error_has_the_install_command():
 
 def test_the_process_exits_cleanly_while_engines_decode_idle_and_load(folder):
     program = """
-from jsonrail._outputs import Regex
+from jsonrail._types._outputs import Regex
 from jsonrail.backends._base import Request
 idle, busy, loading = (Local(sys.argv[1]) for _ in range(3))
 async def main():

@@ -8,7 +8,7 @@ import anyio
 import pytest
 import torch
 
-from jsonrail._outputs import Choice, Regex, Tag, Tagged
+from jsonrail._types._outputs import Choice, Regex, Tag, Tagged
 from jsonrail.backends._base import JsonSchema, Request
 from jsonrail.backends.local._plan import Ask
 from jsonrail.backends.local._sampling import choose

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from jsonrail._errors import OutOfMemory
+from jsonrail._types._errors import OutOfMemory
 from jsonrail.backends.local._fixed import Fixed
 from jsonrail.backends.local._graphs import Graphs, agree, cuda_capture
 from jsonrail.backends.local._linear import PackedLinear, can_pack, to_float32

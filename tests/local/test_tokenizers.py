@@ -8,8 +8,8 @@ import anyio
 import pytest
 from transformers import AutoTokenizer, LlamaTokenizer, MistralCommonBackend
 
-from jsonrail._errors import ConfigError
-from jsonrail._outputs import Choice, Regex
+from jsonrail._types._errors import ConfigError
+from jsonrail._types._outputs import Choice, Regex
 from jsonrail.backends._base import Request
 from tests.local.conftest import Bench
 from tests.local.driving import ask_now, record

@@ -9,7 +9,7 @@ import httpx
 import pytest
 import respx
 
-from jsonrail._errors import AuthenticationError, ConfigError, ServerError
+from jsonrail._types._errors import AuthenticationError, ConfigError, ServerError
 from jsonrail.backends.remote import Remote
 from tests.remote.wire import ask, events, frame
 

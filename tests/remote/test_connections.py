@@ -10,7 +10,7 @@ import anyio
 import httpx
 import pytest
 
-from jsonrail._errors import ConnectionFailed
+from jsonrail._types._errors import ConnectionFailed
 from jsonrail.backends._base import Delta, Request
 from jsonrail.backends.remote import Remote
 from jsonrail.testing import Reply, ScriptedServer

@@ -4,9 +4,10 @@ import re
 
 import pytest
 
-from jsonrail._errors import ConfigError, ConstraintRefused, ModelNotFound, PromptTooLong, ServerError
-from jsonrail._outputs import Choice, Grammar, Regex, Tag, Tagged
-from jsonrail.backends._base import Delta, JsonObject, JsonSchema, Usage
+from jsonrail._types._errors import ConfigError, ConstraintRefused, ModelNotFound, PromptTooLong, ServerError
+from jsonrail._types._outputs import Choice, Grammar, Regex, Tag, Tagged
+from jsonrail._types._result import Usage
+from jsonrail.backends._base import Delta, JsonObject, JsonSchema
 from jsonrail.backends.remote import DIALECTS
 from jsonrail.testing import Reply, ScriptedServer
 from jsonrail_schema import SchemaError

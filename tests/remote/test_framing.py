@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jsonrail._errors import ConstraintRefused, ServerError
-from jsonrail.backends._base import Delta, JsonObject, Usage
+from jsonrail._types._errors import ConstraintRefused, ServerError
+from jsonrail._types._result import Usage
+from jsonrail.backends._base import Delta, JsonObject
 from jsonrail.backends.remote._framing import MAX_FRAME_BYTES, Framer
 from tests.remote.wire import ask, events, frame, replaying
 

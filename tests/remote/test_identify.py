@@ -6,7 +6,7 @@ import anyio
 import httpx
 import pytest
 
-from jsonrail._errors import ConnectionFailed
+from jsonrail._types._errors import ConnectionFailed
 from jsonrail.backends.remote import Remote, _remote
 from jsonrail.backends.remote._identify import Identity
 from jsonrail.testing import ScriptedServer

@@ -6,9 +6,9 @@ from decimal import Decimal
 import pytest
 
 from jsonrail_schema import JsonrailError, estimate_cost, simplify
-from jsonrail_schema._values import canonical, play_key
 from jsonrail_schema.rewrite._events import Builder
 from jsonrail_schema.rewrite._targets import TARGETS
+from jsonrail_schema.values._values import equality_key, feed_key
 from tests.schema.test_round_trips import assert_exact, record
 from tests.support.cases import CHARACTER, SPARQL, TWELVE_LISTS
 from tests.support.rules import CHECKERS, subschemas
@@ -112,7 +112,7 @@ def test_decoding_has_no_depth_limit():
     wire, value = {"next": None}, {}
     for _ in range(5000):
         wire, value = {"next": wire}, {"next": value}
-    assert canonical(plan.decode(wire)) == canonical(value)
+    assert equality_key(plan.decode(wire)) == equality_key(value)
 
 
 class Log:
@@ -325,9 +325,9 @@ def test_the_rule_checkers_can_fail(target, schema, rule):
 def test_a_key_cannot_be_both_given_and_left_out():
     decoder = simplify(record({"x": INTEGER}), "openai").decoder(Builder())
     decoder.begin_object()
-    play_key("x", decoder)
+    feed_key("x", decoder)
     decoder.scalar(1)
-    play_key("x", decoder)
+    feed_key("x", decoder)
     with pytest.raises(JsonrailError, match="two values"):
         decoder.scalar(None)
 

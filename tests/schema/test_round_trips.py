@@ -15,9 +15,9 @@ from jsonschema import Draft202012Validator
 from pydantic import AnyUrl, BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
 
 from jsonrail_schema import JsonrailError, simplify
-from jsonrail_schema._validate import Validator
-from jsonrail_schema._values import canonical
+from jsonrail_schema.reading._validate import Validator
 from jsonrail_schema.rewrite._targets import TARGETS
+from jsonrail_schema.values._values import equality_key
 from tests.support.cases import SCHEMAS
 from tests.support.needs import corpus
 from tests.support.rules import CHECKERS
@@ -32,7 +32,7 @@ def assert_exact(schema, values, target, **options):
     for value in values:
         wire = json.loads(json.dumps(plan.encode(value)))
         Draft202012Validator(plan.schema).validate(wire)
-        assert canonical(plan.decode(wire)) == canonical(value)
+        assert equality_key(plan.decode(wire)) == equality_key(value)
     return plan
 
 

@@ -4,8 +4,8 @@ from decimal import Decimal
 
 import pytest
 
-from jsonrail_schema._patterns import SlowPattern, search
-from jsonrail_schema._validate import Validator, Violation, matches_format
+from jsonrail_schema.reading._patterns import SlowPattern, search_pattern
+from jsonrail_schema.reading._validate import Validator, Violation, matches_format
 from tests.support.needs import corpus
 
 
@@ -47,14 +47,14 @@ def test_the_official_suites(name, draft):
     ],
 )
 def test_patterns_mean_what_they_do_in_ecmascript(pattern, match, miss):
-    assert search(pattern, match)
-    assert not search(pattern, miss)
+    assert search_pattern(pattern, match)
+    assert not search_pattern(pattern, miss)
 
 
 def test_a_pattern_that_backtracks_for_ever_is_neither_a_match_nor_a_miss():
     pattern, text = r"^(a|a)*$", "a" * 50 + "!"
     with pytest.raises(SlowPattern):
-        search(pattern, text)
+        search_pattern(pattern, text)
     assert "takes too long" in Validator({"not": {"pattern": pattern}}).first_error(text).message
 
 

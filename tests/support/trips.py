@@ -2,11 +2,11 @@
 
 from jsonschema import Draft202012Validator
 
-from jsonrail_schema._branches import constrains, possibles
-from jsonrail_schema._patterns import search
-from jsonrail_schema._tree import normalise, walk
-from jsonrail_schema._validate import Validator
-from jsonrail_schema._values import canonical
+from jsonrail_schema.flattening._branches import constrains, possibles
+from jsonrail_schema.reading._patterns import search_pattern
+from jsonrail_schema.reading._tree import normalise, walk
+from jsonrail_schema.reading._validate import Validator
+from jsonrail_schema.values._values import equality_key
 
 
 def declared_keys(tree):
@@ -45,10 +45,10 @@ class Trip:
             below = [found for node in nodes for found in (*node.prefix_items, node.items)]
             differences = (self._difference(old, new, below) for old, new in zip(before, after, strict=True))
             return next(filter(None, differences), None)
-        return None if canonical(before) == canonical(after) else f"{before!r:.100} came back as {after!r:.100}"
+        return None if equality_key(before) == equality_key(after) else f"{before!r:.100} came back as {after!r:.100}"
 
 
 def _for_key(node, key):
-    found = [inner for pattern, inner in node.pattern_properties.items() if search(pattern, key)]
+    found = [inner for pattern, inner in node.pattern_properties.items() if search_pattern(pattern, key)]
     found += [node.properties[key]] if key in node.properties else []
     return found or [inner for inner in (node.additional_properties,) if inner]

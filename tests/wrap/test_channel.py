@@ -3,11 +3,11 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jsonrail._config import Settings
-from jsonrail._spec import resolve
+from jsonrail._compiling._output import compile_output
+from jsonrail._types._options import Settings
 from jsonrail._wrap._channel import Channel
-from jsonrail.calls._ladder import Form
-from jsonrail.calls._reading import Reading
+from jsonrail.calls._modes import Mode
+from jsonrail.calls._reading import GuardedReply
 
 VALUES = st.recursive(
     st.none()
@@ -20,7 +20,7 @@ VALUES = st.recursive(
 
 
 def through(text, size):
-    channel = Channel(Reading("test", Form("prompt", resolve({})), Settings(), None), live=True)
+    channel = Channel(GuardedReply("test", Mode("prompt", compile_output({})), Settings(), None), live=True)
     return "".join(channel.feed(text[start : start + size]) for start in range(0, len(text), size)) + channel.close()
 
 

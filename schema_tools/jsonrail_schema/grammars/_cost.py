@@ -10,8 +10,7 @@ from itertools import accumulate
 from typing import Protocol
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema._flatten import flatten
-from jsonrail_schema._tree import Schema, walk
+from jsonrail_schema.flattening._flatten import flatten
 from jsonrail_schema.grammars._determinise import count_states
 from jsonrail_schema.grammars._expr import (
     EMPTY,
@@ -30,6 +29,7 @@ from jsonrail_schema.grammars._json_rules import JsonRules, Member, least_length
 from jsonrail_schema.grammars._regex_parser import COMPACT, parse_regex
 from jsonrail_schema.grammars._regex_printer import regex_length
 from jsonrail_schema.grammars._rules import tidy, unrolled
+from jsonrail_schema.reading._tree import Schema, walk
 
 #: The weight (see `count_states`) that any regex may have. Each character that it spells out adds one, up to the
 #: second figure, so a long list of words passes and a short regex with as many states does not.

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema._tree import Node, walk
-from jsonrail_schema._values import dumps, exact
 from jsonrail_schema.grammars._expr import (
     ANY_TEXT,
     EMPTY,
@@ -31,6 +29,8 @@ from jsonrail_schema.grammars._json_text import CHARACTER, COUNTED_CHARACTER, as
 from jsonrail_schema.grammars._numbers import NUMBER, Bound, number_between
 from jsonrail_schema.grammars._regex_parser import exact_regex
 from jsonrail_schema.grammars._regexes import pattern_expr
+from jsonrail_schema.reading._tree import Node, walk
+from jsonrail_schema.values._values import dumps, exact_decimal
 
 Whitespace = Literal["minified", "space", "bounded"]
 #: A key and its value.
@@ -135,7 +135,7 @@ class JsonRules:
     def _number(self, node: Node) -> Expr:
         lower, upper = (
             [
-                Bound(exact(value), exclusive)
+                Bound(exact_decimal(value), exclusive)
                 for exclusive, value in zip((False, True), pair, strict=True)
                 if value is not None
             ]

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema._flatten import flatten
-from jsonrail_schema._tree import Schema
+from jsonrail_schema.flattening._flatten import flatten
 from jsonrail_schema.grammars._expr import (
     EMPTY,
     NEVER,
@@ -25,6 +24,7 @@ from jsonrail_schema.grammars._gbnf_printer import print_gbnf
 from jsonrail_schema.grammars._json_rules import JsonRules, Whitespace, least_length
 from jsonrail_schema.grammars._regex_printer import MAX_LEAVES, print_regex
 from jsonrail_schema.grammars._rules import is_recursive, tidy, unrolled
+from jsonrail_schema.reading._tree import Schema
 
 #: A regex takes the first of these limits on lengths and counts under which its repeats add few enough positions.
 _REGEX_COUNTS = (1000, 256, 64, 16, 4)

@@ -8,9 +8,9 @@ from itertools import islice, takewhile
 from operator import eq
 from typing import Any, cast
 
-from jsonrail_schema._flat import Flat
-from jsonrail_schema._values import dumps
+from jsonrail_schema.flattening._flat import Flat
 from jsonrail_schema.rewrite._targets import Limits
+from jsonrail_schema.values._values import dumps
 
 # A compiler such as outlines tries the whole vocabulary in every state of the regex's automaton. The unit is a state
 # that few tokens can leave, such as one letter of a key. Nearly every token can leave the inside of a string.

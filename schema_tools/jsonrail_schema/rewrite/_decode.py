@@ -12,8 +12,6 @@ from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, TypeVar
 
-from jsonrail_schema._sink import Sink
-from jsonrail_schema._values import brief, play, play_key, type_of
 from jsonrail_schema.rewrite._events import Event, Events, deepens, emit, misfit, parse, spliced
 from jsonrail_schema.rewrite._wire import (
     ABSENT,
@@ -30,6 +28,8 @@ from jsonrail_schema.rewrite._wire import (
     options,
     reshaped,
 )
+from jsonrail_schema.values._sink import Sink
+from jsonrail_schema.values._values import abbreviate, feed_key, feed_value, type_of
 
 _Task = Generator[Any, Any, Any]
 _W = TypeVar("_W", bound=Wire)
@@ -134,7 +134,7 @@ class Family:
 
 def _announce(key: str | None, out: Sink) -> None:
     if key is not None:
-        play_key(key, out)
+        feed_key(key, out)
 
 
 def _copy(event: Event, out: Sink) -> _Task:
@@ -196,11 +196,11 @@ def _whole() -> _Task:
 
 def _string(codec: Codec, out: Sink) -> _Task:
     if codec.text:
-        play(parse((yield from _whole())), out)
+        feed_value(parse((yield from _whole())), out)
         return
     text, held = yield from _held(codec.held_strings, out.begin_string, out)
     if held:
-        play(codec.aliases.get(text, text), out)
+        feed_value(codec.aliases.get(text, text), out)
     else:
         out.end_string()
 
@@ -276,7 +276,7 @@ def _object(codec: Codec, out: Sink, key: str | None, unboxed: Codec) -> _Task:
             inner = codec.family.codec(box.value for box in codec.boxes if box.key == first)
             present = yield _value(inner, event, out, key)
             if (yield)[0] != "end":
-                raise misfit(f"{brief(first)} must be the only key of its object")
+                raise misfit(f"{abbreviate(first)} must be the only key of its object")
             return present
     if unboxed is not codec:
         return (yield from _replay(seen, _object(unboxed, out, key, unboxed)))
@@ -312,7 +312,7 @@ def _members(codec: Codec, out: Sink) -> _Task:
         sink = spliced("begin_object", out) if name is None else out
         present = yield _value(codec.member(key), (yield), sink, name if held else None)
         if held and seen.setdefault(key, present) != present:
-            raise misfit(f"the key {brief(key)} has two values")
+            raise misfit(f"the key {abbreviate(key)} has two values")
     out.end()
 
 
@@ -325,7 +325,7 @@ def _slots(codec: Codec, out: Sink) -> _Task:
     while (yield)[0] != "end":
         key = yield from _whole()
         if key not in codec.names:
-            raise misfit(f"{brief(key)} is not a position of the list")
+            raise misfit(f"{abbreviate(key)} is not a position of the list")
         is_rest = codec.names[key] is None
         due = any(count == len(wire.members) - 1 for wire in codec.slots) if is_rest else count == int(key)
         sink = out if due else Events(out_of_turn)

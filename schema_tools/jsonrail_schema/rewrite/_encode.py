@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from jsonrail_schema._errors import JsonrailError
-from jsonrail_schema._tree import Node
-from jsonrail_schema._validate import Validator
-from jsonrail_schema._values import canonical, dumps, type_of
+from jsonrail_schema.reading._tree import Node
+from jsonrail_schema.reading._validate import Validator
 from jsonrail_schema.rewrite._wire import (
     ABSENT,
     Absent,
@@ -22,6 +21,7 @@ from jsonrail_schema.rewrite._wire import (
     Union,
     Wire,
 )
+from jsonrail_schema.values._values import dumps, equality_key, type_of
 
 #: Faults are counted to choose among the branches of a union. A key that is left out counts as one.
 _MISFIT = 1_000_000
@@ -94,9 +94,9 @@ class _Encoder:
         return self._validators[node].first_error(value) is None
 
     def _leaf(self, leaf: Leaf, value: Any) -> _Encoded:
-        key = canonical(value) if leaf.enum or leaf.aliases else None
+        key = equality_key(value) if leaf.enum or leaf.aliases else None
         for name, meant in leaf.aliases.items():
-            if canonical(meant) == key:
+            if equality_key(meant) == key:
                 return name, 0
         fits = type_of(value) in ((leaf.type, "integer") if leaf.type == "number" else (leaf.type,))
         if fits and leaf.enum:

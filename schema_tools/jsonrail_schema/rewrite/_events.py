@@ -8,8 +8,8 @@ from decimal import Decimal
 from typing import Any
 
 from jsonrail_schema._errors import JsonrailError
-from jsonrail_schema._sink import Scalar, Sink
-from jsonrail_schema._values import brief, canonical, exact
+from jsonrail_schema.values._sink import Scalar, Sink
+from jsonrail_schema.values._values import abbreviate, equality_key, exact_decimal
 
 #: The name of a `Sink` method, then its argument if it has one.
 Event = tuple[Any, ...]
@@ -84,7 +84,7 @@ def spliced(opening: str, out: Sink) -> Sink:
 
 def parse(text: str) -> Any:
     def number(digits: str) -> float | Decimal:
-        return value if exact(value := float(digits)) == Decimal(digits) else Decimal(digits)
+        return value if exact_decimal(value := float(digits)) == Decimal(digits) else Decimal(digits)
 
     def constant(name: str) -> None:
         raise ValueError(name)
@@ -93,15 +93,15 @@ def parse(text: str) -> Any:
         return json.loads(text, strict=False, parse_float=number, parse_constant=constant, object_pairs_hook=_unique)
     except (ValueError, ArithmeticError, RecursionError) as error:
         if text.lstrip()[:1] in ("{", "[", '"'):
-            raise misfit(f"{brief(text)} must hold one whole JSON value") from error
+            raise misfit(f"{abbreviate(text)} must hold one whole JSON value") from error
         return text
 
 
 def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
-        if key in found and canonical(found[key]) != canonical(value):
-            raise misfit(f"the key {brief(key)} has two values")
+        if key in found and equality_key(found[key]) != equality_key(value):
+            raise misfit(f"the key {abbreviate(key)} has two values")
         found[key] = value
     return found
 

@@ -14,11 +14,10 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import NamedTuple, cast
 
-from jsonrail_schema._changes import Change
-from jsonrail_schema._flat import Flat
-from jsonrail_schema._spell import excerpt
-from jsonrail_schema._tree import Node, walk
-from jsonrail_schema._values import dumps
+from jsonrail_schema.flattening._changes import Change
+from jsonrail_schema.flattening._flat import Flat
+from jsonrail_schema.reading._keywords import excerpt
+from jsonrail_schema.reading._tree import Node, walk
 from jsonrail_schema.rewrite._budget import (
     CONTAINER,
     NULL,
@@ -48,6 +47,7 @@ from jsonrail_schema.rewrite._wire import (
     Wire,
     options,
 )
+from jsonrail_schema.values._values import dumps
 
 #: How often a recursive part is written out where a reference cannot be used.
 _UNROLLED = 3

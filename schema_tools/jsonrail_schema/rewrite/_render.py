@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from jsonrail_schema._values import brief
 from jsonrail_schema.rewrite._targets import Target
 from jsonrail_schema.rewrite._wire import Anything, Box, Items, Leaf, Maybe, Pairs, Record, Union, Wire, reachable
+from jsonrail_schema.values._values import abbreviate
 
 _Json = dict[str, Any]
 #: Deeper forms become definitions. Each adds up to four levels of JSON, and vLLM allows 64.
@@ -76,7 +76,7 @@ class _Renderer:
             telling = flat.title and wire is not self._root and _letters(flat.title).lower() != _letters(key).lower()
             own = [flat.description or (f"{flat.title}." if telling and key else None), *flat.words]
             if flat.default and flat.default[0] is not None:
-                own.append(f"Default: {brief(flat.default[0], 200)}.")
+                own.append(f"Default: {abbreviate(flat.default[0], 200)}.")
             self._prose += sum(len(text or "") for text in own)
         if isinstance(wire, Union):
             return self._union(wire, depth, key, own)

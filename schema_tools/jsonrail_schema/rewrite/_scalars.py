@@ -8,16 +8,16 @@ from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
 
-from jsonrail_schema._changes import Change, Kind
-from jsonrail_schema._flat import Flat
-from jsonrail_schema._spell import assertions
-from jsonrail_schema._tree import BOUNDS, Node
-from jsonrail_schema._values import Number, dumps, exact, type_of
-from jsonrail_schema._words import choices, demand, sentence
+from jsonrail_schema.flattening._changes import Change, Kind
+from jsonrail_schema.flattening._flat import Flat
 from jsonrail_schema.grammars import estimate_cost, rewrite_pattern
+from jsonrail_schema.reading._keywords import assertions
+from jsonrail_schema.reading._tree import BOUNDS, Node
 from jsonrail_schema.rewrite._budget import STRING, Budget, enum_price
 from jsonrail_schema.rewrite._targets import Target
 from jsonrail_schema.rewrite._wire import Items, Leaf, Pairs, Slots, Wire
+from jsonrail_schema.values._values import Number, dumps, exact_decimal, type_of
+from jsonrail_schema.values._words import describe_choices, describe_rule, sentence
 
 #: Characters that some compilers can write only escaped, and others not at all.
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -53,12 +53,12 @@ def alias(text: str, taken: Collection[str]) -> str:
 
 def _portable(number: Number, largest: int) -> int | float | None:
     """The number, if every server reads and writes it with these very digits."""
-    value = exact(number)
+    value = exact_decimal(number)
     if not value.is_finite() or value.copy_abs() > largest or (value and value.adjusted() < -4):
         return None
     if type_of(value) == "integer":
         return int(value)
-    return float(value) if exact(float(value)) == value else None
+    return float(value) if exact_decimal(float(value)) == value else None
 
 
 def _is_portable(value: Any, target: Target) -> bool:
@@ -106,7 +106,7 @@ class Constraints:
             name = _PAIR_COUNTS.get(keyword, keyword) if isinstance(wire, Pairs) else keyword
             value = self._sendable(wire, flat, name, wanted[keyword], copies)
             if value is None:
-                self.loosen(wire, flat, keyword, demand(keyword, wanted[keyword]))
+                self.loosen(wire, flat, keyword, describe_rule(keyword, wanted[keyword]))
                 continue
             wire.keywords[name] = value
             if keyword == "pattern" and value != flat.pattern:
@@ -126,7 +126,7 @@ class Constraints:
             if flat.kind != "integer" and not target.fractions:
                 return None
             # A multiple takes a state for each remainder.
-            if keyword == "multipleOf" and len(exact(value).as_tuple().digits) > 4:
+            if keyword == "multipleOf" and len(exact_decimal(value).as_tuple().digits) > 4:
                 return None
             return _portable(value, target.max_bound)
         if not isinstance(wire, Leaf | Items | Pairs):
@@ -204,8 +204,8 @@ class Constraints:
         ):
             leaf.enum = values
         else:
-            self.note(flat, "client", "enum", f"must be {choices(values, 5)}")
-            leaf.words.append(sentence(f"must be {choices(values, _LISTED)}"))
+            self.note(flat, "client", "enum", f"must be {describe_choices(values, 5)}")
+            leaf.words.append(sentence(f"must be {describe_choices(values, _LISTED)}"))
         if leaf.aliases:
             self.note(
                 flat, "rewritten", "enum", "has values that the server cannot write; plain strings stand for them"

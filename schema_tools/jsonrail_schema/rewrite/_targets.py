@@ -33,6 +33,8 @@ class Limits:
 class Target:
     """The defaults are the strictest server imaginable."""
 
+    name: str = "generic"
+
     # Shapes
     object_root: bool = True
     #: How many keys of one object may be optional. With more, all are present.
@@ -42,7 +44,7 @@ class Target:
     maps: bool = False
     tuples: Literal["none", "fixed", "any"] = "none"
     #: The schema that admits any value, if there is one.
-    anything: dict[str, Any] | None = None
+    anything: dict[str, Any] | None = field(default=None, hash=False)
     #: "none" also rules out recursion; "bare" allows no description beside `$ref`.
     refs: Literal["none", "bare", "described"] = "bare"
     #: Quotes, backslashes and line breaks in keys and enum values.
@@ -128,7 +130,7 @@ _LLAMACPP = Target(
     limits=Limits(properties=2_000, open_keys=2_000),
 )
 
-TARGETS = {
+_RULES = {
     "generic": _GENERIC,
     "openai": replace(
         _GENERIC, keywords=_RANGE | _ITEM_COUNTS | {"multipleOf"}, fractions=True, formats=_FORMATS, patterns="plain"
@@ -181,3 +183,4 @@ TARGETS = {
         limits=Limits(),
     ),
 }
+TARGETS = {name: replace(rules, name=name) for name, rules in _RULES.items()}

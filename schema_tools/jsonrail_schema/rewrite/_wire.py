@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Final
 
-from jsonrail_schema._flat import Flat
+from jsonrail_schema.flattening._flat import Flat
 
 #: The value of a key that is not there.
 ABSENT: Final = object()

@@ -12,7 +12,7 @@ import click
 from jsonrail._cli._files import read_text
 from jsonrail._cli._options import Model, model_flags, output_flags
 from jsonrail._cli._terminal import printable, show
-from jsonrail._stream import Stream
+from jsonrail._client._stream import Stream
 
 
 @click.command()

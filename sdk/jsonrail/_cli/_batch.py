@@ -13,14 +13,13 @@ from typing import Any
 import anyio
 import click
 
-from jsonrail import _errors as errors
-from jsonrail._bulk import progress_bar
 from jsonrail._cli._options import Model, model_flags, output_flags
 from jsonrail._cli._results import Results
 from jsonrail._cli._terminal import plain, printable
-from jsonrail._result import Result
-from jsonrail._spec import resolve
-from jsonrail.backends._base import Usage
+from jsonrail._client._bulk import progress_bar
+from jsonrail._compiling._output import compile_output
+from jsonrail._types import _errors as errors
+from jsonrail._types._result import Result, Usage
 from jsonrail.calls._prompt import Prompt, to_messages
 from jsonrail_schema import JsonrailError, SchemaError
 
@@ -52,7 +51,7 @@ def batch(prompts: Path, results: Path, output: Any, model: Model, concurrency: 
         raise click.UsageError("PROMPTS is read twice, so it has to be a file and not a pipe.")
     if results.exists() and results.samefile(prompts):
         raise click.UsageError("RESULTS is the same file as PROMPTS.")
-    schema = resolve(output).schema
+    schema = compile_output(output).schema
     output_key = _digest(dataclasses.astuple(output) if schema is None else _shape(output, schema))
     with Results(results, output_key, retry_failed=retry_failed) as file:
         earlier = Counter(file.done.get(item.key) for item in _inputs(prompts))

@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from jsonrail._errors import ConfigError
+from jsonrail._types._errors import ConfigError
 from jsonrail_schema import SchemaError
 
 _TYPE_NAME = re.compile(r"(?P<module>[\w.]+|.+\.py):(?P<name>[\w.]+)")

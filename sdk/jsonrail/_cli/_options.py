@@ -10,10 +10,10 @@ from typing import Any
 import click
 
 from jsonrail._cli._files import load_output, read_text
-from jsonrail._client import Client
-from jsonrail._config import Options, Timeouts
-from jsonrail._errors import ConfigError
-from jsonrail._outputs import Choice, Grammar, Regex
+from jsonrail._client._async import Client
+from jsonrail._types._errors import ConfigError
+from jsonrail._types._options import Options, Timeouts
+from jsonrail._types._outputs import Choice, Grammar, Regex
 from jsonrail.backends._base import Backend
 from jsonrail.backends.local import Local
 from jsonrail.backends.remote import DIALECTS, Remote

@@ -11,10 +11,10 @@ import click
 
 from jsonrail._cli._options import api_key_flag
 from jsonrail._cli._terminal import printable
-from jsonrail._client import Client
-from jsonrail._config import Timeouts
-from jsonrail._errors import ConfigError, ConstraintIgnored, ConstraintRefused, OutputError
-from jsonrail._result import Attempt
+from jsonrail._client._async import Client
+from jsonrail._types._errors import ConfigError, ConstraintIgnored, ConstraintRefused, OutputError
+from jsonrail._types._options import Timeouts
+from jsonrail._types._result import Attempt
 from jsonrail.backends.remote import DIALECTS, Remote
 
 # The prompt asks for something else and never shows the schema, so only a grammar can produce this value.

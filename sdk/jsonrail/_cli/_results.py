@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from jsonrail._cli._terminal import json_line
-from jsonrail._errors import ConfigError
+from jsonrail._types._errors import ConfigError
 
 VERSION = 1
 _RECORD_START = b'{"version": '

@@ -12,7 +12,7 @@ import click
 from jsonrail._cli._files import load_output
 from jsonrail._cli._terminal import printable
 from jsonrail_schema import SchemaError
-from jsonrail_schema.rewrite._targets import TARGETS
+from jsonrail_schema._for_sdk import TARGETS
 
 if TYPE_CHECKING:
     from jsonrail_schema import Cost
@@ -29,10 +29,10 @@ _SECTIONS = {"client": "Only the client checks", "rewritten": "Rewritten", "narr
 @click.option("--check", is_flag=True, help="Exit with status 1 if a constraint is left to the client.")
 def schema(source: str, target: str, structure_only: bool, regex: bool, as_json: bool, check: bool) -> None:
     """Show how a schema is rewritten for a server."""
-    from jsonrail._spec import resolve
+    from jsonrail._compiling._output import compile_output
     from jsonrail_schema import estimate_cost, simplify, to_regex
 
-    original = resolve(load_output(source)).schema
+    original = compile_output(load_output(source)).schema
     if original is None:
         raise SchemaError(f"{source} describes text, not JSON.", hint="Give a JSON Schema or a type.")
     plan = simplify(original, target, structure_only=structure_only)
@@ -81,9 +81,8 @@ def _cost(name: str, cost: Cost) -> str:
 
 def _enforced(sent: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
     """The keywords of each subschema, by its pointer in the schema that is sent."""
-    from jsonrail_schema._spell import spell
-    from jsonrail_schema._tree import normalise, walk
+    from jsonrail_schema._for_sdk import normalise, to_keywords, walk
 
     for node in walk(normalise(sent)):
-        if keywords := [keyword for keyword in spell(node, id) if keyword != "$ref"]:
+        if keywords := [keyword for keyword in to_keywords(node, id) if keyword != "$ref"]:
             yield node.pointer, keywords

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from jsonrail_schema._values import dumps
+from jsonrail_schema._for_sdk import dumps
 
 # Controls, direction overrides and lone surrogates, but not tabs and line feeds.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -34,7 +34,7 @@ def json_line(value: Any) -> bytes:
 
 def show(value: Any, output: Any) -> None:
     """Print a value on standard output: JSON, or the text itself for a regex, choice or grammar."""
-    from jsonrail._outputs import Gives
+    from jsonrail._types._outputs import Gives
 
     if isinstance(output, Gives):
         click.echo(printable(value) if sys.stdout.isatty() else value.encode())

@@ -5,8 +5,8 @@ from __future__ import annotations
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, TypeVar
 
-from jsonrail._config import Hook, Options, Settings, Timeouts
-from jsonrail._errors import ConfigError
+from jsonrail._types._errors import ConfigError
+from jsonrail._types._options import Hook, Options, Settings, Timeouts
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI

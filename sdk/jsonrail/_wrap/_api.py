@@ -10,7 +10,7 @@ from typing import Any
 
 from jsonrail._wrap._channel import Channel
 from jsonrail.backends._base import Delta, Finish, Message
-from jsonrail.calls._ladder import Form
+from jsonrail.calls._modes import Mode
 
 Json = dict[str, Any]
 #: Opens the channel for a message's content (given `None`) or for the named tool. `None` if nothing is to be checked.
@@ -58,7 +58,7 @@ class Api(ABC):
     def messages(self) -> Sequence[Message]: ...
 
     @abstractmethod
-    def varied(self, wanted: Json | None, functions: dict[str, Json], told: Form | None, more: list[Message]) -> Json:
+    def varied(self, wanted: Json | None, functions: dict[str, Json], told: Mode | None, more: list[Message]) -> Json:
         """A streaming body with this format and these functions, `told` described, and more messages."""
 
     @abstractmethod

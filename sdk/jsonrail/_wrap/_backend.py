@@ -10,7 +10,7 @@ import httpx
 import httpx2
 import openai
 
-from jsonrail._errors import ConnectionFailed, ServerError
+from jsonrail._types._errors import ConnectionFailed, ServerError
 from jsonrail._wrap._api import Api, Frames, Json
 from jsonrail._wrap._connection import Connection
 from jsonrail._wrap._job import WrappedJob

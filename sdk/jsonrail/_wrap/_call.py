@@ -11,8 +11,8 @@ import anyio
 import httpx2
 import openai
 
-from jsonrail._config import Settings
-from jsonrail._errors import ConnectionFailed
+from jsonrail._types._errors import ConnectionFailed
+from jsonrail._types._options import Settings
 from jsonrail._wrap._api import Api, Json
 from jsonrail._wrap._backend import ClientBackend
 from jsonrail._wrap._connection import Connection

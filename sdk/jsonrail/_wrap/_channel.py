@@ -10,9 +10,9 @@ from typing import Any
 
 from jsonrail.backends._base import Delta
 from jsonrail.calls._pacing import Pacer
-from jsonrail.calls._reading import Reading, taken_back
+from jsonrail.calls._reading import GuardedReply, taken_back
 from jsonrail.guard import Restart
-from jsonrail_schema._values import dumps
+from jsonrail_schema._for_sdk import dumps
 
 Write = Callable[[Any], str]
 
@@ -20,16 +20,16 @@ Write = Callable[[Any], str]
 class Channel:
     """Takes the model's text and gives clean JSON in the caller's shape: as it grows if `live`, else at the end."""
 
-    def __init__(self, reading: Reading, *, live: bool, label: str = "") -> None:
+    def __init__(self, reading: GuardedReply, *, live: bool, label: str = "") -> None:
         self.reading = reading
         #: Says what the text is, when it is shown to the model again.
         self.label = label
         self.closed = False
         self._live = live
         # The package will parse the text as a Python type.
-        self._typed = reading.spec.adapter is not None
+        self._typed = reading.compiled.adapter is not None
         # Pydantic reads a JSON number as a float, so a Decimal keeps its digits only in a string.
-        self._quotes_digits = reading.spec.has_decimals
+        self._quotes_digits = reading.compiled.has_decimals
         self._pacer = Pacer(exact=True)
         self._cursor = _Cursor()
         self._written: list[str] = []

@@ -9,7 +9,7 @@ from jsonrail._wrap._chunks import Tidier, joined
 from jsonrail._wrap._fields import find_schema
 from jsonrail.backends._base import Finish, Message
 from jsonrail.backends.remote._chat import chat_usage
-from jsonrail.calls._ladder import Form
+from jsonrail.calls._modes import Mode
 from jsonrail.calls._prompt import instructed
 
 _CUT: dict[str, Finish] = {"length": "length", "content_filter": "refused"}
@@ -28,8 +28,8 @@ class Chat(Api):
     def format(self) -> Json:
         if self._own:
             return {"type": "json_schema", "name": "output", "schema": self._own.schema}
-        form = self.body.get("response_format") or {}
-        return {**form.get("json_schema", {}), "type": form.get("type")}
+        mode = self.body.get("response_format") or {}
+        return {**mode.get("json_schema", {}), "type": mode.get("type")}
 
     @property
     def functions(self) -> list[Json]:
@@ -39,7 +39,7 @@ class Chat(Api):
     def messages(self) -> Sequence[Message]:
         return list(self.body.get("messages") or ())
 
-    def varied(self, wanted: Json | None, functions: dict[str, Json], told: Form | None, more: list[Message]) -> Json:
+    def varied(self, wanted: Json | None, functions: dict[str, Json], told: Mode | None, more: list[Message]) -> Json:
         body = {**self.body, "stream": True}
         if not self.live:
             body["stream_options"] = {"include_usage": True}

@@ -15,9 +15,9 @@ from typing import Any, TypeVar, cast
 import httpx2
 import openai
 
-from jsonrail._config import Settings
-from jsonrail._errors import ConfigError
-from jsonrail._portal import Portal
+from jsonrail._client._portal import Portal
+from jsonrail._types._errors import ConfigError
+from jsonrail._types._options import Settings
 from jsonrail._wrap._api import Api
 from jsonrail._wrap._call import WrappedCall
 from jsonrail._wrap._chat import Chat

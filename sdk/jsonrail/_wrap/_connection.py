@@ -12,7 +12,7 @@ import anyio
 import httpx2
 import openai
 
-from jsonrail._config import Timeouts
+from jsonrail._types._options import Timeouts
 
 R = TypeVar("R")
 

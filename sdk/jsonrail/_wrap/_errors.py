@@ -9,7 +9,7 @@ import httpx2
 import openai
 from openai.types.chat import ChatCompletion
 
-from jsonrail._errors import ConnectionFailed, DeadlineExceeded, Refused, ServerError, Truncated
+from jsonrail._types._errors import ConnectionFailed, DeadlineExceeded, Refused, ServerError, Truncated
 from jsonrail_schema import JsonrailError
 
 

@@ -7,10 +7,11 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import count
 
+from jsonrail._types._result import Usage
 from jsonrail._wrap._api import Api, Frames, Json, Open, Reply
 from jsonrail._wrap._channel import Channel
-from jsonrail.backends._base import Finish, Message, Usage
-from jsonrail.calls._ladder import Form
+from jsonrail.backends._base import Finish, Message
+from jsonrail.calls._modes import Mode
 from jsonrail.calls._prompt import describe
 
 _LAST = {"response.completed", "response.incomplete"}
@@ -32,7 +33,7 @@ class Responses(Api):
         given = self.body.get("input") or []
         return [{"role": "user", "content": given}] if isinstance(given, str) else list(given)
 
-    def varied(self, wanted: Json | None, functions: dict[str, Json], told: Form | None, more: list[Message]) -> Json:
+    def varied(self, wanted: Json | None, functions: dict[str, Json], told: Mode | None, more: list[Message]) -> Json:
         body = {**self.body, "stream": True}
         if wanted != self.format:
             body["text"] = {**body.get("text", {}), "format": wanted or {"type": "text"}}

@@ -1,76 +1,97 @@
-"""The seam between the attempt loop and whatever generates text: a request in, a stream of deltas out."""
+"""The seam between the attempt loop and whatever generates text: a request goes in, and deltas come out."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
-from jsonrail._outputs import Choice, Grammar, Regex, Tagged
+from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
+from jsonrail._types._result import Usage
+from jsonrail_schema._for_sdk import Target
 
+#: A message in the form of OpenAI's chat completions, such as `{"role": "user", "content": "Hello"}`.
 Message = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class JsonSchema:
-    """A schema that has been rewritten for this backend. Shared with the plan cache, so never changed."""
+    """The reply must follow this schema, which has been rewritten for the backend. Do not change it: it is shared."""
 
     schema: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class JsonObject:
-    """Any JSON object: what servers call JSON mode."""
+    """The reply may be any JSON object. Servers call this JSON mode."""
 
 
-#: In a request, each tag of a `Tagged` holds a rewritten JSON Schema, never a Python type.
+#: What a backend is asked to enforce. Each tag of a `Tagged` holds a rewritten JSON Schema, never a Python type.
 Constraint = JsonSchema | JsonObject | Regex | Choice | Grammar | Tagged
 
 
 @dataclass(frozen=True)
+class ToolDefinition:
+    """A function that the model may call."""
+
+    name: str
+    #: The JSON Schema of the arguments, rewritten for the backend.
+    parameters: Mapping[str, Any] | None = None
+    description: str | None = None
+    #: Whether the backend is asked to enforce `parameters`.
+    strict: bool = False
+
+
+@dataclass(frozen=True)
 class Request:
-    """One request to a model. `None` leaves a setting to the backend."""
+    """One request to a model. A setting that is `None` is left to the backend."""
 
     messages: Sequence[Message] = field(repr=False)
+    #: It is `None`, or one of the kinds that the backend's `Profile` takes.
     constraint: Constraint | None = None
     max_tokens: int | None = None
     temperature: float | None = None
     top_p: float | None = None
     seed: int | None = None
+    #: Fields of the server's own, to be merged into the request's body.
     extra_body: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    tools: Sequence[ToolDefinition] = ()
+    #: Whether the model may, must or must not call one of `tools`.
+    tool_choice: Literal["auto", "required", "none"] = "auto"
+    #: The caller would like `Delta.logprobs`. A backend that has none answers without them.
+    logprobs: bool = False
 
 
-@dataclass(frozen=True)
-class Usage:
-    """Token counts, as far as the backend reported them. Output includes reasoning, and input includes cached."""
+@dataclass(frozen=True, slots=True)
+class ToolCallDelta:
+    """A piece of a tool call. The first piece of each call has its `id` and `name`."""
 
-    input_tokens: int = 0
-    output_tokens: int = 0
-    reasoning_tokens: int = 0
-    cached_tokens: int = 0
-
-    @property
-    def total_tokens(self) -> int:
-        return self.input_tokens + self.output_tokens
-
-    def __add__(self, other: Usage) -> Usage:
-        return Usage(
-            self.input_tokens + other.input_tokens,
-            self.output_tokens + other.output_tokens,
-            self.reasoning_tokens + other.reasoning_tokens,
-            self.cached_tokens + other.cached_tokens,
-        )
+    #: Which of the reply's calls this piece belongs to, counted from 0.
+    index: int
+    id: str | None = None
+    name: str | None = None
+    #: The next part of the arguments' JSON text.
+    arguments: str = ""
 
 
-#: "refused" covers content filters, and "invalid" is a server's own word that the reply broke the schema.
+@dataclass(frozen=True, slots=True)
+class TokenLogprob:
+    """A token of the reply, and the natural logarithm of the probability that the model gave it."""
+
+    #: A token can hold part of a character, so it may be given as UTF-8 bytes.
+    token: str | bytes
+    logprob: float
+
+
+#: Why a reply ended. "refused" covers content filters, and "invalid" is a server's report that it broke the schema.
 Finish = Literal["stop", "length", "refused", "invalid"]
 
 
 @dataclass(slots=True)
 class Delta:
-    """All that has arrived since the last delta, joined. Only text, reasoning and a refusal count as progress."""
+    """All that has arrived since the last delta. Only output (see `has_output`) holds off a deadline."""
 
     text: str = ""
     reasoning: str = ""
@@ -81,49 +102,73 @@ class Delta:
     request_id: str | None = None
     #: The server has turned to work that it does not show, such as hidden reasoning or a hosted tool.
     busy: bool = False
+    tool_calls: Sequence[ToolCallDelta] = ()
+    #: The next tokens of the reply. They need not come in the same delta as their text.
+    logprobs: Sequence[TokenLogprob] = ()
+
+    @property
+    def has_answer(self) -> bool:
+        """Whether the model wrote something other than reasoning."""
+        return bool(self.text or self.refusal or self.tool_calls)
+
+    @property
+    def has_output(self) -> bool:
+        """Whether the model wrote anything. A keep-alive or a report of usage is no output."""
+        return bool(self.text or self.reasoning or self.refusal or self.tool_calls)
 
 
 @dataclass(frozen=True)
 class Profile:
-    """What the attempt loop needs to know about a backend."""
+    """What the attempt loop needs to know about a backend. The default describes one that enforces nothing."""
 
-    #: The target to give `simplify`: a dialect's name, or "local".
-    target: str
+    #: The rules by which schemas are rewritten for this backend: the name of any target that `simplify` knows.
+    target: str | Target = "generic"
     #: The kinds of constraint that `stream` can enforce, natively or by converting them.
-    takes: frozenset[type[Constraint]]
-    #: It goes on compiling a constraint after we hang up, so one that timed out must not be sent again.
+    takes: frozenset[type[Constraint]] = frozenset()
+    _: KW_ONLY
+    #: The server goes on compiling a constraint after we hang up, so one that timed out must not be sent again.
     keeps_compiling: bool = False
     #: Under a constraint, a quote that the model meant as text ends the string.
     cuts_strings: bool = True
     #: The server shows a JSON Schema constraint to the model itself, so the prompt need not repeat it.
     shows_schema: bool = False
+    #: Under a JSON Schema, the model can still write whitespace or digits without end.
+    unbounded_padding: bool = True
+    #: Under a JSON Schema, an enum's value may come back in another case.
+    loose_enum_case: bool = False
+    #: Without a temperature the backend takes the likeliest token, so the same request gives the same reply.
+    greedy_by_default: bool = False
 
 
 class Backend(ABC):
-    """Generates text. It has no deadlines and no retries, and raises only `JsonrailError`s."""
+    """Generates text. A subclass needs a `name` and the method `stream`.
+
+    A backend has no deadlines and no retries, since the attempt loop owns both. It reports a failure by raising a
+    `ServerError`. An exception that is no `JsonrailError` is taken for a bug, and reaches the caller as it is.
+    """
 
     @property
     @abstractmethod
     def name(self) -> str:
-        """Names the model and its place in messages and attempts. Holds no secret."""
-
-    async def load(self) -> None:  # noqa: B027
-        """Do the slow preparation that comes before the clocks start. Called before each request."""
-
-    def slot(self) -> AbstractAsyncContextManager[object]:
-        """Wait for room for one more request. The first-token clock starts once inside."""
-        return nullcontext()
-
-    @abstractmethod
-    async def profile(self) -> Profile:
-        """Say what this backend can do. Called inside the slot, on the first-token clock."""
+        """Names the model and its place in messages and attempts. It must hold no secret."""
 
     @abstractmethod
     def stream(self, request: Request) -> AsyncGenerator[Delta, None]:
-        """Send the request and yield its reply. Cancelling or closing the generator stops the work at once.
+        """Send the request and yield its reply. Cancelling or closing the generator must stop the work at once.
 
         The caller wraps each step in a cancel scope, so the generator must not yield from inside one of its own.
         """
+
+    async def profile(self) -> Profile:
+        """Say what this backend can do. This is called inside the slot, on the first-token clock."""
+        return Profile()
+
+    async def load(self) -> None:  # noqa: B027
+        """Do any slow preparation. This is called before each request, while no clock is running."""
+
+    def slot(self) -> AbstractAsyncContextManager[object]:
+        """Wait for room for one more request. The first-token clock starts once the slot has been entered."""
+        return nullcontext()
 
     async def aclose(self) -> None:  # noqa: B027
         """Release connections, threads and memory. The backend opens them again if it is used later."""

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import anyio
 
-from jsonrail._config import Timeouts
-from jsonrail._errors import DeadlineExceeded, FirstTokenTimeout, ReasoningTimeout, StallTimeout, TotalTimeout
+from jsonrail._types._errors import DeadlineExceeded, FirstTokenTimeout, ReasoningTimeout, StallTimeout, TotalTimeout
+from jsonrail._types._options import Timeouts
 
 R = TypeVar("R")
 

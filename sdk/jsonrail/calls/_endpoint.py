@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 
 from jsonrail.backends._base import Backend
-from jsonrail.calls._ladder import Form
+from jsonrail.calls._modes import Mode
 
 _FAILURES_BEFORE_REST = 2
 _FIRST_REST, _LONGEST_REST = 15.0, 240.0
@@ -20,15 +20,15 @@ class Avoided:
     def __init__(self) -> None:
         self._until: dict[bytes, float] = {}
 
-    def add(self, form: Form, seconds: float = math.inf) -> None:
+    def add(self, mode: Mode, seconds: float = math.inf) -> None:
         if len(self._until) >= _REMEMBERED_FORMS:
             del self._until[next(iter(self._until))]
-        self._until[form.fingerprint] = time.monotonic() + seconds
+        self._until[mode.fingerprint] = time.monotonic() + seconds
 
-    def __contains__(self, form: Form) -> bool:
-        if not self._until or form.constraint is None:
+    def __contains__(self, mode: Mode) -> bool:
+        if not self._until or mode.constraint is None:
             return False
-        return time.monotonic() < self._until.get(form.fingerprint, -math.inf)
+        return time.monotonic() < self._until.get(mode.fingerprint, -math.inf)
 
 
 class Endpoint:

@@ -8,11 +8,11 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import anyio
 
-from jsonrail._errors import ConnectionFailed, FirstTokenTimeout, InvalidOutput, Refused, StallTimeout, Truncated
-from jsonrail._result import Attempt, Timings
-from jsonrail.backends._base import Backend, Delta, Finish, Profile, Request, Usage
+from jsonrail._types._errors import ConnectionFailed, FirstTokenTimeout, InvalidOutput, Refused, StallTimeout, Truncated
+from jsonrail._types._result import Attempt, Timings, Usage
+from jsonrail.backends._base import Backend, Delta, Finish, Profile, Request
 from jsonrail.calls._clocks import CallClock, ReplyClock
-from jsonrail.calls._ladder import Form
+from jsonrail.calls._modes import Mode
 from jsonrail.calls._prompt import Correction
 from jsonrail.calls._recovery import Recovery
 from jsonrail_schema import JsonrailError
@@ -53,10 +53,10 @@ class Reader(Protocol[Step_co]):
 class Job(Protocol[Step_co]):
     """What a call asks for."""
 
-    def forms(self, profile: Profile) -> Iterator[Form]: ...
+    def modes(self, profile: Profile) -> Iterator[Mode]: ...
 
     def begin(
-        self, backend: str, profile: Profile, form: Form, correction: Correction | None
+        self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
     ) -> tuple[Request, Reader[Step_co]]: ...
 
 
@@ -68,7 +68,7 @@ class Exchange(Generic[Step]):
         self._recovery = recovery
         self._call_clock = call_clock
         self._backend: Backend = recovery.endpoint.backend
-        self._form: Form | None = None
+        self._mode: Mode | None = None
         self._reader: Reader[Step] | None = None
         self._usage = Usage()
         self._request_id: str | None = None
@@ -83,8 +83,8 @@ class Exchange(Generic[Step]):
             await self._call_clock.wait(lambda: stack.enter_async_context(backend.slot()))
             self.clock = clock = ReplyClock(self._call_clock, backend.name)
             profile = await clock.wait(backend.profile)
-            self._form = self._recovery.form(profile)
-            request, reader = self._job.begin(backend.name, profile, self._form, self._recovery.correction)
+            self._mode = self._recovery.mode(profile)
+            request, reader = self._job.begin(backend.name, profile, self._mode, self._recovery.correction)
             self._reader = reader
             deltas = backend.stream(request)
             stack.push_async_callback(_hang_up, deltas)
@@ -117,7 +117,7 @@ class Exchange(Generic[Step]):
             error.partial = partial
         return Attempt(
             backend=self._backend.name,
-            mode=self._form.mode if self._form else None,
+            mode=self._mode.name if self._mode else None,
             error=error,
             text=reader.text if reader else "",
             partial=partial,

@@ -10,8 +10,8 @@ from typing import Generic
 
 import anyio
 
-from jsonrail._config import Settings
-from jsonrail._result import Attempt, Timings
+from jsonrail._types._options import Settings
+from jsonrail._types._result import Attempt, Timings
 from jsonrail.calls._clocks import CallClock
 from jsonrail.calls._endpoint import Endpoint, in_order
 from jsonrail.calls._exchange import Exchange, Job, Step
@@ -64,7 +64,7 @@ class Call(Generic[Step]):
 
     def _next_endpoint(self, waiting: list[Endpoint]) -> Recovery:
         endpoint = waiting.pop(0)
-        return Recovery(endpoint, self._job.forms, self._settings, last=not waiting)
+        return Recovery(endpoint, self._job.modes, self._settings, last=not waiting)
 
     async def _record(self, attempt: Attempt, clock: CallClock) -> None:
         self.attempts.append(attempt)

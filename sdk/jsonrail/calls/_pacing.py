@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any, Final
 
-from jsonrail.calls._reading import Reading
+from jsonrail.calls._reading import GuardedReply
 
 # A snapshot costs time in proportion to the document, so one is due when the document has grown by this share...
 _GROWTH = 1 / 64
@@ -18,13 +18,13 @@ class Pacer:
 
     def __init__(self, *, exact: bool = False) -> None:
         self._exact = exact
-        self._reading: Reading | None = None
+        self._reading: GuardedReply | None = None
         self._revision = -1
         self._characters = 0
         self._idle_at = 0.0
         self._latest: Any = self.NOTHING
 
-    def partial(self, reading: Reading, *, final: bool = False) -> Any:
+    def partial(self, reading: GuardedReply, *, final: bool = False) -> Any:
         """The value so far, or `NOTHING` if it has not changed or it is too soon."""
         if reading is not self._reading:
             self._reading, self._revision, self._characters = reading, -1, 0

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from jsonrail._errors import ConfigError, OutputError
-from jsonrail._outputs import Choice, Grammar, Regex, Tagged
-from jsonrail._spec import Spec
+from jsonrail._compiling._output import CompiledOutput
+from jsonrail._types._errors import ConfigError, OutputError
+from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail.backends._base import Message
-from jsonrail.calls._ladder import Form
+from jsonrail.calls._modes import Mode
 
 if TYPE_CHECKING:
     from jsonrail_schema import Plan
@@ -65,10 +65,10 @@ def texts(value: Any) -> Iterator[str]:
             yield from texts(member)
 
 
-def instructed(messages: Sequence[Message], form: Form) -> list[Message]:
+def instructed(messages: Sequence[Message], mode: Mode) -> list[Message]:
     """The messages with the output described: a grammar alone does not tell the model what its fields mean."""
-    told, words = list(messages), describe(form)
-    if form.mode in ("json", "prompt") and told and told[-1].get("role") == "user" and not _has_example(told):
+    told, words = list(messages), describe(mode)
+    if mode.name in ("json", "prompt") and told and told[-1].get("role") == "user" and not _has_example(told):
         # With no grammar or example behind them, small models follow only what they have just read.
         told[-1] = _extended(told[-1], words)
     elif told and told[0].get("role") in ("system", "developer"):
@@ -91,8 +91,8 @@ def _extended(message: Message, text: str) -> Message:
     return {**message, "content": [*content, {"type": "text", "text": text}]}
 
 
-def describe(form: Form) -> str:
-    match form.spec.output:
+def describe(mode: Mode) -> str:
+    match mode.compiled.output:
         case Regex(pattern):
             return f"Reply with only text that matches this regular expression:\n{pattern}"
         case Choice(options):
@@ -100,19 +100,21 @@ def describe(form: Form) -> str:
         case Grammar(text, syntax):
             return f"Reply with only text that this {syntax.upper()} grammar derives:\n{text}"
         case Tagged() as output:
-            sources: Sequence[Plan | Spec] = form.plan if isinstance(form.plan, tuple) else form.spec.spans
+            sources: Sequence[Plan | CompiledOutput] = (
+                mode.plan if isinstance(mode.plan, tuple) else mode.compiled.spans
+            )
             return "\n".join(
                 f"You {'must' if output.at_least_one and len(sources) == 1 else 'may'} write {tag.begin}JSON{tag.end} "
                 f"in your reply, where JSON follows this JSON Schema:\n{_compact(source.schema)}"
                 for tag, source in zip(output.tags, sources, strict=True)
             )
-    schema = form.spec.schema if form.plan is None or isinstance(form.plan, tuple) else form.plan.schema
+    schema = mode.compiled.schema if mode.plan is None or isinstance(mode.plan, tuple) else mode.plan.schema
     return _describe_schema(_compact(schema))
 
 
 @lru_cache(maxsize=256)
 def _describe_schema(text: str) -> str:
-    from jsonrail_schema._sketch import sketch
+    from jsonrail_schema._for_sdk import sketch
 
     if drawn := sketch(json.loads(text)):
         return f"Reply with only JSON of this form:\n{drawn}"

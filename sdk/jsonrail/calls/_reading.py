@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 
-from jsonrail._config import Settings
-from jsonrail._errors import InvalidOutput, OutputError, StringCut
+from jsonrail._types._errors import InvalidOutput, OutputError, StringCut
+from jsonrail._types._options import Settings
 from jsonrail.backends._base import Delta, JsonObject, JsonSchema
-from jsonrail.calls._ladder import Form
+from jsonrail.calls._modes import Mode
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.calls._recovery import ignored
 from jsonrail.guard import Event, Guard, ValueDone
@@ -20,22 +20,22 @@ _PIECE = 2048
 _ALWAYS_ENFORCED = {"type", "enum", "const", "required", "additionalProperties"}
 
 
-class Reading:
+class GuardedReply:
     """A `Reader` whose steps are lists of the guard's events."""
 
     def __init__(
-        self, backend: str, form: Form, settings: Settings, passages: QuotedPassages | None, *, blames: bool = True
+        self, backend: str, mode: Mode, settings: Settings, passages: QuotedPassages | None, *, blames: bool = True
     ) -> None:
-        self.guard = Guard(form.spec, repair=settings.repair, limits=settings.limits, plan=form.plan)
-        self.spec = form.spec
+        self.guard = Guard._with_options(mode.compiled, mode.plan, settings.guard_options)
+        self.compiled = mode.compiled
         self.value: object = None
         self.characters = 0
         #: More text has arrived than the guard has seen.
         self.behind = False
         self._backend = backend
-        self._form = form
+        self._mode = mode
         self._blames = blames
-        self._passages = passages if passages and form.constraint else None
+        self._passages = passages if passages and mode.constraint else None
         self._text: list[str] = []
         self._reasoning: list[str] = []
 
@@ -62,9 +62,9 @@ class Reading:
     @property
     def reshapes(self) -> bool:
         """The text is in another shape than the caller's."""
-        from jsonrail_schema.rewrite._events import Builder
+        from jsonrail_schema._for_sdk import Builder
 
-        plan, sink = self._form.plan, Builder()
+        plan, sink = self._mode.plan, Builder()
         return not (plan is None or isinstance(plan, tuple) or plan.decoder(sink) is sink)
 
     def snapshot(self) -> object:
@@ -117,7 +117,7 @@ class Reading:
         return error
 
     def _breaks_constraint(self) -> bool:
-        match self._form.constraint:
+        match self._mode.constraint:
             case None:
                 return False
             case JsonSchema(schema):
@@ -125,7 +125,7 @@ class Reading:
             case JsonObject():
                 sent = {"type": "object"}
             case _:
-                return self._form.mode == "full" and self._form.plan is None
+                return self._mode.name == "full" and self._mode.plan is None
         try:
             guard = Guard(sent, repair=False)
             guard.feed(self.text)
@@ -141,7 +141,7 @@ class Reading:
         if keyword in ("syntax", "json"):
             return not _starts_json(self.text)
         # Anthropic's grammar does not hold an enum to its case.
-        loose = keyword in ("enum", "const") and getattr(self._form.plan, "target", None) == "anthropic"
+        loose = keyword in ("enum", "const") and getattr(self._mode.plan, "target", None) == "anthropic"
         return keyword in _ALWAYS_ENFORCED and not loose
 
 

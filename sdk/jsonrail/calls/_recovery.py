@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 
-from jsonrail import _errors as errors
-from jsonrail._config import Settings
+from jsonrail._types import _errors as errors
+from jsonrail._types._options import Settings
 from jsonrail.backends._base import JsonObject, Profile
 from jsonrail.calls._endpoint import Endpoint
-from jsonrail.calls._ladder import Form, tightened
+from jsonrail.calls._modes import Mode, tightened
 from jsonrail.calls._prompt import Correction
 from jsonrail_schema import JsonrailError
 
@@ -30,7 +30,7 @@ class Recovery:
     """One call's dealings with one endpoint: the form to ask in, the attempts left, and the wait before the next."""
 
     def __init__(
-        self, endpoint: Endpoint, ladder: Callable[[Profile], Iterator[Form]], settings: Settings, *, last: bool
+        self, endpoint: Endpoint, ladder: Callable[[Profile], Iterator[Mode]], settings: Settings, *, last: bool
     ) -> None:
         self.endpoint = endpoint
         self.correction: Correction | None = None
@@ -40,18 +40,18 @@ class Recovery:
         self._last = last
         self._counted = 0
         self._profile: Profile | None = None
-        self._forms: Iterator[Form] = iter(())
-        self._form: Form | None = None
-        self._refused: list[Form] = []
+        self._modes: Iterator[Mode] = iter(())
+        self._mode: Mode | None = None
+        self._refused: list[Mode] = []
         self._ignored: errors.ConstraintIgnored | None = None
 
-    def form(self, profile: Profile) -> Form:
-        if self._form is None or profile != self._profile:
-            self._profile, self._forms = profile, self._ladder(profile)
-            self._form = next(self._forms)
-        while self._form in self.endpoint.avoided:
-            self._form = next(self._forms)
-        return self._form
+    def mode(self, profile: Profile) -> Mode:
+        if self._mode is None or profile != self._profile:
+            self._profile, self._modes = profile, self._ladder(profile)
+            self._mode = next(self._modes)
+        while self._mode in self.endpoint.avoided:
+            self._mode = next(self._modes)
+        return self._mode
 
     def answered(self) -> None:
         """The endpoint is sending output, which shows that its refusals were about the constraints."""
@@ -61,9 +61,9 @@ class Recovery:
 
     def after(self, error: JsonrailError, reply: str, seconds_left: float) -> Next:
         self.delay = 0.0
-        if isinstance(error, errors.ConstraintRefused) and self._form and self._form.constraint:
-            self._refused.append(self._form)
-            self._form = next(self._forms)
+        if isinstance(error, errors.ConstraintRefused) and self._mode and self._mode.constraint:
+            self._refused.append(self._mode)
+            self._mode = next(self._modes)
             return Next.RETRY
         self._counted += 1
         step = self._after_output(error, reply) if isinstance(error, errors.OutputError) else self._after_server(error)
@@ -78,7 +78,7 @@ class Recovery:
         return error
 
     def _after_output(self, error: errors.OutputError, reply: str) -> Next:
-        assert self._form
+        assert self._mode
         assert self._profile
         match error:
             case errors.Truncated() if isinstance(error.__cause__, errors.ConnectionFailed):
@@ -88,14 +88,14 @@ class Recovery:
             case errors.Truncated() if error.keyword == "max_tokens":
                 return Next.RAISE
             case errors.StringCut():
-                *_, self._form = self._forms
+                *_, self._mode = self._modes
                 return Next.RETRY
-            case errors.Runaway(kind="whitespace" | "digits") if self._form.constraint and self._profile.cuts_strings:
-                self._form = tightened(self._form, self._profile) or next(self._forms)
+            case errors.Runaway(kind="whitespace" | "digits") if self._mode.constraint and self._profile.cuts_strings:
+                self._mode = tightened(self._mode, self._profile) or next(self._modes)
                 return Next.RETRY
             case errors.ConstraintIgnored():
                 self._ignored = error
-                self.endpoint.avoided.add(self._form, _DOUBTFUL_FOR)
+                self.endpoint.avoided.add(self._mode, _DOUBTFUL_FOR)
         # A model that is shown its loop goes on with it.
         looped = isinstance(error, errors.Runaway) and error.kind == "repetition"
         earlier = self.correction
@@ -125,11 +125,11 @@ class Recovery:
         return Next.RAISE
 
     def _spare_compiler(self) -> None:
-        if not (self._form and self._form.constraint and self._profile and self._profile.keeps_compiling):
+        if not (self._mode and self._mode.constraint and self._profile and self._profile.keeps_compiling):
             return
-        if not isinstance(self._form.constraint, JsonObject):
-            self.endpoint.avoided.add(self._form, _DOUBTFUL_FOR)
-        self._form = next(self._forms)
+        if not isinstance(self._mode.constraint, JsonObject):
+            self.endpoint.avoided.add(self._mode, _DOUBTFUL_FOR)
+        self._mode = next(self._modes)
 
     def _backoff(self) -> float:
         import tenacity

@@ -3,7 +3,8 @@
 framing (prose, fences, reasoning) ─> parser (repairs) ─> a plan's decoder ─> builder (checks, events) ─> answers
 """
 
+from jsonrail._types._events import Event, Repair, Restart, TextAdded, TextReplaced, ValueDone
+from jsonrail._types._guard_options import Limits
 from jsonrail.guard._guard import Guard
-from jsonrail.guard._records import Event, Limits, Repair, Restart, TextAdded, TextReplaced, ValueDone
 
 __all__ = ["Event", "Guard", "Limits", "Repair", "Restart", "TextAdded", "TextReplaced", "ValueDone"]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from jsonrail._errors import InvalidOutput, Runaway, RunawayKind, Truncated
+from jsonrail._types._errors import InvalidOutput, Runaway, RunawayKind, Truncated
 from jsonrail_schema import JsonrailError
-from jsonrail_schema._words import demand
+from jsonrail_schema._for_sdk import describe_rule
 
 _LIMIT_WORDS = {
     "whitespace": "The reply has more than {:,} whitespace characters in a row.",
@@ -38,7 +38,7 @@ def explain(faults: list[Fault], subject: str) -> Fault:
             limit = {key: value for values in alike for key, value in values.items()}
         elif fault.keyword == "type":
             limit = frozenset().union(*alike)
-        return fault._replace(message=f"{subject} {demand(fault.keyword, limit)}.")
+        return fault._replace(message=f"{subject} {describe_rule(fault.keyword, limit)}.")
     return fault
 
 
@@ -55,7 +55,7 @@ def invalid(message: str, keyword: str, pointer: str | None = None, offset: int 
 
 def from_check(error: JsonrailError, offset: int) -> InvalidOutput:
     """A decoder has met text that is not in its wire shape, or a pattern has run out of time."""
-    from jsonrail_schema.rewrite._events import WireError
+    from jsonrail_schema._for_sdk import WireError
 
     keyword = "type" if isinstance(error, WireError) else "pattern"
     return InvalidOutput(error.message, hint=error.hint, keyword=keyword, offset=offset)

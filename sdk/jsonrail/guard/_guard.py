@@ -6,18 +6,19 @@ import codecs
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, overload
 
-from jsonrail._errors import ConfigError, Runaway
-from jsonrail._outputs import Output, T, Tagged
-from jsonrail._spec import Spec, resolve
+from jsonrail._compiling._output import CompiledOutput, compile_output
+from jsonrail._types._errors import ConfigError, Runaway
+from jsonrail._types._events import Event, Repair
+from jsonrail._types._guard_options import GuardOptions, Limits
+from jsonrail._types._outputs import Output, T, Tagged
 from jsonrail.guard._faults import runaway, truncated
-from jsonrail.guard._framing import JsonReader
-from jsonrail.guard._languages import LanguageReader
-from jsonrail.guard._loops import Loops
-from jsonrail.guard._reader import Reader
-from jsonrail.guard._records import Event, Limits, Repair
-from jsonrail.guard._tagged import TaggedReader
+from jsonrail.guard.replies._json import JsonReader
+from jsonrail.guard.replies._languages import LanguageReader
+from jsonrail.guard.replies._loops import Loops
+from jsonrail.guard.replies._reader import Reader
+from jsonrail.guard.replies._tagged import TaggedReader
 from jsonrail_schema import JsonrailError
-from jsonrail_schema._patterns import shared_allowance
+from jsonrail_schema._for_sdk import shared_allowance
 
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
@@ -43,7 +44,12 @@ class Guard(Generic[T]):
 
     @overload
     def __init__(
-        self, output: Output[T] | Spec, *, repair: bool = True, limits: Limits | None = None, plan: Plans = None
+        self,
+        output: Output[T] | CompiledOutput,
+        *,
+        repair: bool = True,
+        limits: Limits | None = None,
+        plan: Plans = None,
     ) -> None: ...
 
     @overload
@@ -52,20 +58,30 @@ class Guard(Generic[T]):
     ) -> None: ...
 
     def __init__(self, output: Any, *, repair: bool = True, limits: Limits | None = None, plan: Plans = None) -> None:
-        spec = resolve(output)
-        self._limits = limits = limits or _DEFAULT_LIMITS
+        self._start(compile_output(output), plan, GuardOptions(repair=repair, limits=limits or _DEFAULT_LIMITS))
+
+    @classmethod
+    def _with_options(cls, compiled: CompiledOutput, plan: Plans, options: GuardOptions) -> Guard[Any]:
+        """How the attempt loop makes a guard. Some of its options are not in the public constructor."""
+        guard = cls.__new__(cls)
+        guard._start(compiled, plan, options)
+        return guard
+
+    def _start(self, compiled: CompiledOutput, plan: Plans, options: GuardOptions) -> None:
+        repair = options.repair
+        self._limits = limits = options.limits
         self._reader: Reader
-        if spec.language:
-            self._reader = LanguageReader(spec.language, limits, repair=repair)
-        elif isinstance(spec.output, Tagged):
-            plans = [None] * len(spec.spans) if plan is None else plan
-            if not isinstance(plans, Sequence) or len(plans) != len(spec.spans):
+        if compiled.language:
+            self._reader = LanguageReader(compiled.language, limits, repair=repair)
+        elif isinstance(compiled.output, Tagged):
+            plans = [None] * len(compiled.spans) if plan is None else plan
+            if not isinstance(plans, Sequence) or len(plans) != len(compiled.spans):
                 raise ConfigError("A Tagged output takes one plan for each tag.", hint="Pass them as a sequence.")
-            self._reader = TaggedReader(spec, plans, limits, repair=repair)
+            self._reader = TaggedReader(compiled, plans, limits, repair=repair)
         elif isinstance(plan, Sequence):
             raise ConfigError("Only a Tagged output takes several plans.", hint="Pass one Plan.")
         else:
-            self._reader = JsonReader(spec, plan, limits, repair=repair)
+            self._reader = JsonReader(compiled, plan, limits, repair=repair)
         self._loops = Loops(limits)
         self._decoder = _Decoder("surrogateescape")
         self._half = ""

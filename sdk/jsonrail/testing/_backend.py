@@ -7,7 +7,7 @@ from typing import get_args
 
 import anyio
 
-from jsonrail._errors import ConfigError, ConnectionFailed
+from jsonrail._types._errors import ConfigError, ConnectionFailed
 from jsonrail.backends._base import Backend, Constraint, Delta, Profile, Request
 from jsonrail.backends.remote._failures import classify
 from jsonrail.testing._script import Reply, Script, finishes, steps, usage_of

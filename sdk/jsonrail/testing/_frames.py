@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
-from jsonrail.backends._base import Usage
+from jsonrail._types._result import Usage
 from jsonrail.testing._quirks import error_body
 from jsonrail.testing._script import Kind, Reply, pieces
 

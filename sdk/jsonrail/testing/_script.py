@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, Literal, TypeVar, get_args
 
-from jsonrail._errors import ConfigError
-from jsonrail.backends._base import Finish, Usage
+from jsonrail._types._errors import ConfigError
+from jsonrail._types._result import Usage
+from jsonrail.backends._base import Finish
 
 Fault = Literal["no_headers", "stall", "keep_alives", "empty_deltas", "endless_reasoning", "drop", "close", "linger"]
 Kind = Literal["text", "reasoning", "refusal", "tool", "arguments", "keep_alive", "nothing"]

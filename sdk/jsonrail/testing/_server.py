@@ -13,7 +13,7 @@ from http.client import responses
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from jsonrail._errors import ConfigError
+from jsonrail._types._errors import ConfigError
 from jsonrail.testing._frames import ROUTES, Frames, dumps
 from jsonrail.testing._quirks import VERSIONS, error_body, pages
 from jsonrail.testing._script import Reply, Script, finishes, steps, usage_of

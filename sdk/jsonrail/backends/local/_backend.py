@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, get_args
 
-from jsonrail._errors import ConfigError
+from jsonrail._types._errors import ConfigError
 from jsonrail.backends._base import Backend, Constraint, Delta, Profile, Request
 from jsonrail.backends.local._options import Dtype, Options, Whitespace
 from jsonrail.backends.local._threads import in_thread, result_of
@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from jsonrail.backends.local._engine import Engine
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-_PROFILE = Profile("local", frozenset(get_args(Constraint)), cuts_strings=False)
+_PROFILE = Profile(
+    "local", frozenset(get_args(Constraint)), cuts_strings=False, unbounded_padding=False, greedy_by_default=True
+)
 
 
 class Local(Backend):

@@ -13,13 +13,13 @@ from typing import Any
 
 from llguidance import LLMatcher, LLParserLimits, regex_to_lark
 
-from jsonrail._errors import ConstraintRefused
-from jsonrail._outputs import Choice, Grammar, Regex, Tagged
+from jsonrail._types._errors import ConstraintRefused
+from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
 from jsonrail.backends.local._options import Whitespace
 from jsonrail.backends.local._vocabulary import Vocabulary, allows
 from jsonrail_schema import JsonrailError, SchemaError
-from jsonrail_schema.grammars import gbnf_to_lark, lark_to_gbnf, portable_regex
+from jsonrail_schema._for_sdk import gbnf_to_lark, lark_to_gbnf, portable_regex
 
 _CACHE_ENTRIES = 64
 _CACHE_CHARACTERS = 4_000_000

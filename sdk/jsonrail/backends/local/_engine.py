@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from jsonrail._errors import ServerError
+from jsonrail._types._errors import ServerError
 from jsonrail.backends._base import Request
 from jsonrail.backends.local._compile import Compiler
 from jsonrail.backends.local._drafts import Record

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from jsonrail._errors import OutOfMemory, ServerError
+from jsonrail._types._errors import OutOfMemory, ServerError
 from jsonrail_schema import JsonrailError
 
 

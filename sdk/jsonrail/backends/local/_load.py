@@ -11,7 +11,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.utils.logging import set_tqdm_hook
 
-from jsonrail._errors import ConfigError, ModelNotFound
+from jsonrail._types._errors import ConfigError, ModelNotFound
 from jsonrail.backends.local._engine import Engine
 from jsonrail.backends.local._failures import is_out_of_memory, summary, translated
 from jsonrail.backends.local._linear import bfloat16_is_faster, to_float32

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from jsonrail._errors import ConfigError
+from jsonrail._types._errors import ConfigError
 
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 Whitespace = Literal["minified", "spaced", "bounded", "unbounded"]

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from jsonrail._errors import OutOfMemory
+from jsonrail._types._errors import OutOfMemory
 from jsonrail.backends.local._attention import ATTENTION, Head, Pass
 from jsonrail.backends.local._failures import is_out_of_memory, summary
 from jsonrail.backends.local._fixed import Fixed

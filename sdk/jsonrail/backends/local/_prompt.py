@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from jsonrail._errors import ConfigError, PromptTooLong
+from jsonrail._types._errors import ConfigError, PromptTooLong
 from jsonrail.backends._base import Message
 from jsonrail.backends.local._vocabulary import Vocabulary
 

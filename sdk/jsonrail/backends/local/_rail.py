@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from jsonrail._outputs import Tagged
+from jsonrail._types._outputs import Tagged
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
 from jsonrail.backends.local._compile import Compiled, refusal
 from jsonrail.backends.local._scan import Scan

@@ -9,7 +9,8 @@ from __future__ import annotations
 import codecs
 import random
 
-from jsonrail.backends._base import Delta, Finish, Request, Usage
+from jsonrail._types._result import Usage
+from jsonrail.backends._base import Delta, Finish, Request
 from jsonrail.backends.local._drafts import Record, guess
 from jsonrail.backends.local._plan import Answer, Ask, Plan
 from jsonrail.backends.local._prompt import Prompt

@@ -11,7 +11,7 @@ from typing import Any
 
 from llguidance import LLTokenizer, TokenizerWrapper
 
-from jsonrail._errors import ConfigError
+from jsonrail._types._errors import ConfigError
 
 # llguidance keeps tokens that start with this byte, which UTF-8 never uses, out of all text.
 _SPECIAL = b"\xff"

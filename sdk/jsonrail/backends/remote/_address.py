@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urlsplit
 
-from jsonrail._errors import ConfigError
+from jsonrail._types._errors import ConfigError
 from jsonrail.backends.remote._dialects import DIALECTS, Dialect
 
 KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")

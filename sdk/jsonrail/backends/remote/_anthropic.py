@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from jsonrail.backends._base import Message, Request, Usage
+from jsonrail._types._result import Usage
+from jsonrail.backends._base import Message, Request
 from jsonrail.backends.remote._address import Address
 from jsonrail.backends.remote._constraints import Fields
 from jsonrail.backends.remote._dialects import Dialect

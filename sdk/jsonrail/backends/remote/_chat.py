@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from jsonrail.backends._base import Request, Usage
+from jsonrail._types._result import Usage
+from jsonrail.backends._base import Request
 from jsonrail.backends.remote._address import Address
 from jsonrail.backends.remote._constraints import Fields
 from jsonrail.backends.remote._dialects import Dialect

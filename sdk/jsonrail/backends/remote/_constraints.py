@@ -5,9 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jsonrail._outputs import Choice, Grammar, Regex, Tagged
+from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
-from jsonrail_schema import grammars
+from jsonrail_schema._for_sdk import (
+    check_regex,
+    choice_to_gbnf,
+    choice_to_regex,
+    lark_to_gbnf,
+    portable_gbnf,
+    portable_regex,
+    regex_to_gbnf,
+    tags_to_gbnf,
+)
 
 Fields = dict[str, Any]
 Spellings = Mapping[type[Constraint], Callable[[Any], Fields]]
@@ -20,22 +29,22 @@ def _openai_schema(constraint: JsonSchema) -> Fields:
 
 
 def _regex(regex: Regex) -> str:
-    grammars.check_regex(regex.pattern)
-    return grammars.portable_regex(regex.pattern)
+    check_regex(regex.pattern)
+    return portable_regex(regex.pattern)
 
 
 def _regex_as_gbnf(regex: Regex) -> str:
-    grammars.check_regex(regex.pattern)
-    return grammars.regex_to_gbnf(regex.pattern)
+    check_regex(regex.pattern)
+    return regex_to_gbnf(regex.pattern)
 
 
 def _gbnf(grammar: Grammar) -> str:
     """vLLM takes Lark too, but its converter knows no regexes, imports or ignored terminals."""
-    return grammars.portable_gbnf(grammar.text) if grammar.syntax == "gbnf" else grammars.lark_to_gbnf(grammar.text)
+    return portable_gbnf(grammar.text) if grammar.syntax == "gbnf" else lark_to_gbnf(grammar.text)
 
 
 def _tags_as_gbnf(tagged: Tagged) -> str:
-    return grammars.tags_to_gbnf(
+    return tags_to_gbnf(
         [(tag.begin, tag.schema, tag.end) for tag in tagged.tags],
         tagged.triggers,
         at_least_one=tagged.at_least_one,
@@ -82,19 +91,19 @@ VLLM_GUIDED: Spellings = {
 SGLANG: Spellings = {
     **OPENAI,
     Regex: lambda regex: {"regex": _regex(regex)},
-    Choice: lambda choice: {"regex": grammars.choice_to_regex(choice.options)},
+    Choice: lambda choice: {"regex": choice_to_regex(choice.options)},
     Grammar: lambda grammar: {"ebnf": _gbnf(grammar)},
     Tagged: _structural_tag,
 }
 TGI: Spellings = {
     JsonSchema: lambda constraint: {"response_format": {"type": "json", "value": constraint.schema}},
     Regex: lambda regex: {"response_format": {"type": "regex", "value": _regex(regex)}},
-    Choice: lambda choice: {"response_format": {"type": "regex", "value": grammars.choice_to_regex(choice.options)}},
+    Choice: lambda choice: {"response_format": {"type": "regex", "value": choice_to_regex(choice.options)}},
 }
 LLAMACPP: Spellings = {
     **OPENAI,
     Regex: lambda regex: {"grammar": _regex_as_gbnf(regex)},
-    Choice: lambda choice: {"grammar": grammars.choice_to_gbnf(choice.options)},
+    Choice: lambda choice: {"grammar": choice_to_gbnf(choice.options)},
     Grammar: lambda grammar: {"grammar": _gbnf(grammar)},
     Tagged: lambda tagged: {"grammar": _tags_as_gbnf(tagged)},
 }

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from jsonrail._errors import ConstraintRefused
+from jsonrail._types._errors import ConstraintRefused
 from jsonrail.backends._base import Constraint, Profile
 from jsonrail.backends.remote import _constraints
 from jsonrail.backends.remote._constraints import Fields, Spellings

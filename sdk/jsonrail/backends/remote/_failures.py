@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
-from jsonrail._errors import (
+from jsonrail._types._errors import (
     AuthenticationError,
     ConstraintRefused,
     ModelNotFound,

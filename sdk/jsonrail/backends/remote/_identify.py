@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from jsonrail._errors import ConnectionFailed
+from jsonrail._types._errors import ConnectionFailed
 from jsonrail.backends.remote._address import Address
 from jsonrail.backends.remote._dialects import DIALECTS, Dialect
 

@@ -8,8 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from jsonrail._errors import ConfigError
-from jsonrail.backends._base import Delta, Finish, Message, Request, Usage
+from jsonrail._types._errors import ConfigError
+from jsonrail._types._result import Usage
+from jsonrail.backends._base import Delta, Finish, Message, Request
 from jsonrail.backends.remote._address import Address
 from jsonrail.backends.remote._constraints import Fields
 from jsonrail.backends.remote._dialects import Dialect

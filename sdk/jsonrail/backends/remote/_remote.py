@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import anyio.lowlevel
 
-from jsonrail._errors import (
+from jsonrail._types._errors import (
     AuthenticationError,
     ConfigError,
     ModelNotFound,

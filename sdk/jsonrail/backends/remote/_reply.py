@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Iterable
 from typing import TYPE_CHECKING
 
-from jsonrail._errors import ServerError
+from jsonrail._types._errors import ServerError
 from jsonrail.backends._base import Delta
 from jsonrail.backends.remote._failures import describe, request_id
 from jsonrail.backends.remote._framing import BadFrame, Framer

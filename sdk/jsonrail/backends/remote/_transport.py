@@ -16,7 +16,7 @@ import anyio
 import anyio.lowlevel
 import httpx
 
-from jsonrail._errors import ConfigError, ConnectionFailed
+from jsonrail._types._errors import ConfigError, ConnectionFailed
 from jsonrail.backends.remote._address import KEY_HEADERS, Address
 from jsonrail.backends.remote._failures import quote
 

@@ -1,0 +1,78 @@
+"""All that the sdk may use of this package beyond its public names. Nothing here is promised to other programs."""
+
+from jsonrail_schema.flattening._lookup import may_hold_list
+from jsonrail_schema.grammars import (
+    Recogniser,
+    check_regex,
+    choice_to_gbnf,
+    choice_to_regex,
+    gbnf_to_lark,
+    lark_to_gbnf,
+    portable_gbnf,
+    portable_regex,
+    regex_to_gbnf,
+    tags_to_gbnf,
+)
+from jsonrail_schema.reading._keywords import to_keywords
+from jsonrail_schema.reading._patterns import SlowPattern, compile_pattern, search_pattern, shared_allowance
+from jsonrail_schema.reading._tree import TYPES, Node, normalise, walk
+from jsonrail_schema.reading._validate import Validator, matches_format
+from jsonrail_schema.rewrite._events import Builder, WireError
+from jsonrail_schema.rewrite._sketch import sketch
+from jsonrail_schema.rewrite._targets import TARGETS, Target
+from jsonrail_schema.values._sink import Scalar, Sink
+from jsonrail_schema.values._values import (
+    Number,
+    abbreviate,
+    child_pointer,
+    dumps,
+    equality_key,
+    exact_decimal,
+    is_multiple,
+    split_pointer,
+    type_of,
+)
+from jsonrail_schema.values._words import describe_choices, describe_rule
+
+__all__ = [
+    "TARGETS",
+    "TYPES",
+    "Builder",
+    "Node",
+    "Number",
+    "Recogniser",
+    "Scalar",
+    "Sink",
+    "SlowPattern",
+    "Target",
+    "Validator",
+    "WireError",
+    "abbreviate",
+    "check_regex",
+    "child_pointer",
+    "choice_to_gbnf",
+    "choice_to_regex",
+    "compile_pattern",
+    "describe_choices",
+    "describe_rule",
+    "dumps",
+    "equality_key",
+    "exact_decimal",
+    "gbnf_to_lark",
+    "is_multiple",
+    "lark_to_gbnf",
+    "matches_format",
+    "may_hold_list",
+    "normalise",
+    "portable_gbnf",
+    "portable_regex",
+    "regex_to_gbnf",
+    "search_pattern",
+    "shared_allowance",
+    "sketch",
+    "split_pointer",
+    "tags_to_gbnf",
+    "to_keywords",
+    "type_of",
+    "walk",
+]

@@ -1,0 +1,37 @@
+"""What a schema says about the value at a JSON Pointer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from jsonrail_schema.flattening._flatten import flatten
+from jsonrail_schema.reading._tree import Node, Schema
+from jsonrail_schema.values._values import split_pointer
+
+
+def may_hold_list(schema: Schema, pointer: str) -> bool:
+    """Whether the schema describes a list there, or leaves that part of the value open."""
+    if pointer and not pointer.startswith("/"):
+        return False
+    nodes = _branches([flatten(schema)])
+    for key in split_pointer(pointer):
+        nodes = _branches(inner for node in nodes for inner in _members(node, key))
+    return any(node.types is None or "array" in node.types for node in nodes)
+
+
+def _branches(nodes: Iterable[Node]) -> set[Node]:
+    return {branch for node in nodes for branch in node.any_of or (node,)}
+
+
+def _members(node: Node, key: str) -> Iterable[Node]:
+    if node.types is None:
+        return [node]
+    if "array" in node.types and key.isdecimal():
+        return [node.for_index(int(key)) or Node()]
+    if "object" not in node.types:
+        return []
+    if key in node.properties:
+        return [node.properties[key]]
+    # Next to declared keys, an undeclared one is far more likely a typo than a plan.
+    others = node.additional_properties or (None if node.properties else Node())
+    return filter(None, (others, *node.pattern_properties.values()))

@@ -1,0 +1,1 @@
+"""Reads a schema of any draft into one tree, and validates values against that tree."""

@@ -1,0 +1,1 @@
+"""JSON values and pointers, and how messages describe them."""

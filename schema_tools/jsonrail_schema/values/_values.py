@@ -1,0 +1,184 @@
+"""JSON values as JSON sees them: `true` is not 1, 1.0 is, and no digit is lost."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from jsonrail_schema.values._sink import Scalar, Sink
+
+Number = int | float | Decimal
+
+
+def child_pointer(pointer: str, *steps: str | int) -> str:
+    """The JSON Pointer that lies `steps` below `pointer`."""
+    for step in steps:
+        pointer += "/" + str(step).replace("~", "~0").replace("/", "~1")
+    return pointer
+
+
+def split_pointer(pointer: str) -> list[str]:
+    """The keys and indexes of a JSON Pointer, unescaped."""
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
+
+
+def exact_decimal(number: Number) -> Decimal:
+    """The number as it was written: 0.1 is one tenth, not the nearest binary fraction."""
+    return Decimal(repr(number) if isinstance(number, float) else number)
+
+
+def type_of(value: Any) -> str:
+    """The narrowest JSON type of a value, so 1.0 is an "integer"."""
+    if isinstance(value, str):
+        return "string"
+    if isinstance(value, bool):
+        return "boolean"
+    if isinstance(value, int):
+        return "integer"
+    if isinstance(value, float):
+        return "integer" if value.is_integer() else "number"
+    if isinstance(value, Decimal):
+        return "integer" if value.is_finite() and value == value.to_integral_value() else "number"
+    if value is None:
+        return "null"
+    return "object" if isinstance(value, dict) else "array"
+
+
+def _digits(number: Number) -> tuple[str, int]:
+    """The signed digits without trailing zeros, and the power of ten."""
+    sign, digits, exponent = exact_decimal(number).as_tuple()
+    if isinstance(exponent, str):
+        return str(number), 0
+    text = "".join(map(str, digits))
+    kept = text.rstrip("0")
+    return ("-" * sign + kept, exponent + len(text) - len(kept)) if kept else ("0", 0)
+
+
+def is_multiple(number: Number, divisor: Number) -> bool:
+    """Exact, and quick even for 1e999999999."""
+    if not exact_decimal(number).is_finite():
+        return False
+    (digits, power), (divisor_digits, divisor_power) = _digits(number), _digits(divisor)
+    if power < divisor_power:
+        return digits == "0"
+    modulus = int(Decimal(divisor_digits))
+    return int(Decimal(digits)) * pow(10, power - divisor_power, modulus) % modulus == 0
+
+
+def equality_key(value: Any) -> str:
+    """A string that is the same for two values exactly when JSON Schema calls them equal."""
+    parts = []
+    todo = [value]
+    while todo:
+        item = todo.pop()
+        if isinstance(item, str):
+            parts.append(f'"{len(item)}:{item}')
+        elif isinstance(item, dict):
+            parts.append(f"{{{len(item)}")
+            for key in sorted(item):
+                todo += item[key], key
+        elif isinstance(item, list | tuple):
+            parts.append(f"[{len(item)}")
+            todo += item
+        elif item is None or isinstance(item, bool):
+            parts.append(str(item))
+        else:
+            parts.append("{}e{}".format(*_digits(item)))
+    return ",".join(parts)
+
+
+def feed_value(value: Any, sink: Sink) -> None:
+    """Feed a value of any depth to a sink, as a parser would."""
+    stack: list[tuple[bool, Iterator[Any]]] = [(False, iter((value,)))]
+    while stack:
+        keyed, members = stack[-1]
+        for item in members:
+            if keyed:
+                key, item = item
+                feed_key(key, sink)
+            if isinstance(item, str):
+                sink.begin_string()
+                if item:
+                    sink.text(item)
+                sink.end_string()
+            elif isinstance(item, dict):
+                sink.begin_object()
+                stack.append((True, iter(item.items())))
+                break
+            elif isinstance(item, list | tuple):
+                sink.begin_array()
+                stack.append((False, iter(item)))
+                break
+            else:
+                sink.scalar(item)
+        else:
+            stack.pop()
+            if stack:
+                sink.end()
+
+
+def feed_key(key: str, sink: Sink) -> None:
+    sink.begin_key()
+    if key:
+        sink.text(key)
+    sink.end_key()
+
+
+class _Writer:
+    """A sink that writes JSON text."""
+
+    def __init__(self) -> None:
+        self.parts: list[str] = []
+        self._closers: list[str] = []
+        self._comma = False
+
+    def _start(self, text: str, *, comma_next: bool) -> None:
+        self.parts.append(", " + text if self._comma else text)
+        self._comma = comma_next
+
+    def begin_object(self) -> None:
+        self._start("{", comma_next=False)
+        self._closers.append("}")
+
+    def begin_array(self) -> None:
+        self._start("[", comma_next=False)
+        self._closers.append("]")
+
+    def end(self) -> None:
+        self.parts.append(self._closers.pop())
+        self._comma = True
+
+    def begin_key(self) -> None:
+        self._start('"', comma_next=False)
+
+    def end_key(self) -> None:
+        self.parts.append('": ')
+
+    def begin_string(self) -> None:
+        self._start('"', comma_next=True)
+
+    def end_string(self) -> None:
+        self.parts.append('"')
+
+    def text(self, piece: str) -> None:
+        self.parts.append(json.dumps(piece, ensure_ascii=False)[1:-1])
+
+    def scalar(self, value: Scalar) -> None:
+        # Decimal has no limit on the digits that it prints, as int has.
+        long = isinstance(value, int | Decimal) and not isinstance(value, bool)
+        self._start(str(Decimal(value or 0)) if long else json.dumps(value), comma_next=True)
+
+
+def dumps(value: Any) -> str:
+    """JSON text for a value of any depth, Decimals included."""
+    writer = _Writer()
+    feed_value(value, writer)
+    return "".join(writer.parts)
+
+
+def abbreviate(value: Any, limit: int = 60) -> str:
+    """A value as JSON, cut to fit in a message."""
+    text = dumps(value)
+    return text if len(text) <= limit else text[: limit - 3] + "..."

@@ -1,0 +1,1 @@
+"""The async and the blocking client, their streams, and bulk work."""

@@ -1,0 +1,161 @@
+"""The blocking client: `Client`, called through a portal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Generic, Self, Unpack, overload
+
+from typing_extensions import TypeForm
+
+from jsonrail._client._async import Client
+from jsonrail._client._bulk import Prompts
+from jsonrail._client._portal import Portal
+from jsonrail._client._stream import Stream
+from jsonrail._types._options import Options
+from jsonrail._types._outputs import Output, T
+from jsonrail._types._result import Result
+from jsonrail.backends._base import Backend
+from jsonrail.calls._prompt import Prompt
+from jsonrail.guard import Event
+from jsonrail_schema import JsonrailError
+
+
+class SyncStream(Generic[T]):
+    """A blocking `Stream`. Use it in `with`."""
+
+    def __init__(self, stream: Stream[T], portal: Portal) -> None:
+        self._stream = stream
+        self._portal = portal
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._portal.call(self._stream.__aexit__)
+
+    def result(self) -> Result[T]:
+        return self._portal.call(self._stream.result)
+
+    def events(self) -> Iterator[Event]:
+        return self._portal.iterate(self._stream.events())
+
+    def partials(self) -> Iterator[Any]:
+        return self._portal.iterate(self._stream.partials())
+
+    def items(self, pointer: str = "") -> Iterator[Any]:
+        return self._portal.iterate(self._stream.items(pointer))
+
+
+class SyncClient:
+    """`Client` for scripts and notebooks: the same arguments and methods, blocking. Threads may share one."""
+
+    def __init__(self, *backends: Backend | str, **options: Unpack[Options]) -> None:
+        self._client = Client(*backends, **options)
+        self._portal = Portal()
+
+    def __repr__(self) -> str:
+        return f"Sync{self._client!r}"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def load(self) -> None:
+        self._portal.call(self._client.load)
+
+    def close(self) -> None:
+        """Close the backends and stop the client's thread."""
+        if self._portal.started:
+            self._portal.call(self._client.aclose)
+            self._portal.close()
+
+    @overload
+    def structured(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> T: ...
+    @overload
+    def structured(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> T: ...
+    def structured(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Any:
+        return self.generate(prompt, output, **options).value
+
+    @overload
+    def generate(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> Result[T]: ...
+    @overload
+    def generate(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> Result[T]: ...
+    def generate(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Result[Any]:
+        return self._portal.call(lambda: self._client.generate(prompt, output, **options))
+
+    @overload
+    def stream(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> SyncStream[T]: ...
+    @overload
+    def stream(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> SyncStream[T]: ...
+    def stream(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> SyncStream[Any]:
+        return SyncStream(self._client.stream(prompt, output, **options), self._portal)
+
+    @overload
+    def map(
+        self,
+        prompts: Prompts,
+        output: Output[T],
+        *,
+        concurrency: int = ...,
+        progress: bool = ...,
+        **options: Unpack[Options],
+    ) -> list[Result[T] | JsonrailError]: ...
+    @overload
+    def map(
+        self,
+        prompts: Prompts,
+        output: TypeForm[T],
+        *,
+        concurrency: int = ...,
+        progress: bool = ...,
+        **options: Unpack[Options],
+    ) -> list[Result[T] | JsonrailError]: ...
+    def map(
+        self,
+        prompts: Prompts,
+        output: Any,
+        *,
+        concurrency: int = 16,
+        progress: bool = False,
+        **options: Unpack[Options],
+    ) -> list[Result[Any] | JsonrailError]:
+        return self._portal.call(
+            lambda: self._client.map(prompts, output, concurrency=concurrency, progress=progress, **options)
+        )
+
+    @overload
+    def as_completed(
+        self,
+        prompts: Prompts,
+        output: Output[T],
+        *,
+        concurrency: int = ...,
+        progress: bool = ...,
+        **options: Unpack[Options],
+    ) -> AbstractContextManager[Iterator[tuple[int, Result[T] | JsonrailError]]]: ...
+    @overload
+    def as_completed(
+        self,
+        prompts: Prompts,
+        output: TypeForm[T],
+        *,
+        concurrency: int = ...,
+        progress: bool = ...,
+        **options: Unpack[Options],
+    ) -> AbstractContextManager[Iterator[tuple[int, Result[T] | JsonrailError]]]: ...
+    @contextmanager
+    def as_completed(
+        self,
+        prompts: Prompts,
+        output: Any,
+        *,
+        concurrency: int = 16,
+        progress: bool = False,
+        **options: Unpack[Options],
+    ) -> Iterator[Iterator[tuple[int, Result[Any] | JsonrailError]]]:
+        calls = self._client.as_completed(prompts, output, concurrency=concurrency, progress=progress, **options)
+        with self._portal.enter(calls) as done:
+            yield self._portal.iterate(done)

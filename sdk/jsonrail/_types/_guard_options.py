@@ -1,0 +1,43 @@
+"""How a guard reads a reply."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+from jsonrail._types._errors import ConfigError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Where a reply becomes a `Runaway`. Lengths count characters."""
+
+    #: Whitespace in a row, outside strings. Indentation of up to eight characters a level is always allowed.
+    whitespace: int = 64
+    #: Digits in a row that repeat a short cycle, such as 10000... or 0.3333...
+    digits: int = 80
+    #: One number, whatever its digits.
+    number_length: int = 200
+    #: Text that repeats one phrase or item, at least four times over.
+    repetition: int = 600
+    #: Objects and arrays inside each other.
+    depth: int = 128
+    #: The whole reply.
+    size: int = 16_000_000
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if type(value) is not int or value < 1:
+                raise ConfigError(
+                    f"Limits.{field.name} cannot be {value!r}.",
+                    hint="Give a positive integer. To lift a limit, make it large.",
+                )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GuardOptions:
+    """All of a guard's options, as one record that goes from a call to each part of the guard."""
+
+    #: Whether text that is not strict JSON is read where it has one meaning.
+    repair: bool = True
+    limits: Limits = Limits()

@@ -1,0 +1,79 @@
+"""What a call hands back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, Literal
+
+from jsonrail._types._outputs import T
+
+if TYPE_CHECKING:
+    from jsonrail._types._events import Repair
+    from jsonrail_schema import JsonrailError
+
+#: How much of the output the server was asked to enforce.
+ModeName = Literal["full", "grammar", "structure", "json", "prompt"]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Token counts, as far as the backend reported them. Output includes reasoning, and input includes cached."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    cached_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.cached_tokens + other.cached_tokens,
+        )
+
+
+@dataclass(frozen=True)
+class Timings:
+    """Seconds from the start of the call, or of the attempt. `first_token` is `None` if no output came."""
+
+    first_token: float | None
+    total: float
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One request and what came of it. The repr leaves out what the model wrote, so it is safe to log."""
+
+    backend: str
+    #: `None` if the attempt failed before a request could be built.
+    mode: ModeName | None
+    error: JsonrailError | None = field(repr=False)
+    text: str = field(repr=False)
+    partial: Any = field(repr=False)
+    usage: Usage
+    timings: Timings
+    request_id: str | None
+
+
+@dataclass(frozen=True)
+class Result(Generic[T]):
+    """A validated value, and how it was got."""
+
+    value: T
+    #: The reply as the model wrote it, before repairs and in the shape that was sent.
+    text: str = field(repr=False)
+    reasoning: str = field(repr=False)
+    repairs: tuple[Repair, ...]
+    timings: Timings
+    #: Every request made, the successful one last.
+    attempts: tuple[Attempt, ...]
+
+    @property
+    def usage(self) -> Usage:
+        """Tokens used by all the attempts."""
+        return sum((attempt.usage for attempt in self.attempts), Usage())

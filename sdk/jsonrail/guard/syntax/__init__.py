@@ -1,0 +1,1 @@
+"""Parses one JSON value as it arrives, with repairs."""
