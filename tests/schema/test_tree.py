@@ -199,3 +199,13 @@ def test_the_cache_tells_order_and_booleans_apart():
     assert list(simplify({"properties": {"a": {}, "b": {}}}).schema["properties"]) == ["a", "b"]
     assert list(simplify({"properties": {"b": {}, "a": {}}}).schema["properties"]) == ["b", "a"]
     assert simplify({"const": 1}, "local").schema != simplify({"const": True}, "local").schema
+
+
+def test_x_quoted_is_an_annotation_that_no_server_is_sent():
+    schema = {"properties": {"a": {"type": "string", "x-quoted": True}, "b": {"x-quoted": False}, "c": {}}}
+    assert [node.quoted for node in normalise(schema).properties.values()] == [True, False, False]
+    for target in TARGETS:
+        assert "x-quoted" not in str(simplify(schema, target).schema)
+    with pytest.raises(SchemaError, match="true or false") as caught:
+        normalise({"items": {"x-quoted": "yes"}})
+    assert caught.value.pointer == "/items/x-quoted"

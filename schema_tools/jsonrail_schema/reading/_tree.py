@@ -83,6 +83,8 @@ class Node:
     description: str | None = None
     #: Empty, or the default as its one item.
     default: tuple[Any, ...] = ()
+    #: From `"x-quoted": true`: the value must stand in the source text. It is an annotation, and is never sent.
+    quoted: bool = False
 
     def __repr__(self) -> str:
         return f"<Node {self.pointer or '(root)'}>"
@@ -257,6 +259,10 @@ class _Reader:
         for keyword, value in place.schema.items():
             if keyword == "default":
                 node.default = (value,)
+            elif keyword == "x-quoted":
+                if not isinstance(value, bool):
+                    raise _malformed(place, keyword, "true or false")
+                node.quoted = value
             elif keyword in _ANNOTATIONS:
                 setattr(node, keyword, value if isinstance(value, str) else None)
             elif _SINCE.get(keyword, 0) <= draft and (keyword == "$ref" or not only_ref):
