@@ -15,8 +15,8 @@ from jsonrail_schema import SchemaError
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
+    from jsonrail._compiling._language import Language
     from jsonrail._compiling._shapes import Shapes
-    from jsonrail.guard.replies._languages import Language
 
 _OUTPUTS = "Give a Pydantic model or another type, a JSON Schema dict, or a Regex, Choice, Grammar or Tagged."
 
@@ -117,6 +117,6 @@ def _of_type(given: _Keyed) -> CompiledOutput:
 
 @lru_cache(maxsize=256)
 def _of_language(output: Regex | Choice | Grammar) -> CompiledOutput:
-    from jsonrail.guard.replies._languages import Language
+    from jsonrail._compiling._language import Language
 
     return CompiledOutput(output, language=Language(output))

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from os.path import commonprefix
-
 from jsonrail.guard._faults import runaway
 
 _BATCH = 256
@@ -15,15 +12,6 @@ def keep(parts: list[str], piece: str) -> None:
     parts.append(piece)
     if len(parts) >= _BATCH and len(parts[-_BATCH]) < _BATCH:
         parts[-_BATCH:] = ["".join(parts[-_BATCH:])]
-
-
-def shared_length(words: list[str], text: str) -> int:
-    """The length of the longest prefix of `text` that starts one of the sorted words."""
-    at = bisect_left(words, text)
-    if at < len(words) and words[at].startswith(text):
-        return len(text)
-    neighbours = words[max(at - 1, 0) : at + 1]
-    return max((len(commonprefix((word, text))) for word in neighbours), default=0)  # noqa: RUF071
 
 
 class Blanks:

@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from jsonrail._compiling._shapes import Shape
+from jsonrail._compiling._words import shared_length
 from jsonrail.guard._faults import Fault
-from jsonrail.guard._text import shared_length
 from jsonrail_schema import SchemaError
 
 if TYPE_CHECKING:

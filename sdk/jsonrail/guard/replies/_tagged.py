@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._compiling._output import CompiledOutput
+from jsonrail._compiling._words import shared_length
 from jsonrail._types._events import Repair, TextAdded, ValueDone
 from jsonrail._types._guard_options import Limits
 from jsonrail._types._outputs import Span, Tag, Tagged, TaggedText
 from jsonrail.guard._faults import invalid, truncated
-from jsonrail.guard._text import keep, shared_length
+from jsonrail.guard._text import keep
 from jsonrail.guard.checking._document import Document
 from jsonrail.guard.replies._loops import Loop
 from jsonrail.guard.replies._reader import THINK_TAGS, Reader, tag_at

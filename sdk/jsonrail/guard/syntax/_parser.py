@@ -17,10 +17,11 @@ import re
 from decimal import Decimal, InvalidOperation
 from typing import Final
 
+from jsonrail._compiling._words import shared_length
 from jsonrail._types._errors import InvalidOutput, OutputError
 from jsonrail._types._guard_options import Limits
 from jsonrail.guard._faults import from_check, invalid, runaway, truncated
-from jsonrail.guard._text import Blanks, shared_length
+from jsonrail.guard._text import Blanks
 from jsonrail.guard.checking._builder import Builder
 from jsonrail.guard.syntax._quotes import CURLY_OPENERS, WINDOW, ends_string
 from jsonrail.guard.syntax._strings import StringReader
