@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from typing import Any
 
 from jsonrail._types._errors import ConfigError
 
@@ -41,3 +42,15 @@ class GuardOptions:
     #: Whether text that is not strict JSON is read where it has one meaning.
     repair: bool = True
     limits: Limits = Limits()
+    #: Whether valid JSON of the wrong shape is read where exactly one reading fits the output.
+    coerce: bool = False
+    #: Pydantic's validation context.
+    context: Any = None
+    #: The text in which `Quoted` values must stand.
+    source: str | None = None
+    #: The texts of the prompt. Repetition that they show too is data, not a runaway.
+    prompt: tuple[str, ...] = ()
+    #: Whether to read on past a broken constraint, and name every error at the end.
+    all_errors: bool = False
+    #: Whether to note where in the reply each scalar of the value is written.
+    track_positions: bool = False

@@ -68,21 +68,20 @@ class Guard(Generic[T]):
         return guard
 
     def _start(self, compiled: CompiledOutput, plan: Plans, options: GuardOptions) -> None:
-        repair = options.repair
-        self._limits = limits = options.limits
+        self._limits = options.limits
         self._reader: Reader
         if compiled.language:
-            self._reader = LanguageReader(compiled.language, limits, repair=repair)
+            self._reader = LanguageReader(compiled.language, options)
         elif isinstance(compiled.output, Tagged):
             plans = [None] * len(compiled.spans) if plan is None else plan
             if not isinstance(plans, Sequence) or len(plans) != len(compiled.spans):
                 raise ConfigError("A Tagged output takes one plan for each tag.", hint="Pass them as a sequence.")
-            self._reader = TaggedReader(compiled, plans, limits, repair=repair)
+            self._reader = TaggedReader(compiled, plans, options)
         elif isinstance(plan, Sequence):
             raise ConfigError("Only a Tagged output takes several plans.", hint="Pass one Plan.")
         else:
-            self._reader = JsonReader(compiled, plan, limits, repair=repair)
-        self._loops = Loops(limits)
+            self._reader = JsonReader(compiled, plan, options)
+        self._loops = Loops(options)
         self._decoder = _Decoder("surrogateescape")
         self._half = ""
         self._size = 0

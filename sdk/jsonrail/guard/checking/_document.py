@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from jsonrail._compiling._output import CompiledOutput
 from jsonrail._compiling._shapes import Shape, Shapes, Slot
 from jsonrail._types._errors import ConfigError, InvalidOutput
-from jsonrail._types._guard_options import Limits
+from jsonrail._types._guard_options import GuardOptions
 from jsonrail.guard.checking._builder import Builder
 from jsonrail.guard.replies._loops import Loop
 from jsonrail.guard.syntax._parser import Parser
@@ -24,9 +24,8 @@ class Document:
         compiled: CompiledOutput,
         plan: Plan | None,
         start: int,
-        limits: Limits,
+        options: GuardOptions,
         *,
-        repair: bool,
         pointer: str = "",
     ) -> None:
         assert compiled.shapes is not None
@@ -36,7 +35,7 @@ class Document:
         self.start = start
         self.builder = Builder(compiled.shapes, pointer, keeps_digits=compiled.has_decimals)
         sink = plan.decoder(self.builder) if plan else self.builder
-        self.parser = Parser(sink, self.builder, start, limits, repair=repair)
+        self.parser = Parser(sink, self.builder, start, options)
         #: The caller's value, once `validate` has passed.
         self.value: Any = None
 

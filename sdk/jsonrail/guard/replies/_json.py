@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from jsonrail._compiling._output import CompiledOutput
 from jsonrail._types._errors import InvalidOutput, OutputError, Runaway, Truncated
 from jsonrail._types._events import Repair, RepairKind, Restart
-from jsonrail._types._guard_options import Limits
+from jsonrail._types._guard_options import GuardOptions
 from jsonrail.guard._faults import invalid, truncated
 from jsonrail.guard._text import keep
 from jsonrail.guard.checking._document import Document
@@ -47,8 +47,8 @@ def _starts_label(candidate: Candidate, error: OutputError) -> bool:
 
 
 class JsonReader(Reader):
-    def __init__(self, compiled: CompiledOutput, plan: Plan | None, limits: Limits, *, repair: bool) -> None:
-        super().__init__(limits, repair=repair)
+    def __init__(self, compiled: CompiledOutput, plan: Plan | None, options: GuardOptions) -> None:
+        super().__init__(options)
         assert compiled.shapes is not None
         self._compiled, self._plan, self._root = compiled, plan, compiled.shapes.root
         self._open: Candidate | None = None
@@ -264,7 +264,7 @@ class JsonReader(Reader):
     # Candidates
 
     def _document(self, start: int) -> Document:
-        return Document(self._compiled, self._plan, start, self._limits, repair=self._repair)
+        return Document(self._compiled, self._plan, start, self._options)
 
     def _begin(self, text: str, index: int, standing: Standing, *, ends_line: bool = False) -> str:
         self._open = candidate = Candidate(self._document(self._base + index), text[index], standing, ends_line)

@@ -7,7 +7,7 @@ from typing import Any
 
 from jsonrail._compiling._language import Language
 from jsonrail._types._events import Repair, TextAdded, ValueDone
-from jsonrail._types._guard_options import Limits
+from jsonrail._types._guard_options import GuardOptions
 from jsonrail.guard._faults import invalid, truncated
 from jsonrail.guard._text import keep
 from jsonrail.guard.replies._loops import Loop
@@ -20,13 +20,13 @@ _RUN = re.compile(r"(\s+)|\S+")
 class LanguageReader(Reader):
     """With repairs, reasoning before the text and whitespace around it are dropped unless the language takes them."""
 
-    def __init__(self, language: Language, limits: Limits, *, repair: bool) -> None:
-        super().__init__(limits, repair=repair)
+    def __init__(self, language: Language, options: GuardOptions) -> None:
+        super().__init__(options)
         self._language = language
         self._matcher = language.matcher()
         self._parts: list[str] = []
         self._sent = 0
-        self._started = not repair
+        self._started = not options.repair
         #: The text is whole, and only whitespace may follow.
         self._ended = False
         self._value: str | None = None

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jsonrail._types._guard_options import Limits
+from jsonrail._types._guard_options import GuardOptions
 
 #: A run of spaces in a string may be this many times longer than other repetition.
 _PADDING = 32
@@ -28,8 +28,8 @@ class Loop(NamedTuple):
 
 
 class Loops:
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, options: GuardOptions) -> None:
+        self._limits = limits = options.limits
         self._step = max(limits.repetition // 12, 1)
         self._next = -(-limits.repetition // self._step) * self._step
         self._pieces: list[str] = []

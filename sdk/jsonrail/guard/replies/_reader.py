@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import Any
 
 from jsonrail._types._events import Event, Repair
-from jsonrail._types._guard_options import Limits
+from jsonrail._types._guard_options import GuardOptions
 from jsonrail.guard._faults import truncated
 from jsonrail.guard._text import Blanks
 from jsonrail.guard.checking._document import Document
@@ -36,14 +36,14 @@ def tag_at(text: str, index: int, tags: Collection[str], *, final: bool) -> str 
 class Reader(ABC):
     """Takes the text of a reply, in pieces. Subclasses give `_step`, which consumes what it can."""
 
-    def __init__(self, limits: Limits, *, repair: bool) -> None:
-        self._limits = limits
-        self._repair = repair
+    def __init__(self, options: GuardOptions) -> None:
+        self._options = options
+        self._repair = options.repair
         self._carry = ""
         #: The offset of the text that `_step` is given.
         self._base = 0
         self._think_end = ""
-        self._blanks = Blanks(limits.whitespace)
+        self._blanks = Blanks(options.limits.whitespace)
         self._repairs: list[Repair] = []
         self.events: list[Event] = []
         self.revision = 0

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jsonrail._compiling._output import CompiledOutput
 from jsonrail._compiling._words import shared_length
 from jsonrail._types._events import Repair, TextAdded, ValueDone
-from jsonrail._types._guard_options import Limits
+from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._outputs import Span, Tag, Tagged, TaggedText
 from jsonrail.guard._faults import invalid, truncated
 from jsonrail.guard._text import keep
@@ -25,12 +25,12 @@ _SPAN_POINTER = re.compile(r"/spans/(\d+)/value/")
 
 
 class TaggedReader(Reader):
-    def __init__(self, compiled: CompiledOutput, plans: Sequence[Plan | None], limits: Limits, *, repair: bool) -> None:
-        super().__init__(limits, repair=repair)
+    def __init__(self, compiled: CompiledOutput, plans: Sequence[Plan | None], options: GuardOptions) -> None:
+        super().__init__(options)
         self._output: Tagged = compiled.output
         self._tags = {span[0].begin: span for span in zip(self._output.tags, compiled.spans, plans, strict=True)}
         # Tags inside reasoning are drafts, unless the caller's own tags are the reasoning.
-        self._thoughts = [tag for tag in THINK_TAGS if repair and not tag.startswith(self._output.triggers)]
+        self._thoughts = [tag for tag in THINK_TAGS if options.repair and not tag.startswith(self._output.triggers)]
         firsts = {mark[0] for mark in (*self._output.triggers, *self._thoughts)}
         self._mark = re.compile("|".join(map(re.escape, firsts)) + r"|(?P<space>\s+)")
         self._text: list[str] = []
@@ -104,7 +104,7 @@ class TaggedReader(Reader):
         text, pointer = self._advance(text, index + len(begin)), f"/spans/{len(self._spans)}"
         self._collect()
         self.events.append(ValueDone(pointer + "/begin", begin))
-        document = Document(compiled, plan, self._base, self._limits, repair=self._repair, pointer=pointer + "/value")
+        document = Document(compiled, plan, self._base, self._options, pointer=pointer + "/value")
         self._spans.append((tag, document))
         self._in_json = True
         return text

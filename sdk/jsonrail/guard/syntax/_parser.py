@@ -19,7 +19,7 @@ from typing import Final
 
 from jsonrail._compiling._words import shared_length
 from jsonrail._types._errors import InvalidOutput, OutputError
-from jsonrail._types._guard_options import Limits
+from jsonrail._types._guard_options import GuardOptions
 from jsonrail.guard._faults import from_check, invalid, runaway, truncated
 from jsonrail.guard._text import Blanks
 from jsonrail.guard.checking._builder import Builder
@@ -54,13 +54,13 @@ def _surely_ends(before: str, after: str, closers: list[str]) -> bool:
 class Parser:
     """`sink` is `builder`, or a decoder in front of it. Only without a decoder can the parser take short cuts."""
 
-    def __init__(self, sink: Sink, builder: Builder, offset: int, limits: Limits, *, repair: bool) -> None:
+    def __init__(self, sink: Sink, builder: Builder, offset: int, options: GuardOptions) -> None:
         self._sink = sink
         self._builder = builder
-        self._limits = limits
-        self._repair = repair
+        self._limits = limits = options.limits
+        self._repair = options.repair
         self._closers: list[str] = []
-        self._strings = StringReader(sink, builder, self._closers, repair=repair)
+        self._strings = StringReader(sink, builder, self._closers, options)
         self._state = _VALUE
         self._carry = ""
         #: The offset of the first character that has not been consumed.

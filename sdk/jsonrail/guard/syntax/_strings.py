@@ -6,6 +6,7 @@ import re
 
 from jsonrail._types._errors import InvalidOutput, OutputError
 from jsonrail._types._events import RepairKind
+from jsonrail._types._guard_options import GuardOptions
 from jsonrail.guard._faults import invalid
 from jsonrail.guard._text import keep
 from jsonrail.guard.checking._builder import Builder
@@ -38,11 +39,11 @@ def _check_unicode(backslashes: Backslashes, position: int, before: str, escape:
 class StringReader:
     """Reads the strings of one document, one at a time."""
 
-    def __init__(self, sink: Sink, builder: Builder, closers: list[str], *, repair: bool) -> None:
+    def __init__(self, sink: Sink, builder: Builder, closers: list[str], options: GuardOptions) -> None:
         self._sink = sink
         self._builder = builder
         self._closers = closers
-        self._repair = repair
+        self._repair = options.repair
         #: Some string had bare backslashes, or had valid escapes that look like bare backslashes.
         self._saw_bare = self._saw_suspect = False
         self.begin('"', 0, is_key=False)
