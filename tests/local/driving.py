@@ -13,6 +13,7 @@ async def ask(local, prompt, constraint=None, **settings):
         async for delta in local.stream(Request(messages, constraint, **settings)):
             whole.text += delta.text
             whole.reasoning += delta.reasoning
+            whole.logprobs = [*whole.logprobs, *delta.logprobs]
             whole.finish, whole.usage = delta.finish, delta.usage
     return whole
 

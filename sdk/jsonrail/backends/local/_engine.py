@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
-from itertools import islice
+from itertools import accumulate, islice
 from queue import SimpleQueue
 from threading import RLock
 from typing import Any, NamedTuple
@@ -23,8 +23,8 @@ from jsonrail.backends.local._plan import Answer, Plan
 from jsonrail.backends.local._prompt import Prompter
 from jsonrail.backends.local._rail import Rail
 from jsonrail.backends.local._reply import Reply
-from jsonrail.backends.local._runner import Feed, Runner
-from jsonrail.backends.local._sampling import choose
+from jsonrail.backends.local._runner import MAX_ASKS, Feed, Runner
+from jsonrail.backends.local._sampling import choose, logprobs_of
 from jsonrail.backends.local._scheduler import Job, Scheduler, shared_length
 from jsonrail.backends.local._threads import Room, in_thread
 from jsonrail.backends.local._vocabulary import Vocabulary
@@ -68,7 +68,7 @@ class Engine:
         with self._lock:
             if self.closed:
                 raise _closed()
-            if reply.finish:
+            if reply.is_over:
                 _send(job)
             else:
                 self._arrivals.put(job)
@@ -118,9 +118,15 @@ class Engine:
             with self._failing_only(job):
                 slot, tokens = self._scheduler.running[job], job.reply.tokens
                 start, plan = len(slot.tokens), Plan()
-                if start + share == len(tokens):
-                    plan = job.reply.plan(None if step_cost is None else step_cost / len(shares))
-                wanted = [ask.position - start for ask in plan.asks]
+                most = 1 if step_cost is None else MAX_ASKS
+                scored = [token.position for token in job.reply.unscored() if token.position < start + share][:most]
+                if len(scored) == most:
+                    share = scored[-1] + 1 - start
+                elif start + share == len(tokens) and not job.reply.finish:
+                    plan = job.reply.plan(None if step_cost is None else step_cost / len(shares), most - len(scored))
+                wanted = [
+                    position - start for position in [*(ask.position for ask in plan.asks), *scored, *plan.scored]
+                ]
                 feed = Feed(slot.index, start, tokens[start : start + share] + plan.draft, wanted)
                 batch.append(_Work(job, feed, plan))
         return batch
@@ -129,15 +135,21 @@ class Engine:
         if not batch:
             return
         asks = [ask for work in batch for ask in work.plan.asks]
+        firsts = [0, *accumulate(len(work.feed.wanted) for work in batch)]
         try:
             logits = self.runner.forward([work.feed for work in batch])
-            answers = iter(choose(logits, asks) if asks else ())
+            asked = logits
+            if len(asks) < len(logits):
+                asked = logits[
+                    [first + n for first, work in zip(firsts, batch, strict=False) for n in range(len(work.plan.asks))]
+                ]
+            answers = iter(choose(asked, asks) if asks else ())
         except Exception as error:
             failure = translated(error)
         else:
-            for work in batch:
+            for work, first in zip(batch, firsts, strict=False):
                 with self._failing_only(work.job):
-                    self._settle(work, list(islice(answers, len(work.plan.asks))))
+                    self._settle(work, list(islice(answers, len(work.plan.asks))), logits, first)
             return
         # Free what is only kept in hope, then let each request try alone, so that just the one at fault fails.
         freed = self._clear_idle()
@@ -147,17 +159,24 @@ class Engine:
         else:
             self._fail(batch[0].job, failure)
 
-    def _settle(self, work: _Work, answers: list[Answer | None]) -> None:
+    def _settle(self, work: _Work, answers: list[Answer | None], logits: torch.Tensor, first: int) -> None:
         job, feed, plan = work
         reply, slot = job.reply, self._scheduler.running[job]
         if None in answers:
             raise ServerError("The model's numbers overflowed.", hint='Use dtype="bfloat16" or dtype="float32".')
         reply.settle(plan, [answer for answer in answers if answer])
         # Rolling a draft back is forgetting it: the next feed writes over its positions.
-        slot.tokens += feed.tokens[: shared_length(feed.tokens, reply.tokens[feed.start : -1])]
-        if reply.finish:
+        accepted = shared_length(feed.tokens, reply.tokens[feed.start :])
+        if unscored := reply.unscored():
+            rows = {feed.start + index: row for row, index in enumerate(feed.wanted, first) if index < accepted}
+            known = [token for token in unscored if token.position in rows]
+            values = logprobs_of(logits, [rows[token.position] for token in known], [token.token for token in known])
+            for token, logprob in zip(known, values, strict=True):
+                token.logprob = logprob
+        slot.tokens += feed.tokens[: min(accepted, reply.cacheable - feed.start)]
+        if reply.is_over:
             self._scheduler.remove(job)
-        if answers:
+        if feed.wanted:
             _send(job)
 
     @contextmanager

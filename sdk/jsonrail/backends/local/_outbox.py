@@ -26,6 +26,8 @@ class Outbox:
             if self._pending:
                 delta.text = self._pending.text + delta.text
                 delta.reasoning = self._pending.reasoning + delta.reasoning
+                if self._pending.logprobs:
+                    delta.logprobs = [*self._pending.logprobs, *delta.logprobs]
             self._pending = delta
             self._wake()
 

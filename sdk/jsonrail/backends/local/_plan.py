@@ -31,4 +31,6 @@ class Plan:
 
     draft: list[int] = field(default_factory=list)
     asks: list[Ask] = field(default_factory=list)
+    #: Further positions whose logits are wanted, for the probabilities of jump-forward tokens.
+    scored: list[int] = field(default_factory=list)
     guesses: list[list[Guess]] = field(default_factory=list)

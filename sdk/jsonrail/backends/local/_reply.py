@@ -12,9 +12,10 @@ import random
 from jsonrail._types._result import Usage
 from jsonrail.backends._base import Delta, Finish, Request
 from jsonrail.backends.local._drafts import Record, guess
+from jsonrail.backends.local._logprobs import LogprobQueue, ScoredToken
 from jsonrail.backends.local._plan import Answer, Ask, Plan
 from jsonrail.backends.local._prompt import Prompt
-from jsonrail.backends.local._rail import Rail
+from jsonrail.backends.local._rail import Mark, Rail
 from jsonrail.backends.local._runner import MAX_ASKS, MAX_DRAFT
 from jsonrail.backends.local._speller import Speller
 
@@ -42,10 +43,24 @@ class Reply:
         self._may_think = prompt.thinking is not None and not prompt.is_thinking and self._budget > 0
         self._reasoning, self._reasoning_tokens = bytearray(), 0
         self._sent = 0
+        self._logprobs = LogprobQueue() if request.logprobs else None
         self._text_decoder, self._reasoning_decoder = _Decoder("replace"), _Decoder("replace")
         self._move_on()
 
-    def plan(self, step_cost: float | None) -> Plan:
+    def unscored(self) -> list[ScoredToken]:
+        return self._logprobs.unscored() if self._logprobs else []
+
+    @property
+    def is_over(self) -> bool:
+        return self.finish is not None and not self.unscored()
+
+    @property
+    def cacheable(self) -> int:
+        """How many tokens need no logits, so that they need not be fed if a slot holds them."""
+        unscored = self.unscored()
+        return unscored[0].position if unscored else len(self.tokens) - 1
+
+    def plan(self, step_cost: float | None, max_asks: int = MAX_ASKS) -> Plan:
         """Draft as far as it is likely to pay, when a step costs as much as `step_cost` more tokens in one would.
 
         None rules out drafts, for a runner that cannot take tokens back.
@@ -62,6 +77,7 @@ class Reply:
             plan.guesses.append(guesses := [])
             if step_cost is None or rail.done:
                 break
+            before = rail.mark()
             tokens = rail.push_forced() if is_open else []
             is_open = False
             if not tokens:
@@ -73,10 +89,21 @@ class Reply:
                 is_open = self._speller.push(best.token) is not None
                 tokens = [best.token] if is_open else [best.token, *rail.push_forced()]
             length = len(plan.draft) + len(tokens)
-            fits = length <= min(MAX_DRAFT, self._speller.room - 1) and len(plan.asks) < MAX_ASKS
+            scored = []
+            if self._logprobs:
+                scored = [
+                    t.position
+                    for t in self._scored(tokens, len(self.tokens) + len(plan.draft), before)[1:]
+                    if t.logprob is None
+                ]
+            fits = (
+                length <= min(MAX_DRAFT, self._speller.room - 1)
+                and len(plan.asks) + len(plan.scored) + len(scored) < max_asks
+            )
             if not fits or (rail.done and not is_open) or odds * step_cost < (1 - odds) * len(tokens):
                 break
             plan.draft += tokens
+            plan.scored += scored
         rail.rewind(start)
         return plan
 
@@ -98,15 +125,28 @@ class Reply:
         reasoning = self._reasoning_decoder.decode(self._reasoning)
         self._sent = certain
         self._reasoning.clear()
-        if not (text or reasoning or self.finish):
+        finish, logprobs = self.finish if self.is_over else None, []
+        if self._logprobs:
+            decoded = certain - len(self._text_decoder.getstate()[0])
+            logprobs = self._logprobs.take(self._rail.text, decoded, is_last=finish is not None)
+        if not (text or reasoning or finish or logprobs):
             return None
         asked = len(self._prompt.tokens)
         usage = Usage(asked, len(self.tokens) - asked, self._reasoning_tokens, self.cached_tokens)
-        return Delta(text, reasoning, finish=self.finish, usage=usage)
+        return Delta(text, reasoning, finish=finish, usage=usage, logprobs=logprobs or ())
 
     @property
     def prompt_length(self) -> int:
         return len(self._prompt.tokens)
+
+    def _scored(self, tokens: list[int], index: int, before: Mark) -> list[ScoredToken]:
+        scored, scan, end = [], before.scan, before.length
+        for position, token in enumerate(tokens, index - 1):
+            piece = self._vocabulary.pieces[token]
+            end += len(piece)
+            scored.append(ScoredToken(token, position, end, None if scan.touches_value(piece) else 0.0))
+            scan = scan.after(piece)
+        return scored
 
     def _ask(self, ahead: int, mask: bytes | None) -> Ask:
         position = len(self.tokens) + ahead - 1
@@ -122,15 +162,21 @@ class Reply:
         if (doubt := self._speller.doubt) or self._may_think:
             length = len(self.tokens)
             as_planned = self._speller.resolve(doubt, answer.wish) if doubt else self._start(answer.wish)
+            if doubt and self._logprobs:
+                self._logprobs.move_last_end(len(self._rail.text))
             self._move_on()
             if not as_planned or self.finish or len(self.tokens) > length:
                 return as_planned
+        length, is_first = len(self.tokens), self._speller.first_mask is not None
         if as_planned := not self._speller.respell(answer):
             self.tokens.append(answer.choice)
             if answer.choice in self._vocabulary.ends:
                 self.finish = "stop"
             else:
                 self._speller.doubt = self._speller.push(answer.choice)
+        if self._logprobs and len(self.tokens) > length and not self.finish:
+            token = self.tokens[length] if as_planned or is_first else answer.wish
+            self._logprobs.add(ScoredToken(token, length - 1, len(self._rail.text)))
         self._move_on()
         return as_planned
 
@@ -141,11 +187,14 @@ class Reply:
         if self._is_thinking and self._reasoning_tokens >= self._budget:
             self._stop_thinking()
         if not (self._is_thinking or self._may_think or self._speller.first_mask):
-            before = len(self._rail.text)
+            before = self._rail.mark()
             room, forced = max(self._speller.room, 0), self._rail.push_forced()
+            if self._logprobs:
+                for scored in self._scored(forced[:room], len(self.tokens), before):
+                    self._logprobs.add(scored)
             self.tokens += forced[:room]
             if len(forced) > room:
-                del self._rail.text[before + len(self._vocabulary.decode(forced[:room])) :]
+                del self._rail.text[before.length + len(self._vocabulary.decode(forced[:room])) :]
                 self.finish = "length"
                 return
         if self._rail.done:

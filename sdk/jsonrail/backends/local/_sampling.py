@@ -33,6 +33,12 @@ def choose(logits: Tensor, asks: Sequence[Ask]) -> list[Answer | None]:
     return [answers[row] for row in range(len(asks))]
 
 
+def logprobs_of(logits: Tensor, rows: list[int], tokens: list[int]) -> list[float]:
+    """The log probability of each token in its row of `logits`."""
+    values: list[float] = logits[rows].float().log_softmax(dim=1)[range(len(rows)), tokens].tolist()
+    return values
+
+
 def _choose_masked(logits: Tensor, asks: Sequence[Ask]) -> list[Answer | None]:
     device, width = logits.device, logits.shape[1]
     best, wishes = logits.max(dim=1)

@@ -22,7 +22,8 @@ class Scan(NamedTuple):
     #: The texts that open a JSON span. The empty one makes the whole reply JSON.
     begins: tuple[bytes, ...] = ()
     in_json: bool = False
-    depth: int = 0
+    containers: bytes = b""
+    at_key: bool = False
     in_string: bool = False
     #: The last byte is a backslash that starts an escape.
     escaping: bool = False
@@ -32,7 +33,7 @@ class Scan(NamedTuple):
     value: bytes = b""
 
     def after(self, data: bytes) -> Scan:
-        begins, in_json, depth, in_string, escaping, quoting, value = self
+        begins, in_json, containers, at_key, in_string, escaping, quoting, value = self
         if not begins:
             return self
         for byte in data:
@@ -46,11 +47,25 @@ class Scan(NamedTuple):
                 escaping = byte == _BACKSLASH
             elif in_string or not (bytes([byte]).isalnum() or byte in b"+-."):
                 in_string, quoting = byte == _QUOTE and not in_string, False
-                depth += (byte in b"{[") - (byte in b"}]")
-                in_json = in_string or depth > 0
+                if byte in b"{[":
+                    containers += bytes([byte])
+                elif byte in b"}]":
+                    containers = containers[:-1]
+                if byte in b"{[}],:":
+                    at_key = byte in b"{," and containers.endswith(b"{")
+                in_json = in_string or bool(containers)
                 value = b"" if in_json else value[-1:]
         kept = _KEPT if in_json else max(_KEPT, *map(len, begins))
-        return Scan(begins, in_json, depth, in_string, escaping, quoting, value[-kept:])
+        return Scan(begins, in_json, containers, at_key, in_string, escaping, quoting, value[-kept:])
+
+    def touches_value(self, data: bytes) -> bool:
+        """Whether `data` holds more than keys and the punctuation between values."""
+        scan = self
+        for byte in data:
+            if not scan.in_json or (not scan.at_key and (scan.in_string or byte not in b"{[}],: \t\r\n")):
+                return True
+            scan = scan.after(bytes([byte]))
+        return False
 
     @property
     def after_digit(self) -> bool:

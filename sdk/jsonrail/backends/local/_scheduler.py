@@ -40,8 +40,7 @@ class Scheduler:
         """Move a waiting job into a slot that holds as much of its prompt as any does, unless it should wait."""
         if not self.idle:
             return
-        # The last token is always fed, because its logits are needed.
-        prompt = job.reply.tokens[:-1]
+        prompt = job.reply.tokens[: job.reply.cacheable]
         slot, shared = self.idle[0], 0
         if self._copy:
             lengths = {other: shared_length(other.tokens, prompt) for other in [*self.idle, *self.running.values()]}
