@@ -17,7 +17,7 @@ TEXT = {"type": "string"}
         ({"type": "array", "prefixItems": [TEXT, {}], "items": False}, "[string, any]"),
         (
             {"type": "array", "items": {**TEXT, "format": "date"}, "uniqueItems": True},
-            "// must not repeat an item\n[string /* must have the format date */, ...]",
+            "// must not repeat an item\n[string /* Format: YYYY-MM-DD. */, ...]",
         ),
         (
             {

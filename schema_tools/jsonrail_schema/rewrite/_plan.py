@@ -67,6 +67,11 @@ class Plan:
         feed_value(wire_value, self.decoder(builder))
         return builder.value
 
+    @property
+    def _reshapes(self) -> bool:
+        """Whether a reply in the wire's shape has to be decoded."""
+        return self._family._root is not None
+
     def starts_as(self, token: str) -> bool:
         """Whether the wire's root may have this JSON type, for the guard; not public."""
         return any(option.token == token for option in options(self._wire))

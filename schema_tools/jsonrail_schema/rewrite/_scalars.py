@@ -14,6 +14,7 @@ from jsonrail_schema.grammars import estimate_cost, rewrite_pattern
 from jsonrail_schema.reading._keywords import assertions
 from jsonrail_schema.reading._tree import BOUNDS, Node
 from jsonrail_schema.rewrite._budget import STRING, Budget, enum_price
+from jsonrail_schema.rewrite._formats import format_hint
 from jsonrail_schema.rewrite._targets import Target
 from jsonrail_schema.rewrite._wire import Items, Leaf, Pairs, Slots, Wire
 from jsonrail_schema.values._values import Number, dumps, exact_decimal, type_of
@@ -105,8 +106,14 @@ class Constraints:
         for keyword in sorted(wanted, key=lambda keyword: (keyword != "pattern", keyword != "format")):
             name = _PAIR_COUNTS.get(keyword, keyword) if isinstance(wire, Pairs) else keyword
             value = self._sendable(wire, flat, name, wanted[keyword], copies)
+            hint = format_hint(keyword, wanted[keyword])
+            if hint:
+                wire.words.append(hint)
             if value is None:
-                self.loosen(wire, flat, keyword, describe_rule(keyword, wanted[keyword]))
+                predicate = describe_rule(keyword, wanted[keyword])
+                self.note(flat, "client", keyword, predicate)
+                if not hint:
+                    wire.words.append(sentence(predicate))
                 continue
             wire.keywords[name] = value
             if keyword == "pattern" and value != flat.pattern:
