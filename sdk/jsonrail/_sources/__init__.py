@@ -1,0 +1,18 @@
+"""Finds where a string, a number or a date stands in a source text. Nothing here does I/O."""
+
+from jsonrail._sources._dates import read_dates, read_datetimes, read_times
+from jsonrail._sources._numbers import read_numbers
+from jsonrail._sources._source import MAX_SOURCE_LENGTH, Quotable, Source
+from jsonrail._sources._tokens import Span, fold
+
+__all__ = [
+    "MAX_SOURCE_LENGTH",
+    "Quotable",
+    "Source",
+    "Span",
+    "fold",
+    "read_dates",
+    "read_datetimes",
+    "read_numbers",
+    "read_times",
+]

@@ -1,0 +1,230 @@
+"""Reads the dates and times of a text in their ordinary spellings.
+
+Patterns find the shapes that dates and times have, and each match gives every reading that is a real day or time
+of day: "01/02/2024" is both 1 February and 2 January. dateparser supplies the names of the months. Its own search
+is not used, since it gives one reading of each date and takes minutes for a long text. A date and a time that stand
+close together also make a datetime.
+"""
+
+from __future__ import annotations
+
+import unicodedata
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from functools import cache
+from typing import TypeVar
+
+import regex
+
+from jsonrail._sources._tokens import Span
+
+_Value = TypeVar("_Value")
+
+# Where a name means different months in two languages, the earlier language wins.
+_LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl", "sv", "da", "pl", "ru", "uk", "tr", "id")
+_MONTHS = (
+    "january", "february", "march", "april", "may", "june",
+    "july", "august", "september", "october", "november", "december",
+)  # fmt: skip
+# A year of two digits may be in either century.
+_CENTURIES = (2000, 1900)
+# A time belongs to a date if at most this many characters, and no other date, stand between them.
+_MAX_GAP = 60
+
+_ORDINAL = r"(?:st|nd|rd|th|er|º|\.)?"
+# A range, such as "3-5", has two days.
+_DAYS = rf"(?P<day>\d\d?){_ORDINAL}(?:\s?(?:[\-\u2013&]|to|and)\s?(?P<day>\d\d?){_ORDINAL})?"
+_MONTH = r"(?P<month>\p{L}[\p{L}\p{M}]{2,11})\.?"
+_YEAR = r"(?P<year>\d{4}|['\u2019]?\d\d(?![:.]\d))(?!\d)"
+_GAP = r"[\s,./\-]{0,4}"
+_NAMED_DATES = [
+    regex.compile(pattern, regex.IGNORECASE)
+    for pattern in (
+        rf"(?<!\d){_DAYS}{_GAP}(?:(?:day\s+)?of\s+|de\s+)?{_MONTH}{_GAP}(?:del?\s+|of\s+)?{_YEAR}",
+        rf"\m{_MONTH}{_GAP}(?:the\s+)?{_DAYS}(?!\d){_GAP}{_YEAR}",
+        rf"(?<!\d)(?P<year>\d{{4}}){_GAP}{_MONTH}{_GAP}(?P<day>\d\d?)(?!\d)",
+    )
+]
+_NUMERIC_DATES = [
+    regex.compile(pattern)
+    for pattern in (
+        r"(?<!\d\.?)(?P<part>\d{1,4})(?P<mark>[./\p{Pd}]) ?(?P<part>\d\d?)(?P=mark) ?(?P<part>\d{1,4})(?!\.?\d)",
+        r"(?<!\d)(?P<part>\d{4}|\d\d)\s?[年년]\s?(?P<part>\d\d?)\s?[月월]\s?(?P<part>\d\d?)\s?[日号號일]?",
+        r"(?<!\d)(?P<part>(?:19|20)\d\d)(?P<part>\d\d)(?P<part>\d\d)(?!\d)",
+        r"(?<!\d)(?P<part>\d\d)(?P<part>\d\d)(?P<part>(?:19|20)\d\d)(?!\d)",
+    )
+]
+
+_HALF = r"(?P<half>[ap])\.?\ ?m\b"
+_ZONE = r"""
+    (?P<zone>
+        (?:Z|\ ?(?:UTC|GMT))\b(?![+\-]\d)
+      | (?:\ ?(?:UTC|GMT)|(?<=:\d\d:\d\d(?:\.\d+)?)\ ?|(?<=T\d\d:\d\d)|\ ?(?=\+))
+        (?P<sign>[+\-])(?P<zone_hours>[01]?\d)(?::?(?P<zone_minutes>[0-5]\d))?(?![\d:])
+    )"""
+_TIME = regex.compile(
+    rf"""
+      (?<!\d[:.]?)(?P<hour>\d\d?)
+      (?:
+          [:\uff1a](?P<minute>\d\d)(?::(?P<second>\d\d)(?:\.(?P<fraction>\d{{1,9}}))?)?(?!:?\d)(?:\s?{_HALF})?{_ZONE}?
+        | (?:\.(?P<minute>\d\d))?(?:\s?{_HALF}{_ZONE}?|\s?(?:uhr|o['\u2019]clock)\b)
+        | (?=\s?(?:[\-\u2013]|to)\s?\d\d?(?::\d\d)?\s?[ap]\.?m\b)     # The "3" of "3-5 pm".
+        | \ ?h(?:\ ?(?P<minute>\d\d))?\b
+        | \s?[点點時时시](?:\s?(?P<minute>\d\d?)\s?[分분]?|(?P<half_past>半))?
+        | (?<=\bat\ \d\d?)(?:\.(?P<minute>\d\d))?(?![\w%]|[.,/\-]\d)
+      )
+    | \b(?P<word>noon|midday|midnight)\b
+    """,
+    regex.VERBOSE | regex.IGNORECASE,
+)
+_HOURS_OF_WORDS = {"noon": 12, "midday": 12, "midnight": 0}
+
+
+def read_dates(text: str) -> list[date]:
+    """Return the dates that a short text may mean, such as two for "01/02/2024"."""
+    return _values(scan_dates(text))
+
+
+def read_times(text: str) -> list[time]:
+    """Return the times of day that a short text may mean. A time has a `tzinfo` only if the text gives an offset."""
+    return _values(scan_times(text))
+
+
+def read_datetimes(text: str) -> list[datetime]:
+    """Return the datetimes that a short text may mean. The text must hold both a date and a time."""
+    return _values(pair_dates_with_times(scan_dates(text), scan_times(text)))
+
+
+def _values(found: Iterable[tuple[_Value, Span]]) -> list[_Value]:
+    return list(dict.fromkeys(value for value, _ in found))
+
+
+def scan_dates(text: str) -> list[tuple[date, Span]]:
+    """Return each reading of each date in a text, with its place."""
+    found = []
+    for pattern in _NUMERIC_DATES:
+        for match in pattern.finditer(text):
+            found += [(day, Span(*match.span())) for day in _read_numeric_date(match)]
+    for pattern in _NAMED_DATES:
+        found += _scan_named_dates(pattern, text)
+    return _without_fragments(found)
+
+
+def _read_numeric_date(match: regex.Match[str]) -> list[date]:
+    first, second, third = match.captures("part")
+    if len(first) > 2 or "年" in match[0] or "년" in match[0]:
+        return _real_dates(first, int(second), int(third))
+    readings = _real_dates(third, int(second), int(first)) + _real_dates(third, int(first), int(second))
+    if len(first) == len(third) == 2:
+        readings += _real_dates(first, int(second), int(third))
+    return readings
+
+
+def _scan_named_dates(pattern: regex.Pattern[str], text: str) -> Iterator[tuple[date, Span]]:
+    position = 0
+    while match := pattern.search(text, position):
+        month = _month_numbers().get(_plain(match["month"]))
+        if month is None:
+            # A real date may begin inside this match, as in "12 on 15 May 2024".
+            position = match.start() + 1
+            continue
+        position = match.end()
+        for day in match.captures("day"):
+            for reading in _real_dates(match["year"].lstrip("'\u2019"), month, int(day)):
+                yield reading, Span(*match.span())
+
+
+def _without_fragments(found: list[tuple[date, Span]]) -> list[tuple[date, Span]]:
+    """Sort by place, and drop what begins inside an earlier date, such as "2024, May 6" in "May 5 2024, May 6 2024"."""
+    kept: list[tuple[date, Span]] = []
+    for day, span in sorted(found, key=lambda reading: (reading[1].start, -reading[1].end)):
+        if not kept or span == kept[-1][1] or span.start >= kept[-1][1].end:
+            kept.append((day, span))
+    return kept
+
+
+def _real_dates(year: str, month: int, day: int) -> list[date]:
+    """Return the dates with these parts that the calendar has."""
+    if len(year) == 4:
+        years = [int(year)]
+    elif len(year) == 2:
+        years = [century + int(year) for century in _CENTURIES]
+    else:
+        return []
+    dates = []
+    for full_year in years:
+        with suppress(ValueError):
+            dates.append(date(full_year, month, day))
+    return dates
+
+
+@cache
+def _month_numbers() -> dict[str, int]:
+    from dateparser.languages.loader import default_loader
+
+    numbers: dict[str, int] = {}
+    for language in _LANGUAGES:
+        names = default_loader.get_locale(language).info
+        for number, month in enumerate(_MONTHS, 1):
+            for name in names[month]:
+                numbers.setdefault(_plain(name), number)
+    return numbers
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
+def scan_times(text: str) -> list[tuple[time, Span]]:
+    """Return each reading of each time of day in a text, with its place, in the order of the text."""
+    found = []
+    for match in _TIME.finditer(text):
+        minute = 30 if match["half_past"] else int(match["minute"] or 0)
+        microsecond = int((match["fraction"] or "").ljust(6, "0")[:6])
+        for hour in _read_hours(match):
+            with suppress(ValueError):
+                reading = time(hour, minute, int(match["second"] or 0), microsecond, _read_zone(match))
+                found.append((reading, Span(*match.span())))
+    return found
+
+
+def _read_hours(match: regex.Match[str]) -> list[int]:
+    if match["word"]:
+        return [_HOURS_OF_WORDS[_plain(match["word"])]]
+    hour = int(match["hour"])
+    if match["half"] and hour <= 12:
+        return [hour % 12 + (12 if match["half"] in "pP" else 0)]
+    # "3:30" may be in the afternoon. A leading zero, seconds or an offset show a 24-hour clock.
+    is_24_hour = match["hour"].startswith("0") or match["second"] or match["zone"]
+    if hour < 12 and not is_24_hour:
+        return [hour, hour + 12]
+    return [hour]
+
+
+def _read_zone(match: regex.Match[str]) -> timezone | None:
+    if not match["zone"]:
+        return None
+    if not match["sign"]:
+        return UTC
+    offset = timedelta(hours=int(match["zone_hours"]), minutes=int(match["zone_minutes"] or 0))
+    return timezone(-offset if match["sign"] == "-" else offset)
+
+
+def pair_dates_with_times(
+    dates: list[tuple[date, Span]], times: list[tuple[time, Span]]
+) -> Iterator[tuple[datetime, Span]]:
+    """Join each time to the dates just before and just after it. Both lists are in the order of the text."""
+    days_by_place: dict[Span, list[date]] = {}
+    for day, place in dates:
+        days_by_place.setdefault(place, []).append(day)
+    places = list(days_by_place)
+    for clock, time_place in times:
+        after = bisect_left(places, time_place)
+        for place in places[max(after - 1, 0) : after + 1]:
+            gap = max(time_place.start - place.end, place.start - time_place.end)
+            if 0 <= gap <= _MAX_GAP:
+                both = Span(min(place.start, time_place.start), max(place.end, time_place.end))
+                for day in days_by_place[place]:
+                    yield datetime.combine(day, clock), both

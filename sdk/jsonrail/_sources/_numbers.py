@@ -1,0 +1,138 @@
+"""Reads the numbers of a text in their ordinary spellings.
+
+One scan finds each run of digits and separators, and gives every value that the run has under some convention:
+"1.234" is both 1.234 and 1234. A sign, a percent sign or a word such as "million" beside the run belongs to the
+number. A part of a number is never a number itself, so 234 is not in "1,234", and 5 is not in "-5".
+"""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterator
+from decimal import Decimal
+
+import regex
+
+from jsonrail._sources._number_words import scan_number_words
+from jsonrail._sources._tokens import LETTER, Span, Tokens
+
+# These multiply the number before them, which then does not count by itself.
+_SCALE_WORDS = {
+    "hundred": 2, "thousand": 3, "lakh": 5, "million": 6, "crore": 7, "billion": 9, "trillion": 12,
+    "millionen": 6, "millones": 6, "milioni": 6, "miljoen": 6, "mio": 6, "milliard": 9, "milliarden": 9, "mrd": 9,
+    "bn": 9, "mn": 6, "千": 3, "万": 4, "萬": 4, "만": 4, "亿": 8, "億": 8, "억": 8,
+}  # fmt: skip
+# These may also be units, so the number counts with and without them: "5m" may be five metres.
+_SCALE_SIGNS = {"k": 3, "m": 6, "b": 9, "%": -2, "\uff05": -2, "percent": -2, "per cent": -2, "cent": -2, "¢": -2}
+_SCALES = _SCALE_WORDS | _SCALE_SIGNS
+
+_MINUS = r"[\-\u2212\u2013\uff0d]"
+_NUMBER = regex.compile(
+    rf"""
+    (?=[\d.{_MINUS}])
+    (?P<minus>(?<![\w%)\-]){_MINUS}(?:\p{{Sc}}|(?-i:[A-Z]{{2,3}})\ ?)?)?
+    (?P<digits>
+        (?<!\d[.,:/\-]?)\d{{1,3}}(?:[\ \xa0\u2009\u202f'\u2019]\d{{3}}){{1,6}}(?!\d)(?:[.,]\d+)?
+      | \d+(?:[.,\uff0e\u066b\u066c]\d+)*
+      | (?<![\w.])\.\d+
+    )
+    (?P<exponent>e[+\-]?\d{{1,3}}(?!\w))?
+    (?:[\ \xa0]?(?P<scale>\L<scales>)s?(?!{LETTER}))?
+    """,
+    regex.VERBOSE | regex.V1 | regex.IGNORECASE,
+    scales=list(_SCALES),
+)
+_FRACTION = regex.compile(
+    r"(?<![\d/.,])(?:(?P<whole>\d{1,6})[ \-]?)??"
+    r"(?:(?<!\d)(?P<top>\d{1,2})[/\u2044](?P<bottom>\d{1,2})(?![\d/])|(?P<glyph>[¼-¾⅐-⅞]))"
+)
+# Accountants write a negative amount as "(5.00)" or "5.00-".
+_OPENING_BRACKET = regex.compile(r"(?<=\(\p{Sc}?)")
+_TRAILING_MINUS = regex.compile(r"-(?!\S)")
+
+# Each convention has a pattern for the whole number, its group separator and its decimal mark.
+_CONVENTIONS = (
+    (regex.compile(r"\d*\.?\d+|(?!0)\d{1,3}(?:(?:,\d{3})+|(?:,\d\d)+,\d{3})(?:\.\d+)?"), ",", "."),
+    (regex.compile(r"\d+,\d+|(?!0)\d{1,3}(?:\.\d{3})+(?:,\d+)?"), ".", ","),
+)
+_PLAIN_SEPARATORS = str.maketrans("\uff0e\u066b\u066c", "..,", " \xa0\u2009\u202f'\u2019")
+# A longer run of digits is data of another kind.
+_MAX_DIGITS = 200
+
+
+def read_numbers(text: str) -> list[Decimal]:
+    """Return the values that a short text may have, if all of it is one number, apart from a currency or a unit."""
+    found = list(scan_numbers(Tokens(text)))
+    if not found:
+        return []
+    start, end = min(span.start for _, span in found), max(span.end for _, span in found)
+    return list(dict.fromkeys(value for value, span in found if span == (start, end)))
+
+
+def scan_numbers(tokens: Tokens) -> Iterator[tuple[Decimal, Span]]:
+    """Yield each reading of each number in a text, with its place."""
+    for match in _NUMBER.finditer(tokens.text):
+        if len(match["digits"]) <= _MAX_DIGITS:
+            yield from _read_match(match)
+            yield from _read_as_list(match)
+    for match in _FRACTION.finditer(tokens.text):
+        yield from _read_fraction(match)
+    yield from scan_number_words(tokens)
+
+
+def _read_match(match: regex.Match[str]) -> Iterator[tuple[Decimal, Span]]:
+    scale = (match["scale"] or "").casefold()
+    start, end = match.start(), max(match.end("digits"), match.end("exponent"))
+    for value in _read_digits(match["digits"]):
+        if match["exponent"]:
+            value = Decimal(f"{value:f}{match['exponent']}")
+        if match["minus"]:
+            value = value.copy_negate()
+        if scale not in _SCALE_WORDS:
+            yield value, Span(start, end)
+        if scale in _SCALES:
+            yield value.scaleb(_SCALES[scale]), Span(*match.span())
+        if _is_accountants_negative(match.string, start, end):
+            yield value.copy_negate(), Span(start, end)
+
+
+def _read_digits(digits: str) -> list[Decimal]:
+    if digits.isdecimal():
+        return [Decimal(digits)]
+    digits = digits.translate(_PLAIN_SEPARATORS)
+    return [
+        Decimal(digits.replace(separator, "").replace(decimal_mark, "."))
+        for pattern, separator, decimal_mark in _CONVENTIONS
+        if pattern.fullmatch(digits)
+    ]
+
+
+def _is_accountants_negative(text: str, start: int, end: int) -> bool:
+    if text.startswith(")", end):
+        return bool(_OPENING_BRACKET.match(text, start))
+    return text.startswith("-", end) and bool(_TRAILING_MINUS.match(text, end))
+
+
+def _read_as_list(match: regex.Match[str]) -> Iterator[tuple[Decimal, Span]]:
+    """Read "1,2,3", or the cells of a row such as "nails,3,250", as several numbers."""
+    digits, start = match["digits"], match.start("digits")
+    if "," not in digits or " " in digits:
+        return
+    in_row = match.string[start - 1 : start] == "," or bool(regex.match(r",\S", match.string, pos=match.end()))
+    if not in_row and _read_digits(digits):
+        return
+    sign = -1 if match["minus"] else 1
+    for cell in digits.split(","):
+        for value in _read_digits(cell):
+            yield value * sign, Span(start, start + len(cell))
+        start += len(cell) + 1
+        sign = 1
+
+
+def _read_fraction(match: regex.Match[str]) -> Iterator[tuple[Decimal, Span]]:
+    if match["glyph"]:
+        top, bottom = unicodedata.normalize("NFKC", match["glyph"]).split("\u2044")
+    else:
+        top, bottom = match["top"], match["bottom"]
+    if 0 < int(top) < int(bottom):
+        yield int(match["whole"] or 0) + Decimal(top) / Decimal(bottom), Span(*match.span())

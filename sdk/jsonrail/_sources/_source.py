@@ -1,0 +1,150 @@
+"""A text that values are looked up in."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from datetime import date, datetime, time
+from decimal import Decimal
+from functools import cached_property
+
+from jsonrail._sources._dates import pair_dates_with_times, scan_dates, scan_times
+from jsonrail._sources._numbers import scan_numbers
+from jsonrail._sources._passages import PassageIndex
+from jsonrail._sources._tokens import Span, Tokens, fold
+from jsonrail._types._errors import ConfigError
+
+#: The most characters that a source may have. This is far more than any model's context holds.
+MAX_SOURCE_LENGTH = 10_000_000
+
+#: The kinds of value that can be looked up.
+Quotable = str | int | float | Decimal | date | time | datetime
+
+_Index = dict[Hashable, list[Span]]
+# This marks the key of a time whose offset from UTC the source does not give.
+_NO_OFFSET = "no offset"
+
+
+class Source:
+    """A text, with indexes of its passages, numbers and dates.
+
+    Making one costs nothing. Each index is built on its first use, or by `prepare`. After that, the cost of a lookup
+    does not depend on the length of the text. Offsets count characters, as Python's slices do.
+    """
+
+    def __init__(self, text: str) -> None:
+        if not isinstance(text, str):
+            raise ConfigError(
+                f"The source must be a string, not {type(text).__name__}.",
+                hint="Pass the text itself. Read a file, or decode bytes, first.",
+            )
+        if len(text) > MAX_SOURCE_LENGTH:
+            raise ConfigError(
+                f"The source has {len(text):,} characters, and the limit is {MAX_SOURCE_LENGTH:,}.",
+                hint="Split the text, and make one call for each part.",
+            )
+        self.text = text
+        self._places: dict[tuple[str, ...], list[Span]] = {}
+        self._spellings: dict[tuple[str, ...], dict[str, list[Span]]] = {}
+
+    def __repr__(self) -> str:
+        return f"Source({len(self.text):,} characters)"
+
+    def prepare(self) -> None:
+        """Build all the indexes. Call this in a worker thread, so that later lookups do not hold an event loop."""
+        _ = self._passages, self._numbers, self._moments
+
+    def find(self, value: Quotable) -> Sequence[Span]:
+        """Return all the places of a value, in the order of the text. The result is shared, so do not change it.
+
+        A string matches a passage that differs from it at most in case, whitespace, kind of quote or dash, and
+        Unicode form. A number, a date, a time or a datetime matches any of its ordinary spellings.
+        """
+        if isinstance(value, str):
+            return self._find_passage(fold(value))
+        if isinstance(value, time | datetime):
+            return self._find_time(value)
+        if isinstance(value, date):
+            return self._moments.get(value, [])
+        number = Decimal(repr(value)) if isinstance(value, float) else Decimal(value)
+        return self._numbers.get(number, []) if number.is_finite() else []
+
+    def spelling(self, text: str) -> str | None:
+        """Return a passage as the source spells it, or `None` if the source lacks it.
+
+        Of several spellings, this picks the given one, then one that differs only in whitespace, then the first.
+        """
+        spellings = self._spellings_of(text)
+        if text in spellings:
+            return text
+        words = text.split()
+        for spelling in spellings:
+            if spelling.split() == words:
+                return spelling
+        return next(iter(spellings), None)
+
+    def find_verbatim(self, text: str) -> Sequence[Span]:
+        """Return those places of a passage at which the source has exactly these characters."""
+        return self._spellings_of(text).get(text, [])
+
+    def nearest(self, text: str) -> tuple[Span, float] | None:
+        """Return the passage that is most like a text, and a similarity from 0 to 1. `None` means that none is."""
+        return self._passages.nearest(fold(text))
+
+    def _find_passage(self, passage: tuple[str, ...]) -> list[Span]:
+        if passage not in self._places:
+            self._places[passage] = self._passages.find(passage)
+        return self._places[passage]
+
+    def _spellings_of(self, text: str) -> dict[str, list[Span]]:
+        passage = fold(text)
+        if passage not in self._spellings:
+            spellings = defaultdict(list)
+            for span in self._find_passage(passage):
+                spellings[self.text[span.start : span.end]].append(span)
+            self._spellings[passage] = dict(spellings)
+        return self._spellings[passage]
+
+    def _find_time(self, value: time | datetime) -> Sequence[Span]:
+        """Compare instants where both sides have an offset from UTC, and otherwise what the clock shows."""
+        on_the_clock = value.replace(tzinfo=None)
+        places = self._moments.get(value, [])
+        if not places:
+            places = self._moments.get((on_the_clock, _NO_OFFSET), [])
+        # A type that needs a time of day makes a model write midnight for a bare date.
+        if not places and isinstance(on_the_clock, datetime) and on_the_clock.time() == time.min:
+            places = self._moments.get(on_the_clock.date(), [])
+        return places
+
+    @cached_property
+    def _tokens(self) -> Tokens:
+        return Tokens(self.text)
+
+    @cached_property
+    def _passages(self) -> PassageIndex:
+        return PassageIndex(self._tokens)
+
+    @cached_property
+    def _numbers(self) -> _Index:
+        return _index(scan_numbers(self._tokens))
+
+    @cached_property
+    def _moments(self) -> _Index:
+        """The places of dates, times and datetimes."""
+        dates, times = scan_dates(self.text), scan_times(self.text)
+        entries: list[tuple[Hashable, Span]] = [*dates]
+        clocks: list[tuple[time | datetime, Span]] = [*times, *pair_dates_with_times(dates, times)]
+        for value, span in clocks:
+            entries.append((value, span))
+            if value.tzinfo is None:
+                entries.append(((value, _NO_OFFSET), span))
+            else:
+                entries.append((value.replace(tzinfo=None), span))
+        return _index(entries)
+
+
+def _index(entries: Iterable[tuple[Hashable, Span]]) -> _Index:
+    places = defaultdict(list)
+    for key, span in entries:
+        places[key].append(span)
+    return {key: sorted(set(spans)) for key, spans in places.items()}

@@ -1,0 +1,230 @@
+"""Looking values up in a source."""
+
+import random
+import unicodedata
+from datetime import UTC, date, datetime, time, timedelta, timezone
+from decimal import Decimal
+
+import pytest
+
+from jsonrail import ConfigError
+from jsonrail._sources import MAX_SOURCE_LENGTH, Source, read_dates, read_datetimes, read_numbers, read_times
+
+
+def found(text, value):
+    return [text[start:end] for start, end in Source(text).find(value)]
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "passages"),
+    [
+        ("Acme Ltd, ACME LTD", "acme ltd", ["Acme Ltd", "ACME LTD"]),
+        ("a\r\n12 High\r\n  Street\r\nb", "12 High Street", ["12 High\r\n  Street"]),
+        ("👩‍👩‍👧 🎉 Ana 👍🏽", "ana", ["Ana"]),
+        ("我在北京\n大学读书", "北京大学", ["北京\n大学"]),
+        ("我用iPhone手机", "iphone", ["iPhone"]),
+        ("서울에서 만나요", unicodedata.normalize("NFD", "서울"), ["서울"]),
+        ("ｶﾞｲﾄﾞを読む", "ガイド", ["ｶﾞｲﾄﾞ"]),
+        ("the oﬃce ﬂoor", "Office floor", ["oﬃce ﬂoor"]),
+        ("un cafe\u0301 noir", "CAFÉ", ["cafe\u0301"]),
+        ("Große Straße 5", "GROSSE STRASSE", ["Große Straße"]),
+        ("İSTANBUL", "istanbul", ["İSTANBUL"]),
+        ("“O’Neil” — yes…", '"O\'Neil" -- yes...', ["“O’Neil” — yes…"]),
+        ("\ufeffinter\xadnational\u200b law", "international law", ["inter\xadnational\u200b law"]),
+        ("ＡＢＣ　１２．５", "abc 12.5", ["ＡＢＣ　１２．５"]),
+        ("TOTAL RM9.50", "9.50", ["9.50"]),
+        ("SS21/39,47400 PJ", "SS21/39, 47400", ["SS21/39,47400"]),
+        ("nails,3,250", "250", ["250"]),
+        ("a (b) [c].*", "(b) [c].*", ["(b) [c].*"]),
+        ("_Dune_", "dune", ["Dune"]),
+    ],
+)
+def test_a_passage_is_found_in_any_form(text, value, passages):
+    assert found(text, value) == passages
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("concatenate", "cat"),
+        ("cafe\u0301", "cafe"),
+        ("Привет", "вет"),
+        ("किताब", "कि"),
+        ("AB123", "123"),
+        ("AB123", "AB"),
+        ("12B", "12"),
+        ("user_name", "name"),
+        ("19.50", "9.50"),
+        ("19.50", "19"),
+        ("1,250", "250"),
+        ("1,250", "1"),
+        ("not able", "notable"),
+        ("👍🏽", "👍"),
+        ("wait…", "wait."),
+        ("a b", ""),
+        ("a b", " "),
+        ("", "a"),
+    ],
+)
+def test_a_part_of_a_word_is_no_passage(text, value):
+    assert found(text, value) == []
+
+
+def test_the_index_agrees_with_a_plain_search_on_a_text_that_repeats_itself():
+    rng = random.Random(0)
+    words = rng.choices("ab", k=3000)
+    source = Source(" ".join(words))
+    for length in range(1, 20):
+        wanted = rng.choices("ab", k=length)
+        starts = [2 * index for index in range(len(words)) if words[index : index + length] == wanted]
+        assert [span.start for span in source.find(" ".join(wanted))] == starts
+
+
+def test_the_spelling_is_the_closest_that_the_source_has():
+    source = Source("NEW YORK, New\nYork and new york")
+    assert source.spelling("new york") == "new york"
+    assert source.spelling("New York") == "New\nYork"
+    assert source.spelling("new York") == "NEW YORK"
+    assert source.spelling("Newark") is None
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "passage"),
+    [
+        ("pay $1,234.50.", 1234.5, "1,234.50"),
+        ("1.234,50 €", Decimal("1234.5"), "1.234,50"),
+        ("1\u202f234,50 €", 1234.5, "1\u202f234,50"),
+        ("CHF 1'234.50", 1234.5, "1'234.50"),
+        ("₹1,23,456", 123456, "1,23,456"),
+        ("RM9.00", 9, "9.00"),
+        ("about .5 of it", 0.5, ".5"),
+        ("it is −5 °C", -5, "−5"),
+        ("a loss of -$5.20", -5.2, "-$5.20"),
+        ("net (5.20)", -5.2, "5.20"),
+        ("pages 3-5", 5, "5"),
+        ("1.5e-3 m", 0.0015, "1.5e-3"),
+        ("up 15%", 15, "15"),
+        ("up 15%", 0.15, "15%"),
+        ("$2.5 million", 2_500_000, "2.5 million"),
+        ("80k a year", 80_000, "80k"),
+        ("5 miles", 5, "5"),
+        ("nails,3,19.99", 19.99, "19.99"),
+        ("1 1/2 cups", 1.5, "1 1/2"),
+        ("2½ cups", 2.5, "2½"),
+        ("Twenty-one guests", 21, "Twenty-one"),
+        ("one hundred and five", 105, "one hundred and five"),
+        ("the third floor", 3, "third"),
+        ("ich habe dreiundzwanzig Äpfel", 23, "dreiundzwanzig"),
+        ("共三百二十五元", 325, "三百二十五"),
+        ("两万零五", 20_005, "两万零五"),
+        ("价格3.5万元", 35_000, "3.5万"),
+        ("٤٢ كتاب", 42, "٤٢"),
+        (
+            "id 123456789012345678901234567890123",
+            123456789012345678901234567890123,
+            "123456789012345678901234567890123",
+        ),
+    ],
+)
+def test_a_number_is_found_in_its_ordinary_spellings(text, value, passage):
+    assert found(text, value) == [passage]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("1,234", 234),
+        ("1,234", 1),
+        ("19.50", 9.5),
+        ("19.50", 19),
+        ("19.50", 50),
+        ("0.125", 125),
+        ("it is -5", 5),
+        ("pages 3-5", -5),
+        ("2.5 million", 2.5),
+        ("2.5 million", 1_000_000),
+        ("twenty-one", 20),
+        ("version 1.2.3", 1.2),
+        ("the sum is due at once", 11),
+        ("5", float("nan")),
+    ],
+)
+def test_a_part_of_a_number_is_not_found(text, value):
+    assert found(text, value) == []
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "2024-03-05", "05/03/2024", "3/5/24", "5.3.2024", "5. 3. 2024", "20240305", "5 March 2024", "05-MAR-24",
+        "March 5th, 2024", "Mar. 5 2024", "5th of March, 2024", "5. März 2024", "5 de marzo de 2024", "5 марта 2024",
+        "2024年3月5日", "5\r\nMarch 2024", "March 3–5, 2024", "2024 Mar 5", "05MAR2024",
+    ],
+)  # fmt: skip
+def test_a_date_is_found_in_its_ordinary_spellings(spelling):
+    text = f"Room 12 booked {spelling}, thanks."
+    assert found(text, date(2024, 3, 5)) == [spelling]
+    assert found(text, date(2024, 3, 6)) == []
+
+
+@pytest.mark.parametrize("text", ["15 March 2024", "March 2024", "5 March", "15/03/2024", "10.5.3.24"])
+def test_another_date_or_a_part_of_one_is_not_found(text):
+    assert found(text, date(2024, 3, 5)) == []
+
+
+@pytest.mark.parametrize("spelling", ["15:30", "15:30:00", "3:30 PM", "3.30pm", "3:30", "15h30", "15.30 Uhr", "3点半"])
+def test_a_time_is_found_in_its_ordinary_spellings(spelling):
+    assert found(f"from {spelling} on", time(15, 30)) == [spelling]
+
+
+def test_a_datetime_needs_its_date_and_its_time():
+    text = "On 5 March 2024 from 3 pm to 17:00. Sent 2024-03-01T09:15:00+02:00."
+    assert found(text, datetime(2024, 3, 5, 15)) == ["5 March 2024 from 3 pm"]
+    assert found(text, datetime(2024, 3, 5, 17, tzinfo=UTC)) == ["5 March 2024 from 3 pm to 17:00"]
+    assert found(text, datetime(2024, 3, 5)) == ["5 March 2024"]
+    assert found(text, datetime(2024, 3, 5, 3)) == []
+    assert found(text, datetime(2024, 3, 1, 7, 15, tzinfo=UTC)) == ["2024-03-01T09:15:00+02:00"]
+    assert found(text, datetime(2024, 3, 1, 9, 15)) == ["2024-03-01T09:15:00+02:00"]
+    assert found(text, datetime(2024, 3, 1, 9, 15, tzinfo=UTC)) == []
+
+
+def test_a_short_text_gives_all_its_readings():
+    assert read_dates("01/02/2024") == [date(2024, 2, 1), date(2024, 1, 2)]
+    assert read_dates("5 January 2026") == [date(2026, 1, 5)]
+    assert read_dates("31/02/2024") == []
+    assert read_numbers("1.234") == [Decimal("1.234"), 1234]
+    assert read_numbers("$1,234.50") == [Decimal("1234.5")]
+    assert read_numbers("3 or 4") == []
+    assert read_times("12 am") == [time(0)]
+    assert read_times("09:00-17:00") == [time(9), time(17)]
+    assert read_datetimes("5 Jan 2026 3pm GMT-5") == [datetime(2026, 1, 5, 15, tzinfo=timezone(timedelta(hours=-5)))]
+
+
+@pytest.mark.parametrize(
+    ("value", "passage"),
+    [("Kepong Entrepreneurs Park", "KEPONG ENTERPRENUERS PARK"), ("Pinghwei", "PINGHWAI"), ("北京大学院", "北京大学")],
+)
+def test_the_nearest_passage_is_found(value, passage):
+    text = "PINGHWAI TRADING\nNO.2, KEPONG ENTERPRENUERS PARK,\nOFF JALAN KEPONG 在北京大学"
+    (start, end), similarity = Source(text).nearest(value)
+    assert text[start:end] == passage
+    assert 0.8 < similarity < 1
+
+
+def test_a_long_passage_with_a_slip_is_found():
+    words = [f"w{chr(97 + index % 26)}{chr(97 + index // 26)}" for index in range(400)]
+    (start, end), similarity = Source(" ".join(words)).nearest(" ".join(words[100:200] + words[201:300]))
+    assert (start, end) == (400, 1199)
+    assert similarity > 0.99
+
+
+def test_nothing_is_near_an_unrelated_text():
+    assert Source("one two three").nearest("zebra") is None
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [(b"text", "not bytes"), ("a" * (MAX_SOURCE_LENGTH + 1), "limit")], ids=["bytes", "long"]
+)
+def test_a_bad_source_is_refused(text, message):
+    with pytest.raises(ConfigError, match=message):
+        Source(text)
