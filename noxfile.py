@@ -1,11 +1,15 @@
-"""Plain `nox` runs ruff, mypy and the tests. `nox -l` lists the rest."""
+"""Plain `nox` runs the linters, builds the docs, checks the public API, and runs mypy and the tests.
+
+`nox -l` lists the other sessions.
+"""
 
 import json
+import os
 from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["lint", "tests"]
+nox.options.sessions = ["lint", "docs", "compat", "tests"]
 
 ROOT = Path(__file__).parent.resolve()
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
@@ -16,6 +20,7 @@ SMALLEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PEERS = ["instructor", "pydantic-ai-slim[openai]"]
 #: Each module of tests/benchmarks, with the packages that it compares against.
 BENCHMARKS = {
+    "against_release": [],
     "bulk": [],
     "client_cpu": [*PEERS, "matplotlib"],
     "fault_matrix": PEERS,
@@ -36,10 +41,25 @@ def install(session, *more):
 
 @nox.session
 def lint(session):
-    """ruff, on all code."""
-    session.install("ruff")
+    """ruff on all code, and the contracts in pyproject.toml on the direction of imports."""
+    session.install(*nox.project.dependency_groups(PROJECT, "lint"))
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
+    session.run("lint-imports", "--no-cache", env={"PYTHONPATH": os.pathsep.join(["sdk", "schema_tools"])})
+
+
+@nox.session
+def docs(session):
+    """Build the manual and the API reference into build/site. A warning fails it. `-- serve` shows it in a browser."""
+    session.install(*nox.project.dependency_groups(PROJECT, "docs"))
+    session.run("mkdocs", *(session.posargs or ["build"]), "--strict", "--config-file", ".mkdocs.yml")
+
+
+@nox.session
+def compat(session):
+    """Check that a program written against the last release still finds the API that it uses."""
+    session.install(*PROJECT["project"]["dependencies"], "griffelib")
+    session.run("python", "-m", "tests.compat", *session.posargs)
 
 
 @nox.session

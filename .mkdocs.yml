@@ -1,0 +1,78 @@
+# The site that `nox -s docs` builds.
+site_name: jsonrail
+site_description: Typed JSON out of language models
+site_dir: build/site
+# Links name the .html files, so the pages can also be read from the disk.
+use_directory_urls: false
+hooks: [docs/_site/hooks.py]
+exclude_docs: /_site/
+watch: [README.md, sdk, schema_tools]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections, navigation.footer, search.highlight]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default, primary: teal, accent: teal}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: teal, accent: teal}
+
+markdown_extensions:
+  - toc: {permalink: true}
+  - pymdownx.highlight
+  - pymdownx.superfences:
+      custom_fences:
+        - {name: mermaid, class: mermaid, format: !!python/name:pymdownx.superfences.fence_code_format }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [sdk, schema_tools]
+          options:
+            # Reads the `#:` comment above an attribute as its docstring.
+            extensions: [griffe_sphinx]
+            preload_modules: [jsonrail_schema]
+            docstring_style: google
+            filters: ["!^_"]
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_if_no_docstring: true
+            show_overloads: false
+            show_signature_annotations: true
+            show_labels: false
+            show_source: false
+            show_symbol_type_heading: true
+            signature_crossrefs: true
+
+nav:
+  - Start: index.md
+  - Manual:
+      - calls.md
+      - streaming.md
+      - retries.md
+      - servers.md
+      - local.md
+      - wrapping.md
+      - schemas.md
+      - grammars.md
+      - guard.md
+      - errors.md
+      - cli.md
+      - testing.md
+      - instructor.md
+  - API reference:
+      - reference/jsonrail.md
+      - reference/jsonrail.backends.md
+      - reference/jsonrail.testing.md
+      - reference/jsonrail_schema.md
+  - Project:
+      - benchmarks.md
+      - architecture.md
