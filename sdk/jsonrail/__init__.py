@@ -1,4 +1,7 @@
-"""Typed JSON out of language models. The names exported here and in `jsonrail.testing` are the whole public API."""
+"""Typed JSON out of language models.
+
+The names exported here, in `jsonrail.backends` and in `jsonrail.testing` are the whole public API.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -8,6 +11,7 @@ if TYPE_CHECKING:
     from jsonrail._client._stream import Stream
     from jsonrail._client._sync import SyncClient, SyncStream
     from jsonrail._types._errors import (
+        Abandoned,
         AuthenticationError,
         ConfigError,
         ConnectionFailed,
@@ -40,6 +44,7 @@ if TYPE_CHECKING:
     from jsonrail_schema import JsonrailError, SchemaError
 
 __all__ = [
+    "Abandoned",
     "Attempt",
     "AuthenticationError",
     "Choice",
@@ -92,25 +97,30 @@ __all__ = [
     "wrap",
 ]
 
-# Lightest first. Loading on first use spares a program the parts that it never touches.
-_HOMES = (
+# A name is imported when it is first used, which spares a program the parts that it never touches.
+# These modules are searched for it in order, the lightest first.
+_MODULES = (
     "_types._errors",
     "_types._outputs",
-    "_types._options",
     "_types._result",
+    "_types._options",
     "guard",
+    "backends.remote",
     "_wrap",
     "_client._async",
     "_client._sync",
 )
 
+# Type checkers must not see this function, or they would accept any misspelt name.
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        for home in _HOMES if name in __all__ else ():
-            if name in (found := vars(import_module(f"{__name__}.{home}"))):
-                globals()[name] = found[name]
-                return found[name]
+        if name in __all__:
+            for module_name in _MODULES:
+                module = import_module(f"{__name__}.{module_name}")
+                if hasattr(module, name):
+                    globals()[name] = getattr(module, name)
+                    return globals()[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():

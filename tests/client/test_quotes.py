@@ -3,7 +3,7 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from jsonrail import Client, Remote, StringCut
+from jsonrail import Client, InvalidOutput, Remote, StringCut
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.testing import ScriptedBackend
 from tests.support.cases import QUOTES
@@ -100,3 +100,22 @@ async def test_llama_server_cuts_no_sentence(llama_server):
     values = {text: out.value.sentence for text, out in zip(QUOTES, outcomes, strict=True) if hasattr(out, "value")}
     assert [value for text, value in values.items() if text.startswith((f'{value}"', f'{value} "'))] == []
     assert len(values) >= 8
+
+
+HEIGHTS = "Ann is 5'4\" and Bob is 6'1\". List the feet and the inches."
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("second", [["5", "4", "6", "1"], ["5", '4"', "6", '1"']])
+async def test_items_resume_after_a_suspected_cut(second):
+    backend = ScriptedBackend('["5", "4", "6", "1"]', json.dumps(second))
+    async with Client(backend).stream(HEIGHTS, list[str]) as stream:
+        assert [item async for item in stream.items()] == second == (await stream.result()).value
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("second", ['["6", "1"]', "[]"])
+async def test_items_fail_if_the_second_reply_contradicts_those_that_are_out(second):
+    async with Client(ScriptedBackend('["5", "4", "6", "1"]', second)).stream(HEIGHTS, list[str]) as stream:
+        with pytest.raises(InvalidOutput, match="already been streamed"):
+            [item async for item in stream.items()]

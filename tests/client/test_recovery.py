@@ -202,5 +202,14 @@ async def test_a_resting_backend_is_still_the_last_resort():
     ],
 )
 async def test_what_a_grammar_can_produce_is_no_sign_that_it_was_ignored(target, reply):
-    client = Client(ScriptedBackend(reply, GOOD, _profile=Profile(target, frozenset({JsonSchema}))))
+    profile = Profile(target, frozenset({JsonSchema}), loose_enum_case=target == "anthropic")
+    client = Client(ScriptedBackend(reply, GOOD, _profile=profile))
     assert modes(await client.generate("Go", Hero)) == ["full", "full"]
+
+
+@pytest.mark.parametrize("replies", [[FAILS_VALIDATOR], [FAILS_VALIDATOR, "[]"] * 3, [LOOP]])
+async def test_no_request_is_repeated_to_the_letter_after_an_invalid_reply(replies):
+    backend = ScriptedBackend(*replies, _profile=Profile())
+    with pytest.raises(jsonrail.OutputError):
+        await Client(backend, max_attempts=5).structured("Go", Hero)
+    assert len({repr(request.messages) for request in backend.requests}) == 5

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jsonrail._compiling._output import compile_output
-from jsonrail._types._options import Settings
+from jsonrail._types._guard_options import GuardOptions
 from jsonrail._wrap._channel import Channel
+from jsonrail.backends import Profile
 from jsonrail.calls._modes import Mode
 from jsonrail.calls._reading import GuardedReply
 
@@ -20,7 +21,9 @@ VALUES = st.recursive(
 
 
 def through(text, size):
-    channel = Channel(GuardedReply("test", Mode("prompt", compile_output({})), Settings(), None), live=True)
+    channel = Channel(
+        GuardedReply("test", Profile(), Mode("prompt", compile_output({})), GuardOptions(), None), live=True
+    )
     return "".join(channel.feed(text[start : start + size]) for start in range(0, len(text), size)) + channel.close()
 
 

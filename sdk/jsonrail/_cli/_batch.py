@@ -19,8 +19,9 @@ from jsonrail._cli._terminal import plain, printable
 from jsonrail._client._bulk import progress_bar
 from jsonrail._compiling._output import compile_output
 from jsonrail._types import _errors as errors
+from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result, Usage
-from jsonrail.calls._prompt import Prompt, to_messages
+from jsonrail.calls._messages import to_messages
 from jsonrail_schema import JsonrailError, SchemaError
 
 # These would fail every line alike, so they stop the batch and leave the lines to a later run.

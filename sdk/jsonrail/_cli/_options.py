@@ -14,10 +14,11 @@ from jsonrail._client._async import Client
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._options import Options, Timeouts
 from jsonrail._types._outputs import Choice, Grammar, Regex
+from jsonrail._types._prompts import Prompt
 from jsonrail.backends._base import Backend
 from jsonrail.backends.local import Local
 from jsonrail.backends.remote import DIALECTS, Remote
-from jsonrail.calls._prompt import Prompt, to_messages
+from jsonrail.calls._messages import to_messages
 
 Command = Callable[..., None]
 

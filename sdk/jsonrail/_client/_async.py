@@ -15,13 +15,13 @@ from jsonrail._compiling._output import compile_output
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._options import Options, Settings
 from jsonrail._types._outputs import Output, T
+from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result
 from jsonrail.backends._base import Backend
 from jsonrail.backends.local import Local
 from jsonrail.backends.remote import DIALECTS, Remote
 from jsonrail.calls._endpoint import Endpoint
 from jsonrail.calls._job import OutputJob
-from jsonrail.calls._prompt import Prompt
 from jsonrail_schema import JsonrailError
 
 

@@ -10,8 +10,8 @@ from anyio.abc import TaskGroup
 
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._outputs import T
+from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result
-from jsonrail.calls._prompt import Prompt
 from jsonrail_schema import JsonrailError
 
 Prompts = Iterable[Prompt] | AsyncIterable[Prompt]

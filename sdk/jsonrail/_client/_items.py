@@ -1,4 +1,8 @@
-"""The finished elements of one list in a reply, each as its own type."""
+"""The finished elements of one list in a reply, each as its own type.
+
+An element that has been handed out cannot be taken back. So when the reply starts again, its first elements must be
+the ones that are already out. They are compared and skipped, and handing out resumes after them.
+"""
 
 from __future__ import annotations
 
@@ -9,54 +13,64 @@ from typing import Any
 
 from jsonrail._compiling._output import CompiledOutput
 from jsonrail._types._errors import ConfigError
+from jsonrail._types._events import Event, Restart, ValueDone
 from jsonrail.calls._reading import taken_back
-from jsonrail.guard import Event, Guard, Restart, ValueDone
-from jsonrail_schema._for_sdk import split_pointer
+from jsonrail.guard import Guard
+from jsonrail_schema._for_sdk import may_hold_list, split_pointer
 
 
 class Items:
-    """Raises `InvalidOutput` for what fails the attempt."""
+    """Collects the elements of the list at `pointer` from a reply's events. An `InvalidOutput` fails the attempt."""
 
     def __init__(self, compiled: CompiledOutput, pointer: str) -> None:
-        from jsonrail_schema._for_sdk import may_hold_list
-
         if compiled.schema is None or not may_hold_list(compiled.schema, pointer):
             raise ConfigError(
                 f"The output has no list at {pointer!r}.",
                 hint='Give a JSON Pointer with the keys as they are in the JSON, such as "/lines", or "" for the root.',
             )
         self._pointer = pointer
-        self._is_element = re.compile(re.escape(pointer) + r"/\d+").fullmatch
+        self._element_pointer = re.compile(re.escape(pointer) + r"/\d+")
         self._finished: deque[ValueDone] = deque()
+        #: The elements that have been handed out, as JSON data and as the caller's type.
+        self._given_data: list[Any] = []
         self._given: list[Any] = []
-        #: An element could not be judged alone, so the rest come from the validated value.
-        self._waiting = False
+        #: After a restart, the data of those elements that the new reply has yet to repeat.
+        self._to_repeat: deque[Any] = deque()
+        #: An element could not be validated alone, so the rest come from the validated value.
+        self._needs_whole_value = False
 
     def note(self, event: Event) -> None:
         if type(event) is Restart:
             self._finished.clear()
-            self._waiting = False
-            if self._given:
+            self._to_repeat = deque(self._given_data)
+            self._needs_whole_value = False
+        elif type(event) is ValueDone and self._element_pointer.fullmatch(event.pointer):
+            if not self._to_repeat:
+                self._finished.append(event)
+            elif event.value != self._to_repeat.popleft():
                 raise taken_back()
-        elif type(event) is ValueDone and self._is_element(event.pointer):
-            self._finished.append(event)
 
     def ready(self, guard: Guard[Any]) -> Iterator[Any]:
-        while self._finished and not self._waiting:
+        """Validate and yield the elements that have been finished."""
+        while self._finished and not self._needs_whole_value:
             event = self._finished.popleft()
             try:
-                self._given.append(guard.item(event.pointer, event.value))
+                element = guard.item(event.pointer, event.value)
             except ConfigError:
-                self._waiting = True
-            else:
-                yield self._given[-1]
+                self._needs_whole_value = True
+                return
+            self._given_data.append(event.value)
+            self._given.append(element)
+            yield element
 
     def rest(self, value: Any) -> list[Any]:
-        """The elements that had to wait for the whole value."""
-        if not self._waiting:
+        """Return the elements that had to wait for the whole value."""
+        if self._to_repeat:
+            raise taken_back()
+        if not self._needs_whole_value:
             return []
         try:
-            elements = list(_inside(value, self._pointer))
+            elements = list(_list_at(value, self._pointer))
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise ConfigError(
                 f"The validated value has no list at {self._pointer!r}.", hint="Use stream.result() for this type."
@@ -66,18 +80,24 @@ class Items:
         return elements[len(self._given) :]
 
 
-def _inside(value: Any, pointer: str) -> Iterable[Any]:
+def _list_at(value: Any, pointer: str) -> Iterable[Any]:
     for step in split_pointer(pointer):
-        value = _unrooted(value)
-        if isinstance(value, Mapping | Sequence):
-            value = value[step] if isinstance(value, Mapping) else value[int(step)]
-        else:
-            fields = getattr(type(value), "__pydantic_fields__", {})
-            names = (name for name, field in fields.items() if step in (field.alias, field.validation_alias))
-            value = getattr(value, next(names, step))
-    found: Iterable[Any] = _unrooted(value)
+        value = _member(_unwrap_root_model(value), step)
+    found: Iterable[Any] = _unwrap_root_model(value)
     return found
 
 
-def _unrooted(value: Any) -> Any:
+def _member(value: Any, key: str) -> Any:
+    """Follow one step of a JSON Pointer in a validated value, whose attributes may have other names than their keys."""
+    if isinstance(value, Mapping):
+        return value[key]
+    if isinstance(value, Sequence):
+        return value[int(key)]
+    for name, field in getattr(type(value), "__pydantic_fields__", {}).items():
+        if key in (field.alias, field.validation_alias):
+            return getattr(value, name)
+    return getattr(value, key)
+
+
+def _unwrap_root_model(value: Any) -> Any:
     return value.root if getattr(value, "__pydantic_root_model__", False) else value

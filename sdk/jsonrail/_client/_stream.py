@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Any, Generic, Self, cast
 
 from jsonrail._client._items import Items
@@ -27,7 +27,7 @@ class Stream(Generic[T]):
 
     def __init__(self, endpoints: Sequence[Endpoint], job: OutputJob, settings: Settings) -> None:
         self._job = job
-        self._call = Call(endpoints, job, settings)
+        self._call = Call(endpoints, job, settings, job.review if settings.check else None)
         self._steps = self._call.steps()
         self._unread: deque[Event] = deque()
         self._outcome: Result[T] | JsonrailError | None = None
@@ -39,84 +39,88 @@ class Stream(Generic[T]):
         await self._steps.aclose()
 
     async def result(self) -> Result[T]:
-        """Read the rest of the reply and return the validated result."""
+        """Read the rest of the reply, and return the validated result."""
         while await self._advance():
             self._unread.clear()
         return cast("Result[T]", self._outcome)
 
     async def events(self) -> AsyncIterator[Event]:
-        """Text added to a string, a value finished, and a `Restart` when all that came before is void."""
+        """Yield an event when text is added to a string or a value is finished, and a `Restart` before a retry."""
         while self._unread or await self._advance():
             while self._unread:
                 yield self._unread.popleft()
 
     async def partials(self) -> AsyncIterator[Any]:
-        """The value so far, as plain dicts and lists that never change. The last one is the whole value."""
+        """Yield the value so far, as plain dicts and lists that never change. The last one is the whole value."""
         pacer = Pacer()
-        going = True
-        while going:
-            going = await self._advance()
+        more = True
+        while more:
+            more = await self._advance()
             self._unread.clear()
-            reading = self._job.reading
-            if (partial := pacer.partial(reading, final=not going)) is not Pacer.NOTHING:
+            partial = pacer.partial(self._job.reply, final=not more)
+            if partial is not Pacer.NOTHING:
                 yield partial
 
     async def items(self, pointer: str = "") -> AsyncIterator[Any]:
-        """Each finished element of the list at `pointer`, validated as its own type.
+        """Yield each finished element of the list at the JSON Pointer `pointer`, validated as its own type.
 
         An item cannot be taken back, so once one is out a failure raises instead of being retried.
         """
         items = Items(self._job.compiled, pointer)
-        going = True
-        while going:
-            going = bool(self._unread) or await self._advance()
-            guard = self._job.reading.guard
+        self._call.can_resume = True
+        more = True
+        while more:
+            more = bool(self._unread) or await self._advance()
+            guard = self._job.reply.guard
             try:
                 while self._unread:
                     items.note(self._unread.popleft())
-                # After prose the list may be a draft, so its items wait for the end of the reply.
-                for item in () if going and guard.tentative else items.ready(guard):
+                if more and guard.tentative:
+                    # After prose the list may be a draft, so its items wait for the end of the reply.
+                    continue
+                for item in items.ready(guard):
                     self._call.committed = True
                     yield item
             except InvalidOutput as error:
-                if not going:
+                if not more:
                     raise
-                await self._advance(error)
-        for item in items.rest(self._job.reading.value):
+                self._unread.clear()
+                await self._take(self._steps.athrow(error))
+        for item in items.rest(self._job.reply.value):
             yield item
 
-    async def _advance(self, fault: JsonrailError | None = None) -> bool:
-        """Read one more step, or fail the current attempt with `fault`. False when the call has succeeded."""
+    async def _advance(self) -> bool:
+        """Read one more step of the call. Returns False once the call has succeeded, and raises if it has failed."""
+        if self._outcome is None:
+            await self._take(anext(self._steps))
         if isinstance(self._outcome, JsonrailError):
             raise self._outcome
-        if self._outcome:
-            return False
+        return self._outcome is None
+
+    async def _take(self, next_step: Awaitable[list[Event] | Restart]) -> None:
+        """Queue the events of the next step, or note how the call has ended."""
         try:
-            if fault:
-                self._unread.clear()
-            step = await (self._steps.athrow(fault) if fault else anext(self._steps))
+            step = await next_step
         except StopAsyncIteration:
-            self._outcome = self._ending()
-            return await self._advance()
+            self._outcome = await self._conclude()
         except JsonrailError as error:
             self._outcome = error
-            raise
-        self._unread.extend([step] if isinstance(step, Restart) else step)
-        return True
+        else:
+            self._unread.extend([step] if isinstance(step, Restart) else step)
 
-    def _ending(self) -> Result[T] | JsonrailError:
+    async def _conclude(self) -> Result[T] | JsonrailError:
         attempts = tuple(self._call.attempts)
         if not attempts or attempts[-1].error:
             return ConfigError(
                 "The stream was closed before its reply was whole.",
                 hint="Await stream.result() inside the `async with` block.",
             )
-        reading = self._job.reading
+        reply = self._job.reply
         return Result(
-            value=cast(T, reading.value),
+            value=cast(T, reply.value),
             text=attempts[-1].text,
-            reasoning=reading.reasoning,
-            repairs=reading.guard.repairs,
+            reasoning=reply.reasoning,
+            repairs=reply.guard.repairs,
             timings=self._call.timings,
             attempts=attempts,
         )

@@ -14,9 +14,9 @@ from jsonrail._client._portal import Portal
 from jsonrail._client._stream import Stream
 from jsonrail._types._options import Options
 from jsonrail._types._outputs import Output, T
+from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result
 from jsonrail.backends._base import Backend
-from jsonrail.calls._prompt import Prompt
 from jsonrail.guard import Event
 from jsonrail_schema import JsonrailError
 

@@ -3,6 +3,7 @@
 JsonrailError
 ├── SchemaError               the schema, regex or grammar cannot be used
 ├── ConfigError               an argument, a missing extra, a device
+├── Abandoned                 never raised: the error of an attempt that the caller cancelled
 ├── DeadlineExceeded
 │   ├── FirstTokenTimeout
 │   │   └── ReasoningTimeout
@@ -34,6 +35,10 @@ from jsonrail_schema import JsonrailError
 
 class ConfigError(JsonrailError):
     """An argument or the environment is wrong, so no request was made."""
+
+
+class Abandoned(JsonrailError):
+    """The caller cancelled the call or closed its stream in mid-request. Only `on_attempt` sees this error."""
 
 
 class DeadlineExceeded(JsonrailError):

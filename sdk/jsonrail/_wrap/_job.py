@@ -15,8 +15,9 @@ from jsonrail._wrap._channel import Channel
 from jsonrail._wrap._server import as_spoken
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile, Request
 from jsonrail.backends.remote._dialects import DIALECTS
+from jsonrail.calls._correction import Correction
+from jsonrail.calls._messages import texts
 from jsonrail.calls._modes import Mode, modes, schema_mode
-from jsonrail.calls._prompt import Correction, texts
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.calls._reading import GuardedReply
 
@@ -81,7 +82,12 @@ class WrappedJob:
                 )
             # Prose is a right answer where a tool call would be too, and not every server constrains tools.
             reading = GuardedReply(
-                backend, mode if tool is None else tools[tool], self._settings, self._passages, blames=not tools
+                backend,
+                profile,
+                mode if tool is None else tools[tool],
+                self._settings.guard_options,
+                self._passages,
+                blames=not tools,
             )
             return Channel(reading, live=api.live, label="" if tool is None else f"Call to {tool}: ")
 

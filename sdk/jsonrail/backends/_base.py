@@ -9,11 +9,9 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
+from jsonrail._types._prompts import Message as Message
 from jsonrail._types._result import Usage
 from jsonrail_schema._for_sdk import Target
-
-#: A message in the form of OpenAI's chat completions, such as `{"role": "user", "content": "Hello"}`.
-Message = Mapping[str, Any]
 
 
 @dataclass(frozen=True)

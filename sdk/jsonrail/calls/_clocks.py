@@ -34,6 +34,7 @@ class CallClock:
         return _seconds(self.timeouts.total) - self.elapsed
 
     async def off_the_clock(self, work: Awaitable[None]) -> None:
+        """Await `work` without counting its time."""
         elapsed = self.elapsed
         try:
             await work
@@ -41,6 +42,7 @@ class CallClock:
             self._started = anyio.current_time() - elapsed
 
     async def wait(self, step: Callable[[], Awaitable[R]]) -> R:
+        """Await `step`, or raise `TotalTimeout` when the deadline passes."""
         with anyio.move_on_after(self.left):
             return await step()
         raise self.expired()
@@ -55,8 +57,11 @@ class CallClock:
 class ReplyClock:
     """The deadlines of one request.
 
-    They are budgets that only waiting for the backend spends, so a slow consumer cannot trip them, and that only real
-    output refills, so keep-alives cannot hold them off.
+    Each deadline is a budget of seconds. Only waiting for the backend spends it, so a slow consumer cannot trip it.
+    Only real output refills it, so keep-alives cannot hold it off.
+
+    For example, with `first_token=10` and `between_tokens=2`, the budget for silence starts at 10 s. Three keep-alives
+    that are 3 s apart leave 1 s of it. If a token then arrives, the budget is set to 2 s, as it is after every token.
     """
 
     def __init__(self, call: CallClock, backend: str) -> None:
@@ -74,21 +79,24 @@ class ReplyClock:
         return self._call.elapsed - self._started
 
     def progressed(self, *, reasoning: bool) -> None:
+        """Note that output has arrived, and whether it was reasoning."""
         if self.first_token is None:
             self.first_token = self.elapsed
         self._silence_left = _seconds(self._timeouts.between_tokens)
         self._reasoning = reasoning
 
     def busy(self) -> None:
-        """Work that the server does not show is reasoning, and may be silent for as long as a first token."""
+        """Note hidden work. It counts as reasoning, and may be silent for as long as the wait for a first token."""
         if self.first_token is not None:
             self._silence_left = max(_seconds(self._timeouts.between_tokens), _seconds(self._timeouts.first_token))
             self._reasoning = True
 
     def shorten(self, seconds: float) -> None:
+        """Allow at most this much more silence."""
         self._silence_left = min(self._silence_left, seconds)
 
     async def wait(self, step: Callable[[], Awaitable[R]]) -> R:
+        """Await `step`, or raise the error of whichever deadline passes first."""
         total_left = self._call.left
         reasoning_left = self._reasoning_left if self._reasoning else math.inf
         allowed = min(total_left, reasoning_left, self._silence_left)
@@ -104,15 +112,17 @@ class ReplyClock:
                 return result
         if allowed == total_left:
             raise self._call.expired()
-        raise self._overthought() if allowed == reasoning_left else self._silent()
+        if allowed == reasoning_left:
+            raise self._reasoning_timeout()
+        raise self._silence_timeout()
 
-    def _overthought(self) -> DeadlineExceeded:
+    def _reasoning_timeout(self) -> DeadlineExceeded:
         return ReasoningTimeout(
             f"{self._backend} was still reasoning after {self._timeouts.reasoning:g} s.",
             hint="Raise Timeouts(reasoning=...), or lower the model's reasoning effort.",
         )
 
-    def _silent(self) -> DeadlineExceeded:
+    def _silence_timeout(self) -> DeadlineExceeded:
         if self.first_token is None:
             return FirstTokenTimeout(
                 f"{self._backend} sent no output within {self._timeouts.first_token:g} s.",

@@ -1,4 +1,9 @@
-"""What a client remembers about each of its backends, between calls."""
+"""What a client remembers about each of its backends between calls.
+
+Each backend has a circuit breaker. After two failures in a row the circuit opens, and new calls start at the next
+backend. When the cooldown is over, one call is let through as a trial. If the backend answers, the circuit closes.
+Otherwise it stays open for twice as long: 15 s, then 30 s, and so on up to 240 s.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +14,10 @@ from collections.abc import Sequence
 from jsonrail.backends._base import Backend
 from jsonrail.calls._modes import Mode
 
-_FAILURES_BEFORE_REST = 2
-_FIRST_REST, _LONGEST_REST = 15.0, 240.0
-_REMEMBERED_FORMS = 1024
+_FAILURES_TO_OPEN = 2
+_FIRST_COOLDOWN = 15.0
+_LONGEST_COOLDOWN = 240.0
+_REMEMBERED_CONSTRAINTS = 1024
 
 
 class Avoided:
@@ -21,8 +27,9 @@ class Avoided:
         self._until: dict[bytes, float] = {}
 
     def add(self, mode: Mode, seconds: float = math.inf) -> None:
-        if len(self._until) >= _REMEMBERED_FORMS:
-            del self._until[next(iter(self._until))]
+        if len(self._until) >= _REMEMBERED_CONSTRAINTS:
+            oldest = next(iter(self._until))
+            del self._until[oldest]
         self._until[mode.fingerprint] = time.monotonic() + seconds
 
     def __contains__(self, mode: Mode) -> bool:
@@ -31,36 +38,46 @@ class Avoided:
         return time.monotonic() < self._until.get(mode.fingerprint, -math.inf)
 
 
+class CircuitBreaker:
+    """Keeps new calls away from a backend that is failing."""
+
+    def __init__(self) -> None:
+        self._failures = 0
+        self._cooldown = _FIRST_COOLDOWN
+        self._open_until = -math.inf
+
+    def record_success(self) -> None:
+        self._failures = 0
+        self._cooldown = _FIRST_COOLDOWN
+
+    def record_failure(self) -> None:
+        self._failures += 1
+        if self._failures >= _FAILURES_TO_OPEN:
+            self._open_until = time.monotonic() + self._cooldown
+
+    def admit(self) -> bool:
+        """Say whether a new call should try the backend. Admitting a trial call starts the next cooldown."""
+        if self._failures < _FAILURES_TO_OPEN:
+            return True
+        if time.monotonic() < self._open_until:
+            return False
+        self._cooldown = min(self._cooldown * 2, _LONGEST_COOLDOWN)
+        self._open_until = time.monotonic() + self._cooldown
+        return True
+
+
 class Endpoint:
-    """A backend and its health."""
+    """A backend, with what has been learned about it."""
 
     def __init__(self, backend: Backend, avoided: Avoided | None = None) -> None:
         self.backend = backend
         self.avoided = avoided or Avoided()
-        self._failures = 0
-        self._rest = _FIRST_REST
-        self._rests_until = -math.inf
-
-    def answered(self) -> None:
-        self._failures, self._rest, self._rests_until = 0, _FIRST_REST, -math.inf
-
-    def failed(self) -> None:
-        self._failures += 1
-        if self._failures >= _FAILURES_BEFORE_REST:
-            self._rests_until = time.monotonic() + self._rest
-
-    def take_turn(self) -> bool:
-        """Whether a new call should try this endpoint. After a rest one call does, while the others stay away."""
-        if self._failures < _FAILURES_BEFORE_REST:
-            return True
-        if time.monotonic() < self._rests_until:
-            return False
-        self._rest = min(self._rest * 2, _LONGEST_REST)
-        self._rests_until = time.monotonic() + self._rest
-        return True
+        self.breaker = CircuitBreaker()
 
 
 def in_order(endpoints: Sequence[Endpoint]) -> list[Endpoint]:
-    """The caller's order, except that resting endpoints ahead of the first fit one become the last resort."""
-    first = next((index for index, endpoint in enumerate(endpoints) if endpoint.take_turn()), 0)
-    return [*endpoints[first:], *endpoints[:first]]
+    """Start at the first endpoint whose breaker admits the call. Those that were passed over are the last resort."""
+    for index, endpoint in enumerate(endpoints):
+        if endpoint.breaker.admit():
+            return [*endpoints[index:], *endpoints[:index]]
+    return list(endpoints)

@@ -12,24 +12,26 @@ from jsonrail._types._errors import ConnectionFailed, FirstTokenTimeout, Invalid
 from jsonrail._types._result import Attempt, Timings, Usage
 from jsonrail.backends._base import Backend, Delta, Finish, Profile, Request
 from jsonrail.calls._clocks import CallClock, ReplyClock
+from jsonrail.calls._correction import Correction
 from jsonrail.calls._modes import Mode
-from jsonrail.calls._prompt import Correction
 from jsonrail.calls._recovery import Recovery
 from jsonrail_schema import JsonrailError
 
 # After the finish reason only the usage is still to come, and it is not worth a long wait.
 _USAGE_GRACE = 0.5
+# A refusal is read up to this length, which is plenty for an error's message.
 _REFUSAL_CHARACTERS = 2000
 
 Step = TypeVar("Step")
 Step_co = TypeVar("Step_co", covariant=True)
 
 
-class Reader(Protocol[Step_co]):
-    """Judges one reply as it arrives, and turns it into steps for the caller."""
+class ReplyHandler(Protocol[Step_co]):
+    """Judges one reply as it arrives, and turns it into steps for the call's consumer."""
 
     @property
-    def text(self) -> str: ...
+    def text(self) -> str:
+        """The reply so far, as the model wrote it."""
 
     @property
     def thinking(self) -> bool:
@@ -43,106 +45,136 @@ class Reader(Protocol[Step_co]):
     def settled(self) -> bool:
         """The answer is whole and only noise follows, so reading can stop."""
 
-    def snapshot(self) -> Any: ...
+    def snapshot(self) -> Any:
+        """Return the value so far."""
 
-    def feed(self, delta: Delta) -> Iterable[Step_co]: ...
+    def feed(self, delta: Delta) -> Iterable[Step_co]:
+        """Read more of the reply. This raises an `OutputError` once the reply is hopeless."""
 
-    def finish(self) -> Iterable[Step_co]: ...
+    def finish(self) -> Iterable[Step_co]:
+        """Judge the whole reply, and give the last steps."""
 
 
 class Job(Protocol[Step_co]):
-    """What a call asks for."""
+    """What a call asks for. `Client` has one kind of job, and `wrap` has another."""
 
-    def modes(self, profile: Profile) -> Iterator[Mode]: ...
+    def modes(self, profile: Profile) -> Iterator[Mode]:
+        """Yield the ways to ask a backend of this profile, the most constrained first."""
 
     def begin(
         self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
-    ) -> tuple[Request, Reader[Step_co]]: ...
+    ) -> tuple[Request, ReplyHandler[Step_co]]:
+        """Build the request of one attempt, and the handler for its reply."""
 
 
 class Exchange(Generic[Step]):
-    """Sends a job's request to one backend, and feeds the reply to the job's reader."""
+    """Sends a job's request to one backend, and feeds the reply to the job's handler."""
 
     def __init__(self, job: Job[Step], recovery: Recovery, call_clock: CallClock) -> None:
         self._job = job
         self._recovery = recovery
         self._call_clock = call_clock
         self._backend: Backend = recovery.endpoint.backend
+        self._clock: ReplyClock | None = None
         self._mode: Mode | None = None
-        self._reader: Reader[Step] | None = None
+        self._handler: ReplyHandler[Step] | None = None
         self._usage = Usage()
         self._request_id: str | None = None
         self._finish: Finish | None = None
         self._refusal = ""
-        self.clock: ReplyClock | None = None
+
+    @property
+    def was_sent(self) -> bool:
+        return self._handler is not None
+
+    @property
+    def had_output(self) -> bool:
+        return self._clock is not None and self._clock.first_token is not None
 
     async def steps(self) -> AsyncGenerator[Step, None]:
         backend = self._backend
         await self._call_clock.off_the_clock(backend.load())
         async with AsyncExitStack() as stack:
             await self._call_clock.wait(lambda: stack.enter_async_context(backend.slot()))
-            self.clock = clock = ReplyClock(self._call_clock, backend.name)
+            self._clock = clock = ReplyClock(self._call_clock, backend.name)
             profile = await clock.wait(backend.profile)
             self._mode = self._recovery.mode(profile)
-            request, reader = self._job.begin(backend.name, profile, self._mode, self._recovery.correction)
-            self._reader = reader
+            request, handler = self._job.begin(backend.name, profile, self._mode, self._recovery.correction)
+            self._handler = handler
             deltas = backend.stream(request)
             stack.push_async_callback(_hang_up, deltas)
-            while not reader.settled and (delta := await self._receive(deltas, clock, reader)):
-                if output := delta.text or delta.reasoning or delta.refusal:
+
+            while not handler.settled:
+                delta = await self._receive(deltas, clock, handler)
+                if delta is None:
+                    break
+                has_output = delta.has_output
+                if has_output:
                     clock.progressed(reasoning=False)
                     self._recovery.answered()
                 self._note(delta)
                 try:
-                    for step in reader.feed(delta):
+                    for step in handler.feed(delta):
                         yield step
                 except InvalidOutput:
                     if delta.text.rstrip().endswith(("}", "]")):
                         await self._await_usage(deltas, clock)
                     raise
-                if output and (reader.thinking or not (delta.text or delta.refusal)):
+                # Only the handler can tell that plain text lies inside a think block.
+                if has_output and (handler.thinking or not delta.has_answer):
                     clock.progressed(reasoning=True)
                 if delta.busy:
                     clock.busy()
                 if self._finish:
                     clock.shorten(_USAGE_GRACE)
-        self._judge_ending(reader)
-        for step in reader.finish():
+
+        self._judge_ending(handler)
+        for step in handler.finish():
             yield step
 
     def attempt(self, error: JsonrailError | None) -> Attempt:
-        reader, clock = self._reader, self.clock
-        partial = reader.snapshot() if reader else None
+        """Describe this exchange, now that it has succeeded or ended in `error`."""
+        text, partial = "", None
+        if self._handler:
+            text, partial = self._handler.text, self._handler.snapshot()
         if error and error.partial is None:
             error.partial = partial
+        timings = Timings(None, 0.0)
+        if self._clock:
+            timings = Timings(self._clock.first_token, self._clock.elapsed)
         return Attempt(
             backend=self._backend.name,
             mode=self._mode.name if self._mode else None,
             error=error,
-            text=reader.text if reader else "",
+            text=text,
             partial=partial,
             usage=self._usage,
-            timings=Timings(clock.first_token, clock.elapsed) if clock else Timings(None, 0.0),
+            timings=timings,
             request_id=self._request_id or getattr(error, "request_id", None),
         )
 
     async def _receive(
-        self, deltas: AsyncGenerator[Delta, None], clock: ReplyClock, reader: Reader[Step]
+        self, deltas: AsyncGenerator[Delta, None], clock: ReplyClock, handler: ReplyHandler[Step]
     ) -> Delta | None:
+        """Wait for the next delta. `None` means that the reply is over."""
         try:
             return await clock.wait(deltas.__anext__)
         except StopAsyncIteration:
             return None
         except (FirstTokenTimeout, StallTimeout, ConnectionFailed):
-            if self._finish or reader.complete:
+            # Silence or a lost connection does no harm once the answer is whole.
+            if self._finish or handler.complete:
                 return None
             raise
 
     async def _await_usage(self, deltas: AsyncGenerator[Delta, None], clock: ReplyClock) -> None:
-        """A reply that failed on a closing bracket is probably over. Its usage is worth a moment, but no more text."""
+        """Wait a moment for the usage of a reply that failed on a closing bracket, and so is probably over."""
         clock.shorten(_USAGE_GRACE)
         with suppress(StopAsyncIteration, JsonrailError):
-            while not self._usage.output_tokens and not (delta := await clock.wait(deltas.__anext__)).text.strip():
+            while not self._usage.output_tokens:
+                delta = await clock.wait(deltas.__anext__)
+                if delta.text.strip():
+                    return
                 self._note(delta)
 
     def _note(self, delta: Delta) -> None:
@@ -154,31 +186,31 @@ class Exchange(Generic[Step]):
             if len(self._refusal) > _REFUSAL_CHARACTERS:
                 raise self._refused()
 
-    def _judge_ending(self, reader: Reader[Step]) -> None:
+    def _judge_ending(self, handler: ReplyHandler[Step]) -> None:
         """Success needs a good finish reason, or a document whose own end shows that nothing is missing."""
         if self._refusal or self._finish == "refused":
             raise self._refused()
         if self._finish == "invalid":
             raise InvalidOutput(f"{self._backend.name} reports that the reply broke the schema.", hint="Ask again.")
-        if self._finish == "stop" or reader.complete or reader.settled:
+        if self._finish == "stop" or handler.complete or handler.settled:
             return
-        if self._finish == "length" and (reader.thinking or not reader.text):
+        if self._finish == "length" and (handler.thinking or not handler.text):
             raise Truncated(
                 "The model reached the token limit before it began its answer.",
                 keyword="max_tokens",
-                offset=len(reader.text),
+                offset=len(handler.text),
                 hint="Reasoning counts against max_tokens. Raise that, or lower the model's reasoning effort.",
             )
         if self._finish == "length":
             raise Truncated(
-                f"The reply was cut at the token limit, after {len(reader.text)} characters.",
+                f"The reply was cut at the token limit, after {len(handler.text)} characters.",
                 keyword="max_tokens",
-                offset=len(reader.text),
+                offset=len(handler.text),
                 hint="Raise max_tokens, or bound the schema's strings and lists so that the reply is shorter.",
             )
         raise Truncated(
             f"{self._backend.name} ended the stream without a finish reason, before the reply was whole.",
-            offset=len(reader.text),
+            offset=len(handler.text),
             hint="Look in the server's log, and check any proxy that limits how long a response may take.",
         ) from ConnectionFailed("The stream ended early.", retryable=True)
 
@@ -190,6 +222,6 @@ class Exchange(Generic[Step]):
 
 
 async def _hang_up(deltas: AsyncGenerator[Delta, None]) -> None:
-    # Shielded, so that a cancelled call still closes its connection.
+    # The scope is shielded so that a cancelled call still closes its connection.
     with anyio.CancelScope(shield=True):
         await deltas.aclose()

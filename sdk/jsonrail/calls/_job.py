@@ -1,30 +1,49 @@
-"""The job of `Client`: a prompt in, one output out."""
+"""The job of `Client`: one prompt goes in, and one output comes out."""
 
 from __future__ import annotations
 
+import copy
+import inspect
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from jsonrail._compiling._output import compile_output
+from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._options import Settings
+from jsonrail._types._prompts import Message, Prompt
 from jsonrail.backends._base import JsonSchema, Profile, Request
+from jsonrail.calls._correction import Correction
+from jsonrail.calls._examples import Examples
+from jsonrail.calls._messages import texts, to_messages, with_system
 from jsonrail.calls._modes import Mode, modes
-from jsonrail.calls._prompt import Correction, Prompt, instructed, texts, to_messages
+from jsonrail.calls._prompt import instructed
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.calls._reading import GuardedReply
 
-# The engine is greedy unless told otherwise, and would fail the same way again.
-_UNSTICKING_TEMPERATURE = 0.7
+#: The temperature for a request that has to differ from an earlier one, where the backend would otherwise be greedy.
+_VARIED_TEMPERATURE = 0.7
 
 
 class OutputJob:
+    """Builds each attempt's request. Mistakes in the prompt, the output or the examples raise on construction."""
+
     def __init__(self, prompt: Prompt, output: Any, settings: Settings) -> None:
         self.compiled = compile_output(output)
-        self._messages = to_messages(prompt)
+        self._messages = with_system(to_messages(prompt), settings.system)
+        self._examples = Examples(settings.examples, self.compiled)
         self._settings = settings
+        #: Which of the call's samples this job asks for. Sample 0 is the request that a plain call makes.
+        self._sample = 0
         #: The latest reply.
-        self.reading: GuardedReply
+        self.reply: GuardedReply
+
+    def for_sample(self, number: int) -> Self:
+        """Return a job that asks the same question again, with other random choices."""
+        job = copy.copy(self)
+        job._sample = number
+        return job
 
     def modes(self, profile: Profile) -> Iterator[Mode]:
         return modes(self.compiled, profile)
@@ -33,24 +52,64 @@ class OutputJob:
         self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
     ) -> tuple[Request, GuardedReply]:
         settings = self._settings
-        shown = profile.shows_schema and mode.name == "full" and isinstance(mode.constraint, JsonSchema)
-        # Below the rungs that carry the schema, the prompt is all that the model has to go on.
-        needed = mode.name in ("json", "prompt") or (settings.schema_in_prompt and not shown)
-        messages = instructed(self._messages, mode) if needed else self._messages
-        temperature = settings.temperature
-        if temperature is None and profile.greedy_by_default and correction and correction.stuck:
-            temperature = _UNSTICKING_TEMPERATURE
         request = Request(
-            messages=[*messages, *(correction.messages() if correction else ())],
+            messages=self._messages_for(profile, mode, correction),
             constraint=mode.constraint,
             max_tokens=settings.max_tokens,
-            temperature=temperature,
+            temperature=self._temperature(profile, correction),
             top_p=settings.top_p,
-            seed=settings.seed,
+            seed=None if settings.seed is None else settings.seed + self._sample,
             extra_body=settings.extra_body,
         )
-        self.reading = GuardedReply(backend, mode, settings, self._passages if profile.cuts_strings else None)
-        return request, self.reading
+        options = replace(
+            settings.guard_options,
+            prompt=tuple(texts(self._messages)),
+            all_errors=correction is not None and correction.collect_all_errors,
+        )
+        passages = self._passages if profile.cuts_strings else None
+        self.reply = GuardedReply(backend, profile, mode, options, passages)
+        return request, self.reply
+
+    async def review(self) -> None:
+        """Run the caller's `check` on a valid value. Its objection is raised as an `InvalidOutput`."""
+        check = self._settings.check
+        if check is None:
+            return
+        hint = "The `check` that was given to this call rejected the value."
+        try:
+            verdict = check(self.reply.value)
+            if inspect.isawaitable(verdict):
+                verdict = await verdict
+        except ValueError as error:
+            raise InvalidOutput(str(error) or "The value is wrong.", keyword="check", hint=hint) from error
+        if verdict is False:
+            name = getattr(check, "__name__", type(check).__name__)
+            raise InvalidOutput(f"The value did not pass the check {name}.", keyword="check", hint=hint)
+
+    def _messages_for(self, profile: Profile, mode: Mode, correction: Correction | None) -> list[Message]:
+        messages = self._examples.insert_into(self._messages, mode)
+        if self._describes_output(profile, mode):
+            messages = instructed(messages, mode)
+        if correction:
+            messages += correction.messages()
+        return messages
+
+    def _describes_output(self, profile: Profile, mode: Mode) -> bool:
+        if mode.name in ("json", "prompt"):
+            # These modes do not carry the schema, so the prompt is all that the model has to go on.
+            return True
+        server_shows_it = profile.shows_schema and mode.name == "full" and isinstance(mode.constraint, JsonSchema)
+        return self._settings.schema_in_prompt and not server_shows_it
+
+    def _temperature(self, profile: Profile, correction: Correction | None) -> float | None:
+        given = self._settings.temperature
+        greedy_by_default = given is None and profile.greedy_by_default
+        if self._sample > 0 and (given == 0 or greedy_by_default):
+            # Greedy samples would all be the same, and their agreement would say nothing.
+            return _VARIED_TEMPERATURE
+        if greedy_by_default and correction and correction.stuck:
+            return _VARIED_TEMPERATURE
+        return given
 
     @cached_property
     def _passages(self) -> QuotedPassages:

@@ -1,4 +1,13 @@
-"""How often to copy out a partial value, so that the cost of a reply stays linear in its length."""
+"""Decides how often to copy out a partial value, so that the cost of a reply stays linear in its length.
+
+A snapshot takes time in proportion to the document, so one for every token would be quadratic. A snapshot is due
+when either of these holds:
+
+- The reply has grown by a fixed share since the last one. The sizes then form a geometric series.
+- All the text that has arrived has been read, and snapshots have taken only a small share of the time so far.
+
+So a slow model gives a partial for every token, and a megabyte that arrives at once gives a few hundred.
+"""
 
 from __future__ import annotations
 
@@ -7,42 +16,54 @@ from typing import Any, Final
 
 from jsonrail.calls._reading import GuardedReply
 
-# A snapshot costs time in proportion to the document, so one is due when the document has grown by this share...
 _GROWTH = 1 / 64
-# ...or when we are about to wait for the network, and snapshots have had no more than this share of the time.
 _TIME_SHARE = 1 / 50
 
 
 class Pacer:
+    """Hands out the partial values of one call. With `exact`, they have a Decimal where a float would lose digits."""
+
+    #: What `partial` returns when it has no new value. `None` cannot say that, since it is JSON's null.
     NOTHING: Final = object()
 
     def __init__(self, *, exact: bool = False) -> None:
         self._exact = exact
-        self._reading: GuardedReply | None = None
-        self._revision = -1
+        self._reply: GuardedReply | None = None
+        # These describe the last snapshot.
+        self._revision: int | None = None
         self._characters = 0
-        self._idle_at = 0.0
-        self._latest: Any = self.NOTHING
+        self._next_due_at = 0.0
+        self._last_given: Any = self.NOTHING
 
-    def partial(self, reading: GuardedReply, *, final: bool = False) -> Any:
-        """The value so far, or `NOTHING` if it has not changed or it is too soon."""
-        if reading is not self._reading:
-            self._reading, self._revision, self._characters = reading, -1, 0
-            retried = True
-        elif reading.guard.revision == self._revision:
+    def partial(self, reply: GuardedReply, *, final: bool = False) -> Any:
+        """Return the value so far, or `NOTHING` if it has not changed or it is too soon."""
+        is_new_reply = reply is not self._reply
+        if is_new_reply:
+            self._reply = reply
+            self._revision = None
+            self._characters = 0
+        if reply.guard.revision == self._revision or not (final or self._is_due(reply)):
             return self.NOTHING
-        else:
-            retried = False
-        now = time.perf_counter()
-        grown = reading.characters - self._characters >= reading.characters * _GROWTH
-        if not (final or grown or (now >= self._idle_at and not reading.behind)):
+
+        value = self._snapshot(reply)
+        if value is None and not final:
+            # Until the end, `None` means that the document has not begun.
+            self._revision = None
             return self.NOTHING
-        value = reading.guard.snapshot(exact=self._exact)
-        self._idle_at = now + (time.perf_counter() - now) / _TIME_SHARE
-        self._revision, self._characters = reading.guard.revision, reading.characters
-        # `None` is a value only at the end: until then it means that the document has not begun.
-        if (value is None and not final) or (retried and value == self._latest):
-            self._revision = -1 if value is None else self._revision
+        if is_new_reply and value == self._last_given:
             return self.NOTHING
-        self._latest = value
+        self._last_given = value
+        return value
+
+    def _is_due(self, reply: GuardedReply) -> bool:
+        if reply.characters - self._characters >= reply.characters * _GROWTH:
+            return True
+        return not reply.behind and time.perf_counter() >= self._next_due_at
+
+    def _snapshot(self, reply: GuardedReply) -> Any:
+        started = time.perf_counter()
+        value = reply.guard.snapshot(exact=self._exact)
+        self._next_due_at = started + (time.perf_counter() - started) / _TIME_SHARE
+        self._revision = reply.guard.revision
+        self._characters = reply.characters
         return value

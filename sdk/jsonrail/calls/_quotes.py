@@ -1,8 +1,11 @@
-"""Spot a string that a grammar ended where the model meant to copy a quotation mark.
+"""Spots a string that a grammar ended where the model meant to copy a quotation mark.
 
-Under a grammar an unescaped `"` closes the string, so `She said "hello"` comes back as `She said `: valid, and wrong.
-The sign is a string that repeats the prompt up to a quote that does not close anything. A quote that closes a span
-proves nothing, since `Jaws` is a right answer for `the film "Jaws"`.
+Under a grammar an unescaped `"` closes the string, so `She said "hello"` comes back as `She said `. That is valid and
+wrong. The sign of such a cut is a string that repeats the prompt up to a quote that does not close anything. A quote
+that closes a span proves nothing, since `Jaws` is a right answer for `the film "Jaws"`.
+
+The prompt is scanned once. For each of its quotes we note whether it closes a span, and the few characters before it.
+A finished string is then checked by looking up its own last characters.
 """
 
 from __future__ import annotations
@@ -10,82 +13,123 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
+#: A triple quote, a straight quote (which may be escaped), an opening typographic quote, or a blank line.
 _MARK = re.compile(r'"""|\\?"|“|\n\s*\n')
 _SPACE = re.compile(r"\s")
 _BEFORE_OPENING = re.compile(r"[\s(\[{<:=,;/*_\-\u2013\u2014]")
 _AFTER_CLOSING = re.compile(r"[\s,:;)\]}>]|[.!?](?![\w./])|\Z")
-# Only a string's end is compared, since the model may have reworded its start.
+#: Only this many of a string's last characters are compared, since the model may have reworded its start.
 _COMPARED = 12
 
 
 class QuotedPassages:
-    """The ends of the passages of a prompt that run up to a quote."""
+    """The endings of the passages of a prompt that run up to a quote."""
 
     def __init__(self, texts: Iterable[str]) -> None:
-        self._unfinished: set[str] = set()
-        self._closed: set[str] = set()
+        self._before_closing_quote: set[str] = set()
+        self._before_other_quote: set[str] = set()
         for text in texts:
-            for position, closes in _quotes(text):
-                (self._closed if closes else self._unfinished).update(_endings(text, position))
+            for position, closes in _QuoteScanner(text).scan().items():
+                endings = self._before_closing_quote if closes else self._before_other_quote
+                endings.update(_endings(text, position))
 
     def __bool__(self) -> bool:
-        return bool(self._unfinished)
+        return bool(self._before_other_quote)
 
     def cuts(self, string: str) -> bool:
+        """Say whether `string` seems to have been cut at one of the prompt's quotes."""
         ending = _SPACE.sub(" ", string[-_COMPARED:]).lower()
-        if ending in self._closed:
-            # The model escaped the opening quote, and then failed to escape its partner.
-            marks = list(_MARK.finditer(string))
-            return bool(marks) and marks[-1][0] == '"' and _opens(string, marks[-1], inside=True)
+        if ending in self._before_closing_quote:
+            # This is a cut only if the model escaped the opening quote, and then failed to escape its partner.
+            return _has_open_quote(string)
         # A space at the end is odd in itself, so one matching word before it is sign enough.
-        endings = _endings(string, len(string)) if ending[-1:].isspace() else [ending]
-        return any(ending in self._unfinished and not ending.isspace() for ending in endings)
+        endings = _endings(string, len(string)) if ending.endswith(" ") else [ending]
+        return any(ending in self._before_other_quote and not ending.isspace() for ending in endings)
+
+
+class _QuoteScanner:
+    """Pairs up the quotes of a text, to tell which of them close a span."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._closes: dict[int, bool] = {}
+        self._open_spans = 0
+        self._in_triple_quotes = False
+        self._earlier_paragraph_left_a_span_open = False
+        #: The position of a quote after a digit that was taken to close a span, but may be an inch mark.
+        self._possible_inch_mark: int | None = None
+
+    def scan(self) -> dict[int, bool]:
+        """Return each quote's position, and whether it closes a span."""
+        for mark in _MARK.finditer(self._text):
+            if mark[0].isspace():
+                self._end_paragraph()
+            else:
+                self._closes[mark.start()] = self._read_quote(mark)
+        return self._closes
+
+    def _end_paragraph(self) -> None:
+        # A stray quote must not upset the next paragraph, but a span may go on into it.
+        if self._open_spans:
+            self._earlier_paragraph_left_a_span_open = True
+        self._open_spans = 0
+        self._possible_inch_mark = None
+
+    def _read_quote(self, mark: re.Match[str]) -> bool:
+        """Take in one quote, and say whether it closes a span."""
+        if mark[0] == '"""' and self._in_triple_quotes:
+            self._in_triple_quotes = False
+            self._open_spans = 0
+            return True
+        if mark[0] == '"""' and not self._open_spans:
+            self._in_triple_quotes = True
+            return False
+        if mark[0] == "“":
+            return False
+        if _looks_like_opening(self._text, mark, inside_span=self._open_spans > 0):
+            self._open_spans += 1
+            return False
+        return self._read_closing_quote(mark.start())
+
+    def _read_closing_quote(self, position: int) -> bool:
+        after_digit = self._text[position - 1].isdigit()
+        if self._open_spans:
+            self._open_spans -= 1
+            if after_digit:
+                self._possible_inch_mark = position
+            return True
+        if after_digit:
+            return False
+        if self._possible_inch_mark is not None:
+            # There is one quote too many. The earlier one was an inch mark, and this one closes the span.
+            self._closes[self._possible_inch_mark] = False
+            self._possible_inch_mark = None
+            return True
+        closes = self._earlier_paragraph_left_a_span_open
+        self._earlier_paragraph_left_a_span_open = False
+        return closes
 
 
 def _endings(text: str, end: int) -> Iterator[str]:
-    """What a string that stops at `end` can end with. A short one has to start where a word does."""
+    """Yield what a string that stops at `end` can end with. A short ending has to start where a word does."""
     first = max(end - _COMPARED, 0)
     window = _SPACE.sub(" ", text[first:end])
     for start in range(first, end):
-        if start in (0, end - _COMPARED) or not (text[start - 1].isalnum() and text[start].isalnum()):
+        if start == first or not text[start - 1 : start + 1].isalnum():
             yield window[start - first :].lower()
 
 
-def _quotes(text: str) -> Iterable[tuple[int, bool]]:
-    """Each quote's position, and whether it closes a span."""
-    closes: dict[int, bool] = {}
-    open_spans = 0
-    in_block = left_open = False
-    after_digit: int | None = None
-    for mark in _MARK.finditer(text):
-        position = mark.start()
-        if mark[0].isspace():
-            # A stray quote must not upset the next paragraph, but a span may go on into it.
-            left_open, open_spans, after_digit = left_open or open_spans > 0, 0, None
-        elif mark[0] == '"""' and (in_block or not open_spans):
-            closes[position], in_block, open_spans = in_block, not in_block, 0
-        elif mark[0] == "“":
-            closes[position] = False
-        elif _opens(text, mark, inside=open_spans > 0):
-            closes[position] = False
-            open_spans += 1
-        elif open_spans:
-            closes[position] = True
-            open_spans -= 1
-            if text[position - 1].isdigit():
-                after_digit = position
-        elif after_digit is not None and not text[position - 1].isdigit():
-            # One quote too many: the earlier one was an inch mark, and this one closes the span.
-            closes[after_digit], closes[position], after_digit = False, True, None
-        elif left_open and not text[position - 1].isdigit():
-            closes[position], left_open = True, False
-        else:
-            closes[position] = False
-    return closes.items()
+def _has_open_quote(string: str) -> bool:
+    marks = list(_MARK.finditer(string))
+    if not marks or marks[-1][0] != '"':
+        return False
+    return _looks_like_opening(string, marks[-1], inside_span=True)
 
 
-def _opens(text: str, mark: re.Match[str], *, inside: bool) -> bool:
+def _looks_like_opening(text: str, mark: re.Match[str], *, inside_span: bool) -> bool:
     before = text[mark.start() - 1] if mark.start() else " "
-    if inside:
-        return bool(_BEFORE_OPENING.match(before)) and not _AFTER_CLOSING.match(text, mark.end())
-    return bool(_BEFORE_OPENING.match(before)) or (not before.isdigit() and not _AFTER_CLOSING.match(text, mark.end()))
+    opening_fits = _BEFORE_OPENING.match(before) is not None
+    closing_fits = _AFTER_CLOSING.match(text, mark.end()) is not None
+    if inside_span:
+        return opening_fits and not closing_fits
+    return opening_fits or not (before.isdigit() or closing_fits)

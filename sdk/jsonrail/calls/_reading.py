@@ -2,40 +2,53 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 
 from jsonrail._types._errors import InvalidOutput, OutputError, StringCut
-from jsonrail._types._options import Settings
-from jsonrail.backends._base import Delta, JsonObject, JsonSchema
+from jsonrail._types._events import Event, ValueDone
+from jsonrail._types._guard_options import GuardOptions
+from jsonrail.backends._base import Delta, Profile, TokenLogprob
+from jsonrail.calls._blame import as_ignored, ignored_constraint
 from jsonrail.calls._modes import Mode
 from jsonrail.calls._quotes import QuotedPassages
-from jsonrail.calls._recovery import ignored
-from jsonrail.guard import Event, Guard, ValueDone
-from jsonrail_schema import JsonrailError
+from jsonrail.guard import Guard
+from jsonrail_schema import Plan
 
-# One network read can hold a whole reply. In pieces, it still gives a series of partial values.
+# One network read can hold a whole reply. Fed in pieces of this length, it still gives a series of partial values.
 _PIECE = 2048
-# What every server that enforces schemas enforces. A broken bound or format proves nothing.
-_ALWAYS_ENFORCED = {"type", "enum", "const", "required", "additionalProperties"}
 
 
 class GuardedReply:
-    """A `Reader` whose steps are lists of the guard's events."""
+    """A `ReplyHandler` whose steps are lists of the guard's events.
+
+    With `passages`, it looks out for strings that the grammar cut. With `blames`, a reply that the constraint should
+    have made impossible is reported as `ConstraintIgnored`.
+    """
 
     def __init__(
-        self, backend: str, mode: Mode, settings: Settings, passages: QuotedPassages | None, *, blames: bool = True
+        self,
+        backend: str,
+        profile: Profile,
+        mode: Mode,
+        options: GuardOptions,
+        passages: QuotedPassages | None,
+        *,
+        blames: bool = True,
     ) -> None:
-        self.guard = Guard._with_options(mode.compiled, mode.plan, settings.guard_options)
+        self.guard = Guard._with_options(mode.compiled, mode.plan, options)
         self.compiled = mode.compiled
+        #: The validated value, once `finish` has passed.
         self.value: object = None
+        #: How much of the text the guard has read.
         self.characters = 0
-        #: More text has arrived than the guard has seen.
+        #: More text has arrived than the guard has read.
         self.behind = False
+        self.logprobs: list[TokenLogprob] = []
         self._backend = backend
+        self._profile = profile
         self._mode = mode
         self._blames = blames
-        self._passages = passages if passages and mode.constraint else None
+        self._passages = passages if mode.constraint else None
         self._text: list[str] = []
         self._reasoning: list[str] = []
 
@@ -62,10 +75,7 @@ class GuardedReply:
     @property
     def reshapes(self) -> bool:
         """The text is in another shape than the caller's."""
-        from jsonrail_schema._for_sdk import Builder
-
-        plan, sink = self._mode.plan, Builder()
-        return not (plan is None or isinstance(plan, tuple) or plan.decoder(sink) is sink)
+        return isinstance(self._mode.plan, Plan) and self._mode.plan._reshapes
 
     def snapshot(self) -> object:
         return self.guard.snapshot()
@@ -73,6 +83,8 @@ class GuardedReply:
     def feed(self, delta: Delta) -> Iterator[list[Event]]:
         if delta.reasoning:
             self._reasoning.append(delta.reasoning)
+        if delta.logprobs:
+            self.logprobs += delta.logprobs
         text = delta.text
         for start in range(0, len(text), _PIECE):
             piece = text[start : start + _PIECE]
@@ -82,9 +94,10 @@ class GuardedReply:
             try:
                 events = self.guard.feed(piece)
             except OutputError as error:
-                yield from self._uncut(self.guard.drain())
-                raise self._blamed(error)  # noqa: B904  (it is the same error, or already names its cause)
-            yield from self._uncut(events)
+                yield from self._up_to_a_cut(self.guard.drain())
+                self._raise_if_ignored(error)
+                raise
+            yield from self._up_to_a_cut(events)
             if self.guard.settled:
                 return
 
@@ -92,71 +105,42 @@ class GuardedReply:
         try:
             self.value = self.guard.finish()
         except OutputError as error:
-            raise self._blamed(error)  # noqa: B904
-        yield from self._uncut(self.guard.drain())
+            self._raise_if_ignored(error)
+            raise
+        yield from self._up_to_a_cut(self.guard.drain())
 
-    def _uncut(self, events: list[Event]) -> Iterator[list[Event]]:
-        """The events, up to the first string that the grammar seems to have cut."""
-        for index, event in enumerate(events if self._passages else ()):
-            if type(event) is ValueDone and isinstance(event.value, str) and self._is_cut(event.value):
-                yield [*events[:index]]
-                raise StringCut(
-                    f"The string ending {event.value[-40:]!r} seems cut where the prompt has a quotation mark.",
-                    pointer=event.pointer,
-                    hint="Allow another attempt, in which jsonrail asks without the grammar, or use the local engine.",
-                )
+    def _up_to_a_cut(self, events: list[Event]) -> Iterator[list[Event]]:
+        """Yield the events, but stop with `StringCut` at the first string that the grammar seems to have cut."""
+        if self._passages:
+            for index, event in enumerate(events):
+                if type(event) is not ValueDone or not isinstance(event.value, str):
+                    continue
+                if self._passages.cuts(event.value) and self._was_written_under_a_grammar():
+                    yield events[:index]
+                    raise _string_cut(event)
         yield events
 
-    def _is_cut(self, string: str) -> bool:
-        # A server that needed repairs applied no grammar.
-        return self._passages is not None and self._passages.cuts(string) and not self.guard.repairs
+    def _was_written_under_a_grammar(self) -> bool:
+        # A server whose reply needed repairs applied no grammar.
+        return not self.guard.repairs
 
-    def _blamed(self, error: OutputError) -> OutputError:
-        if self._blames and isinstance(error, InvalidOutput) and self._breaks_constraint():
-            return ignored(error, self._backend)
-        return error
-
-    def _breaks_constraint(self) -> bool:
-        match self._mode.constraint:
-            case None:
-                return False
-            case JsonSchema(schema):
-                sent = dict(schema)
-            case JsonObject():
-                sent = {"type": "object"}
-            case _:
-                return self._mode.name == "full" and self._mode.plan is None
-        try:
-            guard = Guard(sent, repair=False)
-            guard.feed(self.text)
-            guard.finish()
-        except JsonrailError as error:
-            return self._proves_it(getattr(error, "keyword", None))
-        return False
-
-    def _proves_it(self, keyword: str | None) -> bool:
-        # A server may pass reasoning through, ahead of the constrained part.
-        if "</think>" in self.text:
-            return False
-        if keyword in ("syntax", "json"):
-            return not _starts_json(self.text)
-        # Anthropic's grammar does not hold an enum to its case.
-        loose = keyword in ("enum", "const") and getattr(self._mode.plan, "target", None) == "anthropic"
-        return keyword in _ALWAYS_ENFORCED and not loose
+    def _raise_if_ignored(self, error: OutputError) -> None:
+        if not (self._blames and isinstance(error, InvalidOutput)):
+            return
+        if ignored_constraint(self._mode, self.text, loose_enum_case=self._profile.loose_enum_case):
+            raise as_ignored(error, self._backend) from error
 
 
-def _starts_json(text: str) -> bool:
-    """By JSON's grammar alone, which lets through an empty reply, half a surrogate pair and a huge number."""
-    try:
-        json.loads(text, parse_constant=int)
-    except json.JSONDecodeError as error:
-        return error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
-    except (ValueError, RecursionError):
-        return False
-    return True
+def _string_cut(event: ValueDone) -> StringCut:
+    return StringCut(
+        f"The string ending {event.value[-40:]!r} seems cut where the prompt has a quotation mark.",
+        pointer=event.pointer,
+        hint="Allow another attempt, in which jsonrail asks without the grammar, or use the local engine.",
+    )
 
 
 def taken_back() -> InvalidOutput:
+    """The error for a reply that contradicts what its consumer has already handed out."""
     return InvalidOutput(
         "The reply changed the meaning of text that had already been streamed.",
         keyword="ambiguous",

@@ -8,16 +8,17 @@ from enum import Enum, auto
 from jsonrail._types import _errors as errors
 from jsonrail._types._options import Settings
 from jsonrail.backends._base import JsonObject, Profile
+from jsonrail.calls._blame import as_ignored
+from jsonrail.calls._correction import Correction
 from jsonrail.calls._endpoint import Endpoint
-from jsonrail.calls._modes import Mode, tightened
-from jsonrail.calls._prompt import Correction
+from jsonrail.calls._modes import Mode, with_fixed_separators
 from jsonrail_schema import JsonrailError
 
 _LONGEST_BACKOFF = 8.0
-# With a fallback at hand, a longer wait than this is not worth it.
-_PATIENCE, _PATIENCE_ALONE = 2.0, 120.0
+_LONGEST_WAIT_WITH_A_FALLBACK = 2.0
+_LONGEST_WAIT_WITHOUT_A_FALLBACK = 120.0
 # A timeout may have been the server's load, and one reply that broke the constraint a fluke, so those verdicts expire.
-_DOUBTFUL_FOR = 600.0
+_AVOID_FOR = 600.0
 
 
 class Next(Enum):
@@ -27,126 +28,134 @@ class Next(Enum):
 
 
 class Recovery:
-    """One call's dealings with one endpoint: the form to ask in, the attempts left, and the wait before the next."""
+    """The state of one call at one endpoint: the mode to ask in, the attempts left, and the wait before the next.
+
+    `modes` gives the job's modes for a profile, and `last` says that no fallback follows this endpoint.
+    """
 
     def __init__(
-        self, endpoint: Endpoint, ladder: Callable[[Profile], Iterator[Mode]], settings: Settings, *, last: bool
+        self, endpoint: Endpoint, modes: Callable[[Profile], Iterator[Mode]], settings: Settings, *, last: bool
     ) -> None:
         self.endpoint = endpoint
+        #: What the next request tells the model about its last reply.
         self.correction: Correction | None = None
+        #: The seconds to wait before the next request.
         self.delay = 0.0
-        self._ladder = ladder
+        self._modes_for = modes
         self._settings = settings
         self._last = last
-        self._counted = 0
+        self._attempts_left = settings.max_attempts
         self._profile: Profile | None = None
-        self._modes: Iterator[Mode] = iter(())
         self._mode: Mode | None = None
-        self._refused: list[Mode] = []
-        self._ignored: errors.ConstraintIgnored | None = None
+        self._lower_modes: Iterator[Mode] = iter(())
+        self._refused_modes: list[Mode] = []
+        self._constraint_was_ignored = False
 
     def mode(self, profile: Profile) -> Mode:
+        """Choose the mode of the next request."""
         if self._mode is None or profile != self._profile:
-            self._profile, self._modes = profile, self._ladder(profile)
-            self._mode = next(self._modes)
+            self._profile = profile
+            self._lower_modes = self._modes_for(profile)
+            self._mode = next(self._lower_modes)
         while self._mode in self.endpoint.avoided:
-            self._mode = next(self._modes)
+            self._step_down()
         return self._mode
 
     def answered(self) -> None:
-        """The endpoint is sending output, which shows that its refusals were about the constraints."""
-        self.endpoint.answered()
-        while self._refused:
-            self.endpoint.avoided.add(self._refused.pop())
+        """Note that the endpoint is sending output, which shows that its refusals were about the constraints."""
+        self.endpoint.breaker.record_success()
+        while self._refused_modes:
+            self.endpoint.avoided.add(self._refused_modes.pop())
 
     def after(self, error: JsonrailError, reply: str, seconds_left: float) -> Next:
+        """Decide what follows a failed attempt, and prepare the next request if there is to be one."""
         self.delay = 0.0
         if isinstance(error, errors.ConstraintRefused) and self._mode and self._mode.constraint:
-            self._refused.append(self._mode)
-            self._mode = next(self._modes)
+            # Stepping down after a refusal costs no attempt.
+            self._refused_modes.append(self._mode)
+            self._step_down()
             return Next.RETRY
-        self._counted += 1
-        step = self._after_output(error, reply) if isinstance(error, errors.OutputError) else self._after_server(error)
-        if step is Next.RETRY and (self._counted >= self._settings.max_attempts or self.delay >= seconds_left):
+
+        self._attempts_left -= 1
+        if isinstance(error, errors.OutputError):
+            decision = self._after_output_error(error, reply)
+        else:
+            decision = self._after_server_error(error)
+        if decision is Next.RETRY and (self._attempts_left <= 0 or self.delay >= seconds_left):
             return Next.FAIL_OVER
-        return step
+        return decision
 
     def cause(self, error: JsonrailError) -> JsonrailError:
-        """The error to give up with. Invalid replies that follow an ignored constraint have that as their cause."""
-        if self._ignored and type(error) is errors.InvalidOutput:
-            return ignored(error, self.endpoint.backend.name)
+        """Choose the error to give up with. Invalid replies that follow an ignored constraint are blamed on that."""
+        if self._constraint_was_ignored and type(error) is errors.InvalidOutput:
+            return as_ignored(error, self.endpoint.backend.name)
         return error
 
-    def _after_output(self, error: errors.OutputError, reply: str) -> Next:
+    def _after_output_error(self, error: errors.OutputError, reply: str) -> Next:
         assert self._mode
         assert self._profile
         match error:
             case errors.Truncated() if isinstance(error.__cause__, errors.ConnectionFailed):
-                return self._after_server(error.__cause__)
+                return self._after_server_error(error.__cause__)
             case errors.Refused() | errors.Runaway(kind="size"):
                 return Next.RAISE
             case errors.Truncated() if error.keyword == "max_tokens":
                 return Next.RAISE
             case errors.StringCut():
-                *_, self._mode = self._modes
+                # The lowest mode has no grammar that could cut a string.
+                self._mode = list(self._lower_modes)[-1]
                 return Next.RETRY
             case errors.Runaway(kind="whitespace" | "digits") if self._mode.constraint and self._profile.cuts_strings:
-                self._mode = tightened(self._mode, self._profile) or next(self._modes)
+                self._mode = with_fixed_separators(self._mode, self._profile) or next(self._lower_modes)
                 return Next.RETRY
             case errors.ConstraintIgnored():
-                self._ignored = error
-                self.endpoint.avoided.add(self._mode, _DOUBTFUL_FOR)
-        # A model that is shown its loop goes on with it.
-        looped = isinstance(error, errors.Runaway) and error.kind == "repetition"
-        earlier = self.correction
-        stuck = looped or bool(earlier and (earlier.stuck or earlier.reply == reply))
-        self.correction = Correction("" if looped else reply, error, stuck)
+                self._constraint_was_ignored = True
+                self.endpoint.avoided.add(self._mode, _AVOID_FOR)
+        self.correction = Correction.after(self.correction, reply, error, attempts_left=self._attempts_left)
         return Next.RETRY
 
-    def _after_server(self, error: JsonrailError) -> Next:
+    def _after_server_error(self, error: JsonrailError) -> Next:
         match error:
             case errors.AuthenticationError():
                 return Next.RAISE
             case errors.ReasoningTimeout():
                 return Next.FAIL_OVER
             case errors.FirstTokenTimeout() | errors.StallTimeout():
-                self.endpoint.failed()
+                self.endpoint.breaker.record_failure()
                 if isinstance(error, errors.FirstTokenTimeout):
-                    self._spare_compiler()
+                    self._avoid_slow_constraint()
                 return Next.RETRY if self._last else Next.FAIL_OVER
             case errors.ServerError(retryable=True):
-                self.endpoint.failed()
+                self.endpoint.breaker.record_failure()
                 if isinstance(error, errors.ConnectionFailed) and not self._last:
                     return Next.FAIL_OVER
-                self.delay = self._backoff() if error.retry_after is None else error.retry_after
-                return Next.RETRY if self.delay <= (_PATIENCE_ALONE if self._last else _PATIENCE) else Next.FAIL_OVER
+                return self._wait_or_fail_over(error)
             case errors.ServerError():
                 return Next.FAIL_OVER
         return Next.RAISE
 
-    def _spare_compiler(self) -> None:
+    def _step_down(self) -> None:
+        self._mode = next(self._lower_modes)
+
+    def _avoid_slow_constraint(self) -> None:
+        """Step down at a server that may still be compiling the constraint, since a second copy would add to that."""
         if not (self._mode and self._mode.constraint and self._profile and self._profile.keeps_compiling):
             return
         if not isinstance(self._mode.constraint, JsonObject):
-            self.endpoint.avoided.add(self._mode, _DOUBTFUL_FOR)
-        self._mode = next(self._modes)
+            self.endpoint.avoided.add(self._mode, _AVOID_FOR)
+        self._step_down()
+
+    def _wait_or_fail_over(self, error: errors.ServerError) -> Next:
+        self.delay = self._backoff() if error.retry_after is None else error.retry_after
+        longest = _LONGEST_WAIT_WITHOUT_A_FALLBACK if self._last else _LONGEST_WAIT_WITH_A_FALLBACK
+        return Next.RETRY if self.delay <= longest else Next.FAIL_OVER
 
     def _backoff(self) -> float:
+        """An exponential backoff with jitter, in seconds."""
         import tenacity
 
         state = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
-        state.attempt_number = self._counted
-        first = self._settings.backoff
-        return tenacity.wait_exponential(first, _LONGEST_BACKOFF)(state) * tenacity.wait_random(0.75, 1)(state)
-
-
-def ignored(error: errors.InvalidOutput, backend: str) -> errors.ConstraintIgnored:
-    named = errors.ConstraintIgnored(
-        error.message,
-        pointer=error.pointer,
-        keyword=error.keyword,
-        offset=error.offset,
-        hint=f"{backend} ignored the constraint that it was sent. Check its dialect and version with `jsonrail probe`.",
-    )
-    named.partial, named.__cause__ = error.partial, error
-    return named
+        state.attempt_number = self._settings.max_attempts - self._attempts_left
+        exponential = tenacity.wait_exponential(self._settings.backoff, _LONGEST_BACKOFF)
+        jitter = tenacity.wait_random(0.75, 1)
+        return exponential(state) * jitter(state)

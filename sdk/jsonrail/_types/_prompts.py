@@ -1,0 +1,14 @@
+"""The forms that a prompt can take."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+#: A message in the form of OpenAI's chat completions, such as `{"role": "user", "content": "Hello"}`.
+Message = Mapping[str, Any]
+#: A piece of one user message: text, a file, or a content part in OpenAI's form.
+Part = str | Path | Mapping[str, Any]
+#: Text or a file, the parts of one user message, or a list of messages.
+Prompt = str | Path | Sequence[Part] | Sequence[Message]

@@ -1,0 +1,64 @@
+"""What a retry tells the model about its last reply."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from jsonrail._types._errors import OutputError, Runaway
+from jsonrail._types._prompts import Message
+
+# This is enough of a failed reply to show the model its mistake, without doubling the size of a long request.
+_QUOTED_CHARACTERS = 4000
+
+
+@dataclass(frozen=True)
+class Correction:
+    """A rejected reply, to be shown to the model with its error."""
+
+    reply: str
+    error: OutputError
+    #: How many of this call's replies have been rejected, this one included.
+    rejections: int
+    #: The model has looped, or has given the same reply twice.
+    stuck: bool
+    #: The next reply should be read to its end even if it is wrong, so that one more retry can name all its errors.
+    collect_all_errors: bool
+
+    @classmethod
+    def after(cls, earlier: Correction | None, reply: str, error: OutputError, *, attempts_left: int) -> Correction:
+        """Make the correction for a reply that was itself an answer to `earlier`."""
+        looped = isinstance(error, Runaway) and error.kind == "repetition"
+        repeated = earlier is not None and (earlier.stuck or earlier.reply == reply)
+        return cls(
+            # A model that is shown its loop goes on with it.
+            reply="" if looped else reply,
+            error=error,
+            rejections=earlier.rejections + 1 if earlier else 1,
+            stuck=looped or repeated,
+            # Reading on is worth its tokens only if an attempt is left to use what it finds.
+            collect_all_errors=attempts_left > 1,
+        )
+
+    def messages(self) -> list[Message]:
+        """Return the two turns that end the next request: the rejected reply, and what was wrong with it."""
+        # Servers refuse an empty turn, and some templates refuse two user turns in a row.
+        return [
+            {"role": "assistant", "content": _shortened(self.reply.strip()) or "(omitted)"},
+            {"role": "user", "content": self._complaint()},
+        ]
+
+    def _complaint(self) -> str:
+        where = f" (at {self.error.pointer})" if self.error.pointer else ""
+        lines = [f"That reply was rejected{where}: {self.error.message}"]
+        if self.rejections > 1:
+            # The count also makes each request differ from the last, to which a model would give the same reply.
+            lines.append(f"{self.rejections} of your replies have now been rejected, so change what the error names.")
+        lines.append("Write the whole reply again, corrected.")
+        return "\n".join(lines)
+
+
+def _shortened(reply: str) -> str:
+    if len(reply) <= _QUOTED_CHARACTERS:
+        return reply
+    half = _QUOTED_CHARACTERS // 2
+    return f"{reply[:half]}[...]{reply[-half:]}"
