@@ -1,0 +1,70 @@
+"""Joins the signs about each value of a reply into its `Evidence`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jsonrail._compiling._output import CompiledOutput
+from jsonrail._evidence._agreement import agreements
+from jsonrail._evidence._alignment import Token, logprobs_by_pointer
+from jsonrail._evidence._confidence import Signs, confidence
+from jsonrail._evidence._fields import list_fields
+from jsonrail._evidence._places import find_rivals, place_fields
+from jsonrail._sources import Source
+from jsonrail._types._evidence import Evidence
+
+
+def gather_evidence(
+    value: Any,
+    compiled: CompiledOutput,
+    *,
+    source: Source | None = None,
+    text: str = "",
+    reasoning: str = "",
+    positions: Mapping[str, tuple[int, int]] | None = None,
+    logprobs: Sequence[Token] = (),
+    other_samples: Sequence[Any] = (),
+) -> dict[str, Evidence]:
+    """Return the evidence for every scalar and null of a value, by JSON Pointer, in the order of the value.
+
+    Args:
+        value: The value as plain JSON, in the caller's shape.
+        compiled: The output that the value belongs to.
+        source: The text that the value was taken from.
+        text: The reply, as the model wrote it.
+        reasoning: The reply's reasoning, whose tokens some servers put among the logprobs.
+        positions: The start and end in `text` of each scalar that the model wrote, with its quotes.
+        logprobs: The reply's tokens.
+        other_samples: The plain values of the other samples.
+    """
+    fields = list_fields(value, compiled)
+    places = place_fields(fields, source) if source else {}
+    rivals = find_rivals(places)
+    token_logprobs = logprobs_by_pointer(logprobs, text, reasoning, positions or {})
+    probabilities = {pointer: math.exp(sum(each)) for pointer, each in token_logprobs.items()}
+    shares = agreements(value, other_samples)
+
+    evidence = {}
+    for field in fields:
+        pointer = field.pointer
+        place = places.get(pointer)
+        signs = Signs(
+            field=field,
+            has_source=source is not None,
+            place=place,
+            logprobs=token_logprobs.get(pointer),
+            agreement=shares.get(pointer),
+            rivals=[(places[rival], probabilities.get(rival)) for rival in rivals.get(pointer, ())],
+        )
+        evidence[pointer] = Evidence(
+            value=field.value,
+            start=place.span.start if place else None,
+            end=place.span.end if place else None,
+            similarity=place.similarity if place else None,
+            probability=probabilities.get(pointer),
+            agreement=signs.agreement,
+            confidence=confidence(signs),
+        )
+    return evidence
