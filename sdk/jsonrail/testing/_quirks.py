@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+#: The version that each self-hosted server reports by default.
 VERSIONS = {"vllm": "0.35.0", "sglang": "1.0.1", "tgi": "3.3.7", "llamacpp": "b9222", "ollama": "0.24.0"}
 
 _ERROR_TYPES = {
@@ -20,7 +21,7 @@ _ERROR_TYPES = {
 def pages(dialect: str, version: str, model: str) -> dict[str, Any]:
     """The JSON that a server gives for GET requests, by path."""
     owner = {"tgi": model, "ollama": "library"}.get(dialect, dialect)
-    own: dict[str, dict[str, Any]] = {
+    version_pages: dict[str, dict[str, Any]] = {
         "vllm": {"/version": {"version": version}},
         "sglang": {"/server_info": {"version": version}},
         "tgi": {"/info": {"model_id": model, "router": "text-generation-router", "version": version}},
@@ -28,10 +29,11 @@ def pages(dialect: str, version: str, model: str) -> dict[str, Any]:
         "ollama": {"/api/version": {"version": version}},
     }
     models = {"object": "list", "data": [{"id": model, "object": "model", "created": 0, "owned_by": owner}]}
-    return {"/v1/models": models, **own.get(dialect, {})}
+    return {"/v1/models": models, **version_pages.get(dialect, {})}
 
 
 def error_body(dialect: str, message: str, code: int, *, in_stream: bool) -> Any:
+    """An error as that server words it: in the body of an error response, or in a frame of a 200 stream."""
     kind = _ERROR_TYPES.get(code, "server_error")
     match dialect:
         case "anthropic":
