@@ -24,7 +24,7 @@ def ask(prompt: str, output: Any, model: Model) -> None:
     text = read_text("-") if prompt == "-" else prompt
 
     async def run() -> Any:
-        async with await model.client() as client, client.stream(model.prompt(text), output) as stream:
+        async with await model.client() as client, client.stream(text, output) as stream:
             if sys.stdout.isatty():
                 await _watch(stream)
             return (await stream.result()).value
@@ -33,6 +33,7 @@ def ask(prompt: str, output: Any, model: Model) -> None:
 
 
 async def _watch(stream: Stream[Any]) -> None:
+    """Show the value on the terminal as it grows."""
     from rich.highlighter import JSONHighlighter
     from rich.live import Live
 
@@ -40,8 +41,9 @@ async def _watch(stream: Stream[Any]) -> None:
     try:
         async for partial in stream.partials():
             lines = json.dumps(partial, indent=2, ensure_ascii=False, default=str).split("\n")
-            live.update(JSONHighlighter()(printable("\n".join(lines[1 - live.console.height :]))))
-            # Not before the first partial, so that a download's progress bars have the terminal to themselves.
+            lines_that_fit = live.console.height - 1
+            live.update(JSONHighlighter()(printable("\n".join(lines[-lines_that_fit:]))))
+            # The display starts only now, so that a download's progress bars have the terminal to themselves.
             live.start(refresh=True)
     finally:
         live.stop()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import codecs
 import dataclasses
 import hashlib
+import itertools
 import json
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +16,7 @@ import anyio
 import click
 
 from jsonrail._cli._options import Model, model_flags, output_flags
-from jsonrail._cli._results import Results
+from jsonrail._cli._results import ResultsFile
 from jsonrail._cli._terminal import plain, printable
 from jsonrail._client._bulk import progress_bar
 from jsonrail._compiling._output import compile_output
@@ -30,6 +32,8 @@ _FATAL = (SchemaError, errors.AuthenticationError, errors.ModelNotFound)
 
 @dataclasses.dataclass(frozen=True)
 class _Input:
+    """One line of the prompts file. A line that cannot be used has an error in place of its prompt."""
+
     line: int
     id: Any
     key: str
@@ -52,50 +56,54 @@ def batch(prompts: Path, results: Path, output: Any, model: Model, concurrency: 
         raise click.UsageError("PROMPTS is read twice, so it has to be a file and not a pipe.")
     if results.exists() and results.samefile(prompts):
         raise click.UsageError("RESULTS is the same file as PROMPTS.")
-    schema = compile_output(output).schema
-    output_key = _digest(dataclasses.astuple(output) if schema is None else _shape(output, schema))
-    with Results(results, output_key, retry_failed=retry_failed) as file:
-        earlier = Counter(file.done.get(item.key) for item in _inputs(prompts))
-        todo = (item for item in _inputs(prompts) if item.key not in file.done)
-        failed = earlier[True] + anyio.run(_run, todo, earlier[None], file, output, model, concurrency)
+    with ResultsFile(results, _output_key(output), retry_failed=retry_failed) as file:
+        earlier = Counter(file.status(item.key) for item in _inputs(prompts))
+        failed = earlier["failed"]
+        if earlier["missing"]:
+            todo = (item for item in _inputs(prompts) if file.status(item.key) == "missing")
+            failed += anyio.run(_run, todo, earlier["missing"], file, output, model, concurrency)
     click.echo(printable(f"{earlier.total() - failed} succeeded and {failed} failed; see {results}."), err=True)
     raise SystemExit(1 if failed else 0)
 
 
-async def _run(todo: Iterator[_Input], total: int, file: Results, output: Any, model: Model, concurrency: int) -> int:
-    if not total:
-        return 0
+async def _run(
+    todo: Iterator[_Input], total: int, file: ResultsFile, output: Any, model: Model, concurrency: int
+) -> int:
+    """Answer the inputs and record each outcome. Returns how many of them failed."""
+    # `as_completed` numbers the prompts that it is given, and this maps those numbers back to inputs.
     running: dict[int, _Input] = {}
-    failed = 0
+    numbers = itertools.count()
+    failures = 0
 
     def record(item: _Input, outcome: Result[Any] | JsonrailError) -> None:
-        nonlocal failed
+        nonlocal failures
         file.add(line=item.line, id=item.id, **_fields(outcome, output), key=item.key)
-        failed += isinstance(outcome, JsonrailError)
-        count(isinstance(outcome, JsonrailError))
+        failed = isinstance(outcome, JsonrailError)
+        if failed:
+            failures += 1
+        advance_bar(failed)
 
     def prompts() -> Iterator[Prompt]:
-        index = 0
         for item in todo:
             if isinstance(item.prompt, JsonrailError):
                 record(item, item.prompt)
             else:
-                running[index] = item
-                index += 1
-                yield model.prompt(item.prompt)
+                running[next(numbers)] = item
+                yield item.prompt
 
     async with await model.client() as client:
         await client.load()
-        with progress_bar(total, shown=True) as count:
+        with progress_bar(total, shown=True) as advance_bar:
             async with client.as_completed(prompts(), output, concurrency=concurrency) as outcomes:
-                async for index, outcome in outcomes:
+                async for number, outcome in outcomes:
                     if isinstance(outcome, _FATAL):
                         raise outcome
-                    record(running.pop(index), outcome)
-    return failed
+                    record(running.pop(number), outcome)
+    return failures
 
 
 def _fields(outcome: Result[Any] | JsonrailError, output: Any) -> dict[str, Any]:
+    """Return the fields of a record that describe its outcome."""
     usage = sum((attempt.usage for attempt in outcome.attempts), Usage())
     cost = {"attempts": len(outcome.attempts), "usage": dataclasses.asdict(usage)}
     if isinstance(outcome, Result):
@@ -111,11 +119,11 @@ def _fields(outcome: Result[Any] | JsonrailError, output: Any) -> dict[str, Any]
 
 
 def _inputs(path: Path) -> Iterator[_Input]:
-    """Keyed by content rather than by line number, so that the file may be edited between runs."""
+    """Read the inputs. Their keys come from content and not from line numbers, so the file may be edited."""
     seen: Counter[str] = Counter()
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
-            if not line.removeprefix(b"\xef\xbb\xbf").strip():
+            if not line.removeprefix(codecs.BOM_UTF8).strip():
                 continue
             name, prompt = _parse(line, number)
             digest = _digest([name, None if isinstance(prompt, JsonrailError) else prompt])
@@ -124,6 +132,7 @@ def _inputs(path: Path) -> Iterator[_Input]:
 
 
 def _parse(line: bytes, number: int) -> tuple[Any, Prompt | errors.ConfigError]:
+    """Return the line's id and its prompt."""
     name = None
     try:
         prompt = json.loads(line.decode("utf-8-sig"), parse_constant=str)
@@ -140,9 +149,14 @@ def _parse(line: bytes, number: int) -> tuple[Any, Prompt | errors.ConfigError]:
     return name, errors.ConfigError(f"Line {number} {problem}.", hint=hint)
 
 
-def _shape(output: Any, schema: Any) -> Any:
+def _output_key(output: Any) -> str:
+    """Identify the output, so that results for two of them are never mixed. This is part of the stored format."""
+    if compile_output(output).schema is None:
+        return _digest(dataclasses.astuple(output))
+    if isinstance(output, dict | bool):
+        return _digest(compile_output(output).schema)
     # A type goes by its name, since the schema that Pydantic makes of it changes between releases.
-    return schema if isinstance(output, dict | bool) else getattr(output, "__qualname__", repr(output))
+    return _digest(getattr(output, "__qualname__", repr(output)))
 
 
 def _digest(value: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from jsonrail._cli._files import read_text
-from jsonrail._cli._options import output_flags
+from jsonrail._cli._options import coerce_flag, output_flags
 from jsonrail._cli._terminal import printable, show
 from jsonrail._types._errors import OutputError
 from jsonrail._types._outputs import Gives
@@ -18,9 +18,10 @@ from jsonrail.guard import Guard
 @click.argument("reply", default="-")
 @output_flags
 @click.option("--repair/--no-repair", default=True, help="--no-repair takes strict JSON only.")
-def check(reply: str, output: Any, repair: bool) -> None:
+@coerce_flag
+def check(reply: str, output: Any, repair: bool, coerce: bool) -> None:
     """Validate the reply in the file REPLY, or on standard input. Prints its value, and any repairs as notes."""
-    guard = Guard(output, repair=repair)
+    guard = Guard(output, repair=repair, coerce=coerce)
     text = read_text(reply)
     try:
         # The line ends that an editor adds are not the model's.
@@ -36,5 +37,6 @@ def check(reply: str, output: Any, repair: bool) -> None:
 
 
 def _place(text: str, offset: int) -> str:
-    line, column = text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
+    line = text.count("\n", 0, offset) + 1
+    column = offset - text.rfind("\n", 0, offset)
     return f"line {line}, column {column}"

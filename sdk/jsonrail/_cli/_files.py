@@ -6,7 +6,7 @@ import importlib
 import json
 import re
 import sys
-from functools import reduce
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -45,12 +45,13 @@ def load_output(source: str) -> Any:
 
 
 def _import(module: str, name: str) -> Any:
+    folder, module_name = "", module
+    if module.endswith(".py"):
+        folder, module_name = str(Path(module).parent), Path(module).stem
     # A console script, unlike `python -m`, does not look in the current folder.
-    sys.path.insert(0, str(Path(module).parent) if module.endswith(".py") else "")
+    sys.path.insert(0, folder)
     try:
-        return reduce(
-            getattr, name.split("."), importlib.import_module(Path(module).stem if module.endswith(".py") else module)
-        )
+        return attrgetter(name)(importlib.import_module(module_name))
     except Exception as error:
         raise ConfigError(
             f"Cannot load {module}:{name}: {type(error).__name__}: {error}",

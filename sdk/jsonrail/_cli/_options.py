@@ -14,11 +14,9 @@ from jsonrail._client._async import Client
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._options import Options, Timeouts
 from jsonrail._types._outputs import Choice, Grammar, Regex
-from jsonrail._types._prompts import Prompt
 from jsonrail.backends._base import Backend
 from jsonrail.backends.local import Local
 from jsonrail.backends.remote import DIALECTS, Remote
-from jsonrail.calls._messages import to_messages
 
 Command = Callable[..., None]
 
@@ -26,6 +24,7 @@ _DEFAULT = Timeouts()
 api_key_flag = click.option(
     "--api-key", envvar="JSONRAIL_API_KEY", show_envvar=True, help="Default: the provider's usual variable."
 )
+coerce_flag = click.option("--coerce", is_flag=True, help="Also read JSON of the wrong shape, if one reading fits.")
 
 
 def output_flags(command: Command) -> Command:
@@ -39,17 +38,22 @@ def output_flags(command: Command) -> Command:
     def wrapper(
         schema: str | None, regex: str | None, choice: tuple[str, ...], grammar: str | None, **rest: Any
     ) -> None:
-        if sum(flag is not None for flag in (schema, regex, choice or None, grammar)) != 1:
-            raise click.UsageError("Give exactly one of --schema, --regex, --choice and --grammar.")
-        if schema is not None:
-            output = load_output(schema)
-        elif grammar is not None:
-            output = Grammar(read_text(grammar), "gbnf" if grammar.lower().endswith(".gbnf") else "lark")
-        else:
-            output = Choice(*choice) if regex is None else Regex(regex)
-        command(output=output, **rest)
+        command(output=_output(schema, regex, choice, grammar), **rest)
 
     return wrapper
+
+
+def _output(schema: str | None, regex: str | None, choice: tuple[str, ...], grammar: str | None) -> Any:
+    given = [flag for flag in (schema, regex, choice or None, grammar) if flag is not None]
+    if len(given) != 1:
+        raise click.UsageError("Give exactly one of --schema, --regex, --choice and --grammar.")
+    if schema is not None:
+        return load_output(schema)
+    if regex is not None:
+        return Regex(regex)
+    if grammar is not None:
+        return Grammar(read_text(grammar), "gbnf" if grammar.lower().endswith(".gbnf") else "lark")
+    return Choice(*choice)
 
 
 @dataclass(frozen=True)
@@ -60,19 +64,20 @@ class Model:
     base_url: str | None
     dialect: str
     api_key: str | None = field(repr=False)
-    system: str | None
     options: Options
 
     async def client(self) -> Client:
         return Client(await self._backend(), **self.options)
 
-    def prompt(self, prompt: Prompt) -> Prompt:
-        return [{"role": "system", "content": self.system}, *to_messages(prompt)] if self.system else prompt
+    def _dialect_and_name(self) -> tuple[str, str | None]:
+        """Split a name such as "ollama:llama3.2". A colon alone proves nothing, since model names can hold one."""
+        prefix, colon, rest = (self.name or "").partition(":")
+        if colon and prefix.lower() in (*DIALECTS, "local"):
+            return prefix.lower(), rest
+        return self.dialect, self.name
 
     async def _backend(self) -> Backend:
-        prefix, colon, rest = (self.name or "").partition(":")
-        named = colon and prefix.lower() in (*DIALECTS, "local")
-        dialect, name = (prefix.lower(), rest) if named else (self.dialect, self.name)
+        dialect, name = self._dialect_and_name()
         if dialect == "local" and self.base_url:
             raise click.UsageError("A local model takes no --base-url.")
         if dialect == "local" or (dialect == "auto" and not self.base_url):
@@ -103,6 +108,7 @@ def model_flags(command: Command) -> Command:
     @click.option("--dialect", type=click.Choice(["auto", *DIALECTS]), default="auto", show_default=True)
     @api_key_flag
     @click.option("--system", metavar="TEXT", help="A system message.")
+    @coerce_flag
     @click.option("--temperature", type=float)
     @click.option("--seed", type=int)
     @click.option("--max-tokens", type=int)
@@ -114,13 +120,15 @@ def model_flags(command: Command) -> Command:
     def wrapper(**flags: Any) -> None:
         take = flags.pop
         options = Options(
+            system=take("system"),
+            coerce=take("coerce"),
             temperature=take("temperature"),
             seed=take("seed"),
             max_tokens=take("max_tokens"),
             max_attempts=take("max_attempts"),
             timeouts=Timeouts(take("first_token_timeout"), take("stall_timeout"), take("timeout")),
         )
-        model = Model(take("model"), take("base_url"), take("dialect"), take("api_key"), take("system"), options)
+        model = Model(take("model"), take("base_url"), take("dialect"), take("api_key"), options)
         command(model=model, **flags)
 
     return wrapper

@@ -37,13 +37,13 @@ _SCHEMA = {
 def probe(url: str, model: str | None, dialect: str, api_key: str | None, timeout: float, as_json: bool) -> None:
     """Say which server is at URL, whether it really enforces a schema, and its time to first token."""
     report = anyio.run(_examine, url, model, dialect, api_key, timeout)
-    seconds = report["first_token"]
+    first_token = "none came" if report["first_token"] is None else f"{report['first_token']:.3f} s"
     lines = [
         f"Server:       {report['dialect']} {report['version'] or ''}".rstrip(),
         f"Models:       {', '.join(report['models']) or 'not listed'}",
         f"Asked:        {report['model']}",
         f"JSON Schema:  {report['schema']}",
-        f"First token:  {'none came' if seconds is None else f'{seconds:.3f} s'}",
+        f"First token:  {first_token}",
     ]
     click.echo(json.dumps(report) if as_json else printable("\n".join(lines)))
 

@@ -9,29 +9,30 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, Literal, Self
 
 from jsonrail._cli._terminal import json_line
 from jsonrail._types._errors import ConfigError
 
 VERSION = 1
 _RECORD_START = b'{"version": '
+Status = Literal["succeeded", "failed", "missing"]
 
 
-class Results:
+class ResultsFile:
     """Appends records, one write each, after dropping those of an earlier run that are to be made again."""
 
     def __init__(self, path: Path, output_key: str, *, retry_failed: bool) -> None:
         self._path = path
         self._output_key = output_key
         self._retry_failed = retry_failed
-        #: The key of each finished input, and whether it failed.
-        self.done: dict[str, bool] = {}
+        self._earlier: dict[str, Status] = {}
 
     def __enter__(self) -> Self:
         self._file = self._locked(self._path.open("a+b"))
         try:
-            if self._scan():
+            needs_rewrite = self._scan()
+            if needs_rewrite:
                 self._rewrite()
         except BaseException:
             self._file.close()
@@ -41,21 +42,26 @@ class Results:
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
+    def status(self, key: str) -> Status:
+        """Say what earlier runs left for the input with this key."""
+        return self._earlier.get(key, "missing")
+
     def add(self, **fields: Any) -> None:
         self._file.write(json_line({"version": VERSION, **fields, "output_key": self._output_key}))
         self._file.flush()
 
     def _scan(self) -> bool:
         """Note what is done, and say whether the file holds anything else."""
-        untidy = False
+        needs_rewrite = False
         for line, record in self._records():
             if record:
-                self.done[record["key"]] = "error" in record
-            untidy |= not (record and line.endswith(b"\n"))
-        return untidy
+                self._earlier[record["key"]] = "failed" if "error" in record else "succeeded"
+            if record is None or not line.endswith(b"\n"):
+                needs_rewrite = True
+        return needs_rewrite
 
     def _rewrite(self) -> None:
-        # Into a copy, so that being killed now loses nothing.
+        # The records go into a copy first, so that being killed now loses nothing.
         target = self._path.resolve()
         with tempfile.NamedTemporaryFile(dir=target.parent, prefix=f".{target.name}.", delete=False) as copy:
             copy.writelines(line.rstrip() + b"\n" for line, record in self._records() if record)
@@ -71,10 +77,12 @@ class Results:
         self._file.seek(0)
         for number, line in enumerate(self._file, 1):
             record = self._read(line, number)
-            again = record and "error" in record and (self._retry_failed or record["error"].get("retry"))
-            yield line, None if again else record
+            if record and "error" in record and (self._retry_failed or record["error"].get("retry")):
+                record = None
+            yield line, record
 
     def _read(self, line: bytes, number: int) -> dict[str, Any] | None:
+        """Return the line's record, or `None` for a blank line or one that a kill has torn."""
         try:
             # Numbers are not needed, and a long one would pass the interpreter's limit on digits.
             record = json.loads(line, parse_int=float)

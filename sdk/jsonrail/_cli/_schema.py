@@ -5,17 +5,15 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from jsonrail._cli._files import load_output
 from jsonrail._cli._terminal import printable
-from jsonrail_schema import SchemaError
-from jsonrail_schema._for_sdk import TARGETS
-
-if TYPE_CHECKING:
-    from jsonrail_schema import Cost
+from jsonrail._compiling._output import compile_output
+from jsonrail_schema import Cost, Plan, SchemaError, estimate_cost, simplify, to_regex
+from jsonrail_schema._for_sdk import TARGETS, normalise, to_keywords, walk
 
 _SECTIONS = {"client": "Only the client checks", "rewritten": "Rewritten", "narrowed": "Narrowed"}
 
@@ -29,40 +27,52 @@ _SECTIONS = {"client": "Only the client checks", "rewritten": "Rewritten", "narr
 @click.option("--check", is_flag=True, help="Exit with status 1 if a constraint is left to the client.")
 def schema(source: str, target: str, structure_only: bool, regex: bool, as_json: bool, check: bool) -> None:
     """Show how a schema is rewritten for a server."""
-    from jsonrail._compiling._output import compile_output
-    from jsonrail_schema import estimate_cost, simplify, to_regex
-
     original = compile_output(load_output(source)).schema
     if original is None:
         raise SchemaError(f"{source} describes text, not JSON.", hint="Give a JSON Schema or a type.")
     plan = simplify(original, target, structure_only=structure_only)
-    if regex and not as_json:
+    if as_json:
+        text = _json_report(original, plan, with_regex=regex)
+    elif regex:
         text = to_regex(original)
     else:
-        sent = plan.schema
-        enforced = dict(_enforced(sent))
-        costs = {"before": estimate_cost(original), "after": estimate_cost(sent)}
-        if as_json:
-            report = {
-                "target": target,
-                "schema": sent,
-                "enforced": enforced,
-                "changes": [asdict(change) for change in plan.changes],
-                "cost": {name: asdict(cost) for name, cost in costs.items()},
-            }
-            text = _pretty(report | {"regex": to_regex(original)} if regex else report)
-        else:
-            sections = {
-                f"Sent to {target}": _pretty(sent).split("\n"),
-                "The server enforces": [f"{at or '(root)'}: {', '.join(names)}" for at, names in enforced.items()],
-                **{title: [str(c) for c in plan.changes if c.kind == kind] for kind, title in _SECTIONS.items()},
-                "Cost as an automaton, as TGI builds one": [_cost(name, cost) for name, cost in costs.items()],
-            }
-            text = "\n\n".join(_section(title, lines) for title, lines in sections.items())
+        text = _text_report(original, plan)
     click.echo(printable(text).encode())
-    if check and (left := sum(change.kind == "client" for change in plan.changes)):
-        click.echo(f"Constraints that {target} leaves to the client: {left}.", err=True)
+
+    left_to_client = [change for change in plan.changes if change.kind == "client"]
+    if check and left_to_client:
+        click.echo(f"Constraints that {target} leaves to the client: {len(left_to_client)}.", err=True)
         raise SystemExit(1)
+
+
+def _json_report(original: dict[str, Any], plan: Plan, *, with_regex: bool) -> str:
+    report = {
+        "target": plan.target,
+        "schema": plan.schema,
+        "enforced": dict(_enforced(plan.schema)),
+        "changes": [asdict(change) for change in plan.changes],
+        "cost": {name: asdict(cost) for name, cost in _costs(original, plan).items()},
+    }
+    if with_regex:
+        report["regex"] = to_regex(original)
+    return _pretty(report)
+
+
+def _text_report(original: dict[str, Any], plan: Plan) -> str:
+    enforced = [f"{pointer or '(root)'}: {', '.join(keywords)}" for pointer, keywords in _enforced(plan.schema)]
+    sections = [
+        _section(f"Sent to {plan.target}", _pretty(plan.schema).split("\n")),
+        _section("The server enforces", enforced),
+    ]
+    for kind, title in _SECTIONS.items():
+        sections.append(_section(title, [str(change) for change in plan.changes if change.kind == kind]))
+    costs = [_cost(name, cost) for name, cost in _costs(original, plan).items()]
+    sections.append(_section("Cost as an automaton, as TGI builds one", costs))
+    return "\n\n".join(sections)
+
+
+def _costs(original: dict[str, Any], plan: Plan) -> dict[str, Cost]:
+    return {"before": estimate_cost(original), "after": estimate_cost(plan.schema)}
 
 
 def _pretty(value: Any) -> str:
@@ -81,8 +91,8 @@ def _cost(name: str, cost: Cost) -> str:
 
 def _enforced(sent: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
     """The keywords of each subschema, by its pointer in the schema that is sent."""
-    from jsonrail_schema._for_sdk import normalise, to_keywords, walk
-
     for node in walk(normalise(sent)):
-        if keywords := [keyword for keyword in to_keywords(node, id) if keyword != "$ref"]:
+        # Only the keywords' names are wanted, so their subschemas are left out.
+        keywords = [keyword for keyword in to_keywords(node, lambda subschema: {}) if keyword != "$ref"]
+        if keywords:
             yield node.pointer, keywords

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from jsonrail._types._outputs import Gives
 from jsonrail_schema._for_sdk import dumps
 
 # Controls, direction overrides and lone surrogates, but not tabs and line feeds.
@@ -34,8 +35,6 @@ def json_line(value: Any) -> bytes:
 
 def show(value: Any, output: Any) -> None:
     """Print a value on standard output: JSON, or the text itself for a regex, choice or grammar."""
-    from jsonrail._types._outputs import Gives
-
     if isinstance(output, Gives):
         click.echo(printable(value) if sys.stdout.isatty() else value.encode())
     else:

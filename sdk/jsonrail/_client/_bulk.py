@@ -1,4 +1,9 @@
-"""Many calls at once, in bounded memory."""
+"""Many calls at once, in bounded memory.
+
+A feeder task takes a slot, reads one prompt and starts a task for it. That task gives its slot back only when the
+consumer has taken its outcome. So at most `concurrency` prompts and outcomes exist at a time, and a slow consumer
+holds back the input.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +31,6 @@ async def as_completed(
     if not isinstance(concurrency, int) or concurrency < 1:
         raise ConfigError(f"concurrency is {concurrency!r}.", hint="Give a whole number from 1.")
     send, receive = anyio.create_memory_object_stream[tuple[int, Result[T] | JsonrailError]]()
-    # A slot is held until the consumer takes the outcome, so a slow consumer holds back the input.
     slots = anyio.Semaphore(concurrency)
 
     async def run(index: int, prompt: Prompt) -> None:
@@ -35,7 +39,7 @@ async def as_completed(
             outcome = await call(prompt)
         except JsonrailError as error:
             outcome = error
-        count(isinstance(outcome, JsonrailError))
+        advance_bar(isinstance(outcome, JsonrailError))
         await send.send((index, outcome))
         slots.release()
 
@@ -53,7 +57,7 @@ async def as_completed(
         send.close()
 
     total = len(prompts) if isinstance(prompts, Sized) else None
-    with send, receive, progress_bar(total, shown=progress) as count, _ungrouped():
+    with send, receive, progress_bar(total, shown=progress) as advance_bar, _ungrouped():
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(run_all)
             yield receive
@@ -78,12 +82,13 @@ def progress_bar(total: int | None, *, shown: bool) -> Iterator[Callable[[bool],
     with progress.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
         task, failures = bar.add_task("", total=total), 0
 
-        def count(failed: bool) -> None:
+        def advance(failed: bool) -> None:
             nonlocal failures
-            failures += failed
+            if failed:
+                failures += 1
             bar.update(task, advance=1, description=f"{failures} failed" if failures else "")
 
-        yield count
+        yield advance
 
 
 async def _iterate(prompts: Prompts) -> AsyncIterator[Prompt]:

@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager, suppress
+from functools import partial
 from typing import TypeVar
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
@@ -30,6 +31,7 @@ class Portal:
         return self._portal is not None and self._process == os.getpid()
 
     def call(self, step: Callable[[], Awaitable[R]]) -> R:
+        """Run `step` on the portal's loop, and wait for its result."""
         finished = threading.Event()
 
         async def run() -> R:
@@ -44,7 +46,7 @@ class Portal:
         finally:
             # After Ctrl-C, let the request unwind before the caller's own clean-up touches it.
             if future.cancel():
-                finished.wait(5)
+                finished.wait(timeout=5)
 
     def finish(self, close: Callable[[], Awaitable[object]]) -> None:
         """Run a clean-up, which the garbage collector may ask for at exit or on the loop's own thread."""
@@ -53,6 +55,7 @@ class Portal:
                 self._portal.call(close)
 
     def iterate(self, items: AsyncIterator[R]) -> Iterator[R]:
+        """Turn an async iterator into a blocking one."""
         while True:
             try:
                 item = self.call(items.__anext__)
@@ -62,6 +65,7 @@ class Portal:
 
     @contextmanager
     def enter(self, manager: AbstractAsyncContextManager[R]) -> Iterator[R]:
+        """Turn an async context manager into a blocking one."""
         with self._running().wrap_async_context_manager(manager) as value:
             yield value
 
@@ -85,7 +89,7 @@ def _stop(portal: BlockingPortal, stack: ExitStack, process: int) -> None:
 
     def stop() -> None:
         with stack:
-            portal.call(portal.stop, True)
+            portal.call(partial(portal.stop, cancel_remaining=True))
 
     # The garbage collector may run this on the loop's own thread, which cannot wait for itself.
     if threading.current_thread() is threading.main_thread():

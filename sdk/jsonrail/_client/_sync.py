@@ -35,15 +35,19 @@ class SyncStream(Generic[T]):
         self._portal.call(self._stream.__aexit__)
 
     def result(self) -> Result[T]:
+        """See `Stream.result`."""
         return self._portal.call(self._stream.result)
 
     def events(self) -> Iterator[Event]:
+        """See `Stream.events`."""
         return self._portal.iterate(self._stream.events())
 
     def partials(self) -> Iterator[Any]:
+        """See `Stream.partials`."""
         return self._portal.iterate(self._stream.partials())
 
     def items(self, pointer: str = "") -> Iterator[Any]:
+        """See `Stream.items`."""
         return self._portal.iterate(self._stream.items(pointer))
 
 
@@ -64,6 +68,7 @@ class SyncClient:
         self.close()
 
     def load(self) -> None:
+        """See `Client.load`."""
         self._portal.call(self._client.load)
 
     def close(self) -> None:
@@ -77,6 +82,7 @@ class SyncClient:
     @overload
     def structured(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> T: ...
     def structured(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Any:
+        """See `Client.structured`."""
         return self.generate(prompt, output, **options).value
 
     @overload
@@ -84,6 +90,7 @@ class SyncClient:
     @overload
     def generate(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> Result[T]: ...
     def generate(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Result[Any]:
+        """See `Client.generate`."""
         return self._portal.call(lambda: self._client.generate(prompt, output, **options))
 
     @overload
@@ -91,6 +98,7 @@ class SyncClient:
     @overload
     def stream(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> SyncStream[T]: ...
     def stream(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> SyncStream[Any]:
+        """See `Client.stream`."""
         return SyncStream(self._client.stream(prompt, output, **options), self._portal)
 
     @overload
@@ -122,6 +130,7 @@ class SyncClient:
         progress: bool = False,
         **options: Unpack[Options],
     ) -> list[Result[Any] | JsonrailError]:
+        """See `Client.map`."""
         return self._portal.call(
             lambda: self._client.map(prompts, output, concurrency=concurrency, progress=progress, **options)
         )
@@ -156,6 +165,7 @@ class SyncClient:
         progress: bool = False,
         **options: Unpack[Options],
     ) -> Iterator[Iterator[tuple[int, Result[Any] | JsonrailError]]]:
+        """See `Client.as_completed`."""
         calls = self._client.as_completed(prompts, output, concurrency=concurrency, progress=progress, **options)
         with self._portal.enter(calls) as done:
             yield self._portal.iterate(done)

@@ -120,6 +120,7 @@ class TaggedText:
 
 
 def _read_structural_tag(source: Mapping[str, Any] | str) -> dict[str, Any]:
+    """Return the fields of a `Tagged` from either of vLLM's JSON forms of a structural tag."""
     try:
         document = json.loads(source) if isinstance(source, str) else source
         if "structures" in document:
@@ -139,10 +140,17 @@ def _read_structural_tag(source: Mapping[str, Any] | str) -> dict[str, Any]:
         ) from error
 
 
+def _is_well_formed(tag: object) -> bool:
+    return isinstance(tag, Tag) and isinstance(tag.begin, str) and isinstance(tag.end, str) and tag.begin != ""
+
+
+def _extends_another(begin: str, begins: list[str]) -> bool:
+    return any(other != begin and begin.startswith(other) for other in begins)
+
+
 def _checked_triggers(tags: tuple[Any, ...], triggers: tuple[str, ...]) -> tuple[str, ...]:
-    if not tags or not all(
-        isinstance(tag, Tag) and isinstance(tag.begin, str) and tag.begin and isinstance(tag.end, str) for tag in tags
-    ):
+    """Check the tags and their triggers, and return the triggers. If none are given, they come from the tags."""
+    if not tags or not all(_is_well_formed(tag) for tag in tags):
         raise SchemaError(
             "Tagged needs one or more tags, each with a non-empty begin.",
             hint='Write Tagged(Tag("<call>", Arguments, "</call>")).',
@@ -151,12 +159,13 @@ def _checked_triggers(tags: tuple[Any, ...], triggers: tuple[str, ...]) -> tuple
     if len(set(begins)) < len(begins):
         raise SchemaError("Two tags have the same begin.", hint="Give them one tag with a union of their schemas.")
     if not triggers:
-        return tuple(b for b in begins if not any(b != other and b.startswith(other) for other in begins))
+        return tuple(begin for begin in begins if not _extends_another(begin, begins))
     for trigger in triggers:
         if not (isinstance(trigger, str) and trigger and any(begin.startswith(trigger) for begin in begins)):
             raise SchemaError(f"The trigger {trigger!r} starts no tag.", hint="A trigger is a prefix of a tag's begin.")
     for begin in begins:
-        if sum(map(begin.startswith, triggers)) != 1:
+        matching = [trigger for trigger in triggers if begin.startswith(trigger)]
+        if len(matching) != 1:
             raise SchemaError(
                 f"The tag {begin!r} must start with exactly one trigger.", hint="Leave out `triggers` to derive them."
             )
