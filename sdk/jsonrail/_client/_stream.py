@@ -27,7 +27,7 @@ class Stream(Generic[T]):
 
     def __init__(self, endpoints: Sequence[Endpoint], job: OutputJob, settings: Settings) -> None:
         self._job = job
-        self._call = Call(endpoints, job, settings, job.review if settings.check else None)
+        self._call = Call(endpoints, job, settings, review=job.review if settings.check else None, kind=job.kind)
         self._steps = self._call.steps()
         self._unread: deque[Event] = deque()
         self._outcome: Result[T] | JsonrailError | None = None

@@ -104,6 +104,9 @@ class PromptTooLong(ServerError):
 class ConstraintRefused(ServerError):
     """The backend would not take this form of the schema, regex or grammar."""
 
+    #: False if the server gave no reason, so that the constraint is only the likeliest cause.
+    explained: bool = True
+
 
 class OutOfMemory(ServerError):
     """The local engine ran out of memory."""

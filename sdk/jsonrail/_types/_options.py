@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._guard_options import GuardOptions, Limits
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Attempt
 
+ReasoningEffort = Literal["none", "low", "medium", "high"]
 Hook = Callable[[Attempt], Awaitable[object] | object]
 Check = Callable[[Any], Awaitable[object] | object]
 
@@ -47,6 +48,7 @@ class Options(TypedDict, total=False):
     top_p: float | None
     max_tokens: int | None
     seed: int | None
+    reasoning: ReasoningEffort | None
     extra_body: Mapping[str, Any]
     repair: bool
     coerce: bool
@@ -73,6 +75,7 @@ class Settings:
     top_p: float | None = None
     max_tokens: int | None = None
     seed: int | None = None
+    reasoning: ReasoningEffort | None = None
     extra_body: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     # Reading the reply
@@ -95,6 +98,8 @@ class Settings:
         self._require("top_p", int | float | None, "a number above 0, at most 1", lambda value: 0 < value <= 1)
         self._require("max_tokens", int | None, "a whole number from 1", lambda count: count >= 1)
         self._require("seed", int | None, "a whole number")
+        efforts = get_args(ReasoningEffort)
+        self._require("reasoning", str | None, f"one of {', '.join(efforts)}", lambda effort: effort in efforts)
         self._require("extra_body", Mapping, "a dict of request fields")
         self._require("check", object, "a function that takes the value", callable)
         self._require("timeouts", Timeouts, "a Timeouts, such as Timeouts(first_token=10)")

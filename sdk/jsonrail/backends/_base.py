@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
+from jsonrail._types._options import ReasoningEffort
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail._types._prompts import Message as Message
 from jsonrail._types._result import Usage
@@ -60,6 +61,8 @@ class Request:
     tool_choice: Literal["auto", "required", "none"] = "auto"
     #: The caller would like `Delta.logprobs`. A backend that has none answers without them.
     logprobs: bool = False
+    #: How much a model that can reason should do so.
+    reasoning: ReasoningEffort | None = None
 
 
 @dataclass(frozen=True, slots=True)

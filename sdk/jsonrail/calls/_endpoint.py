@@ -12,30 +12,11 @@ import time
 from collections.abc import Sequence
 
 from jsonrail.backends._base import Backend
-from jsonrail.calls._modes import Mode
+from jsonrail.calls._avoided import Avoided as Avoided
 
 _FAILURES_TO_OPEN = 2
 _FIRST_COOLDOWN = 15.0
 _LONGEST_COOLDOWN = 240.0
-_REMEMBERED_CONSTRAINTS = 1024
-
-
-class Avoided:
-    """The constraints that an endpoint should not be sent again."""
-
-    def __init__(self) -> None:
-        self._until: dict[bytes, float] = {}
-
-    def add(self, mode: Mode, seconds: float = math.inf) -> None:
-        if len(self._until) >= _REMEMBERED_CONSTRAINTS:
-            oldest = next(iter(self._until))
-            del self._until[oldest]
-        self._until[mode.fingerprint] = time.monotonic() + seconds
-
-    def __contains__(self, mode: Mode) -> bool:
-        if not self._until or mode.constraint is None:
-            return False
-        return time.monotonic() < self._until.get(mode.fingerprint, -math.inf)
 
 
 class CircuitBreaker:

@@ -125,7 +125,7 @@ class Exchange(Generic[Step]):
                     clock.progressed(reasoning=True)
                 if delta.busy:
                     clock.busy()
-                if self._finish:
+                if self._finish and not self._finish_may_be_early(delta, handler):
                     clock.shorten(_USAGE_GRACE)
 
         self._judge_ending(handler)
@@ -180,11 +180,17 @@ class Exchange(Generic[Step]):
     def _note(self, delta: Delta) -> None:
         self._usage = delta.usage or self._usage
         self._request_id = delta.request_id or self._request_id
-        self._finish = delta.finish or self._finish
+        if delta.finish or (self._finish == "stop" and delta.has_output):
+            # Output after a "stop" shows that the reply had not ended.
+            self._finish = delta.finish
         if delta.refusal:
             self._refusal += delta.refusal
             if len(self._refusal) > _REFUSAL_CHARACTERS:
                 raise self._refused()
+
+    def _finish_may_be_early(self, delta: Delta, handler: ReplyHandler[Step]) -> bool:
+        """Some proxies mark the end of the reasoning with "stop", or every frame that has output."""
+        return self._finish == "stop" and not handler.complete and (delta.has_output or not handler.text)
 
     def _judge_ending(self, handler: ReplyHandler[Step]) -> None:
         """Success needs a good finish reason, or a document whose own end shows that nothing is missing."""

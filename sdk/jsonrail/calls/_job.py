@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -45,6 +45,14 @@ class OutputJob:
         job._sample = number
         return job
 
+    @cached_property
+    def kind(self) -> Hashable:
+        """Sets apart the requests that a server may treat differently, although their constraint is the same."""
+        contents = [message.get("content") for message in self._messages]
+        parts = [part for content in contents if isinstance(content, list) for part in content]
+        part_types = {str(part.get("type")) for part in parts if isinstance(part, Mapping)}
+        return frozenset(part_types - {"text"}), frozenset(self._settings.extra_body), self._settings.reasoning
+
     def modes(self, profile: Profile) -> Iterator[Mode]:
         return modes(self.compiled, profile)
 
@@ -60,6 +68,7 @@ class OutputJob:
             top_p=settings.top_p,
             seed=None if settings.seed is None else settings.seed + self._sample,
             extra_body=settings.extra_body,
+            reasoning=settings.reasoning,
         )
         options = replace(
             settings.guard_options,

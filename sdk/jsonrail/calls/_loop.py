@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Sequence
 from contextlib import aclosing
 from typing import Generic
 
@@ -37,7 +37,8 @@ _HOOK_GRACE = 1.0
 class Call(Generic[Step]):
     """Makes requests until one succeeds or the recovery policy gives up.
 
-    `review` is awaited after each valid reply, and fails the attempt by raising an `InvalidOutput`.
+    `review` is awaited after each valid reply, and fails the attempt by raising an `InvalidOutput`. What is learned
+    about a constraint holds only for calls of the same `kind`.
     """
 
     def __init__(
@@ -45,12 +46,15 @@ class Call(Generic[Step]):
         endpoints: Sequence[Endpoint],
         job: Job[Step],
         settings: Settings,
+        *,
         review: Callable[[], Awaitable[None]] | None = None,
+        kind: Hashable = None,
     ) -> None:
         self._endpoints = endpoints
         self._job = job
         self._settings = settings
         self._review = review
+        self._kind = kind
         self.attempts: list[Attempt] = []
         self.timings = Timings(None, 0.0)
         #: The consumer has handed out something that it cannot take back, so a failure is final.
@@ -77,6 +81,7 @@ class Call(Generic[Step]):
                 await self._record_abandoned(exchange, clock)
                 raise
             else:
+                recovery.succeeded()
                 await self._record(exchange.attempt(None), clock)
                 return
 
@@ -95,7 +100,7 @@ class Call(Generic[Step]):
 
     def _take_endpoint(self, untried: list[Endpoint]) -> Recovery:
         endpoint = untried.pop(0)
-        return Recovery(endpoint, self._job.modes, self._settings, last=not untried)
+        return Recovery(endpoint, self._job.modes, self._settings, kind=self._kind, last=not untried)
 
     def _is_too_late_to_retry(self, error: JsonrailError) -> bool:
         # A cut string is only a suspicion. The reply may be right, and a second one can show that.

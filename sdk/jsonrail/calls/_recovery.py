@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from enum import Enum, auto
 
 from jsonrail._types import _errors as errors
 from jsonrail._types._options import Settings
 from jsonrail.backends._base import JsonObject, Profile
+from jsonrail.calls._avoided import INFERRED, STATED
 from jsonrail.calls._blame import as_ignored
 from jsonrail.calls._correction import Correction
 from jsonrail.calls._endpoint import Endpoint
@@ -17,8 +18,6 @@ from jsonrail_schema import JsonrailError
 _LONGEST_BACKOFF = 8.0
 _LONGEST_WAIT_WITH_A_FALLBACK = 2.0
 _LONGEST_WAIT_WITHOUT_A_FALLBACK = 120.0
-# A timeout may have been the server's load, and one reply that broke the constraint a fluke, so those verdicts expire.
-_AVOID_FOR = 600.0
 
 
 class Next(Enum):
@@ -30,11 +29,17 @@ class Next(Enum):
 class Recovery:
     """The state of one call at one endpoint: the mode to ask in, the attempts left, and the wait before the next.
 
-    `modes` gives the job's modes for a profile, and `last` says that no fallback follows this endpoint.
+    `modes` and `kind` are the call's, and `last` says that no fallback follows this endpoint.
     """
 
     def __init__(
-        self, endpoint: Endpoint, modes: Callable[[Profile], Iterator[Mode]], settings: Settings, *, last: bool
+        self,
+        endpoint: Endpoint,
+        modes: Callable[[Profile], Iterator[Mode]],
+        settings: Settings,
+        *,
+        kind: Hashable,
+        last: bool,
     ) -> None:
         self.endpoint = endpoint
         #: What the next request tells the model about its last reply.
@@ -43,12 +48,13 @@ class Recovery:
         self.delay = 0.0
         self._modes_for = modes
         self._settings = settings
+        self._kind = kind
         self._last = last
         self._attempts_left = settings.max_attempts
         self._profile: Profile | None = None
         self._mode: Mode | None = None
         self._lower_modes: Iterator[Mode] = iter(())
-        self._refused_modes: list[Mode] = []
+        self._refusals: list[tuple[Mode, errors.ConstraintRefused]] = []
         self._constraint_was_ignored = False
 
     def mode(self, profile: Profile) -> Mode:
@@ -57,22 +63,31 @@ class Recovery:
             self._profile = profile
             self._lower_modes = self._modes_for(profile)
             self._mode = next(self._lower_modes)
-        while self._mode in self.endpoint.avoided:
+        while self.endpoint.avoided.includes(self._mode, self._kind):
             self._step_down()
         return self._mode
 
     def answered(self) -> None:
         """Note that the endpoint is sending output, which shows that its refusals were about the constraints."""
         self.endpoint.breaker.record_success()
-        while self._refused_modes:
-            self.endpoint.avoided.add(self._refused_modes.pop())
+        while self._refusals:
+            mode, refusal = self._refusals.pop()
+            name = self.endpoint.backend.name
+            if refusal.explained:
+                self.endpoint.avoided.add(mode, self._kind, STATED, f"{name} refused a constraint")
+            else:
+                self.endpoint.avoided.suspect(mode, self._kind, f"{name} refused a request until it stepped down")
+
+    def succeeded(self) -> None:
+        assert self._mode
+        self.endpoint.avoided.clear_suspicion(self._mode, self._kind)
 
     def after(self, error: JsonrailError, reply: str, seconds_left: float) -> Next:
         """Decide what follows a failed attempt, and prepare the next request if there is to be one."""
         self.delay = 0.0
         if isinstance(error, errors.ConstraintRefused) and self._mode and self._mode.constraint:
             # Stepping down after a refusal costs no attempt.
-            self._refused_modes.append(self._mode)
+            self._refusals.append((self._mode, error))
             self._step_down()
             return Next.RETRY
 
@@ -110,7 +125,9 @@ class Recovery:
                 return Next.RETRY
             case errors.ConstraintIgnored():
                 self._constraint_was_ignored = True
-                self.endpoint.avoided.add(self._mode, _AVOID_FOR)
+                reason = f"{self.endpoint.backend.name} ignored a constraint"
+                self.endpoint.avoided.suspect(self._mode, self._kind, reason)
+                self._step_down()
         self.correction = Correction.after(self.correction, reply, error, attempts_left=self._attempts_left)
         return Next.RETRY
 
@@ -142,7 +159,8 @@ class Recovery:
         if not (self._mode and self._mode.constraint and self._profile and self._profile.keeps_compiling):
             return
         if not isinstance(self._mode.constraint, JsonObject):
-            self.endpoint.avoided.add(self._mode, _AVOID_FOR)
+            reason = f"{self.endpoint.backend.name} sent no first token under a constraint"
+            self.endpoint.avoided.add(self._mode, self._kind, INFERRED, reason)
         self._step_down()
 
     def _wait_or_fail_over(self, error: errors.ServerError) -> Next:
