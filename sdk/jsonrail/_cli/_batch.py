@@ -28,6 +28,7 @@ from jsonrail_schema import JsonrailError, SchemaError
 
 # These would fail every line alike, so they stop the batch and leave the lines to a later run.
 _FATAL = (SchemaError, errors.AuthenticationError, errors.ModelNotFound)
+_STORED_COUNTS = ("input_tokens", "output_tokens", "reasoning_tokens", "cached_tokens")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +106,7 @@ async def _run(
 def _fields(outcome: Result[Any] | JsonrailError, output: Any) -> dict[str, Any]:
     """Return the fields of a record that describe its outcome."""
     usage = sum((attempt.usage for attempt in outcome.attempts), Usage())
-    cost = {"attempts": len(outcome.attempts), "usage": dataclasses.asdict(usage)}
+    cost = {"attempts": len(outcome.attempts), "usage": {name: getattr(usage, name) for name in _STORED_COUNTS}}
     if isinstance(outcome, Result):
         return {"value": plain(outcome.value, output), "repairs": [made.kind for made in outcome.repairs], **cost}
     cut_off = isinstance(outcome.__cause__, errors.ConnectionFailed)

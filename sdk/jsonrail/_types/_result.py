@@ -11,18 +11,24 @@ if TYPE_CHECKING:
     from jsonrail._types._events import Repair
     from jsonrail_schema import JsonrailError
 
+#: Why a reply ended. "refused" covers content filters, and "invalid" is a server's report that it broke the schema.
+Finish = Literal["stop", "length", "refused", "invalid"]
 #: How much of the output the server was asked to enforce.
 ModeName = Literal["full", "grammar", "structure", "json", "prompt"]
 
 
 @dataclass(frozen=True)
 class Usage:
-    """Token counts, as far as the backend reported them. Output includes reasoning, and input includes cached."""
+    """Token counts. Output includes reasoning, and input includes what was read from a cache or written to one."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     reasoning_tokens: int = 0
     cached_tokens: int = 0
+    #: The input tokens that were written to a prompt cache, which some providers bill at a higher price.
+    cache_write_tokens: int = 0
+    #: Some of the counts are our guess from the length of the text, since the reply ended before its usage came.
+    estimated: bool = False
 
     @property
     def total_tokens(self) -> int:
@@ -34,6 +40,8 @@ class Usage:
             self.output_tokens + other.output_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
             self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.estimated or other.estimated,
         )
 
 

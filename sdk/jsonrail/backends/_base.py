@@ -11,6 +11,7 @@ from typing import Any, Literal
 from jsonrail._types._options import ReasoningEffort
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail._types._prompts import Message as Message
+from jsonrail._types._result import Finish as Finish
 from jsonrail._types._result import Usage
 from jsonrail_schema._for_sdk import Target
 
@@ -86,8 +87,15 @@ class TokenLogprob:
     logprob: float
 
 
-#: Why a reply ended. "refused" covers content filters, and "invalid" is a server's report that it broke the schema.
-Finish = Literal["stop", "length", "refused", "invalid"]
+@dataclass(frozen=True, slots=True)
+class Quota:
+    """What a server has said about one of its rate limits."""
+
+    unit: Literal["requests", "tokens"]
+    limit: float
+    remaining: float
+    #: The seconds until the whole limit is available again.
+    resets_in: float
 
 
 @dataclass(slots=True)
@@ -106,6 +114,9 @@ class Delta:
     tool_calls: Sequence[ToolCallDelta] = ()
     #: The next tokens of the reply. They need not come in the same delta as their text.
     logprobs: Sequence[TokenLogprob] = ()
+    #: The model that is answering, as the server names it.
+    model: str | None = None
+    quotas: Sequence[Quota] = ()
 
     @property
     def has_answer(self) -> bool:
@@ -147,6 +158,13 @@ class Backend(ABC):
     A backend has no deadlines and no retries, since the attempt loop owns both. It reports a failure by raising a
     `ServerError`. An exception that is no `JsonrailError` is taken for a bug, and reaches the caller as it is.
     """
+
+    #: The model that is asked, and who serves it, such as "openai". Traces and prices go by these.
+    model: str | None = None
+    provider: str | None = None
+    #: Known rate limits, in requests and in tokens a minute. A client spaces its requests to stay within them.
+    rpm: float | None = None
+    tpm: float | None = None
 
     @property
     @abstractmethod
