@@ -14,8 +14,7 @@ from statistics import median
 import httpx
 from pydantic import BaseModel
 
-from jsonrail import Timeouts
-from jsonrail._types._result import Usage
+from jsonrail import Timeouts, Usage
 from jsonrail.testing import Reply
 from jsonrail.testing._frames import ChatFrames
 from jsonrail.testing._script import pieces

@@ -22,7 +22,9 @@ def breaking_changes(old_tree, new_tree):
     breaks = []
     for package in PACKAGES:
         for breakage in griffe.find_breaking_changes(old[package], new[package]):
-            breaks.append(describe(breakage))
+            # griffe takes a base class that has moved for one that was removed, so `ancestors` does this part.
+            if breakage.kind is not griffe.BreakageKind.CLASS_REMOVED_BASE:
+                breaks.append(describe(breakage))
 
     exported = [path for package in PACKAGES for path in exports(old[package])]
     missing = unloadable(exported, new_tree)
@@ -79,8 +81,9 @@ def unloadable(paths, tree):
 
 
 def ancestors(cls):
-    """The names of a class's ancestors in these packages, which `except` and `isinstance` may rely on."""
-    return {ancestor.name for ancestor in cls.mro() if not ancestor.name.startswith("_")}
+    """The names of a class's public ancestors, which `except` and `isinstance` may rely on."""
+    names = {base.canonical_name for each in (cls, *cls.mro()) for base in each.bases}
+    return {name for name in names if not name.startswith("_")}
 
 
 def keywords(cls):

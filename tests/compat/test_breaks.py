@@ -68,6 +68,7 @@ def test_private_moves_and_additions_are_no_break(old, tmp_path):
         ("first: float = 1", "new: int = 0\n    first: float = 1", "Positional parameter was moved (first)"),
         ("seed: int", "salt: int", "jsonrail.Client: It no longer takes ask(seed=...)"),
         ("Late(Error)", "Late(Exception)", "jsonrail.Late: It no longer derives from Error"),
+        ("Error(Exception)", "Error", "jsonrail.Late: It no longer derives from Exception"),
         ("class Late", "class Tardy", "jsonrail.Late: It cannot be imported"),
     ],
 )
