@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         TotalTimeout,
         Truncated,
     )
+    from jsonrail._types._evidence import Evidence
     from jsonrail._types._options import Timeouts
     from jsonrail._types._outputs import Choice, Grammar, Regex, Span, Tag, Tagged, TaggedText
     from jsonrail._types._result import Attempt, Result, Timings, Usage
@@ -55,6 +56,7 @@ __all__ = [
     "ConstraintRefused",
     "DeadlineExceeded",
     "Event",
+    "Evidence",
     "FirstTokenTimeout",
     "Grammar",
     "Guard",

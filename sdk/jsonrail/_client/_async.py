@@ -10,6 +10,7 @@ import anyio
 from typing_extensions import TypeForm
 
 from jsonrail._client import _bulk
+from jsonrail._client._samples import best_of
 from jsonrail._client._stream import Stream
 from jsonrail._compiling._output import compile_output
 from jsonrail._types._errors import ConfigError
@@ -69,9 +70,8 @@ class Client:
     @overload
     async def generate(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> Result[T]: ...
     async def generate(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Result[Any]:
-        """Like `structured`, with the reply's text, repairs, usage, timings and attempts."""
-        async with self.stream(prompt, output, **options) as stream:
-            return await stream.result()
+        """Like `structured`, with the reply's evidence, text, repairs, usage, timings and attempts."""
+        return await self._generate(prompt, output, self._settings.updated(options))
 
     @overload
     def stream(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> Stream[T]: ...
@@ -80,6 +80,11 @@ class Client:
     def stream(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Stream[Any]:
         """A call whose value can be watched as it grows. Use it in `async with`."""
         settings = self._settings.updated(options)
+        if settings.samples > 1:
+            raise ConfigError(
+                "A call with several samples cannot be streamed, since its value is chosen only at the end.",
+                hint="Use generate, or pass samples=1.",
+            )
         return Stream(self._endpoints, OutputJob(prompt, output, settings), settings)
 
     @overload
@@ -150,10 +155,19 @@ class Client:
         compiled, settings = compile_output(output), self._settings.updated(options)
 
         async def call(prompt: Prompt) -> Result[Any]:
-            async with Stream[Any](self._endpoints, OutputJob(prompt, compiled, settings), settings) as stream:
-                return await stream.result()
+            return await self._generate(prompt, compiled, settings)
 
         return _bulk.as_completed(prompts, call, concurrency, progress)
+
+    async def _generate(self, prompt: Prompt, output: Any, settings: Settings) -> Result[Any]:
+        async def ask(job: OutputJob) -> Result[Any]:
+            async with Stream[Any](self._endpoints, job, settings) as stream:
+                return await stream.result()
+
+        job = OutputJob(prompt, output, settings)
+        if settings.samples > 1:
+            return await best_of(settings.samples, job, ask)
+        return await ask(job)
 
 
 def to_backend(backend: Backend | str) -> Backend:

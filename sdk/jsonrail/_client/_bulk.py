@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager, contextmanager
 import anyio
 from anyio.abc import TaskGroup
 
+from jsonrail._client._tasks import ungrouped
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._outputs import T
 from jsonrail._types._prompts import Prompt
@@ -57,7 +58,7 @@ async def as_completed(
         send.close()
 
     total = len(prompts) if isinstance(prompts, Sized) else None
-    with send, receive, progress_bar(total, shown=progress) as advance_bar, _ungrouped():
+    with send, receive, progress_bar(total, shown=progress) as advance_bar, ungrouped():
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(run_all)
             yield receive
@@ -98,15 +99,3 @@ async def _iterate(prompts: Prompts) -> AsyncIterator[Prompt]:
     else:
         for prompt in prompts:
             yield prompt
-
-
-@contextmanager
-def _ungrouped() -> Iterator[None]:
-    """Let an exception from the caller's own loop or iterable come out as itself, not inside a group."""
-    try:
-        yield
-    except BaseExceptionGroup as group:
-        first: BaseException = group
-        while isinstance(first, BaseExceptionGroup):
-            first = first.exceptions[0]
-        raise first from first.__cause__

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Any, Generic, Self, cast
 
+from jsonrail._client._evidence import with_evidence
 from jsonrail._client._items import Items
 from jsonrail._types._errors import ConfigError, InvalidOutput
 from jsonrail._types._options import Settings
@@ -27,6 +28,7 @@ class Stream(Generic[T]):
 
     def __init__(self, endpoints: Sequence[Endpoint], job: OutputJob, settings: Settings) -> None:
         self._job = job
+        self._settings = settings
         self._call = Call(endpoints, job, settings, review=job.review if settings.check else None, kind=job.kind)
         self._steps = self._call.steps()
         self._unread: deque[Event] = deque()
@@ -116,7 +118,7 @@ class Stream(Generic[T]):
                 hint="Await stream.result() inside the `async with` block.",
             )
         reply = self._job.reply
-        return Result(
+        result = Result(
             value=cast(T, reply.value),
             text=attempts[-1].text,
             reasoning=reply.reasoning,
@@ -124,3 +126,7 @@ class Stream(Generic[T]):
             timings=self._call.timings,
             attempts=attempts,
         )
+        # The evidence of several samples is gathered once all of them are in.
+        if self._settings.evidence and self._settings.samples == 1:
+            return await with_evidence(result, self._job)
+        return result

@@ -16,6 +16,8 @@ ReasoningEffort = Literal["none", "low", "medium", "high"]
 Hook = Callable[[Attempt], Awaitable[object] | object]
 Check = Callable[[Any], Awaitable[object] | object]
 
+_MAX_SAMPLES = 64
+
 
 @dataclass(frozen=True)
 class Timeouts:
@@ -55,6 +57,9 @@ class Options(TypedDict, total=False):
     limits: Limits | None
     context: Any
     check: Check | None
+    source: str | None
+    evidence: bool
+    samples: int
     timeouts: Timeouts
     max_attempts: int
     backoff: float
@@ -85,6 +90,11 @@ class Settings:
     context: Any = field(default=None, repr=False)
     check: Check | None = None
 
+    # Evidence
+    source: str | None = field(default=None, repr=False)
+    evidence: bool = False
+    samples: int = 1
+
     # Attempts
     timeouts: Timeouts = Timeouts()
     max_attempts: int = 3
@@ -102,6 +112,10 @@ class Settings:
         self._require("reasoning", str | None, f"one of {', '.join(efforts)}", lambda effort: effort in efforts)
         self._require("extra_body", Mapping, "a dict of request fields")
         self._require("check", object, "a function that takes the value", callable)
+        self._require("source", str | None, "the text that the values come from, as a string")
+        self._require(
+            "samples", int, f"a whole number from 1 to {_MAX_SAMPLES}", lambda count: 1 <= count <= _MAX_SAMPLES
+        )
         self._require("timeouts", Timeouts, "a Timeouts, such as Timeouts(first_token=10)")
         self._require("max_attempts", int, "a whole number from 1", lambda count: count >= 1)
         self._require("backoff", int | float, "a number of seconds from 0", lambda seconds: seconds >= 0)

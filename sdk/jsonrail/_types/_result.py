@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Literal
 
+from jsonrail._types._errors import ConfigError
+from jsonrail._types._evidence import Evidence
 from jsonrail._types._outputs import T
 
 if TYPE_CHECKING:
@@ -68,6 +71,13 @@ class Attempt:
     request_id: str | None
 
 
+class _NoEvidence(dict[str, Evidence]):
+    """The evidence of a call that did not ask for any. A lookup says how to ask."""
+
+    def __missing__(self, pointer: str) -> Evidence:
+        raise KeyError(f"{pointer}: the call did not ask for evidence. Pass evidence=True.")
+
+
 @dataclass(frozen=True)
 class Result(Generic[T]):
     """A validated value, and how it was got."""
@@ -80,8 +90,22 @@ class Result(Generic[T]):
     timings: Timings
     #: Every request made, the successful one last.
     attempts: tuple[Attempt, ...]
+    #: The evidence for each scalar and null of the value, by its JSON Pointer. It is empty unless it was asked for.
+    evidence: Mapping[str, Evidence] = field(default_factory=_NoEvidence, repr=False, hash=False)
+    #: The text that the evidence's `start` and `end` point into.
+    source: str | None = field(default=None, repr=False)
 
     @property
     def usage(self) -> Usage:
         """Tokens used by all the attempts."""
         return sum((attempt.usage for attempt in self.attempts), Usage())
+
+    def doubtful(self, threshold: float = 0.5) -> list[str]:
+        """Return the pointers of the values whose confidence is below `threshold`, the least sure first."""
+        self._require_evidence()
+        pointers = [pointer for pointer, found in self.evidence.items() if found.confidence < threshold]
+        return sorted(pointers, key=lambda pointer: self.evidence[pointer].confidence)
+
+    def _require_evidence(self) -> None:
+        if isinstance(self.evidence, _NoEvidence):
+            raise ConfigError("The call did not ask for evidence.", hint="Pass evidence=True.")

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from jsonrail._compiling._output import compile_output
 from jsonrail._types._errors import InvalidOutput
@@ -16,11 +16,14 @@ from jsonrail._types._prompts import Message, Prompt
 from jsonrail.backends._base import JsonSchema, Profile, Request
 from jsonrail.calls._correction import Correction
 from jsonrail.calls._examples import Examples
-from jsonrail.calls._messages import texts, to_messages, with_system
+from jsonrail.calls._messages import last_user_text, texts, to_messages, with_system
 from jsonrail.calls._modes import Mode, modes
 from jsonrail.calls._prompt import instructed
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.calls._reading import GuardedReply
+
+if TYPE_CHECKING:
+    from jsonrail._sources import Source
 
 #: The temperature for a request that has to differ from an earlier one, where the backend would otherwise be greedy.
 _VARIED_TEMPERATURE = 0.7
@@ -34,6 +37,9 @@ class OutputJob:
         self._messages = with_system(to_messages(prompt), settings.system)
         self._examples = Examples(settings.examples, self.compiled)
         self._settings = settings
+        self._gathers_evidence = settings.evidence or settings.samples > 1
+        #: The text in which values are looked up, if this call does that and has any.
+        self.source = self._find_source() if self._gathers_evidence else None
         #: Which of the call's samples this job asks for. Sample 0 is the request that a plain call makes.
         self._sample = 0
         #: The latest reply.
@@ -68,12 +74,14 @@ class OutputJob:
             top_p=settings.top_p,
             seed=None if settings.seed is None else settings.seed + self._sample,
             extra_body=settings.extra_body,
+            logprobs=self._gathers_evidence,
             reasoning=settings.reasoning,
         )
         options = replace(
             settings.guard_options,
             prompt=tuple(texts(self._messages)),
             all_errors=correction is not None and correction.collect_all_errors,
+            track_positions=self._gathers_evidence,
         )
         passages = self._passages if profile.cuts_strings else None
         self.reply = GuardedReply(backend, profile, mode, options, passages)
@@ -94,6 +102,14 @@ class OutputJob:
         if verdict is False:
             name = getattr(check, "__name__", type(check).__name__)
             raise InvalidOutput(f"The value did not pass the check {name}.", keyword="check", hint=hint)
+
+    def _find_source(self) -> Source | None:
+        from jsonrail._sources import Source
+
+        text = self._settings.source
+        if text is None:
+            text = last_user_text(self._messages)
+        return Source(text) if text.strip() else None
 
     def _messages_for(self, profile: Profile, mode: Mode, correction: Correction | None) -> list[Message]:
         messages = self._examples.insert_into(self._messages, mode)

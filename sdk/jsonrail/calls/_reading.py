@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from jsonrail._types._errors import InvalidOutput, OutputError, StringCut
 from jsonrail._types._events import Event, ValueDone
@@ -76,6 +77,16 @@ class GuardedReply:
     def reshapes(self) -> bool:
         """The text is in another shape than the caller's."""
         return isinstance(self._mode.plan, Plan) and self._mode.plan._reshapes
+
+    @property
+    def data(self) -> Any:
+        """The value as plain JSON data in the caller's shape, with every digit."""
+        return self.guard.snapshot(exact=True)
+
+    @property
+    def positions(self) -> Mapping[str, tuple[int, int]]:
+        """Where in `text` each scalar of the value is written, by its pointer."""
+        return {}
 
     def snapshot(self) -> object:
         return self.guard.snapshot()

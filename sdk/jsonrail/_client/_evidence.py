@@ -1,0 +1,35 @@
+"""Adds evidence to a result, from one reply or from several samples."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import anyio.to_thread
+
+from jsonrail._types._outputs import T
+from jsonrail._types._result import Result
+from jsonrail.calls._job import OutputJob
+
+
+async def with_evidence(result: Result[T], job: OutputJob, other_samples: Sequence[Any] = ()) -> Result[T]:
+    """Return the result of `job` with its evidence. `other_samples` are the JSON data of the call's other replies."""
+    from jsonrail._evidence import gather_evidence
+
+    reply = job.reply
+    gather = partial(
+        gather_evidence,
+        reply.data,
+        job.compiled,
+        source=job.source,
+        text=reply.text,
+        reasoning=reply.reasoning,
+        positions=reply.positions,
+        logprobs=reply.logprobs,
+        other_samples=other_samples,
+    )
+    # Searching a long source takes seconds, for which the event loop must not stand still.
+    evidence = await anyio.to_thread.run_sync(gather, abandon_on_cancel=True)
+    return replace(result, evidence=evidence, source=job.source.text if job.source else None)
