@@ -17,7 +17,7 @@ from jsonrail_schema.reading._keywords import to_keywords
 from jsonrail_schema.reading._patterns import SlowPattern, compile_pattern, search_pattern, shared_allowance
 from jsonrail_schema.reading._tree import TYPES, Node, normalise, walk
 from jsonrail_schema.reading._validate import Validator, matches_format
-from jsonrail_schema.rewrite._events import Builder, WireError
+from jsonrail_schema.rewrite._events import WireError
 from jsonrail_schema.rewrite._sketch import sketch
 from jsonrail_schema.rewrite._targets import TARGETS, Target
 from jsonrail_schema.values._sink import Scalar, Sink
@@ -37,7 +37,6 @@ from jsonrail_schema.values._words import describe_choices, describe_rule
 __all__ = [
     "TARGETS",
     "TYPES",
-    "Builder",
     "Node",
     "Number",
     "Recogniser",

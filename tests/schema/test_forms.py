@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from jsonrail_schema import JsonrailError, estimate_cost, simplify
-from jsonrail_schema.rewrite._events import Builder
+from jsonrail_schema.rewrite._events import ValueBuilder
 from jsonrail_schema.rewrite._targets import TARGETS
 from jsonrail_schema.values._values import equality_key, feed_key
 from tests.schema.test_round_trips import assert_exact, record
@@ -49,7 +49,7 @@ def test_wire_forms(schema, value, wire):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_plain_schema_keeps_its_shape(target):
-    sink = Builder()
+    sink = ValueBuilder()
     plan = simplify(CHARACTER, target)
     assert plan.decoder(sink) is sink
     assert list(plan.schema["properties"]) == list(CHARACTER["properties"])
@@ -323,7 +323,7 @@ def test_the_rule_checkers_can_fail(target, schema, rule):
 
 
 def test_a_key_cannot_be_both_given_and_left_out():
-    decoder = simplify(record({"x": INTEGER}), "openai").decoder(Builder())
+    decoder = simplify(record({"x": INTEGER}), "openai").decoder(ValueBuilder())
     decoder.begin_object()
     feed_key("x", decoder)
     decoder.scalar(1)

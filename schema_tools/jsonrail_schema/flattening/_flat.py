@@ -1,9 +1,9 @@
-"""The nodes of a flattened schema, and which of them any value can fit."""
+"""The nodes of a flattened schema."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import cast
 
 from jsonrail_schema.flattening._changes import Change, Kind
 from jsonrail_schema.reading._keywords import ASSERTIONS
@@ -11,6 +11,7 @@ from jsonrail_schema.reading._tree import Node
 from jsonrail_schema.values._words import sentence
 
 NUMBERS = frozenset({"number", "integer"})
+CONTAINERS = frozenset({"object", "array"})
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -25,8 +26,8 @@ class Flat(Node):
     #: The caller's subschemas that were merged into this one.
     parts: tuple[Node, ...] = ()
     changes: list[Change] = field(default_factory=list)
-    #: What was loosened, for the model to read.
-    words: dict[str, None] = field(default_factory=dict)
+    #: What was loosened, as an ordered set of sentences for the model to read.
+    sentences: dict[str, None] = field(default_factory=dict)
     #: Why no value fits: the reason, or the subschema that is to blame.
     cause: str | Node | None = None
 
@@ -37,58 +38,43 @@ class Flat(Node):
             return "union" if self.any_of else "any"
         if self.enum:
             return "enum"
-        return "number" if "number" in self.types else next(iter(self.types), "never")
+        if "number" in self.types:
+            return "number"
+        return next(iter(self.types), "never")
+
+    @property
+    def branches(self) -> tuple[Flat, ...]:
+        """The branches of a union. Any other node is its own one branch."""
+        return cast("tuple[Flat, ...]", self.any_of) or (self,)
+
+    @property
+    def admits_null(self) -> bool:
+        return any(branch.types is None or "null" in branch.types for branch in self.branches)
+
+    @property
+    def is_map(self) -> bool:
+        """Whether this is an object that declares no keys and takes any."""
+        return not self.properties and self.additional_properties is not None
 
     def origin(self, keyword: str) -> str:
         """The pointer of the subschema that a keyword came from."""
         name = ASSERTIONS.get(keyword)
         if name and len(self.parts) > 1:
-            return next((p.pointer for p in self.parts if getattr(p, name) == getattr(self, name)), self.pointer)
+            for part in self.parts:
+                if getattr(part, name) == getattr(self, name):
+                    return part.pointer
         return self.pointer
 
-    def note(self, source: Node, kind: Kind, keyword: str, message: str, words: str | None = None) -> None:
+    def note(self, source: Node, kind: Kind, keyword: str, message: str) -> None:
+        """Record a difference from the caller's subschema `source`."""
         self.changes.append(Change(source.pointer, kind, keyword, message))
-        if words:
-            self.words[words] = None
 
     def loosen(self, source: Node, keyword: str, predicate: str) -> None:
-        self.note(source, "client", keyword, predicate, sentence(predicate))
+        """Leave a constraint to the client, and tell the model of it."""
+        self.note(source, "client", keyword, predicate)
+        self.sentences[sentence(predicate)] = None
 
 
-def _needs(flat: Flat) -> list[Node]:
-    """The subschemas of which a container must hold a value."""
-    if flat.items:
-        return [*flat.prefix_items, flat.items][: flat.min_items]
-    return [flat.properties[key] for key in flat.required]
-
-
-def prune(nodes: list[Flat]) -> None:
-    """Turn each node that no finite value fits into never, and take it out of unions and tuples."""
-    waiting: dict[Node, list[Flat]] = defaultdict(list)
-    missing: dict[Node, int] = {}
-    for flat in nodes:
-        if flat.kind == "object" and not flat.additional_properties and flat.min_properties > len(flat.properties):
-            flat.cause = "minProperties asks for more keys than it may have"
-        needs = set(flat.any_of or _needs(flat))
-        missing[flat] = -1 if flat.cause else 1 if flat.any_of else len(needs)
-        for inner in needs:
-            waiting[inner].append(flat)
-    ready: list[Node] = [flat for flat in nodes if missing[flat] == 0]
-    for node in ready:
-        for flat in waiting[node]:
-            missing[flat] -= 1
-            if missing[flat] == 0:
-                ready.append(flat)
-    possible = set(ready)
-    for flat in nodes:
-        if flat not in possible:
-            flat.cause = flat.cause or next(inner for inner in flat.any_of or _needs(flat) if inner not in possible)
-            flat.types, flat.enum, flat.any_of = frozenset(), None, ()
-            continue
-        flat.any_of = tuple(member for member in flat.any_of if member in possible)
-        if flat.additional_properties not in possible or (flat.property_names and flat.property_names not in possible):
-            flat.additional_properties = flat.property_names = None
-        for index, slot in enumerate(flat.prefix_items):
-            if slot not in possible:
-                flat.prefix_items, flat.items = flat.prefix_items[:index], slot
-                break
+def as_flat(node: Node | None) -> Flat:
+    """A subschema of a `Flat`, whose fields are typed as those of any `Node`."""
+    return cast(Flat, node)

@@ -24,6 +24,7 @@ def _branches(nodes: Iterable[Node]) -> set[Node]:
 
 
 def _members(node: Node, key: str) -> Iterable[Node]:
+    """The subschemas of the value that one step of a pointer leads to."""
     if node.types is None:
         return [node]
     if "array" in node.types and key.isdecimal():
@@ -32,6 +33,7 @@ def _members(node: Node, key: str) -> Iterable[Node]:
         return []
     if key in node.properties:
         return [node.properties[key]]
-    # Next to declared keys, an undeclared one is far more likely a typo than a plan.
-    others = node.additional_properties or (None if node.properties else Node())
-    return filter(None, (others, *node.pattern_properties.values()))
+    if node.additional_properties:
+        return [node.additional_properties]
+    # Beside declared keys, an undeclared one is most likely a typo.
+    return [] if node.properties else [Node()]

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import NamedTuple
 
+from jsonrail_schema.flattening._branches import keywords_of
 from jsonrail_schema.flattening._flat import NUMBERS, Flat
 from jsonrail_schema.reading._keywords import ASSERTIONS, assertions, excerpt, to_keywords
 from jsonrail_schema.reading._tree import SUBSCHEMAS, Node
 from jsonrail_schema.reading._validate import Validator
-from jsonrail_schema.values._values import abbreviate, dumps, exact_decimal, type_of
+from jsonrail_schema.values._values import Number, abbreviate, dumps, exact_decimal, type_of
 from jsonrail_schema.values._words import describe_choices, describe_rule
 
+#: A bound with more digits is not rounded to an integer, since 1e999999999 would fill the memory.
+_MAX_ROUNDED_DIGITS = 1000
 
-def note_conditions(flat: Flat, kind: str) -> None:
+
+def present(nodes: Iterable[Node | None]) -> list[Node]:
+    return [node for node in nodes if node]
+
+
+def loosen_conditions(flat: Flat, kind: str) -> None:
+    """Leave `not`, `if` and dependencies to the client."""
     for part in flat.parts:
         if part.not_ and not _is_merged(part.not_, kind):
             flat.loosen(part, "not", f"must not fit {excerpt(part.not_)}")
@@ -20,16 +32,9 @@ def note_conditions(flat: Flat, kind: str) -> None:
             if part.if_ and branch:
                 flat.loosen(part, "if", f"if it {verb} {excerpt(part.if_)}, it must fit {excerpt(branch)}")
         if kind in ("object", "any"):
-            for key, others in part.dependent_required.items():
-                flat.loosen(part, "dependentRequired", f"with the key {dumps(key)} it must have {dumps(others)} too")
-            for key, inner in part.dependent_schemas.items():
-                flat.loosen(part, "dependentSchemas", f"with the key {dumps(key)} it must fit {excerpt(inner)}")
+            _loosen_dependencies(flat, part)
         if kind == "any":
-            for keyword in sorted(assertions(part).keys() & {"minProperties", "maxProperties", "format"}):
-                flat.note(part, "client", keyword, describe_rule(keyword, getattr(part, ASSERTIONS[keyword])))
-            for keyword in ("unevaluatedItems", "unevaluatedProperties"):
-                if inner := getattr(part, SUBSCHEMAS[keyword]):
-                    flat.loosen(part, keyword, f'must fit {{"{keyword}": {excerpt(inner)}}}')
+            _loosen_untyped_keywords(flat, part)
 
 
 def _is_merged(excluded: Node, kind: str) -> bool:
@@ -40,11 +45,29 @@ def _is_merged(excluded: Node, kind: str) -> bool:
     return excluded.never or keywords.keys() == {"not"}
 
 
+def _loosen_dependencies(flat: Flat, part: Node) -> None:
+    for key, others in part.dependent_required.items():
+        flat.loosen(part, "dependentRequired", f"with the key {dumps(key)} it must have {dumps(others)} too")
+    for key, inner in part.dependent_schemas.items():
+        flat.loosen(part, "dependentSchemas", f"with the key {dumps(key)} it must fit {excerpt(inner)}")
+
+
+def _loosen_untyped_keywords(flat: Flat, part: Node) -> None:
+    """These keywords imply no type, so a value that has only them is sent as anything."""
+    for keyword in sorted(assertions(part).keys() & {"minProperties", "maxProperties", "format"}):
+        flat.note(part, "client", keyword, describe_rule(keyword, getattr(part, ASSERTIONS[keyword])))
+    for keyword in ("unevaluatedItems", "unevaluatedProperties"):
+        if inner := getattr(part, SUBSCHEMAS[keyword]):
+            flat.loosen(part, keyword, f'must fit {{"{keyword}": {excerpt(inner)}}}')
+
+
 def merge_enum(flat: Flat, types: frozenset[str]) -> None:
+    """Keep the values of the first enum that all the parts allow. Nothing else then has to be sent."""
     listed = next(part.enum for part in flat.parts if part.enum)
     values = [value for value in listed if type_of(value) in types]
     for part in flat.parts:
-        if to_keywords(part, id).keys() - {"type", "enum"} or (part.enum and part.enum is not listed):
+        has_other_enum = part.enum and part.enum is not listed
+        if has_other_enum or keywords_of(part) - {"type", "enum"}:
             validator = Validator(part)
             values = [value for value in values if validator.judge(value) is None]
     flat.enum = tuple(values)
@@ -55,16 +78,25 @@ def merge_enum(flat: Flat, types: frozenset[str]) -> None:
         flat.cause = f"it must be {describe_choices(listed, 5)}, which its other constraints rule out"
 
 
-def merge_counts(flat: Flat, least: str, most: str) -> None:
-    low = max((getattr(part, ASSERTIONS[least]) for part in flat.parts), default=0)
-    high = min((top for part in flat.parts if (top := getattr(part, ASSERTIONS[most])) is not None), default=None)
-    setattr(flat, ASSERTIONS[least], low)
-    setattr(flat, ASSERTIONS[most], high)
-    if high is not None and low > high:
-        flat.cause = f"{least} is {low} and {most} is {high}"
+def merge_counts(flat: Flat, min_keyword: str, max_keyword: str) -> None:
+    """Keep the tightest of a pair of limits, such as `minItems` and `maxItems`."""
+    min_field, max_field = ASSERTIONS[min_keyword], ASSERTIONS[max_keyword]
+    least = max((getattr(part, min_field) for part in flat.parts), default=0)
+    maxima = [getattr(part, max_field) for part in flat.parts]
+    most = min((maximum for maximum in maxima if maximum is not None), default=None)
+    setattr(flat, min_field, least)
+    setattr(flat, max_field, most)
+    if most is not None and least > most:
+        flat.cause = f"{min_keyword} is {least} and {max_keyword} is {most}"
 
 
-def keep_first(flat: Flat, keyword: str) -> None:
+def merge_string(flat: Flat) -> None:
+    merge_counts(flat, "minLength", "maxLength")
+    _keep_first(flat, "pattern")
+    _keep_first(flat, "format")
+
+
+def _keep_first(flat: Flat, keyword: str) -> None:
     """Keep the first value of a keyword that cannot be merged, and leave the others to the client."""
     name = ASSERTIONS[keyword]
     for part in flat.parts:
@@ -75,27 +107,60 @@ def keep_first(flat: Flat, keyword: str) -> None:
             flat.loosen(part, keyword, describe_rule(keyword, value))
 
 
+class _Bound(NamedTuple):
+    value: Number
+    exclusive: bool
+
+    @property
+    def exact(self) -> Decimal:
+        return exact_decimal(self.value)
+
+
 def merge_number(flat: Flat) -> None:
-    keep_first(flat, "multipleOf")
-    edges = []
-    for name, sign in (("minimum", 1), ("maximum", -1)):
-        bounds = [
-            (exact_decimal(value) if sign > 0 else exact_decimal(value).copy_negate(), exclusive, value)
-            for part in flat.parts
-            for exclusive, value in enumerate((getattr(part, name), getattr(part, f"exclusive_{name}")))
-            if value is not None
-        ]
-        if bounds:
-            edge, exclusive, value = max(bounds, key=lambda bound: bound[:2])
-            if flat.kind == "integer" and edge.adjusted() < 1000:
-                whole = math.floor(edge) + 1 if exclusive else math.ceil(edge)
-                edge, exclusive, value = exact_decimal(whole), False, sign * whole
-            setattr(flat, f"exclusive_{name}" if exclusive else name, value)
-            edges.append((exact_decimal(value), exclusive))
-    if len(edges) == 2:
-        (low, open_low), (high, open_high) = edges
-        step = flat.multiple_of
-        if low > high or (low == high and (open_low or open_high)):
-            flat.cause = f"no {flat.kind} lies within its bounds"
-        elif isinstance(step, int) and isinstance(flat.minimum, int) and flat.minimum + -flat.minimum % step > high:
-            flat.cause = f"no multiple of {abbreviate(step)} lies within its bounds"
+    """Keep the tightest bound on each side. Those of an integer become whole and inclusive."""
+    _keep_first(flat, "multipleOf")
+    low, high = _lower_bound(flat), _upper_bound(flat)
+    if low:
+        setattr(flat, "exclusive_minimum" if low.exclusive else "minimum", low.value)
+    if high:
+        setattr(flat, "exclusive_maximum" if high.exclusive else "maximum", high.value)
+    if not (low and high):
+        return
+    if low.exact > high.exact or (low.exact == high.exact and (low.exclusive or high.exclusive)):
+        flat.cause = f"no {flat.kind} lies within its bounds"
+    elif isinstance(flat.multiple_of, int) and isinstance(flat.minimum, int):
+        first_multiple = flat.minimum + -flat.minimum % flat.multiple_of
+        if first_multiple > high.exact:
+            flat.cause = f"no multiple of {abbreviate(flat.multiple_of)} lies within its bounds"
+
+
+def _lower_bound(flat: Flat) -> _Bound | None:
+    bounds = _bounds(flat, "minimum", "exclusive_minimum")
+    bound = max(bounds, key=lambda bound: (bound.exact, bound.exclusive), default=None)
+    if bound and _is_rounded(flat, bound):
+        least = math.floor(bound.exact) + 1 if bound.exclusive else math.ceil(bound.exact)
+        return _Bound(least, exclusive=False)
+    return bound
+
+
+def _upper_bound(flat: Flat) -> _Bound | None:
+    bounds = _bounds(flat, "maximum", "exclusive_maximum")
+    bound = min(bounds, key=lambda bound: (bound.exact, not bound.exclusive), default=None)
+    if bound and _is_rounded(flat, bound):
+        most = math.ceil(bound.exact) - 1 if bound.exclusive else math.floor(bound.exact)
+        return _Bound(most, exclusive=False)
+    return bound
+
+
+def _bounds(flat: Flat, inclusive_field: str, exclusive_field: str) -> list[_Bound]:
+    found = []
+    for part in flat.parts:
+        for field in (inclusive_field, exclusive_field):
+            value = getattr(part, field)
+            if value is not None:
+                found.append(_Bound(value, exclusive=field == exclusive_field))
+    return found
+
+
+def _is_rounded(flat: Flat, bound: _Bound) -> bool:
+    return flat.kind == "integer" and bound.exact.adjusted() < _MAX_ROUNDED_DIGITS

@@ -1,334 +1,343 @@
 """From the wire's shape to the caller's, as the value arrives.
 
-Each open container is a generator on an explicit stack. It yields None for the next event, or another generator to run
-first. Whatever does not have its wire form is passed on unchanged, since a model that the server did not constrain
-often answers in the caller's shape.
+The decoder is a `Sink` that stands between the parser and another sink. It passes each event on as soon as its meaning
+is known. For example, where null stands for an absent key, `{"note": null, "id": 7}` goes on as `{"id": 7}`: the key
+"note" is held back until its value shows whether it is there.
+
+Whatever does not have its wire form is passed on unchanged, since a model that the server did not constrain often
+answers in the caller's shape.
+
+The code reads like a recursive descent parser, but events are pushed to it, and a reply may nest deeper than Python's
+stack allows. So each function is a generator, a *task*, and `_Trampoline` runs them on a stack of its own:
+
+    event = yield               wait for the next event
+    result = yield _task(...)   call another task, which may nest without limit
+    result = yield from ...     call a task that does not nest, which is quicker
+
+Two arguments recur. `position` says which forms may stand there, and is None if the value needs no decoding. `held_key`
+is the key of the value being read, if it has not been passed on yet.
 """
 
 from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Generator, Iterable
-from typing import Any, TypeVar
+from collections.abc import Callable, Generator
+from typing import Any
 
-from jsonrail_schema.rewrite._events import Event, Events, deepens, emit, misfit, parse, spliced
-from jsonrail_schema.rewrite._wire import (
-    ABSENT,
-    Absent,
-    Box,
-    Items,
-    Leaf,
-    Maybe,
-    Pairs,
-    Record,
-    Slots,
-    Text,
-    Wire,
-    options,
-    reshaped,
-)
+from jsonrail_schema.rewrite._events import Event, EventSink, depth_change, emit, members_only, misfit
+from jsonrail_schema.rewrite._json_text import parse_json_text
+from jsonrail_schema.rewrite._positions import Position, PositionTable
+from jsonrail_schema.rewrite._wire import ABSENT
 from jsonrail_schema.values._sink import Sink
 from jsonrail_schema.values._values import abbreviate, feed_key, feed_value, type_of
 
 _Task = Generator[Any, Any, Any]
-_W = TypeVar("_W", bound=Wire)
+_END = ("end",)
+_NULL = ("scalar", None)
+_BAD_PAIR = 'each entry must be {"key": <string>, "value": ...}'
 
 
-class Codec:
-    """How to read one position, where any of several forms may stand. `_tags` has made sure that they agree."""
-
-    def __init__(self, wires: frozenset[Wire], family: Family) -> None:
-        def of(form: type[_W]) -> list[_W]:
-            return [wire for wire in wires if type(wire) is form]
-
-        self.family = family
-        self.tokens = {wire.token for wire in wires}
-        self.absent = bool(of(Absent))
-        self.text = bool(of(Text))
-        self.aliases = {name: value for leaf in of(Leaf) for name, value in leaf.aliases.items()}
-        self.items, self.pairs, self.maybes = of(Items), of(Pairs), of(Maybe)
-        self.slots, self.boxes = of(Slots), of(Box)
-        self.records: list[Record] = [*of(Record), *self.slots]
-        self.names = {key: member.name for record in self.records for key, member in record.members.items()}
-        self.box_keys = {box.key for box in self.boxes}
-        #: Texts that cannot be passed on while they may still become one of these.
-        self.held_strings = sorted(self.aliases)
-        self.held_keys = sorted(
-            self.box_keys.union(
-                key
-                for record in self.records
-                for key, member in record.members.items()
-                if member.name != key or _may_vanish(member.wire)
-            )
-        )
-        self._members: dict[str | None, Codec | None] = {}
-
-    def member(self, key: str) -> Codec | None:
-        known = key if key in self.names else None
-        if known not in self._members:
-            self._members[known] = self.family.codec(
-                record.members[key].wire if key in record.members else record.others for record in self.records
-            )
-        return self._members[known]
+def decoder(table: PositionTable, out: Sink) -> Sink:
+    """A sink that takes a reply in the wire's shape, and feeds it to `out` in the caller's."""
+    if table.root is None:
+        return out
+    return EventSink(_Trampoline(_document(table.root, table.unboxed_root, out)).send)
 
 
-def _may_vanish(wire: Wire) -> bool:
-    return any(
-        isinstance(option, Absent)
-        or (isinstance(option, Maybe) and option.empty is ABSENT)
-        or (isinstance(option, Box) and isinstance(option.value, Absent))
-        for option in options(wire)
-    )
+class _Trampoline:
+    """Runs a task, and the tasks that it calls, without using Python's stack."""
 
+    def __init__(self, task: _Task) -> None:
+        self._stack = [task]
+        next(task)
 
-class Family:
-    """The codecs of one plan, each made when it is first needed."""
-
-    def __init__(self, root: Wire) -> None:
-        self._reshaped = reshaped(root)
-        self._codecs: dict[frozenset[Wire], Codec] = {}
-        self._root = self.codec([root])
-        self._unwrapped = self.codec([root.value]) if isinstance(root, Box) else None
-
-    def codec(self, wires: Iterable[Wire | None]) -> Codec | None:
-        """None where the shape is the caller's own."""
-        key = frozenset(option for wire in wires if wire for option in options(wire))
-        if key.isdisjoint(self._reshaped):
-            return None
-        if key not in self._codecs:
-            self._codecs[key] = Codec(key, self)
-        return self._codecs[key]
-
-    def decoder(self, sink: Sink) -> Sink:
-        if self._root is None:
-            return sink
-        stack = [self._document(self._root, sink)]
-        next(stack[0])
-
-        def send(event: Any) -> None:
-            while True:
-                try:
-                    task = stack[-1].send(event)
-                except StopIteration as stop:
-                    stack.pop()
-                    event = stop.value
-                else:
-                    if task is None:
-                        return
-                    stack.append(task)
-                    event = None
-
-        return Events(send)
-
-    def _document(self, root: Codec, out: Sink) -> _Task:
+    def send(self, message: Any) -> None:
+        """Give an event to the innermost task, and run until a task waits for the next one."""
+        stack = self._stack
         while True:
-            event = yield
-            if self._unwrapped is None:
-                yield _value(root, event, out)
-            elif event[0] == "begin_object":
-                yield _object(root, out, None, self._unwrapped)
+            try:
+                called = stack[-1].send(message)
+            except StopIteration as finished:
+                stack.pop()
+                message = finished.value
             else:
-                yield _value(self._unwrapped, event, out)
+                if called is None:
+                    return
+                stack.append(called)
+                message = None
 
 
-def _announce(key: str | None, out: Sink) -> None:
-    if key is not None:
-        feed_key(key, out)
+def _document(root: Position, unboxed_root: Position | None, out: Sink) -> _Task:
+    while True:
+        first = yield
+        if unboxed_root is None:
+            yield _value(root, first, out)
+        elif first[0] == "begin_object":
+            yield _object(root, out, None, unboxed=unboxed_root)
+        else:
+            yield _value(unboxed_root, first, out)
 
 
-def _copy(event: Event, out: Sink) -> _Task:
-    emit(event, out)
-    depth = deepens(event)
+def _value(position: Position | None, first: Event, out: Sink, held_key: str | None = None) -> _Task:
+    """Decode the value whose first event has just arrived. Returns whether it is present, as opposed to absent."""
+    kind = first[0]
+    if position:
+        # These forms may turn out to be absent, so they decide about the key themselves.
+        if position.null_means_absent and first == _NULL:
+            return False
+        if kind == "begin_object" and (position.records or position.boxes):
+            return (yield _object(position, out, held_key, unboxed=position))
+        if kind == "begin_array" and position.maybes:
+            return (yield _maybe(position, out, held_key))
+    _release(held_key, out)
+    if kind == "scalar":
+        out.scalar(first[1])
+    elif position is None:
+        yield from _copy(first, out)
+    elif kind == "begin_string" and position.holds_json_text:
+        text = yield from _whole_text()
+        feed_value(parse_json_text(text), out)
+    elif kind == "begin_string" and position.aliases:
+        yield from _aliased_string(position, out)
+    elif kind == "begin_array" and position.arrays:
+        yield _array(position, out)
+    elif kind == "begin_array" and position.pairs:
+        yield _pairs(position, out)
+    else:
+        yield from _copy(first, out)
+    return True
+
+
+def _release(held_key: str | None, out: Sink) -> None:
+    if held_key is not None:
+        feed_key(held_key, out)
+
+
+def _copy(first: Event, out: Sink) -> _Task:
+    """Pass on a whole value as it is."""
+    emit(first, out)
+    depth = depth_change(first)
     while depth:
         event = yield
         if event[0] == "text":
             out.text(event[1])
         else:
             emit(event, out)
-            depth += deepens(event)
+            depth += depth_change(event)
 
 
-def _value(codec: Codec | None, event: Event, out: Sink, key: str | None = None) -> _Task:
-    """Decode the value that starts with `event`, after `key` if it is there. Returns False if it is absent."""
-    name = event[0]
-    if codec:
-        if codec.absent and event == ("scalar", None):
-            return False
-        if name == "begin_object" and (codec.records or codec.boxes):
-            return (yield _object(codec, out, key, codec))
-        if name == "begin_array" and codec.maybes:
-            return (yield _maybe(codec, out, key))
-    _announce(key, out)
-    if name == "scalar":
-        out.scalar(event[1])
-    elif codec and name == "begin_string" and (codec.text or codec.aliases):
-        yield from _string(codec, out)
-    elif codec and name == "begin_array" and (codec.items or codec.pairs):
-        yield _items(codec, out) if codec.items else _pairs(codec, out)
-    else:
-        yield from _copy(event, out)
-    return True
+# Strings and keys. Each task starts after the opening event.
 
 
-def _held(candidates: list[str], begin: Callable[[], None], out: Sink) -> _Task:
-    """Read a key or string. Returns its text, and whether it was held back as the start of a candidate."""
-    pieces, held = [], True
-    while (event := (yield))[0] == "text":
-        pieces.append(event[1])
-        if held:
-            text = "".join(pieces)
-            index = bisect_left(candidates, text)
-            if not (held := index < len(candidates) and candidates[index].startswith(text)):
-                begin()
-                out.text(text)
-        else:
-            out.text(event[1])
-    return "".join(pieces), held
-
-
-def _whole() -> _Task:
+def _whole_text() -> _Task:
+    """Return the text, and pass on nothing."""
     pieces = []
     while (event := (yield))[0] == "text":
         pieces.append(event[1])
     return "".join(pieces)
 
 
-def _string(codec: Codec, out: Sink) -> _Task:
-    if codec.text:
-        feed_value(parse((yield from _whole())), out)
-        return
-    text, held = yield from _held(codec.held_strings, out.begin_string, out)
-    if held:
-        feed_value(codec.aliases.get(text, text), out)
+def _text_unless_held(candidates: list[str], begin: Callable[[], None], out: Sink) -> _Task:
+    """Pass on the text from the moment that none of the sorted candidates starts with it.
+
+    Returns the text, and whether it is still held back. The caller passes on the closing event.
+    """
+    pieces = []
+    is_held = True
+    while (event := (yield))[0] == "text":
+        pieces.append(event[1])
+        if not is_held:
+            out.text(event[1])
+            continue
+        text = "".join(pieces)
+        index = bisect_left(candidates, text)
+        is_held = index < len(candidates) and candidates[index].startswith(text)
+        if not is_held:
+            begin()
+            out.text(text)
+    return "".join(pieces), is_held
+
+
+def _aliased_string(position: Position, out: Sink) -> _Task:
+    text, is_held = yield from _text_unless_held(position.held_strings, out.begin_string, out)
+    if is_held:
+        feed_value(position.aliases.get(text, text), out)
     else:
         out.end_string()
 
 
-def _items(codec: Codec, out: Sink) -> _Task:
+# Forms that are written as arrays. Each task starts after the opening bracket.
+
+
+def _array(position: Position, out: Sink) -> _Task:
     out.begin_array()
-    index, last, inner = 0, max(len(wire.prefix) for wire in codec.items), None
-    while (event := (yield))[0] != "end":
-        if index <= last:
-            inner = codec.family.codec(wire.at(index) for wire in codec.items)
-        yield _value(inner, event, out)
+    longest_prefix = max(len(array.prefix) for array in position.arrays)
+    index, item_position = 0, None
+    while (first := (yield)) != _END:
+        if index <= longest_prefix:
+            item_position = position.table.position(array.item(index) for array in position.arrays)
+        yield _value(item_position, first, out)
         index += 1
     out.end()
 
 
-def _maybe(codec: Codec, out: Sink, key: str | None) -> _Task:
-    event = yield
-    if event[0] != "end":
-        present = yield _value(codec.family.codec(wire.value for wire in codec.maybes), event, out, key)
-        if (yield)[0] != "end":
+def _maybe(position: Position, out: Sink, held_key: str | None) -> _Task:
+    """Decode `[]` or `[value]`. Returns whether the value is present."""
+    first = yield
+    if first != _END:
+        inner = position.table.position(maybe.value for maybe in position.maybes)
+        is_present = yield _value(inner, first, out, held_key)
+        if (yield) != _END:
             raise misfit("this list holds one value at most")
-        return present
-    if codec.maybes[0].empty is ABSENT:
+        return is_present
+    if position.maybes[0].empty is ABSENT:
         return False
-    _announce(key, out)
+    _release(held_key, out)
     out.scalar(None)
     return True
 
 
-def _pairs(codec: Codec, out: Sink) -> _Task:
-    inner = codec.family.codec(wire.value for wire in codec.pairs)
-    problem = 'each entry must be {"key": <string>, "value": ...}'
+def _pairs(position: Position, out: Sink) -> _Task:
+    value_position = position.table.position(pairs.value for pairs in position.pairs)
     out.begin_object()
-    while (event := (yield))[0] != "end":
-        if event[0] != "begin_object":
-            raise misfit(problem)
-        missing = {"key", "value"}
-        early: list[Event] = []
-        while (yield)[0] != "end":
-            part = yield from _whole()
-            event = yield
-            if part not in missing or (part == "key" and event[0] != "begin_string"):
-                raise misfit(problem)
-            missing.remove(part)
-            if part == "value":
-                yield _value(inner, event, Events(early.append) if missing else out)
-                continue
-            out.begin_key()
-            while (event := (yield))[0] == "text":
-                out.text(event[1])
-            out.end_key()
-            for event in early:
-                emit(event, out)
-        if missing:
-            raise misfit(problem)
+    while (first := (yield)) != _END:
+        if first[0] != "begin_object":
+            raise misfit(_BAD_PAIR)
+        yield _pair(value_position, out)
     out.end()
 
 
-def _object(codec: Codec, out: Sink, key: str | None, unboxed: Codec) -> _Task:
-    """An object, whose first key tells whether it is a box. If not, `unboxed` reads it."""
-    seen: list[Event] = []
-    if codec.boxes:
-        seen.append(event := (yield))
-        first = ""
-        while event[0] in ("begin_key", "text") and any(each.startswith(first) for each in codec.box_keys):
-            seen.append(event := (yield))
-            first += event[1] if event[0] == "text" else ""
-        if is_box := event[0] == "end_key" and first in codec.box_keys:
-            seen.append(event := (yield))
-            # A map in the caller's shape may have the box's key, and then holds what the box cannot.
-            is_box = unboxed is codec or not unboxed.pairs or _may_start(unboxed, event)
-        if is_box:
-            inner = codec.family.codec(box.value for box in codec.boxes if box.key == first)
-            present = yield _value(inner, event, out, key)
-            if (yield)[0] != "end":
-                raise misfit(f"{abbreviate(first)} must be the only key of its object")
-            return present
-    if unboxed is not codec:
-        return (yield from _replay(seen, _object(unboxed, out, key, unboxed)))
-    _announce(key, out)
-    yield from _replay(seen, _slots(codec, out) if codec.slots else _members(codec, out))
+def _pair(value_position: Position | None, out: Sink) -> _Task:
+    """Decode the inside of `{"key": ..., "value": ...}`. A value that comes before its key waits for it."""
+    missing = {"key", "value"}
+    waiting: list[Event] = []
+    while (yield) != _END:
+        part = yield from _whole_text()
+        first = yield
+        if part not in missing or (part == "key" and first[0] != "begin_string"):
+            raise misfit(_BAD_PAIR)
+        missing.remove(part)
+        if part == "value":
+            yield _value(value_position, first, EventSink(waiting.append) if "key" in missing else out)
+            continue
+        out.begin_key()
+        while (event := (yield))[0] == "text":
+            out.text(event[1])
+        out.end_key()
+        for event in waiting:
+            emit(event, out)
+    if missing:
+        raise misfit(_BAD_PAIR)
+
+
+# Forms that are written as objects. Each task starts after the opening brace.
+
+
+def _object(position: Position, out: Sink, held_key: str | None, *, unboxed: Position) -> _Task:
+    """Decode a box, or else an object at the position `unboxed`. Returns whether the value is present."""
+    peeked: list[Event] = []
+    if position.boxes:
+        box_key = yield from _peek_at_box(position, peeked)
+        if box_key is not None and not _is_bare_map(position, unboxed, first=peeked[-1]):
+            return (yield from _box(position, box_key, peeked[-1], out, held_key))
+    if unboxed is not position:
+        return (yield from _replay(peeked, _object(unboxed, out, held_key, unboxed=unboxed)))
+    _release(held_key, out)
+    read_members = _tuple if position.tuples else _record
+    yield from _replay(peeked, read_members(position, out))
     return True
 
 
-def _may_start(codec: Codec, event: Event) -> bool:
-    token = type_of(event[1]) if event[0] == "scalar" else event[0].removeprefix("begin_")
-    return not codec.tokens.isdisjoint({"", token, "number" if token == "integer" else token})
+def _peek_at_box(position: Position, peeked: list[Event]) -> _Task:
+    """Add events to `peeked` until they show whether the first key is that of a box. Returns that key, or None.
+
+    For a box, the last event is the first of its value.
+    """
+    event = yield
+    peeked.append(event)
+    key = ""
+    while event[0] in ("begin_key", "text") and any(box_key.startswith(key) for box_key in position.box_keys):
+        event = yield
+        peeked.append(event)
+        if event[0] == "text":
+            key += event[1]
+    if event[0] != "end_key" or key not in position.box_keys:
+        return None
+    peeked.append((yield))
+    return key
+
+
+def _is_bare_map(position: Position, unboxed: Position, first: Event) -> bool:
+    """Whether `{"value": ...}` is a root map in the caller's shape, since it holds what the box cannot."""
+    if unboxed is position or not unboxed.pairs:
+        return False
+    json_type = type_of(first[1]) if first[0] == "scalar" else first[0].removeprefix("begin_")
+    return not unboxed.allows(json_type)
+
+
+def _box(position: Position, box_key: str, first: Event, out: Sink, held_key: str | None) -> _Task:
+    inner = position.table.position(box.value for box in position.boxes if box.key == box_key)
+    is_present = yield _value(inner, first, out, held_key)
+    if (yield) != _END:
+        raise misfit(f"{abbreviate(box_key)} must be the only key of its object")
+    return is_present
 
 
 def _replay(events: list[Event], task: _Task) -> _Task:
-    """Run a task that reads some events which have already arrived."""
-    events.reverse()
+    """Run a task whose first events have already arrived."""
     try:
-        request = next(task)
+        called = next(task)
+        for event in events:
+            while called is not None:
+                called = task.send((yield called))
+            called = task.send(event)
         while True:
-            request = task.send(events.pop() if events and request is None else (yield request))
-    except StopIteration as stop:
-        return stop.value
+            called = task.send((yield called))
+    except StopIteration as finished:
+        return finished.value
 
 
-def _members(codec: Codec, out: Sink) -> _Task:
+def _record(position: Position, out: Sink) -> _Task:
     out.begin_object()
-    seen: dict[str, bool] = {}
-    while (yield)[0] != "end":
-        key, held = yield from _held(codec.held_keys, out.begin_key, out)
-        name = codec.names.get(key, key)
-        if not held:
+    # The next sink catches a repeated key, unless one of the two is absent and so never reaches it.
+    presence: dict[str, bool] = {}
+    while (yield) != _END:
+        key, is_held = yield from _text_unless_held(position.held_keys, out.begin_key, out)
+        if not is_held:
             out.end_key()
-        sink = spliced("begin_object", out) if name is None else out
-        present = yield _value(codec.member(key), (yield), sink, name if held else None)
-        if held and seen.setdefault(key, present) != present:
+            yield _value(position.member(key), (yield), out)
+            continue
+        name = position.names.get(key, key)
+        member_out = members_only("object", out) if name is None else out
+        is_present = yield _value(position.member(key), (yield), member_out, name)
+        if presence.setdefault(key, is_present) != is_present:
             raise misfit(f"the key {abbreviate(key)} has two values")
     out.end()
 
 
-def _slots(codec: Codec, out: Sink) -> _Task:
-    def out_of_turn(event: Event) -> None:
-        raise misfit("the positions of a list must come in order, with no gap")
+def _refuse_item(event: Event) -> None:
+    raise misfit("the positions of a list must come in order, with no gap")
 
+
+def _tuple(position: Position, out: Sink) -> _Task:
+    """Decode `{"0": ..., "1": ..., "rest": [...]}`. A member that comes out of turn must be absent or empty."""
     out.begin_array()
-    count: float = 0
-    while (yield)[0] != "end":
-        key = yield from _whole()
-        if key not in codec.names:
+    length: float = 0
+    while (yield) != _END:
+        key = yield from _whole_text()
+        if key not in position.names:
             raise misfit(f"{abbreviate(key)} is not a position of the list")
-        is_rest = codec.names[key] is None
-        due = any(count == len(wire.members) - 1 for wire in codec.slots) if is_rest else count == int(key)
-        sink = out if due else Events(out_of_turn)
-        present = yield _value(codec.member(key), (yield), spliced("begin_array", sink) if is_rest else sink)
-        count = math.inf if is_rest and due else count + (present and due)
+        member = position.member(key)
+        if position.names[key] is None:
+            is_due = any(length == len(record.members) - 1 for record in position.tuples)
+            yield _value(member, (yield), members_only("array", out if is_due else EventSink(_refuse_item)))
+            if is_due:
+                length = math.inf  # Nothing may follow the rest.
+        elif length == int(key):
+            is_present = yield _value(member, (yield), out)
+            if is_present:
+                length += 1
+        else:
+            yield _value(member, (yield), EventSink(_refuse_item))
     out.end()

@@ -1,26 +1,33 @@
-"""Sinks and events for the decoder, and JSON text read without loss."""
+"""The calls of a `Sink` as data, so that the decoder can wait for one, keep it, and pass it on later."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterable
-from decimal import Decimal
 from typing import Any
 
 from jsonrail_schema._errors import JsonrailError
 from jsonrail_schema.values._sink import Scalar, Sink
-from jsonrail_schema.values._values import abbreviate, equality_key, exact_decimal
+from jsonrail_schema.values._values import abbreviate, equality_key
 
 #: The name of a `Sink` method, then its argument if it has one.
 Event = tuple[Any, ...]
+
+_DEPTH_CHANGES = {
+    **dict.fromkeys(("begin_object", "begin_array", "begin_key", "begin_string"), 1),
+    **dict.fromkeys(("end", "end_key", "end_string"), -1),
+}
 
 
 class WireError(JsonrailError):
     """A value is in neither the wire's shape nor, unmistakably, the caller's."""
 
 
-class Events:
-    """A sink that hands each call to one function."""
+def misfit(problem: str) -> WireError:
+    return WireError(f"The value does not have the form that was asked for: {problem}.")
+
+
+class EventSink:
+    """A sink that hands each call to one function, as an `Event`."""
 
     def __init__(self, handle: Callable[[Event], None]) -> None:
         self._handle = handle
@@ -57,47 +64,29 @@ def emit(event: Event, out: Sink) -> None:
     getattr(out, event[0])(*event[1:])
 
 
-def deepens(event: Event) -> int:
-    """1 for an event that opens something, -1 for one that closes it."""
-    name: str = event[0]
-    return name.startswith("begin") - name.startswith("end")
+def depth_change(event: Event) -> int:
+    """1 for an event that opens something, -1 for one that closes it, and otherwise 0."""
+    return _DEPTH_CHANGES.get(event[0], 0)
 
 
-def misfit(problem: str) -> WireError:
-    return WireError(f"The value does not have the form that was asked for: {problem}.")
-
-
-def spliced(opening: str, out: Sink) -> Sink:
-    """A sink that passes on the members of one container, without the container."""
+def members_only(container_type: str, out: Sink) -> Sink:
+    """A sink that takes one object or array, and passes on its members without the brackets. Null has no members."""
     depth = 0
 
     def handle(event: Event) -> None:
         nonlocal depth
-        before, depth = depth, depth + deepens(event)
-        if before and depth:
+        is_first = depth == 0
+        depth += depth_change(event)
+        if is_first and event not in ((f"begin_{container_type}",), ("scalar", None)):
+            raise misfit(f"the other members must come as an {container_type}")
+        if not is_first and depth > 0:
             emit(event, out)
-        elif not before and event not in ((opening,), ("scalar", None)):
-            raise misfit(f"the other members must come as an {opening.removeprefix('begin_')}")
 
-    return Events(handle)
+    return EventSink(handle)
 
 
-def parse(text: str) -> Any:
-    def number(digits: str) -> float | Decimal:
-        return value if exact_decimal(value := float(digits)) == Decimal(digits) else Decimal(digits)
-
-    def constant(name: str) -> None:
-        raise ValueError(name)
-
-    try:
-        return json.loads(text, strict=False, parse_float=number, parse_constant=constant, object_pairs_hook=_unique)
-    except (ValueError, ArithmeticError, RecursionError) as error:
-        if text.lstrip()[:1] in ("{", "[", '"'):
-            raise misfit(f"{abbreviate(text)} must hold one whole JSON value") from error
-        return text
-
-
-def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def unique_members(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """An object from its members. A key may be repeated only with the same value."""
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found and equality_key(found[key]) != equality_key(value):
@@ -106,29 +95,34 @@ def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-class Builder:
-    """A sink that builds the value."""
+class ValueBuilder:
+    """A sink that builds the value, without any schema."""
 
     def __init__(self) -> None:
         self.value: Any = None
-        self._open: list[tuple[bool, list[Any]]] = []
+        #: Each open container's type and contents. In an object, keys and values take turns.
+        self._open: list[tuple[str, list[Any]]] = []
         self._pieces: list[str] = []
 
     def _add(self, value: Any) -> None:
         if self._open:
-            self._open[-1][1].append(value)
+            _, contents = self._open[-1]
+            contents.append(value)
         else:
             self.value = value
 
     def begin_object(self) -> None:
-        self._open.append((True, []))
+        self._open.append(("object", []))
 
     def begin_array(self) -> None:
-        self._open.append((False, []))
+        self._open.append(("array", []))
 
     def end(self) -> None:
-        keyed, members = self._open.pop()
-        self._add(_unique(zip(members[::2], members[1::2], strict=True)) if keyed else members)
+        container_type, contents = self._open.pop()
+        if container_type == "object":
+            self._add(unique_members(zip(contents[::2], contents[1::2], strict=True)))
+        else:
+            self._add(contents)
 
     def begin_string(self) -> None:
         self._pieces = []

@@ -66,7 +66,8 @@ def _notes(node: Node, outer_description: str) -> list[str]:
         if keyword != "required" and not has_format_hint(f"{outer_description} {description}", keyword):
             notes.append(format_hint(keyword, value) or describe_rule(keyword, value))
     notes += [f"default {dumps(default)}" for default in node.default if default is not None]
-    return notes
+    # A format and a pattern beside it may have the same hint.
+    return list(dict.fromkeys(notes))
 
 
 class _Sketcher:

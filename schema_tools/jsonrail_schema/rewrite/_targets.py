@@ -10,38 +10,45 @@ _RANGE = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"
 _ITEM_COUNTS = frozenset({"minItems", "maxItems"})
 _LENGTHS = frozenset({"minLength", "maxLength"})
 _FORMATS = frozenset({"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"})
-_FEW_KEYS, _MAX_STRETCH = 40, 1.6
+#: A schema with more different keys than this gets more automaton states, up to this many times the limit.
+_FEW_KEYS = 40
+_MAX_STRETCH = 1.6
+_STRUCTURE_ONLY_ENUM_VALUES = 250
 
 
 @dataclass(frozen=True)
-class Limits:
-    """Totals for one schema."""
+class SchemaLimits:
+    """The most that a server takes of each thing, in one whole schema."""
 
     properties: float = 5_000
     enum_values: float = 10_000
     #: Of property names, definition names and enum values.
     characters: float = 500_000
+    #: Keys that the server may leave out.
     optional: float = math.inf
     unions: float = math.inf
     #: Letters of the declared keys of objects that take other keys too. xgrammar lists the vocabulary for each.
     open_keys: float = math.inf
-    #: In the units of `_budget`.
+    #: The size of the automaton that the server builds, as `lowering._budget` prices it.
     states: float = math.inf
 
 
 @dataclass(frozen=True)
 class Target:
-    """The defaults are the strictest server imaginable."""
+    """The schema rules of one kind of server. The defaults describe the strictest server imaginable."""
 
     name: str = "generic"
 
     # Shapes
+    #: The root has to be one object.
     object_root: bool = True
     #: How many keys of one object may be optional. With more, all are present.
     optional_keys: float = 0
     #: The server moves optional keys behind the required ones.
     reorders: bool = False
+    #: Objects may have keys that they do not declare.
     maps: bool = False
+    #: Which uses of `prefixItems` the server takes; "fixed" means only those of one length.
     tuples: Literal["none", "fixed", "any"] = "none"
     #: The schema that admits any value, if there is one.
     anything: dict[str, Any] | None = field(default=None, hash=False)
@@ -51,19 +58,23 @@ class Target:
     escapes: bool = False
     #: A property named "$ref", which llama.cpp takes for a reference.
     ref_key: bool = False
+    #: The JSON types that the values of an enum may have.
     enum_types: frozenset[str] = frozenset({"string", "number", "boolean"})
 
     # Value constraints
+    #: The bounds, lengths and counts that the server enforces.
     keywords: frozenset[str] = frozenset()
     #: Whether the numeric keywords work for fractions as well as for integers.
     fractions: bool = False
+    #: The values of `format` that the server enforces.
     formats: frozenset[str] = frozenset()
-    #: The flavour for `rewrite_pattern`.
+    #: The syntax of the server's patterns, as `rewrite_pattern` names it. None if it takes no patterns.
     patterns: Literal["plain", "xgrammar", "llamacpp", "outlines"] | None = None
     #: The largest count inside a pattern.
     max_repeat: int = 999
     #: Whether one string can have a pattern, a format and lengths together.
     combines: bool = False
+    #: The largest number in a bound.
     max_bound: int = 2**53
     #: The largest length or count.
     max_count: int = 10_000
@@ -72,8 +83,8 @@ class Target:
 
     #: Objects and arrays inside one another.
     depth: int = 10
-    limits: Limits = field(default_factory=Limits)
-    #: Give up what costs most and says least: free-form values become JSON text, and spare keys and dear enums go.
+    limits: SchemaLimits = field(default_factory=SchemaLimits)
+    #: Give up what costs most and says least: the shape of free-form values, undeclared keys, and long enums.
     lean: bool = False
 
     def for_keys(self, count: int) -> Target:
@@ -82,14 +93,17 @@ class Target:
         return replace(self, limits=replace(self.limits, states=self.limits.states * stretch))
 
     def structure_only(self) -> Target:
-        limits = replace(self.limits, enum_values=min(self.limits.enum_values, 250), states=self.limits.states / 2)
+        """The rules for a second try, after the server refused a schema or took too long over it."""
+        enum_values = min(self.limits.enum_values, _STRUCTURE_ONLY_ENUM_VALUES)
+        limits = replace(self.limits, enum_values=enum_values, states=self.limits.states / 2)
         return replace(self.without_constraints(), limits=limits)
 
     def without_constraints(self) -> Target:
+        """The same rules for shapes, with every value constraint left to the client."""
         return replace(self, keywords=frozenset(), formats=frozenset(), patterns=None, lean=True)
 
 
-_GENERIC = Target(limits=Limits(properties=5_000, enum_values=1_000, characters=120_000))
+_GENERIC = Target(limits=SchemaLimits(properties=5_000, enum_values=1_000, characters=120_000))
 
 # No lengths, and no bounds on fractions: xgrammar would then forbid every escape, and stop at six decimals.
 _XGRAMMAR = Target(
@@ -106,7 +120,7 @@ _XGRAMMAR = Target(
     formats=_FORMATS | {"uri"},
     patterns="xgrammar",
     depth=64,
-    limits=Limits(properties=2_000, open_keys=40),
+    limits=SchemaLimits(properties=2_000, open_keys=40),
 )
 
 _LLAMACPP = Target(
@@ -127,7 +141,7 @@ _LLAMACPP = Target(
     max_count=1_000,
     multiplies_counts=True,
     depth=40,
-    limits=Limits(properties=2_000, open_keys=2_000),
+    limits=SchemaLimits(properties=2_000, open_keys=2_000),
 )
 
 _RULES = {
@@ -135,7 +149,7 @@ _RULES = {
     "openai": replace(
         _GENERIC, keywords=_RANGE | _ITEM_COUNTS | {"multipleOf"}, fractions=True, formats=_FORMATS, patterns="plain"
     ),
-    "azure": replace(_GENERIC, depth=5, limits=Limits(properties=100, enum_values=500, characters=15_000)),
+    "azure": replace(_GENERIC, depth=5, limits=SchemaLimits(properties=100, enum_values=500, characters=15_000)),
     # References are inlined, so the totals hold however the server counts a definition that is used twice.
     "anthropic": Target(
         optional_keys=math.inf,
@@ -147,7 +161,7 @@ _RULES = {
         max_repeat=64,
         max_count=1,
         depth=20,
-        limits=Limits(properties=500, enum_values=1_000, characters=120_000, optional=24, unions=16),
+        limits=SchemaLimits(properties=500, enum_values=1_000, characters=120_000, optional=24, unions=16),
     ),
     # Large enums and nested counts end in "too many states for serving".
     "gemini": Target(
@@ -163,13 +177,18 @@ _RULES = {
         max_count=32,
         multiplies_counts=True,
         depth=20,
-        limits=Limits(properties=500, enum_values=500),
+        limits=SchemaLimits(properties=500, enum_values=500),
     ),
     "vllm": _XGRAMMAR,
     "sglang": _XGRAMMAR,
     # Every key is present because optional keys overlap in the regex, and its automaton then explodes.
     "tgi": Target(
-        refs="none", keywords=_ITEM_COUNTS, patterns="outlines", max_count=1, depth=12, limits=Limits(states=2_000)
+        refs="none",
+        keywords=_ITEM_COUNTS,
+        patterns="outlines",
+        max_count=1,
+        depth=12,
+        limits=SchemaLimits(states=2_000),
     ),
     "llamacpp": _LLAMACPP,
     "ollama": _LLAMACPP,
@@ -180,7 +199,7 @@ _RULES = {
         fractions=True,
         patterns="plain",
         combines=True,
-        limits=Limits(),
+        limits=SchemaLimits(),
     ),
 }
 TARGETS = {name: replace(rules, name=name) for name, rules in _RULES.items()}

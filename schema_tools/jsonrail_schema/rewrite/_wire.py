@@ -1,47 +1,66 @@
-"""The forms that a value takes on its way from the server."""
+"""The wire forms: how a value is written on its way from the server.
+
+A plan is a graph of these forms. Most have the shape of the caller's own value. The others stand in for a shape that
+the target lacks, and are undone by the decoder:
+
+    form          on the wire                      the caller's value
+    Absent        null                             a key that is left out
+    JsonText      "[1, 2]"                         [1, 2]
+    Pairs         [{"key": "a", "value": 1}]       {"a": 1}
+    Maybe         [1], or []                       1; or null, or a key that is left out
+    TupleRecord   {"0": 1, "1": "a"}               [1, "a"]
+    Box           {"value": 1}                     1
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any, ClassVar, Final
 
-from jsonrail_schema.flattening._flat import Flat
+from jsonrail_schema.flattening._flat import CONTAINERS, Flat
+
+
+class _Missing(Enum):
+    ABSENT = "absent"
+
 
 #: The value of a key that is not there.
-ABSENT: Final = object()
+ABSENT: Final = _Missing.ABSENT
 
 
 @dataclass(eq=False, repr=False)
 class Wire:
-    """A node of a graph that has cycles if the target has recursion."""
+    """A node of the graph, which has cycles if the target has recursion."""
 
     #: The part of the caller's schema that it stands for, whose description it shows.
     flat: Flat | None = field(default=None, kw_only=True)
     #: Sentences for the model, to follow the description.
-    words: list[str] = field(default_factory=list, kw_only=True)
+    sentences: list[str] = field(default_factory=list, kw_only=True)
     #: The value constraints that the server enforces.
     keywords: dict[str, Any] = field(default_factory=dict, kw_only=True)
 
-    #: The JSON type that the server writes; `Leaf`, `Anything` and `Union` vary.
-    written_as: ClassVar[str] = ""
-
-    def inner(self) -> Iterable[Wire]:
-        return ()
+    _json_type: ClassVar[str | None] = None
 
     @property
-    def token(self) -> str:
-        return self.written_as
+    def json_type(self) -> str | None:
+        """The JSON type that the server writes. It is None for `Anything` and `Union`, which have several."""
+        return self._json_type
 
     @property
     def reshapes(self) -> bool:
         """Whether this node itself differs from the caller's shape."""
         return True
 
+    def children(self) -> Iterable[Wire]:
+        return ()
+
 
 @dataclass(eq=False, repr=False)
 class Anything(Wire):
+    """Any JSON value, in the caller's shape."""
+
     @property
     def reshapes(self) -> bool:
         return False
@@ -57,7 +76,7 @@ class Leaf(Wire):
     aliases: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def token(self) -> str:
+    def json_type(self) -> str:
         return self.type
 
     @property
@@ -68,33 +87,36 @@ class Leaf(Wire):
 class Absent(Wire):
     """`null`, for a key that is left out."""
 
-    written_as = "null"
+    _json_type = "null"
 
 
 @dataclass(eq=False, repr=False)
-class Text(Wire):
+class JsonText(Wire):
     """A string that holds the value as JSON text."""
 
     #: The JSON types that it stands for; None for all.
     types: frozenset[str] | None = None
-    written_as = "string"
+    _json_type = "string"
 
 
 @dataclass(eq=False, repr=False)
-class Items(Wire):
+class Array(Wire):
+    """A list or a tuple, written as a list."""
+
     prefix: list[Wire] = field(default_factory=list)
+    #: The form of the items after the prefix, or None if there are none.
     rest: Wire | None = None
-    written_as = "array"
-
-    def at(self, index: int) -> Wire | None:
-        return self.prefix[index] if index < len(self.prefix) else self.rest
-
-    def inner(self) -> Iterable[Wire]:
-        return [*self.prefix, self.rest] if self.rest else self.prefix
+    _json_type = "array"
 
     @property
     def reshapes(self) -> bool:
         return False
+
+    def item(self, index: int) -> Wire | None:
+        return self.prefix[index] if index < len(self.prefix) else self.rest
+
+    def children(self) -> Iterable[Wire]:
+        return [*self.prefix, self.rest] if self.rest else self.prefix
 
 
 @dataclass(eq=False, repr=False)
@@ -103,29 +125,32 @@ class Pairs(Wire):
 
     key: Wire = field(default_factory=Anything)
     value: Wire = field(default_factory=Anything)
-    written_as = "array"
+    _json_type = "array"
 
-    def inner(self) -> Iterable[Wire]:
+    def children(self) -> Iterable[Wire]:
         return self.key, self.value
 
 
 @dataclass(eq=False, repr=False)
 class Maybe(Wire):
-    """`[value]`, or `[]` for `empty`: a way to say null or absent that spends no union."""
+    """`[value]`, or `[]` for `empty`: a way to say null or absent for a server that limits the number of unions."""
 
     value: Wire
-    empty: Any
-    written_as = "array"
+    empty: _Missing | None
+    _json_type = "array"
 
-    def inner(self) -> Iterable[Wire]:
+    def children(self) -> Iterable[Wire]:
         return (self.value,)
 
 
 @dataclass(frozen=True)
 class Member:
-    #: The caller's key. None if the value's own members are to be spliced into the container.
+    """One key of a `Record`."""
+
+    #: The caller's key. It is None for an overflow member, whose value holds further members of the same container.
     name: str | None
     wire: Wire
+    #: Whether the server has to write the key.
     required: bool = True
 
 
@@ -134,18 +159,26 @@ class Record(Wire):
     """An object, with its members by the keys that the server writes."""
 
     members: dict[str, Member] = field(default_factory=dict)
+    #: The form of the values of all other keys, or None if the object is closed.
     others: Wire | None = None
-    written_as = "object"
-
-    def inner(self) -> Iterable[Wire]:
-        return [*(member.wire for member in self.members.values()), *([self.others] if self.others else [])]
+    _json_type = "object"
 
     @property
     def reshapes(self) -> bool:
         return any(key != member.name for key, member in self.members.items())
 
+    def member(self, key: str) -> Member | None:
+        """The member with this key on the wire, whether it is declared or one of the others."""
+        if key in self.members:
+            return self.members[key]
+        return Member(key, self.others, required=False) if self.others else None
 
-class Slots(Record):
+    def children(self) -> Iterable[Wire]:
+        declared = [member.wire for member in self.members.values()]
+        return [*declared, self.others] if self.others else declared
+
+
+class TupleRecord(Record):
     """A tuple, as `{"0": ..., "1": ..., "rest": [...]}`."""
 
     @property
@@ -155,74 +188,92 @@ class Slots(Record):
 
 @dataclass(eq=False, repr=False)
 class Box(Wire):
-    """`{key: value}`, for the value alone."""
+    """`{key: value}`, for the value alone. It makes an object of a root, or tags a branch of a union."""
 
     key: str
     value: Wire
-    written_as = "object"
+    _json_type = "object"
 
-    def inner(self) -> Iterable[Wire]:
+    def children(self) -> Iterable[Wire]:
         return (self.value,)
 
 
 @dataclass(eq=False, repr=False)
 class Union(Wire):
-    members: list[Wire]
+    """Any one of several forms, which may be unions themselves."""
 
-    def inner(self) -> Iterable[Wire]:
-        return self.members
+    branches: list[Wire]
 
     @property
     def reshapes(self) -> bool:
         return False
 
+    def children(self) -> Iterable[Wire]:
+        return self.branches
+
 
 def options(wire: Wire) -> Iterator[Wire]:
     """The forms that a value may take here, with unions opened."""
     if isinstance(wire, Union):
-        for member in wire.members:
-            yield from options(member)
+        for branch in wire.branches:
+            yield from options(branch)
     else:
         yield wire
 
 
-def reachable(root: Wire) -> dict[Wire, list[Wire]]:
-    """Each node, nearest first, with the nodes that hold it."""
-    holders: dict[Wire, list[Wire]] = defaultdict(list, {root: []})
-    found = [root]
-    for wire in found:
-        for inner in wire.inner():
-            if inner not in holders:
-                found.append(inner)
-            holders[inner].append(wire)
-    return holders
+def parents(root: Wire) -> dict[Wire, list[Wire]]:
+    """Each node of the graph, nearest to the root first, with the nodes that hold it."""
+    found: dict[Wire, list[Wire]] = {root: []}
+    queue = [root]
+    for wire in queue:
+        for child in wire.children():
+            if child not in found:
+                found[child] = []
+                queue.append(child)
+            found[child].append(wire)
+    return found
+
+
+def with_ancestors(wires: Iterable[Wire], holders: dict[Wire, list[Wire]]) -> set[Wire]:
+    """These nodes and all that lead to one of them. `holders` comes from `parents`."""
+    queue = list(wires)
+    found = set(queue)
+    for wire in queue:
+        for parent in holders[wire]:
+            if parent not in found:
+                found.add(parent)
+                queue.append(parent)
+    return found
 
 
 def reshaped(root: Wire) -> set[Wire]:
     """The nodes at or below which the shape differs from the caller's."""
-    holders = reachable(root)
-    todo = [wire for wire in holders if wire.reshapes]
-    found = set(todo)
-    for wire in todo:
-        todo += (fresh := set(holders[wire]) - found)
-        found |= fresh
-    return found
+    holders = parents(root)
+    return with_ancestors((wire for wire in holders if wire.reshapes), holders)
 
 
 def nesting(root: Wire) -> tuple[int, int]:
-    """The most objects and arrays inside one another, and how many ways back into a recursion that leaves out."""
+    """The most objects and arrays inside one another, and the number of recursive edges, which are not followed."""
+    # A depth-first search. A node's height is None while it is on the stack, so an edge to it closes a cycle.
     heights: dict[Wire, int | None] = {root: None}
-    stack = [(root, iter(root.inner()))]
-    loops = 0
+    stack = [(root, iter(root.children()))]
+    recursive_edges = 0
     while stack:
-        wire, rest = stack[-1]
-        if inner := next((each for each in rest if each not in heights), None):
-            heights[inner] = None
-            stack.append((inner, iter(inner.inner())))
+        wire, children = stack[-1]
+        unvisited = next((child for child in children if child not in heights), None)
+        if unvisited:
+            heights[unvisited] = None
+            stack.append((unvisited, iter(unvisited.children())))
             continue
-        below = [heights[each] for each in wire.inner()]
-        loops += below.count(None)
-        own = 2 if isinstance(wire, Pairs) else wire.token in ("object", "array")
-        heights[wire] = own + max(filter(None, below), default=0)
+        below = [heights[child] for child in wire.children()]
+        recursive_edges += below.count(None)
+        heights[wire] = _levels(wire) + max(filter(None, below), default=0)
         stack.pop()
-    return heights[root] or 0, loops
+    return heights[root] or 0, recursive_edges
+
+
+def _levels(wire: Wire) -> int:
+    """How many levels of JSON a form adds."""
+    if isinstance(wire, Pairs):
+        return 2
+    return 1 if wire.json_type in CONTAINERS else 0

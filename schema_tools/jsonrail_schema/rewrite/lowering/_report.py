@@ -1,0 +1,31 @@
+"""The changes that lowering makes, collected for `Plan.changes`."""
+
+from __future__ import annotations
+
+from jsonrail_schema.flattening._changes import Change, Kind
+from jsonrail_schema.flattening._flat import Flat
+from jsonrail_schema.rewrite._wire import Wire
+from jsonrail_schema.values._words import sentence
+
+
+class Report:
+    """Each change once, in the order in which it was first made."""
+
+    def __init__(self) -> None:
+        self._changes: dict[Change, None] = {}
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return tuple(self._changes)
+
+    def include(self, flat: Flat) -> None:
+        """Take over the changes that flattening made to a node."""
+        self._changes.update(dict.fromkeys(flat.changes))
+
+    def note(self, flat: Flat, kind: Kind, keyword: str, message: str) -> None:
+        self._changes[Change(flat.origin(keyword), kind, keyword, message)] = None
+
+    def loosen(self, wire: Wire, flat: Flat, keyword: str, predicate: str) -> None:
+        """Leave a constraint to the client, and tell the model of it."""
+        self.note(flat, "client", keyword, predicate)
+        wire.sentences.append(sentence(predicate))
