@@ -184,7 +184,6 @@ def test_a_repair_says_where():
     "text",
     [
         '{"a": "x" "b": "y"}',
-        '{"a": "x1"\n "b": "y"}',
         '{"a": "x"; "b": "y"}',
         '{"a": "x, "b": "y"}',
         '{"a": "x, "b": " y"}',
@@ -209,7 +208,6 @@ def test_a_repair_says_where():
         '{"a": "say {x} "hi",\n "b": "say "yo""}',
         '{\n"a": "a 27" #1 seller"\n}',
         '{"a": "x " + name + " y"}',
-        '["""a"""]',
         r'{"a": "C:\Users\u1234\x"}',
         r'{"a": "C:\dev\nLog\x"}',
         r'{"a": "In C:\Users it is\nthen gone"}',

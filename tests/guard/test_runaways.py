@@ -48,7 +48,6 @@ def test_endless_digits_without_a_cycle():
         ('{"', "key"),
         ("[", '"soil", '),
         ("[", "0, "),
-        ("[", '{"name": "Ada", "tags": ["x", "y"]},\n  '),
         ("{", '"a": 1, '),
         ("[1, /*", "so "),
         ("<think>", "Wait, let me check that again. "),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 RepairKind = Literal[
@@ -18,16 +18,32 @@ RepairKind = Literal[
     "single_quotes",
     "unquoted_key",
     "whitespace",
+    "missing_comma",
+    "punctuation",
+    "triple_quotes",
+    "doubled_braces",
+    "tuple",
+    "bare_label",
+    "json_lines",
+    "coerced",
+    "not_in_source",
 ]
 
 
 @dataclass(frozen=True, slots=True)
 class Repair:
-    """One departure from strict JSON that was forgiven. A string reports each kind once, where it first occurs."""
+    """One way in which the reply was not what was asked for, and was accepted anyway.
+
+    A string reports each kind of repair once, where it first occurs.
+    """
 
     kind: RepairKind
+    #: Where it is in the reply, in characters.
     offset: int
+    #: The JSON Pointer of the value that it affects.
     pointer: str = ""
+    #: What the model wrote, for a value that was coerced or left out.
+    written: Any = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +72,7 @@ class ValueDone:
 
 @dataclass(frozen=True, slots=True)
 class Restart:
-    """Forget every event and partial so far: they were not the answer."""
+    """The events and partial values so far were not the answer, and should be discarded."""
 
     reason: str
     pointer: str = ""

@@ -15,7 +15,7 @@ from jsonrail.guard._faults import runaway, truncated
 from jsonrail.guard.replies._json import JsonReader
 from jsonrail.guard.replies._languages import LanguageReader
 from jsonrail.guard.replies._loops import Loops
-from jsonrail.guard.replies._reader import Reader
+from jsonrail.guard.replies._reader import ReplyReader
 from jsonrail.guard.replies._tagged import TaggedReader
 from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import shared_allowance
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     Plans: TypeAlias = Plan | Sequence[Plan] | None
 
 _DEFAULT_LIMITS = Limits()
-#: Readers slice their text at each change of mode, so a large piece is given to them in parts.
+#: ReplyReaders slice their text at each change of mode, so a large piece is given to them in parts.
 _PART = 8192
 #: A longer piece may hold many strings, so its patterns share one allowance of time.
 _SHORT = 64
@@ -69,7 +69,7 @@ class Guard(Generic[T]):
 
     def _start(self, compiled: CompiledOutput, plan: Plans, options: GuardOptions) -> None:
         self._limits = options.limits
-        self._reader: Reader
+        self._reader: ReplyReader
         if compiled.language:
             self._reader = LanguageReader(compiled.language, options)
         elif isinstance(compiled.output, Tagged):

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from jsonrail._compiling._shapes import Shape, Shapes, Slot
 from jsonrail._types._errors import InvalidOutput
@@ -23,6 +23,16 @@ from jsonrail.guard.checking._prefixes import KeyPrefix, Prefix
 from jsonrail_schema._for_sdk import Scalar, abbreviate, child_pointer, equality_key, exact_decimal
 
 _SUBJECTS = {"object": "An object", "array": "An array", "string": "A string", "number": "A number"}
+
+
+class Extent(NamedTuple):
+    """The size of an open string or array, beside the sizes that the schema allows."""
+
+    size: int
+    minimum: int
+    maximum: int | None
+    #: No item of the array can be free text.
+    holds_labels: bool = False
 
 
 class _Frame:
@@ -414,14 +424,33 @@ class Builder:
             path.append((shown, kept))
         return path
 
-    def asks_for_text(self) -> bool:
-        """Whether the schema wants the open string to be at least as long as it is."""
-        least = max((shape.min_length for shape in self._live), default=0)
-        return bool(least) and sum(map(len, self._parts or ())) <= least
+    def string_extent(self) -> Extent:
+        """How long the open string is, and how long the schema allows it to be."""
+        live = () if self._key else self._live
+        minimum = max((shape.min_length for shape in live), default=0)
+        # Measuring the string takes time, and only a minimum needs it.
+        size = sum(map(len, self._parts or ())) if minimum else 1
+        return Extent(size, minimum, _greatest([shape.max_length for shape in live]))
 
-    def asks_for_items(self, start: int, *, numeric: bool) -> bool:
-        """The same for the innermost array that has been open since `start`. For numbers, any bound will do."""
-        frame = next(frame for frame in reversed(self._frames) if frame.start <= start)
-        return isinstance(frame.kept, list) and any(
-            len(frame.kept) <= shape.min_items or (numeric and shape.max_items is not None) for shape in frame.live
+    def array_extent(self, since: int) -> Extent | None:
+        """The same for the innermost container that has been open since this offset, if that is an array."""
+        frame = next(frame for frame in reversed(self._frames) if frame.start <= since)
+        if not isinstance(frame.kept, list) or not frame.live:
+            return None
+        size = len(frame.kept)
+        items = [item for shape in frame.live for item in shape.item(size).strings]
+        return Extent(
+            size,
+            max(shape.min_items for shape in frame.live),
+            _greatest([shape.max_items for shape in frame.live]),
+            holds_labels=all(item.whole or (item.typed and item.typed.coerced_to) for item in items),
         )
+
+    def declares_key_starting(self, text: str) -> bool:
+        """Whether the open object declares a key that starts with this text."""
+        return any(key.startswith(text) for shape in self._frame.live for key in shape.declared_keys)
+
+
+def _greatest(bounds: list[int | None]) -> int | None:
+    """The loosest of some upper bounds, where None is no bound."""
+    return None if None in bounds else max((bound for bound in bounds if bound is not None), default=None)

@@ -10,7 +10,6 @@ from jsonrail._compiling._shapes import Shape, Shapes, Slot
 from jsonrail._types._errors import ConfigError, InvalidOutput
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail.guard.checking._builder import Builder
-from jsonrail.guard.replies._loops import Loop
 from jsonrail.guard.syntax._parser import Parser
 from jsonrail_schema._for_sdk import split_pointer
 
@@ -74,13 +73,6 @@ class Document:
                 parent = parent[step]
             parent[last] = number
         return root[0]
-
-    def excuses(self, loop: Loop) -> bool:
-        """Whether this repetition is data, or is what the schema asks for."""
-        start, string_start = loop.start + len(loop.unit), self.parser.string_start
-        if string_start is not None and string_start <= start:
-            return loop.is_base64 or self.builder.asks_for_text()
-        return self.builder.asks_for_items(start, numeric=not any(char.isalpha() for char in loop.unit))
 
     def item(self, pointer: str, value: Any) -> Any:
         """A finished element of a list, as the type of that list's elements."""

@@ -1,12 +1,28 @@
-"""Finding the JSON documents in a reply that may also hold prose, fences and reasoning.
+"""Finding the JSON answer in a reply that may also hold prose, code fences and reasoning.
 
-A document that leads the reply, after nothing but reasoning and a fence, is judged as it comes. Any other is a
-candidate: if it breaks, it is dropped and skipped, and a `</think>` shows that it was a draft.
+Each thing that looks like JSON becomes a `Candidate`, and is parsed and checked as it comes. If it leads the reply,
+its first error is the reply's. Any other candidate may be an example or a draft, so if it breaks it is skipped, and
+`Answers` weighs all of them at the end. The reader's states are these:
+
+    PROSE ──── a bracket or a scalar ────> DOCUMENT
+    DOCUMENT ─ whole and valid ──────────> PROSE, or LINE_END if it may be the start of a sentence
+    DOCUMENT ─ whole, and may be a line ─> NEXT_LINE
+    DOCUMENT ─ broken ───────────────────> SKIPPING ── its last bracket ──> PROSE
+    LINE_END ─ a line break accepts it, and a word drops it ──> PROSE
+    NEXT_LINE ─ another object ──> DOCUMENT, to read them all again as JSON Lines; otherwise as if whole
+
+In `Not {"count": "four"} but {"count": 4}`, the first candidate breaks at `"four`. A `Restart` takes back its events,
+it is skipped to its closing brace, and the second candidate is the answer.
+
+A mark that ends reasoning without having opened it shows that everything so far was a draft, and the reader starts
+over. Without repairs there is no prose: whitespace, one document and whitespace are the whole reply.
 """
 
 from __future__ import annotations
 
+import json
 import re
+from enum import Enum, auto
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._compiling._output import CompiledOutput
@@ -14,113 +30,142 @@ from jsonrail._types._errors import InvalidOutput, OutputError, Runaway, Truncat
 from jsonrail._types._events import Repair, RepairKind, Restart
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail.guard._faults import invalid, truncated
-from jsonrail.guard._text import keep
+from jsonrail.guard._text import end_of_match, keep
 from jsonrail.guard.checking._document import Document
 from jsonrail.guard.replies._answers import Answers, Candidate, Standing
 from jsonrail.guard.replies._loops import Loop
-from jsonrail.guard.replies._prose import (
-    CONTEXT,
-    Opening,
-    Skipper,
-    is_inside_something,
-    opening,
-    scalar_at,
-    standing_after,
-)
-from jsonrail.guard.replies._reader import THINK_END, THINK_TAGS, Reader, tag_at
+from jsonrail.guard.replies._prose import Opening, Prose, may_become_scalar, scalar_type_at
+from jsonrail.guard.replies._reader import GO_ON, WAIT, Progress, ReplyReader
+from jsonrail.guard.replies._reasoning import REASONING_END, REASONING_ENDS, REASONING_MARKS
+from jsonrail.guard.replies._roots import Root
+from jsonrail.guard.replies._skipper import Skipper
 
 if TYPE_CHECKING:
     from jsonrail_schema import Plan
 
-_TOKEN = re.compile(r'(?P<space>\s+)|[^\s{}\[\]<`":]+|.', re.DOTALL)
-_FENCE = re.compile(r"`{3,9}(?:[ \t]?([A-Za-z][\w+-]{0,19}))?")
-_FENCE_UNDECIDED = re.compile(r"`{1,9}\Z|`{3,9}[ \t]?(?:[A-Za-z][\w+-]{0,19})?\Z")
+_MARKS = (*REASONING_MARKS, *REASONING_ENDS)
+#: The first two characters of a reasoning mark, or its first at the end of the piece.
+_MARK_START = re.compile("|".join(sorted({rf"{re.escape(mark[0])}(?:{re.escape(mark[1])}|\Z)" for mark in _MARKS})))
+#: A word of prose stops before anything that may start JSON, a fence or a mark. Such a character is a word by itself.
+_WORD = re.compile(rf'[^\s{{}}\[\]<`":](?:(?!{_MARK_START.pattern})[^\s{{}}\[\]<`":])*|.')
+_WHITESPACE = re.compile(r"\s+")
+_JSON_WHITESPACE = re.compile(r"[ \t\r\n]+")
+_FENCE = re.compile(r"`{3,9}(?:[ \t]?(?P<language>[A-Za-z][\w+-]{0,19}))?")
+_UNFINISHED_FENCE = re.compile(r"`{1,9}\Z|`{3,9}[ \t]?(?:[A-Za-z][\w+-]{0,19})?\Z")
 _MARKUP = re.compile(r"`|<[|/A-Za-z]")
-_LABEL = re.compile(r"\[[A-Z][A-Za-z]{0,2}")
-_TAGS = (*THINK_TAGS, *THINK_TAGS.values())
+#: As much of [THINK], [TOOL_CALLS] or [Answer] as can pass for the start of a list.
+_BRACKETED_WORD = re.compile(r"\[[A-Z][A-Za-z]{0,2}")
+_BETWEEN_LINES = re.compile(r"[\s,]{0,60}")
+_CONTAINER_TYPES = {"{": "object", "[": "array"}
 
 
-def _starts_label(candidate: Candidate, error: OutputError) -> bool:
-    """Whether what seemed to be a list is more like [THINK], [TOOL_CALLS] or [Answer]."""
-    text = "".join(candidate.raw)[: (error.offset or 0) + 1 - candidate.document.start]
-    return isinstance(error, InvalidOutput) and _LABEL.fullmatch(text) is not None
+class _State(Enum):
+    PROSE = auto()
+    DOCUMENT = auto()
+    SKIPPING = auto()
+    LINE_END = auto()
+    NEXT_LINE = auto()
 
 
-class JsonReader(Reader):
+_PROSE, _DOCUMENT, _SKIPPING, _LINE_END, _NEXT_LINE = _State
+
+
+class JsonReader(ReplyReader):
+    """Reads a reply whose answer is a JSON document."""
+
+    #: The document in hand, in the states DOCUMENT, LINE_END and NEXT_LINE.
+    _candidate: Candidate
+    #: What passes over the broken document, in the state SKIPPING.
+    _skipper: Skipper
+
     def __init__(self, compiled: CompiledOutput, plan: Plan | None, options: GuardOptions) -> None:
         super().__init__(options)
         assert compiled.shapes is not None
-        self._compiled, self._plan, self._root = compiled, plan, compiled.shapes.root
-        self._open: Candidate | None = None
-        self._skipper: Skipper | None = None
+        self._compiled = compiled
+        self._plan = plan
+        self._root = Root(compiled.shapes.root, plan)
         #: The candidate that events and snapshots are about.
         self._shown: Candidate | None = None
         self._start_over()
 
     def _start_over(self) -> None:
-        self._leading = True
-        #: The language of the open code block, which is "" for JSON.
-        self._fence: str | None = None
-        #: A block marked as JSON has been opened, and no document has started in it.
-        self._promised = False
-        self._recent = "\n"
-        #: Whole, but waiting for the end of its line.
-        self._pending: Candidate | None = None
+        self._state = _PROSE
+        self._prose = Prose()
         self._answers = Answers()
+
+    # What the guard asks
 
     @property
     def complete(self) -> bool:
-        answer = self._answers.best or self._pending
-        return bool(answer and answer.leads and not self._answers.doubt)
+        if self._answers.best:
+            return self._answers.best.leads and not self._answers.doubt
+        if self._state is _LINE_END:
+            return self._candidate.leads
+        if self._state is _DOCUMENT:
+            digits = self._candidate.document.parser.unread_root_number
+            return self._candidate.leads and digits is not None and self._root.is_whole_number(digits)
+        label = self._bare_label(self._ahead())
+        return label is not None and not self._root.has_longer_label(label)
 
     @property
     def tentative(self) -> bool:
-        return bool(self._shown and not self._shown.leads)
+        return self._shown is not None and not self._shown.leads
 
     @property
     def repairs(self) -> list[Repair]:
-        inner = self._shown.document.builder.repairs if self._shown else ()
-        return sorted((*self._repairs, *inner), key=lambda repair: repair.offset)
+        repairs = list(self._repairs)
+        if self._shown:
+            repairs += self._shown.document.builder.repairs
+        return sorted(repairs, key=lambda repair: repair.offset)
 
     def snapshot(self) -> Any:
         return self._shown.document.builder.snapshot() if self._shown else None
 
     def document_at(self, pointer: str) -> Document:
-        return self._shown.document if self._shown else self._document(0)
+        return self._shown.document if self._shown else self._new_document(0)
 
     def pointer(self) -> str | None:
-        return self._open.document.builder.pointer() if self._open else None
+        return self._candidate.document.builder.pointer() if self._state is _DOCUMENT else None
 
     def excuses(self, loop: Loop) -> bool:
-        return bool(self._open and self._open.document.excuses(loop))
+        if self._state is _DOCUMENT:
+            return self._repetition.excuses_in_document(loop, self._candidate.document)
+        # After an answer, nothing is gained by waiting for a loop to end.
+        has_answer = self._answers.best is not None and self._answers.best.leads
+        return not has_answer and self._repetition.excuses_in_prose(loop)
 
     def settle(self) -> bool:
         self._end_line()
+        self._accept_bare_label()
         self._collect()
-        answers = self._answers
-        if not answers.best or answers.doubt or self._awaits_block:
+        if self._answers.best is None or self._answers.doubt or self._awaits_block():
             return False
-        return not (self._open and answers.may_differ(self._open))
-
-    @property
-    def _awaits_block(self) -> bool:
-        """Whether the answer so far is only prose's example of a JSON block that has not come."""
-        return bool(self._promised and self._answers.best and self._answers.best.standing < Standing.OWN_LINE)
+        is_in_document = self._state in (_DOCUMENT, _NEXT_LINE)
+        return not (is_in_document and self._answers.may_differ(self._candidate))
 
     def result(self) -> Any:
         self._end_line()
-        answer = self._answers.verdict(self._base)
-        if self._awaits_block:
-            raise truncated("at the start of a JSON block", self._base)
-        self._show(answer)
+        self._accept_bare_label()
+        answer = self._answers.verdict(self._offset)
+        if self._awaits_block():
+            raise truncated("at the start of a JSON block", self._offset)
+        self._show(answer, "What looked like the answer was not.")
         self._collect()
         return answer.document.value
+
+    def _awaits_block(self) -> bool:
+        """Whether the answer so far is only an example in the prose before a JSON block that has not come."""
+        best = self._answers.best
+        return self._prose.awaits_document and best is not None and best.standing < Standing.OWN_LINE
+
+    # Events and repairs
 
     def _collect(self) -> None:
         if self._shown:
             self._take_events(self._shown.document)
 
-    def _show(self, candidate: Candidate | None, reason: str = "") -> None:
+    def _show(self, candidate: Candidate | None, reason: str) -> None:
+        """Make events and snapshots be about this candidate. `reason` is for the `Restart`, if that takes one."""
         if self._shown and self._shown is not candidate:
             self._collect()
             if self._shown.document.builder.has_begun:
@@ -128,216 +173,312 @@ class JsonReader(Reader):
                 self.revision += 1
         self._shown = candidate
 
-    def _note(self, kind: RepairKind, index: int) -> None:
-        """Report a kind of framing once, and prose once before the answer and once after it."""
-        since = self._answers.best.document.start if self._answers.best and kind == "prose" else 0
-        if not any(repair.kind == kind and repair.offset >= since for repair in self._repairs):
-            self._repairs.append(Repair(kind, self._base + index))
+    def _hide(self, candidate: Candidate, reason: str) -> None:
+        if candidate is self._shown:
+            self._show(None, reason)
 
-    def _step(self, text: str, final: bool) -> str | None:
-        if self._open:
-            return self._read(self._open, text, final)
-        if self._skipper:
-            index, done = self._skipper.skip(text, self._base, final=final)
-            if done:
-                self._skipper, self._recent = None, "."
-                return self._advance(text, index)
-            self._wait(text, index)
-            return None
-        return self._prose(text, final) if self._repair else self._strict(text)
+    def _report(self, kind: RepairKind, offset: int) -> None:
+        """Report each kind of framing once, but prose once before the answer and once after it."""
+        since = 0
+        if kind == "prose" and self._answers.best:
+            since = self._answers.best.document.start
+        if not any(repair.kind == kind and repair.offset >= since for repair in self._repairs):
+            self._repairs.append(Repair(kind, offset))
+
+    # The steps
+
+    def _step(self, final: bool) -> Progress:
+        state = self._state
+        if state is _DOCUMENT:
+            return self._read_document(final)
+        if state is _SKIPPING:
+            return self._skip_document(final)
+        if state is _NEXT_LINE:
+            return self._look_for_next_line(final)
+        if self._index == len(self._text):
+            return WAIT
+        return self._read_prose(final) if self._repair else self._read_strictly()
 
     # Between documents
 
-    def _strict(self, text: str) -> str | None:
-        stop = len(text) - len(text.lstrip(" \t\r\n"))
-        self._count_spaces(0, stop)
-        if stop == len(text):
-            self._wait(text, stop)
-            return None
+    def _read_strictly(self) -> Progress:
+        if whitespace := _JSON_WHITESPACE.match(self._text, self._index):
+            self._advance_over_whitespace(len(whitespace[0]))
+            return GO_ON
         if self._answers.best:
-            raise invalid(f"{text[stop]!r} follows the JSON value.", "syntax", offset=self._base + stop)
-        return self._begin(text, stop, Standing.LEADS)
+            raise invalid(f"{self._ahead(1)!r} follows the JSON value.", "syntax", offset=self._offset)
+        return self._begin(Standing.LEADS)
 
-    def _prose(self, text: str, final: bool) -> str | None:
-        index = 0
-        while token := _TOKEN.match(text, index):
-            char, stop = text[index], token.end()
-            if token["space"]:
-                if "\n" in token[0]:
-                    self._end_line()
-                self._count_spaces(index, stop)
-                self._recent = (self._recent + token[0])[-CONTEXT:]
-                index = stop
-                continue
-            if char == "<" or (char == "[" and not (self._leading and self._may_be("array"))):
-                if (tag := tag_at(text, index, _TAGS, final=final)) is None:
-                    break
-                if tag:
-                    return self._reasoning(text, index, tag)
-            if char == "`":
-                if not final and _FENCE_UNDECIDED.match(text, index):
-                    break
-                if fence := _FENCE.match(text, index):
-                    index = self._toggle_fence(fence)
-                    continue
-            if self._pending:
-                self._after_pending(text, index)
-            started = self._bracket(text, index, final) if char in "{[" else self._scalar(text, index, final)
-            if started is None:
-                break
-            if started:
-                return started
-            stop = index + 1 if self._pending else stop
-            self._leading = self._promised = False
-            self._note("prose", index)
-            self._recent = (self._recent + text[index:stop])[-CONTEXT:]
-            if not self._fence:
-                self._answers.follow(text[index:stop])
-            index = stop
-        self._wait(text, index)
-        return None
+    def _read_prose(self, final: bool) -> Progress:
+        """Read one token of prose: whitespace, a reasoning mark, a fence, the start of a document, or a word."""
+        text, index = self._text, self._index
+        char = text[index]
+        if whitespace := _WHITESPACE.match(text, index):
+            if "\n" in whitespace[0]:
+                self._end_line()
+            self._advance_over_whitespace(len(whitespace[0]))
+            self._prose.add_whitespace(whitespace[0])
+            return GO_ON
 
-    def _reasoning(self, text: str, index: int, tag: str) -> str:
-        if tag in THINK_TAGS:
+        # A list that leads the reply starts at once. If it proves to be [THINK], `_drop` finds that out.
+        if _MARK_START.match(text, index) and not self._starts_leading_list(char):
+            if not final and self._may_become_mark(_MARKS):
+                return WAIT
+            if mark := self._mark_ahead(_MARKS):
+                return self._read_reasoning_mark(mark)
+        if char == "`":
+            if not final and _UNFINISHED_FENCE.match(text, index):
+                return WAIT
+            if fence := _FENCE.match(text, index):
+                return self._read_fence(fence)
+
+        if self._state is _LINE_END:
+            return self._read_rest_of_line()
+        if char in _CONTAINER_TYPES:
+            return self._read_bracket(char, final)
+        if not final and may_become_scalar(text, index):
+            return WAIT
+        return self._read_scalar_or_word()
+
+    def _starts_leading_list(self, char: str) -> bool:
+        return char == "[" and self._prose.at_start and self._root.may_be_written_as("array")
+
+    def _read_reasoning_mark(self, mark: str) -> Progress:
+        if mark in REASONING_MARKS:
             self._end_line()
-            self._think_end, self._recent = THINK_TAGS[tag], "\n"
-            self._note("think", index)
+            self._prose.add_reasoning()
+            self._report("think", self._offset)
+            self._reasoning_ends = REASONING_MARKS[mark]
         else:
             self._show(None, "What came so far was reasoning.")
             self._start_over()
             self._repairs = [Repair("think", 0)]
-        return self._advance(text, index + len(tag))
+            self._reasoning_ends = REASONING_ENDS[mark]
+        self._advance(len(mark))
+        return GO_ON
 
-    def _toggle_fence(self, fence: re.Match[str]) -> int:
+    def _read_fence(self, fence: re.Match[str]) -> Progress:
         self._end_line()
-        self._note("fence", fence.start())
-        language = (fence[1] or "").lower()
-        self._recent, self._promised = "\n", language.startswith("json")
-        if self._fence is not None and not self._promised:
-            self._fence = None
-            return fence.start(1) if language else fence.end()
-        self._fence = "" if self._promised else language
-        self._leading = self._leading and not self._fence
-        return fence.end()
+        self._report("fence", self._offset)
+        language = fence["language"] or ""
+        opens_block = self._prose.add_fence(language)
+        # The word after a closing fence is prose.
+        self._advance(len(fence[0]) if opens_block else len(fence[0]) - len(language))
+        return GO_ON
 
-    def _may_be(self, kind: str) -> bool:
-        """Whether the document may have this JSON type, in the caller's shape or the wire's."""
-        return bool(self._root.of(kind) or (self._plan and self._plan.starts_as(kind)))
+    def _read_rest_of_line(self) -> Progress:
+        """Only full stops or markup may follow a candidate that must end its line."""
+        if _MARKUP.match(self._text, self._index):
+            self._end_line()
+            return GO_ON
+        if self._ahead(1) == "." and not self._prose.ends_in_ellipsis:
+            return self._pass_word(".")
+        self._hide(self._candidate, "What looked like the answer starts a sentence.")
+        self._state = _PROSE
+        return GO_ON
 
-    def _standing(self) -> Standing:
-        if self._leading:
-            return Standing.LEADS
-        if self._fence:
-            return Standing.WEAK
-        standing = standing_after(self._recent)
-        return Standing.FENCED if self._fence == "" and standing is Standing.OWN_LINE else standing
+    def _read_bracket(self, bracket: str, final: bool) -> Progress:
+        prose = self._prose
+        if prose.at_start and (bracket == "{" or self._starts_leading_list(bracket)):
+            return self._begin(Standing.LEADS)
+        opening = prose.opening(self._text, self._index, final=final)
+        if opening is Opening.UNDECIDED:
+            return WAIT
+        if opening is Opening.PROSE:
+            return self._pass_word(bracket)
+        if prose.is_member_or_index(bracket):
+            return self._begin_skipping(self._offset)
+        if opening is Opening.DOCUMENT or (opening is Opening.EMPTY and prose.at_start):
+            return self._begin(prose.standing())
 
-    def _bracket(self, text: str, index: int, final: bool) -> str | None:
-        """The text to go on with if a document starts here, "" if none does, or None to wait."""
-        if self._leading and (text[index] == "{" or self._may_be("array")):
-            return self._begin(text, index, Standing.LEADS)
-        kind = opening(self._recent, text, index, final=final)
-        if kind is Opening.UNDECIDED:
-            return None
-        if kind is Opening.PROSE:
-            return ""
-        if is_inside_something(self._recent + text[index]):
-            self._skipper = Skipper(self._base + index)
-            return self._advance(text, index)
-        if kind is Opening.DOCUMENT or (self._leading and kind is Opening.EMPTY):
-            return self._begin(text, index, self._standing())
-        self._leading = False
-        standing = Standing.WEAK if kind is Opening.MENTION else self._standing()
-        return self._begin(text, index, standing, ends_line=True)
+        # What is left may be a citation or a figure of speech, even at the start of the reply.
+        prose.at_start = False
+        standing = Standing.WEAK if opening is Opening.MENTION else prose.standing()
+        return self._begin(standing, must_end_line=True)
 
-    def _scalar(self, text: str, index: int, final: bool) -> str | None:
-        kind = "" if self._pending else scalar_at(text, index, final=final)
-        if kind == "" or (kind and not self._may_be(kind)):
-            return ""
-        if not self._leading and standing_after(self._recent) is Standing.IN_SENTENCE:
-            return ""
-        standing = self._standing()
-        if standing < Standing.FENCED and (self._root.objects or self._root.arrays):
-            standing = Standing.WEAK
-        return kind and self._begin(text, index, standing, ends_line=True)
+    def _read_scalar_or_word(self) -> Progress:
+        json_type = scalar_type_at(self._text, self._index)
+        if json_type and (self._prose.at_start or not self._prose.is_in_sentence()):
+            if self._root.may_be_written_as(json_type):
+                standing = self._prose.standing()
+                if standing < Standing.FENCED and (self._root.allows("object") or self._root.allows("array")):
+                    standing = Standing.WEAK
+                return self._begin(standing, must_end_line=True)
+            if json_type == "string" and self._options.coerce:  # It may hold the answer as JSON text.
+                return self._begin(Standing.WEAK, must_end_line=True)
+        return self._pass_word(self._text[self._index : end_of_match(_WORD, self._text, self._index)])
 
-    # Candidates
+    def _pass_word(self, word: str) -> Progress:
+        self._report("prose", self._offset)
+        self._prose.add_word(word)
+        if not self._prose.in_other_code:
+            self._answers.follow(word)
+        self._advance(len(word))
+        return GO_ON
 
-    def _document(self, start: int) -> Document:
+    # Documents
+
+    def _new_document(self, start: int) -> Document:
         return Document(self._compiled, self._plan, start, self._options)
 
-    def _begin(self, text: str, index: int, standing: Standing, *, ends_line: bool = False) -> str:
-        self._open = candidate = Candidate(self._document(self._base + index), text[index], standing, ends_line)
-        self._leading = self._promised = False
-        self._answers.follow(text[index], is_prose=False)
-        if candidate.leads or not (self._shown or candidate.is_weak or ends_line):
-            self._show(candidate)
-        return self._advance(text, index)
+    def _begin(self, standing: Standing, *, must_end_line: bool = False) -> Progress:
+        """Start a candidate at the cursor."""
+        first_char = self._ahead(1)
+        candidate = Candidate(self._new_document(self._offset), first_char, standing, must_end_line)
+        self._state, self._candidate = _DOCUMENT, candidate
+        self._prose.add_document()
+        self._answers.follow(first_char, is_prose=False)
+        if candidate.leads or not (self._shown or candidate.is_weak or must_end_line):
+            self._show(candidate, "What looked like the answer was not.")
+        return GO_ON
 
-    def _read(self, candidate: Candidate, text: str, final: bool) -> str | None:
-        document = candidate.document
+    def _read_document(self, final: bool) -> Progress:
+        candidate = self._candidate
+        parser = candidate.document.parser
+        text = self._take_rest()
         keep(candidate.raw, text)
         try:
-            rest = document.parser.feed(text, final=final)
-            if rest is None:
-                self._base += len(text)
-                return None
-            document.validate()
+            if not parser.feed(text, final=final):
+                return WAIT
         except Runaway as error:
             candidate.cut(error.offset or 0)
             raise
         except (InvalidOutput, Truncated) as error:
-            if candidate.leads and not (self._repair and _starts_label(candidate, error)):
+            if candidate.leads and not (self._repair and _is_bracketed_word(candidate, error)):
                 raise
             return self._drop(candidate, error)
-        self._open, self._base, self._recent = None, document.parser.offset, "."
-        candidate.cut(self._base)
-        self._pending = candidate
-        if not candidate.ends_line:
-            self._end_line()
-        return rest
 
-    def _drop(self, candidate: Candidate, error: OutputError) -> str:
-        """Give up a broken candidate. Returns the text to read again."""
-        self._open, self._base = None, candidate.document.start
-        raw, fault = "".join(candidate.raw), (error.offset or 0) - self._base
-        error.partial = candidate.document.builder.snapshot()
-        if candidate is self._shown:
-            self._show(None, error.message)
-        if ends := list(THINK_END.finditer(raw, 0, fault + 1)):
-            return self._advance(raw, ends[-1].start())
-        self._note("prose", 0)
-        fits = bool(self._root.objects if candidate.opener == "{" else self._root.arrays)
-        candidate.cut((error.offset or 0) + 1)
-        self._answers.add_broken(candidate, error, fits=fits)
-        if candidate.opener in "{[":
-            self._skipper = Skipper(self._base + min(fault, len(raw) - 1))
-            return raw
-        self._recent = "."
-        return self._advance(raw, max(fault, 1))
+        self._continue_from(parser.offset, parser.unread)
+        candidate.cut(parser.offset)
+        if self._may_be_first_line(candidate):
+            self._state = _NEXT_LINE
+            return GO_ON
+        return self._validate(candidate)
 
-    def _after_pending(self, text: str, index: int) -> None:
-        """Only a full stop or markup may follow a candidate that has to end its line."""
-        if _MARKUP.match(text, index):
+    def _validate(self, candidate: Candidate) -> Progress:
+        """Give a whole document its final check. The cursor is just after it."""
+        document = candidate.document
+        try:
+            document.validate()
+        except InvalidOutput as error:
+            # With `coerce`, the answer may follow a copy of the schema, or an object of the model's own.
+            may_precede_answer = self._options.coerce and (document.is_its_schema() or document.is_foreign())
+            if candidate.leads and not (self._repair and may_precede_answer):
+                raise
+            candidate.raw.append(self._take_rest())
+            return self._drop(candidate, error)
+        self._state = _LINE_END
+        if not candidate.must_end_line:
             self._end_line()
-        elif text[index] != "." or self._recent.endswith(".."):
-            if self._pending is self._shown:
-                self._show(None, "What looked like the answer starts a sentence.")
-            self._pending = None
+        return GO_ON
 
     def _end_line(self) -> None:
-        """The pending candidate is whole and valid."""
-        candidate, self._pending = self._pending, None
-        if not candidate:
+        """If a whole, valid candidate has been waiting for the end of its line, accept it."""
+        if self._state is not _LINE_END:
             return
+        self._state = _PROSE
+        candidate = self._candidate
         if self._repair and candidate.document.is_its_schema():
-            if candidate is self._shown:
-                self._show(None, "The model quoted the schema.")
+            self._hide(candidate, "The model quoted the schema.")
             return
-        if not candidate.leads and candidate.document.is_foreign():
+        if not candidate.leads and (candidate.document.is_foreign() or self._is_coerced_remark(candidate)):
             candidate.standing = Standing.WEAK
         if self._answers.best:
-            self._note("prose", candidate.document.start - self._base)
+            self._report("prose", candidate.document.start)
         self._answers.add(candidate)
         if candidate is self._answers.best and not candidate.is_weak:
             self._show(candidate, "What looked like the answer was not.")
+
+    def _is_coerced_remark(self, candidate: Candidate) -> bool:
+        """Whether a document stands in a sentence, and is of a type that only `coerce` could make an answer of."""
+        json_type = _CONTAINER_TYPES.get(candidate.first_char)
+        is_other_type = json_type is not None and not self._root.may_be_written_as(json_type)
+        return is_other_type and candidate.standing is Standing.IN_SENTENCE
+
+    # Broken documents
+
+    def _drop(self, candidate: Candidate, error: OutputError) -> Progress:
+        """Give up a broken candidate, and go back to read its text as something else."""
+        start, text = candidate.document.start, candidate.text()
+        fault = (error.offset or 0) - start
+        error.partial = candidate.document.builder.snapshot()
+        self._hide(candidate, error.message)
+        self._state = _PROSE
+        self._continue_from(start, text)
+
+        if reasoning_ends := list(REASONING_END.finditer(text, 0, fault + 1)):
+            self._advance(reasoning_ends[-1].start())  # It was a draft that ran into the end of the reasoning.
+            return GO_ON
+        self._report("prose", start)
+        candidate.cut(start + fault + 1)
+        type_fits = self._root.allows("object" if candidate.first_char == "{" else "array")
+        self._answers.add_broken(candidate, error, type_fits=type_fits)
+        if candidate.is_container:
+            return self._begin_skipping(start + min(fault, len(text) - 1))
+        self._advance(min(max(fault, 1), len(text)))
+        return GO_ON
+
+    def _begin_skipping(self, fault: int) -> Progress:
+        self._state, self._skipper = _SKIPPING, Skipper(fault)
+        return GO_ON
+
+    def _skip_document(self, final: bool) -> Progress:
+        length, has_ended = self._skipper.skip(self._ahead(), self._offset, final=final)
+        self._advance(length)
+        if not has_ended:
+            return WAIT
+        self._state = _PROSE
+        self._prose.add_document()
+        return GO_ON
+
+    # JSON Lines, which `coerce` reads as a list
+
+    def _may_be_first_line(self, candidate: Candidate) -> bool:
+        if not (self._options.coerce and self._repair) or candidate.is_lines:
+            return False
+        wants_list = self._root.allows("array") and not self._root.may_be_written_as("object")
+        return wants_list and candidate.first_char == "{" and candidate.standing >= Standing.AFTER_LABEL
+
+    def _look_for_next_line(self, final: bool) -> Progress:
+        first = self._candidate
+        after_gap = end_of_match(_BETWEEN_LINES, self._text, self._index)
+        if after_gap == len(self._text) and not final:
+            return WAIT
+        if not self._text.startswith("{", after_gap):
+            return self._validate(first)
+
+        self._hide(first, "What looked like the answer was its first line.")
+        self._continue_from(first.document.start, first.text() + self._ahead())
+        self._begin(first.standing)
+        self._candidate.is_lines = True
+        self._candidate.document.parser.expect_lines()
+        return GO_ON
+
+    # A label without quotes
+
+    def _bare_label(self, unread: str = "") -> str | None:
+        """Return the label that all of the prose is, if the output is a choice of labels."""
+        text = self._prose.whole_text
+        if text is None or not self._repair or self._state is not _PROSE or self.thinking:
+            return None
+        return self._root.bare_label((text + unread).rstrip(), coerce=self._options.coerce)
+
+    def _accept_bare_label(self) -> None:
+        label = self._bare_label()
+        if not label:
+            return
+        prose = next(repair for repair in self._repairs if repair.kind == "prose")
+        self._repairs.remove(prose)
+        self._report("bare_label", prose.offset)
+        # The label is in the caller's shape, whatever shape was sent.
+        document = Document(self._compiled, None, prose.offset, self._options)
+        document.parser.feed(json.dumps(label, ensure_ascii=False), final=True)
+        document.validate()
+        self._prose.add_document()
+        self._answers.add(Candidate(document, '"', Standing.LEADS))
+
+
+def _is_bracketed_word(candidate: Candidate, error: OutputError) -> bool:
+    """Whether what seemed to be a list is more like [THINK], [TOOL_CALLS] or [Answer]."""
+    up_to_fault = candidate.text()[: (error.offset or 0) + 1 - candidate.document.start]
+    return isinstance(error, InvalidOutput) and _BRACKETED_WORD.fullmatch(up_to_fault) is not None

@@ -1,120 +1,183 @@
-"""Replies that are text in a language: `Regex`, `Choice` and `Grammar`."""
+"""Reading a reply that is text in a language: a `Regex`, a `Choice` or a `Grammar`.
+
+The language's matcher follows the text, and the reply fails at the first character that it rejects. With repairs,
+reasoning before the text and whitespace around it are dropped, unless the language takes them as text:
+
+    BEFORE_TEXT ── anything else ──> IN_TEXT ── whitespace that the language rejects, after a whole text ──> AFTER_TEXT
+
+Whitespace that the language takes is part of the answer, so a long run of it is never where the answer ends. The
+exception is a language that allows nothing else from there on, such as a grammar that ends in optional whitespace.
+"""
 
 from __future__ import annotations
 
 import re
+from enum import Enum, auto
 from typing import Any
 
 from jsonrail._compiling._language import Language
 from jsonrail._types._events import Repair, TextAdded, ValueDone
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail.guard._faults import invalid, truncated
-from jsonrail.guard._text import keep
+from jsonrail.guard._faults import invalid, runaway, truncated
+from jsonrail.guard._text import WhitespaceRun, keep
 from jsonrail.guard.replies._loops import Loop
-from jsonrail.guard.replies._reader import THINK_TAGS, Reader, tag_at
+from jsonrail.guard.replies._reader import GO_ON, WAIT, Progress, ReplyReader
+from jsonrail.guard.replies._reasoning import REASONING_MARKS
 from jsonrail_schema._for_sdk import abbreviate
 
-_RUN = re.compile(r"(\s+)|\S+")
+_TOKEN = re.compile(r"\s|\S+")
 
 
-class LanguageReader(Reader):
-    """With repairs, reasoning before the text and whitespace around it are dropped unless the language takes them."""
+class _State(Enum):
+    BEFORE_TEXT = auto()
+    IN_TEXT = auto()
+    AFTER_TEXT = auto()
+
+
+class LanguageReader(ReplyReader):
+    """Reads a reply whose answer is one text of the language."""
 
     def __init__(self, language: Language, options: GuardOptions) -> None:
         super().__init__(options)
         self._language = language
         self._matcher = language.matcher()
+        self._state = _State.BEFORE_TEXT if options.repair else _State.IN_TEXT
+        self._whitespace_in_text = WhitespaceRun.in_text(options.limits)
+        #: The pieces of the text, and how many of them events have announced.
         self._parts: list[str] = []
-        self._sent = 0
-        self._started = not options.repair
-        #: The text is whole, and only whitespace may follow.
-        self._ended = False
+        self._announced = 0
+        #: The answer, once it is known.
         self._value: str | None = None
 
-    def _step(self, text: str, final: bool) -> str | None:
-        if not self._started and text:
-            return self._lead(text, final)
-        for run in _RUN.finditer(text):
-            start, stop = run.span()
-            if run[1] and not self._language.counts:
-                self._take(text, start, min(stop, start + self._blanks.room(self._base + start)))
+    @property
+    def complete(self) -> bool:
+        return self._state is _State.AFTER_TEXT
+
+    def _is_accepted(self) -> bool:
+        """Whether the matcher knows the text so far to be in the language."""
+        return self._language.is_followed and self._matcher.accepts()
+
+    def _only_whitespace_can_follow(self) -> bool:
+        return self._is_accepted()
+
+    def _step(self, final: bool) -> Progress:
+        if self._index == len(self._text):
+            return WAIT
+        if self._state is _State.BEFORE_TEXT:
+            return self._read_before_text(final)
+        for token in _TOKEN.findall(self._text, self._index):
+            if self._state is _State.AFTER_TEXT:
+                self._read_after_text(token)
             else:
-                self._take(text, start, stop)
-            if run[1] and (self._ended or not self._language.counts):
-                self._count_spaces(start, stop)
-        self._wait(text, len(text))
-        return None
+                self._read_text(token)
+        return WAIT
 
-    def _lead(self, text: str, final: bool) -> str | None:
-        tag = tag_at(text, 0, THINK_TAGS, final=final)
-        if tag is None:
-            self._wait(text, 0)
-            return None
-        if tag and not self._language.takes(tag):
-            self._think_end = THINK_TAGS[tag]
-            self._repairs.append(Repair("think", self._base))
-            return self._advance(text, len(tag))
-        if text[0].isspace() and self._language.is_followed and not self._language.takes(text[0]):
+    def _read_before_text(self, final: bool) -> Progress:
+        if not final and self._may_become_mark(REASONING_MARKS):
+            return WAIT
+        mark, char = self._mark_ahead(REASONING_MARKS), self._ahead(1)
+        if mark and not self._language.takes(mark):
+            self._repairs.append(Repair("think", self._offset))
+            self._reasoning_ends = REASONING_MARKS[mark]
+            self._advance(len(mark))
+        elif char.isspace() and self._language.is_followed and not self._language.takes(char):
             if not self._repairs:
-                self._repairs.append(Repair("whitespace", self._base))
-            self._count_spaces(0, 1)
-            return self._advance(text, 1)
-        self._started = True
-        return text
+                self._repairs.append(Repair("whitespace", self._offset))
+            self._advance_over_whitespace(1)
+        else:
+            self._state = _State.IN_TEXT
+        return GO_ON
 
-    def _take(self, text: str, start: int, stop: int) -> None:
-        hopeless = 0 if self._ended else self._matcher.feed(text[start:stop])
-        good = stop if hopeless is None else start + hopeless
-        self._parts.append(text[start:good])
-        if good == stop or (self._ended and text[good].isspace()):
+    def _read_text(self, token: str) -> None:
+        """Read a word, or one character of whitespace."""
+        if token.isspace() and not self._language.counts:
+            self._count_whitespace_in_text()
+        rejected = self._matcher.feed(token)
+        taken = token[:rejected]
+        self._parts.append(taken)
+        self._advance(len(taken))
+        if rejected is None:
             return
-        so_far = "".join(self._parts)
-        if self._repair and text[good].isspace() and self._language.accepts(so_far):
-            self._ended = True
-            self._repairs.append(Repair("whitespace", self._base + good))
-            return
-        shown = abbreviate(so_far[-40:] + " " * self._ended + text[good], 80)
+        if not (self._repair and token.isspace() and self._language.accepts("".join(self._parts))):
+            raise self._rejection(token[rejected])
+        self._state = _State.AFTER_TEXT
+        self._repairs.append(Repair("whitespace", self._offset))
+        self._read_after_text(token)
+
+    def _count_whitespace_in_text(self) -> None:
+        run_length = self._offset - self._whitespace_in_text.start_before(self._offset)
+        limit = self._options.limits.whitespace
+        if run_length >= limit and self._only_whitespace_can_follow():
+            raise runaway("whitespace", limit, self._offset)
+        self._whitespace_in_text.add(self._offset, self._offset + 1)
+
+    def _read_after_text(self, token: str) -> None:
+        if not token.isspace():
+            raise self._rejection(" " + token[0])
+        self._advance_over_whitespace(len(token))
+
+    def _rejection(self, rejected: str) -> Exception:
+        shown = abbreviate("".join(self._parts)[-40:] + rejected, 80)
         message = f"The reply must {self._language.demand}, but it has {shown}."
-        raise invalid(message, self._language.keyword, "", self._base + good)
+        return invalid(message, self._language.keyword, "", self._offset)
 
     def _collect(self) -> None:
-        if not self._language.is_choice and (text := "".join(self._parts[self._sent :])):
-            del self._parts[self._sent :]
-            keep(self._parts, text)
-            self._sent = len(self._parts)
-            self.events.append(TextAdded("", text))
+        if self._language.is_choice:
+            return  # A choice appears only when it is whole.
+        new_text = "".join(self._parts[self._announced :])
+        if new_text:
+            del self._parts[self._announced :]
+            keep(self._parts, new_text)
+            self._announced = len(self._parts)
+            self.events.append(TextAdded("", new_text))
             self.revision += 1
 
     def snapshot(self) -> Any:
-        return self._value if self._language.is_choice else "".join(self._parts) or None
+        if self._language.is_choice:
+            return self._value
+        return "".join(self._parts) or None
 
     def excuses(self, loop: Loop) -> bool:
-        return not self.thinking and (self._language.counts or loop.is_base64)
+        if self.thinking:
+            return self._repetition.excuses_in_prose(loop)
+        # Whitespace is counted by itself.
+        return self._language.counts or loop.unit.isspace() or self._repetition.excuses_in_text(loop)
 
     def settle(self) -> bool:
+        if self._state is _State.AFTER_TEXT:
+            return True
+        if self._state is _State.BEFORE_TEXT or not self._only_whitespace_can_follow():
+            return False
         text = "".join(self._parts)
-        if self.thinking or not (self._ended or self._blanks.ran_away):
+        if not text[-self._options.limits.whitespace :].isspace() or not self._language.accepts(text.rstrip()):
             return False
-        if not self._ended and not self._language.accepts(text := text.rstrip()):
-            return False
-        self._value = text
+        self._value = text.rstrip()
+        self._report_trimming(text)
         return True
 
     def result(self) -> str:
-        text = self._value or "".join(self._parts)
-        if not (self._value or self._ended or (self._language.is_followed and self._matcher.accepts())):
-            text = self._trimmed(text)
-        self._value = text
-        self.events.append(ValueDone("", text))
-        self.revision += self._language.is_choice
-        return text
+        if self._value is None:
+            text = "".join(self._parts)
+            is_whole = self._state is _State.AFTER_TEXT or self._is_accepted()
+            self._value = text if is_whole else self._trimmed(text)
+        self.events.append(ValueDone("", self._value))
+        if self._language.is_choice:
+            self.revision += 1
+        return self._value
 
     def _trimmed(self, text: str) -> str:
-        for shorter in dict.fromkeys((text, text.rstrip(), text.strip()) if self._repair else (text,)):
-            if self._language.accepts(shorter):
-                if shorter != text:
-                    self._repairs.append(Repair("whitespace", self._base - len(text) + len(text.rstrip())))
-                return shorter
+        """Judge a text that the matcher has not accepted, also without the whitespace around it."""
+        if self._language.accepts(text):
+            return text
+        if self._repair:
+            for trimmed in dict.fromkeys((text.rstrip(), text.strip())):
+                if trimmed != text and self._language.accepts(trimmed):
+                    self._report_trimming(text)
+                    return trimmed
         if self._language.is_followed:
-            raise truncated(f"too soon: it must {self._language.demand}", self._base, "")
-        raise invalid(f"The reply must {self._language.demand}.", self._language.keyword, "", self._base)
+            raise truncated(f"too soon: it must {self._language.demand}", self._offset, "")
+        raise invalid(f"The reply must {self._language.demand}.", self._language.keyword, "", self._offset)
+
+    def _report_trimming(self, text: str) -> None:
+        trailing = len(text) - len(text.rstrip())
+        self._repairs.append(Repair("whitespace", self._offset - trailing))

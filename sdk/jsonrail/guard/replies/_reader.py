@@ -1,63 +1,71 @@
-"""What the readers of the three kinds of reply (JSON, text in a language, tagged text) have in common."""
+"""What the readers of the three kinds of reply have in common: JSON, text in a language, and tagged text.
+
+A reader has a cursor in the text that it has been fed. `feed` calls the subclass's `_step` until that asks to wait.
+Each step moves the cursor past something or changes the reader's state. Text that cannot be judged yet, such as `<thi`,
+stays ahead of the cursor until the next piece comes, so the outcome does not depend on where the pieces are cut.
+
+Blocks of reasoning are skipped here. A subclass only has to notice where one opens.
+"""
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from enum import Enum, auto
 from typing import Any
 
 from jsonrail._types._events import Event, Repair
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail.guard._faults import truncated
-from jsonrail.guard._text import Blanks
+from jsonrail.guard._text import WhitespaceRun
 from jsonrail.guard.checking._document import Document
 from jsonrail.guard.replies._loops import Loop
-
-#: Each tag that opens a block of reasoning, with the tag that closes it.
-THINK_TAGS = {
-    **{f"<{name}>": f"</{name}>" for name in ("think", "thinking", "thought", "reasoning", "scratchpad", "seed:think")},
-    **{f"<{name}>": f"</{name}>" for name in ("Think", "THINK", "Thinking")},
-    "[THINK]": "[/THINK]",
-    "<|begin_of_thought|>": "<|end_of_thought|>",
-    "<|START_THINKING|>": "<|END_THINKING|>",
-    "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",
-}
-THINK_END = re.compile("|".join(map(re.escape, THINK_TAGS.values())))
+from jsonrail.guard.replies._repetition import RepetitionRules
 
 
-def tag_at(text: str, index: int, tags: Collection[str], *, final: bool) -> str | None:
-    """The tag that starts at `index`, "" if there is none, or None if more text could complete one."""
-    rest = text[index : index + max(map(len, tags))]
-    found = max((tag for tag in tags if rest.startswith(tag)), key=len, default="")
-    return None if not final and any(tag != rest and tag.startswith(rest) for tag in tags) else found
+class Progress(Enum):
+    """What a reader does after a step."""
+
+    GO_ON = auto()
+    WAIT = auto()
 
 
-class Reader(ABC):
-    """Takes the text of a reply, in pieces. Subclasses give `_step`, which consumes what it can."""
+GO_ON, WAIT = Progress
+
+
+class ReplyReader(ABC):
+    """Takes the text of one reply in pieces, and makes events and a value of it."""
 
     def __init__(self, options: GuardOptions) -> None:
         self._options = options
         self._repair = options.repair
-        self._carry = ""
-        #: The offset of the text that `_step` is given.
-        self._base = 0
-        self._think_end = ""
-        self._blanks = Blanks(options.limits.whitespace)
+        #: The text at hand, the cursor's index in it, and the cursor's offset in the whole reply.
+        self._text = ""
+        self._index = 0
+        self._offset = 0
+        #: The marks that must come, in this order, before the open block of reasoning is over.
+        self._reasoning_ends: tuple[str, ...] = ()
+        self._whitespace = WhitespaceRun(options.limits.whitespace)
+        self._repetition = RepetitionRules(options)
         self._repairs: list[Repair] = []
+        #: The events that the guard has not taken yet.
         self.events: list[Event] = []
+        #: It grows when `snapshot` would give something new.
         self.revision = 0
 
     @property
     def thinking(self) -> bool:
-        return bool(self._think_end)
+        """Whether the cursor is inside a block of reasoning."""
+        return bool(self._reasoning_ends)
 
     @property
+    @abstractmethod
     def complete(self) -> bool:
-        return False
+        """Whether the reply so far is a valid answer that no further text could extend."""
 
     @property
     def tentative(self) -> bool:
+        """Whether a `Restart` may yet take back the events so far."""
         return False
 
     @property
@@ -65,39 +73,105 @@ class Reader(ABC):
         return self._repairs
 
     def feed(self, piece: str, *, final: bool = False) -> None:
-        text: str | None = self._carry + piece
-        self._carry = ""
+        """Read a piece. `final` says that no more will come."""
+        if self._index:
+            self._text, self._index = self._text[self._index :], 0
+        self._text += piece
         try:
-            while text is not None:
-                text = self._think(text) if self._think_end else self._step(text, final)
+            progress = GO_ON
+            while progress is GO_ON:
+                progress = self._skip_reasoning() if self._reasoning_ends else self._step(final)
         finally:
             self._collect()
 
     def finish(self) -> Any:
+        """Read to the end of the reply, and return its value."""
         self.feed("", final=True)
-        if self._think_end:
-            raise truncated("while the model is still reasoning", self._base + len(self._carry))
+        if self.thinking:
+            raise truncated("while the model is still reasoning", self._offset + len(self._ahead()))
         return self.result()
 
-    def _wait(self, text: str, index: int) -> None:
-        """Keep the text from `index` on for the next piece."""
-        self._carry = self._advance(text, index)
+    @abstractmethod
+    def result(self) -> Any:
+        """Return the value of a reply that has ended or settled."""
 
-    def _advance(self, text: str, index: int) -> str:
-        self._base += index
-        return text[index:]
+    @abstractmethod
+    def snapshot(self) -> Any:
+        """Return the value so far, as plain data."""
 
-    def _think(self, text: str) -> str | None:
-        end = self._think_end
-        if (found := text.find(end)) < 0:
-            self._wait(text, max(len(text) - len(end) + 1, 0))
-            return None
-        self._think_end = ""
-        return self._advance(text, found + len(end))
+    @abstractmethod
+    def excuses(self, loop: Loop) -> bool:
+        """Whether this repetition, which ends at the cursor, may go on."""
 
-    def _count_spaces(self, start: int, stop: int) -> None:
-        """Note a run of whitespace, by its indexes in the current text."""
-        self._blanks.add(self._base + start, self._base + stop)
+    @abstractmethod
+    def settle(self) -> bool:
+        """The reply has run away. Return whether what came before is a whole answer, which `result` then gives."""
+
+    def document_at(self, pointer: str) -> Document | None:
+        """Return the JSON document that the pointer of an event lies in."""
+        return None
+
+    def pointer(self) -> str | None:
+        """Return where in the value the reader is, if it is inside one."""
+        return None
+
+    @abstractmethod
+    def _step(self, final: bool) -> Progress:
+        """Read something at the cursor."""
+
+    @abstractmethod
+    def _collect(self) -> None:
+        """Bring `events` and `revision` up to date."""
+
+    # The cursor
+
+    def _ahead(self, length: int | None = None) -> str:
+        """Return the text from the cursor on, or its first characters."""
+        if length is None:
+            return self._text[self._index :]
+        return self._text[self._index : self._index + length]
+
+    def _advance(self, length: int) -> None:
+        self._index += length
+        self._offset += length
+
+    def _advance_over_whitespace(self, length: int) -> None:
+        self._whitespace.add(self._offset, self._offset + length)
+        self._advance(length)
+
+    def _take_rest(self) -> str:
+        """Move the cursor to the end of the text at hand, and return what it passed."""
+        rest = self._text[self._index :]
+        self._text, self._index = "", 0
+        self._offset += len(rest)
+        return rest
+
+    def _continue_from(self, offset: int, text: str) -> None:
+        """Put the cursor at this offset of the reply. `text` is all that has arrived from there on."""
+        self._text, self._index, self._offset = text, 0, offset
+
+    def _mark_ahead(self, marks: Collection[str]) -> str | None:
+        """Return the longest of the marks that stands at the cursor."""
+        found = [mark for mark in marks if self._text.startswith(mark, self._index)]
+        return max(found, key=len, default=None)
+
+    def _may_become_mark(self, marks: Collection[str]) -> bool:
+        """Whether the text at hand ends in the middle of one of the marks, which starts at the cursor."""
+        length = len(self._text) - self._index
+        return any(length < len(mark) and mark.startswith(self._ahead()) for mark in marks)
+
+    # For the subclasses
+
+    def _skip_reasoning(self) -> Progress:
+        end = self._reasoning_ends[0]
+        found = self._text.find(end, self._index)
+        if found < 0:
+            # The last few characters may be the start of the mark.
+            self._advance(max(len(self._text) - self._index - len(end) + 1, 0))
+            return WAIT
+        self._advance(found + len(end) - self._index)
+        self._reasoning_ends = self._reasoning_ends[1:]
+        return GO_ON
 
     def _take_events(self, document: Document) -> None:
         builder = document.builder
@@ -107,32 +181,3 @@ class Reader(ABC):
             builder.events.clear()
         self.revision += builder.revision
         builder.revision = 0
-
-    @abstractmethod
-    def _step(self, text: str, final: bool) -> str | None:
-        """Returns the text to go on with, or None once it needs more."""
-
-    @abstractmethod
-    def _collect(self) -> None:
-        """Bring `events` and `revision` up to date."""
-
-    @abstractmethod
-    def snapshot(self) -> Any: ...
-
-    @abstractmethod
-    def excuses(self, loop: Loop) -> bool: ...
-
-    @abstractmethod
-    def settle(self) -> bool:
-        """The reply has begun to loop. Returns whether what came before is an answer, which `result` then gives."""
-
-    @abstractmethod
-    def result(self) -> Any: ...
-
-    def document_at(self, pointer: str) -> Document | None:
-        """The JSON document that a pointer of an event lies in."""
-        return None
-
-    def pointer(self) -> str | None:
-        """Where in the value the reader is, if it is inside one."""
-        return None

@@ -1,225 +1,232 @@
-"""The inside of one string or key: escapes, and the repairs that apply there."""
+"""Reading the inside of a string or a key, up to its closing quote.
+
+Runs of ordinary characters go straight to the sink. Three kinds of character interrupt a run: a backslash, which
+`_escapes.py` reads; a quote, which `_quotes.py` judges; and a control character, which repairs let through. When the
+meaning of one depends on text that has not arrived, reading stops before it and resumes there with the next piece.
+"""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from jsonrail._types._errors import InvalidOutput, OutputError
-from jsonrail._types._events import RepairKind
-from jsonrail._types._guard_options import GuardOptions
 from jsonrail.guard._faults import invalid
 from jsonrail.guard._text import keep
 from jsonrail.guard.checking._builder import Builder
-from jsonrail.guard.syntax import _quotes
-from jsonrail.guard.syntax._backslashes import CONTEXT, ESCAPES, TOKEN, Backslashes, is_suspect, unclear
+from jsonrail.guard.syntax._escapes import EscapeReader
+from jsonrail.guard.syntax._open_string import STRAIGHT, TRIPLE, OpenString
+from jsonrail.guard.syntax._punctuation import ARRAY_END, STRAIGHT_QUOTE, TUPLE_END
+from jsonrail.guard.syntax._quotes import (
+    CLOSES,
+    CURLY_OPENERS,
+    LOOKAHEAD,
+    OPENS_TRIPLE,
+    TEXT,
+    UNDECIDED,
+    QuoteRole,
+    is_misread,
+    may_be_inches,
+    quotations_after,
+    role_of_quote,
+)
 from jsonrail_schema._for_sdk import Sink
 
-_RUNS = {quote: re.compile(rf"[^{quote}\\\x00-\x1f\ud800-\udfff]+") for quote in "\"'"}
-_UNICODE = re.compile(r"\\u(?:([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})|([0-9a-fA-F]{4}))")
-_UNICODE_PREFIX = re.compile(
-    r"\\u(?:[0-9a-fA-F]{0,3}|[dD][89abAB][0-9a-fA-F]{2}(?:\\(?:u(?:[dD](?:[c-fC-F][0-9a-fA-F]?)?)?)?)?)\Z"
-)
-_PYTHON = re.compile(r"\\(?:x([0-9a-f]{2})|U(000[1-9a-fA-F][0-9a-fA-F]{4}))")
-_PYTHON_PREFIX = re.compile(r"\\(?:x[0-9a-f]?|U[0-9a-fA-F]{0,7})\Z")
-_CURLY = re.compile(f"[{_quotes.CURLY_OPENERS}]")
-_LOOKS_CLOSED = re.compile(r"""(["']?)\s*+[}\]][\s}\]`]*+\Z""")
+_CURLY_OPENER = re.compile(f"[{CURLY_OPENERS}]")
+#: The end of a string's text that looks like the end of a document.
+_CLOSING_BRACKETS = re.compile(r"""(?P<quote>["']?)\s*+[}\]][\s}\]`]*+\Z""")
+#: After three quotes: perhaps a fourth, then the first character that is not whitespace.
+_AFTER_THREE_QUOTES = re.compile(r"""["']?\s*+(?P<next>.?)""")
 
 
-def _code_point(escape: re.Match[str]) -> str:
-    high, low, single = escape.groups()
-    return chr(int(single, 16) if single else 0x10000 + ((int(high, 16) - 0xD800) << 10) + int(low, 16) - 0xDC00)
+def _ordinary_run(opening_mark: str) -> re.Pattern[str]:
+    """The characters that need no attention in a string that this mark opened."""
+    quote = STRAIGHT_QUOTE[opening_mark]
+    closing_marks = quote
+    if opening_mark != quote:
+        closing_marks = "".join(mark for mark, straight in STRAIGHT_QUOTE.items() if straight == quote)
+    return re.compile(rf"[^{closing_marks}\\\x00-\x1f\ud800-\udfff]+")
 
 
-def _check_unicode(backslashes: Backslashes, position: int, before: str, escape: str) -> None:
-    """In a path, only an accented letter is more likely than a folder such as u1234."""
-    if not escape.startswith("\\u00") and backslashes.in_path(position, before):
-        raise unclear(escape)
+_ORDINARY_RUNS = {mark: _ordinary_run(mark).match for mark in STRAIGHT_QUOTE}
 
 
 class StringReader:
-    """Reads the strings of one document, one at a time."""
+    """Reads the strings and keys of one document, one at a time. `closers` is the parser's stack."""
 
-    def __init__(self, sink: Sink, builder: Builder, closers: list[str], options: GuardOptions) -> None:
+    #: The string that is being read, or was read last.
+    string: OpenString
+
+    def __init__(self, sink: Sink, builder: Builder, closers: Sequence[str], *, repair: bool) -> None:
         self._sink = sink
         self._builder = builder
         self._closers = closers
-        self._repair = options.repair
-        #: Some string had bare backslashes, or had valid escapes that look like bare backslashes.
-        self._saw_bare = self._saw_suspect = False
-        self.begin('"', 0, is_key=False)
+        self._repair = repair
+        self._escapes = EscapeReader(builder, closers, repair=repair)
+        #: The offset just past the last string, and its last character. The parser's fast path skips this for a string
+        #: that ends in a letter and comes directly before a comma, a bracket or a line break.
+        self.previous_end = -1
+        self.previous_last_char = ""
 
-    def begin(self, quote: str, offset: int, *, is_key: bool) -> None:
-        self.start = offset
-        self.is_key = is_key
-        self._quote = quote
-        self._raw: list[str] = []
-        self._text: list[str] = []
-        self._repairs: set[RepairKind] = set()
-        self._backslashes: Backslashes | None = None
-        #: How many quotations are open.
-        self._depth = 0
-        self._escaped = self._wary = False
+    def begin(self, opening_mark: str, offset: int, comma: int | None, *, is_key: bool) -> None:
+        """Start a string. `comma` is the offset of the comma before it, if there is one."""
+        self.string = OpenString(self._builder, opening_mark, offset, is_key)
+        self._match_run = _ORDINARY_RUNS[opening_mark]
+        self._comma = comma
 
-    def lost_its_end(self) -> bool:
-        """Whether the reply looks finished, though its quotes do not pair up."""
-        closing = "quote" in self._repairs and _LOOKS_CLOSED.search(self._context())
-        return bool(closing and (closing[1] or _quotes.is_misread(self._quote, "".join(self._text))))
+    def scan(self, text: str, index: int, base: int, final: bool) -> tuple[int, bool]:
+        """Read on from `index`. Return where reading stopped, and whether the closing quote is there.
 
-    def scan(self, text: str, index: int, base: int, *, final: bool) -> tuple[int, bool]:
-        """Read on. Returns where it stopped, and whether that is the closing quote. `base` is the offset of `text`."""
-        quote, size, run = self._quote, len(text), _RUNS[self._quote].match
+        `base` is the offset of `text` in the reply.
+        """
+        string, size = self.string, len(text)
         try:
             while index < size:
-                if match := run(text, index):
-                    piece, stop = match[0], match.end()
+                if run := self._match_run(text, index):
+                    piece = run[0]
                     try:
                         self._sink.text(piece)
                     except InvalidOutput:
                         distance = self._builder.fault_distance
-                        index = self.start - base if distance is None else stop - distance
+                        index = string.start - base if distance is None else run.end() - distance
                         raise
-                    if not piece.isascii() and _CURLY.search(piece):
-                        self._wary = True
-                    keep(self._raw, piece)
-                    keep(self._text, piece)
-                    index = stop
+                    if not piece.isascii() and _CURLY_OPENER.search(piece):
+                        string.has_curly_opener = True
+                    keep(string.raw, piece)
+                    keep(string.text, piece)
+                    index = run.end()
                     continue
-                char: str | None = text[index]
-                stop = index + 1
-                if char == quote:
-                    ends = self._ends(text, index, final=final)
-                    if ends is not False:
-                        if ends:
-                            self._finish()
-                        return index, bool(ends)
-                    self._report("quote", base + index)
-                elif char == "\\":
-                    char, stop = self._escape(text, index, base, final=final)
-                    if char is None:
+
+                char, length = text[index], 1
+                if char == "\\":
+                    unescaped = self._escapes.read(string, text, index, base + index, final)
+                    if unescaped is None:
                         break
-                elif text[index] >= " ":
-                    raise invalid("The string holds half of a surrogate pair, or bytes that are not UTF-8.", "syntax")
-                elif self._repair and not self.is_key:
-                    self._report("control_character", base + index)
+                    char, length = unescaped
+                elif char in STRAIGHT_QUOTE:
+                    role = self._read_quote(text, index, base + index, final)
+                    if role is UNDECIDED:
+                        break
+                    if role is CLOSES:
+                        last_quote = index + 2 if string.quoting is TRIPLE else index
+                        self._finish(base + last_quote + 1)
+                        return last_quote, True
+                    if role is OPENS_TRIPLE:
+                        index += 2
+                        continue
                 else:
-                    raise invalid(f"The control character {char!r} must be escaped inside a string.", "syntax")
-                assert char is not None
+                    self._check_raw_character(char, base + index)
                 self._sink.text(char)
-                self._raw.append(text[index:stop])
-                self._text.append(char)
-                index = stop
+                string.raw.append(text[index : index + length])
+                string.text.append(char)
+                index += length
         except OutputError as error:
             error.offset = base + index
             raise
         return index, False
 
-    def _report(self, kind: RepairKind, offset: int) -> None:
-        if kind not in self._repairs:
-            self._repairs.add(kind)
-            self._builder.repaired(kind, offset)
+    def surely_closes(self, last_char: str, text: str, index: int) -> bool:
+        """For the parser's fast path: whether the quote at `index` closes a string that had no special characters."""
+        try:
+            role = role_of_quote('"', last_char, text[index + 1 : index + 1 + LOOKAHEAD], self._closers)
+        except InvalidOutput:
+            return False  # `scan` will raise it, after any fault in the text before.
+        return role is CLOSES
 
-    def _ends(self, text: str, index: int, *, final: bool) -> bool | None:
-        if not self._repair or self.is_key or not self._builder.takes(self._quote):
+    def lost_its_end(self) -> bool:
+        """Whether a reply that ends inside this string looks finished, so that a quote was misjudged."""
+        string = self.string
+        if "quote" not in string.repairs:
+            return False
+        brackets = _CLOSING_BRACKETS.search(string.straightened(string.raw_tail()))
+        return brackets is not None and (bool(brackets["quote"]) or self._is_misread())
+
+    def _check_raw_character(self, char: str, offset: int) -> None:
+        if char >= " ":
+            raise invalid("The string holds half of a surrogate pair, or bytes that are not UTF-8.", "syntax")
+        if not self._repair or self.string.is_key:
+            raise invalid(f"The control character {char!r} must be escaped inside a string.", "syntax")
+        if self.string.quoting is not TRIPLE:
+            self.string.report("control_character", offset)
+
+    def _read_quote(self, text: str, index: int, offset: int, final: bool) -> QuoteRole:
+        """Return the role of the quote at `index`, and report the repair that this takes."""
+        string = self.string
+        if not self._repair or string.is_key:
+            return CLOSES
+        if string.quoting is TRIPLE:
+            return _read_in_triple_quotes(string.quote, text[index : index + 4], final)
+        if not self._builder.takes(text[index]):
+            return CLOSES
+
+        before = string.straightened(string.raw[-1][-1]) if string.raw else ""
+        after = string.lookahead(text, index + 1)
+        can_wait = not final and len(after) < LOOKAHEAD
+        if not before and after.startswith(string.quote) and string.quoting is STRAIGHT:
+            # Three quotes open a long string, unless they are a whole string of a quote or two: {"inch": """}
+            following = _AFTER_THREE_QUOTES.match(after, 1)
+            assert following is not None
+            if not following["next"] and can_wait:
+                return UNDECIDED
+            if following["next"] not in (",", "}", "]"):
+                string.quoting = TRIPLE
+                string.report("triple_quotes", string.start)
+                return OPENS_TRIPLE
+
+        role = self._role_of_lone_quote(before, after, can_wait)
+        if role is TEXT:
+            self._note_stray_quote(before, after[:1], offset)
+        return role
+
+    def _role_of_lone_quote(self, before: str, after: str, can_wait: bool) -> QuoteRole:
+        string = self.string
+        if string.quotations:
+            return UNDECIDED if can_wait and not after else TEXT
+        wary = string.has_curly_opener or "quote" in string.repairs
+        role = role_of_quote(string.quote, before, after, self._closers, wary=wary)
+        if role is UNDECIDED and not can_wait:
+            return CLOSES
+        return role
+
+    def _note_stray_quote(self, before: str, following: str, offset: int) -> None:
+        string = self.string
+        was_in_quotation = string.quotations > 0
+        string.quotations = quotations_after(string.quote, string.quotations, before, following)
+        is_unpaired = not was_in_quotation and string.quotations == 0
+        if is_unpaired and self._may_close_quotation_of_previous_item(before, following):
+            raise invalid("This quote closes a quotation that may have begun in the item before.", "ambiguous")
+        string.report("quote", offset)
+
+    def _may_close_quotation_of_previous_item(self, before: str, following: str) -> bool:
+        """Whether an unpaired quote suggests that one string of a list has been read as two.
+
+        In ["6", "big" nails"], the first item may not have ended: the whole may be the one text 6", "big" nails.
+        """
+        string = self.string
+        is_later_item = self._comma is not None and self._closers[-1] in (ARRAY_END, TUPLE_END)
+        if not is_later_item or string.quote != '"' or string.has_curly_opener:
+            return False
+        if self._comma == self.previous_end and may_be_inches(self.previous_last_char):
             return True
-        before, after = self._raw[-1][-1] if self._raw else "", text[index + 1 : index + 1 + _quotes.WINDOW]
-        if self._depth:
-            ends = False if after or final else None
-        elif (ends := _quotes.ends_string(self._quote, before, after, self._closers, wary=self._wary)) is None:
-            return True if final or len(after) == _quotes.WINDOW else None
-        if ends is False:
-            self._depth, was_wary = _quotes.nesting(self._quote, self._depth, before, after[:1]), self._wary
-            self._wary = True
-            if not (self._depth or was_wary) and self._may_continue_item(before, after[0]):
-                raise invalid("This quote closes a quotation that may have begun in the item before.", "ambiguous")
-        return ends
+        # The previous item ended plainly, so an inch mark or a quote that stands alone is taken as such.
+        return not (may_be_inches(before) or before.isspace() or following.isalnum())
 
-    def _may_continue_item(self, before: str, following: str) -> bool:
-        """Whether a first mark that opens nothing shows a list's string cut in two, as in ["6", "big" nails"]."""
-        closes = self._quote == '"' and not (before.isdigit() or before.isspace() or following.isalnum())
-        return closes and self._closers[-1:] == ["]"] and not self._builder.pointer().endswith("/0")
+    def _is_misread(self) -> bool:
+        return is_misread(self.string.quote, self.string.straightened("".join(self.string.text)))
 
-    def _finish(self) -> None:
-        if "quote" in self._repairs and _quotes.is_misread(self._quote, "".join(self._text)):
+    def _finish(self, end: int) -> None:
+        string = self.string
+        if "quote" in string.repairs and self._is_misread():
             raise invalid("A quote is missing or unescaped, so the string's end is unclear.", "ambiguous")
-        if self._repair and self._escaped and not self._backslashes and is_suspect("".join(self._text)):
-            if self._saw_bare:
-                self._go_bare(self.start + 1 + "".join(self._raw).index("\\"), "\\pi", "")
-            else:
-                self._saw_suspect = True
+        if string.has_escapes:
+            self._escapes.check_finished(string)
+        self.previous_end = end
+        self.previous_last_char = string.text[-1][-1:] if string.text else ""
 
-    def _escape(self, text: str, index: int, base: int, *, final: bool) -> tuple[str | None, int]:
-        """The meaning of the backslash at `index` and where it stops, or None while more text is needed."""
-        letter = text[index + 1 : index + 2]
-        if letter in ESCAPES and not self._backslashes:
-            self._escaped = True
-            if letter == '"' and self._depth:
-                self._depth -= 1
-            return ESCAPES[letter], index + 2
-        if not letter or (letter == "u" and _UNICODE_PREFIX.match(text, index)):
-            return None, index
-        if escape := _UNICODE.match(text, index):
-            if "\ud800" <= (char := _code_point(escape)) <= "\udfff":
-                raise invalid(f"The escape {escape[0]} is half of a surrogate pair.", "syntax")
-            if self._backslashes:
-                _check_unicode(self._backslashes, base + index - self.start - 1, self._context(), escape[0])
-            return char, escape.end()
-        if self._quote == "'" and not self._backslashes:
-            if _PYTHON_PREFIX.match(text, index):
-                return None, index
-            if escape := _PYTHON.match(text, index):
-                return chr(int(escape[1] or escape[2], 16)), escape.end()
-        if not self._repair or "\ud800" <= letter <= "\udfff":
-            raise invalid(f"A backslash before {letter!r} is not a JSON escape.", "syntax")
-        if letter == "'" and not self._backslashes:
-            if self._quote != "'":
-                self._report("backslash", base + index)
-            return letter, index + 2
-        token = TOKEN.match(text, index)
-        assert token
-        following = text[token.end() : token.end() + 1]
-        if not following and not (final and letter == self._quote):
-            return None, index
-        backslashes = self._backslashes or self._go_bare(base + index, token[0], following)
-        position, before = base + index - self.start - 1, self._context() if letter in "nrt\\\"'" else ""
-        if letter == self._quote and not self._depth and backslashes.in_path(position, before):
-            after = text[index + 2 : index + 2 + _quotes.WINDOW]
-            ends = following == ":" if self.is_key else _quotes.ends_string(letter, "", after, self._closers)
-            if ends is None and not final and len(after) < _quotes.WINDOW:
-                return None, index
-            if ends is not False:
-                return "\\", index + 1
-        return backslashes.read(position, before, token[0], following), index + 2
 
-    def _context(self) -> str:
-        """The end of the raw text. Once backslashes are bare, or the reply has ended, no more of it is needed."""
-        self._raw = ["".join(self._raw)[-CONTEXT:]]
-        return self._raw[0]
-
-    def _go_bare(self, offset: int, token: str, following: str) -> Backslashes:
-        """From here on, backslashes are text unless they plainly are escapes. That goes for the earlier ones too."""
-        if self._saw_suspect:
-            raise invalid("This string has bare backslashes, so an earlier one may have been misread.", "ambiguous")
-        raw = "".join(self._raw)
-        self._saw_bare = True
-        self._backslashes = backslashes = Backslashes(raw, token, following)
-        self._report("backslash", offset)
-        parts, index = [], 0
-        while found := TOKEN.search(raw, index):
-            start = found.start()
-            parts.append(raw[index:start])
-            before = raw[max(start - CONTEXT, 0) : start]
-            if self._quote == "'" and _PYTHON.match(raw, start):
-                raise unclear(found[0])
-            if escape := _UNICODE.match(raw, start):
-                _check_unicode(backslashes, start, before, escape[0])
-                parts.append(_code_point(escape))
-                index = escape.end()
-            else:
-                following = raw[found.end() : found.end() + 1] or "\\"
-                parts.append(backslashes.read(start, before, found[0], following))
-                index = start + 2
-        old, new = "".join(self._text), "".join(parts) + raw[index:]
-        if new != old:
-            self._builder.replace_text(old, new)
-            self._text = [new]
-        return backslashes
+def _read_in_triple_quotes(quote: str, ahead: str, final: bool) -> QuoteRole:
+    """The last three quotes of a run close the string. `ahead` is up to four characters, from the quote on."""
+    run_length = len(ahead) - len(ahead.lstrip(quote))
+    if len(ahead) < 4 and run_length == len(ahead) and not final:
+        return UNDECIDED
+    return CLOSES if run_length == 3 else TEXT

@@ -1,0 +1,65 @@
+"""What the schema says about a document as a whole, before any of it has been checked."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from jsonrail.guard.syntax._punctuation import CURLY_DOUBLE_QUOTES
+
+if TYPE_CHECKING:
+    from jsonrail._compiling._shapes import Shape, Slot
+    from jsonrail_schema import Plan
+
+_JSON_SCALAR = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
+
+
+class Root:
+    """The values that a whole document may be."""
+
+    def __init__(self, slot: Slot, plan: Plan | None) -> None:
+        self._slot = slot
+        self._plan = plan
+
+    def allows(self, json_type: str) -> bool:
+        """Whether the caller's schema allows a value of this type."""
+        return bool(self._slot.of(json_type))
+
+    def may_be_written_as(self, json_type: str) -> bool:
+        """Whether the text may have this type, in the caller's shape or in the one that was sent."""
+        return self.allows(json_type) or bool(self._plan and self._plan.starts_as(json_type))
+
+    @cached_property
+    def _labels(self) -> list[str]:
+        return [label for shape in self._slot.strings for label in shape.words or ()]
+
+    def bare_label(self, text: str, *, coerce: bool) -> str | None:
+        """Return the label that the text is, written without quotes or in curly ones, and perhaps with a full stop.
+
+        Without `coerce`, the case must match, and text that is valid JSON of another type is no label.
+        """
+        for label in (text, text.removesuffix(".").strip(CURLY_DOUBLE_QUOTES)):
+            if coerce and label.casefold() in map(str.casefold, self._labels):
+                return label
+            if label in self._labels and not _JSON_SCALAR.fullmatch(label):
+                return label
+        return None
+
+    def has_longer_label(self, start: str) -> bool:
+        return any(len(label) > len(start) and label.casefold().startswith(start.casefold()) for label in self._labels)
+
+    def is_whole_number(self, digits: str) -> bool:
+        """Whether an integer is allowed, and no number that starts with it is. That holds for a rating from 1 to 5."""
+        shapes = self._slot.numbers
+        is_allowed = any(shape.fault(int(digits)) is None for shape in shapes)
+        return is_allowed and not any(_allows_longer_number(shape, digits) for shape in shapes)
+
+
+def _allows_longer_number(shape: Shape, digits: str) -> bool:
+    if shape.enum is not None:
+        return any(str(value) != digits and str(value).startswith(digits) for value in shape.enum.values())
+    if "number" in shape.types or digits.startswith("-"):
+        return True
+    fault = shape.fault(max(int(digits), 1) * 10)
+    return fault is None or fault.keyword not in ("maximum", "exclusiveMaximum")
