@@ -3,11 +3,13 @@
 import re
 from decimal import Decimal
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jsonrail._types._evidence import Evidence
+from jsonrail import Client, ConfigError, Evidence
 from jsonrail._types._evidence_page import evidence_page
+from jsonrail.testing import ScriptedBackend
 from tests.evaluation.pages import parse
 
 MARKUP = "</div><script>alert(1)</script><img src=x onerror='a()'> \"&amp; <!-- </style>"
@@ -96,3 +98,16 @@ def test_pages_can_share_a_notebook():
     selectors = [selector for rule in re.findall(r"([^{}]+)\{", css) for selector in re.split(r",(?![^(]*\))", rule)]
     assert selectors
     assert [selector for selector in selectors if not re.search(r"\.jr-(page|view)", selector)] == []
+
+
+@pytest.mark.anyio
+async def test_a_result_shows_its_page_if_it_has_evidence():
+    client = Client(ScriptedBackend('["Oslo", "Lima"]'))
+    result = await client.generate("Ship it to Oslo.", list[str], evidence=True)
+    assert list(passages(parse(result.to_html())).items()) == [("/1", ""), ("/0", "Oslo")]
+    assert result._repr_html_() == result.to_html()
+
+    plain = await client.generate("Ship it to Oslo.", list[str])
+    assert plain._repr_html_() is None
+    with pytest.raises(ConfigError, match="evidence=True"):
+        plain.to_html()

@@ -106,6 +106,19 @@ class Result(Generic[T]):
         pointers = [pointer for pointer, found in self.evidence.items() if found.confidence < threshold]
         return sorted(pointers, key=lambda pointer: self.evidence[pointer].confidence)
 
+    def to_html(self) -> str:
+        """Return a self-contained page: the source with its passages marked, beside the fields, the least sure first.
+
+        A notebook shows this page for a result that has evidence.
+        """
+        from jsonrail._types._evidence_page import evidence_page
+
+        self._require_evidence()
+        return evidence_page(self.source, self.evidence)
+
+    def _repr_html_(self) -> str | None:
+        return self.to_html() if self.evidence else None
+
     def _require_evidence(self) -> None:
         if isinstance(self.evidence, _NoEvidence):
             raise ConfigError("The call did not ask for evidence.", hint="Pass evidence=True.")
