@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from jsonrail._types._result import Attempt, Result, Timings, Usage
     from jsonrail._wrap import wrap
     from jsonrail.backends.local import Local
-    from jsonrail.backends.remote import Remote
+    from jsonrail.backends.remote import Dialect, Remote
     from jsonrail.guard import Event, Guard, Limits, Repair, Restart, TextAdded, TextReplaced, ValueDone
     from jsonrail_schema import JsonrailError, SchemaError
 
@@ -55,6 +55,7 @@ __all__ = [
     "ConstraintIgnored",
     "ConstraintRefused",
     "DeadlineExceeded",
+    "Dialect",
     "Event",
     "Evidence",
     "FirstTokenTimeout",

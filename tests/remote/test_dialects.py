@@ -8,6 +8,7 @@ from jsonrail._types._errors import ConfigError, ConstraintRefused, ModelNotFoun
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tag, Tagged
 from jsonrail._types._result import Usage
 from jsonrail.backends._base import Delta, JsonObject, JsonSchema
+from jsonrail.backends.protocols import without
 from jsonrail.backends.remote import DIALECTS
 from jsonrail.testing import Reply, ScriptedServer
 from jsonrail_schema import SchemaError
@@ -46,7 +47,12 @@ async def body_sent(dialect, constraint=None, *, version=None, **settings):
 
 async def fields_for(dialect, constraint, version=None):
     plain, body = [await body_sent(dialect, one, version=version) for one in (None, constraint)]
-    return {name: value for name, value in body.items() if name not in plain}
+    return {name: value for name, value in body.items() if name not in (*plain, "skip_special_tokens")}
+
+
+async def test_sglang_is_told_to_keep_special_tokens_under_a_constraint():
+    assert (await body_sent("sglang", JsonSchema(S)))["skip_special_tokens"] is False
+    assert "skip_special_tokens" not in await body_sent("sglang")
 
 
 @pytest.mark.parametrize(
@@ -158,6 +164,7 @@ async def test_sampling_settings(dialect):
     usual = {"messages": MESSAGES, "stream_options": {"include_usage": True}, **settings}
     expected = {
         "openai": {**usual, "max_completion_tokens": 7},
+        "mistral": {**without(usual, "seed"), "random_seed": 0, "max_tokens": 7},
         "azure": {**usual, "max_completion_tokens": 7},
         "ollama": {"messages": MESSAGES, "options": {**settings, "num_predict": 7}, "truncate": False, "shift": False},
         "anthropic": {
@@ -299,9 +306,10 @@ async def test_gemini_counts_reasoning_in_its_total():
 @pytest.mark.parametrize("dialect", DIALECTS)
 async def test_an_error_inside_each_servers_200(dialect):
     before = Delta()
+    constraint = JsonObject() if dialect == "deepseek" else JsonSchema(S)
     script = Reply("so far", error="Model is overloaded", error_code=503)
     with ScriptedServer(script, dialect=dialect) as server, pytest.raises(ServerError, match="overloaded") as raised:
-        await ask(at(server, dialect=dialect), JsonSchema(S), into=before)
+        await ask(at(server, dialect=dialect), constraint, into=before)
     assert (before.text, raised.value.retryable, raised.value.request_id) == ("so far", True, "req_1")
 
 

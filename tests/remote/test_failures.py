@@ -17,7 +17,7 @@ from jsonrail._types._errors import (
     Refused,
     ServerError,
 )
-from jsonrail.backends.remote._failures import classify
+from jsonrail.backends.protocols import classify
 from jsonrail_schema import JsonrailError
 
 

@@ -16,22 +16,30 @@ from jsonrail._types._options import Timeouts
 
 R = TypeVar("R")
 
+_DRAIN_SECONDS = 0.1
+
 
 class Connection(Protocol):
-    async def open(self) -> httpx2.Response: ...
+    """One request and its response."""
 
-    async def read(self) -> bytes | None:
-        """More of the body, or `None` at its end."""
+    async def open(self) -> httpx2.Response:
+        """Send the request, and wait for the response's headers."""
 
-    async def aclose(self) -> None: ...
+    async def read(self) -> bytes:
+        """Wait for more of the body. It is empty at the end."""
+
+    async def aclose(self) -> None:
+        """Hang up, whatever state the request is in."""
 
     async def drain(self) -> None:
         """Read the end of the body, which follows the last frame at once, so that the connection is used again."""
-        with anyio.move_on_after(0.1):
+        with anyio.move_on_after(_DRAIN_SECONDS):
             await self.read()
 
 
 class AsyncConnection(Connection):
+    """`request` is the client's own method of that name, and `options` is its argument."""
+
     def __init__(self, request: Callable[..., Any], options: Any) -> None:
         self._request = request
         self._options = options
@@ -43,8 +51,8 @@ class AsyncConnection(Connection):
         self._response, self._chunks = response, response.aiter_bytes()
         return response
 
-    async def read(self) -> bytes | None:
-        return await anext(self._chunks, None)
+    async def read(self) -> bytes:
+        return await anext(self._chunks, b"")
 
     async def aclose(self) -> None:
         if self._response:
@@ -62,19 +70,19 @@ class BlockingConnection(Connection):
         self._response: httpx2.Response | None = None
         self._chunks: Iterator[bytes]
         self._lock = threading.Lock()
-        self._blocked = self._closed = False
+        #: A worker thread is inside a blocking call.
+        self._blocked = False
+        self._closed = False
         # Before the headers there is no socket to shut down, so only a timeout frees an abandoned thread.
         if timeouts.first_token and timeouts.between_tokens:
             own = default_timeout if isinstance(options.timeout, openai.NotGiven) else options.timeout
-            phases = own.as_dict() if hasattr(own, "as_dict") else httpx2.Timeout(own).as_dict()
-            longest = max(timeouts.first_token, timeouts.between_tokens) + 1
-            options.timeout = httpx2.Timeout(**{name: min(own or longest, longest) for name, own in phases.items()})
+            options.timeout = _capped(own, max(timeouts.first_token, timeouts.between_tokens) + 1)
 
     async def open(self) -> httpx2.Response:
         return await self._in_thread(self._open)
 
-    async def read(self) -> bytes | None:
-        return await self._in_thread(lambda: next(self._chunks, None))
+    async def read(self) -> bytes:
+        return await self._in_thread(lambda: next(self._chunks, b""))
 
     async def aclose(self) -> None:
         with self._lock:
@@ -100,8 +108,14 @@ class BlockingConnection(Connection):
                     if self._closed and self._response:
                         self._response.close()
 
-        # Its own limiter: the caller's threads already bound how many requests there are.
+        # It gets a limiter of its own, since the program's threads already bound how many requests there are.
         return await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
+
+
+def _capped(timeout: Any, longest: float) -> httpx2.Timeout:
+    """The program's timeout, which is a number or a `Timeout` of httpx or httpx2, with no phase above `longest`."""
+    phases = timeout.as_dict() if hasattr(timeout, "as_dict") else httpx2.Timeout(timeout).as_dict()
+    return httpx2.Timeout(**{phase: min(seconds or longest, longest) for phase, seconds in phases.items()})
 
 
 def _interrupt(response: httpx2.Response) -> None:

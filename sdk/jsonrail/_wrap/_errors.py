@@ -14,27 +14,31 @@ from jsonrail_schema import JsonrailError
 
 
 def for_both(error: JsonrailError, request: httpx2.Request, completion: dict[str, Any]) -> JsonrailError:
+    """A copy of our error that is also the package's. `completion` is what a cut reply's error carries."""
     theirs = _counterpart(error, request, completion)
-    kind = _both(cast(Any, type(error)), cast(Any, type(theirs)))
+    kind = _common_subclass(cast(Any, type(error)), cast(Any, type(theirs)))
     both = kind.__new__(kind)
     both.args = error.args
-    vars(both).update(vars(theirs) | {name: value for name, value in vars(error).items() if value is not None})
-    vars(both).update(dict.fromkeys(vars(error).keys() - vars(both).keys()))
+    # Where both have an attribute, such as `request_id`, ours counts unless it is `None`.
+    vars(both).update(vars(theirs))
+    for name, value in vars(error).items():
+        if value is not None or name not in vars(both):
+            vars(both)[name] = value
     both.__cause__ = error.__cause__
     return both
 
 
 def _counterpart(error: JsonrailError, request: httpx2.Request, completion: dict[str, Any]) -> openai.OpenAIError:
+    if isinstance(error.__cause__, openai.OpenAIError):
+        return error.__cause__
     match error:
-        case _ if isinstance(error.__cause__, openai.OpenAIError):
-            return error.__cause__
         case DeadlineExceeded():
             return openai.APITimeoutError(request)
         case Truncated(keyword="max_tokens"):
             return openai.LengthFinishReasonError(completion=ChatCompletion.construct(**completion))
         case Refused():
             return openai.ContentFilterFinishReasonError()
-        case _ if isinstance(error, ConnectionFailed) or isinstance(error.__cause__, ConnectionFailed):
+        case ConnectionFailed() | JsonrailError(__cause__=ConnectionFailed()):
             return openai.APIConnectionError(request=request)
         case ServerError():
             return openai.APIError(error.message, request, body=None)
@@ -42,7 +46,7 @@ def _counterpart(error: JsonrailError, request: httpx2.Request, completion: dict
 
 
 @functools.cache
-def _both(ours: Any, theirs: Any) -> type[JsonrailError]:
+def _common_subclass(ours: Any, theirs: Any) -> type[JsonrailError]:
     def reduce(error: JsonrailError) -> tuple[Any, ...]:
         # A class made here has no name to pickle by, and an HTTP response does not pickle.
         return ours, (error.message,), {name: getattr(error, name) for name in vars(ours(""))}

@@ -1,4 +1,4 @@
-"""The job of a wrapped call: the caller's own request, with its schemas rewritten and its reply checked."""
+"""The job of a wrapped call: the program's own request, with its schemas rewritten and its reply checked."""
 
 from __future__ import annotations
 
@@ -10,11 +10,14 @@ from typing import Any
 from jsonrail._compiling._output import CompiledOutput, compile_output
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._options import Settings
-from jsonrail._wrap._api import Api, Json, Reply
 from jsonrail._wrap._channel import Channel
-from jsonrail._wrap._server import as_spoken
+from jsonrail._wrap._chat_reply import ChatReply
+from jsonrail._wrap._reply import OpenChannel, WrappedReply
+from jsonrail._wrap._requests import ProgramRequest, Variation
+from jsonrail._wrap._responses_reply import ResponsesReply
+from jsonrail._wrap._server import Server
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile, Request
-from jsonrail.backends.remote._dialects import DIALECTS
+from jsonrail.backends.protocols import Fields, constraint_fields, is_self_hosted
 from jsonrail.calls._correction import Correction
 from jsonrail.calls._messages import texts
 from jsonrail.calls._modes import Mode, modes, schema_mode
@@ -25,117 +28,150 @@ _ANY_OBJECT = {"type": "object"}
 
 
 @dataclass(frozen=True)
-class Types:
+class OutputTypes:
     """The Python types behind a request's schemas, so that their validators run and can be asked about again."""
 
     content: type | None = None
     tools: Mapping[str, type] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, output: object, tools: Iterable[Any]) -> Types:
+    def of(cls, output: object, tools: Iterable[Any]) -> OutputTypes:
         functions = (tool.get("function", tool) for tool in tools if isinstance(tool, Mapping))
+        # `openai.pydantic_function_tool` leaves the model on the dict that it makes.
         models = {function["name"]: function.model for function in functions if hasattr(function, "model")}
         return cls(output if isinstance(output, type) else None, models)
 
 
+@dataclass(frozen=True)
+class WrappedRequest(Request):
+    """A request that is already written. The program may use any field of the API, which a `Request` cannot hold."""
+
+    body: Fields = field(default_factory=dict, repr=False)
+
+
 class WrappedJob:
-    def __init__(self, api: Api, types: Types, settings: Settings) -> None:
-        self._api = api
+    """A `Job` whose steps are lists of frames for the program."""
+
+    def __init__(self, request: ProgramRequest, types: OutputTypes, server: Server, settings: Settings) -> None:
+        self._request = request
+        self._server = server
         self._settings = settings
         self._content: CompiledOutput | None = None
-        if api.wants_json:
-            self._content = compile_output(types.content or api.format.get("schema", _ANY_OBJECT))
-        self._tools = {
-            function["name"]: compile_output(
-                types.tools.get(function["name"]) or function.get("parameters") or _ANY_OBJECT
-            )
-            for function in api.functions
+        if request.wants_json:
+            self._content = compile_output(types.content or request.format.get("schema", _ANY_OBJECT))
+        self._functions = {function["name"]: function for function in request.functions}
+        self._arguments = {
+            name: compile_output(types.tools.get(name) or function.get("parameters") or _ANY_OBJECT)
+            for name, function in self._functions.items()
         }
         #: The latest reply.
-        self.reply: Reply = api.reply(None)
+        self.reply = self._new_reply(lambda _: None)
 
     def modes(self, profile: Profile) -> Iterator[Mode]:
         compiled = self._content or compile_output(_ANY_OBJECT)
-        if self._content and "schema" in self._api.format:
+        if self._content and "schema" in self._request.format:
             yield from modes(compiled, profile)
             return
         if self._content:
             yield Mode("json", compiled, JsonObject())
-        elif any(_is_compiled(function, profile) for function in self._api.functions):
-            for structure_only in (False, True):
-                rung = Mode("structure" if structure_only else "full", compiled)
-                sent = {name: mode.constraint for name, mode in self._tool_modes(rung, profile).items()}
-                yield replace(rung, constraint=JsonSchema(sent))
+        elif any(map(self._server_compiles, self._functions.values())):
+            for mode in Mode("full", compiled), Mode("structure", compiled):
+                # This constraint is never sent. It stands for the tools' schemas, so that a refusal is remembered.
+                schemas = {name: tool.constraint for name, tool in self._tool_modes(mode, profile).items()}
+                yield replace(mode, constraint=JsonSchema(schemas))
         yield Mode("prompt", compiled)
 
-    def begin(self, backend: str, profile: Profile, mode: Mode, correction: Correction | None) -> tuple[Request, Reply]:
-        api, tools = self._api, self._tool_modes(mode, profile)
+    def begin(
+        self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
+    ) -> tuple[Request, WrappedReply]:
+        tool_modes = self._tool_modes(mode, profile)
+        all_errors = correction is not None and correction.collect_all_errors
 
         def open_channel(tool: str | None) -> Channel | None:
             if tool is None and self._content is None:
                 return None
-            if tool is not None and tool not in tools:
-                raise InvalidOutput(
-                    f"The model called {tool!r}, which is not one of its functions ({', '.join(tools)}).",
-                    keyword="tool",
-                    hint="Describe the tools more clearly, or set tool_choice.",
-                )
-            # Prose is a right answer where a tool call would be too, and not every server constrains tools.
-            reading = GuardedReply(
-                backend,
-                profile,
-                mode if tool is None else tools[tool],
-                self._settings.guard_options,
-                self._passages,
-                blames=not tools,
-            )
-            return Channel(reading, live=api.live, label="" if tool is None else f"Call to {tool}: ")
+            if tool is not None and tool not in tool_modes:
+                raise self._unknown_tool(tool)
+            options = replace(self._settings.guard_options, prompt=self._prompt_texts, all_errors=all_errors)
+            own_mode = mode if tool is None else tool_modes[tool]
+            # Beside tools, prose is a right answer too, and not every server constrains their arguments.
+            reading = GuardedReply(backend, profile, own_mode, options, self._passages, blames=not tool_modes)
+            return Channel(reading, live=self._request.streamed, tool=tool)
 
-        self.reply = api.reply(open_channel if api.checked else None)
-        # The caller's own words stay as they are, unless the format has had to be given up.
-        lowered = mode.name == "prompt" or (mode.name == "json" and "schema" in api.format)
-        told = self._content and (lowered or self._settings.schema_in_prompt)
-        wanted, own_fields = self._format(mode, profile)
-        body = api.varied(
-            wanted,
-            {function["name"]: _function(function, tools[function["name"]], mode) for function in api.functions},
-            mode if told else None,
-            correction.messages() if correction else [],
+        self.reply = self._new_reply(open_channel)
+        body = self._body(mode, tool_modes, correction)
+        return WrappedRequest(self._request.messages, mode.constraint, body=body), self.reply
+
+    def _new_reply(self, open_channel: OpenChannel) -> WrappedReply:
+        reply_class = ChatReply if self._request.api == "chat" else ResponsesReply
+        return reply_class(self._request, open_channel)
+
+    def _body(self, mode: Mode, tool_modes: Mapping[str, Mode], correction: Correction | None) -> Fields:
+        output_format, own_fields = self._format(mode)
+        variation = Variation(
+            output_format,
+            {name: _function_to_send(function, tool_modes[name], mode) for name, function in self._functions.items()},
+            described=mode if self._describes_output(mode) else None,
+            correction=correction.messages() if correction else (),
         )
-        return Request((), mode.constraint, extra_body=body | own_fields), self.reply
+        extra_body = self._server.dialect_for(self._request).extra_body
+        defaults = {name: value for name, value in extra_body.items() if value is not None}
+        return defaults | self._request.varied(variation) | own_fields
 
-    def _format(self, mode: Mode, profile: Profile) -> tuple[Json | None, Json]:
-        """The format in OpenAI's terms, or else the fields that this server has for it."""
+    def _describes_output(self, mode: Mode) -> bool:
+        """The program's own words stay as they are, unless the format that it asked for has had to be given up."""
         if self._content is None:
-            return self._api.format, {}
-        fields = as_spoken(DIALECTS[str(profile.target)], self._api).constraint_fields(mode.constraint)
-        match fields.get("response_format"):
-            case {"json_schema": {"schema": schema}}:
-                return {**self._api.format, "schema": schema, "strict": True}, {}
-            case {"type": "json_object"}:
+            return False
+        gave_up = mode.name == "prompt" or (mode.name == "json" and "schema" in self._request.format)
+        return gave_up or self._settings.schema_in_prompt
+
+    def _format(self, mode: Mode) -> tuple[Fields | None, Fields]:
+        """The format in OpenAI's terms, or else `None` and the fields that this server has for it."""
+        if self._content is None:
+            return self._request.format, {}
+        fields = constraint_fields(self._server.dialect_for(self._request), mode.constraint)
+        match fields:
+            case {"response_format": {"json_schema": {"schema": schema}}} | {"text": {"format": {"schema": schema}}}:
+                return {**self._request.format, "schema": schema, "strict": True}, {}
+            case {"response_format": {"type": "json_object"}} | {"text": {"format": {"type": "json_object"}}}:
                 return {"type": "json_object"}, {}
         return None, fields
 
-    def _tool_modes(self, rung: Mode, profile: Profile) -> dict[str, Mode]:
-        return {
-            function["name"]: schema_mode(compiled, profile, structure_only=rung.name == "structure")
-            if rung.name != "prompt" and _is_compiled(function, profile)
-            else Mode("prompt", compiled)
-            for function in self._api.functions
-            for compiled in [self._tools[function["name"]]]
-        }
+    def _tool_modes(self, mode: Mode, profile: Profile) -> dict[str, Mode]:
+        """How each tool's arguments are asked for, when the call as a whole is in this mode."""
+        tool_modes = {}
+        for name, compiled in self._arguments.items():
+            if mode.name != "prompt" and self._server_compiles(self._functions[name]):
+                tool_modes[name] = schema_mode(compiled, profile, structure_only=mode.name == "structure")
+            else:
+                tool_modes[name] = Mode("prompt", compiled)
+        return tool_modes
+
+    def _server_compiles(self, function: Fields) -> bool:
+        """Hosted APIs compile only strict tools, and other servers may compile any."""
+        if "parameters" not in function:
+            return False
+        return bool(function.get("strict")) or is_self_hosted(self._server.dialect_for(self._request))
+
+    def _unknown_tool(self, tool: str) -> InvalidOutput:
+        return InvalidOutput(
+            f"The model called {tool!r}, which is not one of its functions ({', '.join(self._functions)}).",
+            keyword="tool",
+            hint="Describe the tools more clearly, or set tool_choice.",
+        )
+
+    @cached_property
+    def _prompt_texts(self) -> tuple[str, ...]:
+        return tuple(texts(self._request.messages))
 
     @cached_property
     def _passages(self) -> QuotedPassages:
-        return QuotedPassages(texts(self._api.messages))
+        return QuotedPassages(self._prompt_texts)
 
 
-def _is_compiled(function: Json, profile: Profile) -> bool:
-    """Hosted APIs compile only strict tools, and other servers may compile any."""
-    return "parameters" in function and bool(function.get("strict") or DIALECTS[str(profile.target)].self_hosted)
-
-
-def _function(function: Json, mode: Mode, rung: Mode) -> Json:
-    if isinstance(mode.constraint, JsonSchema):
-        return {**function, "parameters": mode.constraint.schema}
-    return {**function, "strict": False} if rung.name == "prompt" and function.get("strict") else function
+def _function_to_send(function: Fields, tool_mode: Mode, call_mode: Mode) -> Fields:
+    if isinstance(tool_mode.constraint, JsonSchema):
+        return {**function, "parameters": tool_mode.constraint.schema}
+    if call_mode.name == "prompt" and function.get("strict"):
+        return {**function, "strict": False}
+    return function

@@ -1,47 +1,41 @@
-"""What a wrapped client knows of its server. It sends no probe: the program makes no request that it did not before."""
+"""What a wrapped client knows of its server. It sends no probe, so wrapping adds no kind of request."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
-from jsonrail._wrap._api import Api, Json
-from jsonrail.backends._base import JsonObject, JsonSchema
-from jsonrail.backends.remote._dialects import DIALECTS, Dialect
+from jsonrail._wrap._requests import ProgramRequest
+from jsonrail.backends._base import JsonObject, JsonSchema, Profile
+from jsonrail.backends.protocols import GENERIC, Amender, Dialect, Fields, dialect_of_reply, profile_of
 from jsonrail.calls._endpoint import Avoided
+
+logger = logging.getLogger("jsonrail")
 
 
 class Server:
-    def __init__(self, dialect: Dialect | None) -> None:
+    """One model at one address. Without a dialect, it counts as generic until a reply shows what it is."""
+
+    def __init__(self, name: str, dialect: Dialect | None) -> None:
+        self.name = name
         self.avoided = Avoided()
+        self.amender = Amender(partial(logger.warning, "%s %s.", name))
         self._dialect = dialect
 
-    @property
-    def dialect(self) -> Dialect:
-        return self._dialect or DIALECTS["generic"]
+    def dialect_for(self, request: ProgramRequest) -> Dialect:
+        """The dialect, speaking the request's protocol. The package has neither Anthropic's own nor Ollama's."""
+        dialect = self._dialect or GENERIC
+        return dialect if dialect.api == request.api else replace(dialect, api=request.api)
 
-    def notice(self, headers: Mapping[str, str], frames: Sequence[Json] = ()) -> None:
+    def profile_for(self, request: ProgramRequest) -> Profile:
+        profile = profile_of(self.dialect_for(request))
+        if request.functions:
+            # Servers refuse a grammar beside tools.
+            return replace(profile, takes=profile.takes & {JsonSchema, JsonObject})
+        return profile
+
+    def notice(self, headers: Mapping[str, str], frame: Fields | None = None) -> None:
         """Learn the dialect from the marks that self-hosted servers leave on their replies."""
-        if self._dialect:
-            return
-        first = frames[0] if frames else {}
-        fingerprint = str(first.get("system_fingerprint"))
-        marks = {
-            "llamacpp": headers.get("server") == "llama.cpp",
-            "tgi": "x-compute-type" in headers,
-            "vllm": fingerprint.startswith("vllm-"),
-            "ollama": fingerprint == "fp_ollama",
-            "sglang": any("matched_stop" in choice for choice in first.get("choices") or ()),
-        }
-        self._dialect = next((DIALECTS[name] for name, seen in marks.items() if seen), None)
-
-
-def as_spoken(dialect: Dialect, api: Api) -> Dialect:
-    """The dialect, less what this client or this request cannot carry."""
-    if dialect.protocol != "chat" or "messages" not in api.body:
-        return replace(dialect, constraints=DIALECTS["generic"].constraints)
-    if api.functions:
-        # Servers refuse a grammar beside tools.
-        spellings = dialect.constraints.items()
-        return replace(dialect, constraints={kind: how for kind, how in spellings if kind in (JsonSchema, JsonObject)})
-    return dialect
+        self._dialect = self._dialect or dialect_of_reply(headers, frame)

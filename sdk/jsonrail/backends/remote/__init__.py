@@ -1,10 +1,10 @@
 """Models behind HTTP.
 
-`_remote` is the backend. `_dialects` holds each server's quirks as data, and `_chat`, `_anthropic` and `_ollama` are
-the wire protocols. Only `_transport` imports httpx.
+This package has the I/O: addresses, keys, connections and identifying a server. What is sent and how replies are read
+is in `jsonrail.backends.protocols`. Only `_transport` imports httpx.
 """
 
-from jsonrail.backends.remote._dialects import DIALECTS
+from jsonrail.backends.protocols import DIALECTS, Dialect
 from jsonrail.backends.remote._remote import Remote
 
-__all__ = ["DIALECTS", "Remote"]
+__all__ = ["DIALECTS", "Dialect", "Remote"]

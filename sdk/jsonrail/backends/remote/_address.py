@@ -1,166 +1,136 @@
-"""Where a server is and how to sign in to it, from a base URL and a key as people type them."""
+"""Where a server is, from a base URL as people type it."""
 
 from __future__ import annotations
 
-import base64
 import os
 import re
-from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urlsplit
 
 from jsonrail._types._errors import ConfigError
-from jsonrail.backends.remote._dialects import DIALECTS, Dialect
+from jsonrail.backends.protocols import Dialect, owns_host
 
-KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
-_SECRET_NAME = re.compile(r"auth|key|token|secret|password|cookie|sig|code", re.IGNORECASE)
+# People paste the URL of an endpoint where the base is wanted.
 _ENDPOINT = re.compile(r"/(chat/completions|completions|responses|messages|api/chat|api/generate)$|(?<=/v1)/models$")
-# The first stable version that takes a JSON Schema.
+# A server prints the address that it listens on, and people paste that too.
+_LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+# This is the first stable version that takes a JSON Schema.
 _AZURE_VERSION = "2024-10-21"
 
 
 @dataclass(frozen=True)
 class Address:
+    """The parts of a base URL, cleaned up."""
+
     scheme: str
     host: str
     #: The host and the port, as they are written in a URL.
     place: str
-    #: The path under which `/chat/completions` is.
-    api: str
+    #: The path under which the endpoints are, such as "/v1".
+    path: str
     query: str = field(repr=False)
+    #: A user name and a password.
     login: tuple[str, str] | None = field(repr=False)
 
     def url(self, path: str) -> str:
-        return f"{self.scheme}://{self.place}{path}{'?' if self.query else ''}{self.query}"
+        url = f"{self.scheme}://{self.place}{path}"
+        return f"{url}?{self.query}" if self.query else url
 
     @property
     def root(self) -> str:
         """The path under which a server has its own routes. It is empty unless a gateway adds a prefix."""
-        return self.api.removesuffix("/v1")
+        return self.path.removesuffix("/v1")
 
     @property
     def loopback(self) -> bool:
         return re.fullmatch(r"(.+\.)?localhost|127(\.\d+){3}|::1", self.host) is not None
 
 
-def host_of(base_url: str) -> str:
-    return _split(base_url, DIALECTS["generic"]).hostname or ""
-
-
-def locate(base_url: str | None, dialect: Dialect, model: str, api_version: str | None) -> Address:
-    base_url = base_url or _from_environment(dialect.url_variable) or dialect.base_url
-    if not base_url:
-        raise ConfigError(
-            f"Nothing says where {model!r} is served.",
-            hint=f"Pass base_url, or set {dialect.url_variable}."
-            if dialect.url_variable
-            else 'Pass base_url, as in "http://127.0.0.1:8000/v1", or a provider, as in dialect="openai".',
-        )
-    url = _split(base_url, dialect)
-    # A server prints the address that it listens on, and people paste that.
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(url.hostname or "", url.hostname or "")
-    place = (f"[{host}]" if ":" in host else host) + (f":{url.port}" if url.port else "")
-    typed = re.sub("/+", "/", url.path).rstrip("/")
-    api, query = _ENDPOINT.sub("", typed), url.query
-    usual = urlsplit(dialect.base_url or "/v1").path
-    if dialect.deployments:
-        api, query = _azure_route(api, query, model, api_version)
-    elif dialect.protocol != "chat" or "/api/" in typed.removeprefix(api):
-        root = api.removesuffix("/api") if dialect.protocol == "ollama" else api
-        api = root.removesuffix("/v1") + "/v1"
-    elif f"{usual}/".startswith(f"{typed}/"):
-        api = usual
-    login = (unquote(url.username), unquote(url.password or "")) if url.username is not None else None
-    return Address(url.scheme, host, place, api, query, login)
-
-
-def environment_key(address: Address, dialect: Dialect) -> str | None:
-    """The provider's key, if this is the provider's host or the one that the provider's own variable names."""
-    named = _from_environment(dialect.url_variable) if dialect.hosted else None
-    home = named and locate(named, dialect, "", None)
-    if (dialect.owns(address.host) and address.scheme == "https") or (home and home.url("") == address.url("")):
-        return next(filter(None, map(_from_environment, dialect.key_variables)), None)
-    return None
-
-
-def request_headers(address: Address, dialect: Dialect, key: str | None, own: Mapping[str, str]) -> dict[str, str]:
-    headers = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "jsonrail"}
-    headers |= dialect.headers
-    if key:
-        headers[dialect.key_header] = f"Bearer {key}" if dialect.key_header == "authorization" else key
-    if address.login:
-        if "authorization" in headers:
-            raise ConfigError(
-                "There is both an API key and a user name in base_url, and one header for the two.",
-                hint='Leave one out. To use no key from the environment, pass api_key="".',
-            )
-        headers["authorization"] = f"Basic {base64.b64encode(':'.join(address.login).encode()).decode()}"
-    for name, value in own.items():
-        if not (isinstance(name, str) and re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name.strip(), re.ASCII)):
-            raise ConfigError("A header's name is not a plain word.", hint='Write headers={"X-Team": "search"}.')
-        headers[name.strip().lower()] = _header_value(value, f"The header {name.strip()}")
-    return headers
-
-
-def clean_key(key: str) -> str:
-    """A key without what copying adds: blanks, a byte order mark, quotes, or the scheme's name."""
-    bare = key.strip().strip("\ufeff\"'") if isinstance(key, str) else key
-    return _header_value(bare, "The API key").removeprefix("Bearer ").strip()
-
-
-def secrets_of(address: Address, headers: Mapping[str, str]) -> frozenset[str]:
-    """What must not be repeated if the server echoes it."""
-    pairs = [*headers.items(), *parse_qsl(address.query)]
-    found = {value.rpartition(" ")[2] for name, value in pairs if _SECRET_NAME.search(name)}
-    return frozenset(filter(None, found | {address.login[1] if address.login else ""}))
-
-
-def _header_value(value: object, what: str) -> str:
-    if isinstance(value, str) and re.fullmatch(r"[ -~]*", value.strip()):
-        return value.strip()
-    raise ConfigError(
-        f"{what} is not one line of ASCII text.",
-        hint="Pass a string. If it was pasted, look for a line break, an ellipsis or an invisible character.",
-    )
-
-
-def _from_environment(variable: str | None) -> str | None:
+def from_environment(variable: str | None) -> str | None:
     return os.environ.get(variable or "", "").strip() or None
 
 
-def _split(base_url: str, dialect: Dialect) -> SplitResult:
+def default_url(dialect: Dialect) -> str | None:
+    return from_environment(dialect.url_variable) or dialect.base_url
+
+
+def locate(base_url: str | None, dialect: Dialect, model: str, api_version: str | None) -> Address:
+    if not base_url:
+        hint = 'Pass base_url, as in "http://127.0.0.1:8000/v1", or a provider, as in dialect="openai".'
+        if dialect.url_variable:
+            hint = f"Pass base_url, or set {dialect.url_variable}."
+        raise ConfigError(f"Nothing says where {model!r} is served.", hint=hint)
+    url = split_url(base_url)
+    if not url.scheme:
+        url = _with_likely_scheme(url, dialect)
+    host = url.hostname or ""
+    host = _LOOPBACK_FOR_WILDCARD.get(host, host)
+    place = f"[{host}]" if ":" in host else host
+    if url.port:
+        place += f":{url.port}"
+    if dialect.quirks.deployments:
+        path, query = _azure_route(url, dialect, model, api_version)
+    else:
+        path, query = _base_path(url.path, dialect), url.query
+    login = None if url.username is None else (unquote(url.username), unquote(url.password or ""))
+    return Address(url.scheme, host, place, path, query, login)
+
+
+def split_url(base_url: str) -> SplitResult:
+    """The parts of a URL that may lack its scheme. The path has no doubled slash, and none at its end."""
     text = str(base_url).strip().strip("\"'")
-    bare = "://" not in text
-    try:
-        url = urlsplit(f"//{text}" if bare else text)
-        host, port = url.hostname or "", url.port
-        valid = (
-            url.scheme in ("", "http", "https") and re.fullmatch(r"[\w.:%-]+", host) and host not in ("http", "https")
-        )
-    except ValueError:
-        valid = False
-    if not valid or not text.isprintable():
-        # The URL can hold a password, so it is not repeated.
-        raise ConfigError("base_url is not an HTTP address.", hint='Write it like "http://127.0.0.1:8000/v1".')
-    if url.scheme:
-        return url
+    with suppress(ValueError):
+        url = urlsplit(text if "://" in text else f"//{text}")
+        host, _ = url.hostname or "", url.port  # Reading the port checks it.
+        # "http:/localhost" parses as the host "http".
+        has_host = re.fullmatch(r"[\w.:%-]+", host) and host not in ("http", "https")
+        if has_host and url.scheme in ("", "http", "https") and text.isprintable():
+            return url._replace(path=re.sub("/+", "/", url.path).rstrip("/"))
+    # The URL can hold a password, so it is not repeated.
+    raise ConfigError("base_url is not an HTTP address.", hint='Write it like "http://127.0.0.1:8000/v1".')
+
+
+def _with_likely_scheme(url: SplitResult, dialect: Dialect) -> SplitResult:
+    host = url.hostname or ""
     private = "." not in host or re.fullmatch(r"[\d.]+|.*\.(local|localhost|internal|lan)", host)
-    if port == 443 or not (port or private) or dialect.owns(host):
+    public = not (url.port or private)
+    if public or url.port == 443 or owns_host(dialect, host):
         return url._replace(scheme="https")
-    usual_port = urlsplit(dialect.base_url or "").port
-    return url._replace(scheme="http", netloc=url.netloc if port or not usual_port else f"{url.netloc}:{usual_port}")
+    usual_port = split_url(dialect.base_url).port if dialect.base_url else None
+    if usual_port and not url.port:
+        return url._replace(scheme="http", netloc=f"{url.netloc}:{usual_port}")
+    return url._replace(scheme="http")
 
 
-def _azure_route(api: str, query: str, model: str, api_version: str | None) -> tuple[str, str]:
-    """Azure has a `/v1` API, and a dated one with the deployment in the path."""
-    parameters = dict(parse_qsl(query))
+def _base_path(typed: str, dialect: Dialect) -> str:
+    path = _ENDPOINT.sub("", typed)
+    endpoint = typed.removeprefix(path)
+    if dialect.api == "ollama":
+        path = path.removesuffix("/api")
+    if dialect.api in ("anthropic", "ollama") or endpoint.startswith("/api/"):
+        # The base URLs of these two are written with or without "/v1".
+        return path.removesuffix("/v1") + "/v1"
+    usual = dialect.quirks.usual_path
+    is_start_of_usual = f"{usual}/".startswith(f"{typed}/")
+    return usual if is_start_of_usual else path
+
+
+def _azure_route(url: SplitResult, dialect: Dialect, model: str, api_version: str | None) -> tuple[str, str]:
+    """The path and the query. Azure has a `/v1` API, and a dated one with the deployment in the path."""
+    path, parameters = _ENDPOINT.sub("", url.path), dict(parse_qsl(url.query))
     version = api_version or parameters.get("api-version")
-    if "/deployments/" not in api and not api.endswith("/v1"):
-        version = version or _from_environment("OPENAI_API_VERSION")
-        dated = version and version[0].isdigit()
-        api = api.removesuffix("/openai") + (f"/openai/deployments/{quote(model, safe='')}" if dated else "/openai/v1")
-    elif api == "/v1":
-        api = "/openai/v1"
-    if "/deployments/" in api:
-        version = version or _from_environment("OPENAI_API_VERSION") or _AZURE_VERSION
-    return api, urlencode(parameters | {"api-version": version} if version else parameters)
+    if path == "/v1":
+        path = "/openai/v1"
+    elif "/deployments/" in path:
+        version = version or from_environment("OPENAI_API_VERSION") or _AZURE_VERSION
+    elif not path.endswith("/v1"):
+        version = version or from_environment("OPENAI_API_VERSION")
+        path = path.removesuffix("/openai") + "/openai"
+        if not (version and version[0].isdigit()):
+            path += "/v1"
+        elif dialect.api != "responses":  # That API names the deployment in the body, in every version.
+            path += f"/deployments/{quote(model, safe='')}"
+    if version:
+        parameters["api-version"] = version
+    return path, urlencode(parameters)

@@ -1,28 +1,43 @@
-"""Find out which server is at an address. Routes alone mislead, since servers imitate each other's."""
+"""Finds out which server is at an address.
+
+Routes alone mislead, since servers imitate each other's. So a probe first reads `GET /v1/models`, where most servers
+name themselves as the owner of their models, and then asks that server's own page for its version. If none is named,
+it tries the version page of each server that could have written the list.
+"""
 
 from __future__ import annotations
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import anyio
 
 from jsonrail._types._errors import ConnectionFailed
+from jsonrail.backends.protocols import (
+    GENERIC,
+    Dialect,
+    Fields,
+    dialect_of_model_list,
+    dialect_of_reply,
+    suspects_for_model_list,
+)
 from jsonrail.backends.remote._address import Address
-from jsonrail.backends.remote._dialects import DIALECTS, Dialect
 
 if TYPE_CHECKING:
     from jsonrail.backends.remote._transport import Transport
 
 _PAGE_BYTES = 8 << 20
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 @dataclass(frozen=True)
 class Identity:
     """What a server says about itself."""
 
+    #: The name of its dialect.
     dialect: str
     version: str | None = None
     models: tuple[str, ...] = ()
@@ -32,59 +47,70 @@ class Probe:
     """One round of questions. If it is cut short, what had been learnt still counts."""
 
     def __init__(self, transport: Transport, address: Address, known: Dialect | None) -> None:
-        self._identity = Identity(known.name if known else "generic")
+        #: The server's dialect, once something has shown it for certain.
+        self._certain = known
         #: No answer was of a kind that could be different in a minute.
         self.conclusive = True
+        self._version: str | None = None
+        self._owners: dict[str, str] = {}
         self._transport = transport
         self._address = address
-        self._known = known
-        self._server_header = ""
+
+    @property
+    def dialect(self) -> Dialect:
+        return self._certain or GENERIC
 
     async def run(self, seconds: float) -> Identity:
-        with anyio.move_on_after(seconds):
+        with anyio.move_on_after(seconds) as time_limit:
             try:
-                await self._ask()
-                return self._identity
+                await self._list_models()
+                await self._find_version()
             except ConnectionFailed as error:
                 # Some servers hang up on a route that they lack. One that is not there at all fails the call.
                 if not self._transport.connected(error):
                     raise
-        self.conclusive = False
-        return self._identity
+                self.conclusive = False
+        if time_limit.cancelled_caught:
+            self.conclusive = False
+        return Identity(self.dialect.name, self._version, tuple(self._owners))
 
-    async def _ask(self) -> None:
-        listed = (await self._get(f"{self._address.api}/models")).get("data")
-        entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
-        owners = {entry["id"]: str(entry.get("owned_by")) for entry in entries if isinstance(entry.get("id"), str)}
-        models = tuple(owners)
-        named = next((DIALECTS[name] for name in ("vllm", "sglang", "llamacpp") if name in owners.values()), None)
-        certain = self._known or named or (DIALECTS["llamacpp"] if self._server_header == "llama.cpp" else None)
-        self._identity = Identity(certain.name if certain else "generic", None, models)
-        for dialect in [certain] if certain else _suspects(owners):
-            if dialect.version_at:
-                path, field = dialect.version_at
-                page = await self._get(self._address.root + path)
-                genuine = certain or dialect.name != "tgi" or "router" in page
-                if genuine and isinstance(version := page.get(field), str):
-                    self._identity = Identity(dialect.name, version, models)
-                    return
+    async def _list_models(self) -> None:
+        page, headers = await self._get(f"{self._address.path}/models")
+        self._owners = _owners(page)
+        self._certain = self._certain or dialect_of_model_list(self._owners) or dialect_of_reply(headers)
 
-    async def _get(self, path: str) -> dict[str, Any]:
+    async def _find_version(self) -> None:
+        candidates = [self._certain] if self._certain else suspects_for_model_list(self._owners)
+        for dialect in candidates:
+            version_page = dialect.quirks.version_page
+            if version_page is None:
+                continue
+            page, _ = await self._get(self._address.root + version_page.path)
+            genuine = self._certain or version_page.telltale is None or version_page.telltale in page
+            version = page.get(version_page.field)
+            if genuine and isinstance(version, str):
+                self._certain, self._version = dialect, version
+                return
+
+    async def _get(self, path: str) -> tuple[Fields, Mapping[str, str]]:
+        """The JSON object at a path, which is empty if there is none, and the response's headers."""
         async with self._transport.open(path) as response:
             body = await response.read_up_to(_PAGE_BYTES, math.inf)
-        self._server_header = response.headers.get("server", "")
-        self.conclusive &= response.status not in (408, 429, 500, 502, 503, 504)
+        if response.status in _PASSING_STATUSES:
+            self.conclusive = False
         try:
             page = json.loads(body)
         except (ValueError, RecursionError):
-            return {}
-        return page if response.status == 200 and isinstance(page, dict) else {}
+            page = None
+        if response.status != 200 or not isinstance(page, dict):
+            page = {}
+        return page, response.headers
 
 
-def _suspects(owners: dict[str, str]) -> list[Dialect]:
-    """The servers that do not give their name as the owner of their models, and whose signs fit this list."""
-    signs = {
-        "tgi": all(model == owner for model, owner in owners.items()),
-        "ollama": all(":" in model or owner == "library" for model, owner in owners.items()),
-    }
-    return [DIALECTS[name] for name, fits in signs.items() if fits]
+def _owners(model_list: Fields) -> dict[str, str]:
+    """The owner of each model in the list, by the model's name."""
+    entries = model_list.get("data")
+    if not isinstance(entries, list):
+        return {}
+    models = [entry for entry in entries if isinstance(entry, dict) and isinstance(entry.get("id"), str)]
+    return {model["id"]: str(model.get("owned_by")) for model in models}

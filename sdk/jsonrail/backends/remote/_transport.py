@@ -17,25 +17,26 @@ import anyio.lowlevel
 import httpx
 
 from jsonrail._types._errors import ConfigError, ConnectionFailed
-from jsonrail.backends.remote._address import KEY_HEADERS, Address
-from jsonrail.backends.remote._failures import quote
+from jsonrail.backends.protocols import quote
+from jsonrail.backends.remote._address import Address
+from jsonrail.backends.remote._credentials import Credentials, SignedHeaders
 
 _IDLE_SECONDS = 30.0
 _STARTS_PER_TURN = 8
 _JOINED_BYTES = 1 << 15
 # More than the framing between two HTTP chunks, so that a longer backlog is sure to hold some of the body.
 _FRAMING_BYTES = 32
-_backlog_of = attrgetter("_httpcore_stream._stream._connection._h11_state._receive_buffer")
 _NETWORK_ERRORS = (httpx.RequestError, OSError)
 _CONNECT_ERRORS = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
 
 class Transport:
+    """Makes HTTP requests to one server, over connections of its own or through the caller's `client`."""
+
     def __init__(
         self,
         address: Address,
-        headers: Mapping[str, str],
-        secrets: Iterable[str],
+        credentials: Credentials,
         *,
         proxy: str | None,
         client: httpx.AsyncClient | None,
@@ -46,27 +47,20 @@ class Transport:
         if client is not None and proxy:
             raise ConfigError("There is both a proxy and an http_client.", hint="Set the proxy on the http_client.")
         self._address = address
-        self._headers = headers
-        self._secrets = secrets
+        self._credentials = credentials
         self._client = client
         self._max_connections = max_connections
         self._proxy = None if client else _proxy(proxy or _environment_proxy(address))
         self._loops: dict[object, LoopState] = {}
 
-    @property
-    def signs_in(self) -> bool:
-        """Whether requests carry credentials of any kind."""
-        client = self._client
-        names = [*self._headers, *(client.headers if client else ())]
-        return bool(client and client.auth) or any(name in KEY_HEADERS for name in names)
-
     async def state(self) -> LoopState:
         """What belongs to the running event loop. The first use reads certificates and imports the network code."""
         loop = anyio.lowlevel.current_token()
-        if (state := self._loops.get(loop)) is None:
+        state = self._loops.get(loop)
+        if state is None:
             state = LoopState(self._max_connections)
             if self._client is None:
-                self._new_pool()
+                self._new_pool()  # Its slow first use and its errors belong here, where no clock is running.
             self._loops[loop] = state
             state.lifetime = self._lifetime(loop, state)
             await anext(state.lifetime)
@@ -83,17 +77,18 @@ class Transport:
             raise ConfigError(
                 "The http_client has been closed.", hint="Keep it open for as long as the Remote is used."
             )
+        signed = await self._credentials.for_request()
         state = await self.state()
-        pool, response = state.take(), None
+        pool, response = state.take_idle(), None
         try:
             if pool is not None:
                 # A server may close a kept connection just as we use it again, and llama-server often does.
                 with suppress(ConnectionFailed):
-                    response = await self._send(pool, path, body)
+                    response = await self._send(pool, path, body, signed)
             if response is None:
                 if self._client is None:
                     pool = pool or self._new_pool()
-                response = await self._send(pool, path, body)
+                response = await self._send(pool, path, body, signed)
             yield response
         finally:
             with anyio.CancelScope(shield=True):
@@ -109,16 +104,16 @@ class Transport:
         """Whether there was a connection to lose."""
         return not isinstance(error.__cause__, _CONNECT_ERRORS)
 
-    def failure(self, error: Exception) -> ConnectionFailed:
-        causes: list[BaseException] = [error]
-        while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
-            causes.append(cause)
-        reason = quote(str(error) or type(error).__name__, self._secrets).rstrip(".")
-        place = self._address.place + (f" through the proxy {self._proxy.url.host}" if self._proxy else "")
+    def failure(self, error: Exception, secrets: Iterable[str]) -> ConnectionFailed:
+        """Our error for one of the network's."""
+        reason = quote(str(error) or type(error).__name__, secrets).rstrip(".")
+        place = self._address.place
+        if self._proxy:
+            place += f" through the proxy {self._proxy.url.host}"
         if not isinstance(error, _CONNECT_ERRORS):
             hint = "Look in the server's log, and check any proxy on the way."
             return ConnectionFailed(f"The connection to {place} was lost: {reason}.", hint=hint, retryable=True)
-        if any(isinstance(cause, ConnectionRefusedError) for cause in causes):
+        if _was_refused(error):
             reason = "the connection was refused"
         retryable, hint = True, "Check that the server is running, and that base_url is right."
         if "CERTIFICATE_VERIFY_FAILED" in reason:
@@ -127,20 +122,26 @@ class Transport:
             retryable, hint = False, "The server seems to speak plain HTTP. Start base_url with http://."
         return ConnectionFailed(f"Could not connect to {place}: {reason}.", hint=hint, retryable=retryable)
 
-    async def _send(self, pool: httpx.AsyncHTTPTransport | None, path: str, body: bytes | None) -> Response:
-        url, method = self._address.url(path), "GET" if body is None else "POST"
+    async def _send(
+        self, pool: httpx.AsyncHTTPTransport | None, path: str, body: bytes | None, signed: SignedHeaders
+    ) -> Response:
+        """Send through a pool of ours or, without one, through the caller's client."""
+        url = self._address.url(path)
+        method = "GET" if body is None else "POST"
         try:
             if pool is not None:
-                request = httpx.Request(method, url, headers=self._headers, content=body)
+                request = httpx.Request(method, url, headers=signed.headers, content=body)
                 request.stream = _Body(request.content)
-                return Response(await pool.handle_async_request(request), self)
-            assert self._client is not None
-            request = self._client.build_request(method, url, headers=self._headers, content=body, timeout=None)
-            return Response(await self._client.send(request, stream=True, follow_redirects=False), self)
+                response = await pool.handle_async_request(request)
+            else:
+                assert self._client is not None
+                request = self._client.build_request(method, url, headers=signed.headers, content=body, timeout=None)
+                response = await self._client.send(request, stream=True, follow_redirects=False)
         except (httpx.InvalidURL, UnicodeError) as error:
             raise ConfigError("base_url is not a valid URL.", hint="Check the spelling of its host.") from error
         except _NETWORK_ERRORS as error:
-            raise self.failure(error) from error
+            raise self.failure(error, signed.secrets) from error
+        return Response(response, self, signed.secrets)
 
     def _new_pool(self) -> httpx.AsyncHTTPTransport:
         limits = httpx.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS)
@@ -183,17 +184,19 @@ class LoopState:
     to itself. Closing that pool is also the one sure way to close a socket after a cancellation.
     """
 
+    #: Closing this generator closes the connections. See `Transport._lifetime`.
     lifetime: AsyncGenerator[None, None]
 
     def __init__(self, max_connections: int) -> None:
         self.slots = anyio.Semaphore(max_connections)
         #: Thousands of requests begun in one turn of the loop would spend their deadlines waiting for each other's CPU.
-        self.turnstile = anyio.Semaphore(_STARTS_PER_TURN)
+        self.starts_per_turn = anyio.Semaphore(_STARTS_PER_TURN)
         self.identifying = anyio.Semaphore(1)
+        #: The pools whose connections can be used again, each with the time since which it is idle, oldest first.
         self._idle: deque[tuple[float, httpx.AsyncHTTPTransport]] = deque()
         self._closed = False
 
-    def take(self) -> httpx.AsyncHTTPTransport | None:
+    def take_idle(self) -> httpx.AsyncHTTPTransport | None:
         return self._idle.pop()[1] if self._idle else None
 
     async def release(self, pool: httpx.AsyncHTTPTransport, *, reusable: bool) -> None:
@@ -206,25 +209,25 @@ class LoopState:
 
     async def aclose(self) -> None:
         self._closed = True
-        while pool := self.take():
+        while pool := self.take_idle():
             await pool.aclose()
 
 
 class Response:
-    def __init__(self, response: httpx.Response, transport: Transport) -> None:
+    """A response whose body is still to be read."""
+
+    def __init__(self, response: httpx.Response, transport: Transport, secrets: frozenset[str]) -> None:
         self.status = response.status_code
         self.headers: Mapping[str, str] = response.headers
+        #: What the request gave away, which an error must not repeat.
+        self.secrets = secrets
         #: The body has been read to its end.
         self.ended = False
         self._response = response
         self._transport = transport
         self._chunks = cast("AsyncGenerator[bytes, None]", response.aiter_bytes())
         self._failure: Exception | None = None
-        # httpx yields one HTTP chunk, which is one token, at a time, and only its parser's buffer tells whether more
-        # have already arrived. Other transports have no such buffer, and their chunks are passed on singly.
-        self._backlog: Sized | None = None
-        with suppress(AttributeError):
-            self._backlog = _backlog_of(getattr(response.stream, "_stream", response.stream))
+        self._backlog = _receive_buffer(response)
 
     async def read(self) -> bytes:
         """Wait for more of the body, and return all that has arrived. It is empty at the end."""
@@ -239,8 +242,9 @@ class Response:
                 self.ended = self._failure is None
         except _NETWORK_ERRORS as error:
             self._failure = error
+        # What came before a failure is returned first, and the next read raises.
         if self._failure is not None and not chunks:
-            raise self._transport.failure(self._failure) from self._failure
+            raise self._transport.failure(self._failure, self.secrets) from self._failure
         return b"".join(chunks)
 
     async def read_up_to(self, limit: int, seconds: float) -> bytes:
@@ -260,6 +264,33 @@ class Response:
                 async for _ in self._chunks:
                     pass
         await self._chunks.aclose()
+
+
+def _receive_buffer(response: httpx.Response) -> Sized | None:
+    """The buffer of httpcore's HTTP parser, whose length tells whether more of the body has already arrived.
+
+    This is private, and there is no public way to the same end. httpx yields one HTTP chunk, which is one token, at a
+    time, and has no read that does not wait: cancelling a read closes the connection. A task that reads ahead into a
+    queue would do, but a backend is a generator, which must not yield from inside a task group. Passing tokens on
+    singly costs RATIO times the CPU when they come faster than they are read. That is also all that happens where
+    the buffer is not found, as under HTTP/2 or with another version of httpcore.
+    """
+    stream = getattr(response.stream, "_stream", response.stream)  # A client wraps its transport's stream.
+    try:
+        buffer: Sized = attrgetter("_httpcore_stream._stream._connection._h11_state._receive_buffer")(stream)
+    except AttributeError:
+        return None
+    return buffer
+
+
+def _was_refused(error: BaseException) -> bool:
+    """Whether a refused connection is anywhere in the chain of causes."""
+    seen: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and cause not in seen:
+        seen.append(cause)
+        cause = cause.__cause__ or cause.__context__
+    return any(isinstance(cause, ConnectionRefusedError) for cause in seen)
 
 
 @cache

@@ -1,12 +1,16 @@
-"""The request fields in which each server takes each kind of constraint. A kind that is missing, it cannot enforce."""
+"""The request fields in which each server takes each kind of constraint.
+
+A server cannot enforce a kind that is missing from its table.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
+from jsonrail._types._outputs import Choice, Grammar, Regex, Tag, Tagged
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
+from jsonrail.backends.protocols._fields import Fields
 from jsonrail_schema._for_sdk import (
     check_regex,
     choice_to_gbnf,
@@ -18,14 +22,17 @@ from jsonrail_schema._for_sdk import (
     tags_to_gbnf,
 )
 
-Fields = dict[str, Any]
+#: For each kind of constraint, the function that writes its request fields.
 Spellings = Mapping[type[Constraint], Callable[[Any], Fields]]
 
 
-def _openai_schema(constraint: JsonSchema) -> Fields:
+def _named_schema(constraint: JsonSchema) -> Fields:
     # Without `strict`, OpenAI and SGLang take the schema as mere advice.
-    named = {"name": "output", "strict": True, "schema": constraint.schema}
-    return {"response_format": {"type": "json_schema", "json_schema": named}}
+    return {"name": "output", "strict": True, "schema": constraint.schema}
+
+
+def _openai_schema(constraint: JsonSchema) -> Fields:
+    return {"response_format": {"type": "json_schema", "json_schema": _named_schema(constraint)}}
 
 
 def _regex(regex: Regex) -> str:
@@ -53,21 +60,23 @@ def _tags_as_gbnf(tagged: Tagged) -> str:
 
 
 def _structural_tag(tagged: Tagged) -> Fields:
-    """The older form, which every release reads, unless only the newer can say what is wanted."""
+    """Every release reads the older form of structural tag, but only the newer can demand or limit tags."""
     if not (tagged.at_least_one or tagged.stop_after_first):
         structures = [{"begin": tag.begin, "schema": tag.schema, "end": tag.end} for tag in tagged.tags]
         return {"response_format": {"type": "structural_tag", "structures": structures, "triggers": tagged.triggers}}
     form = {
         "type": "triggered_tags",
         "triggers": tagged.triggers,
-        "tags": [
-            {"type": "tag", "begin": t.begin, "content": {"type": "json_schema", "json_schema": t.schema}, "end": t.end}
-            for t in tagged.tags
-        ],
+        "tags": [_newer_tag(tag) for tag in tagged.tags],
         "at_least_one": tagged.at_least_one,
         "stop_after_first": tagged.stop_after_first,
     }
     return {"response_format": {"type": "structural_tag", "format": form}}
+
+
+def _newer_tag(tag: Tag) -> Fields:
+    content = {"type": "json_schema", "json_schema": tag.schema}
+    return {"type": "tag", "begin": tag.begin, "content": content, "end": tag.end}
 
 
 OPENAI: Spellings = {
@@ -106,6 +115,12 @@ LLAMACPP: Spellings = {
     Choice: lambda choice: {"grammar": choice_to_gbnf(choice.options)},
     Grammar: lambda grammar: {"grammar": _gbnf(grammar)},
     Tagged: lambda tagged: {"grammar": _tags_as_gbnf(tagged)},
+}
+JSON_MODE_ONLY: Spellings = {JsonObject: OPENAI[JsonObject]}
+SCHEMA_ONLY: Spellings = {JsonSchema: _openai_schema}
+RESPONSES: Spellings = {
+    JsonSchema: lambda constraint: {"text": {"format": {"type": "json_schema", **_named_schema(constraint)}}},
+    JsonObject: lambda _: {"text": {"format": {"type": "json_object"}}},
 }
 OLLAMA: Spellings = {
     JsonSchema: lambda constraint: {"format": constraint.schema},

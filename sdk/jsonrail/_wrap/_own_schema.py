@@ -1,4 +1,4 @@
-"""A schema that the caller put in one of a self-hosted server's own fields."""
+"""A schema that the program put in one of a self-hosted server's own fields."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from jsonrail._wrap._api import Json
+from jsonrail.backends.protocols import Fields
 
-_PLACES = (
+_PATHS = (
     ("response_format", "value", "schema"),  # TGI from 3.3
     ("response_format", "value"),  # TGI
     ("response_format", "schema"),  # llama.cpp
@@ -20,18 +20,21 @@ _PLACES = (
 
 
 class OwnSchema(NamedTuple):
+    """A schema, and the keys that lead to it from the top of the body."""
+
     path: tuple[str, ...]
     schema: Mapping[str, Any]
 
-    def replaced(self, body: Json, schema: Any) -> Json:
-        """The body's field, with another schema in the same place."""
-        return {self.path[0]: _replaced(body[self.path[0]], self.path[1:], schema)}
+    def replaced_in(self, body: Fields, schema: Any) -> Fields:
+        """A copy of the body, with another schema in the same place."""
+        replaced: Fields = _replaced(body, self.path, schema)
+        return replaced
 
 
-def find_schema(body: Json) -> OwnSchema | None:
+def find_own_schema(body: Fields) -> OwnSchema | None:
     if (body.get("response_format") or {}).get("type") == "regex":
         return None
-    for path in _PLACES:
+    for path in _PATHS:
         found: Any = body
         for key in path:
             found = found.get(key) if isinstance(found, Mapping) else None
@@ -44,4 +47,7 @@ def find_schema(body: Json) -> OwnSchema | None:
 
 
 def _replaced(value: Any, path: tuple[str, ...], schema: Any) -> Any:
-    return {**value, path[0]: _replaced(value[path[0]], path[1:], schema)} if path else schema
+    if not path:
+        return schema
+    key = path[0]
+    return {**value, key: _replaced(value[key], path[1:], schema)}

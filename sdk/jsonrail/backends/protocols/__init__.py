@@ -1,0 +1,73 @@
+"""What servers are sent and what they answer, without any I/O. `Remote` and `wrap` both build on this package.
+
+A request goes through it in this order:
+
+1. A `Dialect` says what is particular to the server. The built-in ones are in `_providers`.
+2. Its `WireProtocol` turns the `Request` into a body. Each protocol has one module: `_chat`, `_responses`,
+   `_anthropic` and `_ollama`.
+3. The protocol's `ReplyReader` turns the bytes of the response into `Delta`s.
+4. `classify` turns a server's complaint into one of our errors, unless the `Amender` can correct the request.
+"""
+
+from jsonrail.backends.protocols._amender import Amender
+from jsonrail.backends.protocols._chat import ChatReader, content_text
+from jsonrail.backends.protocols._complaints import quote
+from jsonrail.backends.protocols._dialect import (
+    Api,
+    Dialect,
+    at_version,
+    check_mappings,
+    constraint_fields,
+    is_self_hosted,
+    owns_host,
+    profile_of,
+)
+from jsonrail.backends.protocols._failures import Rejection, ResponseHead, classify
+from jsonrail.backends.protocols._fields import Fields, without
+from jsonrail.backends.protocols._misplaced import MisplacedAnswer
+from jsonrail.backends.protocols._protocol import PROTOCOLS, WireProtocol, with_extra_body
+from jsonrail.backends.protocols._providers import (
+    DIALECTS,
+    GENERIC,
+    choose_dialect,
+    dialect_of_address,
+    dialect_of_model_list,
+    dialect_of_reply,
+    suspects_for_model_list,
+)
+from jsonrail.backends.protocols._reader import ReplyReader, finish_of
+from jsonrail.backends.protocols._responses import ResponsesReader
+
+__all__ = [
+    "DIALECTS",
+    "GENERIC",
+    "PROTOCOLS",
+    "Amender",
+    "Api",
+    "ChatReader",
+    "Dialect",
+    "Fields",
+    "MisplacedAnswer",
+    "Rejection",
+    "ReplyReader",
+    "ResponseHead",
+    "ResponsesReader",
+    "WireProtocol",
+    "at_version",
+    "check_mappings",
+    "choose_dialect",
+    "classify",
+    "constraint_fields",
+    "content_text",
+    "dialect_of_address",
+    "dialect_of_model_list",
+    "dialect_of_reply",
+    "finish_of",
+    "is_self_hosted",
+    "owns_host",
+    "profile_of",
+    "quote",
+    "suspects_for_model_list",
+    "with_extra_body",
+    "without",
+]

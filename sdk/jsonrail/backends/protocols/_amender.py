@@ -1,0 +1,105 @@
+"""The loop that corrects a rejected request and sends it again, within one attempt.
+
+For example, a server answers 400 "logprobs are not supported". The request goes out again without them, and the
+attempt loop sees only the reply to that second request. Once that reply has begun, the correction is known to be the
+right one, and for the next hour it is made before a request is sent. Each amendment is used once for a request, so
+the loop ends.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import AsyncGenerator, Callable, Collection, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from jsonrail.backends._base import Delta
+from jsonrail.backends.protocols._amendments import AMENDMENTS, Amendment
+from jsonrail.backends.protocols._failures import Rejection
+from jsonrail.backends.protocols._fields import Fields
+
+# The server may be upgraded, or a gateway may route the model elsewhere.
+_REMEMBERED_SECONDS = 3600.0
+
+
+@dataclass(frozen=True)
+class _Correction:
+    """An amendment, and the rejection that called for it."""
+
+    amendment: Amendment
+    rejection: Rejection
+    expires: float
+
+    def applied_to(self, body: Fields, fixed: Collection[str]) -> Fields | None:
+        """The corrected body, or `None` if this would change nothing, or would change a fixed field."""
+        amended = self.amendment.amend(self.rejection, body)
+        if amended is None or amended == body or any(amended.get(name) != body.get(name) for name in fixed):
+            return None
+        return amended
+
+
+class Amender:
+    """Sends the requests for one model on one server, and remembers which corrections they need.
+
+    `warn` is called once for each correction by which the caller loses something, with words that follow the server's
+    name in a sentence.
+    """
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        # Servers refuse some fields only beside tools, so requests with and without tools have a memory each.
+        self._with_tools: dict[Amendment, _Correction] = {}
+        self._without_tools: dict[Amendment, _Correction] = {}
+
+    async def stream(
+        self, body: Fields, send: Callable[[Fields], AsyncGenerator[Delta, None]], fixed: Collection[str]
+    ) -> AsyncGenerator[Delta, None]:
+        """Yield the deltas of `send(body)`, which raises `Rejection` for a server's error.
+
+        The fields in `fixed` are those that the caller spelled out, and they are never changed.
+        """
+        memory = self._with_tools if body.get("tools") else self._without_tools
+        for correction in list(memory.values()):
+            if time.monotonic() < correction.expires:
+                body = correction.applied_to(body, fixed) or body
+        made: list[_Correction] = []
+        while True:
+            answered = False
+            try:
+                async with aclosing(send(body)) as deltas:
+                    async for delta in deltas:
+                        if not answered and delta.has_output:
+                            answered = True
+                            self._remember(made, memory)
+                        yield delta
+                return
+            except Rejection as raised:
+                # A remembered rejection must not keep the request's frames alive.
+                rejection = raised.with_traceback(None)
+            found = None if answered else _find_correction(rejection, body, fixed, made)
+            if found is None:
+                raise rejection.error
+            correction, body = found
+            made.append(correction)
+
+    def _remember(self, corrections: Sequence[_Correction], memory: dict[Amendment, _Correction]) -> None:
+        for correction in corrections:
+            amendment = correction.amendment
+            if amendment.warning and amendment not in memory:
+                self._warn(amendment.warning)
+            if amendment.lasting:
+                memory[amendment] = correction
+
+
+def _find_correction(
+    rejection: Rejection, body: Fields, fixed: Collection[str], made: Sequence[_Correction]
+) -> tuple[_Correction, Fields] | None:
+    """The first unused amendment that answers the rejection, with the body that it gives."""
+    used = {correction.amendment for correction in made}
+    for amendment in AMENDMENTS:
+        if amendment in used or rejection.status not in amendment.statuses:
+            continue
+        correction = _Correction(amendment, rejection, time.monotonic() + _REMEMBERED_SECONDS)
+        if amended := correction.applied_to(body, fixed):
+            return correction, amended
+    return None

@@ -1,0 +1,117 @@
+"""Reads what a server says went wrong, in any of the shapes that servers give to errors."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+
+_QUOTED_CHARACTERS = 400
+_SEARCHED_CHARACTERS = 2000
+_LABEL_FIELDS = ("type", "error_type", "code", "status", "status_code", "http_status_code", "param")
+# A key this short is a placeholder, such as "x" or "ollama".
+_PLACEHOLDER_LENGTH = 7
+
+
+@dataclass(frozen=True)
+class Complaint:
+    """The parts of an error's body that matter."""
+
+    message: str
+    #: The error's type, code and parameter: words for matching, not for showing.
+    labels: str = ""
+    #: The status that the body gives, which an error inside a 200 stream often does.
+    status: int | None = None
+
+    def search(self, pattern: str) -> re.Match[str] | None:
+        """Look for a pattern in the labels and the message, in any case."""
+        return re.search(pattern, f"{self.labels} {self.message[:_SEARCHED_CHARACTERS]}", re.IGNORECASE)
+
+    def is_labelled(self, pattern: str) -> bool:
+        return re.search(pattern, self.labels, re.IGNORECASE) is not None
+
+
+def read_complaint(body: Any) -> Complaint:
+    """Read an error's body, which may be bytes, text or parsed JSON."""
+    complaint, fields = _read_body(body)
+    # OpenRouter says only "Provider returned error", and keeps the upstream's own error in its metadata.
+    metadata = fields.get("metadata")
+    if not isinstance(metadata, Mapping):
+        return complaint
+    upstream, _ = _read_body(metadata.get("raw"))
+    message = ": ".join(filter(None, (complaint.message, upstream.message)))
+    labels = f"{complaint.labels} {upstream.labels} {metadata.get('error_type') or ''}"
+    return Complaint(message, labels, complaint.status)
+
+
+def _read_body(body: Any) -> tuple[Complaint, Mapping[str, Any]]:
+    """The complaint, and all the fields of the error."""
+    if isinstance(body, bytes):
+        body = body.decode(errors="replace")
+    if isinstance(body, str):
+        try:
+            body = json.loads(body)
+        except (ValueError, RecursionError):
+            return Complaint(_gist_of_page(body)), {}
+    if isinstance(body, list) and body:
+        body = body[0]
+    if not isinstance(body, Mapping):
+        return Complaint(str(body or "")), {}
+    fields = {**body, **body["error"]} if isinstance(body.get("error"), Mapping) else body
+    message = fields.get("message") or fields.get("error") or fields.get("detail") or body or ""
+    if not isinstance(message, str):
+        message = json.dumps(message, default=str)
+    labels = [fields.get(name) for name in _LABEL_FIELDS]
+    words = " ".join(label for label in labels if isinstance(label, str))
+    statuses = [int(label) for label in map(str, labels) if re.fullmatch("[45][0-9][0-9]", label)]
+    return Complaint(message, words, statuses[0] if statuses else None), fields
+
+
+def _gist_of_page(text: str) -> str:
+    """The title of an HTML page, or else its text."""
+    title = re.search(r"<title>([^<]*)", text, re.IGNORECASE)
+    return title[1] if title else re.sub(r"<[^<>]*>", " ", text)
+
+
+def quote(text: str, secrets: Iterable[str]) -> str:
+    """A server's words as one short, printable line without keys."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) > _PLACEHOLDER_LENGTH:
+            text = text.replace(secret, "***")
+        else:
+            text = re.sub(rf"\b{re.escape(secret)}\b", "***", text)  # Parts of ordinary words stay.
+    start = text[: _QUOTED_CHARACTERS * 4]
+    printable = "".join(character if character.isprintable() else " " for character in start)
+    line = re.sub(r"\bsk-[\w*.-]{8,}", "***", " ".join(printable.split()))
+    return line if len(line) <= _QUOTED_CHARACTERS else f"{line[:_QUOTED_CHARACTERS]}..."
+
+
+def retry_after(headers: Mapping[str, str], complaint: Complaint) -> float | None:
+    """The seconds that the server asks us to wait, if it says."""
+    # Gemini gives the delay only in its message.
+    in_message = complaint.search(r"retry in ([\d.]+)s")
+    delays = [
+        _seconds(headers.get("retry-after-ms", ""), unit=0.001),
+        _seconds(headers.get("retry-after", "")),
+        _seconds(in_message[1] if in_message else ""),
+    ]
+    given = [delay for delay in delays if delay is not None]
+    if not given:
+        return None
+    # Azure sends 0 ms beside 1 s.
+    return next((delay for delay in given if delay > 0), 0.0)
+
+
+def _seconds(text: str, unit: float = 1) -> float | None:
+    """Read a number of units, or an HTTP date."""
+    try:
+        date = parsedate_tz(text)
+        seconds = mktime_tz(date) - time.time() if date else float(text) * unit
+    except (ValueError, OverflowError):
+        return None
+    return seconds if math.isfinite(seconds) else None
