@@ -56,6 +56,12 @@ class Flat(Node):
         """Whether this is an object that declares no keys and takes any."""
         return not self.properties and self.additional_properties is not None
 
+    @property
+    def class_name(self) -> str:
+        """The title of the definition that it comes from, which is how Pydantic writes a class. It may be empty."""
+        definitions = (part for part in self.parts if part.pointer.rpartition("/")[0] == "/$defs")
+        return next((part.title for part in definitions if part.title), "")
+
     def origin(self, keyword: str) -> str:
         """The pointer of the subschema that a keyword came from."""
         name = ASSERTIONS.get(keyword)

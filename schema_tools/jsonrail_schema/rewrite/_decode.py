@@ -205,6 +205,8 @@ def _pairs(position: Position, out: Sink) -> _Task:
         if first[0] != "begin_object":
             raise misfit(_BAD_PAIR)
         yield _pair(value_position, out)
+    if position.table.reports_forms:
+        emit(("written_as", position.pairs, []), out)
     out.end()
 
 
@@ -313,6 +315,9 @@ def _record(position: Position, out: Sink) -> _Task:
         is_present = yield _value(position.member(key), (yield), member_out, name)
         if presence.setdefault(key, is_present) != is_present:
             raise misfit(f"the key {abbreviate(key)} has two values")
+    if position.table.reports_forms:
+        absent_keys = [position.names.get(key) for key, is_present in presence.items() if not is_present]
+        emit(("written_as", position.records, absent_keys), out)
     out.end()
 
 

@@ -29,9 +29,19 @@ from jsonrail_schema.rewrite._wire import (
 )
 from jsonrail_schema.values._values import dumps, equality_key, type_of
 
-# Penalties
-_LOST_KEY = 1
-_MISFIT = 1_000_000
+# Penalties. Of two branches that hold a value, the better one declares no key that the value lacks.
+_ABSENT_KEY = 1
+_OTHER_CLASS = 10**3
+_LOST_KEY = 10**6
+_MISFIT = 10**12
+
+
+class ClassFields(dict[str, Any]):
+    """The fields of an instance, with the title of its class. In a union, they are encoded as that class."""
+
+    def __init__(self, fields: dict[str, Any], title: str) -> None:
+        super().__init__(fields)
+        self.title = title
 
 
 class _Encoded(NamedTuple):
@@ -157,6 +167,8 @@ class _Encoder:
             others = {key: value[key] for key in unnamed if self._allows_key(schema, key)}
         penalty = _LOST_KEY * (len(unnamed) - len(others))
         penalty += _count_penalty(len(value), schema.min_properties, schema.max_properties)
+        if isinstance(value, ClassFields) and wire.flat and wire.flat.class_name != value.title:
+            penalty += _OTHER_CLASS
 
         if isinstance(wire, Pairs):
             values = {key: self.encode(wire.value, inner) for key, inner in others.items()}
@@ -180,8 +192,11 @@ class _Encoder:
         written, penalty = {}, 0
         for key, member in record.members.items():
             value = overflow if member.name is None else values.get(member.name, ABSENT)
-            if value is ABSENT and not member.required:
-                continue
+            if value is ABSENT:
+                penalty += _ABSENT_KEY
+                if not member.required:
+                    continue
+                value = member.default
             encoded = self.encode(member.wire, value)
             penalty += encoded.penalty
             # A missing key stays missing if the wire has no way to say that it is absent.

@@ -5,20 +5,22 @@ from __future__ import annotations
 import hashlib
 import json
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.flattening._changes import Change
+from jsonrail_schema.flattening._flat import Flat
 from jsonrail_schema.reading._document import snapshot
 from jsonrail_schema.reading._tree import Schema, normalise, walk
+from jsonrail_schema.rewrite._chosen import BranchRecorder, has_rival_branches
 from jsonrail_schema.rewrite._decode import decoder
 from jsonrail_schema.rewrite._encode import encode
 from jsonrail_schema.rewrite._events import ValueBuilder
 from jsonrail_schema.rewrite._positions import PositionTable
 from jsonrail_schema.rewrite._render import render
 from jsonrail_schema.rewrite._targets import TARGETS, Target
-from jsonrail_schema.rewrite._wire import Wire, options, reshaped
+from jsonrail_schema.rewrite._wire import Wire, options
 from jsonrail_schema.rewrite.lowering._fit import fit
 from jsonrail_schema.values._sink import Sink
 from jsonrail_schema.values._values import feed_value
@@ -32,12 +34,23 @@ class Plan:
     `simplify` makes plans. A plan never changes, so it can be shared between calls and threads.
     """
 
-    def __init__(self, target: str, wire: Wire, schema: dict[str, Any], changes: tuple[Change, ...]) -> None:
+    def __init__(
+        self,
+        target: str,
+        wire: Wire,
+        schema: dict[str, Any],
+        changes: tuple[Change, ...],
+        *,
+        flat: Flat | None = None,
+        rules: Target | None = None,
+    ) -> None:
         self._target = target
+        self._rules = rules or TARGETS[target]
+        self._flat = flat or Flat()
         self._wire = wire
         self._text = json.dumps(schema)
         self._changes = changes
-        self._positions = PositionTable(wire, reshaped(wire))
+        self._positions = PositionTable(wire)
 
     def __repr__(self) -> str:
         return f"<Plan for {self._target}, {len(self._changes)} changes>"
@@ -85,6 +98,20 @@ class Plan:
         """`decode` piece by piece, for the guard; not public. It is `sink` itself if the two shapes are the same."""
         return decoder(self._positions, sink)
 
+    def _branch_recorder(self, sink: Sink) -> BranchRecorder | None:
+        """A decoder that also remembers the branches that the model wrote, or None if they cannot be mistaken."""
+        if self._reporting_positions is None:
+            return None
+        return BranchRecorder(self._flat, self._reporting_positions, sink)
+
+    @cached_property
+    def _reporting_positions(self) -> PositionTable | None:
+        return PositionTable(self._wire, reports_forms=True) if has_rival_branches(self._flat) else None
+
+    def _schema_with_all_constraints(self) -> dict[str, Any]:
+        """`schema` with the value constraints that the target does not take, for a grammar of the same wire shape."""
+        return render(self._wire, self._rules, with_withheld=True)
+
 
 def simplify(schema: Schema, target: str | Target = "generic", *, structure_only: bool = False) -> Plan:
     """Rewrite a JSON Schema into a form that a server takes.
@@ -121,5 +148,5 @@ def _plan(source: _HashedSchema, target: Target, structure_only: bool) -> Plan:
         target = target.structure_only()
     root = normalise(source.schema)
     keys = {key for node in walk(root) for key in node.properties}
-    wire, changes = fit(root, target.for_keys(len(keys)))
-    return Plan(target.name, wire, render(wire, target), changes)
+    flat, wire, changes = fit(root, target.for_keys(len(keys)))
+    return Plan(target.name, wire, render(wire, target), changes, flat=flat, rules=target)

@@ -23,16 +23,22 @@ from jsonrail_schema.rewrite._wire import (
     TupleRecord,
     Wire,
     options,
+    parents,
+    reshaped,
 )
 
 _Form = TypeVar("_Form", bound=Wire)
 
 
 class PositionTable:
-    """The positions of one plan. `watched` holds the forms that the decoder has to look into."""
+    """The positions of one plan. With `reports_forms`, the decoder says how each object was written."""
 
-    def __init__(self, root: Wire, watched: set[Wire]) -> None:
-        self._watched = watched
+    def __init__(self, root: Wire, *, reports_forms: bool = False) -> None:
+        self.reports_forms = reports_forms
+        #: The forms that the decoder has to look into.
+        self._watched = reshaped(root)
+        if reports_forms:
+            self._watched |= {wire for wire in parents(root) if isinstance(wire, Record | Array)}
         self._positions: dict[frozenset[Wire], Position] = {}
         self.root = self.position([root])
         #: For a root that is sent in a box: the position of a reply that leaves the box out.

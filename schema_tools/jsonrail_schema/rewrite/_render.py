@@ -22,8 +22,9 @@ _MAX_PROSE = 2_000_000
 _MAX_NAME_LENGTH = 18
 
 
-def render(root: Wire, target: Target) -> _Json:
-    return _Renderer(root, target).run()
+def render(root: Wire, target: Target, *, with_withheld: bool = False) -> _Json:
+    """The schema of a form. `with_withheld` adds the value constraints that the target does not take."""
+    return _Renderer(root, target, with_withheld=with_withheld).run()
 
 
 def _alphanumeric(text: str) -> str:
@@ -68,8 +69,9 @@ def _without_opening(text: str, openings: list[str]) -> str:
 class _Renderer:
     """In its methods, `depth` counts the forms written in place around a value, and `key` is the value's key or ""."""
 
-    def __init__(self, root: Wire, target: Target) -> None:
+    def __init__(self, root: Wire, target: Target, *, with_withheld: bool) -> None:
         self._root = root
+        self._with_withheld = with_withheld
         self._target = target
         self._parents = parents(root)
         self._names: dict[Wire, str] = {}
@@ -114,7 +116,10 @@ class _Renderer:
         callers = self._if_room(self._callers_sentences(wire, key))
         if isinstance(wire, Union):
             return self._union(wire, depth, key, callers)
-        return _describe(self._form(wire, depth + 1) | wire.keywords, *callers, *ours)
+        schema = self._form(wire, depth + 1) | wire.keywords
+        if self._with_withheld:
+            schema |= wire.withheld
+        return _describe(schema, *callers, *ours)
 
     def _if_room(self, sentences: list[str]) -> list[str]:
         if self._prose_length >= _MAX_PROSE:

@@ -40,6 +40,8 @@ class Wire:
     sentences: list[str] = field(default_factory=list, kw_only=True)
     #: The value constraints that the server enforces.
     keywords: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    #: The value constraints that it was not given, in terms of this form.
+    withheld: dict[str, Any] = field(default_factory=dict, kw_only=True)
 
     _json_type: ClassVar[str | None] = None
 
@@ -152,6 +154,8 @@ class Member:
     wire: Wire
     #: Whether the server has to write the key.
     required: bool = True
+    #: What `encode` writes for a key that the caller left out, if there is a value that means the same.
+    default: Any = ABSENT
 
 
 @dataclass(eq=False, repr=False)

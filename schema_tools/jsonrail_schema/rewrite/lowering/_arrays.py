@@ -38,6 +38,7 @@ def _empty_array(lowerer: Lowerer, flat: Flat) -> Wire:
     if "maxItems" in lowerer.target.keywords:
         wire.keywords["maxItems"] = 0
     else:
+        wire.withheld["maxItems"] = 0
         lowerer.report.loosen(wire, flat, "items", "must be empty")
     return wire
 
@@ -79,7 +80,7 @@ def _tuple_record(lowerer: Lowerer, flat: Flat, place: Placement) -> Wire | None
 
     def fill() -> None:
         required = set(list(positions)[: flat.min_items])
-        wire.members = lower_members(lowerer, positions, required, inside)
+        wire.members = lower_members(lowerer, flat, positions, required, inside)
         if has_rest:
             further_items = Flat(flat.pointer, flat.types, items=flat.items)
             wire.members["rest"] = Member(None, lowerer.value(further_items, inside))

@@ -70,6 +70,7 @@ class ConstraintWriter:
             if hint:
                 wire.sentences.append(hint)
             if sendable is None:
+                wire.withheld[wire_keyword] = value
                 predicate = describe_rule(keyword, value)
                 self._report.note(flat, "client", keyword, predicate)
                 if not hint:

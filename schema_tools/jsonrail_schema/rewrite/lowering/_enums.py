@@ -86,6 +86,7 @@ def _leaf(lowerer: Lowerer, flat: Flat, type_name: str, values: list[Any], copie
     if type_name in lowerer.target.enum_types and _try_to_pay(lowerer, values, copies):
         leaf.enum = values
     else:
+        leaf.withheld["enum"] = values
         lowerer.report.note(flat, "client", "enum", f"must be {describe_choices(values, 5)}")
         leaf.sentences.append(sentence(f"must be {describe_choices(values, _MAX_LISTED)}"))
     return leaf

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cache, partial
+from typing import NamedTuple
 
 from jsonrail_schema.flattening._changes import Change
+from jsonrail_schema.flattening._flat import Flat
 from jsonrail_schema.flattening._flatten import flatten
 from jsonrail_schema.reading._tree import Node
 from jsonrail_schema.rewrite._targets import Target
@@ -21,8 +23,15 @@ from jsonrail_schema.rewrite.lowering._tags import tag_conflicts
 _MAX_UNFOLDED_EDGES = 12
 
 
-def fit(root: Node, goal: Target) -> tuple[Wire, tuple[Change, ...]]:
-    """The wire form of a schema for a target, and how it differs from the schema."""
+class Lowered(NamedTuple):
+    """A schema, flattened and as a wire form, and how the latter differs from it."""
+
+    flat: Flat
+    wire: Wire
+    changes: tuple[Change, ...]
+
+
+def fit(root: Node, goal: Target) -> Lowered:
     flattened = cache(partial(flatten, root))
     target, by_depth = goal, False
     while True:
@@ -50,9 +59,8 @@ def fit(root: Node, goal: Target) -> tuple[Wire, tuple[Change, ...]]:
     for union, box in tags:
         source = box.value.flat or union.flat
         if source:
-            message = f'has a branch that is sent as {{"{box.key}": ...}}, to tell it from the others'
-            lowerer.report.note(source, "rewritten", "anyOf", message)
-    return wire, lowerer.report.changes
+            lowerer.report.note_tag(source, box.key)
+    return Lowered(lowerer.root, wire, lowerer.report.changes)
 
 
 def _with_fewer_properties(target: Target, share: float) -> Target:

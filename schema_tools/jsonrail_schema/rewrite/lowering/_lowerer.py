@@ -24,11 +24,12 @@ from jsonrail_schema.rewrite._wire import Anything, Box, JsonText, Leaf, Maybe, 
 from jsonrail_schema.rewrite.lowering._arrays import lower_array
 from jsonrail_schema.rewrite.lowering._budget import Budget, floor_price, key_price, price_per_key
 from jsonrail_schema.rewrite.lowering._constraints import ConstraintWriter
+from jsonrail_schema.rewrite.lowering._discriminators import optional_discriminators, twin_names
 from jsonrail_schema.rewrite.lowering._enums import enum_leaves
 from jsonrail_schema.rewrite.lowering._objects import lower_object
 from jsonrail_schema.rewrite.lowering._placement import Placement
 from jsonrail_schema.rewrite.lowering._report import Report
-from jsonrail_schema.rewrite.lowering._spelling import unused_name
+from jsonrail_schema.rewrite.lowering._spelling import stand_in, unused_name
 from jsonrail_schema.values._values import dumps
 
 #: How often a recursive part is written out where a reference cannot be used.
@@ -60,6 +61,7 @@ class Lowerer:
         self.taken_keys = {key for node in walk(root) for key in node.properties}
         #: The keys that have got a property of their own so far.
         self.declared_keys: set[str] = set()
+        self.optional_discriminators = optional_discriminators(root)
 
         self._by_depth = by_depth
         self._constraints = ConstraintWriter(target, self.budget, self.report)
@@ -195,10 +197,26 @@ class Lowerer:
         extra_price = max(sum(map(floor_price, branches)) - floor_price(flat), 0)
         if not self.budget.try_spend(unions=1, states=place.copies * extra_price):
             return self._unaffordable_union(flat, place)
-        wire = Union([self.value(branch, place) for branch in branches], flat=flat)
+        wire = Union(self._branches(flat, place), flat=flat)
         if len(branches) > _MAX_INLINE_BRANCHES and place.depth and self.target.refs != "none":
             self._shared[key] = wire
         return wire
+
+    def _branches(self, union: Flat, place: Placement) -> list[Wire]:
+        """The form of each branch. Classes that would look alike are wrapped in their names."""
+        names = twin_names(union)
+        forms: list[Wire] = []
+        box_keys: set[str] = set()
+        for branch in union.branches:
+            if branch not in names:
+                forms.append(self.value(branch, place))
+                continue
+            key = unused_name(stand_in(names[branch], ()), self.taken_keys, box_keys)
+            box_keys.add(key)
+            self.budget.spend(properties=1, characters=len(key), states=place.copies * key_price(key))
+            self.report.note_tag(branch, key)
+            forms.append(Box(key, self.value(branch, place.one_level_deeper())))
+        return forms
 
     def _unaffordable_union(self, flat: Flat, place: Placement) -> Wire:
         not_null = [branch for branch in flat.branches if branch.kind != "null"]

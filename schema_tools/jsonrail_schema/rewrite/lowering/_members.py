@@ -15,21 +15,28 @@ if TYPE_CHECKING:
     from jsonrail_schema.rewrite.lowering._lowerer import Lowerer
 
 
-def lower_members(lowerer: Lowerer, values: dict[str, Flat], required: set[str], place: Placement) -> dict[str, Member]:
-    """The members of a record, by the keys that the server writes."""
+def lower_members(
+    lowerer: Lowerer, holder: Flat, values: dict[str, Flat], required: set[str], place: Placement
+) -> dict[str, Member]:
+    """The members of the record for `holder`, by the keys that the server writes."""
     target = lowerer.target
+    discriminators = lowerer.optional_discriminators.get(holder, set())
+    required = required | discriminators
     has_too_many_optional = len(values.keys() - required) > target.optional_keys
     last_required = max((index for index, name in enumerate(values) if name in required), default=0)
     members = {}
     for index, (name, flat) in enumerate(values.items()):
         key = _wire_key(lowerer, name, flat)
+        if name in discriminators:
+            members[key] = _discriminator(lowerer, name, flat, place)
+            continue
         if name in required:
             members[key] = Member(name, lowerer.value(flat, place))
             continue
         would_be_moved = target.reorders and index < last_required
-        must_be_written = (has_too_many_optional or would_be_moved) and _can_mark_absence(lowerer, flat)
+        must_be_written = (has_too_many_optional or would_be_moved) and _can_be_always_written(lowerer, holder, flat)
         if must_be_written or not lowerer.budget.try_spend(optional=1):
-            members[key] = Member(name, _with_absence(lowerer, flat, place))
+            members[key] = _always_written(lowerer, holder, name, flat, place)
             continue
         if would_be_moved:
             lowerer.report.note(flat, "narrowed", "required", "is optional, so the server writes it after the required")
@@ -48,9 +55,35 @@ def _wire_key(lowerer: Lowerer, name: str, flat: Flat) -> str:
     return key
 
 
-def _can_mark_absence(lowerer: Lowerer, flat: Flat) -> bool:
+def _discriminator(lowerer: Lowerer, name: str, flat: Flat, place: Placement) -> Member:
+    """An optional key that tells the branches of a union apart, and so has to be written."""
+    if flat.default:
+        [default] = flat.default
+        lowerer.report.note(flat, "rewritten", "required", "tells the branches of a union apart, so it is always sent")
+    else:
+        default = ABSENT
+        lowerer.report.note(flat, "narrowed", "required", "is optional, but tells the branches of a union apart")
+    return Member(name, lowerer.value(flat, place), default=default)
+
+
+def _always_written(lowerer: Lowerer, holder: Flat, name: str, flat: Flat, place: Placement) -> Member:
+    """An optional key that the server has to write."""
+    if _absent_means_null(holder, flat):
+        lowerer.report.note(flat, "rewritten", "required", "is optional; it is always sent, as its default is null")
+        return Member(name, lowerer.value(flat, place), default=None)
+    return Member(name, _with_absence(lowerer, flat, place))
+
+
+def _absent_means_null(holder: Flat, flat: Flat) -> bool:
+    """Whether a key is like `x: str | None = None`, in an object with no rule that asks which keys are there."""
+    is_nullable = any(branch.types and "null" in branch.types for branch in flat.branches)
+    has_rules_on_keys = holder.max_properties is not None or any(change.kind == "client" for change in holder.changes)
+    return is_nullable and flat.default == (None,) and not has_rules_on_keys
+
+
+def _can_be_always_written(lowerer: Lowerer, holder: Flat, flat: Flat) -> bool:
     """A value that can be null, and any object too, leaves nothing that could mean "absent"."""
-    if lowerer.target.anything is None or not flat.admits_null:
+    if lowerer.target.anything is None or not flat.admits_null or _absent_means_null(holder, flat):
         return True
     return not any(branch.kind == "any" or branch.additional_properties for branch in flat.branches)
 

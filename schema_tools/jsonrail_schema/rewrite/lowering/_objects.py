@@ -117,7 +117,7 @@ def _record(lowerer: Lowerer, flat: Flat, place: Placement) -> Wire | None:
 
     def fill() -> None:
         inside = lowerer.inside(place, flat, wire)
-        wire.members = lower_members(lowerer, kept, set(flat.required), inside)
+        wire.members = lower_members(lowerer, flat, kept, set(flat.required), inside)
         if overflow_key:
             wire.members[overflow_key] = Member(None, _overflow(lowerer, flat, unpaid, others, inside))
         elif others:

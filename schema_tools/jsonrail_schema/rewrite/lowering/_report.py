@@ -25,6 +25,10 @@ class Report:
     def note(self, flat: Flat, kind: Kind, keyword: str, message: str) -> None:
         self._changes[Change(flat.origin(keyword), kind, keyword, message)] = None
 
+    def note_tag(self, flat: Flat, key: str) -> None:
+        message = f'has a branch that is sent as {{"{key}": ...}}, to tell it from the others'
+        self.note(flat, "rewritten", "anyOf", message)
+
     def loosen(self, wire: Wire, flat: Flat, keyword: str, predicate: str) -> None:
         """Leave a constraint to the client, and tell the model of it."""
         self.note(flat, "client", keyword, predicate)
