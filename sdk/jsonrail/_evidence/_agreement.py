@@ -50,13 +50,13 @@ def _agreed(value: Any, other: Any, pointer: str = "") -> Iterator[str]:
                 yield from _agreed(member, other.get(key), child_pointer(pointer, key))
     elif isinstance(value, list):
         if isinstance(other, list):
-            for index, partner in _pair_items(value, other).items():
+            for index, partner in pair_items(value, other).items():
                 yield from _agreed(value[index], other[partner], child_pointer(pointer, index))
     elif equality_key(value) == equality_key(other):
         yield pointer
 
 
-def _pair_items(items: list[Any], others: list[Any]) -> dict[int, int]:
+def pair_items(items: list[Any], others: list[Any]) -> dict[int, int]:
     """Pair equal items first, then similar ones, and then what is left of the containers in their order."""
     pairs = _pair_equal_items(items, others)
     taken = set(pairs.values())
