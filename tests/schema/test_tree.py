@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from jsonrail_schema import SchemaError, simplify
-from jsonrail_schema.reading._document import MAX_DEPTH, MAX_VALUES
+from jsonrail_schema.reading._snapshot import MAX_DEPTH, MAX_VALUES
 from jsonrail_schema.reading._tree import normalise
 from jsonrail_schema.reading._validate import Validator
 from jsonrail_schema.rewrite._targets import TARGETS

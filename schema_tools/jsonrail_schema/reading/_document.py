@@ -1,74 +1,32 @@
-"""A schema as a document: its limits, its drafts, and where its references lead."""
+"""A schema as a document: which draft each part follows, and where its references lead.
+
+A subschema with an `$id` starts a *resource*, and its address is the *base* of the references inside it. `Document`
+walks the whole schema once and indexes the resources and their anchors. A reference is then split into an address,
+which picks the resource, and a fragment, which is a JSON Pointer or the name of an anchor. So under the base
+"https://example.com/order", the reference "item#/$defs/Sku" leads to `/$defs/Sku` in "https://example.com/item".
+"""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from decimal import Decimal
-from enum import Enum
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.values._values import abbreviate, child_pointer, split_pointer
+from jsonrail_schema.reading._snapshot import snapshot as snapshot
+from jsonrail_schema.values._pointers import child_pointer, split_pointer
+from jsonrail_schema.values._values import abbreviate
 
-#: JSON objects and arrays inside one another. A level of `properties` takes two.
-MAX_DEPTH = 200
-MAX_VALUES = 200_000
-MAX_CHARACTERS = 5_000_000
-MAX_DIGITS = 1_000
-
-LATEST = 2020
+#: Drafts are numbers that compare in order: 4, 6, 7, 2019 and 2020. Draft 3 is read as draft 4.
+OLDEST, LATEST = 4, 2020
 _DRAFT = re.compile(r"json-schema\.org/draft(?:-0([3467])|/(2019|2020))")
-_TOO_LONG = 10**MAX_DIGITS
-_DATA = frozenset({"const", "default", "enum", "example", "examples"})
-_NAMED = frozenset({"$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"})
-
-
-def snapshot(schema: Any) -> Any:
-    """A private copy in plain JSON types, made within the limits of size and depth."""
-    values = characters = 0
-    path: list[str | int] = []
-
-    def refuse(problem: str, hint: str) -> SchemaError:
-        return SchemaError(f"The schema {problem}.", pointer=child_pointer("", *path[:16]), hint=hint)
-
-    def copy(value: Any) -> Any:
-        nonlocal values, characters
-        values += 1
-        if isinstance(value, Enum):
-            value = value.value
-        if isinstance(value, str):
-            characters += len(value)
-        if values > MAX_VALUES or characters > MAX_CHARACTERS:
-            raise refuse(
-                f"has more than {MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters",
-                "Ask for a smaller part in each call.",
-            )
-        if value is None or isinstance(value, str | float | Decimal):
-            return value
-        if isinstance(value, int):
-            if abs(value) >= _TOO_LONG:
-                raise refuse(f"holds a number of more than {MAX_DIGITS:,} digits", "Leave that bound out.")
-            return value
-        if not isinstance(value, dict | list | tuple | Mapping):
-            raise refuse(f"holds a {type(value).__name__}, which is not JSON", "Use only what json.loads can return.")
-        if len(path) >= MAX_DEPTH:
-            raise refuse(f"is nested more than {MAX_DEPTH} deep", "Flatten it, or write recursion with $ref.")
-        is_list = isinstance(value, list | tuple)
-        pairs: Any = enumerate(value) if isinstance(value, list | tuple) else value.items()
-        members = {}
-        for key, member in pairs:
-            if not is_list:
-                if not isinstance(key, str):
-                    raise refuse(f"has the key {key!r}, which is not a string", "Put the key in quotes.")
-                characters += len(key)
-            path.append(key)
-            members[key] = copy(member)
-            path.pop()
-        return list(members.values()) if is_list else members
-
-    return copy(schema)
+#: Keywords that hold plain data, in which an `$id` or an anchor means nothing.
+_DATA_KEYWORDS = frozenset({"const", "default", "enum", "example", "examples"})
+#: Keywords that map names to subschemas.
+_MAP_KEYWORDS = frozenset(
+    {"$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"}
+)
 
 
 class Place(NamedTuple):
@@ -76,58 +34,78 @@ class Place(NamedTuple):
 
     schema: Any
     pointer: str
+    #: The address of the resource that holds it.
     base: str
     #: None where no `$schema` names a draft: 2020-12, with the older spellings too.
     draft: int | None
 
     def below(self, *steps: str | int) -> Place:
+        """The subschema that these keys and indexes lead to."""
         schema = self.schema
         for step in steps:
             schema = schema[step]
-        return _place(schema, child_pointer(self.pointer, *steps), self.base, self.draft)
+        return _enter(schema, child_pointer(self.pointer, *steps), self.base, self.draft)
 
     @property
     def only_ref(self) -> bool:
-        """Up to draft 7, `$ref` hides the keywords beside it."""
+        """Whether a `$ref` hides the keywords beside it, as it does up to draft 7."""
         return (self.draft or LATEST) <= 7 and isinstance(self.schema.get("$ref"), str)
 
     @property
     def identifier(self) -> str | None:
+        """The subschema's `$id`, which draft 4 spells `id`."""
         if self.only_ref:
             return None
-        own, other = ("id", "$id") if self.draft == 4 else ("$id", "id")
-        found = self.schema.get(own, self.schema.get(other) if self.draft in (None, 4) else None)
+        if self.draft is None:
+            found = self.schema.get("$id", self.schema.get("id"))
+        elif self.draft == 4:
+            found = self.schema.get("id", self.schema.get("$id"))
+        else:
+            found = self.schema.get("$id")
         return found if isinstance(found, str) else None
 
+    def malformed(self, keyword: str, expected: str) -> SchemaError:
+        """The error for a keyword of this subschema whose value is not what is `expected`."""
+        return SchemaError(
+            f'"{keyword}" cannot be {abbreviate(self.schema[keyword])}.',
+            pointer=child_pointer(self.pointer, keyword),
+            hint=f"Make it {expected}.",
+        )
 
-def _join(base: str, reference: str) -> tuple[str, str]:
-    """The absolute address and the fragment."""
+
+def _enter(schema: Any, pointer: str, base: str, draft: int | None) -> Place:
+    """The place of a subschema, whose own `$schema` and `$id` replace the inherited draft and base."""
+    if not isinstance(schema, dict):
+        return Place(schema, pointer, base, draft)
+    declared = schema.get("$schema")
+    if isinstance(declared, str) and (match := _DRAFT.search(declared)):
+        draft = max(int(match[1] or match[2]), OLDEST)
+    place = Place(schema, pointer, base, draft)
+    if ("id" in schema or "$id" in schema) and place.identifier:
+        address, _ = _split_reference(base, place.identifier)
+        return place._replace(base=address)
+    return place
+
+
+def _split_reference(base: str, reference: str) -> tuple[str, str]:
+    """The absolute address of a reference, and its fragment."""
     address, _, fragment = reference.partition("#")
+    if not address:
+        return base, unquote(fragment)
     try:
-        return urljoin(base, address) if address else base, unquote(fragment)
+        return urljoin(base, address), unquote(fragment)
     except ValueError:
         return address, unquote(fragment)
 
 
-def _place(schema: Any, pointer: str, base: str, draft: int | None) -> Place:
-    if not isinstance(schema, dict):
-        return Place(schema, pointer, base, draft)
-    if isinstance(declared := schema.get("$schema"), str) and (match := _DRAFT.search(declared)):
-        draft = max(int(match[1] or match[2]), 4)
-    place = Place(schema, pointer, base, draft)
-    if ("id" in schema or "$id" in schema) and (identifier := place.identifier):
-        return place._replace(base=_join(base, identifier)[0])
-    return place
-
-
-def _inner(place: Place) -> Iterator[Place]:
-    """Whatever may be a subschema, under keywords known or not."""
+def _possible_subschemas(place: Place) -> Iterator[Place]:
+    """Every object directly below a subschema that may be one too, under keywords known or not."""
     for keyword, value in place.schema.items():
-        if keyword in _DATA:
+        if keyword in _DATA_KEYWORDS:
             continue
         if isinstance(value, list):
             yield from (place.below(keyword, index) for index, item in enumerate(value) if isinstance(item, dict))
-        elif isinstance(value, dict) and keyword in _NAMED:
+        elif isinstance(value, dict) and keyword in _MAP_KEYWORDS:
             yield from (place.below(keyword, name) for name, item in value.items() if isinstance(item, dict))
         elif isinstance(value, dict):
             yield place.below(keyword)
@@ -137,34 +115,21 @@ class Document:
     """Finds the targets of references. It fetches nothing: only the meta-schemas are known besides."""
 
     def __init__(self, schema: Any) -> None:
-        self.root = _place(snapshot(schema), "", "", None)
+        self.root = _enter(snapshot(schema), "", "", None)
         self._resources: dict[str, Place] = {}
+        #: The anchors, by the address of their resource and their name.
         self._anchors: dict[tuple[str, str], Place] = {}
         #: For each resource, its dynamic anchors by name. `$recursiveAnchor` has the name "".
         self.dynamic_anchors: dict[str, dict[str, Place]] = {}
         if isinstance(self.root.schema, dict):
             self._index(self.root)
 
-    def _index(self, root: Place) -> None:
-        todo = [root]
-        for place in todo:
-            self._resources.setdefault(place.base, place)
-            dynamic = "" if place.schema.get("$recursiveAnchor") is True else place.schema.get("$dynamicAnchor")
-            if isinstance(dynamic, str):
-                self.dynamic_anchors.setdefault(place.base, {}).setdefault(dynamic, place)
-            for name in (dynamic, place.schema.get("$anchor"), (place.identifier or "").partition("#")[2]):
-                if name and isinstance(name, str):
-                    self._anchors.setdefault((place.base, name), place)
-            todo += _inner(place)
-
     def resolve(self, place: Place, keyword: str) -> Place:
+        """The target of the reference under `keyword`. Raises `SchemaError` if the document lacks it."""
         reference = place.schema[keyword]
-        address, fragment = _join(place.base, reference)
+        address, fragment = _split_reference(place.base, reference)
         if address not in self._resources and "json-schema.org/" in address:
-            from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
-
-            if address in REGISTRY:
-                self._index(_place(REGISTRY.contents(address), address + "#", address, None))
+            self._index_meta_schema(address)
         if address not in self._resources:
             raise SchemaError(
                 f"The reference {abbreviate(reference, 120)} leads to another document, and none is ever fetched.",
@@ -183,13 +148,34 @@ class Document:
             )
         return found
 
+    def _index(self, root: Place) -> None:
+        queue = [root]
+        for place in queue:
+            self._resources.setdefault(place.base, place)
+            dynamic_name = "" if place.schema.get("$recursiveAnchor") is True else place.schema.get("$dynamicAnchor")
+            if isinstance(dynamic_name, str):
+                self.dynamic_anchors.setdefault(place.base, {}).setdefault(dynamic_name, place)
+            # Up to draft 7, an anchor is written as the fragment of an identifier.
+            _, _, fragment = (place.identifier or "").partition("#")
+            for name in (dynamic_name, place.schema.get("$anchor"), fragment):
+                if name and isinstance(name, str):
+                    self._anchors.setdefault((place.base, name), place)
+            queue += _possible_subschemas(place)
+
+    def _index_meta_schema(self, address: str) -> None:
+        from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
+
+        if address in REGISTRY:
+            self._index(_enter(REGISTRY.contents(address), address + "#", address, None))
+
     def _find(self, address: str, fragment: str) -> Place | None:
         if fragment and not fragment.startswith("/"):
             return self._anchors.get((address, fragment))
         place = self._resources[address]
         for key in split_pointer(fragment):
+            is_index = isinstance(place.schema, list) and key.isdecimal()
             try:
-                place = place.below(int(key) if isinstance(place.schema, list) and key.isdecimal() else key)
+                place = place.below(int(key) if is_index else key)
             except (LookupError, TypeError, ValueError):
                 return None
         return place

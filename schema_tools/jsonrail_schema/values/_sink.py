@@ -1,4 +1,4 @@
-"""JSON as a stream of calls: the language that the parser, a plan's decoder and the validator share."""
+"""JSON as a stream of calls: the interface that the parser, a plan's decoder and the validator share."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ class Sink(Protocol):
     """Receives one JSON value, piece by piece.
 
     A key is `begin_key`, any number of `text`, then `end_key`; a string likewise. Text is already unescaped.
+    For example, `{"a": 1}` is `begin_object()`, `begin_key()`, `text("a")`, `end_key()`, `scalar(1)`, `end()`.
     """
 
     def begin_object(self) -> None: ...
@@ -32,4 +33,4 @@ class Sink(Protocol):
     def text(self, piece: str) -> None: ...
 
     def scalar(self, value: Scalar) -> None:
-        """A whole number, boolean or null."""
+        """Receive a complete number, boolean or null."""

@@ -7,21 +7,11 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
+from jsonrail_schema.values._pointers import child_pointer as child_pointer
+from jsonrail_schema.values._pointers import split_pointer as split_pointer
 from jsonrail_schema.values._sink import Scalar, Sink
 
 Number = int | float | Decimal
-
-
-def child_pointer(pointer: str, *steps: str | int) -> str:
-    """The JSON Pointer that lies `steps` below `pointer`."""
-    for step in steps:
-        pointer += "/" + str(step).replace("~", "~0").replace("/", "~1")
-    return pointer
-
-
-def split_pointer(pointer: str) -> list[str]:
-    """The keys and indexes of a JSON Pointer, unescaped."""
-    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
 
 
 def exact_decimal(number: Number) -> Decimal:
@@ -46,23 +36,28 @@ def type_of(value: Any) -> str:
     return "object" if isinstance(value, dict) else "array"
 
 
-def _digits(number: Number) -> tuple[str, int]:
-    """The signed digits without trailing zeros, and the power of ten."""
-    sign, digits, exponent = exact_decimal(number).as_tuple()
-    if isinstance(exponent, str):
+def _scientific(number: Number) -> tuple[str, int]:
+    """The signed digits without trailing zeros, and the power of ten: -1200 is ("-12", 2)."""
+    negative, digits, exponent = exact_decimal(number).as_tuple()
+    if isinstance(exponent, str):  # an infinity or NaN
         return str(number), 0
     text = "".join(map(str, digits))
-    kept = text.rstrip("0")
-    return ("-" * sign + kept, exponent + len(text) - len(kept)) if kept else ("0", 0)
+    significant = text.rstrip("0")
+    if not significant:
+        return "0", 0
+    sign = "-" if negative else ""
+    return sign + significant, exponent + len(text) - len(significant)
 
 
 def is_multiple(number: Number, divisor: Number) -> bool:
-    """Exact, and quick even for 1e999999999."""
+    """Whether `divisor` divides `number`. The answer is exact, and quick even for 1e999999999."""
     if not exact_decimal(number).is_finite():
         return False
-    (digits, power), (divisor_digits, divisor_power) = _digits(number), _digits(divisor)
+    digits, power = _scientific(number)
+    divisor_digits, divisor_power = _scientific(divisor)
     if power < divisor_power:
         return digits == "0"
+    # The digits go through Decimal because int() limits the length of a string.
     modulus = int(Decimal(divisor_digits))
     return int(Decimal(digits)) * pow(10, power - divisor_power, modulus) % modulus == 0
 
@@ -85,17 +80,20 @@ def equality_key(value: Any) -> str:
         elif item is None or isinstance(item, bool):
             parts.append(str(item))
         else:
-            parts.append("{}e{}".format(*_digits(item)))
+            digits, power = _scientific(item)
+            parts.append(f"{digits}e{power}")
     return ",".join(parts)
 
 
 def feed_value(value: Any, sink: Sink) -> None:
     """Feed a value of any depth to a sink, as a parser would."""
+    # Each open container has an entry: whether it is an object, and its remaining members. The first entry stands for
+    # no container and only holds the value.
     stack: list[tuple[bool, Iterator[Any]]] = [(False, iter((value,)))]
     while stack:
-        keyed, members = stack[-1]
+        is_object, members = stack[-1]
         for item in members:
-            if keyed:
+            if is_object:
                 key, item = item
                 feed_key(key, sink)
             if isinstance(item, str):
@@ -113,13 +111,14 @@ def feed_value(value: Any, sink: Sink) -> None:
                 break
             else:
                 sink.scalar(item)
-        else:
+        else:  # The container has no more members.
             stack.pop()
             if stack:
                 sink.end()
 
 
 def feed_key(key: str, sink: Sink) -> None:
+    """Feed a whole key to a sink."""
     sink.begin_key()
     if key:
         sink.text(key)
@@ -132,11 +131,11 @@ class _Writer:
     def __init__(self) -> None:
         self.parts: list[str] = []
         self._closers: list[str] = []
-        self._comma = False
+        self._needs_comma = False
 
     def _start(self, text: str, *, comma_next: bool) -> None:
-        self.parts.append(", " + text if self._comma else text)
-        self._comma = comma_next
+        self.parts.append(", " + text if self._needs_comma else text)
+        self._needs_comma = comma_next
 
     def begin_object(self) -> None:
         self._start("{", comma_next=False)
@@ -148,7 +147,7 @@ class _Writer:
 
     def end(self) -> None:
         self.parts.append(self._closers.pop())
-        self._comma = True
+        self._needs_comma = True
 
     def begin_key(self) -> None:
         self._start('"', comma_next=False)
@@ -166,9 +165,12 @@ class _Writer:
         self.parts.append(json.dumps(piece, ensure_ascii=False)[1:-1])
 
     def scalar(self, value: Scalar) -> None:
-        # Decimal has no limit on the digits that it prints, as int has.
-        long = isinstance(value, int | Decimal) and not isinstance(value, bool)
-        self._start(str(Decimal(value or 0)) if long else json.dumps(value), comma_next=True)
+        if isinstance(value, int | Decimal) and not isinstance(value, bool):
+            # Unlike int, Decimal prints any number of digits. Every zero is written as 0.
+            text = str(Decimal(value or 0))
+        else:
+            text = json.dumps(value)
+        self._start(text, comma_next=True)
 
 
 def dumps(value: Any) -> str:

@@ -39,13 +39,20 @@ _TYPE_NAMES = {
 
 
 def describe_choices(values: Collection[Any], limit: int = 20) -> str:
+    """The values of an enum as a phrase, such as `one of "a", "b" and 3 more`."""
     listed = ", ".join(abbreviate(value, 200) for value in list(values)[:limit])
-    more = f" and {len(values) - limit:,} more" if len(values) > limit else ""
-    return listed if len(values) == 1 else f"one of {listed}{more}"
+    if len(values) == 1:
+        return listed
+    if len(values) > limit:
+        return f"one of {listed} and {len(values) - limit:,} more"
+    return f"one of {listed}"
 
 
 def describe_rule(keyword: str, limit: Any) -> str:
-    """What a keyword asks of a value, as the predicate of a sentence."""
+    """What a keyword asks of a value, as the predicate of a sentence, such as "must be at least 3".
+
+    `limit` is the keyword's value. For `enum` it is a mapping from `equality_key` to each allowed value.
+    """
     if keyword == "type":
         names = set(limit) - {"integer"} if "number" in limit else limit
         return "must be " + " or ".join(words for name, words in _TYPE_NAMES.items() if name in names)
@@ -54,9 +61,13 @@ def describe_rule(keyword: str, limit: Any) -> str:
     template = _DEMANDS[keyword]
     if "{}" not in template:
         return template
-    return template.format(limit if isinstance(limit, str) else dumps(limit), s="" if limit == 1 else "s")
+    shown = limit if isinstance(limit, str) else dumps(limit)
+    plural = "" if limit == 1 else "s"
+    return template.format(shown, s=plural)
 
 
 def sentence(predicate: str) -> str:
-    """A full stop straight after a pattern would look like part of it."""
-    return predicate[0].upper() + predicate[1:] + (" ." if "regular expression" in predicate else ".")
+    """A predicate as a sentence of its own."""
+    # A full stop straight after a pattern would look like part of it.
+    full_stop = " ." if "regular expression" in predicate else "."
+    return predicate[0].upper() + predicate[1:] + full_stop
