@@ -1,6 +1,12 @@
 """Regexes and grammars: written from schemas, converted between syntaxes, costed, and matched as text arrives.
 
-Parsers (regex, Lark, GBNF, JSON Schema) build the tree in `_expr`; printers (regex, GBNF, Lark) and automata read it.
+Everything goes through one expression tree, in `_expr`:
+
+    regex        `_regex_parser`                                    `_regex_printer`     regex
+    Lark         `_lark_parser`     ->  expression, or rules  ->    `_lark_printer`      Lark
+    GBNF         `_gbnf_parser`         (`_expr`, `_rules`)         `_gbnf_printer`      GBNF
+    JSON Schema  `_json_rules`                                      `_recogniser`        a verdict on a text
+                                                                    `_cost`              a verdict on a regex
 """
 
 from jsonrail_schema.grammars._conversions import gbnf_to_lark, lark_to_gbnf, portable_gbnf
@@ -13,7 +19,8 @@ from jsonrail_schema.grammars._regexes import (
     regex_to_gbnf,
     rewrite_pattern,
 )
-from jsonrail_schema.grammars._schemas import tags_to_gbnf, to_gbnf, to_regex
+from jsonrail_schema.grammars._schemas import to_gbnf, to_regex
+from jsonrail_schema.grammars._tags import tags_to_gbnf
 
 __all__ = [
     "Cost",

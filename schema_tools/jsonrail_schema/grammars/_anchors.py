@@ -1,9 +1,19 @@
-"""Remove `^` and `$` from an expression, wherever they stand, so that it describes whole texts."""
+r"""Remove `^` and `$` from an expression, wherever they stand, so that it describes whole texts.
+
+Working up from the leaves, each subexpression is divided into at most four *variants* without anchors: the texts that
+it matches anywhere, only at the start of the text, only at its end, and only as the whole text. In a sequence, what
+stands before a variant that is tied to the start must be empty, and so must what stands after one that is tied to the
+end. For a search, arbitrary text is then added on each side that is not tied.
+
+For example, `^img_|png$` has `img_` tied to the start and `png` tied to the end. As a search it becomes
+`img_[\s\S]*|[\s\S]*png`.
+"""
 
 from __future__ import annotations
 
 from functools import reduce
 from itertools import groupby
+from typing import NamedTuple
 
 from jsonrail_schema.grammars._expr import (
     ANY_TEXT,
@@ -20,87 +30,123 @@ from jsonrail_schema.grammars._expr import (
     seq,
 )
 
+#: The leaves that stand for `^` and `$` until they are removed.
 START = Expr()
 END = Expr()
 
-#: The ways in which an expression matches, by whether they must start the text and whether they must end it.
-_Ways = dict[tuple[bool, bool], Expr]
-_FREE = (False, False)
+
+class _Anchoring(NamedTuple):
+    """The ends of the text to which a match is tied."""
+
+    at_start: bool
+    at_end: bool
+
+
+_Variants = dict[_Anchoring, Expr]
+_UNANCHORED = _Anchoring(at_start=False, at_end=False)
 
 
 class _Inexpressible(Exception):
-    pass
+    """An anchor stands where the variants cannot describe it."""
 
 
 def resolve_anchors(expr: Expr, *, search: bool) -> Expr | None:
     """The whole texts that match `expr`, or with `search` those that hold a match. None if that cannot be written."""
     try:
-        ways = fold(expr, _ways)
+        variants = fold(expr, _variants)
     except _Inexpressible:
         return None
     if not search:
-        return alt(*ways.values())
-    if any(way.nullable and not (starts and ends) for (starts, ends), way in ways.items()):
+        return alt(*variants.values())
+    # An empty match is found in every text, unless it is tied to both ends.
+    if any(variant.nullable and not all(anchoring) for anchoring, variant in variants.items()):
         return ANY_TEXT
-    options = []
-    for (starts, ends), way in ways.items():
-        way = way if starts else _trimmed(way, 0)
-        way = way if ends else _trimmed(way, -1)
-        options.append(seq(EMPTY if starts else ANY_TEXT, way, EMPTY if ends else ANY_TEXT))
-    return alt(*options)
+    return alt(*(_in_any_text(variant, anchoring) for anchoring, variant in variants.items()))
 
 
-def _ways(node: Expr, parts: list[_Ways]) -> _Ways:
+def _variants(node: Expr, parts: list[_Variants]) -> _Variants:
     if node is START or node is END:
-        return {(node is START, node is END): EMPTY}
-    if all(part == {_FREE: old} for part, old in zip(parts, node.parts, strict=True)):
-        return {_FREE: node}
+        return {_Anchoring(at_start=node is START, at_end=node is END): EMPTY}
+    if all(variants == {_UNANCHORED: part} for variants, part in zip(parts, node.parts, strict=True)):
+        return {_UNANCHORED: node}
     if isinstance(node, Alt):
         return _either(parts)
     if isinstance(node, Repeat):
         return _repeated(parts[0], node.low, node.high)
-    runs: list[_Ways] = []
-    for free, group in groupby(parts, lambda part: part.keys() == {_FREE}):
-        run = list(group)
-        runs += [{_FREE: seq(*(part[_FREE] for part in run))}] if free else run
-    return reduce(_then, runs)
+    return reduce(_followed_by, _with_unanchored_runs_joined(parts))
 
 
-def _either(options: list[_Ways]) -> _Ways:
-    kinds = dict.fromkeys(kind for ways in options for kind in ways)
-    merged = {kind: alt(*(ways[kind] for ways in options if kind in ways)) for kind in kinds}
-    return {kind: way for kind, way in merged.items() if not is_never(way)}
+def _with_unanchored_runs_joined(parts: list[_Variants]) -> list[_Variants]:
+    """Make one part of each run without anchors. Joining them two at a time would nest as deep as the run is long."""
+    joined: list[_Variants] = []
+    for is_unanchored, run in groupby(parts, lambda variants: variants.keys() == {_UNANCHORED}):
+        if is_unanchored:
+            joined.append({_UNANCHORED: seq(*(variants[_UNANCHORED] for variants in run))})
+        else:
+            joined += run
+    return joined
 
 
-def _then(first: _Ways, second: _Ways) -> _Ways:
-    def unless(blocked: bool, way: Expr) -> Expr:
-        return way if not blocked else EMPTY if way.nullable else NEVER
-
-    return _either(
-        [
-            {(starts or starts_too, ends or ends_too): seq(unless(starts_too, left), unless(ends, right))}
-            for (starts, ends), left in first.items()
-            for (starts_too, ends_too), right in second.items()
-        ]
-    )
+def _either(options: list[_Variants]) -> _Variants:
+    collected: dict[_Anchoring, list[Expr]] = {}
+    for variants in options:
+        for anchoring, variant in variants.items():
+            collected.setdefault(anchoring, []).append(variant)
+    merged = {anchoring: alt(*variants) for anchoring, variants in collected.items()}
+    return {anchoring: variant for anchoring, variant in merged.items() if not is_never(variant)}
 
 
-def _repeated(item: _Ways, low: int, high: int | None) -> _Ways:
-    """Only the first round can start the text and only the last can end it."""
-    if low > 2 and any(way.nullable for kind, way in item.items() if kind != _FREE):
-        raise _Inexpressible
-    options: list[_Ways] = [{_FREE: EMPTY}] * (low == 0) + [item] * (low <= 1)
-    if high != 1:
-        middle = repeat(item.get(_FREE, NEVER), max(low - 2, 0), None if high is None else high - 2)
-        options.append(_then(_then(item, {_FREE: middle}), item))
+def _followed_by(first: _Variants, second: _Variants) -> _Variants:
+    options = []
+    for left_anchoring, left in first.items():
+        for right_anchoring, right in second.items():
+            before = _only_if_empty(left) if right_anchoring.at_start else left
+            after = _only_if_empty(right) if left_anchoring.at_end else right
+            anchoring = _Anchoring(
+                at_start=left_anchoring.at_start or right_anchoring.at_start,
+                at_end=left_anchoring.at_end or right_anchoring.at_end,
+            )
+            options.append({anchoring: seq(before, after)})
     return _either(options)
 
 
-def _trimmed(expr: Expr, edge: int) -> Expr:
-    """Beside arbitrary text, `x*y` finds what `y` finds and `x{2,9}` what `x{2}` finds, with far fewer states."""
+def _only_if_empty(expr: Expr) -> Expr:
+    return EMPTY if expr.nullable else NEVER
+
+
+def _repeated(item: _Variants, low: int, high: int | None) -> _Variants:
+    """Only the first round can start the text and only the last can end it, unless an anchored round can be empty."""
+    if low > 2 and any(variant.nullable for anchoring, variant in item.items() if anchoring != _UNANCHORED):
+        raise _Inexpressible
+    options: list[_Variants] = []
+    if low == 0:
+        options.append({_UNANCHORED: EMPTY})
+    if low <= 1:
+        options.append(item)
+    if high != 1:
+        middle = repeat(item.get(_UNANCHORED, NEVER), max(low - 2, 0), None if high is None else high - 2)
+        options.append(_followed_by(_followed_by(item, {_UNANCHORED: middle}), item))
+    return _either(options)
+
+
+def _in_any_text(variant: Expr, anchoring: _Anchoring) -> Expr:
+    before = after = EMPTY
+    if not anchoring.at_start:
+        before, variant = ANY_TEXT, _trimmed(variant, 0)
+    if not anchoring.at_end:
+        variant, after = _trimmed(variant, -1), ANY_TEXT
+    return seq(before, variant, after)
+
+
+def _trimmed(expr: Expr, index: int) -> Expr:
+    """Simplify the first (index 0) or last (-1) items of an expression that has arbitrary text on that side.
+
+    There, `x*y` finds what `y` finds and `x{2,9}` what `x{2}` finds, with far fewer states.
+    """
     items = list(expr.parts) if isinstance(expr, Seq) else [expr]
-    while items[edge].nullable:
-        del items[edge]
-    if isinstance(outer := items[edge], Repeat):
-        items[edge] = repeat(outer.parts[0], outer.low, outer.low)
+    while items[index].nullable:
+        del items[index]
+    outermost = items[index]
+    if isinstance(outermost, Repeat):
+        items[index] = repeat(outermost.item, outermost.low, outermost.low)
     return seq(*items)

@@ -1,31 +1,36 @@
-"""A nondeterministic automaton that is built only as far as it is walked, so a large repeat costs nothing up front."""
+"""A nondeterministic automaton that is built only as far as it is walked, so a large repeat costs nothing up front.
+
+This is Thompson's construction, done lazily. A state is an expression that is still to be matched, with the state that
+follows it. The first visit to a compound state expands it into the states that it reaches without reading anything.
+The state of `a{1000}` expands into one for `a`, which is followed by a new and unexpanded state for `a{999}`.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable
 
-from jsonrail_schema.grammars._expr import EMPTY, Alt, Chars, Expr, Ref, Repeat, Seq
+from jsonrail_schema.grammars._expr import EMPTY, Alt, Chars, Expr, Ref, Repeat, Seq, one_less
 
 #: The state in which an expression has been matched.
 DONE = 0
 
 
 class Automaton:
-    """A state is an expression that is still to be matched, and the state that follows it.
-
-    The states that matter to a caller are the leaves: `DONE`, and those whose expression is `Chars` or a `Ref`.
-    """
+    """States are numbers. Those that matter to a caller are the leaves: `DONE`, and those of a `Chars` or a `Ref`."""
 
     def __init__(self, max_work: float = math.inf) -> None:
         self._max_work = max_work
+        #: For each state, what it has to match, and the state that follows.
         self.exprs: list[Expr] = [EMPTY]
         self.after: list[int] = [DONE]
         #: States visited so far, for callers that have a budget.
         self.work = 0
+        #: For each state that has been expanded, the states that it reaches without reading anything.
         self._moves: list[list[int] | None] = [None]
 
     def state(self, expr: Expr, after: int = DONE) -> int:
+        """A new state that matches `expr` and then goes on to `after`."""
         self.exprs.append(expr)
         self.after.append(after)
         self._moves.append(None)
@@ -36,8 +41,8 @@ class Automaton:
         stack = list(states)
         seen = set(stack)
         found = []
-        room = self._max_work - self.work
-        while stack and len(seen) <= room:
+        work_left = self._max_work - self.work
+        while stack and len(seen) <= work_left:
             state = stack.pop()
             if state == DONE or isinstance(self.exprs[state], Chars | Ref):
                 found.append(state)
@@ -52,6 +57,10 @@ class Automaton:
         self.work += len(seen)
         return frozenset(found)
 
+    def first_leaves(self, expr: Expr) -> frozenset[int]:
+        """The leaves at which a match of `expr` starts."""
+        return self.leaves([self.state(expr)])
+
     def _expand(self, state: int) -> list[int]:
         expr, after = self.exprs[state], self.after[state]
         if isinstance(expr, Alt):
@@ -61,11 +70,18 @@ class Automaton:
                 after = self.state(item, after)
             return [after]
         assert isinstance(expr, Repeat)
-        item, low, high = expr.parts[0], expr.low, expr.high
-        if high is None and low <= 1:
+        first_round = self._first_round(expr, after)
+        return [first_round, after] if expr.low == 0 else [first_round]
+
+    def _first_round(self, expr: Repeat, after: int) -> int:
+        """The state that matches a repeat's item once, and then whatever is left of the repeat."""
+        if expr.high == 1:
+            return self.state(expr.item, after)
+        if expr.high is None and expr.low <= 1:
             # One copy of the item serves every round, or `x+` nested n deep would take 2**n states.
             loop = self.state(EMPTY)
-            moves = self._moves[loop] = [self.state(item, loop), after]
-            return moves[:1] if low else moves
-        rest = after if high == 1 else self.state(Repeat(item, max(low - 1, 0), high and high - 1), after)
-        return [self.state(item, rest), *([after] if low == 0 else [])]
+            each_round = self.state(expr.item, loop)
+            self._moves[loop] = [each_round, after]
+            return each_round
+        later_rounds = self.state(Repeat(expr.item, *one_less(expr.low, expr.high)), after)
+        return self.state(expr.item, later_rounds)

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.grammars._expr import Rules
-from jsonrail_schema.grammars._gbnf_parser import GbnfReader
+from jsonrail_schema.grammars._gbnf_parser import GbnfParser
 from jsonrail_schema.grammars._gbnf_printer import print_gbnf
-from jsonrail_schema.grammars._lark_parser import LarkReader
+from jsonrail_schema.grammars._lark_parser import LarkParser
 from jsonrail_schema.grammars._lark_printer import print_lark
-from jsonrail_schema.grammars._regex_parser import WRITING, Reading
-from jsonrail_schema.grammars._rules import tidy, without_left_recursion
+from jsonrail_schema.grammars._left_recursion import without_left_recursion
+from jsonrail_schema.grammars._regex_semantics import WRITING, Semantics
+from jsonrail_schema.grammars._rules import reduced
 
 
-def read_grammar(text: str, syntax: str, reading: Reading = WRITING) -> Rules:
-    """Refuses a grammar that is malformed, uses an undefined rule, has no start rule or derives no text."""
+def read_grammar(text: str, syntax: str, semantics: Semantics = WRITING) -> Rules:
+    """Parse a grammar into reduced rules.
+
+    Refuses one that is malformed, uses an undefined rule, has no start rule or derives no text.
+    """
     if syntax not in ("lark", "gbnf"):
         raise SchemaError(f"Unknown grammar syntax {syntax!r}.", hint='Use syntax="lark" or syntax="gbnf".')
-    return tidy((LarkReader(text, reading) if syntax == "lark" else GbnfReader(text)).read())
+    parser = LarkParser(text, semantics) if syntax == "lark" else GbnfParser(text)
+    return reduced(parser.parse())
 
 
 def lark_to_gbnf(text: str) -> str:
@@ -29,13 +34,14 @@ def portable_gbnf(text: str) -> str:
 
     A text that has none of them is returned as it is.
     """
-    reader = GbnfReader(text)
-    written = reader.read()
-    rules = tidy(written)
-    safe = without_left_recursion(rules)
-    if safe == rules and written.keys() <= rules.keys() and reader.is_portable():
+    parser = GbnfParser(text)
+    written = parser.parse()
+    rules = reduced(written)
+    portable = without_left_recursion(rules)
+    every_rule_is_used = written.keys() <= rules.keys()
+    if portable == rules and every_rule_is_used and parser.is_portable():
         return text.removeprefix("\ufeff")
-    return print_gbnf(safe)
+    return print_gbnf(portable)
 
 
 def gbnf_to_lark(text: str) -> str:

@@ -1,4 +1,8 @@
-"""What a regex costs a server that compiles it to an automaton."""
+"""What a regex costs a server that compiles it to an automaton.
+
+The length of a regex does not predict that cost, so `count_states` builds the same automaton under a budget. A regex is
+safe if the budget lasts. The short `(a|b)*a(a|b){25}` is not, and a list of ten thousand words is.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +10,18 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import accumulate
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.flattening._flatten import flatten
 from jsonrail_schema.grammars._determinise import count_states
 from jsonrail_schema.grammars._expr import (
     EMPTY,
-    LAST,
+    MAX_CODE_POINT,
     Chars,
     Expr,
-    Repeat,
     alt,
+    copies,
     expanded_size,
     fold,
     nodes,
@@ -26,20 +29,24 @@ from jsonrail_schema.grammars._expr import (
     seq,
 )
 from jsonrail_schema.grammars._json_rules import JsonRules, Member, least_length
-from jsonrail_schema.grammars._regex_parser import COMPACT, parse_regex
+from jsonrail_schema.grammars._regex_parser import parse_regex
 from jsonrail_schema.grammars._regex_printer import regex_length
-from jsonrail_schema.grammars._rules import tidy, unrolled
-from jsonrail_schema.reading._tree import Schema, walk
+from jsonrail_schema.grammars._regex_semantics import COMPACT
+from jsonrail_schema.grammars._rules import reduced, unrolled
+from jsonrail_schema.reading._node import Schema, walk
 
-#: The weight (see `count_states`) that any regex may have. Each character that it spells out adds one, up to the
-#: second figure, so a long list of words passes and a short regex with as many states does not.
+#: The weight (see `count_states`) that any regex may have. Each character that it spells out adds one, up to
+#: `_MAX_WEIGHT`, so a long list of words passes and a short regex with as many states does not.
 _FREE_WEIGHT = 12_000
 _MAX_WEIGHT = 150_000
+#: The weight that TGI's regex for a schema may have.
 _SCHEMA_WEIGHT = 12_000
-#: A schema with more characters in its keys and enums, or more subschemas, is far past that weight.
-_MAX_SPELLED, _MAX_PARTS = 30_000, 2_000
+#: A schema with more characters in its keys and enums, or with more subschemas, is far past that weight.
+_MAX_SPELLED = 30_000
+_MAX_SUBSCHEMAS = 2_000
+#: How often TGI's regex follows a recursive reference.
 _TGI_DEPTH = 3
-#: Up to this `_effort`, interegular took at most three seconds on regexes for real schemas.
+#: Up to this `_interegular_effort`, interegular took at most three seconds on regexes for real schemas.
 _QUICK_EFFORT = 450_000
 #: With more, older TGI takes seconds even where the automaton is small.
 _MAX_OPTIONAL_KEYS = 4
@@ -54,8 +61,9 @@ class _HasPattern(Protocol):
 class Cost:
     """The size of a regex and of its deterministic automaton."""
 
-    #: Counting stops at a limit, so where it is not safe these two are lower bounds.
+    #: The length of the regex. For a schema that is not safe, it may be a lower bound.
     characters: int
+    #: The states of the automaton. Counting stops at a limit, so where it is not safe this is a lower bound.
     states: int
     #: Whether a server that compiles automata can be given it.
     safe: bool
@@ -66,7 +74,16 @@ class Cost:
 
 
 def estimate_cost(source: str | _HasPattern | Schema) -> Cost:
-    """The cost of a regex, or of the regex that TGI would build from a schema as it stands. Bounded in time."""
+    """The cost of a regex, or of the regex that TGI would build from a schema as it stands.
+
+    The estimate takes a bounded time, however costly the regex is.
+
+    Args:
+        source: A regex as a string or as an object with a `pattern`, or a JSON Schema.
+
+    Raises:
+        SchemaError: The regex or the schema is malformed.
+    """
     if isinstance(source, Mapping | bool):
         return _schema_cost(source)
     cost, inexact = _regex_cost(source if isinstance(source, str) else source.pattern)
@@ -88,56 +105,78 @@ def check_regex(pattern: str) -> None:
 
 @lru_cache(maxsize=64)
 def _regex_cost(pattern: str) -> tuple[Cost, str | None]:
+    """The cost of a regex, and the first construct in it that an automaton lacks."""
     expr, inexact = parse_regex(pattern, COMPACT)
     return _cost(expr, len(pattern), min(_FREE_WEIGHT + expr.size, _MAX_WEIGHT)), inexact
 
 
 def _schema_cost(schema: Schema) -> Cost:
     root = flatten(schema)
-    parts = walk(root)
-    optional_keys = max(len(node.properties) - len(node.required) for node in parts)
-    if (least := least_length(root)) > _MAX_SPELLED or len(parts) > _MAX_PARTS:
-        return Cost(least, 0, safe=False, reason="it is very long, so its automaton was not built")
-    expr = unrolled(tidy(_AsTgiWrites("space", sys.maxsize).build(root)), _TGI_DEPTH)
+    subschemas = walk(root)
+    spelled = least_length(root)
+    if spelled > _MAX_SPELLED or len(subschemas) > _MAX_SUBSCHEMAS:
+        return Cost(spelled, 0, safe=False, reason="it is very long, so its automaton was not built")
+    expr = unrolled(reduced(_TgiJsonRules("space", sys.maxsize).build(root)), _TGI_DEPTH)
     cost = _cost(expr, regex_length(expr), _SCHEMA_WEIGHT)
+    optional_keys = max(len(node.properties) - len(node.required) for node in subschemas)
     if cost.safe and optional_keys > _MAX_OPTIONAL_KEYS:
         return replace(cost, safe=False, quick=False, reason=f"it has {optional_keys} optional keys in one object")
     return cost
 
 
-class _AsTgiWrites(JsonRules):
+class _TgiJsonRules(JsonRules):
+    """Writes optional keys as older TGI does, which is what makes its automata explode."""
+
     def _any_subset(self, members: Sequence[Member]) -> Expr:
-        """An alternative for each member, with all the others optional around it. They overlap."""
+        """An alternative for each member, with all the others optional around it. These alternatives overlap."""
         written = [self._member(member) for member in members]
-        before = accumulate((optional(seq(member, self._comma)) for member in written[:-1]), seq, initial=EMPTY)
+        before = [EMPTY]
+        for member in written[:-1]:
+            before.append(seq(before[-1], optional(seq(member, self._comma))))
         after = [EMPTY]
         for member in reversed(written[1:]):
             after.append(seq(optional(seq(self._comma, member)), after[-1]))
         return alt(*map(seq, before, written, reversed(after)))
 
 
-def _cost(expr: Expr, characters: int, limit: int) -> Cost:
-    states, complete = count_states(expr, limit)
+def _cost(expr: Expr, characters: int, max_weight: int) -> Cost:
+    states, complete = count_states(expr, max_weight)
     if complete:
-        return Cost(characters, states, safe=True, quick=_effort(expr, states) <= _QUICK_EFFORT)
-    positions = expanded_size(expr)
-    if positions * 10 > limit and positions > 10 * expr.size:
-        cause = "its counted repeats are large"
-    else:
-        cause = "it is very long" if expr.size > limit else "its alternatives or repeats overlap"
+        return Cost(characters, states, safe=True, quick=_interegular_effort(expr, states) <= _QUICK_EFFORT)
+    cause = _likely_cause(expr, max_weight)
     reason = f"{cause}, so its automaton is too costly (counting stopped at {states:,} states)"
     return Cost(characters, states, safe=False, reason=reason)
 
 
-def _effort(expr: Expr, states: int) -> int:
-    """interegular builds a table for every subexpression, and lists the members of every class."""
+def _likely_cause(expr: Expr, max_weight: int) -> str:
+    positions = expanded_size(expr)
+    if positions * 10 > max_weight and positions > 10 * expr.size:
+        return "its counted repeats are large"
+    if expr.size > max_weight:
+        return "it is very long"
+    return "its alternatives or repeats overlap"
 
-    def visit(node: Expr, below: list[tuple[int, int]]) -> tuple[int, int]:
-        positions = sum(positions for positions, _ in below) or 1
-        positions *= (node.high or node.low or 1) if isinstance(node, Repeat) else 1
-        return positions, positions + sum(rows for _, rows in below)
+
+class _Tables(NamedTuple):
+    #: The leaves of an expression, with its counted repeats written out.
+    positions: int
+    #: The positions of the expression and of all its subexpressions together.
+    rows: int
+
+
+def _interegular_effort(expr: Expr, states: int) -> int:
+    """About how many table cells interegular fills.
+
+    It builds a table for every subexpression, with a row for each state and a column for each set of characters. It
+    also lists the members of every set, which costs about one column for every 200.
+    """
+
+    def visit(node: Expr, below: list[_Tables]) -> _Tables:
+        positions = (sum(part.positions for part in below) or 1) * copies(node)
+        return _Tables(positions, rows=positions + sum(part.rows for part in below))
 
     positions, rows = fold(expr, visit)
     sets = [node for node in nodes(expr) if isinstance(node, Chars)]
-    columns = len(sets) + sum(min(chars.count, LAST - chars.count) for chars in sets) // 200
+    listed_members = sum(min(chars.count, MAX_CODE_POINT - chars.count) for chars in sets)
+    columns = len(sets) + listed_members // 200
     return rows * columns * max(states, positions) // positions

@@ -3,71 +3,85 @@
 from __future__ import annotations
 
 import re
-from itertools import pairwise
 
 from jsonrail_schema.grammars._expr import ANY, ROOT, Chars, Expr, Rules, expanded_size, literal
-from jsonrail_schema.grammars._grammar_reader import COUNT, GrammarReader, Token
-from jsonrail_schema.grammars._rules import can_be_empty, empty_rules
+from jsonrail_schema.grammars._grammar_parser import COUNT, GrammarParser, Token
+from jsonrail_schema.grammars._rules import can_be_empty, nullable_rules
 
 _MEMBER = r"\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8}|\\.|."
 _RANGE = re.compile(f"({_MEMBER})(?:-({_MEMBER}))?", re.DOTALL)
-#: The spellings that llama.cpp and xgrammar both read, and read alike.
+#: The inside of a string or a class, in the spellings that llama.cpp and xgrammar both read, and read alike.
 _QUOTED = r'(?:[^\\\r\n]|\\[tnr"\\\]]|\\x[0-9a-fA-F]{2}(?![0-9a-fA-F])|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8})*+'
+#: A token that both read alike: a name, a string or class, a count, an operator, or the empty token at the end.
 _COMMON_TOKEN = re.compile(rf'[A-Za-z][A-Za-z0-9-]*|["\[]{_QUOTED}|\{{[0-9]+(?:,[0-9]*)?\}}|::=|[()|*+?]|')
 #: Counted repeats may add this many positions to a rule before it comes near the limit of llama.cpp.
 _MAX_ADDED = 500
 
 
-class GbnfReader(GrammarReader):
+class GbnfParser(GrammarParser):
     SYNTAX = "GBNF"
     EXAMPLE = 'root ::= "yes" | [0-9]+'
     TOKENS = re.compile(
-        r"(?P<skip>\s+|#[^\n]*)|(?P<name>[A-Za-z0-9_-]+)|(?P<defines>::=)"
-        r'|(?P<string>"(?:[^"\\]|\\.)*+")|(?P<class>\[(?:[^\]\\]|\\.)*+\])'
-        rf"|(?P<token>!?<[^>\s]{{1,99}}>)|{COUNT}|(?P<unclosed>[\"\[]).*|(?P<mark>.)",
+        r"(?P<skip>\s+|#[^\n]*)"
+        r"|(?P<name>[A-Za-z0-9_-]+)"
+        r"|(?P<defines>::=)"
+        r'|(?P<string>"(?:[^"\\]|\\.)*+")'
+        r"|(?P<class>\[(?:[^\]\\]|\\.)*+\])"
+        r"|(?P<special_token>!?<[^>\s]{1,99}>)"
+        rf"|{COUNT}"
+        r'|(?P<unclosed>["\[]).*'
+        r"|(?P<mark>.)",
         re.DOTALL,
     )
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
-        self._repeated: list[Expr] = []
+        #: Every expression that is repeated more than once.
+        self._repeated_items: list[Expr] = []
 
-    def read(self) -> Rules:
+    def parse(self) -> Rules:
         while self._token.kind != "end":
             name = self._expect("name", "the name of a rule")
             self._expect("defines", "::=")
-            self._define(name, name.text, self._alternatives())
+            self._define(name, self._alternatives())
         self._check_names(ROOT)
         return self._bodies
 
     def is_portable(self) -> bool:
-        """Whether the text that was read takes no liberties, and has no repeat that llama.cpp refuses."""
-        empty = empty_rules(self._bodies)
+        """Whether the text that was parsed takes no liberties, and has no repeat that llama.cpp refuses."""
+        nullable = nullable_rules(self._bodies)
         return (
             all(_COMMON_TOKEN.fullmatch(token.text) for token in self._tokens)
             and self._has_plain_layout()
             and all(expanded_size(body) - body.size <= _MAX_ADDED for body in self._bodies.values())
-            and not any(can_be_empty(item, empty) for item in self._repeated)
+            and not any(can_be_empty(item, nullable) for item in self._repeated_items)
         )
 
     def _has_plain_layout(self) -> bool:
-        """No alternative is empty, each rule starts a line, and other lines break in a group or after a bar."""
+        """No alternative is empty, each rule starts a line, and other lines break only in a group or after a bar."""
         depth = 0
-        for index, (before, token) in enumerate(pairwise(self._tokens[:-1]), 1):
-            depth += (before.text == "(") - (before.text == ")")
-            breaks = "\n" in self._text[before.offset : token.offset]
-            starts_rule = self._tokens[index + 1].kind == "defines"
-            opens = before.text in ("::=", "|", "(")
-            if (starts_rule or token.text in ("|", ")")) if opens else breaks != starts_rule and not depth:
+        for before, token, after in zip(self._tokens, self._tokens[1:], self._tokens[2:], strict=False):
+            if before.text == "(":
+                depth += 1
+            elif before.text == ")":
+                depth -= 1
+            starts_line = "\n" in self._text[before.offset : token.offset]
+            starts_rule = after.kind == "defines"
+            if before.text in ("::=", "|", "("):
+                if starts_rule or token.text in ("|", ")"):  # An alternative is empty.
+                    return False
+            elif depth == 0 and starts_line != starts_rule:
                 return False
-        return self._tokens[-2].text not in ("::=", "|")
+        last = self._tokens[-2]
+        return last.text not in ("::=", "|")
 
     def _repeat(self, item: Expr, low: int, high: int | None) -> Expr:
-        self._repeated += [item] * (high != 1)
+        if high != 1:
+            self._repeated_items.append(item)
         return super()._repeat(item, low, high)
 
-    def _ends_sequence(self) -> bool:
-        return self._tokens[self._at + 1].kind == "defines"
+    def _at_end_of_body(self) -> bool:
+        return self._peek().kind == "defines"
 
     def _atom(self) -> Expr:
         token = self._token
@@ -75,7 +89,7 @@ class GbnfReader(GrammarReader):
             return self._reference()
         if token.text == "(":
             return self._group(")")
-        if token.kind == "token":
+        if token.kind == "special_token":
             self._unsupported(token, f"the token {token.text}")
         if token.kind == "unclosed":
             self._fail(token, f"{token.text[0]} is never closed")
@@ -83,13 +97,15 @@ class GbnfReader(GrammarReader):
             return ANY
         if token.kind == "class":
             return self._class(self._next())
-        return literal(self._unescaped(token, self._expect("string", "a string, a class or a name").text[1:-1]))
+        self._expect("string", "a string, a class or a name")
+        return literal(self._unescaped(token, token.text[1:-1]))
 
     def _class(self, token: Token) -> Chars:
-        negated = token.text.startswith("[^")
+        inside = token.text[1:-1]
         ranges = []
-        for first, last in _RANGE.findall(token.text[1 + negated : -1]):
-            ranges.append((ord(self._unescaped(token, first)), ord(self._unescaped(token, last or first))))
-            if ranges[-1][0] > ranges[-1][1]:
+        for first, last in _RANGE.findall(inside.removeprefix("^")):
+            low, high = ord(self._unescaped(token, first)), ord(self._unescaped(token, last or first))
+            if low > high:
                 self._fail(token, f"the range {first}-{last} runs backwards")
-        return ~Chars(ranges) if negated else Chars(ranges)
+            ranges.append((low, high))
+        return ~Chars(ranges) if inside.startswith("^") else Chars(ranges)

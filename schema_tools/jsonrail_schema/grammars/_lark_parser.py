@@ -1,4 +1,10 @@
-"""Read the part of Lark's syntax that describes text. What only shapes a parse tree is read and dropped."""
+"""Read the part of Lark's syntax that describes text. What only shapes a parse tree is read and dropped.
+
+Lark has *rules*, in lower case, and *terminals*, in upper case, and lets the text named by `%ignore` stand between
+terminals. Our rules have neither idea, so once all is parsed, a call of the ignored text is put before each terminal
+that a rule uses, and at the very end. With `%ignore " "`, the rule `start: "a" B` becomes `ignored "a" ignored B
+ignored`.
+"""
 
 from __future__ import annotations
 
@@ -21,9 +27,10 @@ from jsonrail_schema.grammars._expr import (
     seq,
     span,
 )
-from jsonrail_schema.grammars._grammar_reader import COUNT, GrammarReader, Token
-from jsonrail_schema.grammars._regex_parser import Reading, exact_regex
-from jsonrail_schema.grammars._rules import callees_first, references, replace_refs
+from jsonrail_schema.grammars._grammar_parser import COUNT, GrammarParser, Token
+from jsonrail_schema.grammars._regex_parser import exact_regex
+from jsonrail_schema.grammars._regex_semantics import Semantics
+from jsonrail_schema.grammars._rules import call_graph, callees_first, replace_refs
 from jsonrail_schema.grammars._unicode import either_case
 
 _DECIMAL = r"([0-9]+\.[0-9]*|\.[0-9]+)"
@@ -58,32 +65,43 @@ _COMMON = {
     "SQL_COMMENT": "--.*",
 }
 _UNSUPPORTED = {"{": "a template", "&": "the operator &", "~": "the operator ~", "@": "a reference to another grammar"}
-#: No name in a grammar has a space.
-_IGNORED, _LEXEME = "ignored text", "lexeme "
+# The names that we add have a space, which no name in a grammar has.
+_IGNORED = "ignored text"
+#: `ROOT` is ours, and "start" is llguidance's, so rules of these names are renamed.
+_RENAMED = {"start": "start rule", ROOT: "root rule"}
 
 
 def _is_terminal(name: str) -> bool:
     return name.lstrip("_")[:1].isupper()
 
 
-class LarkReader(GrammarReader):
+class LarkParser(GrammarParser):
     SYNTAX = "Lark"
     EXAMPLE = 'start: "yes" | /[0-9]+/'
     TOKENS = re.compile(
-        r"(?P<skip>[^\S\n]+|(?://|#)[^\n]*|\\[^\S\n]*\n|%llguidance\s*\{\s*\})|(?P<newline>\n)"
-        r"|(?P<name>[A-Za-z_](?:[A-Za-z0-9_]|-(?!>))*)|(?P<number>-?[0-9]{1,9})|(?P<directive>%[a-z_]+)"
-        r'|(?P<string>"(?:[^"\\\n]|\\.)*+"i?)|(?P<regex>/(?:[^/\\]|\\.)++/[imslux]*)'
-        rf"|(?P<token><[^>\s]{{1,99}}>)|{COUNT}|(?P<unclosed>[\"/]).*|(?P<mark>->|\.\.|.)",
+        r"(?P<skip>[^\S\n]+|(?://|#)[^\n]*|\\[^\S\n]*\n|%llguidance\s*\{\s*\})"
+        r"|(?P<newline>\n)"
+        r"|(?P<name>[A-Za-z_](?:[A-Za-z0-9_]|-(?!>))*)"
+        r"|(?P<number>-?[0-9]{1,9})"
+        r"|(?P<directive>%[a-z_]+)"
+        r'|(?P<string>"(?:[^"\\\n]|\\.)*+"i?)'
+        r"|(?P<regex>/(?:[^/\\]|\\.)++/[imslux]*)"
+        r"|(?P<special_token><[^>\s]{1,99}>)"
+        rf"|{COUNT}"
+        r'|(?P<unclosed>["/]).*'
+        r"|(?P<mark>->|\.\.|.)",
         re.DOTALL,
     )
 
-    def __init__(self, text: str, reading: Reading) -> None:
+    def __init__(self, text: str, semantics: Semantics) -> None:
         super().__init__(text)
-        self._reading = reading
+        self._semantics = semantics
         self._ignored: list[Expr] = []
-        self._places: dict[str, Token] = {}
+        #: Where each name is defined.
+        self._definitions: dict[str, Token] = {}
         #: The strings and regexes that stand in rules. Like named terminals, they may have ignored text before them.
-        self._lexemes: Rules = {}
+        self._anonymous_terminals: Rules = {}
+        #: Whether the body being read is a rule's, and not a terminal's or a directive's.
         self._in_rule = False
 
     def _scan(self) -> Iterator[Token]:
@@ -97,10 +115,13 @@ class LarkReader(GrammarReader):
             if newline and open_brackets <= 0 and token.text != "|":
                 yield newline
             newline = None
-            open_brackets += (token.text in ("(", "[")) - (token.text in (")", "]"))
+            if token.text in ("(", "["):
+                open_brackets += 1
+            elif token.text in (")", "]"):
+                open_brackets -= 1
             yield token
 
-    def read(self) -> Rules:
+    def parse(self) -> Rules:
         while self._token.kind != "end":
             if self._token.kind == "directive":
                 self._directive(self._next())
@@ -109,39 +130,45 @@ class LarkReader(GrammarReader):
             if self._token.kind != "end":
                 self._expect("newline", "the end of the line")
         self._check_names("start")
-        terminals = self._terminals()
+        self._check_terminals()
+        return self._with_ignored_text()
+
+    def _with_ignored_text(self) -> Rules:
         gap = Ref(_IGNORED) if self._ignored else EMPTY
-        names = {"start": "start rule", ROOT: "root rule"}
 
-        def linked(ref: Ref) -> Expr:
-            if ref.name in self._lexemes:
-                return seq(gap, self._lexemes[ref.name])
-            return seq(gap, ref) if ref.name in terminals else Ref(names.get(ref.name, ref.name))
+        def in_rule(ref: Ref) -> Expr:
+            if ref.name in self._anonymous_terminals:
+                return seq(gap, self._anonymous_terminals[ref.name])
+            if _is_terminal(ref.name):
+                return seq(gap, ref)
+            return Ref(_RENAMED.get(ref.name, ref.name))
 
-        rules = {ROOT: seq(linked(Ref("start")), gap)}
+        rules = {ROOT: seq(in_rule(Ref("start")), gap)}
         for name, body in self._bodies.items():
-            rules[names.get(name, name)] = body if name in terminals else replace_refs(body, linked)
-        return rules | {_IGNORED: repeat(alt(*map(self._one_round, self._ignored)))}
+            rules[_RENAMED.get(name, name)] = body if _is_terminal(name) else replace_refs(body, in_rule)
+        rules[_IGNORED] = repeat(alt(*map(self._one_round, self._ignored)))
+        return rules
 
     def _one_round(self, ignored: Expr) -> Expr:
         """`WS` is itself a repeat. Repeating that would let a run of spaces be parsed in exponentially many ways."""
         body = self._bodies[ignored.name] if isinstance(ignored, Ref) else ignored
-        return body.parts[0] if isinstance(body, Repeat) and body.low <= 1 and body.high is None else ignored
+        if isinstance(body, Repeat) and body.low <= 1 and body.high is None:
+            return body.item
+        return ignored
 
-    def _terminals(self) -> set[str]:
-        calls = {name: references(body) for name, body in (self._bodies | self._lexemes).items()}
-        terminals = [name for name in calls if _is_terminal(name)]
-        done: set[str] = set()
-        for name in callees_first(calls, terminals):
-            if _is_terminal(name):
-                for callee in calls[name]:
-                    if callee not in done:
-                        problem = "is recursive" if _is_terminal(callee) else f"uses the rule {callee}"
-                        self._fail(self._places[name], f"the terminal {name} {problem}", "Name it in lower case.")
-                done.add(name)
-        return done
+    def _check_terminals(self) -> None:
+        """Refuse a terminal that is recursive or that uses a rule, as Lark does."""
+        calls = call_graph(self._bodies | self._anonymous_terminals)
+        checked: set[str] = set()
+        for name in filter(_is_terminal, callees_first(calls, filter(_is_terminal, calls))):
+            for callee in calls[name]:
+                if callee not in checked:
+                    problem = "is recursive" if _is_terminal(callee) else f"uses the rule {callee}"
+                    self._fail(self._definitions[name], f"the terminal {name} {problem}", "Name it in lower case.")
+            checked.add(name)
 
     def _definition(self) -> None:
+        # The marks ! and ?, and a priority, only shape the parse tree.
         self._skip("!")
         self._skip("?")
         name = self._expect("name", "the name of a rule")
@@ -152,8 +179,8 @@ class LarkReader(GrammarReader):
         if not self._skip(":"):
             self._unexpected("a colon")
         self._in_rule = not _is_terminal(name.text)
-        self._places[name.text] = name
-        self._define(name, name.text, self._alternatives())
+        self._definitions[name.text] = name
+        self._define(name, self._alternatives())
 
     def _directive(self, directive: Token) -> None:
         self._in_rule = False
@@ -178,60 +205,76 @@ class LarkReader(GrammarReader):
         if name.text not in _COMMON:
             self._fail(name, f"common has no {name.text}", "Define that terminal with a regex.")
         alias = self._expect("name", "a name") if self._skip("->") else name
-        self._bodies.setdefault(alias.text, exact_regex(_COMMON[name.text], self._reading))
-        self._places.setdefault(alias.text, alias)
+        self._bodies.setdefault(alias.text, exact_regex(_COMMON[name.text], self._semantics))
+        self._definitions.setdefault(alias.text, alias)
 
-    def _ends_sequence(self) -> bool:
+    def _sequence(self) -> Expr:
+        sequence = super()._sequence()
         if self._skip("->"):
             self._expect("name", "an alias")
-            return True
-        return self._token.kind == "newline"
+        return sequence
+
+    def _at_end_of_body(self) -> bool:
+        return self._token.kind == "newline" or self._token.text == "->"
 
     def _bounds(self) -> tuple[int, int | None] | None:
-        if self._token.text != "~" or self._tokens[self._at + 1].kind != "number":
+        """Read Lark's own `~3` and `~3..5` too."""
+        if self._token.text != "~" or self._peek().kind != "number":
             return super()._bounds()
         self._next()
         low = max(int(self._next().text), 0)
-        return low, int(self._expect("number", "a count").text) if self._skip("..") else low
+        high = int(self._expect("number", "a count").text) if self._skip("..") else low
+        return low, high
 
     def _atom(self) -> Expr:
         token = self._token
         if token.kind == "name":
             return self._reference()
-        if token.text in ("(", "["):
-            return self._group(")") if token.text == "(" else optional(self._group("]"))
-        if token.kind in ("token", "directive"):
-            self._unsupported(token, token.text if token.kind == "directive" else f"the token {token.text}")
+        if token.text == "(":
+            return self._group(")")
+        if token.text == "[":
+            return optional(self._group("]"))
+        self._refuse_if_unsupported(token)
+        terminal = self._regex(self._next()) if token.kind == "regex" else self._string()
+        if not self._in_rule:
+            return terminal
+        name = f"terminal at {token.offset}"
+        self._anonymous_terminals[name] = terminal
+        return Ref(name)
+
+    def _refuse_if_unsupported(self, token: Token) -> None:
+        if token.kind == "special_token":
+            self._unsupported(token, f"the token {token.text}")
+        if token.kind == "directive":
+            self._unsupported(token, token.text)
         if token.text in _UNSUPPORTED:
             self._unsupported(token, _UNSUPPORTED[token.text])
         if token.kind == "unclosed":
             self._fail(token, f"{token.text[0]} is never closed")
-        lexeme = self._regex(self._next()) if token.kind == "regex" else self._string()
-        if not self._in_rule:
-            return lexeme
-        name = f"{_LEXEME}{token.offset}"
-        self._lexemes[name] = lexeme
-        return Ref(name)
 
     def _regex(self, token: Token) -> Expr:
         pattern, _, flags = token.text[1:].rpartition("/")
         try:
-            return exact_regex(pattern, self._reading, flags=flags.replace("u", ""))
+            return exact_regex(pattern, self._semantics, flags=flags.replace("u", ""))
         except SchemaError as error:
-            self._fail(token, error.message[0].lower() + error.message[1:-1], error.hint)
+            as_clause = error.message[0].lower() + error.message[1:].removesuffix(".")
+            self._fail(token, as_clause, error.hint)
 
     def _string(self) -> Expr:
         token = self._expect("string", "a string, a regex or a name")
-        text = self._inside(token)
+        text = self._string_value(token)
         if self._skip(".."):
-            last = self._inside(self._expect("string", "the end of the range"))
+            last = self._string_value(self._expect("string", "the end of the range"))
             if len(text) != 1 or len(last) != 1 or last < text:
                 self._fail(token, "a range needs one character at each end, the lower first")
             return span(text, last)
-        return seq(*(either_case(one_of(c)) for c in text)) if token.text.endswith("i") else literal(text)
+        if token.text.endswith("i"):
+            return seq(*(either_case(one_of(character)) for character in text))
+        return literal(text)
 
-    def _inside(self, token: Token) -> str:
+    def _string_value(self, token: Token) -> str:
         return self._unescaped(token, token.text.removesuffix("i")[1:-1])
 
     def _other_escape(self, token: Token, character: str) -> str:
+        """As in a Python string, an unknown escape keeps its backslash."""
         return character if character in '"\\' else "\\" + character

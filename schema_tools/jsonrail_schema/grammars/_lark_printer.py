@@ -1,43 +1,58 @@
-"""Write rules as Lark, for llguidance."""
+"""Write rules as Lark, for llguidance. Each lexeme becomes a terminal with a regex, and the rest becomes rules."""
 
 from __future__ import annotations
 
-from jsonrail_schema.grammars._expr import ROOT, Alt, Expr, Ref, Repeat, Rules, fold
+from jsonrail_schema.grammars._expr import QUANTIFIERS, ROOT, Alt, Expr, Ref, Repeat, Rules, fold
 from jsonrail_schema.grammars._lexemes import Lexeme, with_lexemes
-from jsonrail_schema.grammars._regex_printer import print_regex
+from jsonrail_schema.grammars._regex_printer import print_regex, quantifier
 from jsonrail_schema.grammars._rules import inlined
 
 _MAX_INLINED = 20_000
-#: A longer expression gets a rule, which keeps shared parts from being copied and brackets from nesting deeply.
+#: A longer expression gets a helper rule, which keeps shared parts from being copied and brackets from nesting deeply.
 _MAX_WIDTH = 60
-_SUFFIXES = {(0, None): "*", (1, None): "+", (0, 1): "?"}
 
 
 def print_lark(rules: Rules) -> str:
-    """`rules` must be tidy."""
-    rules = with_lexemes(inlined(rules, _MAX_INLINED))
-    names = {name: "start" if name == ROOT else f"rule{index}" for index, name in enumerate(rules)}
-    parts: dict[str, str] = {}
-    terminals: dict[str, str] = {}
+    """One definition a line, `start` first. `rules` must be reduced."""
+    return _LarkPrinter(with_lexemes(inlined(rules, _MAX_INLINED))).text()
 
-    def visit(node: Expr, inside: list[str]) -> str:
+
+class _LarkPrinter:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = {ROOT: rules[ROOT]} | rules
+        self._names = {name: "start" if name == ROOT else f"rule{index}" for index, name in enumerate(rules)}
+        #: The names of the helper rules and of the terminals, by their printed bodies.
+        self._helpers: dict[str, str] = {}
+        self._terminals: dict[str, str] = {}
+
+    def text(self) -> str:
+        lines = [f"{self._names[name]}: {fold(body, self._visit)}" for name, body in self._rules.items()]
+        lines += [f"{name}: {body}" for body, name in self._helpers.items()]
+        lines += [f"{name}: /{regex}/" for regex, name in self._terminals.items()]
+        return "\n".join(lines) + "\n"
+
+    def _visit(self, node: Expr, parts: list[str]) -> str:
         if isinstance(node, Ref):
-            return names[node.name]
+            return self._names[node.name]
         if isinstance(node, Lexeme):
-            return terminals.setdefault(print_regex(node.text).replace("/", "\\/"), f"T{len(terminals)}")
+            regex = print_regex(node.expr).replace("/", "\\/")
+            return self._terminals.setdefault(regex, f"T{len(self._terminals)}")
         if isinstance(node, Repeat):
-            text = _repeated(inside[0] if inside[0].isalnum() else f"({inside[0]})", node.low, node.high)
+            text = _repeated(parts[0], node.low, node.high)
+        elif isinstance(node, Alt):
+            text = f"({' | '.join(parts)})"
         else:
-            text = f"({' | '.join(inside)})" if isinstance(node, Alt) else " ".join(inside)
-        return parts.setdefault(text, f"part{len(parts)}") if len(text) > _MAX_WIDTH else text
-
-    lines = [f"{names[name]}: {fold(rules[name], visit)}" for name in sorted(rules, key=lambda name: name != ROOT)]
-    lines += [f"{name}: {text}" for text, name in parts.items()]
-    lines += [f"{name}: /{text}/" for text, name in terminals.items()]
-    return "\n".join(lines) + "\n"
+            text = " ".join(parts)
+        if len(text) > _MAX_WIDTH:
+            return self._helpers.setdefault(text, f"part{len(self._helpers)}")
+        return text
 
 
 def _repeated(item: str, low: int, high: int | None) -> str:
-    if (low, high) in _SUFFIXES:
-        return item + _SUFFIXES[low, high]
-    return f"{item}~{low} {item}*" if high is None else f"{item}~{low}..{high}"
+    is_name = item.isalnum()
+    operand = item if is_name else f"({item})"
+    if (low, high) in QUANTIFIERS.values():
+        return operand + quantifier(low, high)
+    if high is None:
+        return f"{operand}~{low} {operand}*"
+    return f"{operand}~{low}..{high}"

@@ -2,14 +2,20 @@
 
 llguidance is fast inside a lexeme and slow between them, so lexemes should be long. But it ends one only when no lexeme
 that is allowed there can take the next character, and it never backs up: `[a-z]+` followed by `"s"` matches nothing.
-So this starts from the longest lexemes, and breaks up those that can run on over what should follow another.
+
+So every largest subexpression that calls no rule starts as one lexeme. A lexeme *overruns* if, after a text that is a
+whole lexeme allowed at the same place, it can go on with a character that may also start the next lexeme. Each lexeme
+that overruns is split into its parts, and the search starts again. In the example, `[a-z]+` overruns itself with "s",
+and becomes a repeat of the lexeme `[a-z]`.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cache
-from itertools import groupby
+from itertools import groupby, product
+from typing import NamedTuple
 
 from jsonrail_schema.grammars._automaton import DONE, Automaton
 from jsonrail_schema.grammars._expr import (
@@ -42,142 +48,166 @@ _MAX_WORK = 500_000
 class Lexeme(Expr):
     """A leaf that stands for a regular, non-empty expression."""
 
-    __slots__ = ("text",)
+    __slots__ = ("expr",)
 
-    def __init__(self, text: Expr) -> None:
+    def __init__(self, expr: Expr) -> None:
         super().__init__()
-        self.text = text
+        self.expr = expr
 
 
 def with_lexemes(rules: Rules) -> Rules:
-    """The same inlined rules, whose leaves are now only `Ref`s and `Lexeme`s."""
-    return _Divider(rules).divide()
+    """The same inlined rules, with only `Ref`s and `Lexeme`s as leaves."""
+    return _LexemeDivider(rules).divide()
 
 
-class _Divider:
+class _Grouped(NamedTuple):
+    expr: Expr
+    depth: int
+
+
+class _LexemeDivider:
     def __init__(self, rules: Rules) -> None:
-        #: Expressions that may not be one lexeme.
-        self._broken: set[Expr] = set()
+        #: The expressions that must not be one lexeme.
+        self._split: set[Expr] = set()
         self._lexemes: dict[Expr, Lexeme] = {}
-        self._automaton = Automaton()
-        self._entry = cache(lambda lexeme: self._automaton.leaves([self._automaton.state(lexeme.text)]))
-        self._after = cache(lambda state: self._automaton.leaves([self._automaton.after[state]]))
-        self._run_on = cache(self._runs_on_with)
-        self._rules = {name: fold(body, self._grouped)[0] for name, body in rules.items()}
-
-    def _grouped(self, node: Expr, below: list[tuple[Expr, int]]) -> tuple[Expr, int]:
-        """The node, with each run of regular items beside a rule as one item; and its depth."""
-        parts = [part for part, _ in below]
-        depth = max((depth for _, depth in below), default=0) + 1
-        mixed = not self._broken.isdisjoint(parts)
-        if mixed and isinstance(node, Seq):
-            runs = [list(run) for _, run in groupby(parts, lambda part: part in self._broken)]
-            node = seq(*(item for run in runs for item in (run if run[0] in self._broken else [seq(*run)])))
-        else:
-            node = rebuild(node, parts)
-        if mixed or isinstance(node, Ref) or node.size > _MAX_SIZE or depth > _MAX_NESTING:
-            self._broken.add(node)
-        return node, depth
+        self._rules = {name: fold(body, self._group).expr for name, body in rules.items()}
 
     def divide(self) -> Rules:
+        finder = _OverrunFinder()
         while True:
-            rules = {name: fold(body, self._cut, self._inside) for name, body in self._rules.items()}
-            overrunning = self._overrunning(rules)
+            rules = {name: fold(body, self._to_lexemes, self._parts_if_split) for name, body in self._rules.items()}
+            overrunning = finder.overrunning(rules)
             if not overrunning:
                 return rules
-            self._broken |= {node for node, lexeme in self._lexemes.items() if lexeme in overrunning}
+            self._split |= {node for node, lexeme in self._lexemes.items() if lexeme in overrunning}
 
-    def _inside(self, node: Expr) -> tuple[Expr, ...]:
-        return node.parts if node in self._broken else ()
+    def _group(self, node: Expr, below: list[_Grouped]) -> _Grouped:
+        """Mark a node as split if it calls a rule or is too large, and make one part of each run that is not split."""
+        parts = [part.expr for part in below]
+        depth = max((part.depth for part in below), default=0) + 1
+        has_split_part = not self._split.isdisjoint(parts)
+        joins_runs = has_split_part and isinstance(node, Seq)
+        node = seq(*self._with_runs_joined(parts)) if joins_runs else rebuild(node, parts)
+        if has_split_part or isinstance(node, Ref) or node.size > _MAX_SIZE or depth > _MAX_NESTING:
+            self._split.add(node)
+        return _Grouped(node, depth)
 
-    def _cut(self, node: Expr, parts: list[Expr]) -> Expr:
-        if node in self._broken or node is EMPTY:
+    def _with_runs_joined(self, parts: list[Expr]) -> list[Expr]:
+        joined: list[Expr] = []
+        for is_split, run in groupby(parts, lambda part: part in self._split):
+            items = list(run)
+            joined += items if is_split else [seq(*items)]
+        return joined
+
+    def _parts_if_split(self, node: Expr) -> tuple[Expr, ...]:
+        return node.parts if node in self._split else ()
+
+    def _to_lexemes(self, node: Expr, parts: list[Expr]) -> Expr:
+        if node in self._split or node is EMPTY:
             return rebuild(node, parts)
         if node not in self._lexemes:
             self._lexemes[node] = Lexeme(nonempty(node))
         return optional(self._lexemes[node]) if node.nullable else self._lexemes[node]
 
-    def _overrunning(self, rules: Rules) -> set[Lexeme]:
-        starts, follows = _neighbours(rules)
-        found: set[Lexeme] = set()
+
+class _OverrunFinder:
+    """Finds the lexemes that overrun. It keeps what it has worked out from one round to the next."""
+
+    def __init__(self) -> None:
+        automaton = self._automaton = Automaton()
+        self._first_leaves = cache(lambda lexeme: automaton.first_leaves(lexeme.expr))
+        self._next_leaves = cache(lambda leaf: automaton.leaves([automaton.after[leaf]]))
+        self._continuations = cache(self._find_continuations)
+
+    def overrunning(self, rules: Rules) -> set[Lexeme]:
+        at_start, followers = _first_and_follow(rules)
+        # The rivals of a lexeme are those that are allowed at some place where it is, itself included.
         rivals: dict[Lexeme, set[Lexeme]] = defaultdict(set)
-        for allowed in {frozenset(allowed) for allowed in (starts, *follows.values())}:
+        for allowed in {frozenset(allowed) for allowed in (at_start, *followers.values())}:
             for lexeme in allowed:
                 rivals[lexeme] |= allowed
-        for ended, others in rivals.items():
-            following = _union([self._first(lexeme) for lexeme in follows[ended]])
-            for other in others - found:
+        found: set[Lexeme] = set()
+        for ended, its_rivals in rivals.items():
+            next_characters = _union([self._first_characters(lexeme) for lexeme in followers[ended]])
+            for rival in its_rivals - found:
                 if self._automaton.work > _MAX_WORK:
                     return found
-                if _meet(self._run_on(ended, other), following):
-                    found.add(other)
+                if self._continuations(ended, rival).overlaps(next_characters):
+                    found.add(rival)
         return found
 
-    def _first(self, lexeme: Lexeme) -> Chars:
-        return _union([self._chars(state) for state in self._entry(lexeme)])
+    def _first_characters(self, lexeme: Lexeme) -> Chars:
+        return _union([self._awaited(leaf) for leaf in self._first_leaves(lexeme)])
 
-    def _chars(self, state: int) -> Chars:
-        chars = self._automaton.exprs[state]
+    def _awaited(self, leaf: int) -> Chars:
+        chars = self._automaton.exprs[leaf]
         return chars if isinstance(chars, Chars) else NEVER
 
-    def _runs_on_with(self, ended: Lexeme, other: Lexeme) -> Chars:
-        """The characters with which `other` can go on after a text that is a whole `ended`."""
-        pairs = [(a, b) for a in self._entry(ended) for b in self._entry(other)]
-        seen = set(pairs)
-        onward = []
-        for a, b in pairs:
+    def _find_continuations(self, ended: Lexeme, rival: Lexeme) -> Chars:
+        """The characters with which `rival` can go on after a text that is a whole `ended`. Both read it in step."""
+        queue = list(product(self._first_leaves(ended), self._first_leaves(rival)))
+        seen = set(queue)
+        continuations = []
+        for ended_leaf, rival_leaf in queue:
             self._automaton.work += 1
             if self._automaton.work > _MAX_WORK:
                 break
-            if a == DONE:
-                onward.append(self._chars(b))
-            elif _meet(self._chars(a), self._chars(b)):
-                new = {(x, y) for x in self._after(a) for y in self._after(b)} - seen
+            if ended_leaf == DONE:
+                continuations.append(self._awaited(rival_leaf))
+            elif self._awaited(ended_leaf).overlaps(self._awaited(rival_leaf)):
+                new = set(product(self._next_leaves(ended_leaf), self._next_leaves(rival_leaf))) - seen
                 seen |= new
-                pairs += new
-        return _union(onward)
+                queue += new
+        return _union(continuations)
 
 
 def _union(sets: list[Chars]) -> Chars:
     return Chars(pair for chars in set(sets) for pair in chars.ranges)
 
 
-def _meet(one: Chars, other: Chars) -> bool:
-    return any(low in other for low, _ in one.ranges) or any(low in one for low, _ in other.ranges)
+def _first_and_follow(rules: Rules) -> tuple[set[Lexeme], dict[Expr, set[Lexeme]]]:
+    """The lexemes that can start the text, and those that can follow each lexeme: the FIRST and FOLLOW sets."""
+    all_nodes = nodes(Expr(tuple(rules.values())))[:-1]
+    lexemes = [node for node in all_nodes if isinstance(node, Lexeme)]
+    # `starts` maps a node to those that can begin with it, and `last_parts` to those that it can end with.
+    starts: dict[Expr, list[Expr]] = defaultdict(list)
+    last_parts: dict[Expr, list[Expr]] = defaultdict(list)
+    for node in all_nodes:
+        if isinstance(node, Ref):
+            starts[rules[node.name]].append(node)
+            last_parts[node].append(rules[node.name])
+        else:
+            for part in leading(node):
+                starts[part].append(node)
+            last_parts[node] += trailing(node)
+    first = _propagate({lexeme: {lexeme} for lexeme in lexemes}, starts)
+    follows_directly: dict[Expr, set[Lexeme]] = defaultdict(set)
+    for node in all_nodes:
+        for earlier, later in _adjacent_parts(node):
+            follows_directly[earlier] |= first[later]
+    follow = _propagate(follows_directly, last_parts)
+    return first[rules[ROOT]], {lexeme: follow[lexeme] for lexeme in lexemes}
 
 
-def _neighbours(rules: Rules) -> tuple[set[Lexeme], dict[Expr, set[Lexeme]]]:
-    """The lexemes that can start the text, and those that can follow each lexeme."""
-    #: What starts a node also starts these, and what follows a node also follows those.
-    starts_too: dict[Expr, list[Expr]] = defaultdict(list)
-    follows_too: dict[Expr, list[Expr]] = defaultdict(list)
-    every = nodes(Expr(tuple(rules.values())))[:-1]
-    adjacent = []
-    for node in every:
-        for part in (rules[node.name],) if isinstance(node, Ref) else leading(node):
-            starts_too[part].append(node)
-        follows_too[node] += (rules[node.name],) if isinstance(node, Ref) else trailing(node)
-        if isinstance(node, Seq):
-            waiting: list[Expr] = []
-            for part in node.parts:
-                adjacent += [(earlier, part) for earlier in waiting]
-                waiting = [*waiting, part] if part.nullable else [part]
-        elif isinstance(node, Repeat) and node.high != 1:
-            adjacent.append((node.parts[0], node.parts[0]))
-    firsts = _spread({node: {node} for node in every if isinstance(node, Lexeme)}, starts_too)
-    seeds: dict[Expr, set[Lexeme]] = defaultdict(set)
-    for part, later in adjacent:
-        seeds[part] |= firsts[later]
-    follows = _spread(seeds, follows_too)
-    return firsts[rules[ROOT]], {node: follows[node] for node in every if isinstance(node, Lexeme)}
+def _adjacent_parts(node: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """Each pair of a node's parts in which the second can match straight after the first."""
+    if isinstance(node, Repeat) and node.high != 1:
+        yield node.item, node.item
+    elif isinstance(node, Seq):
+        just_before: list[Expr] = []
+        for part in node.parts:
+            for earlier in just_before:
+                yield earlier, part
+            just_before = [*just_before, part] if part.nullable else [part]
 
 
-def _spread(seeds: dict[Expr, set[Lexeme]], edges: dict[Expr, list[Expr]]) -> dict[Expr, set[Lexeme]]:
-    sets = defaultdict(set, seeds)
-    todo = list(seeds)
-    for node in todo:
+def _propagate(initial: dict[Expr, set[Lexeme]], edges: dict[Expr, list[Expr]]) -> dict[Expr, set[Lexeme]]:
+    """Pass each node's set along the edges until no set grows."""
+    sets = defaultdict(set, initial)
+    queue = list(initial)
+    for node in queue:
         for target in edges[node]:
             if not sets[node] <= sets[target]:
                 sets[target] |= sets[node]
-                todo.append(target)
+                queue.append(target)
     return sets

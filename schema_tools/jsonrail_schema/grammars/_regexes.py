@@ -6,21 +6,19 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal
 
-from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.grammars._determinise import count_states
-from jsonrail_schema.grammars._expr import ROOT, Chars, Expr, alt, expanded_size, literal, nesting, nodes
+from jsonrail_schema.grammars._expr import ROOT, alt, literal
 from jsonrail_schema.grammars._gbnf_printer import print_gbnf
-from jsonrail_schema.grammars._json_text import as_json_text
-from jsonrail_schema.grammars._regex_parser import COMPACT, ECMA, WRITING, exact_regex
+from jsonrail_schema.grammars._json_strings import as_json_text
+from jsonrail_schema.grammars._patterns import pattern_expr
+from jsonrail_schema.grammars._regex_parser import exact_regex
 from jsonrail_schema.grammars._regex_printer import print_regex
+from jsonrail_schema.grammars._regex_semantics import COMPACT, WRITING
 
+#: The kind of compiler that a `pattern` is rewritten for.
 Flavour = Literal["plain", "xgrammar", "llamacpp", "outlines"]
 
 #: The most that one pattern may weigh (see `count_states`). outlines lists the vocabulary for every state.
 _MAX_WEIGHT = {"plain": 3000, "xgrammar": 3000, "llamacpp": 3000, "outlines": 600}
-_MAX_POSITIONS = 1500
-_MAX_RANGES = 100
-_MAX_NESTING = 60
 
 
 @lru_cache(maxsize=1024)
@@ -37,25 +35,11 @@ def rewrite_pattern(pattern: str, flavour: Flavour) -> str | None:
         return f"^{print_regex(expr)}$"
     text = as_json_text(expr)
     body = print_regex(text, bracketed=flavour == "llamacpp")
-    if flavour == "xgrammar" and text is not expr and body.isascii():
-        # xgrammar forbids every escape in a string whose pattern is all ASCII. This adds nothing else.
+    needs_escapes = text is not expr
+    if flavour == "xgrammar" and needs_escapes and body.isascii():
+        # xgrammar forbids every escape in a string whose pattern is all ASCII. This addition matches nothing.
         body += "é{0}"
     return f"^{body}$"
-
-
-def pattern_expr(pattern: str, max_weight: int) -> Expr | None:
-    """The strings that a JSON Schema `pattern` accepts, if there are any and a compiler can afford them."""
-    try:
-        expr = exact_regex(pattern, ECMA, search=True)
-    except SchemaError:
-        return None
-    affordable = (
-        expanded_size(expr) <= _MAX_POSITIONS
-        and nesting(expr) <= _MAX_NESTING
-        and all(0 < len(node.ranges) <= _MAX_RANGES for node in nodes(expr) if isinstance(node, Chars))
-        and count_states(expr, max_weight).complete
-    )
-    return expr if affordable else None
 
 
 def portable_regex(pattern: str, *, unicode_words: bool = False) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from array import array
 from functools import cache, lru_cache
 
-from jsonrail_schema.grammars._expr import LAST, Chars, one_of, span
+from jsonrail_schema.grammars._expr import MAX_CODE_POINT, Chars, one_of, span
 
 DIGIT = span("0", "9")
 ASCII_SHORTHANDS = {
@@ -34,6 +34,7 @@ def matching(item: str) -> Chars:
 def either_case(chars: Chars) -> Chars:
     """`chars` and their other cases."""
     others = _other_cases()
+    # Go through whichever of the two is smaller.
     if chars.count < len(others):
         members = [code for low, high in chars.ranges for code in range(low, high + 1)]
     else:
@@ -43,10 +44,14 @@ def either_case(chars: Chars) -> Chars:
 
 @cache
 def _every_character() -> str:
-    return array("I", range(LAST + 1)).tobytes().decode("utf-32", "surrogatepass")
+    return array("I", range(MAX_CODE_POINT + 1)).tobytes().decode("utf-32", "surrogatepass")
 
 
 @cache
 def _other_cases() -> dict[int, str]:
+    """For the code of each cased character, its lower and upper case, where these are single characters."""
     cased = (chr(code) for low, high in matching(r"\p{Cased}").ranges for code in range(low, high + 1))
-    return {ord(c): "".join(other for other in (c.lower(), c.upper()) if len(other) == 1) for c in cased}
+    return {
+        ord(character): "".join(case for case in (character.lower(), character.upper()) if len(case) == 1)
+        for character in cased
+    }

@@ -1,4 +1,9 @@
-"""What Lark and GBNF have in common: tokens, alternatives, groups, repeats, escapes, and errors that give the line."""
+"""What Lark and GBNF have in common: tokens, alternatives, groups, repeats, escapes, and errors that give the line.
+
+A grammar is first cut into tokens by one regex. A recursive-descent parser then reads the body of each rule: a body is
+alternatives, an alternative is a sequence, and a sequence is atoms with their repeats. A subclass reads the atoms and
+the definitions around the bodies. So `"a" | b+` becomes `alt(literal("a"), repeat(Ref("b"), 1))`.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +13,11 @@ from collections.abc import Iterator
 from typing import ClassVar, NamedTuple, NoReturn
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.grammars._expr import LAST, Expr, Ref, Rules, alt, repeat, seq
+from jsonrail_schema.grammars._expr import MAX_CODE_POINT, QUANTIFIERS, Expr, Ref, Rules, alt, repeat, seq
 
 MAX_LENGTH = 1_000_000
 _MAX_NESTING = 100
-_BOUNDS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
-_ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|(.))", re.DOTALL)
+_ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|(?P<other>.))", re.DOTALL)
 _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "0": "\0"}
 #: The token for `{2}`, `{2,}` and `{2,5}`.
 COUNT = r"(?P<count>\{\s*(?:[0-9]{1,9}\s*(?:,\s*[0-9]{0,9}\s*)?|,\s*[0-9]{1,9}\s*)\})"
@@ -25,10 +29,12 @@ class Token(NamedTuple):
     offset: int
 
 
-class GrammarReader(ABC):
-    """`TOKENS` names each kind of token by a group. The kind "skip" is dropped."""
+class GrammarParser(ABC):
+    """The base of the parsers of Lark and GBNF. Each instance parses one text."""
 
+    #: The name of the syntax, for messages.
     SYNTAX: ClassVar[str]
+    #: Matches one token. The name of the group that matched is the token's kind, and the kind "skip" is dropped.
     TOKENS: ClassVar[re.Pattern[str]]
     #: How a rule is written, for hints.
     EXAMPLE: ClassVar[str]
@@ -40,19 +46,23 @@ class GrammarReader(ABC):
             )
         self._text = text.removeprefix("\ufeff")
         self._tokens = [*self._scan(), Token("end", "", len(self._text))]
-        self._at = 0
+        self._index = 0
         self._nesting = 0
         self._bodies: Rules = {}
-        self._uses: dict[str, Token] = {}
+        #: Where each name is first used.
+        self._first_uses: dict[str, Token] = {}
 
     @abstractmethod
-    def read(self) -> Rules: ...
+    def parse(self) -> Rules:
+        """The rules as they are written. Raises `SchemaError`."""
 
     @abstractmethod
-    def _atom(self) -> Expr: ...
+    def _atom(self) -> Expr:
+        """Read what a repeat can apply to."""
 
     @abstractmethod
-    def _ends_sequence(self) -> bool: ...
+    def _at_end_of_body(self) -> bool:
+        """Whether the next token is past the body of the rule."""
 
     def _scan(self) -> Iterator[Token]:
         for found in self.TOKENS.finditer(self._text):
@@ -61,17 +71,25 @@ class GrammarReader(ABC):
 
     @property
     def _token(self) -> Token:
-        return self._tokens[self._at]
+        return self._tokens[self._index]
 
     def _next(self) -> Token:
+        """Read one token. The token "end" can be read again and again."""
         token = self._token
-        self._at += token.kind != "end"
+        if token.kind != "end":
+            self._index += 1
         return token
 
+    def _peek(self) -> Token:
+        """The token after the one that comes next."""
+        return self._tokens[self._index + 1]
+
     def _skip(self, text: str) -> bool:
-        found = self._token.text == text
-        self._at += found
-        return found
+        """Read the next token if it has this text, and say whether it had."""
+        if self._token.text != text:
+            return False
+        self._index += 1
+        return True
 
     def _expect(self, kind: str, wanted: str) -> Token:
         if self._token.kind != kind:
@@ -86,25 +104,34 @@ class GrammarReader(ABC):
 
     def _sequence(self) -> Expr:
         items = []
-        while self._token.kind != "end" and self._token.text not in ("|", ")", "]") and not self._ends_sequence():
-            item = self._atom()
-            while bounds := self._bounds():
-                if bounds[1] is not None and bounds[1] < bounds[0]:
-                    self._fail(self._tokens[self._at - 1], "a repeat has its bounds the wrong way round")
-                item = self._repeat(item, *bounds)
-            items.append(item)
+        while not self._at_end_of_sequence():
+            items.append(self._with_repeats(self._atom()))
         return seq(*items)
+
+    def _at_end_of_sequence(self) -> bool:
+        return self._token.kind == "end" or self._token.text in ("|", ")", "]") or self._at_end_of_body()
+
+    def _with_repeats(self, item: Expr) -> Expr:
+        while bounds := self._bounds():
+            low, high = bounds
+            if high is not None and high < low:
+                self._fail(self._tokens[self._index - 1], "a repeat has its bounds the wrong way round")
+            item = self._repeat(item, low, high)
+        return item
 
     def _repeat(self, item: Expr, low: int, high: int | None) -> Expr:
         return repeat(item, low, high)
 
     def _bounds(self) -> tuple[int, int | None] | None:
-        if self._token.text in _BOUNDS:
-            return _BOUNDS[self._next().text]
+        """Read a quantifier, if one comes next."""
+        if self._token.text in QUANTIFIERS:
+            return QUANTIFIERS[self._next().text]
         if self._token.kind != "count":
             return None
         low, comma, high = (part.strip() for part in self._next().text[1:-1].partition(","))
-        return int(low or 0), int(high) if high else None if comma else int(low)
+        if not comma:
+            return int(low), int(low)
+        return int(low or 0), int(high) if high else None
 
     def _group(self, closer: str) -> Expr:
         opener = self._next()
@@ -119,34 +146,37 @@ class GrammarReader(ABC):
 
     def _reference(self) -> Ref:
         token = self._next()
-        self._uses.setdefault(token.text, token)
+        self._first_uses.setdefault(token.text, token)
         return Ref(token.text)
 
-    def _define(self, token: Token, name: str, body: Expr) -> None:
-        if name in self._bodies:
-            self._fail(token, f"{name} is defined twice", "Join its alternatives with |.")
-        self._bodies[name] = body
+    def _define(self, name: Token, body: Expr) -> None:
+        if name.text in self._bodies:
+            self._fail(name, f"{name.text} is defined twice", "Join its alternatives with |.")
+        self._bodies[name.text] = body
 
     def _check_names(self, start: str) -> None:
-        for name, token in self._uses.items():
+        for name, token in self._first_uses.items():
             if name not in self._bodies:
                 self._fail(token, f"{name} is not defined", f"Define it, as in {self.EXAMPLE}")
         if start not in self._bodies:
             raise SchemaError(f"The {self.SYNTAX} grammar has no rule {start}.", hint=f"Name its first rule {start}.")
 
     def _unescaped(self, token: Token, text: str) -> str:
+        """`text`, which is a part of `token`, with its escapes replaced."""
+
         def character(found: re.Match[str]) -> str:
-            if found[4] is not None:
-                return _CONTROLS.get(found[4]) or self._other_escape(token, found[4])
+            if found["other"] is not None:
+                return _CONTROLS.get(found["other"]) or self._other_escape(token, found["other"])
             code = int(found[found.lastindex or 0], 16)
-            if code > LAST:
+            if code > MAX_CODE_POINT:
                 self._fail(token, f"{found[0]} is beyond Unicode")
             return chr(code)
 
-        # Through UTF-16, to join the halves of a surrogate pair.
+        # A trip through UTF-16 joins the halves of a surrogate pair.
         return _ESCAPE.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
     def _other_escape(self, token: Token, character: str) -> str:
+        """What a backslash and `character` stand for, where they are no usual escape."""
         if character.isalnum():
             self._fail(token, f"\\{character} is not a known escape", "List the characters, as in [0-9].")
         return character
@@ -161,7 +191,8 @@ class GrammarReader(ABC):
 
     def _fail(self, token: Token, problem: str, hint: str | None = None) -> NoReturn:
         line = self._text.count("\n", 0, token.offset) + 1
-        if hint is None and ("::=" in self._text) != (self.SYNTAX == "GBNF"):
+        looks_like = "GBNF" if "::=" in self._text else "Lark"
+        if hint is None and looks_like != self.SYNTAX:
             hint = 'Rules with ::= need syntax="gbnf", and rules with : need syntax="lark".'
         raise SchemaError(
             f"Line {line} of the {self.SYNTAX} grammar: {problem}.", hint=hint or f"A rule looks like {self.EXAMPLE}"

@@ -1,0 +1,28 @@
+"""Read a JSON Schema `pattern` as an expression, if a server can afford it."""
+
+from __future__ import annotations
+
+from jsonrail_schema._errors import SchemaError
+from jsonrail_schema.grammars._determinise import count_states
+from jsonrail_schema.grammars._expr import Chars, Expr, expanded_size, nesting, nodes
+from jsonrail_schema.grammars._regex_parser import exact_regex
+from jsonrail_schema.grammars._regex_semantics import ECMA
+
+_MAX_POSITIONS = 1500
+_MAX_RANGES = 100
+_MAX_NESTING = 60
+
+
+def pattern_expr(pattern: str, max_weight: int) -> Expr | None:
+    """The strings that a JSON Schema `pattern` accepts, if there are any and a compiler can afford them."""
+    try:
+        expr = exact_regex(pattern, ECMA, search=True)
+    except SchemaError:
+        return None
+    affordable = (
+        expanded_size(expr) <= _MAX_POSITIONS
+        and nesting(expr) <= _MAX_NESTING
+        and all(0 < len(node.ranges) <= _MAX_RANGES for node in nodes(expr) if isinstance(node, Chars))
+        and count_states(expr, max_weight).complete
+    )
+    return expr if affordable else None
