@@ -13,8 +13,8 @@ import anyio
 
 from jsonrail import Client, Local, OutputError, Timeouts
 from jsonrail.backends.local._backend import DEFAULT_MODEL
-from jsonrail.backends.local._compile import Compiler
-from jsonrail.backends.local._options import Whitespace
+from jsonrail.backends.local._config import Whitespace
+from jsonrail.backends.local.decoding._compile import GrammarCompiler
 from tests.local.driving import decode_steps, engine_of, together, watch
 from tests.support import needs
 
@@ -83,7 +83,7 @@ async def measure(model, policies, questions):
     for first in range(0, len(questions), AT_ONCE):
         # The policies take turns on one engine, so that each prompt is computed once.
         for policy in policies:
-            engine.compiler = Compiler(vocabulary, policy)
+            engine.compiler = GrammarCompiler(vocabulary, policy)
             passes.clear()
             for counts in await together(*(score(client, each) for each in questions[first : first + AT_ONCE])):
                 if isinstance(counts, Exception):

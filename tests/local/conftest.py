@@ -58,7 +58,7 @@ class Bench:
                 if len(decode(self.script[: count - 1])) == len(written):
                     return [self.script[count - 1]]
                 return self.vocabulary.encode(whole[len(written) :])[:1]
-        return [min(self.vocabulary.ends)]
+        return [min(self.vocabulary.end_tokens)]
 
 
 @pytest.fixture(scope="session")

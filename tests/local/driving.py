@@ -63,7 +63,7 @@ def steer(engine, wishes):
 
     def steered(feeds):
         logits = forward(feeds)
-        replies = {slot.index: job.reply for job, slot in engine._scheduler.running.items()}
+        replies = {slot.index: job.generation for job, slot in engine._scheduler.running.items()}
         contexts = [
             (replies[feed.slot], replies[feed.slot].tokens[: feed.start] + feed.tokens[: index + 1])
             for feed in feeds

@@ -9,7 +9,7 @@ import pytest
 from jsonrail._types._errors import ConstraintRefused
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tag, Tagged
 from jsonrail.backends._base import JsonObject, JsonSchema
-from jsonrail.backends.local import _compile
+from jsonrail.backends.local.decoding import _compile
 from jsonrail_schema import SchemaError
 from tests.local.driving import ask_now, record
 from tests.support.cases import CHARACTER
@@ -142,7 +142,7 @@ def test_long_digits_are_fine_where_they_are_text(bench):
     ],
 )
 def test_whitespace_policies(bench, monkeypatch, policy, wanted, written):
-    monkeypatch.setattr(bench.engine, "compiler", _compile.Compiler(bench.vocabulary, policy))
+    monkeypatch.setattr(bench.engine, "compiler", _compile.GrammarCompiler(bench.vocabulary, policy))
     bench.wants(wanted)
     assert (ask_now(bench.local, "Go", record(a="integer", b="integer"), max_tokens=60).text == wanted) is written
 
@@ -207,7 +207,7 @@ def test_a_bad_constraint_is_refused_before_it_is_queued(bench, constraint, erro
 
 
 def test_the_cache_of_grammars_is_bounded(bench):
-    compiler = _compile.Compiler(bench.vocabulary, "spaced")
+    compiler = _compile.GrammarCompiler(bench.vocabulary, "spaced")
     first, kept = compiler.compile(Choice("first")), compiler.compile(Choice("kept"))
     for number in range(_compile._CACHE_ENTRIES):
         compiler.compile(Choice(str(number)))

@@ -19,7 +19,7 @@ def text_of(reply):
 
 def plain_logprobs(folder, bench, prompt, reply):
     """The log probabilities of the reply's tokens, from one pass of the model as transformers loads it."""
-    prompt = bench.engine._prompter.build([{"role": "user", "content": prompt}]).tokens
+    prompt = bench.engine._prompt_builder.build([{"role": "user", "content": prompt}]).tokens
     tokens = [bench.vocabulary.find(token.token) for token in reply.logprobs]
     with torch.inference_mode():
         logits = AutoModelForCausalLM.from_pretrained(folder)(torch.tensor([prompt + tokens])).logits[0]
@@ -49,7 +49,7 @@ def test_forced_tokens_are_scored_in_values_and_certain_in_keys(tmp_path, tokeni
             unscored += token.token
         else:
             assert token.logprob == pytest.approx(expected, abs=1e-2)
-    assert unscored == b'{"mood": "count": , "note":'
+    assert unscored == b'{"mood":", "count": , "note":"}'
 
 
 def test_speculation_and_other_requests_change_no_probability(bench):

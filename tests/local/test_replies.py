@@ -10,8 +10,8 @@ import torch
 
 from jsonrail._types._outputs import Choice, Regex, Tag, Tagged
 from jsonrail.backends._base import JsonSchema, Request
-from jsonrail.backends.local._plan import Ask
-from jsonrail.backends.local._sampling import choose
+from jsonrail.backends.local.decoding._sampling import pick_tokens
+from jsonrail.backends.local.decoding._step import PickRequest
 from tests.local.driving import ask, ask_now, record, together
 from tests.support.cases import QUOTES
 
@@ -76,10 +76,10 @@ def test_a_model_may_reason_before_the_constraint_starts(bench, think):
 
 
 def test_a_reply_that_reasons_can_share_a_step_with_one_under_a_mask(bench):
-    masked = bench.engine.prepare(Request([{"content": "?"}], Choice("a", "b"))).plan(None).asks[0]
+    masked = bench.engine.prepare(Request([{"content": "?"}], Choice("a", "b"))).plan(None).picks[0].request
     logits = torch.zeros(2, bench.vocabulary.width).index_fill(1, torch.tensor([500]), 50)
-    free, bound = choose(logits, [Ask(0, None, 1, 1, 0.5), masked])
-    assert (free.choice, bench.vocabulary.pieces[bound.choice]) == (500, b"a")
+    free, bound = pick_tokens(logits, [PickRequest(0, None, 1, 1, 0.5), masked])
+    assert (free.token, bench.vocabulary.pieces[bound.token]) == (500, b"a")
 
 
 @pytest.mark.parametrize(("max_tokens", "words"), [(None, 11), (16, 7)])
@@ -98,6 +98,18 @@ def test_a_template_may_open_the_reasoning(tmp_path, folder, new_bench, think, b
     bench.wants(reasoning, think[1], "\n\n", "no")
     reply = ask_now(bench.local, "Go", Choice("yes", "no"))
     assert (reply.reasoning, reply.text) == (reasoning, "no")
+
+
+@pytest.mark.parametrize(
+    ("effort", "settings", "reasoning"), [(None, "/", "Hm"), ("high", "True/high", "Hm"), ("none", "False/", "")]
+)
+def test_a_request_sets_the_reasoning_effort(tmp_path, folder, new_bench, think, effort, settings, reasoning):
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "chat_template.jinja").write_text("{{ enable_thinking }}/{{ reasoning_effort }}\n")
+    bench = new_bench(tmp_path)
+    bench.wants(think[0], "Hm", think[1], "\n\n", "no")
+    assert ask_now(bench.local, "Go", Choice("yes", "no"), reasoning=effort).reasoning == reasoning
+    assert bench.vocabulary.decode(bench.passes[0][0].tokens).decode() == settings
 
 
 def test_copied_text_takes_few_passes_and_a_miss_is_rolled_back(bench):
@@ -146,25 +158,25 @@ def test_seeds_differ_and_no_seed_is_a_new_one(bench):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_samples_follow_the_masked_distribution(temperature, top_p, shares, device):
     logits = torch.tensor([[20.0, 4, 1, 9, 3]], device=device).log().expand(1000, -1)
-    answers = choose(logits, [Ask(0, b"\x16", temperature, top_p, draw / 1000) for draw in range(1000)])
-    counts = Counter(answer.choice for answer in answers)
+    answers = pick_tokens(logits, [PickRequest(0, b"\x16", temperature, top_p, draw / 1000) for draw in range(1000)])
+    counts = Counter(answer.token for answer in answers)
     assert {token: count / 1000 for token, count in counts.items()} == pytest.approx(shares, abs=0.002)
-    assert {answer.wish for answer in answers} == {0}
+    assert {answer.argmax for answer in answers} == {0}
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_rows_with_different_needs_keep_their_order(device):
     logits = torch.tensor([[0.0, 9, 1], [0, 9, 1], [0, torch.inf, 1], [0, 1, 0], [5, 0, 1]], device=device)
-    asks = [Ask(0, b"\x07", 0, 1, 0)] * 5
-    asks[1], asks[3] = Ask(0, b"\x05", 0, 1, 0), Ask(0, None, 1, 1, 0.99)
-    assert choose(logits, asks) == [(1, 1), (2, 1), None, (2, 1), (0, 0)]
+    asks = [PickRequest(0, b"\x07", 0, 1, 0)] * 5
+    asks[1], asks[3] = PickRequest(0, b"\x05", 0, 1, 0), PickRequest(0, None, 1, 1, 0.99)
+    assert [pick and pick[:2] for pick in pick_tokens(logits, asks)] == [(1, 1), (2, 1), None, (2, 1), (0, 0)]
 
 
 @pytest.mark.parametrize("top_p", [0.1005, 0.9005])
 def test_top_p_keeps_a_narrow_and_a_wide_nucleus(top_p):
     logits = -torch.arange(1000.0)[None] / 1e6
-    (answer,) = choose(logits, [Ask(0, None, 1, top_p, 1 - 1e-9)])
-    assert answer.choice == int(top_p * 1000)
+    (answer,) = pick_tokens(logits, [PickRequest(0, None, 1, top_p, 1 - 1e-9)])
+    assert answer.token == int(top_p * 1000)
 
 
 def test_the_token_limit_is_exact_wherever_it_falls(bench):

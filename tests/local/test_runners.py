@@ -8,13 +8,13 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from jsonrail._types._errors import OutOfMemory
-from jsonrail.backends.local._fixed import Fixed
-from jsonrail.backends.local._graphs import Graphs, agree, cuda_capture
-from jsonrail.backends.local._linear import PackedLinear, can_pack, to_float32
-from jsonrail.backends.local._probe import layout_of, runner_for, slots_that_fit
-from jsonrail.backends.local._ragged import Ragged
-from jsonrail.backends.local._runner import Feed
-from jsonrail.backends.local._serial import Serial
+from jsonrail.backends.local.loading._linear import PackedLinear, can_pack, to_float32
+from jsonrail.backends.local.loading._probe import layout_of, runner_for, slots_that_fit
+from jsonrail.backends.local.runners._fixed import Fixed
+from jsonrail.backends.local.runners._graphs import Graphs, agree, cuda_capture
+from jsonrail.backends.local.runners._ragged import Ragged
+from jsonrail.backends.local.runners._runner import Feed
+from jsonrail.backends.local.runners._serial import Serial
 from tests.local.tiny import tiny_model
 
 SLIDING = {"sliding_window": 20, "layer_types": ["sliding_attention", "full_attention"]}

@@ -90,7 +90,7 @@ def test_a_character_split_across_tokens_arrives_whole(family):
     async def deltas():
         return [delta.text async for delta in family.local.stream(Request([{"content": "?"}], Regex("[^ ]+")))]
 
-    family.wants(*family.vocabulary.spell("🦙ꙮ".encode()))
+    family.wants(*family.vocabulary.byte_tokens("🦙ꙮ".encode()))
     assert "".join(anyio.run(deltas)) == "🦙ꙮ"
 
 
@@ -135,10 +135,16 @@ def test_a_template_without_a_system_role_gets_its_text_from_the_user(tmp_path, 
     assert bench.vocabulary.decode(reply.tokens) == b"[user]Rules\n\nOne\nTwo"
 
 
-def test_an_image_is_refused_by_name(bench):
-    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
-    with pytest.raises(ConfigError, match=r"text only.*'image_url'"):
-        ask_now(bench.local, [{"role": "user", "content": [{"type": "text", "text": "What?"}, image]}])
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}},
+        {"type": "file", "file": {"filename": "scan.pdf", "file_data": "data:application/pdf;base64,AAAA"}},
+    ],
+)
+def test_an_image_or_a_file_is_refused_by_name(bench, part):
+    with pytest.raises(ConfigError, match=rf"text only.*'{part['type']}'"):
+        ask_now(bench.local, [{"role": "user", "content": [{"type": "text", "text": "What?"}, part]}])
 
 
 def test_every_end_token_ends_a_reply(bench, tokenizer):
@@ -150,5 +156,5 @@ def test_every_end_token_ends_a_reply(bench, tokenizer):
 
 def test_logits_past_the_vocabulary_are_never_chosen(bench, tokenizer):
     assert bench.vocabulary.width == len(tokenizer) + 91
-    mask = bench.engine.prepare(Request([{"content": "?"}])).plan(None).asks[0].mask
+    mask = bench.engine.prepare(Request([{"content": "?"}])).plan(None).picks[0].request.mask
     assert 0 < int.from_bytes(mask, "little").bit_length() <= len(tokenizer)

@@ -1,4 +1,4 @@
-"""`Local`: the engine as a backend."""
+"""`Local`, the backend that runs the bundled engine."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, get_args
 
 from jsonrail._types._errors import ConfigError
 from jsonrail.backends._base import Backend, Constraint, Delta, Profile, Request
-from jsonrail.backends.local._options import Dtype, Options, Whitespace
+from jsonrail.backends.local._config import Dtype, EngineConfig, Whitespace
 from jsonrail.backends.local._threads import in_thread, result_of
 
 if TYPE_CHECKING:
-    from jsonrail.backends.local._engine import Engine
+    from jsonrail.backends.local.scheduling._engine import Engine
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 _PROFILE = Profile(
@@ -55,7 +55,7 @@ class Local(Backend):
     ) -> None:
         if not isinstance(model, str | os.PathLike):
             raise ConfigError(f"The model is a {type(model).__name__}.", hint="Pass a Hugging Face id or a folder.")
-        self._options = Options(
+        self._config = EngineConfig(
             model=os.path.expanduser(os.fspath(model).strip()),
             device=str(device).strip().lower(),
             dtype=dtype,
@@ -66,15 +66,18 @@ class Local(Backend):
             trust_remote_code=trust_remote_code,
             revision=revision,
         )
-        self._loader = _Loader(self._options)
-        weakref.finalize(self, self._loader.release).atexit = False
+        self.model = self._config.model
+        self.provider = "local"
+        self._loader = _Loader(self._config)
+        finalizer = weakref.finalize(self, self._loader.release)
+        finalizer.atexit = False  # At exit, `_threads` stops the engine.
 
     def __repr__(self) -> str:
-        return f"Local({self._options.model!r})"
+        return f"Local({self._config.model!r})"
 
     @property
     def name(self) -> str:
-        return f"local:{self._options.model}"
+        return f"local:{self._config.model}"
 
     async def load(self) -> None:
         """Download the model if need be, and load it. Concurrent callers share one load."""
@@ -82,24 +85,34 @@ class Local(Backend):
 
     @asynccontextmanager
     async def slot(self) -> AsyncIterator[None]:
-        async with (await self._loader.engine()).room.enter():
+        """Wait until fewer than `max_batch` requests are running."""
+        engine = await self._loader.engine()
+        async with engine.free_slots.enter():
             yield
 
     async def profile(self) -> Profile:
         return _PROFILE
 
     async def stream(self, request: Request) -> AsyncGenerator[Delta, None]:
+        """Generate the reply. Closing the generator takes the request out of the engine before its next step."""
+        if request.tools:
+            raise ConfigError(
+                "The local engine cannot call tools.", hint="Send requests with tools to a server through Remote."
+            )
         engine = await self._loader.engine()
-        reply = await result_of(in_thread(partial(engine.prepare, request), "compile"))
-        outbox = engine.submit(reply)
+        generation = await result_of(in_thread(partial(engine.prepare, request), "compile"))
+        outbox = engine.submit(generation)
         try:
-            while (delta := await outbox.get()).finish is None:
+            while True:
+                delta = await outbox.get()
                 yield delta
-            yield delta
+                if delta.finish:
+                    return
         finally:
             outbox.abandoned = True
 
     async def aclose(self) -> None:
+        """Unload the model. The next call loads it again."""
         if stopping := self._loader.release():
             await result_of(stopping)
 
@@ -107,12 +120,13 @@ class Local(Backend):
 class _Loader:
     """Owns the engine. It does not refer to its `Local`, so a forgotten `Local` is collected and its thread stopped."""
 
-    def __init__(self, options: Options) -> None:
-        self._options = options
+    def __init__(self, config: EngineConfig) -> None:
+        self._config = config
         self._loading: Future[Engine] | None = None
         self._lock = threading.Lock()
 
     async def engine(self) -> Engine:
+        """Return the running engine. It is loaded on first use, and again after it has failed."""
         with self._lock:
             if self._loading is None or _has_failed(self._loading):
                 self._loading = in_thread(self._load, "load")
@@ -126,17 +140,19 @@ class _Loader:
         if loading is None:
             return None
         loading.add_done_callback(_close)
-        return loading.result().stopped if loading.done() and not loading.exception() else None
+        if loading.done() and not loading.exception():
+            return loading.result().stopped
+        return None
 
     def _load(self) -> Engine:
         try:
-            from jsonrail.backends.local._load import load_engine
+            from jsonrail.backends.local.loading._load import load_engine
         except ImportError as error:
             raise ConfigError(
                 f"The local engine needs torch, transformers and llguidance ({error}).",
                 hint='Run pip install ".[local]" in a clone of jsonrail, or use a server through Remote.',
             ) from error
-        return load_engine(self._options)
+        return load_engine(self._config)
 
 
 def _has_failed(loading: Future[Engine]) -> bool:

@@ -1,4 +1,4 @@
-"""What torch and transformers raise, as our errors."""
+"""Translates the exceptions of torch and transformers into jsonrail's errors."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from jsonrail_schema import JsonrailError
 
 def summary(error: BaseException) -> str:
     """The first line of a library's message."""
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -20,10 +21,11 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def translated(error: Exception) -> JsonrailError:
+    """The error to report for an exception. Raise it outside the `except` block, or it keeps the exception alive."""
     if isinstance(error, JsonrailError):
         return error
     if is_out_of_memory(error):
-        # Not chained: the traceback would keep the very tensors alive that have to go.
+        # The cause is not chained, because its traceback would keep alive the very tensors that have to go.
         return OutOfMemory(
             f"The local engine ran out of memory: {summary(error)}",
             hint="Use a smaller model, a shorter prompt, or a lower max_batch or context.",

@@ -1,4 +1,4 @@
-"""Threads and event loops meet here. Nothing is tied to one loop, so an engine outlives `asyncio.run`."""
+"""Lets event loops wait for the engine's threads. Nothing is tied to one loop, so an engine outlives a loop."""
 
 from __future__ import annotations
 
@@ -22,11 +22,17 @@ _threads: weakref.WeakSet[_Thread] = weakref.WeakSet()
 
 
 class _Thread(threading.Thread):
-    #: Ends the work early. None once it is over.
+    #: Ends the work early. It is `None` once the work is over.
     stop: Callable[[], None] | None = None
 
     def interrupt(self) -> None:
-        """Make the thread exit at its next line of Python."""
+        """Make the thread exit at its next line of Python.
+
+        Python has no plain way to do this. The decode thread needs none, since it checks for a stop between steps. But
+        a load is one call of `from_pretrained`, which can take minutes and cannot be cancelled. Waiting for it would
+        hang Ctrl-C, leaving it running can abort the process (see `_stop_threads`), and a subprocess could not hand
+        the model over. This runs only while the interpreter exits, so the half-done work is never used.
+        """
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self.ident or 0), ctypes.py_object(SystemExit))
 
 
@@ -54,8 +60,7 @@ def in_thread(work: Callable[[], T], name: str, stop: Callable[[], None] | None 
 
 @atexit.register
 def _stop_threads() -> None:
-    # A daemon thread that is inside torch when the interpreter ends aborts the process, and any other kind of thread
-    # would make Ctrl-C wait for a whole download.
+    """End our threads before the interpreter does: a daemon thread that is inside torch then aborts the process."""
     for thread in list(_threads):
         if stop := thread.stop:
             stop()
@@ -85,7 +90,7 @@ def _call_soon_from_thread() -> Callable[[Callable[[], None]], Any]:
     return trio.lowlevel.current_trio_token().run_sync_soon
 
 
-class Room:
+class SharedSemaphore:
     """A first-come semaphore that tasks of any number of event loops can share."""
 
     def __init__(self, size: int) -> None:
@@ -95,6 +100,7 @@ class Room:
 
     @asynccontextmanager
     async def enter(self) -> AsyncIterator[None]:
+        """Wait for a turn, and hold it until the block ends."""
         turn: Future[None] = Future()
         with self._lock:
             self._queue.append(turn)
@@ -104,12 +110,14 @@ class Room:
             yield
         finally:
             with self._lock:
-                if not turn.cancel():
+                was_still_waiting = turn.cancel()
+                if not was_still_waiting:
                     self._free += 1
                     self._let_in()
 
     def _let_in(self) -> None:
         while self._free and self._queue:
-            if not (turn := self._queue.popleft()).cancelled():
+            turn = self._queue.popleft()
+            if not turn.cancelled():
                 self._free -= 1
                 turn.set_result(None)

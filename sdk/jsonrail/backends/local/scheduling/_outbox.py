@@ -1,4 +1,4 @@
-"""The way from the decode thread to one caller."""
+"""Carries deltas from the decode thread to one caller's event loop."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ class Outbox:
             self._wake()
 
     async def get(self) -> Delta:
+        """Wait for the next delta. An error is raised once the text before it has been read."""
         await result_of(self._ready)
         with self._lock:
             delta, self._pending = self._pending, None

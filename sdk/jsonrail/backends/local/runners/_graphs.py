@@ -1,4 +1,8 @@
-"""CUDA graphs: each shape is captured when first met, and trusted only once it has agreed with an eager pass."""
+"""CUDA graphs, which replay a recorded forward pass without the cost of launching each kernel from Python.
+
+A shape runs eagerly when it is first met, and is then captured. The graph is kept only if its replay agrees with that
+eager pass. If any capture fails, graphs are turned off for good, with a warning.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +20,7 @@ from jsonrail.backends.local._failures import summary
 Capture = Callable[[Callable[[], object]], Callable[[], object]]
 
 _MAX_GRAPHS = 128
+# These methods of a tensor copy its values to the host.
 _READS = {"__bool__", "__float__", "__index__", "__int__", "cpu", "equal", "item", "nonzero", "numpy", "tolist"}
 
 
@@ -26,15 +31,21 @@ class _Graph(NamedTuple):
 
 
 class Graphs:
+    """The graphs of one runner, by the shape of their pass."""
+
     def __init__(self, device: torch.device, capture: Capture) -> None:
-        self._device, self._capture = device, capture
+        self._device = device
+        self._capture = capture
         self._graphs: dict[Hashable, _Graph] = {}
         # Graphs with equally many logits share a buffer, since the vocabulary makes each one large.
         self._buffers: dict[int, Tensor] = {}
         self._failed = False
 
     def run(self, shape: Hashable, function: Callable[[Tensor], Tensor], inputs: Tensor, used: int) -> Tensor:
-        """`function(inputs)`, which must be safe to repeat. The first `used` rows hold until the next call."""
+        """Return `function(inputs)`, by a graph if this shape has one. The function must be safe to repeat.
+
+        Only the first `used` rows of the result mean anything, and only until the next call.
+        """
         if graph := self._graphs.get(shape):
             graph.inputs.copy_(inputs, non_blocking=True)
             graph.replay()
@@ -45,13 +56,16 @@ class Graphs:
             try:
                 self._graphs[shape] = self._record(function, inputs, eager, used)
             except Exception as error:
-                self._failed = True
-                self._graphs.clear()
-                self._buffers.clear()
-                warnings.warn(f"CUDA graphs are off, so steps are slower: {summary(error)}", RuntimeWarning, 1)
+                self._turn_off(error)
                 # A wrong replay has also written wrong keys and values.
                 return function(inputs)
         return eager
+
+    def _turn_off(self, error: Exception) -> None:
+        self._failed = True
+        self._graphs.clear()
+        self._buffers.clear()
+        warnings.warn(f"CUDA graphs are off, so steps are slower: {summary(error)}", RuntimeWarning, stacklevel=1)
 
     def _record(self, function: Callable[[Tensor], Tensor], inputs: Tensor, eager: Tensor, used: int) -> _Graph:
         # A capture that fails half way can leave torch's allocator broken, so the usual cause is ruled out first.
@@ -70,13 +84,14 @@ class _NoReads(TorchFunctionMode):
     """Raises where this thread reads a tensor's values, which a graph cannot repeat."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if (name := getattr(func, "__name__", None)) in _READS:
+        name = getattr(func, "__name__", None)
+        if name in _READS:
             raise RuntimeError(f"the model waits for the device in the middle of a pass, at {name}")
-        return func(*args, **kwargs or {})
+        return func(*args, **(kwargs or {}))
 
 
 def agree(logits: Tensor, expected: Tensor) -> bool:
-    """Are two ways to compute the same logits no further apart than rounding explains?"""
+    """Whether two ways to compute the same logits are no further apart than rounding explains."""
     tolerance = 0.002 if expected.dtype == torch.float32 else 0.1
     logits, expected = logits.float(), expected.float()
     if logits.shape != expected.shape:
@@ -85,6 +100,7 @@ def agree(logits: Tensor, expected: Tensor) -> bool:
 
 
 def cuda_capture(device: torch.device) -> Capture:
+    """Make the function that captures graphs on `device`. Its graphs share one memory pool."""
     pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
     def capture(function: Callable[[], object]) -> Callable[[], object]:

@@ -14,12 +14,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_HALF = (torch.bfloat16, torch.float16)
+_16_BIT = (torch.bfloat16, torch.float16)
 # Packing a layer is serial, and it takes most of the time of a load.
 _PACKERS = 4
 
 
 class PackedLinear(nn.Module):
+    """A linear layer that keeps float16 weights and computes in float32."""
+
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         bias = None if linear.bias is None else linear.bias.detach().float()
@@ -32,6 +34,7 @@ class PackedLinear(nn.Module):
 
 
 def can_pack() -> bool:
+    """Whether this build of torch has FBGEMM's float16 kernel."""
     return torch.backends.quantized.engine in ("x86", "fbgemm") and hasattr(torch.ops.quantized, "linear_prepack_fp16")
 
 
@@ -52,21 +55,31 @@ def to_float32(model: Any) -> None:
         with torch.inference_mode():
             model(input_ids=torch.tensor([[0, 1]]))
     except (AttributeError, TypeError):
-        # This architecture reads its layers' weights itself.
+        # This architecture reads its layers' weights itself, so it gets its plain layers back.
         for parent, name, child in replaced:
             setattr(parent, name, child.float())
 
 
 def bfloat16_is_faster() -> bool:
-    """Time both. It wins only with instructions of its own, and it has to win clearly, being less exact."""
+    """Time a layer in bfloat16 and in float32. bfloat16 is less exact, so it has to win clearly.
+
+    It does so only on processors that have instructions for it.
+    """
     weight, inputs = torch.full((1024, 1024), 0.5, dtype=torch.bfloat16), torch.ones(32, 1024)
-    half, full = nn.Linear(1, 1, bias=False, device="meta"), nn.Linear(1, 1, bias=False, device="meta")
-    half.weight, full.weight = nn.Parameter(weight, False), nn.Parameter(weight.float(), False)
-    return 1.5 * _best_time(half, inputs.bfloat16()) < _best_time(PackedLinear(half) if can_pack() else full, inputs)
+    bfloat16_layer = _linear_with(weight)
+    float32_layer = PackedLinear(bfloat16_layer) if can_pack() else _linear_with(weight.float())
+    return 1.5 * _best_time(bfloat16_layer, inputs.bfloat16()) < _best_time(float32_layer, inputs)
+
+
+def _linear_with(weight: Tensor) -> nn.Linear:
+    # On the meta device the layer draws no random numbers, which would disturb the program's own.
+    layer = nn.Linear(1, 1, bias=False, device="meta")
+    layer.weight = nn.Parameter(weight, requires_grad=False)
+    return layer
 
 
 def _fits_float16(module: nn.Module) -> bool:
-    if type(module) is not nn.Linear or module.weight.dtype not in _HALF:
+    if type(module) is not nn.Linear or module.weight.dtype not in _16_BIT:
         return False
     lowest, highest = module.weight.detach().aminmax()
     return max(-float(lowest), float(highest)) < torch.finfo(torch.float16).max

@@ -1,4 +1,4 @@
-"""What the engine asks of a forward pass."""
+"""The interface between the engine and a model: tokens go into slots of a key-value cache, and logits come out."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from torch import Tensor
 
-#: The most tokens that a request feeds on trial in one step, and the most positions at which it wants logits.
+#: The most tokens that a request feeds as a draft in one step, and the most positions at which it wants logits.
 MAX_DRAFT = 24
-MAX_ASKS = 12
+MAX_PICKS = 12
 
 
 class Feed(NamedTuple):
@@ -20,22 +20,28 @@ class Feed(NamedTuple):
     slot: int
     start: int
     tokens: list[int]
-    #: Indexes into `tokens`.
+    #: The indexes of the tokens after which logits are wanted.
     wanted: list[int]
+
+    @property
+    def end(self) -> int:
+        """The position after the last token."""
+        return self.start + len(self.tokens)
 
 
 class Runner(ABC):
-    """A model and the key-value store of its slots."""
+    """A model, and a key-value cache that holds one sequence in each of its slots."""
 
     slots: int
     #: How many prompt tokens one step takes in, which bounds the wait of the requests that are already decoding.
     chunk: int
-    #: The fixed cost of a step, in tokens: what a draft can save. None if a slot cannot be cut back or copied.
+    #: The fixed cost of a step, counted in tokens, which is what a right draft saves. It is `None` for a runner whose
+    #: slots cannot be cut back or copied, and which therefore gets neither drafts nor prefix caching.
     step_cost: float | None
 
     @abstractmethod
     def forward(self, feeds: Sequence[Feed]) -> Tensor:
-        """The wanted logits of all feeds, in order: `[wanted, vocabulary]`."""
+        """Run one pass, and return the wanted logits of all feeds in order, as `[wanted, vocabulary]`."""
 
     @abstractmethod
     def copy(self, source: int, target: int, length: int) -> None:

@@ -1,11 +1,11 @@
-"""Constraints in, llguidance matchers out."""
+"""Compiles each kind of constraint into an llguidance matcher, by way of llguidance's dialect of Lark."""
 
 from __future__ import annotations
 
 import json
 import threading
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,8 +16,8 @@ from llguidance import LLMatcher, LLParserLimits, regex_to_lark
 from jsonrail._types._errors import ConstraintRefused
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
-from jsonrail.backends.local._options import Whitespace
-from jsonrail.backends.local._vocabulary import Vocabulary, allows
+from jsonrail.backends.local._config import Whitespace
+from jsonrail.backends.local.decoding._vocabulary import Vocabulary, allows
 from jsonrail_schema import JsonrailError, SchemaError
 from jsonrail_schema._for_sdk import gbnf_to_lark, lark_to_gbnf, portable_regex
 
@@ -36,45 +36,51 @@ _SEPARATORS: dict[Whitespace, dict[str, Any]] = {
 
 
 @dataclass
-class Compiled:
+class CompiledGrammar:
     """A grammar at its start. Requests work on copies of the matcher."""
 
     matcher: LLMatcher
     vocabulary: Vocabulary
+    #: The strings that the constraint's schemas name in an `enum` or a `const`, as they stand between JSON's quotes.
+    labels: frozenset[bytes]
 
     @cached_property
     def first_mask_with_space(self) -> bytes:
-        """The first tokens, and each token that is a space and then a valid start."""
+        """The mask for the first token, which also allows each token that is a space and then a valid start."""
         matcher, vocabulary = self.matcher.deep_copy(), self.vocabulary
         mask = matcher.compute_bitmask()
         tokens = []
         for token, piece in enumerate(vocabulary.pieces):
-            spelled = vocabulary.spell(piece[1:]) if piece.startswith(b" ") else None
-            if allows(mask, token) or (spelled is not None and matcher.validate_tokens(spelled) == len(piece) - 1):
+            if allows(mask, token):
                 tokens.append(token)
+            elif piece.startswith(b" "):
+                rest = piece[1:]
+                if matcher.validate_tokens(vocabulary.byte_tokens(rest)) == len(rest):
+                    tokens.append(token)
         return vocabulary.mask_of(tokens)
 
 
-class Compiler:
+class GrammarCompiler:
     """Compiles each grammar once, on the thread of the first request for it, and keeps the most recent ones."""
 
     def __init__(self, vocabulary: Vocabulary, whitespace: Whitespace) -> None:
         self._vocabulary = vocabulary
         self._json_options = {**_SEPARATORS[whitespace], "json_allow_general_unicode_escapes": True}
-        self._cache: OrderedDict[str, Future[Compiled]] = OrderedDict()
+        self._cache: OrderedDict[str, Future[CompiledGrammar]] = OrderedDict()
         self._lock = threading.Lock()
 
-    def compile(self, constraint: Constraint | None) -> Compiled:
+    def compile(self, constraint: Constraint | None) -> CompiledGrammar:
         try:
             return self._cached(constraint)
         except (ValueError, RecursionError) as error:
             raise refusal(constraint, str(error)) from error
 
-    def _cached(self, constraint: Constraint | None) -> Compiled:
+    def _cached(self, constraint: Constraint | None) -> CompiledGrammar:
         key = repr(constraint)
         if len(key) > _MAX_CHARACTERS:
             raise ValueError(f"it has {len(key):,} characters, and the limit is {_MAX_CHARACTERS:,}")
-        mine: Future[Compiled] = Future()
+        # The first request for a grammar puts its own future in the cache, and later ones wait for that.
+        mine: Future[CompiledGrammar] = Future()
         with self._lock:
             entry = self._cache.setdefault(key, mine)
             self._cache.move_to_end(key)
@@ -82,21 +88,22 @@ class Compiler:
                 self._cache.popitem(last=False)
         if entry is mine:
             try:
-                mine.set_result(self._build(self._lark(constraint)))
+                matcher = self._build(self._lark(constraint))
+                mine.set_result(CompiledGrammar(matcher, self._vocabulary, _labels_of(constraint)))
             except Exception as error:
                 mine.set_exception(error)
                 with self._lock:
                     self._cache.pop(key, None)
         return entry.result()
 
-    def _build(self, lark: str) -> Compiled:
+    def _build(self, lark: str) -> LLMatcher:
         grammar = LLMatcher.grammar_from_lark(lark)
-        matcher = LLMatcher(self._vocabulary.guidance, grammar, log_level=0, limits=_LIMITS)
-        # The first mask is often the dearest, and it shows up a grammar that nothing matches.
+        matcher = LLMatcher(self._vocabulary.for_llguidance, grammar, log_level=0, limits=_LIMITS)
+        # The first mask often costs the most, and computing it reveals a grammar that nothing matches.
         matcher.compute_bitmask()
         if matcher.is_error():
             raise ValueError(matcher.get_error())
-        return Compiled(matcher, self._vocabulary)
+        return matcher
 
     def _lark(self, constraint: Constraint | None) -> str:
         match constraint:
@@ -121,13 +128,15 @@ class Compiler:
         return "%json " + json.dumps({**keywords, "x-guidance": self._json_options})
 
     def _tagged(self, tagged: Tagged) -> str:
-        rules, openings, spans = [f"TEXT: {_ANY_TEXT}", "rest: TEXT"], [], []
+        """An `opening` is a tag at the very start of the reply, and a `span` is free text and then a tag."""
+        rules = [f"TEXT: {_ANY_TEXT}", "rest: TEXT"]
+        openings, spans = [], []
         for index, tag in enumerate(tagged.tags):
-            number, trigger = next(pair for pair in enumerate(tagged.triggers) if tag.begin.startswith(pair[1]))
+            trigger = next(trigger for trigger in tagged.triggers if tag.begin.startswith(trigger))
             rules.append(f"body_{index}: {self._json(tag.schema)}")
             after_trigger = f"{_literal(tag.begin[len(trigger) :])} body_{index} {_literal(tag.end)}"
             openings.append(f"{_literal(trigger)} {after_trigger}")
-            spans.append(f"until_{number} {after_trigger}")
+            spans.append(f"until_{tagged.triggers.index(trigger)} {after_trigger}")
         # A lazy rule ends at the first trigger in the text, so only a tag can follow one.
         rules += [f"until_{number}[lazy]: TEXT {_literal(trigger)}" for number, trigger in enumerate(tagged.triggers)]
         rules += [f"opening: {' | '.join(openings)}", f"span: {' | '.join(spans)}"]
@@ -137,6 +146,28 @@ class Compiler:
         else:
             start = "span | rest" if tagged.stop_after_first else "span* rest"
         return "\n".join([f"start: {start}", *rules])
+
+
+def _labels_of(constraint: Constraint | None) -> frozenset[bytes]:
+    schemas: list[Any] = []
+    if isinstance(constraint, JsonSchema):
+        schemas = [constraint.schema]
+    elif isinstance(constraint, Tagged):
+        schemas = [tag.schema for tag in constraint.tags]
+    strings = [value for value in _named_values(schemas) if isinstance(value, str)]
+    return frozenset(json.dumps(string, ensure_ascii=False)[1:-1].encode(errors="replace") for string in strings)
+
+
+def _named_values(node: object) -> Iterator[object]:
+    """Yield the value of every `const`, and the members of every `enum`, anywhere in a JSON value."""
+    if isinstance(node, Mapping):
+        yield node.get("const")
+        if isinstance(node.get("enum"), list):
+            yield from node["enum"]
+        yield from _named_values(list(node.values()))
+    elif isinstance(node, list):
+        for member in node:
+            yield from _named_values(member)
 
 
 def refusal(constraint: Constraint | None, reason: str) -> JsonrailError:
@@ -151,4 +182,5 @@ def refusal(constraint: Constraint | None, reason: str) -> JsonrailError:
 
 
 def _literal(text: str) -> str:
+    """Write `text` as a string of Lark, which has no empty strings and no raw DEL character."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f") if text else ""

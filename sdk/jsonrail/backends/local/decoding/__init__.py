@@ -1,0 +1,1 @@
+"""One request's way from messages to text. `_generation` ties the parts together, so start reading there."""

@@ -1,0 +1,287 @@
+"""One request while it is being decoded. It holds no tensors.
+
+The engine calls `plan` before each forward pass and `settle` after it. Two things let a pass yield several tokens:
+
+- Jump-forward tokens. Where the grammar leaves no choice, as in keys, tokens are added without asking the model.
+- Speculative decoding. `plan` appends a draft of guessed tokens, and requests a pick at each place in the draft where
+  the model has a choice. `settle` takes the picks for as long as the reply follows the draft.
+
+With "Maria Lopez, 31" in the prompt and `{"name": "Maria` written, one pass can go like this:
+
+    fed       Maria      ␣Lopez     ",  ␣"  age  ":  ␣
+    picked    ␣Lopez     ",                          3
+
+A generation keeps two views of the reply. The transcript has the tokens that the model reads, and the grammar has the
+text that the caller gets. They differ by the reasoning, and wherever the package `intent` has stepped in.
+"""
+
+from __future__ import annotations
+
+import codecs
+import random
+
+from jsonrail._types._result import Usage
+from jsonrail.backends._base import Delta, Finish, Request, TokenLogprob
+from jsonrail.backends.local.decoding._grammar import GrammarState
+from jsonrail.backends.local.decoding._json_cursor import JsonCursor
+from jsonrail.backends.local.decoding._logprobs import LogprobQueue
+from jsonrail.backends.local.decoding._prompt import Prompt
+from jsonrail.backends.local.decoding._reasoning import Reasoning, ReasoningState
+from jsonrail.backends.local.decoding._speculation import AcceptanceRates, guess_next
+from jsonrail.backends.local.decoding._step import Pick, PickRequest, PlannedPick, StepPlan
+from jsonrail.backends.local.decoding._transcript import Transcript
+from jsonrail.backends.local.decoding._vocabulary import allows
+from jsonrail.backends.local.decoding.intent._bans import tokens_to_ban
+from jsonrail.backends.local.decoding.intent._respelling import Respeller, pending_quote_in
+from jsonrail.backends.local.runners._runner import MAX_DRAFT, MAX_PICKS
+
+_DEFAULT_MAX_TOKENS = 4096
+
+
+class Generation:
+    """The state of one request, from its prompt to its finish reason."""
+
+    def __init__(
+        self,
+        request: Request,
+        prompt: Prompt,
+        grammar: GrammarState,
+        rates: AcceptanceRates,
+        *,
+        context: int,
+        reasoning_tokens: int,
+    ) -> None:
+        self.finish: Finish | None = None
+        self.prompt_length = len(prompt.tokens)
+        #: How many of the prompt's tokens came from a prefix cache. The scheduler sets it.
+        self.cached_tokens = 0
+
+        default_max_tokens = _DEFAULT_MAX_TOKENS + (reasoning_tokens if prompt.reasoning_tags else 0)
+        limit = min(context, self.prompt_length + (request.max_tokens or default_max_tokens))
+        self.transcript = Transcript(prompt.tokens, limit)
+        # Reasoning leaves at least half of the room to the answer.
+        budget = min(reasoning_tokens, self.transcript.room // 2)
+
+        self._request = request
+        self._seed = random.SystemRandom().getrandbits(64) if request.seed is None else request.seed
+        self._prompt = prompt
+        self._grammar = grammar
+        self._vocabulary = grammar.vocabulary
+        self._rates = rates
+        self._reasoning = Reasoning(prompt, self.transcript, grammar.vocabulary, budget)
+        self._respeller = Respeller(grammar, self.transcript)
+        self._logprobs = LogprobQueue() if request.logprobs else None
+        self._sent_length = 0
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        if prompt.expects_leading_space:
+            # This mask is slow to compute, so it is cached here and not on the decode thread.
+            _ = grammar.compiled.first_mask_with_space
+        self._advance()
+
+    @property
+    def tokens(self) -> list[int]:
+        return self.transcript.tokens
+
+    # Before a forward pass
+
+    def plan(self, step_cost: float | None) -> StepPlan:
+        """Say what to feed and to pick in the next pass.
+
+        `step_cost` is the fixed cost of a pass, counted in tokens, which is what a right draft saves. `None` rules out
+        drafts, for a runner that cannot take tokens back.
+        """
+        if self._reasoning.state is ReasoningState.ACTIVE:
+            return StepPlan(picks=[self._planned_pick(mask=None)])
+        if self._expects_leading_space:
+            return StepPlan(picks=[self._planned_pick(self._grammar.compiled.first_mask_with_space)])
+        start = self._grammar.checkpoint()
+        plan = self._speculate(step_cost)
+        self._grammar.roll_back(start)
+        return plan
+
+    def _speculate(self, step_cost: float | None) -> StepPlan:
+        """Extend a draft for as long as it is likely to pay. This moves the grammar along the draft."""
+        grammar, plan = self._grammar, StepPlan()
+        chance = 1.0  # That the whole draft so far is right.
+        awaits_argmax = self._awaits_argmax
+        while True:
+            mask, forced = grammar.mask(), grammar.forced_tokens()
+            planned = self._planned_pick(mask, ahead=len(plan.draft), is_forced=bool(forced))
+            plan.picks.append(planned)
+            if step_cost is None or grammar.done:
+                return plan
+
+            if forced:
+                # A first forced token is here because the model's view of it, or of the token before it, is needed.
+                grammar.write_tokens(forced[:1])
+                tokens, awaits_argmax = forced[:1], False
+            else:
+                planned.guesses.extend(guess_next(self._prompt, grammar, mask))
+                if not planned.guesses:
+                    return plan
+                best = max(planned.guesses, key=self._rates.rate)
+                chance *= self._rates.rate(best)
+                before = grammar.checkpoint()
+                grammar.write_tokens([best.token])
+                tokens = [best.token]
+                awaits_argmax = pending_quote_in(self._vocabulary.pieces[best.token], before) is not None
+            if not awaits_argmax:
+                jumped = self._jump_forward_tokens()
+                grammar.write_tokens(jumped)
+                tokens += jumped
+
+            has_room = len(plan.draft) + len(tokens) <= min(MAX_DRAFT, self.transcript.room - 1)
+            leads_to_a_pick = awaits_argmax or not grammar.done
+            pays = chance * step_cost >= (1 - chance) * len(tokens)
+            if not (has_room and leads_to_a_pick and pays and len(plan.picks) < MAX_PICKS):
+                return plan
+            plan.draft += tokens
+
+    def _planned_pick(self, mask: bytes | None, *, ahead: int = 0, is_forced: bool = False) -> PlannedPick:
+        """Plan the pick that follows the transcript and `ahead` tokens of a draft."""
+        position = len(self.transcript) + ahead - 1
+        temperature = self._request.temperature or 0.0
+        top_p = 1.0 if self._request.top_p is None else self._request.top_p
+        # A draw belongs to a position, not to a step, so neither drafts nor other requests change a seeded reply.
+        draw = random.Random(f"{self._seed} {position}").random() if temperature else 0.0
+        request = PickRequest(position, mask, temperature, top_p, draw, self._request.logprobs)
+        return PlannedPick(request, len(self._grammar.text), is_forced, guesses=[])
+
+    @property
+    def _awaits_argmax(self) -> bool:
+        """Whether the next argmax token decides something: what a quote meant, or whether the model will reason."""
+        return self._respeller.pending_quote is not None or self._reasoning.state is ReasoningState.POSSIBLE
+
+    @property
+    def _expects_leading_space(self) -> bool:
+        """Whether the next token is the reply's first, from a model that starts its replies with a space."""
+        return self._prompt.expects_leading_space and len(self.transcript) == self.prompt_length
+
+    def _jump_forward_tokens(self) -> list[int]:
+        """The forced tokens that can be added without logits: those before the first that the model must look at."""
+        forced = self._grammar.forced_tokens()
+        cursor = self._grammar.cursor
+        for count, token in enumerate(forced):
+            piece = self._vocabulary.pieces[token]
+            if self._needs_logits(cursor, piece):
+                return forced[:count]
+            cursor = cursor.after(piece)
+        return forced
+
+    def _needs_logits(self, cursor: JsonCursor, piece: bytes) -> bool:
+        if cursor.in_string and piece.startswith(b'"'):
+            return False
+        return self._request.logprobs and cursor.touches_value(piece)
+
+    # After a forward pass
+
+    def settle(self, plan: StepPlan, picks: list[Pick]) -> None:
+        """Take the picks for as long as the reply follows the draft."""
+        if not picks:
+            return
+        start = len(self.transcript) - 1
+        fed = [self.tokens[start], *plan.draft]
+
+        def is_due(planned: PlannedPick) -> bool:
+            """Whether the reply stands exactly where the pick's logits and mask suppose."""
+            supposed = fed[: planned.request.position + 1 - start]
+            return (
+                not self.finish and self.tokens[start:] == supposed and len(self._grammar.text) == planned.text_length
+            )
+
+        for planned, pick in zip(plan.picks, picks, strict=True):
+            if not is_due(planned):
+                break
+            self._rates.observe(planned.guesses, pick.token)
+            if self._awaits_argmax:
+                self._decide(pick.argmax)
+                self._advance()
+            if is_due(planned):
+                self._take(planned, pick)
+                self._advance()
+
+    def _decide(self, argmax: int) -> None:
+        pending = self._respeller.pending_quote
+        if pending is None:
+            self._reasoning.begin_or_skip(argmax)
+            return
+        self._respeller.resolve_quote(argmax)
+        if self._logprobs:
+            self._logprobs.respell(pending.before.text_length, len(self._grammar.text))
+
+    def _take(self, planned: PlannedPick, pick: Pick) -> None:
+        """Write the picked token, or what the model meant instead."""
+        if self._reasoning.state is not ReasoningState.OVER:
+            self._reasoning.add(pick.token)
+            return
+        is_first = self._expects_leading_space
+        is_overruled = pick.token != pick.argmax and self._grammar.cursor.in_json and not is_first
+
+        if self._respeller.try_tag_token(pick.argmax):
+            self._note_logprob(pick.argmax_logprob)
+        elif is_first and self._respeller.try_without_leading_space(pick.token):
+            self._note_logprob(pick.logprob)
+        elif planned.is_forced:
+            self.transcript.append(pick.token)
+            self._grammar.write_tokens([pick.token])
+            self._note_logprob(pick.logprob)
+        elif is_overruled and self._ban_changes_of_meaning(pick):
+            pass  # Nothing is written, so the next pass picks again under the narrower mask.
+        elif is_overruled and self._respeller.try_in_json(pick.argmax):
+            self._note_logprob(pick.argmax_logprob)
+        elif pick.token in self._vocabulary.end_tokens:
+            self.transcript.append(pick.token)
+            self.finish = "stop"
+        else:
+            self._respeller.write(pick.token)
+            self._note_logprob(pick.logprob)
+
+    def _ban_changes_of_meaning(self, pick: Pick) -> bool:
+        """Narrow the mask if the picked token means something else than the argmax token. Returns whether it did."""
+        grammar, pieces = self._grammar, self._vocabulary.pieces
+        for pattern in tokens_to_ban(grammar, pieces[pick.argmax]):
+            # A sample may differ from an argmax token that the mask allows, and then it stands.
+            if pattern.search(pieces[pick.token]) and not allows(grammar.mask(), pick.argmax) and grammar.ban(pattern):
+                return True
+        return False
+
+    def _note_logprob(self, logprob: float) -> None:
+        """Note the probability of the text that has just been written."""
+        if self._logprobs:
+            self._logprobs.add(len(self._grammar.text), logprob)
+
+    def _advance(self) -> None:
+        """Add the jump-forward tokens, and see whether the reply is over."""
+        if self.finish or self._respeller.pending_quote:
+            return
+        if self._reasoning.state is ReasoningState.OVER and not self._expects_leading_space:
+            for token in self._jump_forward_tokens()[: self.transcript.room]:
+                self.transcript.append(token)
+                self._grammar.write_tokens([token])
+                self._note_logprob(0.0)
+        if self._grammar.done:
+            self.finish = "stop"
+        elif self.transcript.room <= 0:
+            self.finish = "length"
+
+    # For the caller
+
+    def take_delta(self) -> Delta | None:
+        """Return what has become certain since the last delta, if anything has."""
+        pending = self._respeller.pending_quote
+        certain_length = pending.before.text_length if pending else len(self._grammar.text)
+        text = self._decoder.decode(self._grammar.text[self._sent_length : certain_length])
+        self._sent_length = certain_length
+        reasoning = self._reasoning.take_text()
+        if not (text or reasoning or self.finish):
+            return None
+        output_tokens = len(self.transcript) - self.prompt_length
+        usage = Usage(self.prompt_length, output_tokens, self._reasoning.token_count, self.cached_tokens)
+        return Delta(text, reasoning, finish=self.finish, usage=usage, logprobs=self._take_logprobs())
+
+    def _take_logprobs(self) -> list[TokenLogprob]:
+        if not self._logprobs:
+            return []
+        incomplete_character, _ = self._decoder.getstate()
+        length = self._sent_length - len(incomplete_character)
+        return self._logprobs.take(self._grammar.text, length, is_last=self.finish is not None)

@@ -1,0 +1,133 @@
+"""Follows a reply through its JSON, byte by byte. llguidance knows where the reply stands, but does not tell.
+
+The cursor trusts the grammar to keep the JSON well formed, so it only has to move between four places:
+
+    TEXT ──an opener──▶ JSON ──quote──▶ STRING ──backslash──▶ ESCAPE
+    TEXT ◀─last close── JSON ◀─quote─── STRING ◀──any byte─── ESCAPE
+
+A reply under a JSON Schema starts in JSON. A tagged reply starts in TEXT, and its openers are the tags' beginnings.
+A reply under a regex or a grammar has no openers and stays in TEXT. After `{"tags": ["re`, the place is STRING, the
+containers are `{[` and the tail is `re`.
+"""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+# This is enough of a value to find it in the prompt, and little enough to keep the cost of a byte constant.
+_TAIL_LENGTH = 48
+_PUNCTUATION = b"{[}],: \t\r\n"
+
+
+class Place(Enum):
+    TEXT = auto()
+    JSON = auto()
+    STRING = auto()
+    ESCAPE = auto()
+
+
+class JsonCursor(NamedTuple):
+    """A position in a reply. It is immutable, so a rollback only needs the old cursor."""
+
+    place: Place = Place.TEXT
+    #: The texts after which JSON begins.
+    openers: tuple[bytes, ...] = ()
+    #: The opening brackets that have not been closed.
+    containers: bytes = b""
+    #: The string that is open, or that comes next, is an object's key.
+    at_key: bool = False
+    #: The last bytes of the open string's content, of the number or literal, or of the text outside JSON.
+    tail: bytes = b""
+    #: How many bytes follow the opening quote of the open string.
+    string_length: int = 0
+    #: The open string holds an odd number of escaped quotes, so a quotation inside it has not ended.
+    in_quotation: bool = False
+
+    @property
+    def in_json(self) -> bool:
+        return self.place is not Place.TEXT
+
+    @property
+    def in_string(self) -> bool:
+        return self.place in (Place.STRING, Place.ESCAPE)
+
+    @property
+    def after_digit(self) -> bool:
+        """Whether the last byte is a digit of a JSON number."""
+        return self.place is Place.JSON and self.tail[-1:].isdigit()
+
+    def after(self, data: bytes) -> JsonCursor:
+        """The cursor once `data` has been written."""
+        if not self.in_json and not self.openers:
+            return self
+        cursor = self
+        for byte in data:
+            cursor = cursor._after_byte(bytes([byte]))
+        return cursor
+
+    def closing_quote(self, data: bytes) -> int | None:
+        """The index of the first quote in `data` that would close a string."""
+        index = data.find(b'"')
+        while index >= 0:
+            if self.after(data[:index]).place is Place.STRING:
+                return index
+            index = data.find(b'"', index + 1)
+        return None
+
+    def touches_value(self, data: bytes) -> bool:
+        """Whether `data` holds more than keys and the punctuation between values."""
+        cursor = self
+        for byte in data:
+            is_punctuation = cursor.place is Place.JSON and byte in _PUNCTUATION
+            if not is_punctuation and not cursor.at_key:
+                return True
+            cursor = cursor._after_byte(bytes([byte]))
+        return False
+
+    def _after_byte(self, byte: bytes) -> JsonCursor:
+        match self.place:
+            case Place.TEXT:
+                return self._in_text(byte)
+            case Place.JSON:
+                return self._in_json(byte)
+            case Place.STRING if byte == b'"':
+                return self._after_value(byte, self.containers)
+            case Place.STRING if byte == b"\\":
+                return self._in_string(byte, Place.ESCAPE)
+            case Place.ESCAPE if byte == b'"':
+                return self._in_string(byte, Place.STRING)._replace(in_quotation=not self.in_quotation)
+            case _:
+                return self._in_string(byte, Place.STRING)
+
+    def _in_text(self, byte: bytes) -> JsonCursor:
+        tail = self.tail + byte
+        if tail.endswith(self.openers):
+            return JsonCursor(Place.JSON, self.openers)
+        longest_opener = max(map(len, self.openers), default=1)
+        return self._replace(tail=tail[-longest_opener:])
+
+    def _in_json(self, byte: bytes) -> JsonCursor:
+        if byte.isalnum() or byte in b"+-.":
+            return self._replace(tail=(self.tail + byte)[-_TAIL_LENGTH:])
+        if byte == b'"':
+            return self._replace(place=Place.STRING, tail=b"", string_length=0, in_quotation=False)
+        if byte in b"{[":
+            return self._replace(containers=self.containers + byte, at_key=byte == b"{", tail=b"")
+        if byte in b"}]":
+            return self._replace(at_key=False)._after_value(byte, self.containers[:-1])
+        if byte in b",:" and self.containers:
+            return self._replace(at_key=byte == b"," and self.containers.endswith(b"{"), tail=b"")
+        if self.tail:
+            return self._after_value(byte, self.containers)
+        return self
+
+    def _in_string(self, byte: bytes, place: Place) -> JsonCursor:
+        tail = (self.tail + byte)[-_TAIL_LENGTH:]
+        return self._replace(place=place, tail=tail, string_length=self.string_length + 1)
+
+    def _after_value(self, byte: bytes, containers: bytes) -> JsonCursor:
+        """The cursor after `byte` has ended a key or a value, which leaves `containers` open."""
+        if containers:
+            return self._replace(place=Place.JSON, containers=containers, tail=b"")
+        return JsonCursor(Place.TEXT, self.openers, tail=byte)

@@ -1,0 +1,220 @@
+"""Turns chat messages into the tokens of a prompt, with the model's chat template."""
+
+from __future__ import annotations
+
+import re
+import secrets
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from jsonrail._types._errors import ConfigError, PromptTooLong
+from jsonrail._types._options import ReasoningEffort
+from jsonrail.backends._base import Message
+from jsonrail.backends.local.decoding._vocabulary import Vocabulary
+
+_REASONING_TAGS = ((b"<think>", b"</think>"), (b"[THINK]", b"[/THINK]"))
+
+#: Messages whose content is plain text, as chat templates take them.
+_Chat = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class ReasoningTags:
+    """The tokens around a model's reasoning."""
+
+    opener: int
+    closer: int
+    #: What the model was trained to see between the closer and its answer.
+    gap: list[int]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A prompt's tokens, and what decoding needs to know about it."""
+
+    tokens: list[int]
+    #: The text of the last message and of all of them, which is where a reply is likely to copy from.
+    last_message: bytes
+    all_messages: bytes
+    #: These are `None` if the model has no such tags, or if its template has already closed them.
+    reasoning_tags: ReasoningTags | None
+    #: The template has opened the tag, so the reply starts with reasoning.
+    opens_reasoning: bool
+    #: The model expects its first token to start with a space, which is no part of the reply.
+    expects_leading_space: bool
+
+
+class PromptBuilder:
+    """Builds the prompts of one model. It may be used from several threads at once."""
+
+    def __init__(self, tokenizer: Any, vocabulary: Vocabulary, context: int) -> None:
+        self._tokenizer = tokenizer
+        self._vocabulary = vocabulary
+        self._context = context
+        # Otherwise the tokenizer warns of a long prompt that is about to be refused, or that fits after all.
+        tokenizer.model_max_length = sys.maxsize
+        self._longest_token = max(map(len, vocabulary.pieces))
+        # mistral-common builds its prompts in code and has no such attribute.
+        self._has_template = bool(getattr(tokenizer, "chat_template", True))
+        self._special_names = _SpecialNames(vocabulary)
+        self._reasoning_tags = _find_reasoning_tags(vocabulary)
+
+    def build(self, messages: Sequence[Message], reasoning: ReasoningEffort | None = None) -> Prompt:
+        if not messages:
+            raise ConfigError("The prompt has no messages.", hint="Pass a string or at least one message.")
+        texts = [_text_of(message) for message in messages]
+        all_messages = "\n".join(texts).encode()
+        # A text that cannot possibly fit is refused before the slow work of tokenizing it.
+        if len(all_messages) > self._context * self._longest_token:
+            raise self._too_long(f"{len(all_messages):,} bytes")
+        tokens = self._tokenize(messages, texts, reasoning)
+
+        ending = self._vocabulary.decode(tokens[-4:])
+        tags, pieces = self._reasoning_tags, self._vocabulary.pieces
+        if tags and ending.rstrip().endswith(pieces[tags.closer]):
+            tags = None
+        starts_words_with_space = self._vocabulary.adds_space or not self._has_template
+        return Prompt(
+            tokens,
+            last_message=texts[-1].encode(),
+            all_messages=all_messages,
+            reasoning_tags=tags,
+            opens_reasoning=tags is not None and ending.rstrip().endswith(pieces[tags.opener]),
+            expects_leading_space=starts_words_with_space and not ending[-1:].isspace(),
+        )
+
+    def _tokenize(self, messages: Sequence[Message], texts: list[str], reasoning: ReasoningEffort | None) -> list[int]:
+        disguised = [self._special_names.disguise(text) for text in texts]
+        chat = [
+            {**message, "role": _role_of(message), "content": content}
+            for message, content in zip(messages, disguised, strict=True)
+        ]
+        tokens = self._apply_template(chat, reasoning) if self._has_template else self._as_plain_dialogue(chat)
+        if disguised != texts:
+            tokens = self._special_names.restore(tokens)
+        if len(tokens) >= self._context:
+            raise self._too_long(f"{len(tokens):,} tokens")
+        if max(tokens) >= self._vocabulary.width:
+            raise ConfigError(
+                "The tokenizer gave a token that the model lacks.", hint="Check that they belong together."
+            )
+        return tokens
+
+    def _as_plain_dialogue(self, chat: _Chat) -> list[int]:
+        lines = [f"{message['role'].capitalize()}: {message['content']}" for message in chat]
+        return list(self._tokenizer.encode("\n\n".join([*lines, "Assistant:"])))
+
+    def _apply_template(self, chat: _Chat, reasoning: ReasoningEffort | None) -> list[int]:
+        """Apply the template to the messages as they are, or else to the simplest form of them."""
+        # A template is a program, and may raise anything.
+        with suppress(Exception):
+            tokens = self._run_template(chat, reasoning)
+            if self._keeps_system_text(chat, tokens):
+                return tokens
+        try:
+            return self._run_template(_alternating(chat), reasoning)
+        except Exception as error:
+            raise ConfigError(
+                f"The model's chat template refused the messages: {error}",
+                hint="Let user and assistant take turns, and end with the user.",
+            ) from error
+
+    def _run_template(self, chat: _Chat, reasoning: ReasoningEffort | None) -> list[int]:
+        settings: dict[str, object] = {"add_generation_prompt": True, "return_dict": False}
+        # A template ignores the variables that it does not know, but mistral-common refuses them.
+        if reasoning and hasattr(self._tokenizer, "chat_template"):
+            settings["enable_thinking"] = reasoning != "none"
+            if reasoning != "none":
+                settings["reasoning_effort"] = reasoning
+        return list(self._tokenizer.apply_chat_template(chat, **settings))
+
+    def _keeps_system_text(self, chat: _Chat, tokens: list[int]) -> bool:
+        """Some templates without a system role drop such messages in silence."""
+        texts = [message["content"].strip().encode() for message in chat if message["role"] == "system"]
+        written = self._vocabulary.decode(token for token in tokens if token < self._vocabulary.width)
+        return all(text in written for text in texts)
+
+    def _too_long(self, size: str) -> PromptTooLong:
+        return PromptTooLong(
+            f"The prompt has {size}, and the context holds {self._context:,} tokens, the reply included.",
+            hint="Shorten the prompt, or use a model and a Local(context=...) that hold more.",
+        )
+
+
+class _SpecialNames:
+    """Keeps the name of a special token in a message, such as `<|im_end|>`, from being read as that token.
+
+    A random marker is put into the name before the template is applied, and taken out of the tokens afterwards.
+    """
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        names = [vocabulary.pieces[token].decode() for token in vocabulary.special]
+        alternatives = [re.escape(name) for name in names if len(name) > 1]
+        self._pattern = re.compile("|".join(alternatives) or "(?!)")
+        self._marker = secrets.token_hex(8)
+
+    def disguise(self, text: str) -> str:
+        return self._pattern.sub(self._with_marker, text)
+
+    def restore(self, tokens: list[int]) -> list[int]:
+        """Tokenize again, without the marker, each run of ordinary tokens that holds it."""
+        vocabulary, marker = self._vocabulary, self._marker.encode()
+        restored = []
+        for _, group in groupby(tokens, key=lambda token: token in vocabulary.special):
+            run = list(group)
+            text = vocabulary.decode(run)
+            if marker in text:
+                run = vocabulary.encode(text.replace(marker, b""))
+            restored += run
+        return restored
+
+    def _with_marker(self, match: re.Match[str]) -> str:
+        name = match.group()
+        return name[0] + self._marker + name[1:]
+
+
+def _find_reasoning_tags(vocabulary: Vocabulary) -> ReasoningTags | None:
+    pieces = vocabulary.pieces
+    for opener, closer in _REASONING_TAGS:
+        if opener in pieces and closer in pieces:
+            return ReasoningTags(pieces.index(opener), pieces.index(closer), vocabulary.encode(b"\n\n"))
+    return None
+
+
+def _role_of(message: Message) -> str:
+    role = str(message.get("role", "user"))
+    return "system" if role == "developer" else role
+
+
+def _text_of(message: Message) -> str:
+    content = message.get("content") or ""
+    parts = content if isinstance(content, list | tuple) else [content]
+    text = "\n".join(_text_of_part(part) for part in parts)
+    # Tokenizers refuse lone surrogates.
+    return text.encode(errors="replace").decode()
+
+
+def _text_of_part(part: object) -> str:
+    if isinstance(part, str):
+        return part
+    if isinstance(part, Mapping) and isinstance(part.get("text"), str):
+        return str(part["text"])
+    kind = part.get("type") if isinstance(part, Mapping) else type(part).__name__
+    raise ConfigError(
+        f"The local engine reads text only, and a message has a part of type {kind!r}.",
+        hint="Pass the file's text instead, or send images, PDFs and audio to a server through Remote.",
+    )
+
+
+def _alternating(chat: _Chat) -> _Chat:
+    """The same conversation for a template that knows only a user and an assistant, taking turns."""
+    merged = []
+    for is_assistant, turns in groupby(chat, key=lambda message: message["role"] == "assistant"):
+        content = "\n\n".join(turn["content"] for turn in turns)
+        merged.append({"role": "assistant" if is_assistant else "user", "content": content})
+    return merged
