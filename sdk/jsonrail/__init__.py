@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from jsonrail._types._evidence import Evidence
     from jsonrail._types._options import Timeouts
     from jsonrail._types._outputs import Choice, Grammar, Regex, Span, Tag, Tagged, TaggedText
+    from jsonrail._types._quoted import Quoted
     from jsonrail._types._result import Attempt, Result, Timings, Usage
     from jsonrail._wrap import wrap
     from jsonrail.backends.local import Local
@@ -69,6 +70,7 @@ __all__ = [
     "OutOfMemory",
     "OutputError",
     "PromptTooLong",
+    "Quoted",
     "RateLimited",
     "ReasoningTimeout",
     "Refused",
@@ -105,6 +107,7 @@ __all__ = [
 _MODULES = (
     "_types._errors",
     "_types._outputs",
+    "_types._quoted",
     "_types._result",
     "_types._options",
     "guard",

@@ -99,6 +99,9 @@ def model(a, config=None, **more):
     return create_model("Model", a=a, __config__=ConfigDict(**config or {}), **more)
 
 
+#: Pydantic would take an object with none of its keys, and the guard does not.
+AllDefaults = model((int, Field(default_factory=int)))
+
 TYPES = [
     *(int, float, bool, str, bytes, None, Any, Decimal, complex, StrictInt, SecretStr, Path, UUID, HttpUrl),
     *(date, datetime, timedelta, Colour, AnyCase, Level, Literal["red", 1, None], Literal[True], Json[list[int]]),
@@ -129,7 +132,7 @@ TYPES = [
     model(int, {"alias_generator": str.upper}),
     model((int, Field(validation_alias=AliasChoices("b", "a")))),
     model((int, Field(validation_alias=AliasPath("b", 0))), {"extra": "forbid"}),
-    model((int, Field(default_factory=int))),
+    AllDefaults,
     model((int, Field(validation_alias="b")), b=(Any, None)),
 ]
 SCALARS = [
@@ -157,6 +160,9 @@ def test_the_verdict_is_pydantic_s(inner):
             except ValidationError:
                 assert type(found.error) is InvalidOutput, text
             else:
+                if inner is AllDefaults and data and "a" not in data:
+                    assert found.error.keyword == "properties", text
+                    continue
                 assert found.value == expected, (text, found.error)
                 accepted += 1
         assert accepted

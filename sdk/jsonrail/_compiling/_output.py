@@ -4,119 +4,139 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from jsonrail._compiling._language import Language
+from jsonrail._compiling._quoting import check_quoted
+from jsonrail._compiling._slots import Shapes
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail_schema import SchemaError
+from jsonrail_schema._for_sdk import normalise
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
-    from jsonrail._compiling._language import Language
-    from jsonrail._compiling._shapes import Shapes
-
-_OUTPUTS = "Give a Pydantic model or another type, a JSON Schema dict, or a Regex, Choice, Grammar or Tagged."
+_OUTPUTS_HINT = "Give a Pydantic model or another type, a JSON Schema dict, or a Regex, Choice, Grammar or Tagged."
+_CACHED_OUTPUTS = 256
 
 
 @dataclass(frozen=True, eq=False)
 class CompiledOutput:
-    """`schema` is the JSON Schema of a JSON output, and is shared, so never changed. `spans` has one for each tag."""
+    """What the calls and the guard need to know of an output. It is shared between calls, so it is never changed."""
 
+    #: The output as the caller gave it.
     output: Any
+    #: The JSON Schema of a JSON output.
     schema: dict[str, Any] | None = None
+    #: For a `Tagged` output, the compiled JSON of each tag.
     spans: tuple[CompiledOutput, ...] = ()
-    # For the guard:
-    shapes: Shapes | None = field(default=None, repr=False)
-    adapter: TypeAdapter[Any] | None = field(default=None, repr=False)
-    has_decimals: bool = False
+    #: The language of a `Regex`, `Choice` or `Grammar`.
     language: Language | None = field(default=None, repr=False)
-
-
-def compile_output(output: Any) -> CompiledOutput:
-    """Cheap when repeated. Raises `SchemaError` for an output that cannot be used."""
-    if isinstance(output, CompiledOutput):
-        return output
-    if isinstance(output, Tagged):
-        return CompiledOutput(output, spans=tuple(_span(tag.schema) for tag in output.tags))
-    if isinstance(output, Regex | Choice | Grammar):
-        return _of_language(output)
-    if isinstance(output, Mapping | bool):
-        known = _of_schema(_Keyed(output, _fingerprint(output)))
-        return CompiledOutput(output, known.schema, shapes=known.shapes)
-    if isinstance(output, str | bytes | list | tuple | int | float):
-        raise SchemaError(f"A {type(output).__name__} is not an output.", hint=_OUTPUTS)
-    try:
-        # Literal["a", "b"] equals Literal["b", "a"], and so do unions, but the order shows in the schema.
-        key = (output, repr(output))
-        hash(key)
-    except TypeError:
-        return _of_type.__wrapped__(_Keyed(output, None))
-    return _of_type(_Keyed(output, key))
+    #: The checks that the guard makes while a JSON output arrives.
+    shapes: Shapes | None = field(default=None, repr=False)
+    #: The adapter of a Python type, and the function that gives the final verdict on its JSON text.
+    adapter: TypeAdapter[Any] | None = field(default=None, repr=False)
+    validate_json: Callable[..., Any] | None = field(default=None, repr=False)
+    has_decimals: bool = False
+    #: Whether some value must stand in the source text.
+    has_quoted: bool = False
+    #: Whether the output is or holds a function, which `Guard.finish` runs.
+    calls_functions: bool = False
 
 
 @dataclass(frozen=True)
-class _Keyed:
+class _Cached:
+    """An output that is looked up in a cache by `key`, since it may itself be mutable or unhashable."""
+
     output: Any = field(compare=False)
-    key: object
+    key: Hashable
 
 
-def _span(output: Any) -> CompiledOutput:
-    compiled = compile_output(output)
-    if compiled.schema is None:
+def compile_output(output: Any) -> CompiledOutput:
+    """Compile any output. It is cheap when repeated, and raises `SchemaError` if the output cannot be used."""
+    if isinstance(output, CompiledOutput):
+        return output
+    if isinstance(output, Tagged):
+        return _compile_tagged(output)
+    if isinstance(output, Regex | Choice | Grammar):
+        return _compile_language(output)
+    if isinstance(output, Mapping | bool):
+        return replace(_compile_schema(_Cached(output, _fingerprint(output))), output=output)
+    if isinstance(output, str | bytes | list | tuple | int | float):
+        raise SchemaError(f"A {type(output).__name__} is not an output.", hint=_OUTPUTS_HINT)
+    # Literal["a", "b"] equals Literal["b", "a"], and so do unions, but the order shows in the schema.
+    key = (output, repr(output))
+    try:
+        hash(key)
+    except TypeError:
+        return _compile_type(output)
+    return _compile_hashable_type(_Cached(output, key))
+
+
+def _compile_tagged(output: Tagged) -> CompiledOutput:
+    spans = tuple(compile_output(tag.schema) for tag in output.tags)
+    if any(span.schema is None for span in spans):
         raise SchemaError("A tag must hold JSON.", hint="Give each Tag a type or a JSON Schema.")
-    return compiled
+    has_quoted = any(span.has_quoted for span in spans)
+    calls_functions = any(span.calls_functions for span in spans)
+    return CompiledOutput(output, spans=spans, has_quoted=has_quoted, calls_functions=calls_functions)
+
+
+@lru_cache(maxsize=_CACHED_OUTPUTS)
+def _compile_language(output: Regex | Choice | Grammar) -> CompiledOutput:
+    return CompiledOutput(output, language=Language(output))
 
 
 def _fingerprint(schema: Mapping[str, Any] | bool) -> str:
+    def spell(other: Any) -> Any:
+        # The list keeps an object apart from a string that happens to equal its repr.
+        return dict(other) if isinstance(other, Mapping) else [repr(other)]
+
     try:
-        return json.dumps(schema, default=lambda other: dict(other) if isinstance(other, Mapping) else [repr(other)])
+        return json.dumps(schema, default=spell)
     except (TypeError, ValueError, RecursionError) as error:
-        raise SchemaError(
-            f"The schema is not JSON data: {error}.", hint="Use string keys, and $ref for recursion."
-        ) from error
+        hint = "Use string keys, and $ref for recursion."
+        raise SchemaError(f"The schema is not JSON data: {error}.", hint=hint) from error
 
 
-@lru_cache(maxsize=256)
-def _of_schema(given: _Keyed) -> CompiledOutput:
-    from jsonrail._compiling._shapes import Shapes
-    from jsonrail_schema._for_sdk import normalise
+@lru_cache(maxsize=_CACHED_OUTPUTS)
+def _compile_schema(given: _Cached) -> CompiledOutput:
+    schema = _own_copy(given.output)
+    tree = normalise(schema)
+    shapes = Shapes(tree)
+    return CompiledOutput(schema, schema, shapes=shapes, has_quoted=check_quoted(tree, shapes))
 
-    source = given.output
+
+def _own_copy(schema: Mapping[str, Any] | bool) -> dict[str, Any]:
+    """The schema as a dict that the caller cannot change afterwards."""
+    if isinstance(schema, bool):
+        return {} if schema else {"not": {}}
     try:
-        schema = copy.deepcopy(dict(source)) if isinstance(source, Mapping) else {} if source else {"not": {}}
+        return copy.deepcopy(dict(schema))
     except (TypeError, RecursionError) as error:
         raise SchemaError(f"The schema cannot be copied: {error}.", hint="Give it as plain, shallower data.") from error
-    return CompiledOutput(schema, schema, shapes=Shapes(normalise(schema)))
 
 
-@lru_cache(maxsize=256)
-def _of_type(given: _Keyed) -> CompiledOutput:
-    from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
-    from pydantic_core import SchemaError as CoreSchemaError
-
-    from jsonrail._compiling._shapes import Shapes
-    from jsonrail._compiling._translate import Translator
-    from jsonrail._compiling._type_schema import TightSchema
-
-    output = given.output
-    if hasattr(type(output), "__pydantic_core_schema__") or hasattr(type(output), "__dataclass_fields__"):
-        raise SchemaError(f"An instance of {type(output).__name__} is not an output.", hint="Pass the class itself.")
-    try:
-        adapter = output if isinstance(output, TypeAdapter) else TypeAdapter(output)
-        adapter.rebuild()
-        schema = adapter.json_schema(schema_generator=TightSchema)
-        checks = Translator(adapter.core_schema)
-    except (PydanticUserError, PydanticUndefinedAnnotation, CoreSchemaError, TypeError, RecursionError) as error:
-        reason = " ".join(str(getattr(error, "message", error)).split())[:300].removesuffix(".")
-        raise SchemaError(f"Pydantic cannot use {output!r:.100}: {reason}.", hint=_OUTPUTS) from error
-    return CompiledOutput(output, schema, shapes=Shapes(checks.root), adapter=adapter, has_decimals=checks.has_decimals)
+@lru_cache(maxsize=_CACHED_OUTPUTS)
+def _compile_hashable_type(given: _Cached) -> CompiledOutput:
+    return _compile_type(given.output)
 
 
-@lru_cache(maxsize=256)
-def _of_language(output: Regex | Choice | Grammar) -> CompiledOutput:
-    from jsonrail._compiling._language import Language
+def _compile_type(output: Any) -> CompiledOutput:
+    from jsonrail._compiling._python_types import compile_type  # It imports Pydantic.
 
-    return CompiledOutput(output, language=Language(output))
+    compiled = compile_type(output, _OUTPUTS_HINT)
+    shapes = Shapes(compiled.tree)
+    return CompiledOutput(
+        output,
+        compiled.schema,
+        shapes=shapes,
+        adapter=compiled.adapter,
+        validate_json=compiled.validate_json,
+        has_decimals=compiled.has_decimals,
+        has_quoted=check_quoted(compiled.tree, shapes),
+        calls_functions=compiled.calls_functions,
+    )

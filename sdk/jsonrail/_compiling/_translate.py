@@ -1,7 +1,11 @@
-"""A Pydantic type as early checks.
+"""A Pydantic type as a schema tree, for the checks that the guard makes while a reply arrives.
 
-The checks are read from the core schema, not from the JSON Schema, because they must admit all that the type would:
-coercions, aliases, ignored keys, and anything at all where the caller's code sees the input first.
+Pydantic gives the final verdict, so the tree may admit too much but must never admit too little. That is why it is
+read from the core schema and not from the JSON Schema, which knows nothing of coercions, other aliases and ignored
+keys. Wherever the caller's own code sees the input first, the tree has a `FALLBACK` branch that takes anything.
+
+For example, `int` becomes a union of three nodes: an integer, a string that could be one ("12"), and a boolean. A
+reply that goes on with `"x` or `[` fits none of them, and is stopped there.
 """
 
 from __future__ import annotations
@@ -11,96 +15,108 @@ from collections.abc import Callable
 from enum import Enum, EnumType
 from typing import Any
 
-from jsonrail._compiling._shapes import Typed
-from jsonrail.guard.checking._pydantic import Core, ItemType, leaf_check
+from jsonrail._compiling._aliases import Path, PathTree, lookup_paths, named_fields
+from jsonrail._compiling._core import UNKNOWN_CONFIG, Core, ItemType, leaf_check, takes_decimal_tuple
+from jsonrail._compiling._typed import FALLBACK, Typed
+from jsonrail._types._quoted import QUOTED_KEY
 from jsonrail_schema._for_sdk import Node
 
 _NUMBER = frozenset({"integer", "number"})
 _STRING = frozenset({"string"})
 _BOOLEAN = frozenset({"boolean"})
+_NULL = frozenset({"null"})
+_ARRAY = frozenset({"array"})
+_OBJECT = frozenset({"object"})
 _ANY = Node()
 _NEVER = Node(types=frozenset())
-#: A shared definition may be built under any model's config, so the loosest is assumed.
-_UNKNOWN = {"str_strip_whitespace": True, "coerce_numbers_to_str": True, "unknown": True}
-_FORMATS = {"date", "time", "datetime", "timedelta", "uuid", "url", "multi-host-url", "bytes"}
-_COERCIBLE = {
+
+#: The types that are written as strings of some format. Pydantic also takes numbers for some of them.
+_FORMATTED_TYPES = {"date", "time", "datetime", "timedelta", "uuid", "url", "multi-host-url", "bytes"}
+#: What a string can start with if Pydantic is to coerce it to each JSON type.
+_COERCIBLE_START = {
     "integer": re.compile(r"[\s\d_+\-.]*"),
     "number": re.compile(r"[\s\d_+\-.eainftys]*", re.IGNORECASE),
     "boolean": re.compile(r"(?:[01tfyno][a-z]{0,4})?", re.IGNORECASE),
 }
-_BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusive_minimum", "lt": "exclusive_maximum"}
-
-
-def _union(*branches: Node) -> Node:
-    return Typed(any_of=branches)
-
-
-def _coerced(name: str, *types: str, **fields: Any) -> list[Node]:
-    """Strings and other types that lax mode turns into the JSON type `name`."""
-
-    def viable(text: str) -> int:
-        return _COERCIBLE[name].match(text).end()  # type: ignore[union-attr]
-
-    others = Typed(types=frozenset(types), coerced_to=name, **fields)
-    return [Typed(types=_STRING, coerced_to=name, viable=viable, whole=True, **fields), others]
+_BOUND_FIELDS = {"ge": "minimum", "le": "maximum", "gt": "exclusive_minimum", "lt": "exclusive_maximum"}
+#: Beyond this, a float and an integer may compare differently here and in Pydantic.
+_LARGEST_BOUND = 1e15
 
 
 class Translator:
-    """Turns a core schema into nodes that admit at least what it does."""
+    """Turns a core schema into the tree at `root`. It has one method `_of_<type>` for each type that it follows."""
 
     def __init__(self, schema: Core) -> None:
         self._definitions: dict[str, Core] = {}
+        #: The node that stands for each definition. Its `ref` is set once the definition has been translated.
         self._links: dict[str, Typed] = {}
         self.has_decimals = False
+        #: The uses of `Quoted` that have found a place in the tree.
+        self.quoted_uses: set[int] = set()
         self.root = self._node(schema, {})
-        done: set[str] = set()
-        # Definitions are filled in afterwards, so a long chain of models needs no deep stack.
-        while todo := self._links.keys() - done:
-            for name in todo:
-                self._links[name].ref = self._node(self._definitions[name], _UNKNOWN)
-            done |= todo
+        # Definitions are filled in afterwards, so that a long chain of models needs no deep stack.
+        while unfilled := [name for name, link in self._links.items() if link.ref is None]:
+            for name in unfilled:
+                self._links[name].ref = self._node(self._definitions[name], UNKNOWN_CONFIG)
 
     def _node(self, schema: Core | None, config: Core) -> Node:
         if schema is None:
             return _ANY
-        kind = schema["type"]
-        if kind in _FORMATS:
-            return Typed(types=_STRING | _NUMBER, coerced_to="string", leaf=leaf_check(schema, config))
-        if kind in ("model", "dataclass", "typed-dict"):
+        node = self._unmarked_node(schema, config)
+        metadata = schema.get("metadata") or {}
+        if QUOTED_KEY in metadata:
+            self.quoted_uses.add(metadata[QUOTED_KEY])
+            return Typed(ref=node, quoted=True)
+        return node
+
+    def _unmarked_node(self, schema: Core, config: Core) -> Node:
+        core_type = schema["type"]
+        if core_type in _FORMATTED_TYPES:
+            check = leaf_check(schema, config)
+            return Typed(types=_STRING | _NUMBER, core_type=core_type, coerced_to="string", leaf_check=check)
+        if core_type in ("model", "dataclass", "typed-dict"):
             config = schema.get("config", config)
-        method: Callable[[Core, Core], Node] | None = getattr(self, "_of_" + kind.replace("-", "_"), None)
+        method: Callable[[Core, Core], Node] | None = getattr(self, "_of_" + core_type.replace("-", "_"), None)
         return method(schema, config) if method else _ANY
+
+    # Schemas that wrap another
 
     def _inner(self, schema: Core, config: Core) -> Node:
         return self._node(schema.get("schema"), config)
 
-    def _optional_inner(self, schema: Core, config: Core) -> Node:
-        """Anything may pass. The inner shape still tells of enums, Decimals, lengths and item types."""
-        return _union(self._inner(schema, config), _ANY)
+    def _inner_or_anything(self, schema: Core, config: Core) -> Node:
+        return _or_anything(self._inner(schema, config))
 
     _of_function_after = _of_custom_error = _of_dataclass = _inner
-    _of_function_before = _of_function_wrap = _optional_inner
+    _of_function_before = _of_function_wrap = _inner_or_anything
 
     def _of_definitions(self, schema: Core, config: Core) -> Node:
         self._definitions |= {inner["ref"]: inner for inner in schema["definitions"]}
         return self._inner(schema, config)
 
     def _of_definition_ref(self, schema: Core, config: Core) -> Node:
-        return (
-            self._links.setdefault(schema["schema_ref"], Typed()) if schema["schema_ref"] in self._definitions else _ANY
-        )
+        name = schema["schema_ref"]
+        if name not in self._definitions:
+            return _ANY
+        return self._links.setdefault(name, Typed())
 
     def _of_model(self, schema: Core, config: Core) -> Node:
-        return (self._optional_inner if schema.get("custom_init") else self._inner)(schema, config)
+        if schema.get("custom_init"):
+            return self._inner_or_anything(schema, config)
+        return self._inner(schema, config)
 
     def _of_default(self, schema: Core, config: Core) -> Node:
-        return (self._inner if schema.get("on_error", "raise") == "raise" else self._optional_inner)(schema, config)
+        if schema.get("on_error", "raise") == "raise":
+            return self._inner(schema, config)
+        return self._inner_or_anything(schema, config)
 
     def _of_chain(self, schema: Core, config: Core) -> Node:
         return self._node(schema["steps"][0], config)
 
     def _of_json_or_python(self, schema: Core, config: Core) -> Node:
         return self._node(schema["json_schema"], config)
+
+    # Unions
 
     def _of_lax_or_strict(self, schema: Core, config: Core) -> Node:
         return _union(self._node(schema["lax_schema"], config), self._node(schema["strict_schema"], config))
@@ -109,134 +125,229 @@ class Translator:
         return _union(self._inner(schema, config), self._of_none(schema, config))
 
     def _of_union(self, schema: Core, config: Core) -> Node:
-        return _union(*(self._node(one[0] if isinstance(one, tuple) else one, config) for one in schema["choices"]))
+        # A choice that has a label is a tuple of the schema and the label.
+        choices = [choice[0] if isinstance(choice, tuple) else choice for choice in schema["choices"]]
+        return _union(*(self._node(choice, config) for choice in choices))
 
     def _of_tagged_union(self, schema: Core, config: Core) -> Node:
-        choices = {id(choice): choice for choice in schema["choices"].values()}
-        return _union(*(self._node(choice, config) for choice in choices.values()))
+        distinct = {id(choice): choice for choice in schema["choices"].values()}
+        return _union(*(self._node(choice, config) for choice in distinct.values()))
+
+    # Scalars
 
     def _of_none(self, schema: Core, config: Core) -> Node:
-        return Node(types=frozenset({"null"}))
+        return Node(types=_NULL)
 
     def _of_bool(self, schema: Core, config: Core) -> Node:
-        return self._lax(Typed(types=_BOOLEAN), schema, config, "boolean", *_NUMBER)
+        node = Typed(types=_BOOLEAN, core_type="bool")
+        if _is_strict(schema, config):
+            return node
+        return _union(node, *_coercions(schema, config, "boolean", _NUMBER))
 
     def _of_int(self, schema: Core, config: Core) -> Node:
-        node = Typed(types=frozenset({"integer"}), multiple_of=schema.get("multiple_of"), **self._bounds(schema))
-        return self._lax(node, schema, config, "integer", "boolean")
+        multiple_of = schema.get("multiple_of")
+        node = Typed(types=frozenset({"integer"}), core_type="int", multiple_of=multiple_of, **_bounds(schema))
+        if _is_strict(schema, config):
+            return node
+        return _union(node, *_coercions(schema, config, "integer", _BOOLEAN))
 
     def _of_float(self, schema: Core, config: Core) -> Node:
-        return self._lax(Typed(types=_NUMBER, **self._bounds(schema)), schema, config, "number", "boolean")
+        # Even a strict float takes some strings in JSON, such as "Infinity".
+        node = Typed(types=_NUMBER, core_type="float", **_bounds(schema))
+        return _union(node, *_coercions(schema, config, "number", _BOOLEAN))
 
     def _of_decimal(self, schema: Core, config: Core) -> Node:
         self.has_decimals = True
-        fields: dict[str, Any] = {"decimal": True, "leaf": leaf_check(schema, config) if len(schema) > 1 else None}
-        return _union(Typed(types=_NUMBER, **fields), _coerced("number", **fields)[0])
-
-    @staticmethod
-    def _bounds(schema: Core) -> dict[str, Any]:
-        limits = {field: schema.get(name) for name, field in _BOUNDS.items()}
-        return {field: limit for field, limit in limits.items() if type(limit) in (int, float) and abs(limit) < 1e15}  # type: ignore[arg-type]
-
-    @staticmethod
-    def _lax(node: Node, schema: Core, config: Core, name: str, *types: str) -> Node:
-        if schema.get("strict", config.get("strict")) and name != "number":
-            return node
-        return _union(node, *_coerced(name, *types, leaf=leaf_check(schema, config)))
+        has_constraints = len(schema) > 1
+        check = leaf_check(schema, config) if has_constraints else None
+        takes_tuple = takes_decimal_tuple(schema, config)
+        number = Typed(types=_NUMBER, core_type="decimal", leaf_check=check, takes_tuple=takes_tuple)
+        return _union(number, _coerced_string("number", core_type="decimal", leaf_check=check))
 
     def _of_str(self, schema: Core, config: Core) -> Node:
         def setting(name: str) -> Any:
             return schema.get(name, config.get("str_" + name))
 
-        node = Typed(types=_STRING)
+        node = Typed(types=_STRING, core_type="str")
         if schema.get("coerce_numbers_to_str", config.get("coerce_numbers_to_str")):
-            node.types, node.coerced_to = _STRING | _NUMBER, "string"
-        if not (setting("strip_whitespace") or setting("to_lower") or setting("to_upper")):
-            node.min_length, node.max_length = setting("min_length") or 0, setting("max_length")
+            node.types = _STRING | _NUMBER
+            node.coerced_to = "string"
+        is_changed_first = setting("strip_whitespace") or setting("to_lower") or setting("to_upper")
+        if not is_changed_first:
+            node.min_length = setting("min_length") or 0
+            node.max_length = setting("max_length")
             if isinstance(schema.get("pattern"), str):
                 node.pattern = schema["pattern"]
         if "pattern" in schema:
-            node.leaf = leaf_check(schema, config)
+            node.leaf_check = leaf_check(schema, config)
         return node
 
     def _of_literal(self, schema: Core, config: Core) -> Node:
         values = [value.value if isinstance(value, Enum) else value for value in schema["expected"]]
-        return self._choices(values, schema, config)
+        return _choices(values, schema, config)
 
     def _of_enum(self, schema: Core, config: Core) -> Node:
         cls = schema["cls"]
-        if type(cls) is not EnumType or cls._missing_.__func__ is not Enum._missing_.__func__:  # type: ignore[attr-defined]
-            return Typed(whole=True)
-        return self._choices([member.value for member in schema["members"]], schema, config)
+        finds_other_values = cls._missing_.__func__ is not Enum._missing_.__func__  # type: ignore[attr-defined]
+        if type(cls) is not EnumType or finds_other_values:
+            return Typed(core_type="enum", shown_whole=True)
+        return _choices([member.value for member in schema["members"]], schema, config)
 
-    @staticmethod
-    def _choices(values: list[Any], schema: Core, config: Core) -> Node:
-        if all(isinstance(value, str) for value in values):
-            return Typed(types=_STRING, enum=tuple(map(str.__str__, values)))
-        # Pydantic's rules for which numbers, booleans and strings count as equal are best left to it.
-        if all(isinstance(value, str | int | float | None) for value in values):
-            scalars = _STRING | _NUMBER | _BOOLEAN | {"null"}
-            return Typed(types=scalars, whole=True, leaf=leaf_check(schema, {} if config.get("unknown") else config))
-        return Typed(whole=True)
+    # Arrays
 
-    def _array(self, schemas: list[Core | None], config: Core, **fields: Any) -> Typed:
-        """The last of `schemas` is for all further items."""
-        *prefix, items = (self._node(schema, config) for schema in schemas)
-        types = tuple(schema and ItemType(schema, config, self._definitions) for schema in schemas)
-        return Typed(types=frozenset({"array"}), prefix_items=tuple(prefix), items=items, item_types=types, **fields)
+    def _array(self, leading: list[Core], rest: Core | None, config: Core, **counts: Any) -> Typed:
+        """An array with a schema for each of its first items, and one for all further items."""
+        item_types = [ItemType(schema, config, self._definitions) for schema in leading]
+        rest_type = ItemType(rest, config, self._definitions) if rest else None
+        return Typed(
+            types=_ARRAY,
+            prefix_items=tuple(self._node(schema, config) for schema in leading),
+            items=self._node(rest, config),
+            item_types=(*item_types, rest_type),
+            **counts,
+        )
 
     def _of_list(self, schema: Core, config: Core) -> Node:
         items = schema.get("items_schema")
-        # Sets drop repeats, and a validator or `OnErrorOmit` may drop items.
+        # A set drops repeats, and a validator or `OnErrorOmit` may drop items.
         may_drop = schema["type"] != "list" or (items and items["type"].startswith(("default", "function")))
-        most = None if may_drop else schema.get("max_length")
-        return self._array([items], config, min_items=schema.get("min_length", 0), max_items=most)
+        max_items = None if may_drop else schema.get("max_length")
+        return self._array([], items, config, min_items=schema.get("min_length", 0), max_items=max_items)
 
     _of_set = _of_frozenset = _of_list
 
     def _of_tuple(self, schema: Core, config: Core) -> Node:
-        items, variadic = schema["items_schema"], schema.get("variadic_item_index")
+        items = schema["items_schema"]
+        variadic = schema.get("variadic_item_index")
         if variadic is None:
-            return self._array([*items, None], config, max_items=len(items))
+            return self._array(items, None, config, max_items=len(items))
         rest = items[variadic] if variadic == len(items) - 1 else None
-        return self._array([*items[:variadic], rest], config, min_items=schema.get("min_length", 0))
+        return self._array(items[:variadic], rest, config, min_items=schema.get("min_length", 0))
+
+    # Objects
 
     def _of_dict(self, schema: Core, config: Core) -> Node:
         keys = self._node(schema.get("keys_schema"), config)
         values = self._node(schema.get("values_schema"), config)
-        names = keys if keys.types == _STRING else None
-        return Typed(types=frozenset({"object"}), additional_properties=values, property_names=names)
+        names = keys if keys.types == _STRING or keys.quoted else None
+        return Typed(types=_OBJECT, additional_properties=values, property_names=names)
 
     def _of_model_fields(self, schema: Core, config: Core) -> Node:
-        fields = schema["fields"]
-        if isinstance(fields, list):
-            fields = {field["name"]: field for field in fields}
-        node = Typed(types=frozenset({"object"}))
-        for name, field in fields.items():
-            paths = _paths(name, field.get("validation_alias"), config)
+        node = Typed(types=_OBJECT)
+        nested: PathTree[Node] = PathTree()
+        for name, field in named_fields(schema).items():
+            paths = _field_paths(name, field, config)
             inner = self._node(field["schema"], config)
-            # Only the first alias is sure to be used. A value under a later one is ignored if the first turns up.
-            for rank, (key, *deeper) in enumerate(paths):
-                sure = not (rank or deeper or config.get("unknown")) and field.get("init", True)
-                if sure or key not in node.properties:
-                    node.properties[key] = inner if sure else _ANY if deeper else _union(inner, _ANY)
-            is_required = field.get("required", schema.get("total", True)) and field.get("init", True)
-            if len(paths) == 1 and is_required and field["schema"]["type"] != "default" and not config.get("unknown"):
-                node.required += (paths[0][0],)
+            is_read = field.get("init", True)
+            is_required = is_read and field.get("required", schema.get("total", True)) and not _has_default(field)
+            for path in paths:
+                nested.add(path, inner, is_required=is_required)
+            # Only the first path is sure to be used. A value under a later one is ignored if the first turns up.
+            if is_read and len(paths[0]) == 1 and config is not UNKNOWN_CONFIG:
+                node.properties[str(paths[0][0])] = inner
+            if is_required and len(paths) == 1 and config is not UNKNOWN_CONFIG:
+                node.required += (str(paths[0][0]),)
+        for key, tree in nested.members.items():
+            is_shared = len(tree.leaves) > 1 or tree.members or tree.items
+            if is_shared or key not in node.properties:
+                node.properties[key] = _or_anything(_node_of_paths(tree))
+        node.keys_without_default = frozenset(nested.required_keys())
+
         extra = schema.get("extra_behavior") or config.get("extra_fields_behavior")
         if extra == "forbid":
             node.additional_properties = _NEVER
         elif extra == "allow":
             node.additional_properties = self._node(schema.get("extras_schema"), config)
+        else:
+            node.ignores_other_keys = config is not UNKNOWN_CONFIG
         return node
 
     _of_typed_dict = _of_dataclass_args = _of_model_fields
 
+    def _of_call(self, schema: Core, config: Core) -> Node:
+        return self._parameters(schema["arguments_schema"].get("arguments_schema", []), config)
 
-def _paths(name: str, alias: Any, config: Core) -> list[list[Any]]:
-    """Where a field is looked for, in order."""
-    if alias is None or config.get("validate_by_alias") is False:
-        return [[name]]
-    paths = [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
-    by_name = config.get("validate_by_name") or config.get("populate_by_name") or config.get("unknown")
-    return [*paths, [name]] if by_name and [name] not in paths else paths
+    def _of_named_tuple(self, schema: Core, config: Core) -> Node:
+        return self._parameters(schema["fields"], config)
+
+    def _parameters(self, parameters: list[Core], config: Core) -> Node:
+        """Values that may come by name or by position. They are described, but only Pydantic judges them."""
+        tree: PathTree[Node] = PathTree()
+        for index, parameter in enumerate(parameters):
+            inner = self._node(parameter["schema"], config)
+            paths = lookup_paths(parameter["name"], parameter.get("alias"), by_alias=True, by_name=True)
+            for path in (*paths, [index]):
+                tree.add(path, inner, is_required=not _has_default(parameter))
+        return _or_anything(_node_of_paths(tree))
+
+
+def _union(*branches: Node) -> Node:
+    return Typed(any_of=branches)
+
+
+def _or_anything(node: Node) -> Node:
+    """Anything may pass. The node still tells of enums, Decimals, item types and quoted values."""
+    return _union(node, FALLBACK)
+
+
+def _is_strict(schema: Core, config: Core) -> bool:
+    return bool(schema.get("strict", config.get("strict")))
+
+
+def _has_default(field: Core) -> bool:
+    return bool(field["schema"]["type"] == "default")
+
+
+def _bounds(schema: Core) -> dict[str, Any]:
+    bounds = {}
+    for name, field in _BOUND_FIELDS.items():
+        limit: Any = schema.get(name)
+        if type(limit) in (int, float) and abs(limit) < _LARGEST_BOUND:
+            bounds[field] = limit
+    return bounds
+
+
+def _coercions(schema: Core, config: Core, json_type: str, other_types: frozenset[str]) -> tuple[Node, Node]:
+    """The strings, and the values of `other_types`, that lax mode turns into `json_type`."""
+    shared: dict[str, Any] = {"core_type": schema["type"], "leaf_check": leaf_check(schema, config)}
+    return _coerced_string(json_type, **shared), Typed(types=other_types, coerced_to=json_type, **shared)
+
+
+def _coerced_string(json_type: str, **fields: Any) -> Node:
+    def viable_length(text: str) -> int:
+        start = _COERCIBLE_START[json_type].match(text)
+        return start.end() if start else 0
+
+    return Typed(types=_STRING, coerced_to=json_type, viable_length=viable_length, shown_whole=True, **fields)
+
+
+def _choices(values: list[Any], schema: Core, config: Core) -> Node:
+    """The node of a Literal or an Enum."""
+    if all(isinstance(value, str) for value in values):
+        return Typed(types=_STRING, core_type="enum", enum=tuple(map(str.__str__, values)))
+    if all(isinstance(value, str | int | float | None) for value in values):
+        # Pydantic has its own rules for which numbers, booleans and strings count as equal.
+        check = leaf_check(schema, {} if config is UNKNOWN_CONFIG else config)
+        return Typed(types=_STRING | _NUMBER | _BOOLEAN | _NULL, core_type="enum", shown_whole=True, leaf_check=check)
+    return Typed(core_type="enum", shown_whole=True)
+
+
+def _field_paths(name: str, field: Core, config: Core) -> list[Path]:
+    by_name = config.get("validate_by_name") or config.get("populate_by_name") or config is UNKNOWN_CONFIG
+    by_alias = config.get("validate_by_alias") is not False
+    return lookup_paths(name, field.get("validation_alias"), by_alias=by_alias, by_name=bool(by_name))
+
+
+def _node_of_paths(tree: PathTree[Node]) -> Node:
+    """The node for the objects and lists through which some fields' paths lead."""
+    branches = list(tree.leaves)
+    if tree.members:
+        properties = {key: _node_of_paths(member) for key, member in tree.members.items()}
+        required = frozenset(tree.required_keys())
+        branches.append(Typed(types=_OBJECT, properties=properties, keys_without_default=required))
+    if tree.items:
+        leading = tuple(_node_of_paths(item) for item in tree.leading_items())
+        trailing = [_node_of_paths(item) for item in tree.trailing_items()]
+        rest = _union(*trailing) if trailing else None
+        branches.append(Typed(types=_ARRAY, prefix_items=leading, items=rest, min_items=tree.min_items()))
+    return _union(*branches) if branches else _ANY

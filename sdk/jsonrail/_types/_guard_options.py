@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Protocol
 
 from jsonrail._types._errors import ConfigError
 
@@ -35,6 +36,16 @@ class Limits:
                 )
 
 
+class SourceIndex(Protocol):
+    """What the guard needs of a `jsonrail._sources.Source`."""
+
+    text: str
+
+    def find(self, value: Any) -> Sequence[tuple[int, int]]: ...
+
+    def spelling(self, text: str) -> str | None: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class GuardOptions:
     """All of a guard's options, as one record that goes from a call to each part of the guard."""
@@ -47,7 +58,7 @@ class GuardOptions:
     #: Pydantic's validation context.
     context: Any = None
     #: The text in which `Quoted` values must stand.
-    source: str | None = None
+    source: SourceIndex | None = None
     #: The texts of the prompt. Repetition that they show too is data, not a runaway.
     prompt: tuple[str, ...] = ()
     #: Whether to read on past a broken constraint, and name every error at the end.

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from jsonrail._compiling._output import compile_output
-from jsonrail._types._errors import InvalidOutput
+from jsonrail._types._errors import ConfigError, InvalidOutput
 from jsonrail._types._options import Settings
 from jsonrail._types._prompts import Message, Prompt
 from jsonrail.backends._base import JsonSchema, Profile, Request
@@ -39,7 +39,12 @@ class OutputJob:
         self._settings = settings
         self._gathers_evidence = settings.evidence or settings.samples > 1
         #: The text in which values are looked up, if this call does that and has any.
-        self.source = self._find_source() if self._gathers_evidence else None
+        self.source = self._find_source() if self._gathers_evidence or self.compiled.has_quoted else None
+        if self.compiled.has_quoted and self.source is None:
+            raise ConfigError(
+                "The output has Quoted values, but there is no text to quote from.",
+                hint="Put the text in the last user message, or pass it as source=...",
+            )
         #: Which of the call's samples this job asks for. Sample 0 is the request that a plain call makes.
         self._sample = 0
         #: The latest reply.
@@ -80,6 +85,7 @@ class OutputJob:
         options = replace(
             settings.guard_options,
             prompt=tuple(texts(self._messages)),
+            source=self.source,
             all_errors=correction is not None and correction.collect_all_errors,
             track_positions=self._gathers_evidence,
         )

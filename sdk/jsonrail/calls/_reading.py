@@ -86,7 +86,7 @@ class GuardedReply:
     @property
     def positions(self) -> Mapping[str, tuple[int, int]]:
         """Where in `text` each scalar of the value is written, by its pointer."""
-        return {}
+        return self.guard._positions()
 
     def snapshot(self) -> object:
         return self.guard.snapshot()

@@ -1,53 +1,188 @@
-"""One JSON document of a reply: parser, decoder and builder in a line, and the final verdict."""
+"""One JSON document of a reply: its parser, decoder and builder in a line, and the final verdict."""
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._compiling._output import CompiledOutput
-from jsonrail._compiling._shapes import Shape, Shapes, Slot
-from jsonrail._types._errors import ConfigError, InvalidOutput
+from jsonrail._compiling._slots import Shapes
+from jsonrail._types._errors import InvalidOutput
+from jsonrail._types._events import Event, Repair, Restart, ValueDone
 from jsonrail._types._guard_options import GuardOptions
+from jsonrail.guard._faults import from_check
 from jsonrail.guard.checking._builder import Builder
+from jsonrail.guard.checking._coercion import Reading, coerce, is_foreign
+from jsonrail.guard.checking._frames import events_of
+from jsonrail.guard.checking._items import item_types, needs_whole_value, validate_item
+from jsonrail.guard.checking._numbers import with_exact_numbers
+from jsonrail.guard.checking._positions import PositionTracker
+from jsonrail.guard.checking._quoted import QuotingBuilder
 from jsonrail.guard.syntax._parser import Parser
-from jsonrail_schema._for_sdk import split_pointer
+from jsonrail_schema import JsonrailError
+from jsonrail_schema._for_sdk import Sink, split_pointer
+from jsonrail_schema.values._values import feed_value
 
 if TYPE_CHECKING:
     from jsonrail_schema import Plan
 
 
 class Document:
+    """A document that starts at the offset `start` of the reply, and whose pointers all begin with `pointer`.
+
+    Feed its text to `parser`. When that is whole, call `validate`. If the document then proves to be the answer, and
+    not a draft or an example, call `result`.
+    """
+
     def __init__(
-        self,
-        compiled: CompiledOutput,
-        plan: Plan | None,
-        start: int,
-        options: GuardOptions,
-        *,
-        pointer: str = "",
+        self, compiled: CompiledOutput, plan: Plan | None, start: int, options: GuardOptions, *, pointer: str = ""
     ) -> None:
         assert compiled.shapes is not None
         self._compiled = compiled
         self._shapes: Shapes = compiled.shapes
+        self._plan = plan
+        self._options = options
         self._pointer = pointer
+        self._validated: Any = None
         self.start = start
-        self.builder = Builder(compiled.shapes, pointer, keeps_digits=compiled.has_decimals)
-        sink = plan.decoder(self.builder) if plan else self.builder
-        self.parser = Parser(sink, self.builder, start, options)
-        #: The caller's value, once `validate` has passed.
-        self.value: Any = None
+        self.builder = self._new_builder(options)
+        self.parser = self._new_parser()
+
+    def _new_builder(self, options: GuardOptions) -> Builder:
+        kind = QuotingBuilder if self._compiled.has_quoted else Builder
+        return kind(self._compiled, options, self._pointer)
+
+    def _new_parser(self) -> Parser:
+        builder = self.builder
+        listeners: list[Callable[[int, int], None]] = []
+        if isinstance(builder, QuotingBuilder):
+            listeners.append(builder.on_scalar)
+        if self._options.track_positions:
+            tracker = PositionTracker(builder, self._decoder)
+            listeners.append(tracker.on_scalar)
+            sink = tracker.sink
+        else:
+            sink = self._decoder(builder)
+
+        def on_scalar(start: int, end: int) -> None:
+            for listener in listeners:
+                listener(start, end)
+
+        return Parser(sink, builder, self.start, self._options, on_scalar=on_scalar if listeners else None)
+
+    def _decoder(self, sink: Sink) -> Sink:
+        return self._plan.decoder(sink) if self._plan else sink
+
+    # The verdict
 
     def validate(self) -> None:
-        """Judge the whole document. For a JSON Schema, the builder has already checked every keyword."""
-        if self._compiled.adapter is None:
-            self.value = self.builder.value
-            return
-        from jsonrail.guard.checking._pydantic import validate
+        """Judge the whole document, and raise `InvalidOutput` if it fails. A function output is not run yet."""
+        try:
+            self._validated = self._verdict(self.builder)
+        except InvalidOutput:
+            if not (self._options.coerce and self._try_coercion()):
+                raise
+        else:
+            if self._options.coerce and self.builder.foreign_error:
+                self._try_coercion()
 
-        self.value = validate(
-            self._compiled.adapter.validate_json, self.builder.value, self._pointer, self.parser.offset - 1
-        )
+    def result(self) -> Any:
+        """The caller's value. Call it once, for the document that is the answer: it runs a function output."""
+        if self.builder.foreign_error:
+            self.builder.foreign_error.offset = self._last_offset
+            raise self.builder.foreign_error
+        if not self._compiled.calls_functions:
+            return self._validated
+        from jsonrail.guard.checking._pydantic import run_calls  # It imports Pydantic.
+
+        return run_calls(self._validated)
+
+    @property
+    def _last_offset(self) -> int:
+        return self.parser.offset - 1
+
+    def _verdict(self, builder: Builder) -> Any:
+        """The validated value. For a JSON Schema, the builder has already checked every keyword."""
+        if builder.errors:
+            raise self._error_of(builder)
+        if self._compiled.validate_json is None:
+            return builder.value
+        from jsonrail.guard.checking._pydantic import validate  # It imports Pydantic.
+
+        context = self._options.context
+        return validate(self._compiled.validate_json, builder.value, self._pointer, context, self._last_offset)
+
+    def _error_of(self, builder: Builder) -> InvalidOutput:
+        """The error for a builder that has read past broken rules."""
+        if not self._options.all_errors:
+            first = builder.errors.named[0]
+            first.offset = self._last_offset
+            return first
+        if self._compiled.validate_json:
+            from jsonrail.guard.checking._pydantic import add_further_errors  # It imports Pydantic.
+
+            context = self._options.context
+            add_further_errors(builder.errors, self._compiled.validate_json, builder.value, self._pointer, context)
+        return builder.errors.as_one(self._last_offset)
+
+    # Coercion
+
+    def _try_coercion(self) -> bool:
+        """Put the document's one other reading in its place. Returns False if there is not exactly one."""
+        written = self.builder
+        builder = self._new_builder(replace(self._options, coerce=False))
+        try:
+            reading = coerce(with_exact_numbers(written.value, written.rounded), self._shapes.root, self._plan)
+            if reading is None or not reading.coercions:
+                return False
+            feed_value(reading.value, builder)
+        except InvalidOutput as error:
+            error.offset = self._last_offset
+            raise
+        except JsonrailError as error:
+            raise from_check(error, self._last_offset) from error
+        self._validated = self._verdict(builder)
+
+        builder.events = written.events + self._events_to_catch_up(builder.events, reading)
+        builder.revision += written.revision
+        if not builder.repairs:
+            builder.positions = self._positions_after(reading)
+        coerced = [Repair("coerced", self.start, self._pointer + where, old) for where, old in reading.coercions]
+        left_out = [replace(repair, offset=self.start) for repair in builder.repairs]
+        builder.repairs = written.repairs + coerced + left_out
+        self.builder = builder
+        return True
+
+    def _events_to_catch_up(self, events: list[Event], reading: Reading) -> list[Event]:
+        """Those events of the coerced value that lead on from what has been shown of the written one."""
+        shown = self.builder.partial()
+        if shown.value is None:
+            return events
+        announced = [
+            event
+            for event in events_of(shown.value, self._pointer)
+            if type(event) is ValueDone and event.pointer not in shown.open_pointers
+        ]
+        indexes = [index for index, event in enumerate(events) if type(event) is ValueDone][: len(announced)]
+        if _changes_root(reading) or [events[index] for index in indexes] != announced:
+            return [Restart("The JSON had the wrong shape, and was read anew.", self._pointer), *events]
+        return events[indexes[-1] + 1 :] if indexes else events
+
+    def _positions_after(self, reading: Reading) -> dict[str, tuple[int, int]]:
+        """The positions that still hold after a coercion. A change of the root may move any value, so it voids all."""
+        if _changes_root(reading):
+            return {}
+        finished = (event for event in events_of(reading.value, self._pointer) if type(event) is ValueDone)
+        scalars = {event.pointer for event in finished if not isinstance(event.value, dict | list)}
+        return {pointer: span for pointer, span in self.builder.positions.items() if pointer in scalars}
+
+    # Questions about the document
+
+    @property
+    def positions(self) -> dict[str, tuple[int, int]]:
+        """The start and end in the reply of each scalar, by pointer, if the options ask to track them."""
+        return self.builder.positions
 
     def is_its_schema(self) -> bool:
         """Whether the model copied out the schema, which an object with optional keys would let pass."""
@@ -56,84 +191,24 @@ class Document:
 
     def is_foreign(self) -> bool:
         """Whether this is an object with none of the keys that the schema names."""
-        value, shapes = self.builder.value, self._shapes.root.objects
-        if not (value and isinstance(value, dict) and all(shape.declared_keys for shape in shapes)):
-            return False
-        return all(shape.declared_keys.isdisjoint(value) for shape in shapes)
+        return is_foreign(self.builder.value, self._shapes.root)
 
     def exact(self) -> Any:
-        """A snapshot with a Decimal wherever a float would lose digits. Only the containers on the way are copied."""
-        root, own = [self.builder.snapshot()], set[int]()
-        for (*path, last), number in self.builder.rounded:
-            parent: Any = root
-            for step in path:
-                if id(parent[step]) not in own:
-                    parent[step] = parent[step].copy()
-                    own.add(id(parent[step]))
-                parent = parent[step]
-            parent[last] = number
-        return root[0]
+        """A snapshot with a Decimal wherever a float would lose digits."""
+        return with_exact_numbers(self.builder.snapshot(), self.builder.rounded)
 
     def item(self, pointer: str, value: Any) -> Any:
         """A finished element of a list, as the type of that list's elements."""
+        if self._compiled.calls_functions:
+            raise needs_whole_value(pointer)
         steps = split_pointer(pointer[len(self._pointer) :])
-        path = self.builder.find(steps)
-        if len(path) > len(steps) and path[-1][0] is value:
-            value = path[-1][1]
-        found = self._item_types(steps, [kept for _, kept in path]) if self._compiled.adapter else []
-        if not (types := [*filter(None, found)]):
-            return copied(value)
-        from jsonrail.guard.checking._pydantic import validate
-
-        try:
-            for other in types[:-1]:
-                with suppress(InvalidOutput):
-                    return validate(other.validate_json, value, pointer)
-            return validate(types[-1].validate_json, value, pointer)
-        except Exception as error:
-            if isinstance(error, InvalidOutput) and all(found):
-                raise
-            # A validator above may mend the element, or its own may need the fields beside it.
-            raise ConfigError(
-                "This element cannot be validated on its own.", pointer=pointer, hint="Take it from the whole value."
-            ) from error
-
-    def _item_types(self, steps: list[str], values: list[Any]) -> list[Any]:
-        """The element's type in each list that may stand there, or None where a list takes anything."""
-        if not steps or not steps[-1].isdecimal():
-            return []
-        slot = self._shapes.root
-        for depth, step in enumerate(steps[:-1]):
-            value = values[depth] if depth < len(values) else None
-            slots: list[Slot] = []
-            if not isinstance(value, dict) and step.isdecimal():
-                slots += (shape.item(int(step)) for shape in slot.arrays)
-            if not isinstance(value, list):
-                objects = slot.objects
-                if len(objects) > 1 and value:
-                    objects = tuple(shape for shape in objects if _tags_fit(shape, value))
-                slots += (shape.member(step) for shape in objects)
-            slot = slots[0] if len(slots) == 1 else self._shapes.union(tuple(slots))
-        lists = ((shape.typed and shape.typed.item_types) or (None,) for shape in slot.arrays)
-        return [types[min(int(steps[-1]), len(types) - 1)] for types in lists]
+        along = self.builder.values_along(steps)
+        # The kept copy has the digits of a Decimal, and the caller cannot have changed it.
+        if len(along) > len(steps) and along[-1][0] is value:
+            value = along[-1][1]
+        types = item_types(self._shapes, steps, [kept for _, kept in along])
+        return validate_item(types, value, pointer, self._options.context)
 
 
-def _tags_fit(shape: Shape, members: dict[str, Any]) -> bool:
-    """Whether the keys and enum values read so far leave this branch of a union in play."""
-    for key, value in members.items():
-        slot = shape.member(key)
-        if not slot.shapes or (isinstance(value, str) and all(inner.fault(value) for inner in slot.strings)):
-            return False
-    return True
-
-
-def copied(value: Any) -> Any:
-    """A deep copy of plain data, at any depth."""
-    root = [value]
-    todo: list[Any] = [root]
-    for container in todo:
-        for key, inner in container.items() if type(container) is dict else enumerate(container):
-            if type(inner) is dict or type(inner) is list:
-                container[key] = inner.copy()
-                todo.append(container[key])
-    return root[0]
+def _changes_root(reading: Reading) -> bool:
+    return reading.coercions[0].pointer == ""

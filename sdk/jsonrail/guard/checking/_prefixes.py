@@ -1,32 +1,46 @@
-"""Following a string or a key as it grows, to find the first character that no shape allows."""
+"""Following a string or a key as it grows, to find the first character that no shape allows.
+
+Each live shape may have rules that the start of a string can break: an enum, `maxLength`, an anchored pattern, or the
+look of a number that Pydantic would coerce. Every piece of text drops the shapes that it breaks. When the last shape
+goes, the string is hopeless, and the character at fault is the one up to which some shape held out.
+
+With the shapes `{"enum": ["ebb"]}` and `{"maxLength": 2}`, the piece `even` breaks the first at index 1 and the second
+at index 2. So the fault is `maxLength`, at index 2.
+"""
 
 from __future__ import annotations
 
 import re
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
+from jsonrail._compiling._faults import Fault
 from jsonrail._compiling._shapes import Shape
 from jsonrail._compiling._words import shared_length
-from jsonrail.guard._faults import Fault
+from jsonrail.guard._text import keep
 from jsonrail_schema import SchemaError
+from jsonrail_schema._for_sdk import Recogniser
 
-if TYPE_CHECKING:
-    from jsonrail_schema._for_sdk import Recogniser
-
-#: Patterns and coercions are followed this far. Beyond it they are judged when the string closes.
+#: Patterns and coercions are followed for this many characters. Beyond that, they are judged when the string closes.
 FOLLOWED = 4096
 
+# Pydantic's regex engines agree with ours only on printable ASCII, and on patterns without these constructs.
 _PRINTABLE = re.compile(r"[ -~]*")
-_DIALECT = re.compile(r"\(\?[^:]|\[\[|&&|--|~~|\\[^dDwWsS\W]|\\[<>]")
+_PYDANTIC_ONLY = re.compile(r"\(\?[^:]|\[\[|&&|--|~~|\\[^dDwWsS\W]|\\[<>]")
 #: A count inside another, or a large one after an open repeat, multiplies the states that each character visits.
 _COSTLY = re.compile(r"\d\d\}.*\)\{\d*,?\d\d|[*+].*\{\d*,?\d{3}")
 
 
+class DeadEnd(NamedTuple):
+    """Where in a piece of text some shapes stop fitting, and why."""
+
+    position: int
+    faults: list[Fault]
+
+
 @lru_cache(maxsize=256)
 def _recogniser(pattern: str) -> Recogniser | None:
-    from jsonrail_schema._for_sdk import Recogniser
-
+    """A recogniser for a pattern that is worth following. One without an anchor can still match at any later point."""
     if "^" not in pattern or _COSTLY.search(pattern):
         return None
     try:
@@ -35,93 +49,131 @@ def _recogniser(pattern: str) -> Recogniser | None:
         return None
 
 
-class Prefix:
+def _fresh_recognisers(shape: Shape) -> dict[str, Recogniser]:
+    recognisers = {}
+    for pattern in shape.patterns:
+        if shape.typed and _PYDANTIC_ONLY.search(pattern):
+            continue
+        if recogniser := _recogniser(pattern):
+            recognisers[pattern] = recogniser.fresh()
+    return recognisers
+
+
+class StringPrefix:
     """The live shapes of one unfinished string."""
 
     def __init__(self, shapes: tuple[Shape, ...]) -> None:
         self.live = shapes
         self._length = 0
+        #: The start of the string. All of it is kept while an enum is live.
         self._head = ""
-        self._needs_text = any(shape.words is not None for shape in shapes)
-        # Pydantic's regex engines agree with ours only on plain patterns and printable ASCII.
-        self._patterns = {
-            shape: [
-                (pattern, recogniser.fresh())
-                for pattern in shape.patterns
-                if not (shape.typed and _DIALECT.search(pattern)) and (recogniser := _recogniser(pattern))
-            ]
-            for shape in shapes
-            if shape.patterns
-        }
+        self._has_enum = any(shape.words is not None for shape in shapes)
+        self._recognisers = {shape: _fresh_recognisers(shape) for shape in shapes if shape.patterns}
 
     def takes(self, char: str) -> bool:
         """Whether the lengths and enums leave room for this character."""
         text = self._head + char
-        return any(
-            (shape.max_length is None or self._length < shape.max_length)
-            and (shape.words is None or shared_length(shape.words, text) == len(text))
-            for shape in self.live
-        )
+        for shape in self.live:
+            has_room = shape.max_length is None or self._length < shape.max_length
+            if has_room and (shape.words is None or shared_length(shape.words, text) == len(text)):
+                return True
+        return False
 
-    def feed(self, piece: str) -> tuple[int, list[Fault]] | None:
-        """If no shape is left: the index of the character that ended the last ones, and their faults."""
-        before, self._length = self._length, self._length + len(piece)
-        if before < FOLLOWED or self._needs_text:
+    def feed(self, piece: str) -> DeadEnd | None:
+        """Take more of the string. Returns the dead end if no shape is left."""
+        if not self.live:
+            return DeadEnd(0, [])
+        start = self._length
+        self._length += len(piece)
+        if start < FOLLOWED or self._has_enum:
             self._head += piece
-        failures = {
-            shape: found for shape in self.live if shape.watched and (found := self._fails(shape, piece, before))
-        }
-        if not failures:
-            return None if self.live else (0, [])
-        self.live = tuple(shape for shape in self.live if shape not in failures)
-        self._needs_text = any(shape.words is not None for shape in self.live)
+
+        broken: dict[Shape, tuple[int, Fault]] = {}
+        for shape in self.live:
+            if shape.checks_prefix and (faults := self._faults(shape, piece, start)):
+                broken[shape] = min(faults, key=lambda placed: placed[0])
+        if not broken:
+            return None
+        self.live = tuple(shape for shape in self.live if shape not in broken)
+        self._has_enum = any(shape.words is not None for shape in self.live)
         if self.live:
             return None
-        last = max(index for index, _ in failures.values())
-        return last, [fault for index, fault in failures.values() if index == last]
+        last = max(position for position, _ in broken.values())
+        return DeadEnd(last, [fault for position, fault in broken.values() if position == last])
 
-    def _fails(self, shape: Shape, piece: str, before: int) -> tuple[int, Fault] | None:
-        found = []
-        if shape.words is not None and (good := shared_length(shape.words, self._head)) < self._length:
-            found.append((good - before, Fault("enum", shape.enum)))
+    def _faults(self, shape: Shape, piece: str, start: int) -> list[tuple[int, Fault]]:
+        """The rules of a shape that the piece breaks, each with its index. The piece begins at `start`."""
+        faults = []
+        if shape.words is not None:
+            fitting = shared_length(shape.words, self._head)
+            if fitting < self._length:
+                faults.append((fitting - start, Fault("enum", shape.enum)))
         if shape.max_length is not None and self._length > shape.max_length:
-            found.append((shape.max_length - before, Fault("maxLength", shape.max_length)))
-        if before < FOLLOWED:
-            piece = piece[: FOLLOWED - before]
-            if shape.viable and (good := shape.viable(self._head[:FOLLOWED])) < before + len(piece):
-                found.append((good - before, shape.type_fault("string")))
-            followed = _PRINTABLE.match(piece)[0] if shape.typed else piece  # type: ignore[index]
-            try:
-                for pattern, recogniser in self._patterns.get(shape, ()):
-                    if (index := recogniser.feed(followed)) is not None:
-                        found.append((index, Fault("pattern", pattern)))
-            except SchemaError:
-                followed = ""  # It has too many readings to follow, so it is judged at the end.
-            if len(followed) < len(piece):
-                self._patterns.pop(shape, None)
-        return min(found, key=lambda failure: failure[0], default=None)
+            faults.append((shape.max_length - start, Fault("maxLength", shape.max_length)))
+        if start >= FOLLOWED:
+            return faults
+        piece = piece[: FOLLOWED - start]
+        if shape.viable_length:
+            fitting = shape.viable_length(self._head[:FOLLOWED])
+            if fitting < start + len(piece):
+                faults.append((fitting - start, shape.type_fault("string")))
+        if shape in self._recognisers:
+            faults += self._pattern_faults(shape, piece)
+        return faults
+
+    def _pattern_faults(self, shape: Shape, piece: str) -> list[tuple[int, Fault]]:
+        """Feed a shape's patterns. Those that cannot be followed any further are judged when the string closes."""
+        followed = piece
+        if shape.typed and (printable := _PRINTABLE.match(piece)):
+            followed = printable[0]
+        can_go_on = len(followed) == len(piece)
+        faults = []
+        try:
+            for pattern, recogniser in self._recognisers[shape].items():
+                position = recogniser.feed(followed)
+                if position is not None:
+                    faults.append((position, Fault("pattern", pattern)))
+        except SchemaError:
+            can_go_on = False  # The text has too many readings.
+        if not can_go_on:
+            del self._recognisers[shape]
+        return faults
 
 
 class KeyPrefix:
-    """The same for a key, where the live shapes are those of its object."""
+    """One unfinished key, and the shapes of its object that still allow it."""
 
     def __init__(self, shapes: tuple[Shape, ...]) -> None:
-        self._text = ""
-        self._live = {shape: shape.names and Prefix(shape.names.strings) for shape in shapes}
+        self._parts: list[str] = []
+        self._length = 0
+        #: Each live shape, with the state of its `propertyNames` if it has that keyword.
+        self._live = {shape: shape.key_slot and StringPrefix(shape.key_slot.strings) for shape in shapes}
+
+    @property
+    def text(self) -> str:
+        return "".join(self._parts)
 
     def feed(self, piece: str) -> int | None:
-        """If no shape allows the key any longer: the index of the character that ended the last."""
-        before, last, text = len(self._text), 0, self._text + piece
+        """Take more of the key. If no shape is left, returns the index of the character that ended the last one."""
+        start = self._length
+        self._length += len(piece)
+        keep(self._parts, piece)
+        last = 0
         for shape, name in list(self._live.items()):
-            end = failure[0] if name and (failure := name.feed(piece)) else len(piece)
+            fitting = len(piece)
+            if name and (dead_end := name.feed(piece)):
+                fitting = dead_end.position
             if shape.closed_keys is not None:
-                self._text = text
-                end = min(end, shared_length(shape.closed_keys, text) - before)
-            if end < len(piece):
+                fitting = min(fitting, shared_length(shape.closed_keys, self.text) - start)
+            if fitting < len(piece):
                 del self._live[shape]
-                last = max(last, end)
+                last = max(last, fitting)
         return None if self._live else last
 
-    def survivors(self, key: str) -> list[Shape]:
+    def survivors(self) -> list[Shape]:
         """The shapes whose `propertyNames` allow the whole key."""
-        return [shape for shape, name in self._live.items() if not (name and all(s.fault(key) for s in name.live))]
+        return [
+            shape
+            for shape, name in self._live.items()
+            if name is None or any(not name_shape.fault(self.text) for name_shape in name.live)
+        ]

@@ -121,6 +121,9 @@ class JsonReader(ReplyReader):
     def snapshot(self) -> Any:
         return self._shown.document.builder.snapshot() if self._shown else None
 
+    def positions(self) -> dict[str, tuple[int, int]]:
+        return self._shown.document.positions if self._shown else {}
+
     def document_at(self, pointer: str) -> Document:
         return self._shown.document if self._shown else self._new_document(0)
 
@@ -151,7 +154,7 @@ class JsonReader(ReplyReader):
             raise truncated("at the start of a JSON block", self._offset)
         self._show(answer, "What looked like the answer was not.")
         self._collect()
-        return answer.document.value
+        return answer.document.result()
 
     def _awaits_block(self) -> bool:
         """Whether the answer so far is only an example in the prose before a JSON block that has not come."""

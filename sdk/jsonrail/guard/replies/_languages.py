@@ -43,6 +43,8 @@ class LanguageReader(ReplyReader):
         self._matcher = language.matcher()
         self._state = _State.BEFORE_TEXT if options.repair else _State.IN_TEXT
         self._whitespace_in_text = WhitespaceRun.in_text(options.limits)
+        #: The offset in the reply at which the text starts.
+        self._text_start = 0
         #: The pieces of the text, and how many of them events have announced.
         self._parts: list[str] = []
         self._announced = 0
@@ -86,6 +88,7 @@ class LanguageReader(ReplyReader):
             self._advance_over_whitespace(1)
         else:
             self._state = _State.IN_TEXT
+            self._text_start = self._offset
         return GO_ON
 
     def _read_text(self, token: str) -> None:
@@ -136,6 +139,12 @@ class LanguageReader(ReplyReader):
         if self._language.is_choice:
             return self._value
         return "".join(self._parts) or None
+
+    def positions(self) -> dict[str, tuple[int, int]]:
+        if self._value is None:
+            return {}
+        start = self._text_start + "".join(self._parts).index(self._value)
+        return {"": (start, start + len(self._value))}
 
     def excuses(self, loop: Loop) -> bool:
         if self.thinking:

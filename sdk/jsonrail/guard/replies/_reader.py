@@ -100,6 +100,10 @@ class ReplyReader(ABC):
         """Return the value so far, as plain data."""
 
     @abstractmethod
+    def positions(self) -> dict[str, tuple[int, int]]:
+        """Return the start and end in the reply of each scalar of the result, by its pointer."""
+
+    @abstractmethod
     def excuses(self, loop: Loop) -> bool:
         """Whether this repetition, which ends at the cursor, may go on."""
 

@@ -200,6 +200,9 @@ class TaggedReader(ReplyReader):
             spans.append({"begin": tag.begin} if value is None else {"begin": tag.begin, "value": value})
         return {"text": self._reply[0], "spans": spans}
 
+    def positions(self) -> dict[str, tuple[int, int]]:
+        return {pointer: place for span in self._spans for pointer, place in span.document.positions.items()}
+
     def document_at(self, pointer: str) -> Document | None:
         found = _SPAN_POINTER.match(pointer)
         if found is None or int(found[1]) >= len(self._spans):
@@ -224,5 +227,5 @@ class TaggedReader(ReplyReader):
         if self._output.at_least_one and not self._spans:
             message = f"The reply has no tag. It must have {describe_choices(self._kinds)}."
             raise invalid(message, "tag", offset=self._offset)
-        spans = tuple(Span(tag.begin, document.value) for tag, document in self._spans)
+        spans = tuple(Span(tag.begin, document.result()) for tag, document in self._spans)
         return TaggedText("".join(self._reply), spans)

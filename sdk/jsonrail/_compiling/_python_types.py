@@ -1,0 +1,67 @@
+"""Compiling a Python type. This module imports Pydantic, so it is loaded only when an output needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+from pydantic_core import SchemaError as CoreSchemaError
+from pydantic_core import SchemaValidator
+
+from jsonrail._compiling._core import Core, walk_core
+from jsonrail._compiling._functions import defer_calls, has_calls
+from jsonrail._compiling._translate import Translator
+from jsonrail._compiling._type_schema import TightSchema
+from jsonrail._types._quoted import QUOTED_KEY
+from jsonrail_schema import SchemaError
+from jsonrail_schema._for_sdk import Node
+
+#: What Pydantic raises for a type that it cannot use.
+_REFUSALS = (PydanticUserError, PydanticUndefinedAnnotation, CoreSchemaError, TypeError, RecursionError)
+
+
+@dataclass(frozen=True)
+class CompiledType:
+    adapter: TypeAdapter[Any]
+    #: The JSON Schema to send.
+    schema: dict[str, Any]
+    #: The tree for the guard's early checks.
+    tree: Node
+    #: The final verdict. Where the type has functions, it returns pending calls in place of their results.
+    validate_json: Callable[..., Any]
+    has_decimals: bool
+    calls_functions: bool
+
+
+def compile_type(output: Any, hint: str) -> CompiledType:
+    """Raises `SchemaError`, with this hint, if Pydantic cannot use the type."""
+    if hasattr(type(output), "__pydantic_core_schema__") or hasattr(type(output), "__dataclass_fields__"):
+        raise SchemaError(f"An instance of {type(output).__name__} is not an output.", hint="Pass the class itself.")
+    try:
+        adapter = output if isinstance(output, TypeAdapter) else TypeAdapter(output)
+        adapter.rebuild()
+        schema = adapter.json_schema(schema_generator=TightSchema)
+        translator = Translator(adapter.core_schema)
+    except _REFUSALS as error:
+        reason = " ".join(str(getattr(error, "message", error)).split())[:300].removesuffix(".")
+        raise SchemaError(f"Pydantic cannot use {output!r:.100}: {reason}.", hint=hint) from error
+
+    _check_quoted_uses(adapter.core_schema, translator)
+    calls_functions = has_calls(adapter.core_schema)
+    validator = SchemaValidator(defer_calls(adapter.core_schema)) if calls_functions else adapter
+    return CompiledType(
+        adapter, schema, translator.root, validator.validate_json, translator.has_decimals, calls_functions
+    )
+
+
+def _check_quoted_uses(root: Core, translator: Translator) -> None:
+    """Refuse a `Quoted` that the tree has no place for, since it would never be checked."""
+    for schema in walk_core(root):
+        use = (schema.get("metadata") or {}).get(QUOTED_KEY)
+        if use is not None and use not in translator.quoted_uses:
+            raise SchemaError(
+                "A Quoted value lies inside a type that the guard cannot look into.",
+                hint="Put it in a model, a dataclass, a TypedDict, a list, a tuple, a set or a dict.",
+            )

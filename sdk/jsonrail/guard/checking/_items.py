@@ -1,0 +1,95 @@
+"""Validating one finished element of a list, before the rest of the document has arrived."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from jsonrail._compiling._shapes import Shape
+from jsonrail._compiling._slots import Shapes, Slot
+from jsonrail._types._errors import ConfigError, InvalidOutput
+
+if TYPE_CHECKING:
+    from jsonrail._compiling._core import ItemType
+
+
+def item_types(shapes: Shapes, steps: list[str], values: list[Any]) -> list[ItemType | None]:
+    """The element's type in each list that may stand there, or None for a list that takes anything.
+
+    `steps` lead from the root to the element, and `values` are the containers on the way, as far as they are known.
+    """
+    if not steps or not steps[-1].isdecimal():
+        return []
+    slot = shapes.root
+    for depth, step in enumerate(steps[:-1]):
+        container = values[depth] if depth < len(values) else None
+        slot = shapes.union(_member_slots(slot, step, container))
+    return [_item_type(shape, int(steps[-1])) for shape in slot.arrays]
+
+
+def _member_slots(slot: Slot, step: str, container: Any) -> tuple[Slot, ...]:
+    slots: list[Slot] = []
+    if step.isdecimal() and not isinstance(container, dict):
+        slots.extend(shape.item(int(step)) for shape in slot.arrays)
+    if not isinstance(container, list):
+        objects = slot.objects
+        if len(objects) > 1 and container:
+            objects = tuple(shape for shape in objects if _tags_fit(shape, container))
+        slots.extend(shape.member(step) for shape in objects)
+    return tuple(slots)
+
+
+def _tags_fit(shape: Shape, members: dict[str, Any]) -> bool:
+    """Whether the keys and enum values read so far leave this branch of a union in play."""
+    for key, value in members.items():
+        slot = shape.member(key)
+        if not slot.shapes:
+            return False
+        if isinstance(value, str) and all(inner.fault(value) for inner in slot.strings):
+            return False
+    return True
+
+
+def _item_type(array: Shape, index: int) -> ItemType | None:
+    if not (array.typed and array.typed.item_types):
+        return None
+    types = array.typed.item_types
+    return types[min(index, len(types) - 1)]
+
+
+def validate_item(candidates: list[ItemType | None], value: Any, pointer: str, context: Any) -> Any:
+    """The element as the first of these types that takes it."""
+    types = [candidate for candidate in candidates if candidate]
+    if not types:
+        return copied(value)
+    from jsonrail.guard.checking._pydantic import validate  # It imports Pydantic.
+
+    try:
+        for item_type in types[:-1]:
+            with suppress(InvalidOutput):
+                return validate(item_type.validate_json, value, pointer, context)
+        return validate(types[-1].validate_json, value, pointer, context)
+    except Exception as error:
+        if isinstance(error, InvalidOutput) and all(candidates):
+            raise
+        # A validator above may mend the element, or its own validator may need the fields beside it.
+        raise needs_whole_value(pointer) from error
+
+
+def needs_whole_value(pointer: str) -> ConfigError:
+    return ConfigError(
+        "This element cannot be validated on its own.", pointer=pointer, hint="Take it from the whole value."
+    )
+
+
+def copied(value: Any) -> Any:
+    """A deep copy of plain data, at any depth."""
+    root = [value]
+    todo: list[Any] = [root]
+    for container in todo:
+        members = container.items() if type(container) is dict else enumerate(container)
+        for step, member in members:
+            if type(member) is dict or type(member) is list:
+                container[step] = member.copy()
+                todo.append(container[step])
+    return root[0]
