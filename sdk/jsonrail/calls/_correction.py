@@ -28,7 +28,7 @@ class Correction:
     def after(cls, earlier: Correction | None, reply: str, error: OutputError, *, attempts_left: int) -> Correction:
         """Make the correction for a reply that was itself an answer to `earlier`."""
         looped = isinstance(error, Runaway) and error.kind == "repetition"
-        repeated = earlier is not None and (earlier.stuck or earlier.reply == reply)
+        repeated = earlier is not None and (earlier.stuck or earlier._is_repeated_by(reply))
         return cls(
             # A model that is shown its loop goes on with it.
             reply="" if looped else reply,
@@ -38,6 +38,10 @@ class Correction:
             # Reading on is worth its tokens only if an attempt is left to use what it finds.
             collect_all_errors=attempts_left > 1,
         )
+
+    def _is_repeated_by(self, reply: str) -> bool:
+        # The guard stopped this reply at its first error, and may have read the next one to its end.
+        return reply.startswith(self.reply) if self.reply else not reply
 
     def messages(self) -> list[Message]:
         """Return the two turns that end the next request: the rejected reply, and what was wrong with it."""
