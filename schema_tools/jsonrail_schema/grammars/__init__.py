@@ -9,6 +9,7 @@ Everything goes through one expression tree, in `_expr`:
                                                                     `_cost`              a verdict on a regex
 """
 
+from jsonrail_schema.grammars._backtracking import BacktrackingRegex
 from jsonrail_schema.grammars._conversions import gbnf_to_lark, lark_to_gbnf, portable_gbnf
 from jsonrail_schema.grammars._cost import Cost, check_regex, estimate_cost
 from jsonrail_schema.grammars._recogniser import Recogniser
@@ -23,6 +24,7 @@ from jsonrail_schema.grammars._schemas import to_gbnf, to_regex
 from jsonrail_schema.grammars._tags import tags_to_gbnf
 
 __all__ = [
+    "BacktrackingRegex",
     "Cost",
     "Recogniser",
     "check_regex",

@@ -20,12 +20,15 @@ from jsonrail_schema.grammars._expr import (
     EMPTY,
     NEVER,
     Alt,
+    Chars,
     Expr,
     Repeat,
     Seq,
     alt,
     fold,
     is_never,
+    leading,
+    nodes,
     repeat,
     seq,
 )
@@ -62,6 +65,30 @@ def resolve_anchors(expr: Expr, *, search: bool) -> Expr | None:
     if any(variant.nullable and not all(anchoring) for anchoring, variant in variants.items()):
         return ANY_TEXT
     return alt(*(_in_any_text(variant, anchoring) for anchoring, variant in variants.items()))
+
+
+def newline_may_follow_end(expr: Expr) -> bool:
+    """Whether some part that holds an `END` may be followed by a part that starts with a newline."""
+    holds_end: set[Expr] = {END}
+    starts_with_newline: set[Expr] = set()
+    for node in nodes(expr):
+        if not holds_end.isdisjoint(node.parts):
+            holds_end.add(node)
+        if (isinstance(node, Chars) and ord("\n") in node) or not starts_with_newline.isdisjoint(leading(node)):
+            starts_with_newline.add(node)
+        if node in holds_end and not starts_with_newline.isdisjoint(_parts_after(node, holds_end)):
+            return True
+    return False
+
+
+def _parts_after(node: Expr, marked: set[Expr]) -> tuple[Expr, ...]:
+    """The parts of a node that can match after one of its marked parts has."""
+    if isinstance(node, Repeat) and node.high != 1:
+        return node.parts
+    if isinstance(node, Seq):
+        first = next(index for index, part in enumerate(node.parts) if part in marked)
+        return node.parts[first + 1 :]
+    return ()
 
 
 def _variants(node: Expr, parts: list[_Variants]) -> _Variants:

@@ -8,12 +8,14 @@ The state of `a{1000}` expands into one for `a`, which is followed by a new and 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from jsonrail_schema.grammars._expr import EMPTY, Alt, Chars, Expr, Ref, Repeat, Seq, one_less
 
 #: The state in which an expression has been matched.
 DONE = 0
+#: `may_read` gives up after this many leaves.
+_MAX_SEARCHED = 5000
 
 
 class Automaton:
@@ -60,6 +62,22 @@ class Automaton:
     def first_leaves(self, expr: Expr) -> frozenset[int]:
         """The leaves at which a match of `expr` starts."""
         return self.leaves([self.state(expr)])
+
+    def may_read(self, wanted: Chars, states: Iterable[int], rule_starts: Mapping[str, int]) -> bool:
+        """Whether a wanted character can be read from one of `states`, now or later. True if the search is too long."""
+        queue = list(self.leaves(states) - {DONE})
+        seen = {DONE, *queue}
+        for leaf in queue:
+            expr = self.exprs[leaf]
+            if len(seen) > _MAX_SEARCHED or (isinstance(expr, Chars) and expr.overlaps(wanted)):
+                return True
+            following = [self.after[leaf]]
+            if isinstance(expr, Ref):
+                following.append(rule_starts[expr.name])
+            new = self.leaves(following) - seen
+            seen |= new
+            queue += new
+        return False
 
     def _expand(self, state: int) -> list[int]:
         expr, after = self.exprs[state], self.after[state]

@@ -64,6 +64,10 @@ class Dfa:
             self._cache_size += 1
             return following
 
+    def may_read(self, wanted: Chars, state: _State) -> bool:
+        with self._lock:
+            return self._automaton.may_read(wanted, state.leaves, {})
+
     def _drop_cache(self) -> None:
         for state in (self.start, *self._states.values()):
             state.clear()
@@ -109,3 +113,7 @@ class DfaMatcher:
 
     def can_continue(self) -> bool:
         return any(leaf != DONE for leaf in self._state.leaves)
+
+    def may_read(self, wanted: Chars) -> bool:
+        """Whether the rest of a match may hold a wanted character."""
+        return self._dfa.may_read(wanted, self._state)

@@ -67,6 +67,19 @@ class EarleyMatcher:
     def can_continue(self) -> bool:
         return bool(self._waiting)
 
+    def may_read(self, wanted: Chars) -> bool:
+        """Whether the rest of a match may hold a wanted character."""
+        if any(chars.overlaps(wanted) for chars, _ in self._waiting):
+            return True
+        # The rest is made of what is left of each open rule, and of the rules that called those.
+        items = [item for _, item in self._waiting]
+        seen_calls: set[_Call] = set()
+        for _, call in items:
+            if call not in seen_calls:
+                seen_calls.add(call)
+                items += call.callers
+        return self._automaton.may_read(wanted, (state for state, _ in items), self._rule_starts)
+
     def _close(self, queue: list[_Item]) -> None:
         """Predict and complete until every item waits for a character. This runs for each character of the text."""
         automaton = self._automaton

@@ -10,14 +10,15 @@ from jsonrail_schema.grammars._conversions import read_grammar
 from jsonrail_schema.grammars._dfa import Dfa, DfaMatcher
 from jsonrail_schema.grammars._earley import EarleyMatcher
 from jsonrail_schema.grammars._expr import ROOT, Rules
-from jsonrail_schema.grammars._regex_parser import exact_regex
-from jsonrail_schema.grammars._regex_semantics import PYTHON, WIDEST
+from jsonrail_schema.grammars._regex_parser import exact_regex, parse_regex
+from jsonrail_schema.grammars._regex_semantics import LARK, PYTHON, WIDEST
 from jsonrail_schema.grammars._rules import inlined, references
+from jsonrail_schema.grammars._unicode import WHITESPACE
 
 _MAX_INLINED = 5000
-#: A `pattern` gets this share of the usual work, since giving up on one only puts its verdict off until the string
-#: ends.
+#: A `pattern` gets this share of the usual work. Giving up on one only puts its verdict off until the string ends.
 _PATTERN_WORK_SHARE = 0.05
+_NOT_WHITESPACE = ~WHITESPACE
 
 
 class Recogniser:
@@ -25,10 +26,15 @@ class Recogniser:
 
     With `search`, the regex is a JSON Schema `pattern`, which may match anywhere. Where regex engines disagree it is
     then read in the widest way, so a hopeless text is hopeless for all of them.
+
+    A regex with a construct that no automaton can follow raises `SchemaError`. With `approximate` that construct is
+    left out instead, so the recogniser takes all that the regex matches, and more.
     """
 
-    def __init__(self, text: str, syntax: Literal["lark", "gbnf", "regex"], *, search: bool = False) -> None:
-        self._compiled = _compile(text, syntax, search)
+    def __init__(
+        self, text: str, syntax: Literal["lark", "gbnf", "regex"], *, search: bool = False, approximate: bool = False
+    ) -> None:
+        self._compiled = _compile(text, syntax, search, approximate)
         self._work_share = _PATTERN_WORK_SHARE if search else 1
         self._restart()
 
@@ -60,15 +66,26 @@ class Recogniser:
         """Whether the text so far is a whole match."""
         return not self._hopeless and self._matcher.accepts()
 
-    def can_continue(self) -> bool:
-        """Whether some longer text that starts with the text so far is a match."""
-        return not self._hopeless and self._matcher.can_continue()
+    def can_continue(self, *, ignoring_whitespace: bool = False) -> bool:
+        """Whether some longer text that starts with the text so far is a match.
+
+        With `ignoring_whitespace`, that text must add something other than whitespace. The answer then takes a search,
+        and is True if the search would be long.
+        """
+        if self._hopeless:
+            return False
+        if ignoring_whitespace:
+            return self._matcher.may_read(_NOT_WHITESPACE)
+        return self._matcher.can_continue()
 
 
 @lru_cache(maxsize=128)
-def _compile(text: str, syntax: str, search: bool) -> Dfa | Rules:
+def _compile(text: str, syntax: str, search: bool, approximate: bool) -> Dfa | Rules:
     """A DFA for a regex, and also for a grammar whose rules can all be written into the root. Otherwise the rules."""
     if syntax == "regex":
-        return Dfa(exact_regex(text, WIDEST if search else PYTHON, search=search))
-    rules = inlined(read_grammar(text, syntax, PYTHON), _MAX_INLINED)
+        semantics = WIDEST if search else PYTHON
+        if approximate:
+            return Dfa(parse_regex(text, semantics, search=search).expr)
+        return Dfa(exact_regex(text, semantics, search=search))
+    rules = inlined(read_grammar(text, syntax, LARK), _MAX_INLINED)
     return rules if references(rules[ROOT]) else Dfa(rules[ROOT])

@@ -30,14 +30,13 @@ _POSIX_CLASS = re.compile(r"\[:\^?[a-z]+:\]")
 _SET_OPERATION = re.compile(r"(?:&&|--|~~)(?=\[|\\[pP])")
 #: A hyphen makes a range unless it is the last member of its class.
 _RANGE_HYPHEN = re.compile(r"-(?=[^\]])")
-#: ECMAScript's `[^]` is any character. Elsewhere a first `]` is a member, which a later `]` with no `[` gives away.
-_END_OF_EMPTY_CLASS = re.compile(r"\](?![^\[]{0,198}\])")
+_SHORTHAND_IN_CLASS = re.compile(r"\\[dwsDWS]")
+# These match what follows `[^`. In ECMAScript a `]` there ends the class, which is then any character. In other
+# dialects it is a member. It is likely to end the class if no other `]` comes before the next `[`, and it is sure to
+# if no other `]` follows at all.
+_LIKELY_EMPTY_CLASS = re.compile(r"\](?![^\[]{0,198}\])")
+_SURELY_EMPTY_CLASS = re.compile(r"\](?![^\]]*\])")
 _ASCII = span("\x00", "\x7f")
-
-
-def with_case(members: Chars, flags: set[str]) -> Chars:
-    """The members, and under the flag `i` their other cases too."""
-    return _unicode.either_case(members) if "i" in flags else members
 
 
 class CharacterParser:
@@ -48,27 +47,47 @@ class CharacterParser:
         self._semantics = semantics
         self._property_uses: Counter[str] = Counter()
 
+    def with_case(self, members: Chars, flags: set[str]) -> Chars:
+        """The members, and under the flag `i` their other cases too."""
+        if "i" not in flags:
+            return members
+        if "a" in flags:
+            return members | _unicode.either_case(members & _ASCII)
+        return self._semantics.ignoring_case(members)
+
+    def word_characters(self, flags: set[str]) -> Chars:
+        r"""The characters that make up words for `\b`."""
+        if "a" in flags:
+            return _unicode.ASCII_SHORTHANDS["w"]
+        return _unicode.matching(self._semantics.unicode_classes["w"])
+
     def read_escape(self, flags: set[str]) -> Chars:
         """Read an escape outside a class, from just after its backslash."""
         if shorthand := self._cursor.take(_SHORTHAND):
             return self._shorthand(shorthand[0], flags, negated=False)
-        return with_case(self._property_or_character(), flags)
+        return self.with_case(self._property_or_character(), flags)
 
     def read_class(self, flags: set[str]) -> Chars:
         """Read a class, from just after its `[`."""
         cursor = self._cursor
         opened_at = cursor.offset - 1
         negated = cursor.skip("^")
-        if negated and cursor.take(_END_OF_EMPTY_CLASS):
+        if negated and cursor.take(_LIKELY_EMPTY_CLASS if self._semantics.empty_negated_class else _SURELY_EMPTY_CLASS):
             return ANY
-        ranges: list[tuple[int, int]] = []
-        while not (ranges and cursor.skip("]")):
+        listed: list[tuple[int, int]] = []
+        shorthands: list[tuple[int, int]] = []
+        while not ((listed or shorthands) and cursor.skip("]")):
             if cursor.at_end():
                 cursor.fail("[ is never closed", opened_at)
-            if cursor.take(_SET_OPERATION):
+            if operator := cursor.take(_SET_OPERATION):  # To Python, the operator is text.
                 cursor.note_inexact("a set operation")
-            ranges += self._member_or_range(flags, negated).ranges
-        members = with_case(Chars(ranges), flags)
+                listed += one_of(operator[0]).ranges
+            if cursor.comes_next(_SHORTHAND_IN_CLASS):
+                shorthands += self._member(flags, negated).ranges
+            else:
+                listed += self._member_or_range(flags, negated).ranges
+        # A shorthand is the same with the flag `i` and without it.
+        members = self.with_case(Chars(listed), flags) | Chars(shorthands)
         return ~members if negated else members
 
     def _member_or_range(self, flags: set[str], negated: bool) -> Chars:
@@ -102,10 +121,10 @@ class CharacterParser:
         is_unicode = "a" not in flags and (kind in unicode_kinds or "u" in flags)
         if not is_unicode:
             members = _unicode.ASCII_SHORTHANDS[kind]
-        elif kind == "s":
-            members = self._semantics.spaces
+        elif kind == "s":  # This class is small, so it does not count against the limits.
+            members = _unicode.matching(self._semantics.unicode_classes[kind])
         else:
-            members = self._property("\\" + kind)
+            members = self._property(self._semantics.unicode_classes[kind])
         return ~members if is_complement else members
 
     def _property_or_character(self) -> Chars:

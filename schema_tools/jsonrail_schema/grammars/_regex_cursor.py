@@ -18,6 +18,9 @@ class Cursor:
     def at_end(self) -> bool:
         return self.offset == len(self._pattern)
 
+    def comes_next(self, token: re.Pattern[str]) -> bool:
+        return token.match(self._pattern, self.offset) is not None
+
     def next(self) -> str:
         """Read one character."""
         self.offset += 1

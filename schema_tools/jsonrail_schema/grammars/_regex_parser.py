@@ -17,8 +17,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.grammars import _unicode
-from jsonrail_schema.grammars._anchors import END, START, resolve_anchors
+from jsonrail_schema.grammars import _regex_tokens as tokens
+from jsonrail_schema.grammars._anchors import END, START, newline_may_follow_end, resolve_anchors
 from jsonrail_schema.grammars._expr import (
     ANY,
     ANY_TEXT,
@@ -35,27 +35,12 @@ from jsonrail_schema.grammars._expr import (
     seq,
     trailing,
 )
-from jsonrail_schema.grammars._regex_characters import CharacterParser, with_case
+from jsonrail_schema.grammars._regex_characters import CharacterParser
 from jsonrail_schema.grammars._regex_cursor import Cursor
 from jsonrail_schema.grammars._regex_printer import MAX_GROUPS
 from jsonrail_schema.grammars._regex_semantics import ECMA, Semantics
 
 MAX_LENGTH = 1_000_000
-
-#: A run of ordinary characters, none of which a quantifier can follow.
-_LITERALS = re.compile(r"[^\\\[(){|.^$*+?#\s]+(?![*+?{#\s])")
-_QUANTIFIER = re.compile(r"[*+?]|\{(?:(?P<exactly>\d{1,18})|(?P<least>\d{0,18}),(?P<most>\d{0,18}))\}", re.ASCII)
-#: What the flag `x` ignores.
-_BLANKS_AND_COMMENTS = re.compile(r"(?:\s|#.*)*")
-# These match what follows a `(`.
-_FLAGS = re.compile(r"\?(?P<on>[aimsuxU]*)(?:-(?P<off>[imsuxU]+))?(?P<end>[:)])")
-_GROUP_NAME = re.compile(r"\?P?<[^\W\d]\w*>")
-_COMMENT = re.compile(r"\?#[^)]*\)")
-_LOOKAROUND = re.compile(r"\?<?[=!]")
-_GROUP_REFERENCE = re.compile(r"\?(?:P[=>]\w+|&\w+|R|[+-]?\d+)\)")
-_CONDITION = re.compile(r"\?\(\w+\)")
-#: This matches what follows a backslash. Three octal digits are a character, not a reference.
-_BACKREFERENCE = re.compile(r"(?![0-7]{3})[1-9]\d?|[kg]<\w+>")
 
 
 class Parsed(NamedTuple):
@@ -128,33 +113,36 @@ class _RegexParser:
         self._characters = CharacterParser(cursor, semantics)
         self._search = search
         self._groups = [_Group(set(flags))]
-        #: The ends of the text that have a `\b`. There it says nothing, if every match has a word character at that
-        #: end.
-        self._boundaries: set[_Edge] = set()
+        #: The ends of the text that have a `\b`, each with the word characters that are in force there. Such a `\b`
+        #: says nothing, if every match has a word character at that end.
+        self._boundaries: set[tuple[_Edge, Chars]] = set()
 
     def parse(self) -> Expr:
         cursor = self._cursor
         while True:
             group = self._groups[-1]
             if "x" in group.flags:
-                cursor.take(_BLANKS_AND_COMMENTS)
+                cursor.take(tokens.BLANKS_AND_COMMENTS)
             if cursor.at_end():
                 break
             self._read_piece(group)
         if len(self._groups) > 1:
             cursor.fail("( is never closed", group.opened_at)
         expr = group.close()
-        if not all(_has_word_character_at(expr, edge) for edge in self._boundaries):
+        if not all(_has_word_character_at(expr, edge, words) for edge, words in self._boundaries):
             cursor.note_inexact("a word boundary")
+        # The end of a whole text is before a newline only if the regex goes on to match that newline.
+        if self._semantics.end_before_newline and not self._search and newline_may_follow_end(expr):
+            return self._approximate("a $ before a newline", ANY_TEXT)
         return expr
 
     def _read_piece(self, group: _Group) -> None:
         cursor = self._cursor
-        if literals := cursor.take(_LITERALS):
-            group.items += (with_case(one_of(character), group.flags) for character in literals[0])
+        if literals := cursor.take(tokens.LITERALS):
+            group.items += (self._characters.with_case(one_of(character), group.flags) for character in literals[0])
             group.can_repeat = True
             return
-        if quantifier := cursor.take(_QUANTIFIER):
+        if quantifier := cursor.take(tokens.QUANTIFIER):
             self._repeat_last_item(group, quantifier)
             return
         match cursor.next():
@@ -185,14 +173,14 @@ class _RegexParser:
         """Read what follows a `(`. A comment, a reference or a change of flags is read whole, and opens no group."""
         cursor = self._cursor
         group = _Group(set(outer.flags), opened_at=cursor.offset - 1)
-        if cursor.take(_COMMENT):
+        if cursor.take(tokens.COMMENT):
             outer.can_repeat = bool(outer.items)
             return
-        if cursor.take(_GROUP_REFERENCE):
+        if cursor.take(tokens.GROUP_REFERENCE):
             outer.add(self._approximate("a backreference", ANY_TEXT))
             return
-        if flags := cursor.take(_FLAGS):
-            group.flags = (group.flags | set(flags["on"])) - set(flags["off"] or "")
+        if flags := cursor.take(tokens.FLAGS):
+            group.flags = tokens.changed_flags(group.flags, flags)
             if flags["end"] == ")":
                 outer.flags = group.flags
                 outer.can_repeat = False
@@ -205,14 +193,14 @@ class _RegexParser:
 
     def _read_group_kind(self, group: _Group) -> None:
         cursor = self._cursor
-        if lookaround := cursor.take(_LOOKAROUND):
+        if lookaround := cursor.take(tokens.LOOKAROUND):
             cursor.note_inexact("a lookbehind" if "<" in lookaround[0] else "a lookahead")
             group.is_lookaround = True
-        elif cursor.take(_CONDITION):
+        elif cursor.take(tokens.CONDITION):
             group.alternatives.append(self._approximate("a conditional group", EMPTY))
         elif cursor.skip("?>"):
             cursor.note_inexact("an atomic group")
-        elif not cursor.take(_GROUP_NAME) and cursor.skip("?"):
+        elif not cursor.take(tokens.GROUP_NAME) and cursor.skip("?"):
             cursor.fail("(? starts no known kind of group", group.opened_at)
 
     def _close_group(self) -> None:
@@ -234,34 +222,36 @@ class _RegexParser:
             case "\\":
                 return self._escape(flags)
             case _:
-                return with_case(one_of(character), flags)
+                return self._characters.with_case(one_of(character), flags)
 
     def _anchor(self, edge: _Edge, flags: set[str]) -> Expr:
         if "m" in flags and not self._is_at(edge):
             return self._approximate("a line anchor", EMPTY)
         if edge is _Edge.START:
             return START
-        return seq(optional(one_of("\n")), END) if self._semantics.end_before_newline else END
+        if self._search and self._semantics.end_before_newline:
+            return seq(optional(one_of("\n")), END)
+        return END
 
     def _escape(self, flags: set[str]) -> Expr:
         cursor = self._cursor
-        if cursor.take(_BACKREFERENCE):
+        if cursor.take(tokens.BACKREFERENCE):
             return self._approximate("a backreference", ANY_TEXT)
         if cursor.skip("A"):
             return START
         if cursor.skip("Z") or cursor.skip("z"):
             return END
         if cursor.skip("b"):
-            return self._word_boundary()
+            return self._word_boundary(flags)
         if cursor.skip("B"):
             return self._approximate("a word boundary", EMPTY)
         return self._whole_characters(self._characters.read_escape(flags))
 
-    def _word_boundary(self) -> Expr:
+    def _word_boundary(self, flags: set[str]) -> Expr:
         edge = _Edge.END if self._cursor.at_end() else _Edge.START
         if not self._is_at(edge):
             return self._approximate("a word boundary", EMPTY)
-        self._boundaries.add(edge)
+        self._boundaries.add((edge, self._characters.word_characters(flags)))
         return EMPTY
 
     def _is_at(self, edge: _Edge) -> bool:
@@ -290,9 +280,8 @@ def _bounds(quantifier: re.Match[str]) -> tuple[int, int | None]:
     return int(quantifier["least"] or 0), most
 
 
-def _has_word_character_at(expr: Expr, edge: _Edge) -> bool:
+def _has_word_character_at(expr: Expr, edge: _Edge, word_characters: Chars) -> bool:
     """Whether every match has a word character at that end."""
-    word_characters = _unicode.matching(r"\w")
 
     def visit(node: Expr, below: list[bool]) -> bool:
         if node.parts:

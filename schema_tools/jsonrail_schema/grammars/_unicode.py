@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from array import array
+from collections import defaultdict
 from functools import cache, lru_cache
 
 from jsonrail_schema.grammars._expr import MAX_CODE_POINT, Chars, one_of, span
@@ -13,9 +14,12 @@ ASCII_SHORTHANDS = {
     "w": DIGIT | span("A", "Z") | span("a", "z") | one_of("_"),
     "s": span("\t", "\r") | one_of(" "),
 }
-_SPACES = ASCII_SHORTHANDS["s"] | span("\u2000", "\u200a") | one_of("\xa0\u1680\u2028\u2029\u202f\u205f\u3000")
-ECMA_SPACES = _SPACES | one_of("\ufeff")
-PYTHON_SPACES = _SPACES | one_of("\x85")
+#: The characters of `str.isspace`.
+WHITESPACE = (
+    ASCII_SHORTHANDS["s"]
+    | span("\u2000", "\u200a")
+    | one_of("\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000")
+)
 
 
 @lru_cache(maxsize=128)
@@ -32,14 +36,23 @@ def matching(item: str) -> Chars:
 
 @lru_cache(maxsize=1024)
 def either_case(chars: Chars) -> Chars:
-    """`chars` and their other cases."""
-    others = _other_cases()
+    """`chars`, with the lower and upper case of each."""
+    return _with_variants(chars, _other_cases())
+
+
+@lru_cache(maxsize=1024)
+def any_case(chars: Chars) -> Chars:
+    """All that `re.IGNORECASE` takes for `chars`. That includes rarer forms, such as the final sigma."""
+    return _with_variants(chars, _case_groups())
+
+
+def _with_variants(chars: Chars, variants: dict[int, str]) -> Chars:
     # Go through whichever of the two is smaller.
-    if chars.count < len(others):
+    if chars.count < len(variants):
         members = [code for low, high in chars.ranges for code in range(low, high + 1)]
     else:
-        members = [code for code in others if code in chars]
-    return chars | one_of("".join(others.get(code, "") for code in members))
+        members = [code for code in variants if code in chars]
+    return chars | one_of("".join(variants.get(code, "") for code in members))
 
 
 @cache
@@ -55,3 +68,13 @@ def _other_cases() -> dict[int, str]:
         ord(character): "".join(case for case in (character.lower(), character.upper()) if len(case) == 1)
         for character in cased
     }
+
+
+@cache
+def _case_groups() -> dict[int, str]:
+    """For the code of each cased character, all the characters whose lower case has the same upper case as its own."""
+    groups: dict[str, str] = defaultdict(str)
+    for character in map(chr, _other_cases()):
+        # Only the dotted capital I has a longer lower case, and `re` takes the first character of that.
+        groups[character.lower()[0].upper()] += character
+    return {ord(character): group for group in groups.values() for character in group}

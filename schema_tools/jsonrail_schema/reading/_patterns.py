@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ TOTAL_SECONDS = 3.0
 MAX_PATTERN_LENGTH = 20_000
 #: The engine unrolls minimum counts when it compiles, so `(a{9999}){9999}` would take gigabytes.
 MAX_UNROLLED = 50_000
+#: A long class counts against `MAX_UNROLLED` once more for each so many of its characters.
+_CLASS_LENGTH_PER_ITEM = 200
 
 
 class SlowPattern(JsonrailError):
@@ -40,11 +42,19 @@ _allowance: ContextVar[_Allowance | None] = ContextVar("allowance", default=None
 @lru_cache(maxsize=1024)
 def compile_pattern(pattern: str) -> regex.Pattern[str]:
     """Compile a JSON Schema `pattern`. Raises `SchemaError`, without a pointer, if it is malformed or too large."""
+    return compile_within_limits(pattern, translate)
+
+
+def compile_within_limits(pattern: str, respell: Callable[[str], str]) -> regex.Pattern[str]:
+    """Compile a regex of any dialect, given the function that respells it for the `regex` package."""
     import regex
 
     try:
-        _check_size(pattern)
-        return regex.compile(translate(pattern), regex.V0, cache_pattern=False)
+        if len(pattern) > MAX_PATTERN_LENGTH:
+            raise ValueError(f"it is longer than {MAX_PATTERN_LENGTH:,} characters")
+        respelt = respell(pattern)
+        _check_unrolled_size(respelt)
+        return regex.compile(respelt, regex.V0, cache_pattern=False)
     except (regex.error, ValueError, OverflowError, KeyError, RecursionError) as error:
         reason = "it is nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", error)
         raise SchemaError(
@@ -52,10 +62,8 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
         ) from error
 
 
-def _check_size(pattern: str) -> None:
-    """Raise ValueError if the pattern is too long, as it is written or with its minimum counts unrolled."""
-    if len(pattern) > MAX_PATTERN_LENGTH:
-        raise ValueError(f"it is longer than {MAX_PATTERN_LENGTH:,} characters")
+def _check_unrolled_size(pattern: str) -> None:
+    """Raise ValueError if the pattern is too long with its minimum counts unrolled."""
     open_group_sizes = [0]
     last_item_size = 0
     for match in TOKEN.finditer(pattern):
@@ -65,7 +73,7 @@ def _check_size(pattern: str) -> None:
             open_group_sizes[-1] += last_item_size * max(int(match["least"]) - 1, 0)
         else:
             closes_group = match[0] == ")" and len(open_group_sizes) > 1
-            last_item_size = open_group_sizes.pop() if closes_group else 1
+            last_item_size = open_group_sizes.pop() if closes_group else 1 + len(match[0]) // _CLASS_LENGTH_PER_ITEM
             open_group_sizes[-1] += last_item_size
         if open_group_sizes[-1] > MAX_UNROLLED:
             raise ValueError(f"its repeats unroll to more than {MAX_UNROLLED:,} characters")
@@ -83,13 +91,17 @@ def shared_allowance() -> Iterator[None]:
 
 def search_pattern(pattern: str, text: str) -> bool:
     """Whether a JSON Schema `pattern` matches anywhere in the text. Raises `SlowPattern` after `MATCH_SECONDS`."""
-    compiled = compile_pattern(pattern)
+    return match_within_time(compile_pattern(pattern).search, pattern, text)
+
+
+def match_within_time(match: Callable[..., object], pattern: str, text: str) -> bool:
+    """Call a compiled regex's `search` or `fullmatch` within the time limits. `pattern` is only for the message."""
     allowance = _allowance.get() or _Allowance(MATCH_SECONDS)
     start = thread_time()
     try:
         if allowance.seconds_left <= 0:
             raise TimeoutError
-        return compiled.search(text, timeout=MATCH_SECONDS) is not None
+        return match(text, timeout=MATCH_SECONDS) is not None
     except (TimeoutError, MemoryError) as error:
         raise SlowPattern(
             f"The pattern {abbreviate(pattern)} takes too long on {abbreviate(text)}.",

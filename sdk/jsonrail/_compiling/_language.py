@@ -3,85 +3,160 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections.abc import Callable
-from typing import Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
 
 from jsonrail._compiling._words import shared_length
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._outputs import Choice, Grammar, Regex
 from jsonrail_schema import SchemaError
-from jsonrail_schema._for_sdk import SlowPattern, compile_pattern, describe_choices, search_pattern
+from jsonrail_schema._for_sdk import SlowPattern, describe_choices
 
+# The functions below import these when they need them, so that a program with only JSON outputs never loads them.
+if TYPE_CHECKING:
+    from jsonrail_schema._for_sdk import Recogniser
+    from jsonrail_schema.grammars import BacktrackingRegex
+
+#: A repeat with a count of two digits or more, such as `{64}` or Lark's `~64`.
 _LONG_COUNT = re.compile(r"[{~]\s*\d{2}")
 
 
 class Matcher(Protocol):
-    def feed(self, text: str) -> int | None:
-        """The index of the first character that makes the text hopeless, if there is one."""
-
-    def accepts(self) -> bool: ...
-
-
-class _Options:
-    def __init__(self, words: list[str]) -> None:
-        self._words, self._text = words, ""
+    """Follows one text as it arrives."""
 
     def feed(self, text: str) -> int | None:
-        good = shared_length(self._words, self._text + text) - len(self._text)
-        self._text += text[:good]
-        return good if good < len(text) else None
+        """Read on. Return the index of the first character that makes the text hopeless, if there is one."""
 
     def accepts(self) -> bool:
-        return self._text in self._words
+        """Whether the text so far is in the language."""
+
+    def can_continue(self, *, ignoring_whitespace: bool = False) -> bool:
+        """Whether a longer text that starts with the text so far is in the language. True if that cannot be known.
+
+        With `ignoring_whitespace`, that text must add something other than whitespace.
+        """
 
 
-class _AtTheEnd:
-    """For a regex that no automaton can follow, such as one that looks around."""
+class _ChoiceMatcher:
+    def __init__(self, sorted_options: list[str]) -> None:
+        self._options = sorted_options
+        self._text = ""
 
-    def __init__(self, pattern: str) -> None:
-        self._pattern, self._parts = pattern, [""]
+    def feed(self, text: str) -> int | None:
+        viable = shared_length(self._options, self._text + text) - len(self._text)
+        self._text += text[:viable]
+        return viable if viable < len(text) else None
+
+    def accepts(self) -> bool:
+        return self._text in self._options
+
+    def can_continue(self, *, ignoring_whitespace: bool = False) -> bool:
+        # In sorted order, the options that extend the text come straight after it.
+        for index in range(bisect_right(self._options, self._text), len(self._options)):
+            option = self._options[index]
+            if not option.startswith(self._text):
+                break
+            if not (ignoring_whitespace and option.removeprefix(self._text).isspace()):
+                return True
+        return False
+
+
+class _BacktrackingMatcher:
+    """Judges a text only as a whole, for a regex that no automaton can follow, such as one that looks around."""
+
+    def __init__(self, regex: BacktrackingRegex, approximation: Recogniser | None) -> None:
+        self._regex = regex
+        self._parts: list[str] = []
+        #: Takes all that the regex matches, and more. It is dropped once it can tell nothing about the text.
+        self._approximation = approximation and approximation.fresh()
 
     def feed(self, text: str) -> None:
         self._parts.append(text)
+        try:
+            # A text that is hopeless as it stands may still match once the whitespace around it is removed.
+            if self._approximation and self._approximation.feed(text) is not None:
+                self._approximation = None
+        except SchemaError:  # The text is too costly to follow.
+            self._approximation = None
 
     def accepts(self) -> bool:
-        return search_pattern(self._pattern, "".join(self._parts))
+        return self._regex.fullmatch("".join(self._parts))
+
+    def can_continue(self, *, ignoring_whitespace: bool = False) -> bool:
+        if self._approximation is None:
+            return True
+        return self._approximation.can_continue(ignoring_whitespace=ignoring_whitespace)
 
 
 class Language:
-    """A compiled output. Raises `SchemaError`."""
+    """A compiled `Regex`, `Choice` or `Grammar`. Raises `SchemaError` if the output is malformed."""
 
     def __init__(self, output: Regex | Choice | Grammar) -> None:
-        from jsonrail_schema._for_sdk import Recogniser
-
-        self.matcher: Callable[[], Matcher]
+        self._output = output
         self.is_choice = isinstance(output, Choice)
+        #: Makes a matcher for one text.
+        self.matcher: Callable[[], Matcher]
+        #: Whether a matcher notices the first hopeless character. If not, its `accepts` goes over the whole text.
         self.is_followed = True
-        #: It spells out a long repetition, so loops are left for it to bound.
+        #: Whether the output itself may ask for a long repetition, so that repeated text is no sign of a loop.
         self.counts = True
+        #: The `keyword` of an `InvalidOutput`, and the words that complete "The reply must".
+        self.keyword: str
+        self.demand: str
         if isinstance(output, Choice):
-            words = sorted(output.options)
-            self.matcher = lambda: _Options(words)
+            self.matcher = partial(_ChoiceMatcher, sorted(output.options))
             self.keyword, self.demand = "enum", f"be {describe_choices(output.options)}"
         elif isinstance(output, Grammar):
+            from jsonrail_schema._for_sdk import Recogniser
+
             self.matcher = Recogniser(output.text, output.syntax).fresh
             self.keyword, self.demand = "grammar", "follow the grammar"
             self.counts = bool(_LONG_COUNT.search(output.text))
         else:
-            try:
-                self.matcher = Recogniser(output.pattern, "regex").fresh
-            except SchemaError:
-                compile_pattern(output.pattern)
-                self.matcher, self.is_followed = lambda: _AtTheEnd(rf"\A(?:{output.pattern})\Z"), False
+            self._compile_regex(output.pattern)
             self.keyword, self.demand = "pattern", f"match the regular expression {output.pattern}"
             self.counts = bool(_LONG_COUNT.search(output.pattern))
 
+    def _compile_regex(self, pattern: str) -> None:
+        from jsonrail_schema._for_sdk import Recogniser
+        from jsonrail_schema.grammars import BacktrackingRegex
+
+        try:
+            self.matcher = Recogniser(pattern, "regex").fresh
+        except SchemaError:
+            self.matcher = partial(_BacktrackingMatcher, BacktrackingRegex(pattern), _approximation(pattern))
+            self.is_followed = False
+
     def takes(self, text: str) -> bool:
-        return self.is_followed and self.matcher().feed(text) is None
+        """Whether a text of the language can start with `text`.
+
+        For a regex that cannot be followed, that is known only if the regex spells `text` out.
+        """
+        if self.is_followed:
+            return self.matcher().feed(text) is None
+        assert isinstance(self._output, Regex)
+        pattern = self._output.pattern
+        if text not in pattern.replace("\\", ""):
+            return False
+        approximation = _approximation(pattern)
+        return approximation is not None and approximation.feed(text) is None
 
     def accepts(self, text: str) -> bool:
+        """Whether a whole text is in the language. Raises `InvalidOutput` if a regex takes too long on it."""
         matcher = self.matcher()
         try:
             return matcher.feed(text) is None and matcher.accepts()
         except SlowPattern as error:
             raise InvalidOutput(error.message, hint=error.hint, keyword="pattern", pointer="") from error
+
+
+def _approximation(pattern: str) -> Recogniser | None:
+    """A recogniser for the regex without its lookarounds and backreferences, unless even that is too large."""
+    from jsonrail_schema._for_sdk import Recogniser
+
+    try:
+        return Recogniser(pattern, "regex", approximate=True)
+    except SchemaError:
+        return None
