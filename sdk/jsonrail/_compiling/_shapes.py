@@ -137,6 +137,13 @@ class Shape:
         nodes = [node.for_index(index) for node in self.nodes]
         return self._shapes.slot(tuple(filter(None, nodes)))
 
+    @cached_property
+    def uniform_item(self) -> Slot | None:
+        """The slot of every item, if they all have the same one and need no counting or comparing."""
+        if self.prefix_count or self.max_items is not None or self.unique_items or not self.item(0).shapes:
+            return None
+        return self.item(0)
+
     def member(self, key: str) -> Slot:
         """The slot of an object's member."""
         return self._shapes.slot(tuple(inner for node in self.nodes for inner in node.for_key(key)))

@@ -158,10 +158,11 @@ class Translator:
 
     def _of_decimal(self, schema: Core, config: Core) -> Node:
         self.has_decimals = True
+        check = leaf_check(schema, config)
+        number = Typed(types=_NUMBER, core_type="decimal", takes_tuple=takes_decimal_tuple(schema, config))
         has_constraints = len(schema) > 1
-        check = leaf_check(schema, config) if has_constraints else None
-        takes_tuple = takes_decimal_tuple(schema, config)
-        number = Typed(types=_NUMBER, core_type="decimal", leaf_check=check, takes_tuple=takes_tuple)
+        if has_constraints:
+            number.leaf_check = check
         return _union(number, _coerced_string("number", core_type="decimal", leaf_check=check))
 
     def _of_str(self, schema: Core, config: Core) -> Node:

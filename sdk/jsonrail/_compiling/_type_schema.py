@@ -62,9 +62,12 @@ class TightSchema(GenerateJsonSchema):
             return {"type": "string", "pattern": formats.TIMEDELTA_PATTERN}
         return made
 
-    def uuid_schema(self, schema: core_schema.UuidSchema) -> JsonSchemaValue:
+    def generate_inner(self, schema: Any) -> JsonSchemaValue:
+        made = super().generate_inner(schema)
         # No server knows "uuid4". The version is left to the client, since a grammar would change a copied digit.
-        return {"type": "string", "format": "uuid"}
+        if schema["type"] == "uuid" and "format" in made:
+            made["format"] = "uuid"
+        return made
 
     def url_schema(self, schema: core_schema.UrlSchema) -> JsonSchemaValue:
         is_web = set(schema.get("allowed_schemes") or ()) == {"http", "https"}

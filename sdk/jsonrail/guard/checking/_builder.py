@@ -35,6 +35,7 @@ from jsonrail.guard.checking._frames import Frame, snapshot, values_along
 from jsonrail.guard.checking._numbers import Unreadable, ValuePath, number_to_keep
 from jsonrail.guard.checking._open_string import OpenString
 from jsonrail.guard.checking._prefixes import KeyPrefix
+from jsonrail.guard.checking._unions import defaults_would_win, faults_in_union
 from jsonrail_schema._for_sdk import Scalar, abbreviate, child_pointer, equality_key, exact_decimal
 
 #: The fast path remembers this many characters of the start of a key.
@@ -139,17 +140,18 @@ class Builder:
         if len(live) == 1:
             fault = live[0].fault(value)
             return self._reject_value(value, [fault]) if fault else live
-        faults = _faults_in_union(live, value)
-        if len(faults) == len(live):
+        faults = faults_in_union(live, value)
+        survivors = tuple(shape for shape in live if shape not in faults)
+        if not survivors or (type(value) is dict and defaults_would_win(live, faults)):
             return self._reject_value(value, list(faults.values()))
-        return tuple(shape for shape in live if shape not in faults)
+        return survivors
 
     def _reject_value(self, value: Any, faults: list[Fault]) -> tuple[Shape, ...]:
         foreign = [fault for fault in faults if fault.keyword == FOREIGN]
         if foreign and len(self._frames) == 2 and value is self._frame.kept:
             self.foreign_error = broken_rule(foreign, "The object", self.pointer())
             return self._frame.live
-        return self._reject(broken_rule(faults, abbreviate(value), self.pointer()))
+        return self._reject(broken_rule(foreign or faults, abbreviate(value), self.pointer()))
 
     # Objects and arrays
 
@@ -159,7 +161,11 @@ class Builder:
 
     def begin_array(self) -> None:
         slot = self._slot()
-        self._push(slot.arrays or self._reject_type(slot, "array"), [], [])
+        live = slot.arrays or self._reject_type(slot, "array")
+        self._push(live, [], [])
+        if len(live) == 1 and live[0].uniform_item:
+            self._frame.slot = live[0].uniform_item
+            self._frame.is_steady = True
 
     def _push(self, live: tuple[Shape, ...], shown: Any, kept: Any) -> None:
         self._frame = Frame(self.pointer(), self.offset, live, shown, kept)
@@ -471,20 +477,3 @@ class Builder:
         if frame is self._frames[0] or not isinstance(frame.kept, list):
             return None
         return array_extent(frame)
-
-
-def _faults_in_union(live: tuple[Shape, ...], value: Any) -> dict[Shape, Fault]:
-    """The fault of each shape that a whole value does not have."""
-    faults = {shape: fault for shape in live if (fault := shape.fault(value))}
-    fitting = [shape for shape in live if shape not in faults]
-    if len(fitting) < 2:
-        return faults
-    # Several shapes fit, which `oneOf` forbids if they are its branches. Only the whole-value validator can tell.
-    unions = {node for shape in fitting for node in shape.one_of}
-    verdicts = {node: fitting[0].whole_value_fault(value, (node,)) for node in unions}
-    one_of_faults: dict[Shape, Fault] = {}
-    for shape in fitting:
-        if fault := next(filter(None, (verdicts[node] for node in shape.one_of)), None):
-            one_of_faults[shape] = fault
-    # These come first, since they are the better explanation if nothing survives.
-    return one_of_faults | faults

@@ -34,6 +34,7 @@ _ENVELOPE_PAYLOADS = {"arguments", "args", "parameters", "input", "function", "p
 _ENVELOPE_LABELS = {"name", "type", "id", "tool", "title"}
 #: What lies under one of these keys is not the answer, whatever its shape.
 _NOT_WRAPPERS = {"error", "errors", "refusal"}
+_SCHEMA_KEYWORDS = {"type", "anyOf", "$ref"}
 _AMOUNT = re.compile(r"[+-]?[1-9][\d.,' ]*\d|[+-]?0,\d+")
 
 
@@ -117,10 +118,11 @@ class _Coercer:
         return Reading(read, tuple(coercions))
 
     def _read_converted(self, value: Any, slot: Slot, pointer: str) -> Reading | None:
+        is_root = pointer == ""
         readings = []
-        for converted in self._conversions(value, slot, is_root=not pointer):
+        for converted in self._conversions(value, slot, is_root=is_root):
             reading = self.read(converted, slot, pointer)
-            if reading and not (not pointer and is_foreign(reading.value, slot)):
+            if reading and not (is_root and is_foreign(reading.value, slot)):
                 readings.append(Reading(reading.value, (Coercion(pointer, value), *reading.coercions)))
         return _only(readings)
 
@@ -161,7 +163,9 @@ def _root_conversions(value: Any, slot: Slot) -> Iterator[Any]:
     if isinstance(value, dict):
         key = _wrapper_key(value)
         # Under one of the schema's own keys lies a part of the answer, not all of it.
-        if key is not None and not any(key in shape.declared_keys for shape in slot.objects):
+        if key is None or any(key in shape.declared_keys for shape in slot.objects):
+            return
+        if not (key == "properties" and _holds_schemas(value[key])):
             yield value[key]
     elif isinstance(value, list):
         if len(value) == 1:
@@ -169,6 +173,13 @@ def _root_conversions(value: Any, slot: Slot) -> Iterator[Any]:
         for shape in slot.objects:
             if len(shape.declared_keys) == 1:
                 yield dict.fromkeys(shape.declared_keys, value)
+
+
+def _holds_schemas(properties: Any) -> bool:
+    """Whether the model has copied out the schema's `properties`, and has not filled them in."""
+    if not isinstance(properties, dict):
+        return False
+    return any(isinstance(member, dict) and member.keys() & _SCHEMA_KEYWORDS for member in properties.values())
 
 
 def _wrapper_key(members: dict[str, Any]) -> str | None:

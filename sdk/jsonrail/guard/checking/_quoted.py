@@ -115,7 +115,8 @@ class QuotingBuilder(Builder):
         string, place, pointer = self._string, self._places[-1], self.pointer()
         assert string is not None
         text = "".join(string.parts)
-        if place.is_quoted and not _is_label(place, text):
+        has_right_type = bool(self._frame.slot.strings)
+        if place.is_quoted and has_right_type and not _is_label(place, text):
             spelling = self._spelling(text, place, string.shapes)
             if spelling is None:
                 self._miss(text)
