@@ -55,15 +55,23 @@ def test_pointers_are_the_caller_s_whatever_shape_was_sent(target):
     data = {"by name": {"ann": 11, "bo": 12}, "pair": ["p", 13], "maybe": "m", "either": {"k": "v"}}
     plan = simplify(SCHEMA, target)
     assert written(SCHEMA, json.dumps(plan.encode(data)), plan) == {
-        **{"/by name/ann": "11", "/by name/bo": "12", "/pair/0": '"p"', "/pair/1": "13"},
-        **{"/maybe": '"m"', "/either/k": '"v"'},
+        "/by name/ann": "11", "/by name/bo": "12", "/pair/0": '"p"', "/pair/1": "13",
+        "/maybe": '"m"', "/either/k": '"v"',
     }
 
 
-def test_a_value_never_gets_the_position_of_another_token():
-    schema = obj(names={"type": "object", "additionalProperties": STRING}, free={"type": "object"})
-    text = '{"names": [{"value": "a", "key": "a"}, {"key": "b", "value": "c"}], "free": "{\\"a\\": 1}"}'
+def test_a_value_that_comes_before_its_key_does_not_get_the_key_s_position():
+    schema = obj(names={"type": "object", "additionalProperties": STRING})
+    text = '{"names": [{"value": "a", "key": "a"}, {"key": "b", "value": "c"}]}'
     assert written(schema, text, simplify(schema, "openai")) == {"/names/b": '"c"'}
+
+
+def test_the_values_inside_a_string_of_json_have_no_position():
+    schema, data = INTEGER, 1
+    for _ in range(8):
+        schema, data = obj(a=schema), {"a": data}
+    plan = simplify(schema, "azure")
+    assert written(schema, json.dumps(plan.encode(data)), plan) == {}
 
 
 def test_what_was_left_out_has_no_position_and_shifts_the_rest():

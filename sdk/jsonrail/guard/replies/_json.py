@@ -477,6 +477,10 @@ class JsonReader(ReplyReader):
         document = Document(self._compiled, None, prose.offset, self._options)
         document.parser.feed(json.dumps(label, ensure_ascii=False), final=True)
         document.validate()
+        if document.positions:
+            # The parser saw the label in quotes that the reply does not have.
+            start = prose.offset + (self._prose.whole_text or "").lstrip().index(label)
+            document.positions[""] = (start, start + len(label))
         self._prose.add_document()
         self._answers.add(Candidate(document, '"', Standing.LEADS))
 
