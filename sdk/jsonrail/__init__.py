@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from jsonrail._types._outputs import Choice, Grammar, Regex, Span, Tag, Tagged, TaggedText
     from jsonrail._types._quoted import Quoted
     from jsonrail._types._result import Attempt, Result, Timings, Usage
+    from jsonrail._types._task import Task
     from jsonrail._wrap import wrap
     from jsonrail.backends.local import Local
     from jsonrail.backends.remote import Dialect, Remote
@@ -91,6 +92,7 @@ __all__ = [
     "Tag",
     "Tagged",
     "TaggedText",
+    "Task",
     "TextAdded",
     "TextReplaced",
     "Timeouts",
@@ -110,6 +112,7 @@ _MODULES = (
     "_types._quoted",
     "_types._result",
     "_types._options",
+    "_types._task",
     "guard",
     "backends.remote",
     "_wrap",

@@ -81,7 +81,7 @@ def test_a_record_torn_in_mid_write_is_made_again(run, kept):
 def test_an_outage_is_retried_by_the_next_run_and_a_rejected_reply_only_on_request(run):
     write("A", "B")
     with ScriptedServer(Reply(status=503, error="Down"), Reply('{"na', finish="length"), hero) as server:
-        run(*arguments(server), "--concurrency", "1")
+        run(*arguments(server), "--concurrency", "1", "--outage-timeout", "0.1")
         assert names() == ["ServerError", "Truncated"]
         assert (run(*arguments(server)).exit_code, names()) == (1, ["A", "Truncated"])
         assert (run(*arguments(server), "--retry-failed").exit_code, names()) == (0, ["A", "B"])
@@ -98,7 +98,7 @@ def test_a_wrong_key_stops_the_batch_and_marks_nothing_done(run):
     ("content", "words"),
     [
         ("My notes", "is not a result"),
-        ('{"version": 2, "key": "", "output_key": ""}\n', "newer jsonrail"),
+        ('{"version": 3, "key": "", "output_key": ""}\n', "newer jsonrail"),
         ('{"version": 1, "key": "", "output_key": "other"}\n', "another schema"),
     ],
 )

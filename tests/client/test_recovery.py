@@ -1,5 +1,8 @@
+import re
+
 import anyio
 import pytest
+from pydantic import BaseModel, Field
 
 import jsonrail
 from jsonrail import Client, Grammar, Regex, Timeouts
@@ -213,3 +216,40 @@ async def test_no_request_is_repeated_to_the_letter_after_an_invalid_reply(repli
     with pytest.raises(jsonrail.OutputError):
         await Client(backend, max_attempts=5).structured("Go", Hero)
     assert len({repr(request.messages) for request in backend.requests}) == 5
+
+
+class Counts(BaseModel):
+    a: int = Field(ge=0)
+    b: int = Field(ge=0)
+    c: int = Field(ge=0)
+
+
+async def test_a_first_bad_reply_is_stopped_at_once_and_the_second_is_told_all_its_errors():
+    wrong = Reply('{"a": -1, "b": -1, "c": -1}', chunk=2)
+    backend = ScriptedBackend(wrong, wrong, '{"a": 1, "b": 1, "c": 1}')
+    first, second, _ = (await Client(backend).generate("Go", Counts)).attempts
+    assert ('"c"' in first.text, '"c"' in second.text) == (False, True)
+    assert all(f"/{key}" in backend.requests[2].messages[-1]["content"] for key in "abc")
+
+
+@pytest.mark.parametrize(("takes", "mode"), [({Grammar}, "grammar"), ({Regex}, "grammar"), (set(), "full")])
+async def test_a_retry_carries_the_constraint_that_only_the_client_checked(takes, mode):
+    backend = ScriptedBackend('"Ticket"', '"Tick"', _profile=Profile("vllm", frozenset({JsonSchema, *takes})))
+    assert modes(await Client(backend).generate("Go", {"type": "string", "maxLength": 4})) == ["full", mode]
+    if takes == {Regex}:
+        pattern = backend.requests[1].constraint.pattern
+        assert (bool(re.fullmatch(pattern, '"Tick"')), bool(re.fullmatch(pattern, '"Ticket"'))) == (True, False)
+
+
+async def test_a_function_that_has_run_is_not_run_for_another_reply():
+    paid = []
+
+    def refund(order: int) -> str:
+        paid.append(order)
+        return "sent"
+
+    with pytest.raises(jsonrail.InvalidOutput):
+        await Client(ScriptedBackend('{"order": 7}')).structured("Go", refund, check=lambda value: False)
+    with pytest.raises(jsonrail.ConfigError, match="Each sample"):
+        await Client(ScriptedBackend('{"order": 7}')).structured("Go", refund, samples=2)
+    assert paid == [7]

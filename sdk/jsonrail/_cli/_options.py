@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, get_args
 
 import click
 
 from jsonrail._cli._files import load_output, read_text
 from jsonrail._client._async import Client
 from jsonrail._types._errors import ConfigError
-from jsonrail._types._options import Options, Timeouts
+from jsonrail._types._options import Options, ReasoningEffort, Timeouts
 from jsonrail._types._outputs import Choice, Grammar, Regex
 from jsonrail.backends._base import Backend
 from jsonrail.backends.local import Local
@@ -65,9 +66,21 @@ class Model:
     dialect: str
     api_key: str | None = field(repr=False)
     options: Options
+    fallbacks: tuple[str, ...] = ()
+    rpm: float | None = None
+    tpm: float | None = None
 
     async def client(self) -> Client:
-        return Client(await self._backend(), **self.options)
+        backend = await self._backend()
+        backend.rpm, backend.tpm = self.rpm, self.tpm
+        return Client(backend, *[await self._fallback(name)._backend() for name in self.fallbacks], **self.options)
+
+    def _fallback(self, name: str) -> Model:
+        """A fallback that says where it runs has nothing of this model's address or key. Any other is beside it."""
+        beside = replace(self, name=name, dialect=self._dialect_and_name()[0])
+        if beside._dialect_and_name()[1] == name:
+            return beside
+        return replace(beside, base_url=None, api_key=None)
 
     def _dialect_and_name(self) -> tuple[str, str | None]:
         """Split a name such as "ollama:llama3.2". A colon alone proves nothing, since model names can hold one."""
@@ -98,6 +111,16 @@ async def only_model(remote: Remote) -> str:
     return models[0]
 
 
+def _json_object(context: click.Context, flag: click.Parameter, text: str | None) -> dict[str, Any]:
+    try:
+        fields = json.loads(text or "{}")
+    except ValueError as error:
+        raise click.BadParameter(f"It is not JSON: {error}.") from error
+    if not isinstance(fields, dict):
+        raise click.BadParameter("""It must be a JSON object, such as '{"top_k": 20}'.""")
+    return fields
+
+
 def model_flags(command: Command) -> Command:
     """Adds the flags that say which model to ask, and passes `model`."""
 
@@ -107,15 +130,29 @@ def model_flags(command: Command) -> Command:
     @click.option("--base-url", metavar="URL", help="A server, such as http://127.0.0.1:8000/v1.")
     @click.option("--dialect", type=click.Choice(["auto", *DIALECTS]), default="auto", show_default=True)
     @api_key_flag
+    @click.option(
+        "--fallback", multiple=True, metavar="MODEL", help="A model to ask if the one before fails; repeatable."
+    )
+    @click.option("--rpm", type=click.FloatRange(min=0, min_open=True), help="The model's limit of requests a minute.")
+    @click.option("--tpm", type=click.FloatRange(min=0, min_open=True), help="The model's limit of tokens a minute.")
     @click.option("--system", metavar="TEXT", help="A system message.")
     @coerce_flag
     @click.option("--temperature", type=float)
     @click.option("--seed", type=int)
+    @click.option("--reasoning", type=click.Choice(get_args(ReasoningEffort)))
+    @click.option("--extra-body", metavar="JSON", callback=_json_object, help="Fields to add to each request.")
     @click.option("--max-tokens", type=int)
     @click.option("--max-attempts", type=int, default=3, show_default=True)
     @click.option("--first-token-timeout", type=float, default=_DEFAULT.first_token, show_default=True)
     @click.option("--stall-timeout", type=float, default=_DEFAULT.between_tokens, show_default=True)
     @click.option("--timeout", type=float, default=_DEFAULT.total, show_default=True, help="Seconds for a whole call.")
+    @click.option(
+        "--outage-timeout",
+        type=float,
+        default=_DEFAULT.no_progress,
+        show_default=True,
+        help="Seconds for which bulk work waits for a server that answers nothing.",
+    )
     @functools.wraps(command)
     def wrapper(**flags: Any) -> None:
         take = flags.pop
@@ -126,9 +163,22 @@ def model_flags(command: Command) -> Command:
             seed=take("seed"),
             max_tokens=take("max_tokens"),
             max_attempts=take("max_attempts"),
-            timeouts=Timeouts(take("first_token_timeout"), take("stall_timeout"), take("timeout")),
+            timeouts=Timeouts(
+                take("first_token_timeout"), take("stall_timeout"), take("timeout"), no_progress=take("outage_timeout")
+            ),
+            reasoning=take("reasoning"),
+            extra_body=take("extra_body"),
         )
-        model = Model(take("model"), take("base_url"), take("dialect"), take("api_key"), options)
+        model = Model(
+            take("model"),
+            take("base_url"),
+            take("dialect"),
+            take("api_key"),
+            options,
+            take("fallback"),
+            take("rpm"),
+            take("tpm"),
+        )
         command(model=model, **flags)
 
     return wrapper

@@ -2,35 +2,21 @@
 
 from __future__ import annotations
 
-import re
 import sys
 from typing import Any
 
 import click
 
+from jsonrail._client.store._records import plain_value
+from jsonrail._compiling._output import compile_output
 from jsonrail._types._outputs import Gives
-from jsonrail_schema._for_sdk import dumps
-
-# Controls, direction overrides and lone surrogates, but not tabs and line feeds.
-_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    """The text with JSON escapes for what a terminal would obey. JSON text keeps its meaning."""
-    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+from jsonrail._types._printable import json_line
+from jsonrail._types._printable import printable as printable
 
 
 def plain(value: Any, output: Any) -> Any:
-    """A validated value as plain JSON data."""
-    if isinstance(output, dict | bool) or isinstance(value, str):
-        return value
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(output).dump_python(value, mode="json", by_alias=True)
-
-
-def json_line(value: Any) -> bytes:
-    return printable(dumps(value)).encode() + b"\n"
+    """Return a validated value as plain JSON data."""
+    return plain_value(value, compile_output(output))
 
 
 def show(value: Any, output: Any) -> None:

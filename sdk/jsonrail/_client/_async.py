@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager
-from typing import Any, Self, Unpack, overload
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
+from functools import partial
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 import anyio
 from typing_extensions import TypeForm
 
 from jsonrail._client import _bulk
-from jsonrail._client._samples import best_of
+from jsonrail._client._answer import answer, make_job
+from jsonrail._client._bulk_run import BulkRun
 from jsonrail._client._stream import Stream
 from jsonrail._compiling._output import compile_output
 from jsonrail._types._errors import ConfigError
@@ -22,8 +25,15 @@ from jsonrail.backends._base import Backend
 from jsonrail.backends.local import Local
 from jsonrail.backends.remote import DIALECTS, Remote
 from jsonrail.calls._endpoint import Endpoint
+from jsonrail.calls._examples import Examples
 from jsonrail.calls._job import OutputJob
+from jsonrail.calls._size import in_thread, is_large_output
 from jsonrail_schema import JsonrailError
+
+if TYPE_CHECKING:
+    from jsonrail._client.store import Store
+
+StorePath = str | PathLike[str] | None
 
 
 class Client:
@@ -71,7 +81,9 @@ class Client:
     async def generate(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> Result[T]: ...
     async def generate(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Result[Any]:
         """Like `structured`, with the reply's evidence, text, repairs, usage, timings and attempts."""
-        return await self._generate(prompt, output, self._settings.updated(options))
+        job = await make_job(prompt, output, self._settings.updated(options))
+        result, _ = await answer(self._endpoints, job)
+        return result
 
     @overload
     def stream(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> Stream[T]: ...
@@ -85,7 +97,8 @@ class Client:
                 "A call with several samples cannot be streamed, since its value is chosen only at the end.",
                 hint="Use generate, or pass samples=1.",
             )
-        return Stream(self._endpoints, OutputJob(prompt, output, settings), settings)
+        job_maker = partial(OutputJob, prompt, output, settings)
+        return Stream(self._endpoints, job_maker, slow_to_make=is_large_output(output))
 
     @overload
     async def map(
@@ -95,6 +108,8 @@ class Client:
         *,
         concurrency: int = ...,
         progress: bool = ...,
+        store: StorePath = ...,
+        retry_failed: bool = ...,
         **options: Unpack[Options],
     ) -> list[Result[T] | JsonrailError]: ...
     @overload
@@ -105,6 +120,8 @@ class Client:
         *,
         concurrency: int = ...,
         progress: bool = ...,
+        store: StorePath = ...,
+        retry_failed: bool = ...,
         **options: Unpack[Options],
     ) -> list[Result[T] | JsonrailError]: ...
     async def map(
@@ -114,11 +131,39 @@ class Client:
         *,
         concurrency: int = 16,
         progress: bool = False,
+        store: StorePath = None,
+        retry_failed: bool = False,
         **options: Unpack[Options],
     ) -> list[Result[Any] | JsonrailError]:
-        """A result or an error for each prompt, in the prompts' order."""
-        async with self.as_completed(prompts, output, concurrency=concurrency, progress=progress, **options) as done:
-            outcomes = {index: outcome async for index, outcome in done}
+        """Return a result or an error for each prompt, in the prompts' order.
+
+        A 429 or an outage slows the calls down instead of failing them. After a refused key or an unknown model, the
+        remaining prompts get that error without a request.
+
+        Args:
+            prompts: An iterable or async iterable of prompts and `Task`s.
+            concurrency: The most calls that run at once.
+            progress: Whether to show a progress bar on standard error.
+            store: A JSON Lines file that keeps each outcome, so that a later run asks only for the missing ones.
+            retry_failed: Whether to ask again where the store has a rejected reply.
+        """
+        outcomes: dict[int, Result[Any] | JsonrailError] = {}
+        async with self.as_completed(
+            prompts,
+            output,
+            concurrency=concurrency,
+            progress=progress,
+            store=store,
+            retry_failed=retry_failed,
+            **options,
+        ) as done:
+            try:
+                async for index, outcome in done:
+                    outcomes[index] = outcome
+            except Exception as bug:
+                vars(bug)["outcomes"] = outcomes
+                bug.add_note(f"Its attribute `outcomes` holds the {len(outcomes)} that were finished, by index.")
+                raise
         return [outcomes[index] for index in range(len(outcomes))]
 
     @overload
@@ -129,6 +174,8 @@ class Client:
         *,
         concurrency: int = ...,
         progress: bool = ...,
+        store: StorePath = ...,
+        retry_failed: bool = ...,
         **options: Unpack[Options],
     ) -> AbstractAsyncContextManager[AsyncIterator[tuple[int, Result[T] | JsonrailError]]]: ...
     @overload
@@ -139,6 +186,8 @@ class Client:
         *,
         concurrency: int = ...,
         progress: bool = ...,
+        store: StorePath = ...,
+        retry_failed: bool = ...,
         **options: Unpack[Options],
     ) -> AbstractAsyncContextManager[AsyncIterator[tuple[int, Result[T] | JsonrailError]]]: ...
     def as_completed(
@@ -148,26 +197,40 @@ class Client:
         *,
         concurrency: int = 16,
         progress: bool = False,
+        store: StorePath = None,
+        retry_failed: bool = False,
         **options: Unpack[Options],
     ) -> AbstractAsyncContextManager[AsyncIterator[tuple[int, Result[Any] | JsonrailError]]]:
         """Like `map` in constant memory: `async with` gives `(index, outcome)` pairs as the calls finish."""
-        # A mistake in the output or the options would fail every prompt, so it raises here.
-        compiled, settings = compile_output(output), self._settings.updated(options)
+        results = None
+        if store is not None:
+            from jsonrail._client.store import Store
 
-        async def call(prompt: Prompt) -> Result[Any]:
-            return await self._generate(prompt, compiled, settings)
+            results = Store(store, retry_failed=retry_failed)
+        return self._run_bulk(prompts, output, self._settings.updated(options), concurrency, progress, results)
 
-        return _bulk.as_completed(prompts, call, concurrency, progress)
-
-    async def _generate(self, prompt: Prompt, output: Any, settings: Settings) -> Result[Any]:
-        async def ask(job: OutputJob) -> Result[Any]:
-            async with Stream[Any](self._endpoints, job, settings) as stream:
-                return await stream.result()
-
-        job = OutputJob(prompt, output, settings)
-        if settings.samples > 1:
-            return await best_of(settings.samples, job, ask)
-        return await ask(job)
+    @asynccontextmanager
+    async def _run_bulk(
+        self,
+        prompts: _bulk.Prompts,
+        output: Any,
+        settings: Settings,
+        concurrency: int,
+        progress: bool,
+        store: Store | None,
+    ) -> AsyncIterator[AsyncIterator[tuple[int, Result[Any] | JsonrailError]]]:
+        # A mistake in the arguments, the output or the examples would fail every prompt, so it raises here.
+        _bulk.check_arguments(prompts, concurrency)
+        compiled = await in_thread(compile_output, output) if is_large_output(output) else compile_output(output)
+        Examples(settings.examples, compiled)
+        run = BulkRun(self._endpoints, compiled, settings, store)
+        with ExitStack() as stack:
+            if store:
+                backend = self._endpoints[0].backend
+                stack.enter_context(store.opened(compiled, settings, str(backend.model or backend.name)))
+            pool = _bulk.Pool(run.outcome_of, concurrency, store.file.remove_superseded if store else None)
+            async with pool.running(prompts, progress=progress) as outcomes:
+                yield outcomes
 
 
 def to_backend(backend: Backend | str) -> Backend:

@@ -8,61 +8,93 @@ holds back the input.
 from __future__ import annotations
 
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sized
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, Self
 
 import anyio
-from anyio.abc import TaskGroup
 
 from jsonrail._client._tasks import ungrouped
 from jsonrail._types._errors import ConfigError
-from jsonrail._types._outputs import T
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result
+from jsonrail._types._task import Task
 from jsonrail_schema import JsonrailError
 
-Prompts = Iterable[Prompt] | AsyncIterable[Prompt]
+Prompts = Iterable[Prompt | Task] | AsyncIterable[Prompt | Task]
+Outcome = Result[Any] | JsonrailError
 
 
-@asynccontextmanager
-async def as_completed(
-    prompts: Prompts, call: Callable[[Prompt], Awaitable[Result[T]]], concurrency: int, progress: bool
-) -> AsyncIterator[AsyncIterator[tuple[int, Result[T] | JsonrailError]]]:
+def check_arguments(prompts: Prompts, concurrency: int) -> None:
     if isinstance(prompts, str | bytes) or not isinstance(prompts, Iterable | AsyncIterable):
         raise ConfigError("Expected many prompts.", hint="Pass a list, an iterable or an async iterable of prompts.")
     if not isinstance(concurrency, int) or concurrency < 1:
         raise ConfigError(f"concurrency is {concurrency!r}.", hint="Give a whole number from 1.")
-    send, receive = anyio.create_memory_object_stream[tuple[int, Result[T] | JsonrailError]]()
-    slots = anyio.Semaphore(concurrency)
 
-    async def run(index: int, prompt: Prompt) -> None:
-        outcome: Result[T] | JsonrailError
-        try:
-            outcome = await call(prompt)
-        except JsonrailError as error:
-            outcome = error
-        advance_bar(isinstance(outcome, JsonrailError))
-        await send.send((index, outcome))
-        slots.release()
 
-    async def feed(calls: TaskGroup) -> None:
-        index = 0
-        await slots.acquire()
-        async for prompt in _iterate(prompts):
-            calls.start_soon(run, index, prompt)
-            index += 1
-            await slots.acquire()
+class Pool:
+    """Runs `call` on each input. Inside `running`, it is an async iterator of `(index, outcome)` pairs.
 
-    async def run_all() -> None:
+    If the caller's own code raises, no further call starts. Those that are running are paid for, so they finish and are
+    handed out before the iteration raises. `when_done` is called once every input has had its outcome.
+    """
+
+    def __init__(
+        self,
+        call: Callable[[int, Prompt | Task], Awaitable[Outcome]],
+        concurrency: int,
+        when_done: Callable[[], None] | None,
+    ) -> None:
+        self._call = call
+        self._when_done = when_done
+        self._slots = anyio.Semaphore(concurrency)
+        self._send, self._receive = anyio.create_memory_object_stream[tuple[int, Outcome]]()
+        self._feeding = anyio.CancelScope()
+        self._bug: Exception | None = None
+
+    @asynccontextmanager
+    async def running(self, prompts: Prompts, *, progress: bool) -> AsyncIterator[Self]:
+        total = len(prompts) if isinstance(prompts, Sized) else None
+        with self._send, self._receive, progress_bar(total, shown=progress) as self._advance_bar, ungrouped():
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._run_all, prompts)
+                yield self
+                tasks.cancel_scope.cancel()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> tuple[int, Outcome]:
+        with suppress(anyio.EndOfStream):
+            return await self._receive.receive()
+        raise self._bug or StopAsyncIteration
+
+    async def _run_all(self, prompts: Prompts) -> None:
         async with anyio.create_task_group() as calls:
-            await feed(calls)
-        send.close()
+            with self._feeding, self._stopping_at_a_bug():
+                index = 0
+                await self._slots.acquire()
+                async for prompt in _iterate(prompts):
+                    calls.start_soon(self._run_one, index, prompt)
+                    index += 1
+                    await self._slots.acquire()
+        if self._when_done and self._bug is None:
+            self._when_done()
+        self._send.close()
 
-    total = len(prompts) if isinstance(prompts, Sized) else None
-    with send, receive, progress_bar(total, shown=progress) as advance_bar, ungrouped():
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(run_all)
-            yield receive
-            tasks.cancel_scope.cancel()
+    async def _run_one(self, index: int, prompt: Prompt | Task) -> None:
+        with self._stopping_at_a_bug():
+            outcome = await self._call(index, prompt)
+            self._advance_bar(isinstance(outcome, JsonrailError))
+            await self._send.send((index, outcome))
+            self._slots.release()
+
+    @contextmanager
+    def _stopping_at_a_bug(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as bug:
+            self._bug = self._bug or bug
+            self._feeding.cancel()
 
 
 @contextmanager
@@ -92,7 +124,7 @@ def progress_bar(total: int | None, *, shown: bool) -> Iterator[Callable[[bool],
         yield advance
 
 
-async def _iterate(prompts: Prompts) -> AsyncIterator[Prompt]:
+async def _iterate(prompts: Prompts) -> AsyncIterator[Prompt | Task]:
     if isinstance(prompts, AsyncIterable):
         async for prompt in prompts:
             yield prompt

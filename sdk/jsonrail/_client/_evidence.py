@@ -7,11 +7,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import anyio.to_thread
-
 from jsonrail._types._outputs import T
 from jsonrail._types._result import Result
 from jsonrail.calls._job import OutputJob
+from jsonrail.calls._size import in_thread
 
 
 async def with_evidence(result: Result[T], job: OutputJob, other_samples: Sequence[Any] = ()) -> Result[T]:
@@ -31,5 +30,5 @@ async def with_evidence(result: Result[T], job: OutputJob, other_samples: Sequen
         other_samples=other_samples,
     )
     # Searching a long source takes seconds, for which the event loop must not stand still.
-    evidence = await anyio.to_thread.run_sync(gather, abandon_on_cancel=True)
+    evidence = await in_thread(gather)
     return replace(result, evidence=evidence, source=job.source.text if job.source else None)

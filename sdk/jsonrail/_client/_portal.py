@@ -13,6 +13,8 @@ from typing import TypeVar
 
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
+from jsonrail._types._errors import ConfigError
+
 R = TypeVar("R")
 
 
@@ -24,6 +26,7 @@ class Portal:
         self._portal: BlockingPortal | None = None
         self._stop: Callable[[], object] = lambda: None
         self._process = os.getpid()
+        self._loop_thread: int | None = None
 
     @property
     def started(self) -> bool:
@@ -32,6 +35,11 @@ class Portal:
 
     def call(self, step: Callable[[], Awaitable[R]]) -> R:
         """Run `step` on the portal's loop, and wait for its result."""
+        if threading.get_ident() == self._loop_thread and self.started:
+            raise ConfigError(
+                "A SyncClient was called from its own thread, where it would wait for itself.",
+                hint="Hooks, checks and the iterable given to `map` run there. Use a second SyncClient in them.",
+            )
         finished = threading.Event()
 
         async def run() -> R:
@@ -79,6 +87,7 @@ class Portal:
             if self._portal is None or not self.started:
                 stack = ExitStack()
                 self._portal, self._process = stack.enter_context(start_blocking_portal()), os.getpid()
+                self._loop_thread = self._portal.call(threading.get_ident)
                 self._stop = weakref.finalize(self, _stop, self._portal, stack, self._process)
             return self._portal
 

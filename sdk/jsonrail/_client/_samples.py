@@ -15,8 +15,13 @@ from jsonrail.calls._job import OutputJob
 from jsonrail_schema import JsonrailError
 
 
-async def best_of(count: int, job: OutputJob, ask: Callable[[OutputJob], Awaitable[Result[Any]]]) -> Result[Any]:
-    """Take `count` samples. Those that fail have no vote, and if all of them fail the first one's error is raised."""
+async def best_of(
+    count: int, job: OutputJob, ask: Callable[[OutputJob], Awaitable[Result[Any]]]
+) -> tuple[Result[Any], OutputJob]:
+    """Take `count` samples, and return the chosen one's result and job.
+
+    A sample that fails has no vote. If all of them fail, the first one's error is raised.
+    """
     from jsonrail._evidence import most_agreed
 
     jobs = [job.for_sample(number) for number in range(count)]
@@ -46,4 +51,5 @@ async def best_of(count: int, job: OutputJob, ask: Callable[[OutputJob], Awaitab
         attempts += results[number].attempts
     timings = Timings(results[chosen].timings.first_token, anyio.current_time() - started)
     result = replace(results[chosen], attempts=tuple(attempts), timings=timings)
-    return await with_evidence(result, jobs[chosen], [jobs[number].reply.data for number in numbers])
+    others = [jobs[number].reply.data for number in numbers]
+    return await with_evidence(result, jobs[chosen], others), jobs[chosen]

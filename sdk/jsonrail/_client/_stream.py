@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Generic, Self, cast
 
 from jsonrail._client._evidence import with_evidence
 from jsonrail._client._items import Items
 from jsonrail._types._errors import ConfigError, InvalidOutput
-from jsonrail._types._options import Settings
 from jsonrail._types._outputs import T
 from jsonrail._types._result import Result
+from jsonrail._types._task import Task
 from jsonrail.calls._endpoint import Endpoint
 from jsonrail.calls._job import OutputJob
 from jsonrail.calls._loop import Call
 from jsonrail.calls._pacing import Pacer
+from jsonrail.calls._size import in_thread
 from jsonrail.guard import Event, Restart
 from jsonrail_schema import JsonrailError
 
@@ -26,19 +27,29 @@ class Stream(Generic[T]):
     The views share one reply, so each sees only what the others have not yet read.
     """
 
-    def __init__(self, endpoints: Sequence[Endpoint], job: OutputJob, settings: Settings) -> None:
-        self._job = job
-        self._settings = settings
-        self._call = Call(endpoints, job, settings, review=job.review if settings.check else None, kind=job.kind)
-        self._steps = self._call.steps()
+    def __init__(
+        self,
+        endpoints: Sequence[Endpoint],
+        make_job: Callable[[], OutputJob],
+        *,
+        task: Task | None = None,
+        slow_to_make: bool = False,
+    ) -> None:
+        self._endpoints = endpoints
+        self._make_job = make_job
+        self._task = task
         self._unread: deque[Event] = deque()
         self._outcome: Result[T] | JsonrailError | None = None
+        self._started = False
+        if not slow_to_make:
+            self._start(make_job())
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._steps.aclose()
+        if self._started:
+            await self._steps.aclose()
 
     async def result(self) -> Result[T]:
         """Read the rest of the reply, and return the validated result."""
@@ -68,6 +79,7 @@ class Stream(Generic[T]):
 
         An item cannot be taken back, so once one is out a failure raises instead of being retried.
         """
+        await self._ensure_started()
         items = Items(self._job.compiled, pointer)
         self._call.can_resume = True
         more = True
@@ -91,9 +103,21 @@ class Stream(Generic[T]):
         for item in items.rest(self._job.reply.value):
             yield item
 
+    def _start(self, job: OutputJob) -> None:
+        self._job = job
+        self._call = Call(self._endpoints, job, job.settings, job.traits(self._task))
+        self._steps = self._call.steps()
+        self._started = True
+
+    async def _ensure_started(self) -> None:
+        """Compile a large output in a worker thread, so that other calls are not held up."""
+        if not self._started:
+            self._start(await in_thread(self._make_job))
+
     async def _advance(self) -> bool:
         """Read one more step of the call. Returns False once the call has succeeded, and raises if it has failed."""
         if self._outcome is None:
+            await self._ensure_started()
             await self._take(anext(self._steps))
         if isinstance(self._outcome, JsonrailError):
             raise self._outcome
@@ -127,6 +151,6 @@ class Stream(Generic[T]):
             attempts=attempts,
         )
         # The evidence of several samples is gathered once all of them are in.
-        if self._settings.evidence and self._settings.samples == 1:
+        if self._job.settings.evidence and self._job.settings.samples == 1:
             return await with_evidence(result, self._job)
         return result

@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from jsonrail._client._async import Client
+from jsonrail._client._async import Client, StorePath
 from jsonrail._client._bulk import Prompts
 from jsonrail._client._portal import Portal
 from jsonrail._client._stream import Stream
@@ -109,6 +109,8 @@ class SyncClient:
         *,
         concurrency: int = ...,
         progress: bool = ...,
+        store: StorePath = ...,
+        retry_failed: bool = ...,
         **options: Unpack[Options],
     ) -> list[Result[T] | JsonrailError]: ...
     @overload
@@ -119,6 +121,8 @@ class SyncClient:
         *,
         concurrency: int = ...,
         progress: bool = ...,
+        store: StorePath = ...,
+        retry_failed: bool = ...,
         **options: Unpack[Options],
     ) -> list[Result[T] | JsonrailError]: ...
     def map(
@@ -128,11 +132,21 @@ class SyncClient:
         *,
         concurrency: int = 16,
         progress: bool = False,
+        store: StorePath = None,
+        retry_failed: bool = False,
         **options: Unpack[Options],
     ) -> list[Result[Any] | JsonrailError]:
         """See `Client.map`."""
         return self._portal.call(
-            lambda: self._client.map(prompts, output, concurrency=concurrency, progress=progress, **options)
+            lambda: self._client.map(
+                prompts,
+                output,
+                concurrency=concurrency,
+                progress=progress,
+                store=store,
+                retry_failed=retry_failed,
+                **options,
+            )
         )
 
     @overload
@@ -143,6 +157,8 @@ class SyncClient:
         *,
         concurrency: int = ...,
         progress: bool = ...,
+        store: StorePath = ...,
+        retry_failed: bool = ...,
         **options: Unpack[Options],
     ) -> AbstractContextManager[Iterator[tuple[int, Result[T] | JsonrailError]]]: ...
     @overload
@@ -153,6 +169,8 @@ class SyncClient:
         *,
         concurrency: int = ...,
         progress: bool = ...,
+        store: StorePath = ...,
+        retry_failed: bool = ...,
         **options: Unpack[Options],
     ) -> AbstractContextManager[Iterator[tuple[int, Result[T] | JsonrailError]]]: ...
     @contextmanager
@@ -163,9 +181,19 @@ class SyncClient:
         *,
         concurrency: int = 16,
         progress: bool = False,
+        store: StorePath = None,
+        retry_failed: bool = False,
         **options: Unpack[Options],
     ) -> Iterator[Iterator[tuple[int, Result[Any] | JsonrailError]]]:
         """See `Client.as_completed`."""
-        calls = self._client.as_completed(prompts, output, concurrency=concurrency, progress=progress, **options)
+        calls = self._client.as_completed(
+            prompts,
+            output,
+            concurrency=concurrency,
+            progress=progress,
+            store=store,
+            retry_failed=retry_failed,
+            **options,
+        )
         with self._portal.enter(calls) as done:
             yield self._portal.iterate(done)

@@ -31,6 +31,8 @@ class Timeouts:
     total: float | None = 900
     #: How long one reply may reason before it answers.
     reasoning: float | None = 600
+    #: How long bulk work waits for an endpoint that answers every request with a 429 or an outage.
+    no_progress: float | None = 300
 
     def __post_init__(self) -> None:
         for name, seconds in vars(self).items():

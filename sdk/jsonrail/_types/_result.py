@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._evidence import Evidence
 from jsonrail._types._outputs import T
+from jsonrail._types._prices import price
+from jsonrail._types._prompts import Message
 
 if TYPE_CHECKING:
     from jsonrail._types._events import Repair
@@ -56,19 +59,63 @@ class Timings:
     total: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Attempt:
-    """One request and what came of it. The repr leaves out what the model wrote, so it is safe to log."""
+    """One request and what came of it. The repr leaves out the prompt and the reply, so it is safe to log."""
 
     backend: str
     #: `None` if the attempt failed before a request could be built.
     mode: ModeName | None
-    error: JsonrailError | None = field(repr=False)
-    text: str = field(repr=False)
-    partial: Any = field(repr=False)
+    error: JsonrailError | None
+    #: The reply as far as it was read, and the part of the value that it held.
+    text: str
+    partial: Any
     usage: Usage
     timings: Timings
     request_id: str | None
+    #: All the attempts of one call share this id.
+    call_id: str = ""
+    #: The id of the `Task`, in bulk work.
+    task_id: Any = None
+    #: The messages that were sent, with everything that jsonrail added.
+    messages: Sequence[Message] = field(default=(), hash=False)
+    #: Who served the request, and the model that answered, as the server names it.
+    provider: str | None = None
+    model: str | None = None
+    #: `None` if the reply was stopped before the server gave one.
+    finish_reason: Finish | None = None
+
+    def __repr__(self) -> str:
+        error = type(self.error).__name__ if self.error else None
+        shown = ("model", "finish_reason", "usage", "timings", "request_id", "call_id", "task_id")
+        rest = ", ".join(f"{name}={getattr(self, name)!r}" for name in shown)
+        return f"Attempt(backend={self.backend!r}, mode={self.mode!r}, error={error}, {rest})"
+
+    @property
+    def cost(self) -> Decimal | None:
+        """The list price of this request in US dollars, or `None` for an unknown model. It needs the extra `cost`."""
+        if self.provider is None or self.model is None:
+            return None
+        return price(
+            self.provider,
+            self.model,
+            input_tokens=self.usage.input_tokens,
+            output_tokens=self.usage.output_tokens,
+            cache_read_tokens=self.usage.cached_tokens,
+            cache_write_tokens=self.usage.cache_write_tokens,
+        )
+
+
+def total_cost(attempts: Sequence[Attempt]) -> Decimal | None:
+    """Add up the costs of the attempts that used any tokens. The total is unknown if one of them is."""
+    total = Decimal(0)
+    for attempt in attempts:
+        if attempt.usage.total_tokens or attempt.error is None:
+            cost = attempt.cost
+            if cost is None:
+                return None
+            total += cost
+    return total
 
 
 class _NoEvidence(dict[str, Evidence]):
@@ -99,6 +146,11 @@ class Result(Generic[T]):
     def usage(self) -> Usage:
         """Tokens used by all the attempts."""
         return sum((attempt.usage for attempt in self.attempts), Usage())
+
+    @property
+    def cost(self) -> Decimal | None:
+        """The list price of the attempts in US dollars, or `None` for an unknown model. It needs the extra `cost`."""
+        return total_cost(self.attempts)
 
     def doubtful(self, threshold: float = 0.5) -> list[str]:
         """Return the pointers of the values whose confidence is below `threshold`, the least sure first."""

@@ -13,6 +13,7 @@ from jsonrail._types._errors import ConstraintIgnored, InvalidOutput
 from jsonrail.backends._base import JsonObject, JsonSchema
 from jsonrail.calls._modes import Mode
 from jsonrail.guard import Guard
+from jsonrail.guard.replies._reasoning import has_reasoning_end
 from jsonrail_schema import JsonrailError
 
 _STRUCTURAL_KEYWORDS = {"type", "required", "additionalProperties"}
@@ -34,7 +35,7 @@ def ignored_constraint(mode: Mode, reply: str, *, loose_enum_case: bool) -> bool
             return mode.name == "full" and mode.plan is None
 
     # A server may pass reasoning through, ahead of the constrained part.
-    if "</think>" in reply:
+    if has_reasoning_end(reply):
         return False
     keyword = _broken_keyword(sent, reply)
     if keyword in _SYNTAX_KEYWORDS:

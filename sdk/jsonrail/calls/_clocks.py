@@ -14,7 +14,7 @@ from jsonrail._types._options import Timeouts
 R = TypeVar("R")
 
 
-def _seconds(limit: float | None) -> float:
+def seconds_or_infinity(limit: float | None) -> float:
     return math.inf if limit is None else limit
 
 
@@ -31,13 +31,13 @@ class CallClock:
 
     @property
     def left(self) -> float:
-        return _seconds(self.timeouts.total) - self.elapsed
+        return seconds_or_infinity(self.timeouts.total) - self.elapsed
 
-    async def off_the_clock(self, work: Awaitable[None]) -> None:
+    async def off_the_clock(self, work: Awaitable[R]) -> R:
         """Await `work` without counting its time."""
         elapsed = self.elapsed
         try:
-            await work
+            return await work
         finally:
             self._started = anyio.current_time() - elapsed
 
@@ -69,8 +69,8 @@ class ReplyClock:
         self._backend = backend
         self._timeouts = call.timeouts
         self._started = call.elapsed
-        self._silence_left = _seconds(self._timeouts.first_token)
-        self._reasoning_left = _seconds(self._timeouts.reasoning)
+        self._silence_left = seconds_or_infinity(self._timeouts.first_token)
+        self._reasoning_left = seconds_or_infinity(self._timeouts.reasoning)
         self._reasoning = False
         self.first_token: float | None = None
 
@@ -82,13 +82,15 @@ class ReplyClock:
         """Note that output has arrived, and whether it was reasoning."""
         if self.first_token is None:
             self.first_token = self.elapsed
-        self._silence_left = _seconds(self._timeouts.between_tokens)
+        self._silence_left = seconds_or_infinity(self._timeouts.between_tokens)
         self._reasoning = reasoning
 
     def busy(self) -> None:
         """Note hidden work. It counts as reasoning, and may be silent for as long as the wait for a first token."""
         if self.first_token is not None:
-            self._silence_left = max(_seconds(self._timeouts.between_tokens), _seconds(self._timeouts.first_token))
+            self._silence_left = max(
+                seconds_or_infinity(self._timeouts.between_tokens), seconds_or_infinity(self._timeouts.first_token)
+            )
             self._reasoning = True
 
     def shorten(self, seconds: float) -> None:

@@ -10,13 +10,19 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+from anyio.lowlevel import RunVar
 
 from jsonrail.backends._base import Backend
 from jsonrail.calls._avoided import Avoided as Avoided
+from jsonrail.calls.throttling import Throttle
 
 _FAILURES_TO_OPEN = 2
 _FIRST_COOLDOWN = 15.0
 _LONGEST_COOLDOWN = 240.0
+
+_throttles: RunVar[WeakKeyDictionary[Endpoint, Throttle]] = RunVar("throttles")
 
 
 class CircuitBreaker:
@@ -54,6 +60,17 @@ class Endpoint:
         self.backend = backend
         self.avoided = avoided or Avoided()
         self.breaker = CircuitBreaker()
+
+    @property
+    def throttle(self) -> Throttle:
+        """The throttle for the running event loop, to whose clock and locks it is tied."""
+        throttles = _throttles.get(None)
+        if throttles is None:
+            throttles = WeakKeyDictionary()
+            _throttles.set(throttles)
+        if self not in throttles:
+            throttles[self] = Throttle(self.backend)
+        return throttles[self]
 
 
 def in_order(endpoints: Sequence[Endpoint]) -> list[Endpoint]:

@@ -22,6 +22,7 @@ from jsonrail.guard import Guard
 from jsonrail_schema import Plan, SchemaError
 from jsonrail_schema._for_sdk import dumps
 from jsonrail_schema.reading._validate import Validator
+from jsonrail_schema.rewrite._encode import ClassFields
 
 
 class Examples:
@@ -73,10 +74,10 @@ def _checked_answer(answer: Any, compiled: CompiledOutput) -> Any:
 
     # The schema judges it, and not the type, whose validators may need this call's context or have side effects.
     validator = Validator(compiled.schema)
-    data = _json_data(answer, skip_unset=False)
+    data = json_data(answer, skip_unset=False)
     if validator.first_error(data):
         # A default need not be valid, as in `count: int = None`.
-        data = _json_data(answer, skip_unset=True)
+        data = json_data(answer, skip_unset=True)
         violation = validator.first_error(data)
         if violation:
             raise OutputError(violation.message, pointer=violation.pointer)
@@ -91,7 +92,7 @@ def _without_types(compiled: CompiledOutput) -> Any:
     return output
 
 
-def _json_data(value: Any, *, skip_unset: bool) -> Any:
+def json_data(value: Any, *, skip_unset: bool) -> Any:
     """Return the JSON data that Pydantic would read this value from.
 
     `model_dump` would not do: it uses the serialization aliases and serializers, which describe output and not input.
@@ -100,13 +101,15 @@ def _json_data(value: Any, *, skip_unset: bool) -> Any:
     from pydantic_core import to_jsonable_python
 
     if isinstance(value, RootModel):
-        return _json_data(value.root, skip_unset=skip_unset)
+        return json_data(value.root, skip_unset=skip_unset)
     if hasattr(type(value), "__pydantic_fields__") or dataclasses.is_dataclass(value):
-        return _json_data(_fields_by_alias(value, skip_unset=skip_unset), skip_unset=skip_unset)
+        fields = json_data(_fields_by_alias(value, skip_unset=skip_unset), skip_unset=skip_unset)
+        # The class's title tells a plan which branch of a union this is, where two of them have the same keys.
+        return ClassFields(fields, getattr(value, "model_config", {}).get("title") or type(value).__name__)
     if isinstance(value, Mapping):
-        return {_json_key(key): _json_data(member, skip_unset=skip_unset) for key, member in value.items()}
+        return {_json_key(key): json_data(member, skip_unset=skip_unset) for key, member in value.items()}
     if isinstance(value, Sequence | Set) and not isinstance(value, str | bytes):
-        return [_json_data(member, skip_unset=skip_unset) for member in value]
+        return [json_data(member, skip_unset=skip_unset) for member in value]
     if isinstance(value, Decimal):
         # A number keeps every digit here, and suits both a Decimal field and a JSON Schema's "number".
         return value
@@ -114,7 +117,7 @@ def _json_data(value: Any, *, skip_unset: bool) -> Any:
 
 
 def _json_key(key: Any) -> str:
-    data = _json_data(key, skip_unset=False)
+    data = json_data(key, skip_unset=False)
     return data if isinstance(data, str) else dumps(data)
 
 

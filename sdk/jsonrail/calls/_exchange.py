@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Iterable, Iterator
+import math
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from typing import Any, Generic, Protocol, TypeVar
 
 import anyio
 
 from jsonrail._types._errors import ConnectionFailed, FirstTokenTimeout, InvalidOutput, Refused, StallTimeout, Truncated
+from jsonrail._types._prompts import Message
 from jsonrail._types._result import Attempt, Timings, Usage
 from jsonrail.backends._base import Backend, Delta, Finish, Profile, Request
 from jsonrail.calls._clocks import CallClock, ReplyClock
 from jsonrail.calls._correction import Correction
+from jsonrail.calls._messages import texts
 from jsonrail.calls._modes import Mode
 from jsonrail.calls._recovery import Recovery
+from jsonrail.calls._size import in_thread
+from jsonrail.calls._traits import CallTraits
 from jsonrail_schema import JsonrailError
 
 # After the finish reason only the usage is still to come, and it is not worth a long wait.
 _USAGE_GRACE = 0.5
 # A refusal is read up to this length, which is plenty for an error's message.
 _REFUSAL_CHARACTERS = 2000
+# While a delta longer than this is being read, other tasks get their turns.
+_LONG_DELTA = 8192
+_CHARACTERS_A_TOKEN = 4
 
 Step = TypeVar("Step")
 Step_co = TypeVar("Step_co", covariant=True)
@@ -70,18 +79,26 @@ class Job(Protocol[Step_co]):
 class Exchange(Generic[Step]):
     """Sends a job's request to one backend, and feeds the reply to the job's handler."""
 
-    def __init__(self, job: Job[Step], recovery: Recovery, call_clock: CallClock) -> None:
+    def __init__(
+        self, job: Job[Step], recovery: Recovery, call_clock: CallClock, traits: CallTraits, call_id: str
+    ) -> None:
         self._job = job
         self._recovery = recovery
         self._call_clock = call_clock
-        self._backend: Backend = recovery.endpoint.backend
+        self._traits = traits
+        self._call_id = call_id
+        self.backend: Backend = recovery.endpoint.backend
         self._clock: ReplyClock | None = None
         self._mode: Mode | None = None
         self._handler: ReplyHandler[Step] | None = None
+        self._messages: Sequence[Message] = ()
         self._usage = Usage()
+        self._characters_read = 0
+        self._model: str | None = None
         self._request_id: str | None = None
         self._finish: Finish | None = None
         self._refusal = ""
+        self.was_validated = False
 
     @property
     def was_sent(self) -> bool:
@@ -92,15 +109,19 @@ class Exchange(Generic[Step]):
         return self._clock is not None and self._clock.first_token is not None
 
     async def steps(self) -> AsyncGenerator[Step, None]:
-        backend = self._backend
+        backend = self.backend
         await self._call_clock.off_the_clock(backend.load())
         async with AsyncExitStack() as stack:
+            await self._recovery.turns.wait(self._call_clock)
+            stack.callback(lambda: self._recovery.turns.finished(self._usage_or_estimate().total_tokens))
             await self._call_clock.wait(lambda: stack.enter_async_context(backend.slot()))
             self._clock = clock = ReplyClock(self._call_clock, backend.name)
             profile = await clock.wait(backend.profile)
-            self._mode = self._recovery.mode(profile)
-            request, handler = self._job.begin(backend.name, profile, self._mode, self._recovery.correction)
-            self._handler = handler
+            if self._traits.large:
+                request, handler = await self._call_clock.wait(lambda: in_thread(self._build_request, profile))
+            else:
+                request, handler = self._build_request(profile)
+            self._handler, self._messages = handler, request.messages
             deltas = backend.stream(request)
             stack.push_async_callback(_hang_up, deltas)
 
@@ -110,12 +131,15 @@ class Exchange(Generic[Step]):
                     break
                 has_output = delta.has_output
                 if has_output:
+                    if clock.first_token is None:
+                        self._recovery.answered()
                     clock.progressed(reasoning=False)
-                    self._recovery.answered()
                 self._note(delta)
                 try:
                     for step in handler.feed(delta):
                         yield step
+                        if len(delta.text) > _LONG_DELTA:
+                            await anyio.lowlevel.checkpoint()
                 except InvalidOutput:
                     if delta.text.rstrip().endswith(("}", "]")):
                         await self._await_usage(deltas, clock)
@@ -130,6 +154,7 @@ class Exchange(Generic[Step]):
 
         self._judge_ending(handler)
         for step in handler.finish():
+            self.was_validated = True
             yield step
 
     def attempt(self, error: JsonrailError | None) -> Attempt:
@@ -143,14 +168,36 @@ class Exchange(Generic[Step]):
         if self._clock:
             timings = Timings(self._clock.first_token, self._clock.elapsed)
         return Attempt(
-            backend=self._backend.name,
+            backend=self.backend.name,
             mode=self._mode.name if self._mode else None,
             error=error,
             text=text,
             partial=partial,
-            usage=self._usage,
+            usage=self._usage_or_estimate(),
             timings=timings,
             request_id=self._request_id or getattr(error, "request_id", None),
+            call_id=self._call_id,
+            task_id=self._traits.task_id,
+            messages=self._messages,
+            provider=self.backend.provider,
+            model=self._model or self.backend.model,
+            finish_reason=self._finish,
+        )
+
+    def _build_request(self, profile: Profile) -> tuple[Request, ReplyHandler[Step]]:
+        self._mode = self._recovery.mode(profile)
+        return self._job.begin(self.backend.name, profile, self._mode, self._recovery.correction)
+
+    def _usage_or_estimate(self) -> Usage:
+        """Servers report usage last, so a reply that was stopped early has none, although it is billed."""
+        if not self._characters_read or (self._finish and self._usage.output_tokens):
+            return self._usage
+        prompt_characters = sum(len(text) for text in texts(self._messages))
+        return replace(
+            self._usage,
+            input_tokens=self._usage.input_tokens or math.ceil(prompt_characters / _CHARACTERS_A_TOKEN),
+            output_tokens=max(self._usage.output_tokens, math.ceil(self._characters_read / _CHARACTERS_A_TOKEN)),
+            estimated=True,
         )
 
     async def _receive(
@@ -178,7 +225,11 @@ class Exchange(Generic[Step]):
                 self._note(delta)
 
     def _note(self, delta: Delta) -> None:
+        self._characters_read += len(delta.text) + len(delta.reasoning)
         self._usage = delta.usage or self._usage
+        self._model = delta.model or self._model
+        if delta.quotas:
+            self._recovery.turns.throttle.note_quotas(delta.quotas)
         self._request_id = delta.request_id or self._request_id
         if delta.finish or (self._finish == "stop" and delta.has_output):
             # Output after a "stop" shows that the reply had not ended.
@@ -197,7 +248,7 @@ class Exchange(Generic[Step]):
         if self._refusal or self._finish == "refused":
             raise self._refused()
         if self._finish == "invalid":
-            raise InvalidOutput(f"{self._backend.name} reports that the reply broke the schema.", hint="Ask again.")
+            raise InvalidOutput(f"{self.backend.name} reports that the reply broke the schema.", hint="Ask again.")
         if self._finish == "stop" or handler.complete or handler.settled:
             return
         if self._finish == "length" and (handler.thinking or not handler.text):
@@ -215,16 +266,14 @@ class Exchange(Generic[Step]):
                 hint="Raise max_tokens, or bound the schema's strings and lists so that the reply is shorter.",
             )
         raise Truncated(
-            f"{self._backend.name} ended the stream without a finish reason, before the reply was whole.",
+            f"{self.backend.name} ended the stream without a finish reason, before the reply was whole.",
             offset=len(handler.text),
             hint="Look in the server's log, and check any proxy that limits how long a response may take.",
         ) from ConnectionFailed("The stream ended early.", retryable=True)
 
     def _refused(self) -> Refused:
         reason = " ".join(self._refusal[:_REFUSAL_CHARACTERS].split()) or "a content filter stopped the reply."
-        return Refused(
-            f"{self._backend.name} declined: {reason}", hint="Change the prompt: asking again will not help."
-        )
+        return Refused(f"{self.backend.name} declined: {reason}", hint="Change the prompt: asking again will not help.")
 
 
 async def _hang_up(deltas: AsyncGenerator[Delta, None]) -> None:

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from jsonrail._compiling._output import compile_output
 from jsonrail._types._errors import ConfigError, InvalidOutput
+from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._options import Settings
 from jsonrail._types._prompts import Message, Prompt
+from jsonrail._types._task import Task
 from jsonrail.backends._base import JsonSchema, Profile, Request
 from jsonrail.calls._correction import Correction
 from jsonrail.calls._examples import Examples
@@ -21,6 +23,8 @@ from jsonrail.calls._modes import Mode, modes
 from jsonrail.calls._prompt import instructed
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.calls._reading import GuardedReply
+from jsonrail.calls._size import LONG_SOURCE, has_many_quotes, is_large_output
+from jsonrail.calls._traits import CallTraits
 
 if TYPE_CHECKING:
     from jsonrail._sources import Source
@@ -36,7 +40,7 @@ class OutputJob:
         self.compiled = compile_output(output)
         self._messages = with_system(to_messages(prompt), settings.system)
         self._examples = Examples(settings.examples, self.compiled)
-        self._settings = settings
+        self.settings = settings
         self._gathers_evidence = settings.evidence or settings.samples > 1
         #: The text in which values are looked up, if this call does that and has any.
         self.source = self._find_source() if self._gathers_evidence or self.compiled.has_quoted else None
@@ -45,6 +49,8 @@ class OutputJob:
                 "The output has Quoted values, but there is no text to quote from.",
                 hint="Put the text in the last user message, or pass it as source=...",
             )
+        if self.compiled.calls_functions and settings.samples > 1:
+            raise ConfigError("Each sample would run the output's function.", hint="Ask for its arguments as a model.")
         #: Which of the call's samples this job asks for. Sample 0 is the request that a plain call makes.
         self._sample = 0
         #: The latest reply.
@@ -56,13 +62,32 @@ class OutputJob:
         job._sample = number
         return job
 
-    @cached_property
-    def kind(self) -> Hashable:
+    @property
+    def guard_options(self) -> GuardOptions:
+        return replace(
+            self.settings.guard_options,
+            prompt=tuple(texts(self._messages)),
+            source=self.source,
+            track_positions=self._gathers_evidence,
+        )
+
+    def traits(self, task: Task | None) -> CallTraits:
+        """Describe the call to the attempt loop. Only a call of bulk work has a `task`."""
+        return CallTraits(
+            kind=self._kind(),
+            large=is_large_output(self.compiled) or has_many_quotes(self._messages) or self._quotes_from_long_source,
+            has_side_effects=self.compiled.calls_functions,
+            bulk=task is not None,
+            task_id=task.id if task else None,
+            review=self._review if self.settings.check else None,
+        )
+
+    def _kind(self) -> Hashable:
         """Sets apart the requests that a server may treat differently, although their constraint is the same."""
         contents = [message.get("content") for message in self._messages]
         parts = [part for content in contents if isinstance(content, list) for part in content]
         part_types = {str(part.get("type")) for part in parts if isinstance(part, Mapping)}
-        return frozenset(part_types - {"text"}), frozenset(self._settings.extra_body), self._settings.reasoning
+        return frozenset(part_types - {"text"}), frozenset(self.settings.extra_body), self.settings.reasoning
 
     def modes(self, profile: Profile) -> Iterator[Mode]:
         return modes(self.compiled, profile)
@@ -70,7 +95,7 @@ class OutputJob:
     def begin(
         self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
     ) -> tuple[Request, GuardedReply]:
-        settings = self._settings
+        settings = self.settings
         request = Request(
             messages=self._messages_for(profile, mode, correction),
             constraint=mode.constraint,
@@ -82,20 +107,17 @@ class OutputJob:
             logprobs=self._gathers_evidence,
             reasoning=settings.reasoning,
         )
-        options = replace(
-            settings.guard_options,
-            prompt=tuple(texts(self._messages)),
-            source=self.source,
-            all_errors=correction is not None and correction.collect_all_errors,
-            track_positions=self._gathers_evidence,
-        )
+        options = replace(self.guard_options, all_errors=correction is not None and correction.collect_all_errors)
+        if self.source and self._quotes_from_long_source:
+            # This method then runs in a worker thread, while the guard's lookups will not.
+            self.source.prepare()
         passages = self._passages if profile.cuts_strings else None
         self.reply = GuardedReply(backend, profile, mode, options, passages)
         return request, self.reply
 
-    async def review(self) -> None:
+    async def _review(self) -> None:
         """Run the caller's `check` on a valid value. Its objection is raised as an `InvalidOutput`."""
-        check = self._settings.check
+        check = self.settings.check
         if check is None:
             return
         hint = "The `check` that was given to this call rejected the value."
@@ -109,10 +131,14 @@ class OutputJob:
             name = getattr(check, "__name__", type(check).__name__)
             raise InvalidOutput(f"The value did not pass the check {name}.", keyword="check", hint=hint)
 
+    @property
+    def _quotes_from_long_source(self) -> bool:
+        return self.compiled.has_quoted and self.source is not None and len(self.source.text) > LONG_SOURCE
+
     def _find_source(self) -> Source | None:
         from jsonrail._sources import Source
 
-        text = self._settings.source
+        text = self.settings.source
         if text is None:
             text = last_user_text(self._messages)
         return Source(text) if text.strip() else None
@@ -130,10 +156,10 @@ class OutputJob:
             # These modes do not carry the schema, so the prompt is all that the model has to go on.
             return True
         server_shows_it = profile.shows_schema and mode.name == "full" and isinstance(mode.constraint, JsonSchema)
-        return self._settings.schema_in_prompt and not server_shows_it
+        return self.settings.schema_in_prompt and not server_shows_it
 
     def _temperature(self, profile: Profile, correction: Correction | None) -> float | None:
-        given = self._settings.temperature
+        given = self.settings.temperature
         greedy_by_default = given is None and profile.greedy_by_default
         if self._sample > 0 and (given == 0 or greedy_by_default):
             # Greedy samples would all be the same, and their agreement would say nothing.

@@ -12,8 +12,10 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Sequence
-from contextlib import aclosing
+import secrets
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing, contextmanager
+from functools import partial
 from typing import Generic
 
 import anyio
@@ -22,10 +24,12 @@ from jsonrail._types._errors import Abandoned, StringCut
 from jsonrail._types._events import Restart
 from jsonrail._types._options import Settings
 from jsonrail._types._result import Attempt, Timings
-from jsonrail.calls._clocks import CallClock
+from jsonrail.calls._clocks import CallClock, seconds_or_infinity
 from jsonrail.calls._endpoint import Endpoint, in_order
 from jsonrail.calls._exchange import Exchange, Job, Step
 from jsonrail.calls._recovery import Next, Recovery
+from jsonrail.calls._tracing import CallTrace, start_trace
+from jsonrail.calls._traits import CallTraits
 from jsonrail_schema import JsonrailError
 
 logger = logging.getLogger("jsonrail")
@@ -35,26 +39,17 @@ _HOOK_GRACE = 1.0
 
 
 class Call(Generic[Step]):
-    """Makes requests until one succeeds or the recovery policy gives up.
-
-    `review` is awaited after each valid reply, and fails the attempt by raising an `InvalidOutput`. What is learned
-    about a constraint holds only for calls of the same `kind`.
-    """
+    """Makes requests until one succeeds or the recovery policy gives up."""
 
     def __init__(
-        self,
-        endpoints: Sequence[Endpoint],
-        job: Job[Step],
-        settings: Settings,
-        *,
-        review: Callable[[], Awaitable[None]] | None = None,
-        kind: Hashable = None,
+        self, endpoints: Sequence[Endpoint], job: Job[Step], settings: Settings, traits: CallTraits | None = None
     ) -> None:
         self._endpoints = endpoints
         self._job = job
         self._settings = settings
-        self._review = review
-        self._kind = kind
+        self._traits = traits or CallTraits()
+        self._id = secrets.token_hex(8)
+        self._trace: CallTrace | None = None
         self.attempts: list[Attempt] = []
         self.timings = Timings(None, 0.0)
         #: The consumer has handed out something that it cannot take back, so a failure is final.
@@ -65,44 +60,74 @@ class Call(Generic[Step]):
     async def steps(self) -> AsyncGenerator[Step | Restart, None]:
         """Yield the steps of each reply, with a `Restart` between two replies."""
         clock = CallClock(self._settings.timeouts)
-        untried = in_order(self._endpoints)
-        recovery = self._take_endpoint(untried)
-        while True:
-            exchange = Exchange(self._job, recovery, clock)
-            try:
-                async with aclosing(exchange.steps()) as steps:
-                    async for step in steps:
-                        yield step
-                if self._review:
-                    await clock.wait(self._review)
-            except JsonrailError as raised:
-                error = raised
-            except BaseException:
-                await self._record_abandoned(exchange, clock)
-                raise
-            else:
-                recovery.succeeded()
-                await self._record(exchange.attempt(None), clock)
-                return
+        recoveries = self._recoveries()
+        recovery = next(recoveries)
+        with self._traced():
+            while True:
+                exchange = Exchange(self._job, recovery, clock, self._traits, self._id)
+                try:
+                    async with aclosing(exchange.steps()) as steps:
+                        async for step in steps:
+                            yield step
+                    if self._traits.review:
+                        await clock.wait(self._traits.review)
+                except JsonrailError as raised:
+                    error = raised
+                except BaseException:
+                    await self._record_abandoned(exchange, clock)
+                    raise
+                else:
+                    recovery.succeeded()
+                    await self._record(exchange, None, clock)
+                    return
 
-            await self._record(exchange.attempt(error), clock)
-            decision = recovery.after(error, self.attempts[-1].text, clock.left)
-            out_of_endpoints = decision is Next.FAIL_OVER and not untried
-            if decision is Next.RAISE or out_of_endpoints or self._is_too_late_to_retry(error):
-                error = recovery.cause(error)
-                error.attempts = tuple(self.attempts)
-                raise error
-            if exchange.had_output:
-                yield Restart(error.message)
-            if decision is Next.FAIL_OVER:
-                recovery = self._take_endpoint(untried)
-            await anyio.sleep(recovery.delay)
+                await self._record(exchange, error, clock)
+                decision = recovery.after(error, self.attempts[-1].text, clock.left)
+                following = next(recoveries, None) if decision is Next.FAIL_OVER else recovery
+                if decision is Next.RAISE or following is None or self._is_too_late_to_retry(error, exchange):
+                    error = recovery.cause(error)
+                    error.attempts = tuple(self.attempts)
+                    raise error
+                if exchange.had_output:
+                    yield Restart(error.message)
+                recovery = following
+                await anyio.sleep(recovery.delay)
 
-    def _take_endpoint(self, untried: list[Endpoint]) -> Recovery:
-        endpoint = untried.pop(0)
-        return Recovery(endpoint, self._job.modes, self._settings, kind=self._kind, last=not untried)
+    def _recoveries(self) -> Iterator[Recovery]:
+        """Yield the state for each endpoint that the call goes to, as it gets there."""
+        recovery_at = partial(Recovery, modes=self._job.modes, settings=self._settings, traits=self._traits)
+        timeouts = self._settings.timeouts
+        patience = min(seconds_or_infinity(timeouts.no_progress), seconds_or_infinity(timeouts.total))
+        if self._traits.bulk and len(self._endpoints) == 1:
+            yield recovery_at(self._endpoints[0], last=True, patience=patience)
+            return
 
-    def _is_too_late_to_retry(self, error: JsonrailError) -> bool:
+        endpoints = in_order(self._endpoints)
+        for endpoint in endpoints:
+            yield recovery_at(endpoint, last=endpoint is endpoints[-1])
+        if self._traits.bulk:
+            # No fallback could help. Of the endpoints that are limited or down, wait for the one that answered last.
+            failing = [endpoint for endpoint in self._endpoints if endpoint.throttle.is_worth_waiting_for(patience)]
+            if failing:
+                likeliest = max(failing, key=lambda endpoint: endpoint.throttle.last_answer)
+                yield recovery_at(likeliest, last=True, patience=patience)
+
+    @contextmanager
+    def _traced(self) -> Iterator[None]:
+        self._trace = start_trace(self._id, self._traits.task_id, self._settings)
+        failure: BaseException | None = None
+        try:
+            yield
+        except BaseException as error:
+            failure = error if isinstance(error, Exception) else Abandoned("The call was cancelled.")
+            raise
+        finally:
+            if self._trace:
+                self._trace.end(failure)
+
+    def _is_too_late_to_retry(self, error: JsonrailError, exchange: Exchange[Step]) -> bool:
+        if self._traits.has_side_effects and exchange.was_validated:
+            return True
         # A cut string is only a suspicion. The reply may be right, and a second one can show that.
         if isinstance(error, StringCut) and self.can_resume:
             return False
@@ -115,12 +140,13 @@ class Call(Generic[Step]):
         error = Abandoned("The call was cancelled, or its stream was closed, before the reply had been judged.")
         with anyio.move_on_after(_HOOK_GRACE, shield=True):
             try:
-                await self._record(exchange.attempt(error), clock)
+                await self._record(exchange, error, clock)
             except Exception:
                 # Raising would replace the cancellation that is on its way to the caller.
                 logger.exception("The on_attempt hook failed while an abandoned request was being reported.")
 
-    async def _record(self, attempt: Attempt, clock: CallClock) -> None:
+    async def _record(self, exchange: Exchange[Step], error: JsonrailError | None, clock: CallClock) -> None:
+        attempt = exchange.attempt(error)
         self.attempts.append(attempt)
         first_token = self.timings.first_token
         if first_token is None and attempt.timings.first_token is not None:
@@ -128,6 +154,8 @@ class Call(Generic[Step]):
             first_token = attempt_started + attempt.timings.first_token
         self.timings = Timings(first_token, clock.elapsed)
         _log(len(self.attempts), attempt)
+        if self._trace:
+            self._trace.add(attempt, exchange.backend)
         if self._settings.on_attempt:
             outcome = self._settings.on_attempt(attempt)
             if inspect.isawaitable(outcome):

@@ -8,9 +8,10 @@ for a retry that needs more than the server's own reading of the schema.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from jsonrail._compiling._output import CompiledOutput, compile_output
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
@@ -63,9 +64,28 @@ def schema_mode(compiled: CompiledOutput, profile: Profile, *, structure_only: b
 
 def with_fixed_separators(mode: Mode, profile: Profile) -> Mode | None:
     """Turn the mode's schema into a grammar or regex, which leaves no room for endless whitespace or digits."""
-    if not isinstance(mode.constraint, JsonSchema) or not profile.unbounded_padding:
+    if not isinstance(mode.constraint, JsonSchema):
         return None
-    schema = mode.constraint.schema
+    return _grammar_mode(mode, mode.constraint.schema, profile)
+
+
+def with_withheld_constraints(mode: Mode, profile: Profile, broken_keyword: str | None) -> Mode | None:
+    """Make a grammar or regex that carries the constraints which the server's own schema compiler cannot be given.
+
+    Returns `None` unless the broken keyword is one of them, and the grammar would enforce more than the schema did.
+    """
+    if not (isinstance(mode.constraint, JsonSchema) and isinstance(mode.plan, Plan)):
+        return None
+    if not any(change.kind == "client" and change.keyword == broken_keyword for change in mode.plan.changes):
+        return None
+    stricter = _grammar_mode(mode, mode.plan._schema_with_all_constraints(), profile)
+    return None if stricter == with_fixed_separators(mode, profile) else stricter
+
+
+def _grammar_mode(mode: Mode, schema: Mapping[str, Any], profile: Profile) -> Mode | None:
+    if not profile.unbounded_padding:
+        # The backend makes as tight a grammar of the schema itself.
+        return None
     try:
         if Grammar in profile.takes:
             return replace(mode, name="grammar", constraint=Grammar(to_gbnf(schema), "gbnf"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
 
 from jsonrail._types import _errors as errors
@@ -12,7 +12,9 @@ from jsonrail.calls._avoided import INFERRED, STATED
 from jsonrail.calls._blame import as_ignored
 from jsonrail.calls._correction import Correction
 from jsonrail.calls._endpoint import Endpoint
-from jsonrail.calls._modes import Mode, with_fixed_separators
+from jsonrail.calls._modes import Mode, with_fixed_separators, with_withheld_constraints
+from jsonrail.calls._traits import CallTraits
+from jsonrail.calls._turns import Turns
 from jsonrail_schema import JsonrailError
 
 _LONGEST_BACKOFF = 8.0
@@ -29,7 +31,8 @@ class Next(Enum):
 class Recovery:
     """The state of one call at one endpoint: the mode to ask in, the attempts left, and the wait before the next.
 
-    `modes` and `kind` are the call's, and `last` says that no fallback follows this endpoint.
+    `modes` gives the job's modes for a profile, and `last` says that no fallback follows this endpoint. `patience` is
+    how long bulk work waits out an outage here.
     """
 
     def __init__(
@@ -37,9 +40,10 @@ class Recovery:
         endpoint: Endpoint,
         modes: Callable[[Profile], Iterator[Mode]],
         settings: Settings,
+        traits: CallTraits,
         *,
-        kind: Hashable,
         last: bool,
+        patience: float | None = None,
     ) -> None:
         self.endpoint = endpoint
         #: What the next request tells the model about its last reply.
@@ -48,7 +52,9 @@ class Recovery:
         self.delay = 0.0
         self._modes_for = modes
         self._settings = settings
-        self._kind = kind
+        self._kind = traits.kind
+        self._longest_wait = _LONGEST_WAIT_WITHOUT_A_FALLBACK if last else _LONGEST_WAIT_WITH_A_FALLBACK
+        self.turns = Turns(endpoint.throttle, patience or self._longest_wait, bulk=traits.bulk)
         self._last = last
         self._attempts_left = settings.max_attempts
         self._profile: Profile | None = None
@@ -69,6 +75,7 @@ class Recovery:
 
     def answered(self) -> None:
         """Note that the endpoint is sending output, which shows that its refusals were about the constraints."""
+        self.turns.answered()
         self.endpoint.breaker.record_success()
         while self._refusals:
             mode, refusal = self._refusals.pop()
@@ -89,6 +96,8 @@ class Recovery:
             # Stepping down after a refusal costs no attempt.
             self._refusals.append((self._mode, error))
             self._step_down()
+            return Next.RETRY
+        if isinstance(error, errors.ServerError) and error.retryable and self.turns.waits_out(error):
             return Next.RETRY
 
         self._attempts_left -= 1
@@ -128,6 +137,10 @@ class Recovery:
                 reason = f"{self.endpoint.backend.name} ignored a constraint"
                 self.endpoint.avoided.suspect(self._mode, self._kind, reason)
                 self._step_down()
+            case errors.InvalidOutput() if self._attempts_left > 0:
+                stricter = with_withheld_constraints(self._mode, self._profile, error.keyword)
+                if stricter and not self.endpoint.avoided.includes(stricter, self._kind):
+                    self._mode = stricter
         self.correction = Correction.after(self.correction, reply, error, attempts_left=self._attempts_left)
         return Next.RETRY
 
@@ -165,8 +178,7 @@ class Recovery:
 
     def _wait_or_fail_over(self, error: errors.ServerError) -> Next:
         self.delay = self._backoff() if error.retry_after is None else error.retry_after
-        longest = _LONGEST_WAIT_WITHOUT_A_FALLBACK if self._last else _LONGEST_WAIT_WITH_A_FALLBACK
-        return Next.RETRY if self.delay <= longest else Next.FAIL_OVER
+        return Next.RETRY if self.delay <= self._longest_wait else Next.FAIL_OVER
 
     def _backoff(self) -> float:
         """An exponential backoff with jitter, in seconds."""

@@ -1,0 +1,165 @@
+"""The inputs of `jsonrail batch`: JSON Lines, a JSON array, a CSV file or a folder of text files, as tasks."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from jsonrail._cli._tables import TABLE_SUFFIXES, read_table
+from jsonrail._types._errors import ConfigError
+from jsonrail._types._prompts import Prompt
+from jsonrail._types._task import Task
+from jsonrail.calls._messages import to_messages
+
+_TEXT_SUFFIXES = {".txt", ".md", ".text", ".eml", ".html"}
+#: Without a template, the prompt is the first of these that a row has.
+_PROMPT_COLUMNS = ("messages", "prompt", "text")
+#: A column's name in braces. Other braces, such as those of JSON in the template, are text.
+_PLACEHOLDER = re.compile(r'\{\{|\}\}|\{([^{}"\n]+)\}')
+
+
+class Row(Task):
+    """A task from a file. One that cannot be used has an `error`, so that it gets a record and stops nothing."""
+
+    def __init__(
+        self, prompt: Prompt, line: int, *, id: Any, columns: Mapping[str, Any], error: ConfigError | None = None
+    ) -> None:
+        super().__init__(prompt, id=id)
+        self._line = line
+        self._columns = columns
+        self._error = error
+
+    def _checked_prompt(self) -> Prompt:
+        if self._error:
+            raise self._error
+        return self.prompt
+
+    def _origin(self) -> dict[str, Any]:
+        return {"line": self._line, "columns": self._columns} if self._columns else {"line": self._line}
+
+
+class Inputs:
+    """The rows of a file or folder. They are read anew for each iteration, so they are never all in memory."""
+
+    def __init__(self, path: Path, template: str | None, encoding: str) -> None:
+        self._path = path
+        self._template = template
+        self._encoding = encoding
+        self._template_columns = [match[1].strip() for match in _PLACEHOLDER.finditer(template or "") if match[1]]
+        if template is not None and not self._template_columns:
+            raise ConfigError("The template names no column.", hint="Write a column's name in braces, as in {text}.")
+        # Counting the rows also finds a file that cannot be read, before any request is made.
+        self._count = sum(1 for _ in self)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Row]:
+        suffix = self._path.suffix.lower()
+        if self._path.is_dir():
+            return self._folder()
+        if suffix in TABLE_SUFFIXES:
+            return self._table()
+        if suffix == ".json" and (array := self._json_array()) is not None:
+            return (self._row(element, number) for number, element in enumerate(array, 1))
+        return self._json_lines()
+
+    def _folder(self) -> Iterator[Row]:
+        names = sorted(path.relative_to(self._path) for path in self._path.rglob("*") if path.is_file())
+        visible = [name for name in names if not any(part.startswith(".") for part in name.parts)]
+        texts = [name for name in visible if name.suffix.lower() in _TEXT_SUFFIXES]
+        if not texts:
+            suffixes = ", ".join(sorted(_TEXT_SUFFIXES))
+            raise ConfigError(f"{self._path} holds no text files.", hint=f"Their names must end in one of {suffixes}.")
+        for number, name in enumerate(texts, 1):
+            try:
+                text = (self._path / name).read_text(self._encoding)
+            except UnicodeError:
+                yield _bad_row(number, name.as_posix(), f"{name} is not {self._encoding} text.", "Pass --encoding.")
+            else:
+                yield self._row({"id": name.as_posix(), "text": text}, number)
+
+    def _table(self) -> Iterator[Row]:
+        needed = [self._template_columns] if self._template_columns else [["prompt"], ["text"]]
+        for line, cells in read_table(self._path, self._encoding, needed):
+            yield self._row(cells, line)
+
+    def _json_array(self) -> list[Any] | None:
+        """Return the file's elements, or `None` if it holds JSON Lines in spite of its name."""
+        try:
+            text = self._path.read_text(self._encoding)
+            array = json.loads(text, parse_constant=str)
+        except (ValueError, RecursionError) as error:
+            is_one_broken_array = isinstance(error, json.JSONDecodeError) and re.match(r"\s*\[\s*\n", error.doc)
+            if is_one_broken_array:
+                raise ConfigError(f"{self._path} is not valid JSON: {error}.", hint="Fix the file.") from error
+            return None
+        is_one_conversation = isinstance(array, list) and all(_is_message(element) for element in array)
+        return array if isinstance(array, list) and not (array and is_one_conversation) else None
+
+    def _json_lines(self) -> Iterator[Row]:
+        with self._path.open("rb") as lines:
+            for number, line in enumerate(lines, 1):
+                if not line.removeprefix(codecs.BOM_UTF8).strip():
+                    continue
+                try:
+                    element = json.loads(line.decode("utf-8-sig"), parse_constant=str)
+                except (ValueError, RecursionError) as error:
+                    problem = f"Line {number} is not JSON in UTF-8: {getattr(error, 'msg', error)}."
+                    yield _bad_row(number, None, problem, "Write each input on one line, and save the file as UTF-8.")
+                else:
+                    yield self._row(element, number)
+
+    def _row(self, element: Any, line: int) -> Row:
+        if not isinstance(element, dict):
+            element = {"text": element}
+        cells = {name.lower(): name for name in element}
+        row_id = element.get(cells.get("id", "id"))
+        try:
+            prompt, used = self._prompt(element, cells)
+        except ConfigError as error:
+            return _bad_row(line, row_id, f"Line {line} {error.message}", error.hint)
+        others = {name: value for name, value in element.items() if name.lower() not in {"id", *used}}
+        return Row(prompt, line, id=None if row_id == "" else row_id, columns=others)
+
+    def _prompt(self, element: dict[str, Any], names: dict[str, str]) -> tuple[Prompt, list[str]]:
+        """Return the row's prompt, and the column that held it, if it was one column as it stands."""
+        if self._template is not None:
+            return _PLACEHOLDER.sub(lambda match: _fill(match, element, names), self._template), []
+        for column in _PROMPT_COLUMNS:
+            prompt = element.get(names.get(column, column))
+            if _is_prompt(prompt):
+                return prompt, [column]
+        raise ConfigError("holds no prompt.", hint='Give it "prompt", "text" or "messages", or pass --template.')
+
+
+def _fill(placeholder: re.Match[str], element: dict[str, Any], names: dict[str, str]) -> str:
+    if placeholder[1] is None:
+        return placeholder[0][0]
+    name = names.get(placeholder[1].strip().lower())
+    if name is None:
+        raise ConfigError(f"has no column {placeholder[1]!r}.", hint=f"Its columns are {', '.join(element)}.")
+    value = element[name]
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _is_message(element: Any) -> bool:
+    return isinstance(element, dict) and "role" in element and "content" in element
+
+
+def _is_prompt(prompt: Any) -> bool:
+    try:
+        to_messages(prompt)
+    except ConfigError:
+        return False
+    return bool(prompt)
+
+
+def _bad_row(line: int, row_id: Any, message: str, hint: str | None) -> Row:
+    return Row("", line, id=row_id, columns={}, error=ConfigError(message, hint=hint))

@@ -1,0 +1,22 @@
+"""What the attempt loop needs to know about a call, besides its job and the caller's options."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallTraits:
+    #: What is learned about a constraint from one call holds only for calls of the same kind.
+    kind: Hashable = None
+    #: Building a request takes long enough to belong in a worker thread.
+    large: bool = False
+    #: The call is one of many, so a 429 or an outage costs it time and not attempts.
+    bulk: bool = False
+    #: Validating a reply runs the caller's function, so no second reply may follow one that has passed.
+    has_side_effects: bool = False
+    task_id: Any = None
+    #: It is awaited after each valid reply, and fails the attempt by raising an `InvalidOutput`.
+    review: Callable[[], Awaitable[None]] | None = None

@@ -1,0 +1,71 @@
+"""How one call waits for its turn at an endpoint's throttle, and which of its failures it waits out.
+
+A single call spends an attempt on every failure. Bulk work spends only time on a 429 or an outage. It must still tell
+those from a failure that its own prompt causes, or one such prompt would hold up the others and never end.
+"""
+
+from __future__ import annotations
+
+import math
+
+import anyio
+
+from jsonrail._types._errors import ConnectionFailed, RateLimited, ServerError
+from jsonrail.calls._clocks import CallClock
+from jsonrail.calls.throttling import Throttle, Ticket
+
+#: These statuses are about the server as a whole. A plain 500 may be about one request.
+_OUTAGE_STATUSES = {502, 503, 504, 529}
+#: A call that has failed this often while others were being answered is at fault itself.
+_MOST_FAILURES_BESIDE_PROGRESS = 10
+
+
+class Turns:
+    """One call's turns at one throttle. It waits for at most `patience` seconds on an endpoint that is failing."""
+
+    def __init__(self, throttle: Throttle, patience: float, *, bulk: bool) -> None:
+        self.throttle = throttle
+        self._patience = patience
+        self._bulk = bulk
+        self._ticket: Ticket | None = None
+        self._had_output = False
+        self._started = anyio.current_time()
+        self._last_failure = math.inf
+        self._failures_beside_progress = 0
+
+    async def wait(self, clock: CallClock) -> None:
+        """Wait until the next request may be sent. `finished` must follow."""
+        if self._bulk:
+            # A long queue is what bulk work expects, and `patience` bounds the wait for an endpoint that is down.
+            self._ticket = await clock.off_the_clock(self.throttle.admit_bulk(self._patience))
+        else:
+            # A retry has already waited for as long as its own error said.
+            patience = min(self._patience, clock.left) if self._ticket is None else 0.0
+            self._ticket = await clock.wait(lambda: self.throttle.admit_single(patience))
+        self._had_output = False
+
+    def answered(self) -> None:
+        assert self._ticket
+        self._had_output = True
+        self.throttle.answered(self._ticket)
+
+    def finished(self, tokens: int) -> None:
+        assert self._ticket
+        self.throttle.finished(self._ticket, tokens)
+
+    def waits_out(self, error: ServerError) -> bool:
+        """Report a retryable failure to the throttle, and say whether the call goes on without spending an attempt."""
+        if self._ticket is None or self._had_output or self._is_own_fault(error):
+            return False
+        self.throttle.failed(self._ticket, error)
+        return self._bulk and self.throttle.is_worth_waiting_for(self._patience)
+
+    def _is_own_fault(self, error: ServerError) -> bool:
+        if self.throttle.last_answer > self._last_failure:
+            self._failures_beside_progress += 1
+        self._last_failure = anyio.current_time()
+        if self._failures_beside_progress >= _MOST_FAILURES_BESIDE_PROGRESS:
+            return True
+        if isinstance(error, RateLimited | ConnectionFailed) or error.status in _OUTAGE_STATUSES:
+            return False
+        return self.throttle.is_lone_failure(self) and self.throttle.last_answer >= self._started

@@ -1,0 +1,105 @@
+"""The kinds of file that `jsonrail batch` reads and writes."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+from jsonrail.testing import Reply, ScriptedServer
+from tests.cli.test_batch import hero, names, records
+
+TABLE = 'id,body,team\n1,"Zoë, the ""bold""\nknight",red\n2,Bo,blue\n'
+NAMES = ['Hero: Zoë, the "bold"\nknight', "Hero: Bo"]
+
+
+@pytest.fixture
+def batch(run):
+    with ScriptedServer(hero) as server:
+        flags = "-s", "hero.json", "--base-url", server.base_url
+        yield lambda source, *more: run("batch", source, "out.jsonl", *flags, *more)
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding"),
+    [
+        (TABLE, "utf-8"),
+        (TABLE.replace("\n", "\r\n"), "utf-8-sig"),
+        ('sep=;\nID; Body ;team;;\n1;"Zoë, the ""bold""\nknight";red;;\n;;;;\n2;Bo;blue', "cp1252"),
+        ('Heroes of 2026\n\nid\tbody\tteam\n1\t"Zoë, the ""bold""\nknight"\tred\n2\tBo\tblue\n\n', "utf-16"),
+    ],
+)
+def test_a_table_gives_the_same_records_however_it_was_saved(batch, content, encoding):
+    Path("in.csv").write_bytes(content.encode(encoding))
+    assert batch("in.csv", "--template", "Hero: {body}", "--encoding", encoding.removesuffix("-sig")).exit_code == 0
+    assert names() == NAMES
+    assert [(record["id"], record["columns"]["team"]) for record in records()] == [("1", "red"), ("2", "blue")]
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (TABLE.encode("cp1252"), "--encoding cp1252"),
+        (b"id,story\n1,A\n", "no header with 'body'"),
+        (b"body,Body\nA,B\n", "two columns named"),
+        (b"id,body\n1,A,B\n", "Line 2 of in.csv has more cells"),
+        (b'id,body\n1,"A\n2,B\n', "never closed"),
+    ],
+)
+def test_a_table_that_cannot_be_read_is_refused_before_any_request(batch, content, words):
+    Path("in.csv").write_bytes(content)
+    assert words in batch("in.csv", "--template", "{body}").stderr
+    assert not Path("out.jsonl").exists()
+
+
+def test_a_json_array_keeps_its_other_keys_and_braces_in_a_template_stay_text(batch):
+    Path("in.json").write_text(json.dumps([{"body": "{id}", "n": 1}, {"n": 2}], indent=2))
+    batch("in.json", "--template", '{body} {{n}} {"a": 1}')
+    assert names() == ['{id} {n} {"a": 1}', "ConfigError"]
+    assert records()[0]["columns"] == {"body": "{id}", "n": 1}
+
+
+def test_each_text_file_of_a_folder_is_an_input(batch):
+    Path("in/more").mkdir(parents=True)
+    for name, content in {"a.txt": b"\xef\xbb\xbfA", "more/b.md": b"B", ".c.txt": b"C", "d.png": b"D"}.items():
+        Path("in", name).write_bytes(content)
+    batch("in")
+    assert [(record["id"], record["value"]["name"]) for record in records()] == [("a.txt", "A"), ("more/b.md", "B")]
+
+
+def test_the_values_are_written_as_a_table_whose_cells_stay_text(batch):
+    Path("in.csv").write_text('text,name\n=1+1,@x\n-5.50,\n"",y\n')
+    for _ in range(2):
+        batch("in.csv", "--csv", "values.csv")
+        with open("values.csv", encoding="utf-8-sig", newline="") as file:
+            assert list(csv.reader(file)) == [
+                ["id", "name", "error", "value.name", "armor"],
+                ["", "'@x", "", "'=1+1", "plate"],
+                ["", "", "", "-5.50", "plate"],
+                ["", "", "ConfigError", "", ""],
+            ]
+
+
+def test_a_run_ends_with_its_totals_and_stores_evidence_on_request(batch):
+    Path("in.jsonl").write_text('"Ada"\n{oops\n')
+    printed = batch("in.jsonl", "--evidence").stderr
+    assert all(
+        line in printed for line in ("Errors: ConfigError 1", "Requests in this run: 1", "Tokens: 10 in", "Cost:")
+    )
+    assert [records()[0]["evidence"]["/name"][end] for end in ("start", "end")] == [0, 3]
+
+
+def test_a_fallback_and_extra_fields_reach_the_server(run):
+    Path("in.jsonl").write_text('"Ada"\n')
+    with ScriptedServer(Reply(status=404, error="model not found"), hero) as server:
+        flags = "--base-url", server.base_url, "-m", "a", "--fallback", "b", "--extra-body", '{"top_k": 5}'
+        assert run("batch", "in.jsonl", "out.jsonl", "-s", "hero.json", *flags).exit_code == 0
+    assert [(request.json["model"], request.json["top_k"]) for request in server.requests] == [("a", 5), ("b", 5)]
+
+
+def test_ask_joins_a_piped_document_to_its_question_and_finds_evidence_in_it(run):
+    with ScriptedServer('{"name": "Ada", "armor": "plate"}') as server:
+        flags = "-s", "hero.json", "--base-url", server.base_url, "--evidence"
+        printed = json.loads(run("ask", "Who?", *flags, input="Dear Ada").stdout)
+    assert server.requests[0].json["messages"][-1]["content"] == "Who?\n\nDear Ada"
+    assert (printed["value"]["name"], printed["evidence"]["/name"]["start"]) == ("Ada", 5)

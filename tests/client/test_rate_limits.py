@@ -1,0 +1,130 @@
+"""Bulk work under rate limits and outages, on a virtual clock."""
+
+import anyio
+import pytest
+import trio
+import trio.testing
+
+import jsonrail
+from jsonrail import Client, Regex, Timeouts
+from jsonrail.testing import Reply, ScriptedBackend
+from tests.support.limited import FixedWindow, Limited, SlidingWindow, TokenBucket
+
+ONE = Regex("1")
+DOWN = Reply(status=503, error="Down")
+
+
+def on_a_virtual_clock(main):
+    return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+
+
+def run_map(*backends, prompts, **options):
+    """Returns the outcomes, and the seconds that they took."""
+
+    async def main():
+        return await Client(*backends).map(prompts, ONE, **options), anyio.current_time()
+
+    return on_a_virtual_clock(main)
+
+
+def failures(outcomes):
+    return [type(outcome) for outcome in outcomes if isinstance(outcome, Exception)]
+
+
+@pytest.mark.parametrize("retry_after", [True, False])
+@pytest.mark.parametrize(
+    ("limiter", "limit", "seconds", "server"),
+    [
+        (TokenBucket, 5, 1, {}),
+        (FixedWindow, 5, 1, {}),
+        (FixedWindow, 60, 60, {}),
+        (SlidingWindow, 60, 60, {}),
+        (TokenBucket, 30_000, 60, {"by_tokens": True}),
+        (FixedWindow, 30_000, 60, {"by_tokens": True}),
+        (TokenBucket, 5, 1, {"outage": (20, 80)}),
+        (TokenBucket, 5, 1, {"outage": (20, 80), "status": 500}),
+    ],
+)
+def test_no_prompt_fails_and_the_allowed_rate_is_used(limiter, limit, seconds, server, retry_after):
+    backend = Limited(limiter(limit, seconds), retry_after=retry_after, **server)
+
+    async def main():
+        return await Client(backend).map(["Go"] * 400, ONE), backend.share_of_rate()
+
+    outcomes, share = on_a_virtual_clock(main)
+    assert failures(outcomes) == []
+    assert share >= 0.85
+    assert backend.wasted <= 0.15 * backend.requests
+
+
+@pytest.mark.parametrize(("stated", "server"), [({"rpm": 120}, {}), ({"tpm": 60_000}, {"by_tokens": True})])
+def test_a_stated_limit_wastes_no_request_even_for_single_calls(stated, server):
+    [limit] = stated.values()
+    backend = Limited(TokenBucket(limit / 10, 6), **server)
+    vars(backend).update(stated)
+
+    async def main():
+        client = Client(backend)
+        async with anyio.create_task_group() as tasks:
+            for _ in range(100):
+                tasks.start_soon(client.structured, "Go", ONE)
+        return backend.share_of_rate()
+
+    assert on_a_virtual_clock(main) >= 0.85
+    assert backend.wasted == 0
+
+
+def test_rate_limit_headers_spare_most_refusals():
+    wasted = []
+    for sends_quotas in (False, True):
+        backend = Limited(TokenBucket(100, 60))
+        backend.sends_quotas = sends_quotas
+        run_map(backend, prompts=["Go"] * 250)
+        wasted.append(backend.wasted)
+    assert wasted[1] < wasted[0] / 3
+
+
+def test_an_endpoint_that_stays_down_fails_the_prompts_after_the_stated_time(caplog):
+    outcomes, seconds = run_map(ScriptedBackend(DOWN), prompts=["Go"] * 40, timeouts=Timeouts(no_progress=100))
+    assert failures(outcomes) == [jsonrail.ServerError] * 40
+    assert 85 < seconds < 115
+    assert "seems to be down" in caplog.text
+
+
+def test_a_pause_longer_than_the_stated_time_is_not_waited_for():
+    outcomes, seconds = run_map(ScriptedBackend(Reply(status=429, headers={"retry-after": "3600"})), prompts=["Go"] * 3)
+    assert (failures(outcomes), seconds) == ([jsonrail.RateLimited] * 3, 0)
+
+
+def test_a_prompt_that_crashes_the_server_fails_alone_and_soon():
+    def reply(request):
+        return Reply(status=500) if request.messages[-1]["content"] == "Crash" else Reply("1", wait=0.01)
+
+    outcomes, seconds = run_map(ScriptedBackend(reply), prompts=["Go", "Go", "Go", "Crash", "Go"], concurrency=2)
+    assert failures(outcomes) == [jsonrail.ServerError]
+    assert seconds < 10
+
+
+def test_with_a_dead_fallback_bulk_work_waits_for_the_model_that_is_only_limited():
+    outcomes, _ = run_map(Limited(FixedWindow(30, 60)), ScriptedBackend(DOWN), prompts=["Go"] * 80)
+    assert failures(outcomes) == []
+
+
+def test_a_single_call_keeps_a_pause_that_another_was_told_of_but_still_spends_attempts():
+    backend = ScriptedBackend(Reply(status=429, headers={"retry-after": "20"}), "1")
+
+    async def main():
+        client = Client(backend, max_attempts=1)
+        with pytest.raises(jsonrail.RateLimited):
+            await client.structured("Go", ONE)
+        await client.structured("Go", ONE)
+        return anyio.current_time()
+
+    assert on_a_virtual_clock(main) == 20
+
+
+@pytest.mark.parametrize("status", [401, 404])
+def test_a_refused_key_or_an_unknown_model_stops_further_requests(status):
+    backend = ScriptedBackend("1", Reply(status=status, error="The model m was not found, or the key is bad."))
+    outcomes, _ = run_map(backend, prompts=["Go"] * 100, concurrency=1)
+    assert (len(failures(outcomes)), len(set(failures(outcomes))), len(backend.requests)) == (99, 1, 2)
