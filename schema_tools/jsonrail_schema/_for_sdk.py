@@ -1,5 +1,6 @@
 """All that the sdk may use of this package beyond its public names. Nothing here is promised to other programs."""
 
+from jsonrail_schema.flattening._flat import Flat
 from jsonrail_schema.flattening._lookup import may_hold_list
 from jsonrail_schema.grammars import (
     Recogniser,
@@ -17,6 +18,7 @@ from jsonrail_schema.reading._keywords import to_keywords
 from jsonrail_schema.reading._patterns import SlowPattern, compile_pattern, search_pattern, shared_allowance
 from jsonrail_schema.reading._tree import TYPES, Node, normalise, walk
 from jsonrail_schema.reading._validate import Validator, matches_format
+from jsonrail_schema.rewrite._chosen import BranchChoice, BranchRecorder
 from jsonrail_schema.rewrite._events import WireError
 from jsonrail_schema.rewrite._sketch import sketch
 from jsonrail_schema.rewrite._targets import TARGETS, Target
@@ -37,6 +39,9 @@ from jsonrail_schema.values._words import describe_choices, describe_rule
 __all__ = [
     "TARGETS",
     "TYPES",
+    "BranchChoice",
+    "BranchRecorder",
+    "Flat",
     "Node",
     "Number",
     "Recogniser",

@@ -3,17 +3,16 @@
 Take `Approve(order, notify=True) | Reject(order, reason="")`. A server that wants every key gets the reply
 `{"order": 7, "reason": null}`, which can only be a `Reject`. But it decodes to `{"order": 7}`, which both classes take.
 
-So for each object, the decoder also reports the forms that it could have had, and the keys that it dropped as absent.
-Once a value is whole, `BranchRecorder.choices` walks it beside the flattened schema. At each union it keeps the
-branches that the reply fits best, and it lists the objects that some other branch would take too. The sdk then builds
-those objects itself, before Pydantic can pick another class.
+So for each container, the decoder also reports the forms that it could have had, and the keys that were written. Once
+a value is whole, `BranchRecorder.choices` walks it beside the flattened schema. At each union it keeps the branches
+that the reply fits best, and it lists the containers that a *rival* branch might take too. The sdk sees to it that
+Pydantic gives those the right type.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -23,15 +22,15 @@ from jsonrail_schema.reading._validate import Validator
 from jsonrail_schema.rewrite._decode import decoder
 from jsonrail_schema.rewrite._events import Event, EventSink, emit
 from jsonrail_schema.rewrite._positions import PositionTable
-from jsonrail_schema.rewrite._wire import Pairs, Record
+from jsonrail_schema.rewrite._wire import Record, Wire
 from jsonrail_schema.rewrite.lowering._discriminators import enum_values
 from jsonrail_schema.values._sink import Sink
 from jsonrail_schema.values._values import equality_key, type_of
 
-#: The keys and indexes that lead to a value, as in a JSON Pointer.
-Path = tuple[str, ...]
+Path = tuple[str | int, ...]
+_Container = dict[str, Any] | list[Any]
 
-# How far a value is from a branch. An object that has all the keys of one class and no others is that class.
+# The distance of a value from a branch. An object that has all the keys of one class, and no others, is that class.
 _KEYS_UNWRITTEN = 1
 _KEY_UNDECLARED = 1_000_000
 _MISFIT = math.inf
@@ -39,10 +38,10 @@ _MISFIT = math.inf
 _ANYTHING = Flat()
 
 
-class Choice(NamedTuple):
-    """An object that the caller's type could take for another branch than the one it was written in."""
+class BranchChoice(NamedTuple):
+    """A container that the caller's type could take for another branch than the one it was written in."""
 
-    #: Where it stands within the value that was asked about.
+    #: The keys and indexes that lead to it, within the value that was asked about.
     path: Path
     #: The branches that the reply fits best. There are several if it really is ambiguous.
     written: list[Flat]
@@ -51,14 +50,59 @@ class Choice(NamedTuple):
 
 
 class _Report(NamedTuple):
-    """What the decoder knew of one object."""
+    """What the decoder knew of one container."""
 
-    forms: Sequence[Record | Pairs]
-    absent_keys: list[str]
+    #: It is kept here so that its id is not reused.
+    container: object
+    forms: Sequence[Wire]
+    #: The caller's names of the keys that were written, those that stood for "absent" included.
+    keys: list[str]
+
+
+class BranchRecorder:
+    """The branches of one reply. `open_container` gives the dict or list that the decoder's sink is building."""
+
+    def __init__(self, root: Flat, positions: PositionTable, open_container: Callable[[], object]) -> None:
+        self._root = root
+        self._positions = positions
+        self._open_container = open_container
+        self._reports: dict[int, _Report] = {}
+
+    def decoder(self, out: Sink) -> Sink:
+        """To be used in place of `Plan.decoder`."""
+
+        def handle(event: Event) -> None:
+            if event[0] == "written_as":
+                container = self._open_container()
+                self._reports[id(container)] = _Report(container, *event[1:])
+            else:
+                emit(event, out)
+
+        return decoder(self._positions, EventSink(handle))
+
+    def carry_over(self, old: Any, new: Any) -> None:
+        """Apply what is known of a value's containers to those at the same places in a copy of it."""
+        pairs = [(old, new)]
+        for original, copy in pairs:
+            if type(original) is not type(copy) or not isinstance(copy, dict | list):
+                continue
+            if id(original) in self._reports:
+                self._reports[id(copy)] = self._reports[id(original)]._replace(container=copy)
+            members = dict(_members(original))
+            pairs += [(members[step], inner) for step, inner in _members(copy) if step in members]
+
+    def choices(self, value: Any, steps: Sequence[str] = ()) -> list[BranchChoice]:
+        """The choices within a whole value that stands at `steps` in the document. Inner containers come first."""
+        if not isinstance(value, dict | list):
+            return []
+        branches = list(self._root.branches)
+        for step in steps:
+            branches = _member_branches(branches, step)
+        return list(_Chooser(self._reports).choices(branches, branches, value, ()))
 
 
 def has_rival_branches(root: Flat) -> bool:
-    """Whether some union has a branch that could take a value which was written in another."""
+    """Whether some union has a branch that could take a container which was written in another."""
     for node in walk(root):
         containers = [branch for branch in as_flat(node).branches if branch.kind in CONTAINERS or branch.kind == "any"]
         if any(_may_be_rivals(first, second) for first, second in combinations(containers, 2)):
@@ -80,89 +124,7 @@ def _may_hold(flat: Flat, keys: Iterable[str]) -> bool:
     return flat.additional_properties is not None or all(key in flat.properties for key in keys)
 
 
-@dataclass
-class _OpenContainer:
-    path: Path
-    #: The key or index of the member being read.
-    step: str | int
-
-
-class BranchRecorder:
-    """Decodes one reply into `out`, as `Plan.decoder` does. The parser feeds `sink`."""
-
-    def __init__(self, root: Flat, positions: PositionTable, out: Sink) -> None:
-        self._root = root
-        self._out = out
-        self._open: list[_OpenContainer] = []
-        self._key_pieces: list[str] | None = None
-        self._reports: dict[Path, _Report] = {}
-        self.sink = decoder(positions, EventSink(self._handle))
-
-    def choices(self, value: Any, steps: Sequence[str] = ()) -> list[Choice]:
-        """The choices within a whole value that stands at `steps` in the document. Inner objects come first."""
-        schemas = list(self._root.branches)
-        for step in steps:
-            schemas = _members(schemas, step)
-        base = tuple(steps)
-        found = _Chooser(self._reports).choices(schemas, schemas, value, base)
-        return [choice._replace(path=choice.path[len(base) :]) for choice in found]
-
-    def _handle(self, event: Event) -> None:
-        """Keep track of the path in the caller's shape, file each report under it, and pass the other events on."""
-        match event:
-            case ("written_as", forms, absent_keys):
-                self._reports[self._open[-1].path] = _Report(forms, absent_keys)
-                return
-            case ("text", piece) if self._key_pieces is not None:
-                self._key_pieces.append(piece)
-            case ("begin_key",):
-                self._key_pieces = []
-            case ("end_key",):
-                self._open[-1].step = "".join(self._key_pieces or ())
-                self._key_pieces = None
-            case ("begin_object",):
-                self._open.append(_OpenContainer(self._current_path(), ""))
-            case ("begin_array",):
-                self._open.append(_OpenContainer(self._current_path(), 0))
-            case ("end",):
-                self._open.pop()
-                self._count_item()
-            case ("end_string",) | ("scalar", _):
-                self._count_item()
-        emit(event, self._out)
-
-    def _current_path(self) -> Path:
-        if not self._open:
-            return ()
-        return (*self._open[-1].path, str(self._open[-1].step))
-
-    def _count_item(self) -> None:
-        if self._open and isinstance(self._open[-1].step, int):
-            self._open[-1].step += 1
-
-
-def _member(flat: Flat, step: str) -> Flat | None:
-    """The schema of a key's value, or of the item at an index."""
-    if flat.kind == "any":
-        return _ANYTHING
-    if flat.kind == "array":
-        return as_flat(flat.for_index(int(step))) if step.isdecimal() else None
-    return as_flat(flat.properties.get(step, flat.additional_properties))
-
-
-def _members(schemas: list[Flat], step: str) -> list[Flat]:
-    """The branches of that member in any of the schemas."""
-    members = filter(None, (_member(flat, step) for flat in schemas))
-    return list(dict.fromkeys(branch for member in members for branch in member.branches))
-
-
-def _steps(value: dict[str, Any] | list[Any]) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        return iter(value.items())
-    return ((str(index), item) for index, item in enumerate(value))
-
-
-def _may_take(flat: Flat, value: dict[str, Any] | list[Any]) -> bool:
+def _may_take(flat: Flat, value: _Container) -> bool:
     """Whether a lenient validator, which ignores unknown keys and converts types, might take a container."""
     if flat.kind != type_of(value):
         return flat.kind == "any"
@@ -175,86 +137,118 @@ def _may_take(flat: Flat, value: dict[str, Any] | list[Any]) -> bool:
     return all(key in value for key in flat.required)
 
 
+def _members(value: _Container) -> Iterable[tuple[str | int, Any]]:
+    return value.items() if isinstance(value, dict) else enumerate(value)
+
+
+def _member_schema(flat: Flat, step: str | int) -> Flat | None:
+    """The schema of a key's value, or of the item at an index."""
+    if flat.kind == "any":
+        return _ANYTHING
+    if flat.kind == "array":
+        return as_flat(flat.for_index(int(step))) if str(step).isdecimal() else None
+    return as_flat(flat.properties.get(str(step), flat.additional_properties))
+
+
+def _member_branches(schemas: list[Flat], step: str | int) -> list[Flat]:
+    """The branches that a member has in any of the schemas."""
+    members = filter(None, (_member_schema(flat, step) for flat in schemas))
+    return list(dict.fromkeys(branch for member in members for branch in member.branches))
+
+
 class _Chooser:
     """Finds the choices in one value."""
 
-    def __init__(self, reports: dict[Path, _Report]) -> None:
+    def __init__(self, reports: dict[int, _Report]) -> None:
         self._reports = reports
-        self._distances: dict[tuple[Flat, Path], float] = {}
+        self._distances: dict[tuple[Flat, int], float] = {}
         self._validators: dict[Flat, Validator] = {}
 
-    def choices(self, candidates: list[Flat], possible: list[Flat], value: Any, path: Path) -> Iterator[Choice]:
-        """`candidates` are the branches here of the branches written above. `possible` adds those of their rivals."""
-        if not isinstance(value, dict | list):
-            return
-        written = self._nearest(candidates, value, path)
-        # The members are all read as those of one branch, so that the choices among them fit together.
-        followed = written[:1] or [flat for flat in candidates if _may_take(flat, value)]
-        written = written or [flat for flat in followed if self._has_form(flat, value, path)]
+    def choices(
+        self, candidates: list[Flat], possible: list[Flat], value: _Container, path: Path
+    ) -> Iterator[BranchChoice]:
+        """`candidates` are the branches that lie within those written above. `possible` adds those within rivals."""
+        written = self._nearest(candidates, value)
+        if written:
+            # The members are all read as those of one branch, so that the choices among them fit together.
+            followed = written[:1]
+        else:
+            # The value needs a conversion, such as "7" to 7, so only its form can tell.
+            written = [flat for flat in candidates if _may_take(flat, value) and self._has_form(flat, value)]
+            followed = written or candidates
         possible = [flat for flat in possible if flat in written or _may_take(flat, value)]
-        for step, inner in _steps(value):
+        for step, inner in _members(value):
             if isinstance(inner, dict | list):
-                yield from self.choices(_members(followed, step), _members(possible, step), inner, (*path, step))
-        if isinstance(value, dict) and written and len(written) < len(possible):
-            yield Choice(path, written, possible)
+                below = _member_branches(followed, step), _member_branches(possible, step)
+                yield from self.choices(*below, inner, (*path, step))
+        if written and len(written) < len(possible):
+            yield BranchChoice(path, written, possible)
 
-    def _nearest(self, candidates: list[Flat], value: Any, path: Path) -> list[Flat]:
-        """The branches that the value fits best. There are none if it needs a conversion, such as "7" to 7."""
+    def _nearest(self, candidates: list[Flat], value: _Container) -> list[Flat]:
+        """The branches that the value fits best, if it fits any."""
+        candidates = [flat for flat in candidates if flat.kind in (type_of(value), "any")]
         if len(candidates) == 1:
             return candidates
-        distances = {flat: self._distance(flat, value, path) for flat in candidates}
+        distances = {flat: self._distance(flat, value) for flat in candidates}
         least = min(distances.values(), default=_MISFIT)
         return [flat for flat, distance in distances.items() if distance == least and distance != _MISFIT]
 
-    def _distance(self, flat: Flat, value: Any, path: Path) -> float:
+    def _distance(self, flat: Flat, value: Any) -> float:
         if flat.any_of:
-            return min(self._distance(branch, value, path) for branch in flat.branches)
-        if (flat, path) not in self._distances:
-            self._distances[flat, path] = self._new_distance(flat, value, path)
-        return self._distances[flat, path]
-
-    def _new_distance(self, flat: Flat, value: Any, path: Path) -> float:
+            return min(self._distance(branch, value) for branch in flat.branches)
         if flat.kind == "any":
-            return _KEY_UNDECLARED * len(value) if isinstance(value, dict | list) else 0
+            return _KEY_UNDECLARED * (len(value) + 1) if isinstance(value, dict | list) else 0
         if flat.kind not in CONTAINERS:
             if flat not in self._validators:
                 self._validators[flat] = Validator(flat)
             return 0 if self._validators[flat].first_error(value) is None else _MISFIT
-        if flat.kind != type_of(value) or not self._has_form(flat, value, path):
+        if flat.kind != type_of(value):
+            return _MISFIT
+        # Without this memo, nested unions take exponential time.
+        if (flat, id(value)) not in self._distances:
+            self._distances[flat, id(value)] = self._container_distance(flat, value)
+        return self._distances[flat, id(value)]
+
+    def _container_distance(self, flat: Flat, value: _Container) -> float:
+        if not self._has_form(flat, value):
             return _MISFIT
         distance: float = 0
         if isinstance(value, dict):
-            keys = self._written_keys(value, path)
+            keys = self._written_keys(value)
             distance += _KEY_UNDECLARED * len(keys - flat.properties.keys())
             if flat.properties.keys() - keys:
                 distance += _KEYS_UNWRITTEN
-        for step, inner in _steps(value):
-            member = _member(flat, step)
-            distance += self._distance(member, inner, (*path, step)) if member else _MISFIT
+        for step, inner in _members(value):
+            member = _member_schema(flat, step)
+            distance += self._distance(member, inner) if member else _MISFIT
             if distance == _MISFIT:
                 break
         return distance
 
-    def _written_keys(self, value: dict[str, Any], path: Path) -> set[str]:
-        report = self._reports.get(path)
-        return {*value, *report.absent_keys} if report else set(value)
+    def _written_keys(self, value: dict[str, Any]) -> set[str]:
+        report = self._reports.get(id(value))
+        return {*value, *report.keys} if report else set(value)
 
-    def _has_form(self, flat: Flat, value: Any, path: Path) -> bool:
-        """Whether a container was written with the tag, the keys and the length of this branch."""
-        if isinstance(value, list):
-            return flat.min_items <= len(value) and (flat.max_items is None or len(value) <= flat.max_items)
-        keys = self._written_keys(value, path)
-        if not (_may_hold(flat, keys) and all(key in value for key in flat.required)):
-            return False
-        if path not in self._reports:
+    def _has_form(self, flat: Flat, value: _Container) -> bool:
+        """Whether a container was written with the tag, the form, and the keys or the length of this branch."""
+        if flat.kind == "any":
             return True
-        forms = self._reports[path].forms
-        # A reply from a server that did not enforce the schema may lack keys that every form asks for.
-        complete = [form for form in forms if _has_required_keys(form, keys)]
-        return any(form.flat is flat for form in complete or forms)
+        report = self._reports.get(id(value))
+        forms = report.forms if report else []
+        if isinstance(value, dict):
+            keys = self._written_keys(value)
+            if not (_may_hold(flat, keys) and all(key in value for key in flat.required)):
+                return False
+            # A reply from a server that did not enforce the schema may lack keys that every form asks for.
+            forms = [form for form in forms if _has_exactly(form, keys)] or forms
+        elif len(value) < flat.min_items or (flat.max_items is not None and len(value) > flat.max_items):
+            return False
+        return not forms or any(form.flat is flat for form in forms)
 
 
-def _has_required_keys(form: Record | Pairs, keys: set[str]) -> bool:
-    if isinstance(form, Pairs):
+def _has_exactly(form: Wire, keys: set[str]) -> bool:
+    """Whether the server could have written an object with just these keys in this form."""
+    if not isinstance(form, Record) or form.flat is None:
         return True
-    return all(member.name in keys for member in form.members.values() if member.required and member.name is not None)
+    required = (member.name for member in form.members.values() if member.required and member.name is not None)
+    return keys.issuperset(required) and _may_hold(form.flat, keys)

@@ -22,13 +22,13 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from jsonrail_schema.rewrite._events import Event, EventSink, depth_change, emit, members_only, misfit
 from jsonrail_schema.rewrite._json_text import parse_json_text
 from jsonrail_schema.rewrite._positions import Position, PositionTable
-from jsonrail_schema.rewrite._wire import ABSENT
+from jsonrail_schema.rewrite._wire import ABSENT, Wire
 from jsonrail_schema.values._sink import Sink
 from jsonrail_schema.values._values import abbreviate, feed_key, feed_value, type_of
 
@@ -114,6 +114,14 @@ def _release(held_key: str | None, out: Sink) -> None:
         feed_key(held_key, out)
 
 
+def _close(position: Position, forms: Sequence[Wire], out: Sink, keys: Sequence[str] = ()) -> None:
+    """End a container that had one of these forms, and these keys on the wire."""
+    if position.table.reports_forms:
+        names = [position.names.get(key, key) for key in keys]
+        emit(("written_as", forms, [name for name in names if name is not None]), out)
+    out.end()
+
+
 def _copy(first: Event, out: Sink) -> _Task:
     """Pass on a whole value as it is."""
     emit(first, out)
@@ -179,7 +187,7 @@ def _array(position: Position, out: Sink) -> _Task:
             item_position = position.table.position(array.item(index) for array in position.arrays)
         yield _value(item_position, first, out)
         index += 1
-    out.end()
+    _close(position, position.arrays, out)
 
 
 def _maybe(position: Position, out: Sink, held_key: str | None) -> _Task:
@@ -205,9 +213,7 @@ def _pairs(position: Position, out: Sink) -> _Task:
         if first[0] != "begin_object":
             raise misfit(_BAD_PAIR)
         yield _pair(value_position, out)
-    if position.table.reports_forms:
-        emit(("written_as", position.pairs, []), out)
-    out.end()
+    _close(position, position.pairs, out)
 
 
 def _pair(value_position: Position | None, out: Sink) -> _Task:
@@ -304,8 +310,10 @@ def _record(position: Position, out: Sink) -> _Task:
     out.begin_object()
     # The next sink catches a repeated key, unless one of the two is absent and so never reaches it.
     presence: dict[str, bool] = {}
+    keys = []
     while (yield) != _END:
         key, is_held = yield from _text_unless_held(position.held_keys, out.begin_key, out)
+        keys.append(key)
         if not is_held:
             out.end_key()
             yield _value(position.member(key), (yield), out)
@@ -315,10 +323,7 @@ def _record(position: Position, out: Sink) -> _Task:
         is_present = yield _value(position.member(key), (yield), member_out, name)
         if presence.setdefault(key, is_present) != is_present:
             raise misfit(f"the key {abbreviate(key)} has two values")
-    if position.table.reports_forms:
-        absent_keys = [position.names.get(key) for key, is_present in presence.items() if not is_present]
-        emit(("written_as", position.records, absent_keys), out)
-    out.end()
+    _close(position, position.records, out, keys)
 
 
 def _refuse_item(event: Event) -> None:
@@ -345,4 +350,4 @@ def _tuple(position: Position, out: Sink) -> _Task:
                 length += 1
         else:
             yield _value(member, (yield), EventSink(_refuse_item))
-    out.end()
+    _close(position, position.tuples, out)

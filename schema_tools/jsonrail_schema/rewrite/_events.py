@@ -59,9 +59,9 @@ class EventSink:
     def scalar(self, value: Scalar) -> None:
         self._handle(("scalar", value))
 
-    def written_as(self, forms: object, absent_keys: list[str]) -> None:
-        """The one call that other sinks lack. It comes before the end of an object, and is meant for `_chosen`."""
-        self._handle(("written_as", forms, absent_keys))
+    def written_as(self, forms: object, keys: list[str]) -> None:
+        """The one call that other sinks lack. It comes before the end of a container, and is meant for `_chosen`."""
+        self._handle(("written_as", forms, keys))
 
 
 def emit(event: Event, out: Sink) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
@@ -98,11 +99,11 @@ class Plan:
         """`decode` piece by piece, for the guard; not public. It is `sink` itself if the two shapes are the same."""
         return decoder(self._positions, sink)
 
-    def _branch_recorder(self, sink: Sink) -> BranchRecorder | None:
-        """A decoder that also remembers the branches that the model wrote, or None if they cannot be mistaken."""
+    def _branch_recorder(self, open_container: Callable[[], object]) -> BranchRecorder | None:
+        """Something to remember the branches that one reply is written in, or None if they cannot be mistaken."""
         if self._reporting_positions is None:
             return None
-        return BranchRecorder(self._flat, self._reporting_positions, sink)
+        return BranchRecorder(self._flat, self._reporting_positions, open_container)
 
     @cached_property
     def _reporting_positions(self) -> PositionTable | None:

@@ -31,7 +31,7 @@ _Form = TypeVar("_Form", bound=Wire)
 
 
 class PositionTable:
-    """The positions of one plan. With `reports_forms`, the decoder says how each object was written."""
+    """The positions of one plan. With `reports_forms`, the decoder says how each container was written."""
 
     def __init__(self, root: Wire, *, reports_forms: bool = False) -> None:
         self.reports_forms = reports_forms

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
@@ -62,6 +62,14 @@ _MISREADINGS = {
     # In much of the world, "12.000" is twelve thousand.
     "int": (re.compile(r"[+-]?[1-9]\d{0,2}\.000"), Fault("type", message="The integer must have no separator.")),
 }
+
+
+class TypeValidator(Protocol):
+    """What a `TypeAdapter` and a `SchemaValidator` have in common."""
+
+    def validate_json(self, text: str, /, *, context: Any = None) -> Any: ...
+
+    def validate_python(self, value: Any, /, *, strict: bool | None = None, context: Any = None) -> Any: ...
 
 
 def keyword_for(error_type: str) -> str:
@@ -156,9 +164,9 @@ class ItemType:
         self._definitions = definitions
 
     @cached_property
-    def validate_json(self) -> Callable[..., Any]:
+    def validator(self) -> TypeValidator:
         schema: Any = self._schema
         if self._definitions:
             schema = core_schema.definitions_schema(schema, list(self._definitions.values()))
         config: Any = {} if self._config is UNKNOWN_CONFIG else self._config
-        return SchemaValidator(schema, config).validate_json
+        return SchemaValidator(schema, config)

@@ -15,6 +15,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic_core import core_schema
+
 from jsonrail._compiling._core import Core, is_schema, subparts, walk_core
 from jsonrail_schema import SchemaError
 
@@ -75,6 +77,10 @@ def _deferred(part: Any) -> Any:
     if isinstance(copy, dict) and is_schema(part) and _is_call(part):
         copy["function"] = lambda *args, **kwargs: PendingCall(part["function"], args, kwargs)
         copy.pop("return_schema", None)
+        # In a union, a call may have been validated on its own already, and then comes as a Python object.
+        reference = copy.pop("ref", None)
+        from_python = core_schema.union_schema([core_schema.is_instance_schema(PendingCall), copy])
+        return core_schema.json_or_python_schema(copy, from_python, ref=reference)
     return tuple(copy) if isinstance(part, tuple) else copy
 
 

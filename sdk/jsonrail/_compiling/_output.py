@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,8 @@ from jsonrail_schema._for_sdk import normalise
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
+
+    from jsonrail._compiling._core import TypeValidator
 
 _OUTPUTS_HINT = "Give a Pydantic model or another type, a JSON Schema dict, or a Regex, Choice, Grammar or Tagged."
 _CACHED_OUTPUTS = 256
@@ -37,9 +39,9 @@ class CompiledOutput:
     language: Language | None = field(default=None, repr=False)
     #: The checks that the guard makes while a JSON output arrives.
     shapes: Shapes | None = field(default=None, repr=False)
-    #: The adapter of a Python type, and the function that gives the final verdict on its JSON text.
+    #: The adapter of a Python type, and the validator that gives the final verdict.
     adapter: TypeAdapter[Any] | None = field(default=None, repr=False)
-    validate_json: Callable[..., Any] | None = field(default=None, repr=False)
+    validator: TypeValidator | None = field(default=None, repr=False)
     has_decimals: bool = False
     #: Whether some value must stand in the source text.
     has_quoted: bool = False
@@ -135,7 +137,7 @@ def _compile_type(output: Any) -> CompiledOutput:
         compiled.schema,
         shapes=shapes,
         adapter=compiled.adapter,
-        validate_json=compiled.validate_json,
+        validator=compiled.validator,
         has_decimals=compiled.has_decimals,
         has_quoted=check_quoted(compiled.tree, shapes),
         calls_functions=compiled.calls_functions,

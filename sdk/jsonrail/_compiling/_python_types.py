@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic_core import SchemaError as CoreSchemaError
 from pydantic_core import SchemaValidator
 
-from jsonrail._compiling._core import Core, walk_core
+from jsonrail._compiling._core import Core, TypeValidator, walk_core
 from jsonrail._compiling._functions import defer_calls, has_calls
 from jsonrail._compiling._translate import Translator
 from jsonrail._compiling._type_schema import TightSchema
@@ -30,7 +29,7 @@ class CompiledType:
     #: The tree for the guard's early checks.
     tree: Node
     #: The final verdict. Where the type has functions, it returns pending calls in place of their results.
-    validate_json: Callable[..., Any]
+    validator: TypeValidator
     has_decimals: bool
     calls_functions: bool
 
@@ -51,9 +50,7 @@ def compile_type(output: Any, hint: str) -> CompiledType:
     _check_quoted_uses(adapter.core_schema, translator)
     calls_functions = has_calls(adapter.core_schema)
     validator = SchemaValidator(defer_calls(adapter.core_schema)) if calls_functions else adapter
-    return CompiledType(
-        adapter, schema, translator.root, validator.validate_json, translator.has_decimals, calls_functions
-    )
+    return CompiledType(adapter, schema, translator.root, validator, translator.has_decimals, calls_functions)
 
 
 def _check_quoted_uses(root: Core, translator: Translator) -> None:

@@ -88,6 +88,12 @@ class TightSchema(GenerateJsonSchema):
             made["propertyNames"] = {"type": "string", **_KEY_RULES[key_type]}
         return made
 
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        return _closed_if_empty(super().model_schema(schema))
+
+    def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
+        return _closed_if_empty(super().dataclass_schema(schema))
+
     def _named_required_fields_schema(self, named_required_fields: Sequence[tuple[str, bool, Any]]) -> JsonSchemaValue:
         """Put a field with an `AliasPath` where the path leads. Pydantic lists it by name, and never looks there."""
         paths = [self._path_to_ask_for(name, field) for name, _, field in named_required_fields]
@@ -110,6 +116,13 @@ class TightSchema(GenerateJsonSchema):
             by_name=bool(config.get("validate_by_name") or config.get("populate_by_name")),
         )
         return next((path for path in paths if len(path) == 1), paths[0])
+
+
+def _closed_if_empty(made: JsonSchemaValue) -> JsonSchemaValue:
+    """An object that declares no keys would be asked for as a free-form map, which a class without fields is not."""
+    if made.get("properties") == {}:
+        made.setdefault("additionalProperties", False)
+    return made
 
 
 def _time_zone_rule(schema: Mapping[str, Any]) -> str:

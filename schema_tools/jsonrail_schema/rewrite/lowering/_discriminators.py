@@ -75,7 +75,7 @@ def twin_names(union: Flat) -> dict[Flat, str]:
 def _unwrap(flat: Flat) -> tuple[tuple[str, ...], Flat]:
     """The kinds of the lists and maps around a value, and the value."""
     containers: tuple[str, ...] = ()
-    while (flat.items or flat.is_map) and len(containers) < _MAX_COMPARED_DEPTH:
+    while (flat.items or (flat.is_map and not flat.class_name)) and len(containers) < _MAX_COMPARED_DEPTH:
         containers += (flat.kind,)
         flat = as_flat(flat.items or flat.additional_properties)
     return containers, flat

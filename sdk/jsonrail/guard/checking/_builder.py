@@ -106,6 +106,10 @@ class Builder:
         frame = self._frame
         return frame.pointer if frame.member_pointer is None else frame.member_pointer
 
+    def open_container(self) -> object:
+        """The kept copy of the innermost object or array."""
+        return self._frame.kept
+
     def next_pointer(self) -> str:
         """The pointer of the value that is being read, or of the item that comes next."""
         frame = self._frame

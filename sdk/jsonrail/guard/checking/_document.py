@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._compiling._output import CompiledOutput
@@ -21,10 +22,11 @@ from jsonrail.guard.checking._positions import PositionTracker
 from jsonrail.guard.checking._quoted import QuotingBuilder
 from jsonrail.guard.syntax._parser import Parser
 from jsonrail_schema import JsonrailError
-from jsonrail_schema._for_sdk import Sink, split_pointer
+from jsonrail_schema._for_sdk import BranchRecorder, Sink, split_pointer
 from jsonrail_schema.values._values import feed_value
 
 if TYPE_CHECKING:
+    from jsonrail._compiling._core import TypeValidator
     from jsonrail_schema import Plan
 
 
@@ -47,6 +49,10 @@ class Document:
         self._validated: Any = None
         self.start = start
         self.builder = self._new_builder(options)
+        #: It is needed only for a Python type with a union whose branches could be taken for one another.
+        self._branches: BranchRecorder | None = None
+        if plan and compiled.adapter:
+            self._branches = plan._branch_recorder(self.builder.open_container)
         self.parser = self._new_parser()
 
     def _new_builder(self, options: GuardOptions) -> Builder:
@@ -72,6 +78,8 @@ class Document:
         return Parser(sink, builder, self.start, self._options, on_scalar=on_scalar if listeners else None)
 
     def _decoder(self, sink: Sink) -> Sink:
+        if self._branches:
+            return self._branches.decoder(sink)
         return self._plan.decoder(sink) if self._plan else sink
 
     # The verdict
@@ -106,12 +114,21 @@ class Document:
         """The validated value. For a JSON Schema, the builder has already checked every keyword."""
         if builder.errors:
             raise self._error_of(builder)
-        if self._compiled.validate_json is None:
+        if self._compiled.validator is None:
             return builder.value
         from jsonrail.guard.checking._pydantic import validate  # It imports Pydantic.
 
-        context = self._options.context
-        return validate(self._compiled.validate_json, builder.value, self._pointer, context, self._last_offset)
+        validate_json = self._validate_json(self._compiled.validator, builder.value)
+        return validate(validate_json, builder.value, self._pointer, self._options.context, self._last_offset)
+
+    def _validate_json(self, validator: TypeValidator, value: Any, steps: Sequence[str] = ()) -> Callable[..., Any]:
+        """The `validate_json` for the value at `steps`. In unions, it keeps to the branches that the model wrote."""
+        choices = self._branches.choices(value, steps) if self._branches else []
+        if not choices or self._compiled.adapter is None:
+            return validator.validate_json
+        from jsonrail.guard.checking._branches import validate_as_written  # It imports Pydantic.
+
+        return partial(validate_as_written, validator, self._compiled.adapter, choices, value)
 
     def _error_of(self, builder: Builder) -> InvalidOutput:
         """The error for a builder that has read past broken rules."""
@@ -119,11 +136,11 @@ class Document:
             first = builder.errors.named[0]
             first.offset = self._last_offset
             return first
-        if self._compiled.validate_json:
+        if self._compiled.validator:
             from jsonrail.guard.checking._pydantic import add_further_errors  # It imports Pydantic.
 
-            context = self._options.context
-            add_further_errors(builder.errors, self._compiled.validate_json, builder.value, self._pointer, context)
+            validate_json = self._validate_json(self._compiled.validator, builder.value)
+            add_further_errors(builder.errors, validate_json, builder.value, self._pointer, self._options.context)
         return builder.errors.as_one(self._last_offset)
 
     # Coercion
@@ -142,6 +159,8 @@ class Document:
             raise
         except JsonrailError as error:
             raise from_check(error, self._last_offset) from error
+        if self._branches:
+            self._branches.carry_over(written.value, builder.value)
         self._validated = self._verdict(builder)
 
         builder.events = written.events + self._events_to_catch_up(builder.events, reading)
@@ -207,7 +226,8 @@ class Document:
         if len(along) > len(steps) and along[-1][0] is value:
             value = along[-1][1]
         types = item_types(self._shapes, steps, [kept for _, kept in along])
-        return validate_item(types, value, pointer, self._options.context)
+        candidates = [self._validate_json(each.validator, value, steps) if each else None for each in types]
+        return validate_item(candidates, value, pointer, self._options.context)
 
 
 def _changes_root(reading: Reading) -> bool:

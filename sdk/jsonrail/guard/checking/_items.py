@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -57,18 +58,18 @@ def _item_type(array: Shape, index: int) -> ItemType | None:
     return types[min(index, len(types) - 1)]
 
 
-def validate_item(candidates: list[ItemType | None], value: Any, pointer: str, context: Any) -> Any:
-    """The element as the first of these types that takes it."""
+def validate_item(candidates: list[Callable[..., Any] | None], value: Any, pointer: str, context: Any) -> Any:
+    """The element as the first type that takes it. Each candidate is the `validate_json` of a type."""
     types = [candidate for candidate in candidates if candidate]
     if not types:
         return copied(value)
     from jsonrail.guard.checking._pydantic import validate  # It imports Pydantic.
 
     try:
-        for item_type in types[:-1]:
+        for validate_json in types[:-1]:
             with suppress(InvalidOutput):
-                return validate(item_type.validate_json, value, pointer, context)
-        return validate(types[-1].validate_json, value, pointer, context)
+                return validate(validate_json, value, pointer, context)
+        return validate(types[-1], value, pointer, context)
     except Exception as error:
         if isinstance(error, InvalidOutput) and all(candidates):
             raise
