@@ -103,6 +103,8 @@ class Folder(BaseModel):
     [
         (Boat, {"fee": "1,234"}),
         (COUNT, {"count": "12.000"}),
+        (COUNT, {"count": "1,234"}),
+        (Harbour, {"wrecks": [{"name": "Tern"}]}),
         (COUNT, {"count": "4.5"}),
         (COUNT, {"count": "NaN"}),
         (COUNT, '{"count": 1, "count": 2}'),

@@ -277,7 +277,8 @@ class Translator:
         for index, parameter in enumerate(parameters):
             inner = self._node(parameter["schema"], config)
             paths = lookup_paths(parameter["name"], parameter.get("alias"), by_alias=True, by_name=True)
-            for path in (*paths, [index]):
+            paths.append([index])
+            for path in paths:
                 tree.add(path, inner, is_required=not _has_default(parameter))
         return _or_anything(_node_of_paths(tree))
 

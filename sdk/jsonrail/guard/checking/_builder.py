@@ -384,7 +384,7 @@ class Builder:
 
     def takes(self, char: str) -> bool:
         """Whether the open string could go on with this character, as far as is known."""
-        prefix = self._string and self._string.prefix
+        prefix = self._string.prefix if self._string else None
         return prefix is None or prefix.takes(char)
 
     def replace_text(self, old: str, new: str) -> None:

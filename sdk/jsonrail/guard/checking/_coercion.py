@@ -36,6 +36,8 @@ _ENVELOPE_LABELS = {"name", "type", "id", "tool", "title"}
 _NOT_WRAPPERS = {"error", "errors", "refusal"}
 _SCHEMA_KEYWORDS = {"type", "anyOf", "$ref"}
 _AMOUNT = re.compile(r"[+-]?[1-9][\d.,' ]*\d|[+-]?0,\d+")
+#: "12.000" is twelve to JSON, and twelve thousand in much of the world.
+_THOUSANDS_OR_ONES = re.compile(r"-?[1-9]\d{0,2}\.000")
 
 
 class Coercion(NamedTuple):
@@ -161,18 +163,29 @@ def is_foreign(value: Any, slot: Slot) -> bool:
 
 def _root_conversions(value: Any, slot: Slot) -> Iterator[Any]:
     if isinstance(value, dict):
-        key = _wrapper_key(value)
-        # Under one of the schema's own keys lies a part of the answer, not all of it.
-        if key is None or any(key in shape.declared_keys for shape in slot.objects):
-            return
-        if not (key == "properties" and _holds_schemas(value[key])):
-            yield value[key]
+        yield from _unwrapped(value, slot)
     elif isinstance(value, list):
         if len(value) == 1:
             yield value[0]
         for shape in slot.objects:
             if len(shape.declared_keys) == 1:
                 yield dict.fromkeys(shape.declared_keys, value)
+
+
+def _unwrapped(members: dict[str, Any], slot: Slot) -> Iterator[Any]:
+    key = _wrapper_key(members)
+    if key is None:
+        return
+    inner = members[key]
+    # Under one of the schema's own keys lies a part of the answer, not all of it.
+    is_own_key = any(key in shape.declared_keys for shape in slot.objects)
+    if is_own_key or (key == "properties" and _holds_schemas(inner)):
+        return
+    if not isinstance(inner, list) or slot.arrays:
+        yield inner
+    elif len(inner) == 1:
+        # The list itself must not gain the schema's key, or {"dropped": [...]} would turn into {"kept": [...]}.
+        yield inner[0]
 
 
 def _holds_schemas(properties: Any) -> bool:
@@ -198,17 +211,22 @@ def _string_conversions(text: str, slot: Slot) -> Iterator[Any]:
     if folded in ("true", "false"):
         yield folded == "true"
         return
+    if _THOUSANDS_OR_ONES.fullmatch(folded):
+        return
     try:
         yield _parse(text)
-        # In much of the world, "12.000" is twelve thousand.
-        may_be_grouped = folded.endswith(".000")
     except (ValueError, ArithmeticError):
-        may_be_grouped = True
-    if may_be_grouped and slot.numbers and _AMOUNT.fullmatch(folded):
-        from jsonrail._sources import read_numbers  # It compiles many regexes, which most programs never need.
+        if slot.numbers and _AMOUNT.fullmatch(folded):
+            yield from _amount(folded)
 
-        for number in read_numbers(folded):
-            yield _parse(format(number, "f"))
+
+def _amount(text: str) -> Iterator[Any]:
+    """The number that a text with separators spells, such as 1.234,50, unless it could be two, such as 1,234."""
+    from jsonrail._sources import read_numbers  # It compiles many regexes, which most programs never need.
+
+    numbers = read_numbers(text)
+    if len(numbers) == 1:
+        yield _parse(format(numbers[0], "f"))
 
 
 def _parse(text: str) -> Any:

@@ -147,7 +147,7 @@ class KeyPrefix:
         self._parts: list[str] = []
         self._length = 0
         #: Each live shape, with the state of its `propertyNames` if it has that keyword.
-        self._live = {shape: shape.key_slot and StringPrefix(shape.key_slot.strings) for shape in shapes}
+        self._live = {shape: StringPrefix(shape.key_slot.strings) if shape.key_slot else None for shape in shapes}
 
     @property
     def text(self) -> str:
