@@ -298,3 +298,8 @@ def test_a_call_quotes_from_its_prompt_and_asks_again():
     with SyncClient(backend, backoff=0) as client:
         assert client.structured(SOURCE, Bill).seller == "Luma  Print"
     assert '"Acme" is not in the source' in backend.requests[1].messages[-1]["content"]
+
+
+def test_rows_that_the_source_repeats_are_no_runaway():
+    row = "Mineral water 1.5L, still, in a glass bottle"
+    assert len(value(list[Text], json.dumps([row] * 30), source=f"{row}\n" * 30)) == 30

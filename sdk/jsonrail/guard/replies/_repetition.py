@@ -105,8 +105,8 @@ class RepetitionRules:
         texts = dict.fromkeys(self._options.prompt)
         source = self._options.source
         # The source is usually a part of the prompt, and must not be counted twice.
-        if source and not any(source in text for text in texts):
-            texts[source] = None
+        if source and not any(source.text in text for text in texts):
+            texts[source.text] = None
         return _Prompt("\n".join(texts), self._limit)
 
 
