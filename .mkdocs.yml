@@ -57,6 +57,7 @@ nav:
   - Manual:
       - calls.md
       - streaming.md
+      - evaluation.md
       - retries.md
       - servers.md
       - local.md

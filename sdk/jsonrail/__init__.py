@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from jsonrail._client._async import Client
     from jsonrail._client._stream import Stream
     from jsonrail._client._sync import SyncClient, SyncStream
+    from jsonrail._evaluation import Evaluation, ModelReport, evaluate
     from jsonrail._types._errors import (
         Abandoned,
         AuthenticationError,
@@ -58,6 +59,7 @@ __all__ = [
     "ConstraintRefused",
     "DeadlineExceeded",
     "Dialect",
+    "Evaluation",
     "Event",
     "Evidence",
     "FirstTokenTimeout",
@@ -68,6 +70,7 @@ __all__ = [
     "Limits",
     "Local",
     "ModelNotFound",
+    "ModelReport",
     "OutOfMemory",
     "OutputError",
     "PromptTooLong",
@@ -101,6 +104,7 @@ __all__ = [
     "Truncated",
     "Usage",
     "ValueDone",
+    "evaluate",
     "wrap",
 ]
 
@@ -118,6 +122,7 @@ _MODULES = (
     "_wrap",
     "_client._async",
     "_client._sync",
+    "_evaluation",
 )
 
 # Type checkers must not see this function, or they would accept any misspelt name.

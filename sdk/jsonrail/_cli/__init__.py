@@ -9,6 +9,7 @@ import click
 from jsonrail._cli._ask import ask
 from jsonrail._cli._batch import batch
 from jsonrail._cli._check import check
+from jsonrail._cli._eval import evaluate
 from jsonrail._cli._probe import probe
 from jsonrail._cli._schema import schema
 from jsonrail._cli._terminal import printable
@@ -27,7 +28,9 @@ class _Group(click.Group):
 
 
 @click.group(
-    cls=_Group, commands=[ask, batch, check, probe, schema], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Group,
+    commands=[ask, batch, check, evaluate, probe, schema],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="jsonrail")
 def main() -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ import anyio
 import click
 
 from jsonrail._cli._inputs import Inputs
-from jsonrail._cli._options import Model, model_flags, output_flags
+from jsonrail._cli._options import Model, encoding_flag, model_flags, output_flags, template_flag
 from jsonrail._cli._tables import write_table
 from jsonrail._client._bulk_run import FATAL_ERRORS
 from jsonrail._client.store import Store
@@ -24,21 +23,13 @@ from jsonrail._types._result import Result, Usage, total_cost
 from jsonrail_schema import JsonrailError
 
 
-def _known_encoding(context: click.Context, flag: click.Parameter, name: str) -> str:
-    try:
-        is_utf8 = codecs.lookup(name).name == "utf-8"
-    except LookupError as error:
-        raise click.BadParameter(f"There is no encoding {name!r}.") from error
-    return "utf-8-sig" if is_utf8 else name
-
-
 @click.command()
 @click.argument("prompts", type=click.Path(exists=True, path_type=Path))
 @click.argument("results", type=click.Path(dir_okay=False, path_type=Path))
 @output_flags
 @model_flags
-@click.option("--template", metavar="TEXT", help='Makes each prompt from columns, as in "Summarise {body}".')
-@click.option("--encoding", default="utf-8", callback=_known_encoding, help="Of a CSV, JSON or text file.")
+@template_flag
+@encoding_flag
 @click.option("--csv", "table", type=click.Path(dir_okay=False, path_type=Path), help="Also write the values here.")
 @click.option("--evidence", is_flag=True, help="Store each value's place in the prompt, and its confidence.")
 @click.option("--concurrency", type=click.IntRange(min=1), default=16, show_default=True)

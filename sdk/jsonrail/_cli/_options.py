@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import codecs
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
@@ -22,6 +23,7 @@ from jsonrail.backends.remote import DIALECTS, Remote
 Command = Callable[..., None]
 
 _DEFAULT = Timeouts()
+_MODEL_HELP = '"openai:gpt-4o-mini", a name at --base-url, or a hub id or folder to run here.'
 api_key_flag = click.option(
     "--api-key", envvar="JSONRAIL_API_KEY", show_envvar=True, help="Default: the provider's usual variable."
 )
@@ -75,6 +77,23 @@ class Model:
         backend.rpm, backend.tpm = self.rpm, self.tpm
         return Client(backend, *[await self._fallback(name)._backend() for name in self.fallbacks], **self.options)
 
+    def for_each(self, names: Sequence[str]) -> list[Model]:
+        """Return a model with these flags for each name. The address and the key go to only one kind of server.
+
+        That is the server of the names without a prefix, or else of the first name that is not local.
+        """
+        models = [replace(self, name=name) for name in dict.fromkeys(names)]
+        dialects = [model._dialect_and_name()[0] for model in models]
+        local = {"local"} if self.base_url else {"local", "auto"}
+        remote = [dialect for dialect in dialects if dialect not in local]
+        if not remote:
+            return models
+        addressed = self.dialect if self.dialect in remote else remote[0]
+        return [
+            model if dialect == addressed else replace(model, base_url=None, api_key=None)
+            for model, dialect in zip(models, dialects, strict=True)
+        ]
+
     def _fallback(self, name: str) -> Model:
         """A fallback that says where it runs has nothing of this model's address or key. Any other is beside it."""
         beside = replace(self, name=name, dialect=self._dialect_and_name()[0])
@@ -121,12 +140,49 @@ def _json_object(context: click.Context, flag: click.Parameter, text: str | None
     return fields
 
 
+def _known_encoding(context: click.Context, flag: click.Parameter, name: str) -> str:
+    try:
+        is_utf8 = codecs.lookup(name).name == "utf-8"
+    except LookupError as error:
+        raise click.BadParameter(f"There is no encoding {name!r}.") from error
+    return "utf-8-sig" if is_utf8 else name
+
+
+template_flag = click.option(
+    "--template", metavar="TEXT", help='Makes each prompt from columns, as in "Summarise {body}".'
+)
+encoding_flag = click.option(
+    "--encoding", default="utf-8", callback=_known_encoding, help="Of a CSV, JSON or text file."
+)
+
+
 def model_flags(command: Command) -> Command:
     """Adds the flags that say which model to ask, and passes `model`."""
 
-    @click.option(
-        "--model", "-m", help='"openai:gpt-4o-mini", a name at --base-url, or a hub id or folder to run here.'
-    )
+    @click.option("--model", "-m", "name", help=_MODEL_HELP)
+    @_shared_model_flags
+    @functools.wraps(command)
+    def wrapper(name: str | None, model: Model, **rest: Any) -> None:
+        command(model=replace(model, name=name), **rest)
+
+    return wrapper
+
+
+def several_model_flags(command: Command) -> Command:
+    """Like `model_flags`, but --model can be repeated, and it passes `models`."""
+
+    @click.option("--model", "-m", "names", multiple=True, help=f"{_MODEL_HELP} Repeat the flag to compare models.")
+    @_shared_model_flags
+    @functools.wraps(command)
+    def wrapper(names: tuple[str, ...], model: Model, **rest: Any) -> None:
+        command(models=model.for_each(names) if names else [model], **rest)
+
+    return wrapper
+
+
+def _shared_model_flags(command: Command) -> Command:
+    """Adds all the flags of a model but its name, and passes a `model` without one."""
+
     @click.option("--base-url", metavar="URL", help="A server, such as http://127.0.0.1:8000/v1.")
     @click.option("--dialect", type=click.Choice(["auto", *DIALECTS]), default="auto", show_default=True)
     @api_key_flag
@@ -170,7 +226,7 @@ def model_flags(command: Command) -> Command:
             extra_body=take("extra_body"),
         )
         model = Model(
-            take("model"),
+            None,
             take("base_url"),
             take("dialect"),
             take("api_key"),

@@ -1,0 +1,110 @@
+"""`jsonrail eval`: how well models do on a file of labelled examples."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import anyio
+import click
+
+from jsonrail._cli._inputs import Inputs
+from jsonrail._cli._labelled import read_examples
+from jsonrail._cli._options import Model, encoding_flag, output_flags, several_model_flags, template_flag
+from jsonrail._cli._terminal import json_line
+from jsonrail._evaluation import Evaluation, ModelReport
+from jsonrail._evaluation._run import LabelledSet
+from jsonrail._types._printable import printable
+
+
+class _Share(click.ParamType[float]):
+    name = "share"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        """Read 0.95 or 95%."""
+        text = str(value).strip()
+        try:
+            share = float(text[:-1] + "e-2") if text.endswith("%") else float(text)
+        except ValueError:
+            share = 0
+        if not 0 < share <= 1:
+            self.fail(f"{value!r} is not a share above 0 and at most 1. Write 0.95 or 95%.", param, ctx)
+        return share
+
+
+@click.command("eval")
+@click.argument("labelled", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@output_flags
+@several_model_flags
+@template_flag
+@encoding_flag
+@click.option("--precision", type=_Share(), default=0.95, show_default=True, help="Of the values that are accepted.")
+@click.option("--samples", type=click.IntRange(min=1), help="Replies to compare for each example.")
+@click.option("--exact", is_flag=True, help="Count a string as wrong even if only its case or spacing differs.")
+@click.option("--concurrency", type=click.IntRange(min=1), default=16, show_default=True)
+@click.option("--html", type=click.Path(dir_okay=False, writable=True, path_type=Path), help="Also write a page.")
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def evaluate(
+    labelled: Path,
+    output: Any,
+    models: Sequence[Model],
+    template: str | None,
+    encoding: str,
+    precision: float,
+    samples: int | None,
+    exact: bool,
+    concurrency: int,
+    html: Path | None,
+    as_json: bool,
+) -> None:
+    """Measure models on the examples in LABELLED, and find the confidence from which to accept their values.
+
+    LABELLED is JSON Lines, a JSON array or a CSV file. A row has its prompt as for `batch`, and its right answer in
+    "expected" or in a column for each field.
+    """
+    if not labelled.is_file():
+        raise click.UsageError("LABELLED is read twice, so it has to be a file and not a pipe.")
+    if html:
+        _check_page_path(html, labelled)
+    if samples:
+        models = [dataclasses.replace(model, options={**model.options, "samples": samples}) for model in models]
+    rows = Inputs(labelled, template, encoding)
+    examples = LabelledSet(read_examples(rows, output), output, precision=precision, exact=exact)
+    evaluation = Evaluation(anyio.run(_measure, models, examples, concurrency), precision)
+
+    if as_json:
+        figures = {"precision": precision, "models": [_figures(report) for report in evaluation.models]}
+        click.echo(json_line(figures), nl=False)
+    else:
+        click.echo(printable(str(evaluation)))
+    if html:
+        html.write_text(evaluation.to_html(), encoding="utf-8")
+    if any(sum(report.failures.values()) == report.calls for report in evaluation.models):
+        raise SystemExit(1)
+
+
+def _check_page_path(page: Path, labelled: Path) -> None:
+    """Find a mistake before the calls have been paid for."""
+    if not page.parent.is_dir():
+        raise click.UsageError(f"The folder for --html, {page.parent}, does not exist.")
+    if page.exists() and page.samefile(labelled):
+        raise click.UsageError("--html names the file LABELLED.")
+
+
+async def _measure(models: Sequence[Model], examples: LabelledSet, concurrency: int) -> list[ModelReport]:
+    # Every client is made first, so that a mistake in the last one's flags costs no calls.
+    clients = [await model.client() for model in models]
+    reports = []
+    for model, client in zip(models, clients, strict=True):
+        # Closing a client unloads its model before the next one loads.
+        async with client:
+            reports.append(await examples.measure(client, model.name or "", concurrency=concurrency, progress=True))
+    return reports
+
+
+def _figures(report: ModelReport) -> dict[str, Any]:
+    names = [field.name for field in dataclasses.fields(report) if not field.name.startswith("_")]
+    figures = {name: getattr(report, name) for name in names}
+    return figures | {"unscored_fields": list(report.unscored_fields), "usage": dataclasses.asdict(report.usage)}

@@ -1,0 +1,142 @@
+"""The fields of an output: what a schema says about each, and when two values of one field are the same."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from datetime import date, datetime, time
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from jsonrail._compiling._output import compile_output
+from jsonrail._types._errors import ConfigError
+from jsonrail._types._outputs import Choice, Tagged
+from jsonrail_schema._for_sdk import Node, child_pointer, dumps, exact_decimal, normalise
+
+_MOMENTS: dict[str | None, type[date | time]] = {"date": date, "time": time, "date-time": datetime}
+
+
+class Field:
+    """A place in the output, with all the items of a list, or all the entries of a map, taken as one.
+
+    Its `name` is a JSON Pointer with `*` for any index or undeclared key, as in `/lines/*/price`. The branches of a
+    union are pooled, so a field admits whatever one of them admits.
+    """
+
+    def __init__(self, name: str, nodes: Iterable[Node], *, exact: bool, has_defaults: bool) -> None:
+        self.name = name
+        self._exact = exact
+        self._has_defaults = has_defaults
+        self._nodes = _with_branches(nodes)
+        #: The subschemas that do not merely lead to others, as a `$ref` or a union does.
+        self._leaves = [node for node in self._nodes if not any(node.in_place())]
+        self.declared_keys = dict.fromkeys(key for node in self._nodes for key in node.properties)
+        self._children: dict[tuple[str, tuple[Node, ...]], Field] = {}
+
+    def member(self, key: str) -> Field:
+        step = key if key in self.declared_keys else "*"
+        return self._child(step, [inner for node in self._nodes for inner in node.for_key(key)])
+
+    def item(self, index: int) -> Field:
+        step = str(index) if index < self.tuple_length else "*"
+        return self._child(step, filter(None, (node.for_index(index) for node in self._nodes)))
+
+    @property
+    def tuple_length(self) -> int:
+        """How many of the first items have a meaning of their own, and so must be compared by position."""
+        return max((len(node.prefix_items) for node in self._nodes), default=0)
+
+    @property
+    def default(self) -> Any:
+        """What a value has here if its key is left out. Pydantic fills in defaults, and a JSON Schema does not."""
+        if self._has_defaults:
+            for node in self._nodes:
+                if node.default:
+                    return node.default[0]
+        return None
+
+    @property
+    def choices(self) -> list[Any] | None:
+        """The only values that the field can have, apart from null. It is `None` if they are not listed."""
+        leaves = [node for node in self._leaves if node.types != frozenset({"null"})]
+        if not leaves or any(node.enum is None for node in leaves):
+            return None
+        return [choice for node in leaves for choice in node.enum or ()]
+
+    @property
+    def moment_format(self) -> str | None:
+        """The format "date", "time" or "date-time", if every string that the field admits has it."""
+        formats = {node.format for node in self._leaves if node.types is None or "string" in node.types}
+        if len(formats) == 1 and formats <= _MOMENTS.keys():
+            return formats.pop()
+        return None
+
+    @property
+    def wants_number(self) -> bool:
+        """Whether the field is a number and not free text. A `Decimal` also admits a string, under a pattern."""
+        strings = [node for node in self._leaves if node.types is None or "string" in node.types]
+        return bool(self._leaves) and self.admits("integer") and all(node.pattern for node in strings)
+
+    def admits(self, json_type: str) -> bool:
+        return not self._leaves or any(node.types is None or json_type in node.types for node in self._leaves)
+
+    def admits_key(self, key: str) -> bool:
+        """Whether a model can write this key. An object that declares keys gets no others unless its schema says so."""
+        if not self.declared_keys:
+            return True
+        return any(not inner.never for node in self._nodes for inner in node.for_key(key))
+
+    def meaning(self, value: Any) -> Hashable:
+        """Reduce a scalar to a key that is equal for two values that mean the same. No value at all gives `None`.
+
+        A number, a date or a time is compared by what it stands for, so "12.50" in a number's field is 12.5.
+        """
+        if value is None:
+            return None
+        if isinstance(value, bool):
+            return ("boolean", value)  # In Python, True equals 1.
+        if not isinstance(value, str):
+            if self.admits("integer"):
+                return exact_decimal(value)
+            value = dumps(value)
+
+        if self.wants_number:
+            with suppress(InvalidOperation):
+                if Decimal(value).is_finite():
+                    return Decimal(value)
+        if self.moment_format:
+            with suppress(ValueError):
+                return _MOMENTS[self.moment_format].fromisoformat(value.strip().upper())
+        if self._exact:
+            return str(value)
+        return " ".join(unicodedata.normalize("NFKC", value).casefold().split()) or None
+
+    def _child(self, step: str, nodes: Iterable[Node]) -> Field:
+        key = (step, tuple(nodes))
+        if key not in self._children:
+            name = child_pointer(self.name, step)
+            self._children[key] = Field(name, key[1], exact=self._exact, has_defaults=self._has_defaults)
+        return self._children[key]
+
+
+def root_field(output: Any, *, exact: bool = False) -> Field:
+    """Return the field that stands for the whole value of an output."""
+    if isinstance(output, Tagged):
+        raise ConfigError("A Tagged output has no fields to judge.", hint="Evaluate the type inside its tag.")
+    compiled = compile_output(output)
+    if compiled.schema is not None:
+        schema = compiled.schema
+    elif isinstance(output, Choice):
+        schema = {"enum": list(output.options)}
+    else:
+        schema = {"type": "string"}
+    return Field("", [normalise(schema)], exact=exact, has_defaults=compiled.adapter is not None)
+
+
+def _with_branches(nodes: Iterable[Node]) -> list[Node]:
+    """Add the subschemas that describe the same value: the targets of references and the branches of combinators."""
+    found = list(nodes)
+    for node in found:
+        found += [inner for inner in node.in_place() if inner not in (*found, node.not_, node.if_)]
+    return found

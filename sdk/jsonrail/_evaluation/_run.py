@@ -1,0 +1,154 @@
+"""`evaluate`: one call for each labelled example and each model."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from jsonrail._client._async import Client
+from jsonrail._client._bulk_run import FATAL_ERRORS
+from jsonrail._evaluation._fields import root_field
+from jsonrail._evaluation._judging import Judge, Verdict
+from jsonrail._evaluation._labels import LabelledFields
+from jsonrail._evaluation._report import Evaluation, JudgedCall, ModelReport, make_report
+from jsonrail._types._errors import ConfigError
+from jsonrail._types._prompts import Prompt
+from jsonrail._types._result import Result
+from jsonrail._types._task import Task
+from jsonrail.calls._examples import json_data
+from jsonrail.calls._messages import to_messages
+from jsonrail_schema import JsonrailError
+
+_PAIRS_HINT = 'Give a list of (prompt, expected value) pairs, such as [("Send it to Oslo.", {"city": "Oslo"})].'
+
+
+async def evaluate(
+    clients: Client | Mapping[str, Client],
+    labelled: Iterable[tuple[Prompt | Task, Any]],
+    output: Any,
+    *,
+    precision: float = 0.95,
+    exact: bool = False,
+    concurrency: int = 16,
+    progress: bool = False,
+) -> Evaluation:
+    """Measure how often each field is right, and find the confidence from which values can be accepted.
+
+    Args:
+        clients: The client to measure, or several by name. Each makes its calls with its own options, such as `system`,
+            `examples` and `samples`. They run one after another, and are left open.
+        labelled: Pairs of a prompt and the right answer, which is a value of the output's type or plain data. A field
+            that no label has is not judged. A field that only some labels have is expected to be absent in the others.
+            A prompt may be a `Task`, to give it a `source` or a `context` of its own.
+        output: What to ask for: any output of a call, except `Tagged`.
+        precision: The share of the accepted values that must be right.
+        exact: Whether strings must be equal to the letter. By default case, spacing and Unicode form do not count.
+        concurrency: The most calls that run at once.
+        progress: Whether to show a progress bar on standard error.
+
+    Raises:
+        ConfigError: A label does not fit the output. This is found before any request.
+        JsonrailError: The key, the model or the schema is wrong. Any other failure of a call counts against the model.
+    """
+    by_name = {"": clients} if isinstance(clients, Client) else clients
+    if not (isinstance(by_name, Mapping) and by_name and all(isinstance(each, Client) for each in by_name.values())):
+        raise ConfigError("There is no client to evaluate.", hint='Pass a Client, or a dict such as {"small": client}.')
+    examples = []
+    for number, pair in enumerate(labelled, 1):
+        if not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise ConfigError(f"Example {number} is not a pair.", hint=_PAIRS_HINT)
+        examples.append(Example(f"example {number}", *pair))
+
+    labelled_set = LabelledSet(examples, output, precision=precision, exact=exact)
+    reports = [
+        await labelled_set.measure(client, name, concurrency=concurrency, progress=progress)
+        for name, client in by_name.items()
+    ]
+    return Evaluation(reports, precision)
+
+
+@dataclass(frozen=True)
+class Example:
+    #: Names the example in errors and reports.
+    name: str
+    prompt: Prompt | Task
+    label: Any
+
+
+class LabelledSet:
+    """Examples whose labels have been checked against an output, and on which any number of models can be measured."""
+
+    def __init__(self, examples: Sequence[Example], output: Any, *, precision: float, exact: bool) -> None:
+        if not (isinstance(precision, int | float) and 0 < precision <= 1):
+            raise ConfigError(f"precision is {precision!r}.", hint="Give a share above 0 and at most 1, such as 0.95.")
+        if not examples:
+            raise ConfigError("There are no labelled examples.", hint=_PAIRS_HINT)
+        self._precision = precision
+        self._output = output
+        self._root = root_field(output, exact=exact)
+        self._examples = examples
+        self._prompt_keys = [_prompt_key(example) for example in examples]
+        self._labels = [_plain_label(example) for example in examples]
+        self._labelled = LabelledFields(self._root)
+        for example, label in zip(examples, self._labels, strict=True):
+            self._labelled.add(label, example.name)
+
+        judge = Judge(self._root, self._labelled)
+        if not any(judge.failed(label) for label in self._labels):
+            raise ConfigError(
+                "The labels hold no value to judge.", hint="Give the expected value of at least one field."
+            )
+
+    async def measure(self, client: Client, name: str, *, concurrency: int, progress: bool) -> ModelReport:
+        """Make a call for each example. Without a `name`, the report is named after the backend that answered."""
+        await client.load()
+        started = anyio.current_time()
+        outcomes: dict[int, Result[Any] | JsonrailError] = {}
+        prompts = [example.prompt for example in self._examples]
+        async with client.as_completed(
+            prompts, self._output, concurrency=concurrency, progress=progress, evidence=True
+        ) as finished:
+            async for index, outcome in finished:
+                if isinstance(outcome, FATAL_ERRORS):
+                    raise outcome
+                outcomes[index] = outcome
+        seconds = anyio.current_time() - started
+
+        judge = Judge(self._root, self._labelled)
+        calls = []
+        for index, example in enumerate(self._examples):
+            verdicts = _verdicts(judge, self._labels[index], outcomes[index])
+            calls.append(JudgedCall(example.name, self._prompt_keys[index], outcomes[index], verdicts))
+        name = name or _backend_name(calls)
+        return make_report(name, calls, unscored=sorted(judge.unscored), precision=self._precision, seconds=seconds)
+
+
+def _prompt_key(example: Example) -> str:
+    try:
+        messages = to_messages(example.prompt.prompt if isinstance(example.prompt, Task) else example.prompt)
+    except ConfigError as error:
+        raise ConfigError(f"The prompt of {example.name} is unusable. {error.message}", hint=error.hint) from error
+    return hashlib.sha256(repr(messages).encode()).hexdigest()
+
+
+def _plain_label(example: Example) -> Any:
+    try:
+        return json_data(example.label, skip_unset=False)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"The label of {example.name} is not JSON data: {error}", hint=_PAIRS_HINT) from error
+
+
+def _verdicts(judge: Judge, label: Any, outcome: Result[Any] | JsonrailError) -> list[Verdict]:
+    if isinstance(outcome, JsonrailError):
+        return judge.failed(label)
+    # What is judged is the value that the caller gets, with its defaults and after its validators.
+    return judge.answered(label, json_data(outcome.value, skip_unset=False), outcome.evidence)
+
+
+def _backend_name(calls: Sequence[JudgedCall]) -> str:
+    names = dict.fromkeys(attempt.backend for call in calls for attempt in call.outcome.attempts)
+    return ", ".join(names) or "model"
