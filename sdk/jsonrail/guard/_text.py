@@ -45,7 +45,6 @@ class WhitespaceRun:
         if start != self._stop:
             self.start = start
         self._stop = stop
-        length = stop - self.start
-        if length > self._limit and length > indentation:
+        if stop - self.start > self._limit and stop - self.start > indentation:
             limit = max(self._limit, indentation)
             raise runaway("whitespace", limit, self.start + limit)

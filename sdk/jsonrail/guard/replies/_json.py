@@ -48,6 +48,9 @@ _MARKS = (*REASONING_MARKS, *REASONING_ENDS)
 _MARK_START = re.compile("|".join(sorted({rf"{re.escape(mark[0])}(?:{re.escape(mark[1])}|\Z)" for mark in _MARKS})))
 #: A word of prose stops before anything that may start JSON, a fence or a mark. Such a character is a word by itself.
 _WORD = re.compile(rf'[^\s{{}}\[\]<`":](?:(?!{_MARK_START.pattern})[^\s{{}}\[\]<`":])*|.')
+#: Words with one space between them, none of which can start a literal or a mark. Before an answer, they are passed
+#: as one word, which saves time.
+_PLAIN_WORDS = re.compile(rf"(?![ tfnTFN])(?:(?!{_MARK_START.pattern})[A-Za-z]| (?![ tfnTFN]))+(?<=[A-Za-z])")
 _WHITESPACE = re.compile(r"\s+")
 _JSON_WHITESPACE = re.compile(r"[ \t\r\n]+")
 _FENCE = re.compile(r"`{3,9}(?:[ \t]?(?P<language>[A-Za-z][\w+-]{0,19}))?")
@@ -185,15 +188,28 @@ class JsonReader(ReplyReader):
         since = 0
         if kind == "prose" and self._answers.best:
             since = self._answers.best.document.start
-        if not any(repair.kind == kind and repair.offset >= since for repair in self._repairs):
-            self._repairs.append(Repair(kind, offset))
+        for repair in self._repairs:
+            if repair.kind == kind and repair.offset >= since:
+                return
+        self._repairs.append(Repair(kind, offset))
 
     # The steps
+
+    def feed(self, piece: str, *, final: bool = False) -> None:
+        # Nearly every piece lies inside a document, and goes straight to its parser.
+        if self._state is _DOCUMENT:
+            try:
+                if self._read_document(piece, final) is WAIT:
+                    return
+            finally:
+                self._collect()
+            piece = ""
+        super().feed(piece, final=final)
 
     def _step(self, final: bool) -> Progress:
         state = self._state
         if state is _DOCUMENT:
-            return self._read_document(final)
+            return self._read_document(self._take_rest(), final)
         if state is _SKIPPING:
             return self._skip_document(final)
         if state is _NEXT_LINE:
@@ -216,12 +232,10 @@ class JsonReader(ReplyReader):
         """Read one token of prose: whitespace, a reasoning mark, a fence, the start of a document, or a word."""
         text, index = self._text, self._index
         char = text[index]
-        if whitespace := _WHITESPACE.match(text, index):
-            if "\n" in whitespace[0]:
-                self._end_line()
-            self._advance_over_whitespace(len(whitespace[0]))
-            self._prose.add_whitespace(whitespace[0])
-            return GO_ON
+        if self._state is _PROSE and self._answers.best is None and (words := _PLAIN_WORDS.match(text, index)):
+            return self._pass_word(words[0])
+        if char.isspace():
+            return self._pass_whitespace(text[index : end_of_match(_WHITESPACE, text, index)])
 
         # A list that leads the reply starts at once. If it proves to be [THINK], `_drop` finds that out.
         if _MARK_START.match(text, index) and not self._starts_leading_list(char):
@@ -311,6 +325,13 @@ class JsonReader(ReplyReader):
                 return self._begin(Standing.WEAK, must_end_line=True)
         return self._pass_word(self._text[self._index : end_of_match(_WORD, self._text, self._index)])
 
+    def _pass_whitespace(self, whitespace: str) -> Progress:
+        if "\n" in whitespace:
+            self._end_line()
+        self._advance_over_whitespace(len(whitespace))
+        self._prose.add_whitespace(whitespace)
+        return GO_ON
+
     def _pass_word(self, word: str) -> Progress:
         self._report("prose", self._offset)
         self._prose.add_word(word)
@@ -335,10 +356,10 @@ class JsonReader(ReplyReader):
             self._show(candidate, "What looked like the answer was not.")
         return GO_ON
 
-    def _read_document(self, final: bool) -> Progress:
+    def _read_document(self, text: str, final: bool) -> Progress:
+        """Pass text to the candidate's parser. The cursor is set again once the document has ended or broken."""
         candidate = self._candidate
         parser = candidate.document.parser
-        text = self._take_rest()
         keep(candidate.raw, text)
         try:
             if not parser.feed(text, final=final):

@@ -7,7 +7,6 @@ from decimal import Decimal, InvalidOperation
 
 from jsonrail._types._guard_options import Limits
 from jsonrail.guard._faults import invalid, runaway
-from jsonrail.guard._text import end_of_match
 
 #: A JSON number, or any beginning of one.
 _NUMBER_PREFIX = re.compile(r"-?(?:(?:0|[1-9][0-9]*+)(?:(?:\.[0-9]++)?[eE][+-]?[0-9]*+|\.[0-9]*+)?)?")
@@ -17,11 +16,12 @@ _MAX_CYCLE = 12
 
 def number_prefix(text: str, index: int, offset: int, limits: Limits) -> str:
     """Return as much of the text at `index` as can begin a number. `offset` is that place in the reply."""
-    window = text[index : index + limits.number_length + 1]
-    token = window[: end_of_match(_NUMBER_PREFIX, window, 0)]
-    for stop in range(limits.digits + 1, len(token) + 1):
-        if _is_cyclic(token[stop - limits.digits - 1 : stop]):
-            raise runaway("digits", limits.digits, offset + stop - 1)
+    match = _NUMBER_PREFIX.match(text, index, index + limits.number_length + 1)
+    token = match[0] if match else ""
+    if len(token) > limits.digits:
+        for stop in range(limits.digits + 1, len(token) + 1):
+            if _is_cyclic(token[stop - limits.digits - 1 : stop]):
+                raise runaway("digits", limits.digits, offset + stop - 1)
     if len(token) > limits.number_length:
         raise runaway("digits", limits.number_length, offset + len(token) - 1, "number_length")
     return token

@@ -26,34 +26,30 @@ STRAIGHT, CURLY, TRIPLE = Quoting
 class OpenString:
     """The state of one string, which the readers of its quotes and of its escapes share."""
 
-    # Most strings never change these, so their first values are kept on the class.
-    quoting = STRAIGHT
-    #: The kinds of repair that have been reported for this string.
-    repairs: frozenset[RepairKind] = frozenset()
-    #: How many quotations stray quotes have opened and not closed.
-    quotations = 0
-    has_curly_opener = False
-    has_escapes = False
-    #: It is set at the first backslash that starts no escape.
-    bare_backslashes: BareBackslashes | None = None
-
     def __init__(self, builder: Builder, opening_mark: str, start: int, is_key: bool) -> None:
         self._builder = builder
         #: The straight quote, single or double, that the opening mark is or stands for.
         self.quote = STRAIGHT_QUOTE[opening_mark]
-        if opening_mark != self.quote:
-            self.quoting = CURLY
+        self.quoting = STRAIGHT if opening_mark == self.quote else CURLY
         #: The offset of the opening mark in the reply.
         self.start = start
         self.is_key = is_key
         #: The pieces of the string as the model wrote them, and as they were read.
         self.raw: list[str] = []
         self.text: list[str] = []
+        #: The kinds of repair that have been reported for this string.
+        self.repairs: tuple[RepairKind, ...] = ()
+        #: How many quotations stray quotes have opened and not closed.
+        self.quotations = 0
+        self.has_curly_opener = False
+        self.has_escapes = False
+        #: It is set at the first backslash that starts no escape.
+        self.bare_backslashes: BareBackslashes | None = None
 
     def report(self, kind: RepairKind, offset: int) -> None:
         """Report a repair, unless this string has had one of its kind."""
         if kind not in self.repairs:
-            self.repairs |= {kind}
+            self.repairs += (kind,)
             self._builder.repaired(kind, offset)
 
     def raw_tail(self) -> str:
@@ -63,7 +59,8 @@ class OpenString:
 
     def lookahead(self, text: str, index: int) -> str:
         """Return the text from `index` on, as the rules for quotes need it."""
-        return self.straightened(text[index : index + LOOKAHEAD])
+        ahead = text[index : index + LOOKAHEAD]
+        return straighten(ahead) if self.quoting is CURLY else ahead
 
     def straightened(self, text: str) -> str:
         """In a string that curly quotes delimit, they count as straight ones."""

@@ -54,13 +54,15 @@ _COLON: Final = 2
 _AFTER_VALUE: Final = 3
 _IN_STRING: Final = 4
 
+_STATE_AFTER_COMMA = {OBJECT_END: _KEY, ARRAY_END: _VALUE}
+
 #: The index after a token and the state that it leads to, or None if the token needs more text.
 _Transition: TypeAlias = tuple[int, int] | None
 
-_SPACE = re.compile(r"[ \t\r\n]*")
 _BARE_KEY = re.compile(r"[\w$-]{0,200}")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*")
-# The fast path takes a whole token with one of these. They match nothing that has escapes or may need a repair.
+# The hot loop takes a whole token with one of these. They match nothing that has escapes or may need a repair.
+_match_whitespace = re.compile(r"[ \t\r\n]+").match
 _match_plain_key = re.compile(r'"([^"\\\x00-\x1f\ud800-\udfff]*+)"(:?)').match
 _match_plain_string = re.compile(rf'"([^"\\\x00-\x1f\ud800-\udfff{CURLY_OPENERS}]*+)"(?=[,}}\]\n])').match
 _match_plain_number = re.compile(r"-?(?:0|[1-9][0-9]{0,8}+)(\.[0-9]{1,6}+)?(?=[,}\] \n])").match
@@ -189,15 +191,15 @@ class Parser:
                         index += 1
                         char = text[index]
                     else:
-                        start, index = index, end_of_match(_SPACE, text, index)
+                        start, index = index, _match_whitespace(text, index).end()  # type: ignore[union-attr]
                         self._whitespace.add(base + start, base + index, _INDENT_PER_LEVEL * len(closers) + 2)
                         if state == _AFTER_VALUE and "\n" in text[start:index]:
                             self._line_break = base + start
                         continue
 
-                if char == "," and state == _AFTER_VALUE and closers[-1] in (OBJECT_END, ARRAY_END):
+                if char == "," and state == _AFTER_VALUE and closers[-1] in _STATE_AFTER_COMMA:
                     self._comma = base + index
-                    state = _KEY if closers[-1] == OBJECT_END else _VALUE
+                    state = _STATE_AFTER_COMMA[closers[-1]]
                     index += 1
                 elif char == '"' and state == _KEY:
                     if self._has_fast_strings:
@@ -212,8 +214,8 @@ class Parser:
                     self._begin_string(char, index, state)
                     index, state = index + 1, _IN_STRING
                 elif char == '"' and state == _VALUE:
-                    string = _match_plain_string(text, index) if self._has_fast_strings and closers else None
-                    if string and self._take_plain_string(string):
+                    string = _match_plain_string(text, index)
+                    if string and closers and self._has_fast_strings and self._take_plain_string(string):
                         index, state = string.end(), _AFTER_VALUE
                     else:
                         self._begin_string(char, index, state)
@@ -277,16 +279,16 @@ class Parser:
 
     def _take_plain_string(self, string: re.Match[str]) -> bool:
         """Give the builder a whole string at once, if it surely ends here and the schema surely allows it."""
-        content, closing_quote = string[1], string.end() - 1
+        content = string[1]
         last_char = content[-1:]
         ends_in_letter = last_char.isalpha()
-        if not ends_in_letter and not self._strings.surely_closes(last_char, string.string, closing_quote):
+        if not ends_in_letter and not self._strings.surely_closes(last_char, string.string, string.end() - 1):
             return False
         try:
             if not self._builder.known_string(content):
                 return False
         except OutputError as error:
-            error.offset = self.offset + closing_quote
+            error.offset = self.offset + string.end() - 1
             raise
         self._comma = None
         if not ends_in_letter:

@@ -45,6 +45,8 @@ _MAX_GAP = 64
 _FRACTIONS = frozenset("¼½¾⅛⅜⅝⅞")
 _LITERALS = ("true", "false", "null", "True", "False", "None", "NaN", "Infinity")
 
+#: What follows most closing quotes. Looking for it first only saves time.
+_COMMA_AND_QUOTE = re.compile(r',[ \t\r\n]*+"')
 _SPACE = re.compile(r"[ \t\r\n]*")
 _WORD = re.compile(r"\w*")
 _KEY = re.compile(
@@ -106,6 +108,8 @@ def role_of_quote(quote: str, before: str, after: str, closers: Sequence[str], *
         return CLOSES
     if not after:
         return UNDECIDED
+    if not may_open_quotation and closers and _COMMA_AND_QUOTE.match(after):
+        return CLOSES
     if len(after) > _MAX_GAP and not after[: _MAX_GAP + 1].strip(" "):
         return CLOSES
 
