@@ -206,10 +206,11 @@ class StringReader:
         is_later_item = self._comma is not None and self._closers[-1] in (ARRAY_END, TUPLE_END)
         if not is_later_item or string.quote != '"' or string.has_curly_opener:
             return False
-        if self._comma == self.previous_end and may_be_inches(self.previous_last_char):
-            return True
-        # The previous item ended plainly, so an inch mark or a quote that stands alone is taken as such.
-        return not (may_be_inches(before) or before.isspace() or following.isalnum())
+        if before.isspace() or following.isalnum():
+            return False  # No quotation closes like that.
+        # After a digit the quote is an inch mark, unless the item before may have ended at one: ["6", "No 2" nail"]
+        follows_inches = self._comma == self.previous_end and may_be_inches(self.previous_last_char)
+        return follows_inches or not may_be_inches(before)
 
     def _is_misread(self) -> bool:
         return is_misread(self.string.quote, self.string.straightened("".join(self.string.text)))

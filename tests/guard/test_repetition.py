@@ -1,0 +1,60 @@
+"""Repetitive data passes, and a loop still ends soon."""
+
+import json
+
+import pytest
+
+from jsonrail import Guard, Runaway
+from jsonrail._compiling._output import compile_output
+from jsonrail._types._guard_options import GuardOptions
+from tests.guard.feeding import array, pieces
+from tests.guard.repetitive import DATA, LINE, LOOPS, NUMBERED_RECEIPT, WATER
+
+
+def read(output, parts, **options):
+    guard = Guard._with_options(compile_output(output), None, GuardOptions(**options))
+    for part in parts:
+        guard.feed(part)
+    assert not guard.settled
+    return guard.finish()
+
+
+def loop_length(output, lead, unit, **options):
+    """How many characters of an endless loop are read, which the cuts must not change."""
+    text, offsets = lead + unit * (30_000 // len(unit)), set()
+    for parts in ([text], pieces(text, 3)):
+        with pytest.raises(Runaway) as caught:
+            read(output, parts, **options)
+        offsets.add(caught.value.offset)
+    (offset,) = offsets
+    return offset - len(lead)
+
+
+@pytest.mark.parametrize("name", DATA)
+def test_repetitive_data_passes(name):
+    output, reply, prompt = DATA[name]
+    value = read(output, pieces(reply, 7), prompt=(prompt,))
+    if isinstance(output, dict):
+        assert value == json.loads(reply.rpartition("</think>")[2])
+    else:
+        assert getattr(value, "text", value) == reply
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_loop_ends_soon(name):
+    output, lead, unit, prompt = LOOPS[name]
+    assert loop_length(output, lead, unit, prompt=(prompt,)) < 1900
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"prompt": ("Extract.", NUMBERED_RECEIPT)},
+        {"source": NUMBERED_RECEIPT},
+        {"prompt": ("Extract: " + NUMBERED_RECEIPT,), "source": NUMBERED_RECEIPT},
+    ],
+    ids=["prompt", "source", "both"],
+)
+def test_a_loop_ends_just_past_the_repeats_of_the_prompt(options):
+    unit = json.dumps(WATER) + ", "
+    assert 50 < loop_length(array(LINE), "[", unit, **options) / len(unit) < 54
