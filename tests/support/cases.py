@@ -12,6 +12,7 @@ def _records(name):
 
 
 REPLIES = _records("replies.jsonl")
+MORE_REPLIES = _records("more-replies.jsonl")
 SCHEMAS = _records("schemas.jsonl")
 QUOTES = (FOLDER / "quotes.txt").read_text("utf-8").splitlines()
 

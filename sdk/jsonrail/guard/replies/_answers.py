@@ -163,7 +163,7 @@ class Answers:
         assert self.best is not None
         has_same_type = broken.first_char == self.best.first_char
         has_same_subject = members & self._best_members or (members and not self._best_members)
-        if has_same_type and has_same_subject:
+        if has_same_type and (has_same_subject or self.best.is_lines):
             return True
         return (has_same_type or broken.standing is Standing.FENCED) and broken.standing > self.best.standing
 

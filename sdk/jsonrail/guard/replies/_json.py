@@ -83,10 +83,9 @@ class JsonReader(ReplyReader):
 
     def __init__(self, compiled: CompiledOutput, plan: Plan | None, options: GuardOptions) -> None:
         super().__init__(options)
-        assert compiled.shapes is not None
         self._compiled = compiled
         self._plan = plan
-        self._root = Root(compiled.shapes.root, plan)
+        self._root = Root(compiled, plan)
         #: The candidate that events and snapshots are about.
         self._shown: Candidate | None = None
         self._start_over()
@@ -107,6 +106,9 @@ class JsonReader(ReplyReader):
         if self._state is _DOCUMENT:
             digits = self._candidate.document.parser.unread_root_number
             return self._candidate.leads and digits is not None and self._root.is_whole_number(digits)
+        # A last word waits ahead of the cursor, in case it goes on.
+        if self._prose.at_start and not self.thinking and self._root.is_whole_literal(self._ahead()):
+            return True
         label = self._bare_label(self._ahead())
         return label is not None and not self._root.has_longer_label(label)
 

@@ -53,14 +53,18 @@ class LanguageReader(ReplyReader):
 
     @property
     def complete(self) -> bool:
+        if self._state is _State.IN_TEXT:
+            return not self._matcher.can_continue() and self._is_accepted()
         return self._state is _State.AFTER_TEXT
 
     def _is_accepted(self) -> bool:
-        """Whether the matcher knows the text so far to be in the language."""
-        return self._language.is_followed and self._matcher.accepts()
+        """Whether the text so far is in the language."""
+        if self._language.is_followed:
+            return self._matcher.accepts()
+        return self._language.accepts("".join(self._parts))
 
     def _only_whitespace_can_follow(self) -> bool:
-        return self._is_accepted()
+        return not self._matcher.can_continue(ignoring_whitespace=True) and self._is_accepted()
 
     def _step(self, final: bool) -> Progress:
         if self._index == len(self._text):
@@ -158,7 +162,7 @@ class LanguageReader(ReplyReader):
         if self._state is _State.BEFORE_TEXT or not self._only_whitespace_can_follow():
             return False
         text = "".join(self._parts)
-        if not text[-self._options.limits.whitespace :].isspace() or not self._language.accepts(text.rstrip()):
+        if not text[-1:].isspace() or not self._language.accepts(text.rstrip()):
             return False
         self._value = text.rstrip()
         self._report_trimming(text)
@@ -175,9 +179,7 @@ class LanguageReader(ReplyReader):
         return self._value
 
     def _trimmed(self, text: str) -> str:
-        """Judge a text that the matcher has not accepted, also without the whitespace around it."""
-        if self._language.accepts(text):
-            return text
+        """Judge a text that is not in the language once more, without the whitespace around it."""
         if self._repair:
             for trimmed in dict.fromkeys((text.rstrip(), text.strip())):
                 if trimmed != text and self._language.accepts(trimmed):

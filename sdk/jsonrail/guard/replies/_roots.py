@@ -6,11 +6,12 @@ import re
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from jsonrail.guard.syntax._parser import LITERALS
 from jsonrail.guard.syntax._punctuation import CURLY_DOUBLE_QUOTES
 
 if TYPE_CHECKING:
     from jsonrail._compiling._shapes import Shape
-    from jsonrail._compiling._slots import Slot
+    from jsonrail._compiling._output import CompiledOutput
     from jsonrail_schema import Plan
 
 _JSON_SCALAR = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
@@ -19,8 +20,10 @@ _JSON_SCALAR = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[
 class Root:
     """The values that a whole document may be."""
 
-    def __init__(self, slot: Slot, plan: Plan | None) -> None:
-        self._slot = slot
+    def __init__(self, compiled: CompiledOutput, plan: Plan | None) -> None:
+        assert compiled.shapes is not None
+        self._slot = compiled.shapes.root
+        self._schema = compiled.schema or {}
         self._plan = plan
 
     def allows(self, json_type: str) -> bool:
@@ -50,17 +53,29 @@ class Root:
     def has_longer_label(self, start: str) -> bool:
         return any(len(label) > len(start) and label.casefold().startswith(start.casefold()) for label in self._labels)
 
+    def is_whole_literal(self, word: str) -> bool:
+        """Whether the word is true, false or null, and the schema allows that value."""
+        if word not in LITERALS:
+            return False
+        value = LITERALS[word]
+        shapes = self._slot.of("null" if value is None else "boolean")
+        return any(shape.fault(value) is None for shape in shapes)
+
     def is_whole_number(self, digits: str) -> bool:
         """Whether an integer is allowed, and no number that starts with it is. That holds for a rating from 1 to 5."""
         shapes = self._slot.numbers
-        is_allowed = any(shape.fault(int(digits)) is None for shape in shapes)
-        return is_allowed and not any(_allows_longer_number(shape, digits) for shape in shapes)
+        if not any(shape.fault(int(digits)) is None for shape in shapes):
+            return False
+        if "enum" in self._schema:
+            spellings = map(str, self._schema["enum"])
+            return not any(spelling != digits and spelling.startswith(digits) for spelling in spellings)
+        return all(_has_no_room_for_digit(shape, int(digits)) for shape in shapes)
 
 
-def _allows_longer_number(shape: Shape, digits: str) -> bool:
-    if shape.enum is not None:
-        return any(str(value) != digits and str(value).startswith(digits) for value in shape.enum.values())
-    if "number" in shape.types or digits.startswith("-"):
-        return True
-    fault = shape.fault(max(int(digits), 1) * 10)
-    return fault is None or fault.keyword not in ("maximum", "exclusiveMaximum")
+def _has_no_room_for_digit(shape: Shape, number: int) -> bool:
+    """Whether a shape takes only integers, and one more digit would exceed its maximum."""
+    fraction_fault = shape.fault(0.5)
+    if number < 0 or fraction_fault is None or fraction_fault.keyword != "type":
+        return False
+    fault = shape.fault(max(number, 1) * 10)
+    return fault is not None and fault.keyword in ("maximum", "exclusiveMaximum")

@@ -72,6 +72,8 @@ _INDENT_PER_LEVEL = 8
 _NUMBER_STARTS = "-0123456789"
 _JSON_LITERALS: dict[str, Scalar] = {"true": True, "false": False, "null": None}
 _PYTHON_LITERALS: dict[str, Scalar] = {"True": True, "False": False, "None": None}
+#: The literals that are read with repairs.
+LITERALS = _JSON_LITERALS | _PYTHON_LITERALS
 _COMMENT_ENDS = {"#": "\n", "//": "\n", "/*": "*/"}
 
 
@@ -130,9 +132,10 @@ class Parser:
 
     @property
     def unread_root_number(self) -> str | None:
-        """The digits so far, if the whole value is a number that has not ended."""
+        """The digits so far, if the whole value is a short integer that has not ended."""
         is_at_root = self._state == _VALUE and not self._closers and self._comment_end is None
-        return self.unread if is_at_root and _INTEGER.fullmatch(self.unread) else None
+        is_short_integer = len(self.unread) <= _LONGEST_PLAIN_NUMBER and _INTEGER.fullmatch(self.unread)
+        return self.unread if is_at_root and is_short_integer else None
 
     def expect_lines(self) -> None:
         """Read the objects that follow, which are JSON Lines, as the items of one array. Call it before `feed`."""
@@ -292,8 +295,7 @@ class Parser:
             raise
         self._comma = None
         if not ends_in_letter:
-            self._strings.previous_end = self.offset + string.end()
-            self._strings.previous_last_char = last_char
+            self._strings.note_end(self.offset + string.end(), last_char)
         return True
 
     def _begin_string(self, opening_mark: str, index: int, state: int) -> None:
@@ -401,7 +403,7 @@ class Parser:
         return self._scalar(number_value(token), index, stop)
 
     def _literal(self, text: str, index: int) -> _Transition:
-        literals = _JSON_LITERALS | _PYTHON_LITERALS if self._repair else _JSON_LITERALS
+        literals = LITERALS if self._repair else _JSON_LITERALS
         bare_word = "A bare word is not a JSON value: quote it, or use null for NaN."
         name = next((name for name in literals if name[0] == text[index]), None)
         if name is None:

@@ -29,6 +29,7 @@ from jsonrail.guard.syntax._punctuation import (
     LINES_END,
     OBJECT_ENDS,
     QUOTES,
+    TUPLE_END,
 )
 
 #: How many characters after a quote are looked at. If they do not decide it, the quote closes the string.
@@ -52,7 +53,7 @@ _WORD = re.compile(r"\w*")
 _KEY = re.compile(
     rf"""(?: "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+'
            | [{CURLY_DOUBLE_QUOTES}] [^{CURLY_DOUBLE_QUOTES}"]*+ [{CURLY_DOUBLE_QUOTES}"]
-           | [^\W\d][\w$-]*+ | [0-9]++
+           | [^\W\d][\w$-]*+ | -?[0-9]++
          ) [ \t\r\n]*+""",
     re.DOTALL | re.VERBOSE,
 )
@@ -138,6 +139,8 @@ def _role_by_lookahead(quote: str, after: str, closers: Sequence[str], may_open_
             return UNDECIDED
         if after[index] != closer[0]:
             break
+        if closer == TUPLE_END and not may_open_quotation:
+            return CLOSES
         index += len(closer)
         depth -= 1
         if index > len(after):

@@ -67,9 +67,11 @@ class StringReader:
         #: that ends in a letter and comes directly before a comma, a bracket or a line break.
         self.previous_end = -1
         self.previous_last_char = ""
+        #: The offset just past the last string whose closing quote may have been an inch mark.
+        self._inches_end = -1
 
     def begin(self, opening_mark: str, offset: int, comma: int | None, *, is_key: bool) -> None:
-        """Start a string. `comma` is the offset of the comma before it, if there is one."""
+        """Start a string whose opening mark is at `offset`. `comma` is the offset of the comma before it, if any."""
         self.string = OpenString(self._builder, opening_mark, offset, is_key)
         self._match_run = _ORDINARY_RUNS[opening_mark]
         self._comma = comma
@@ -133,6 +135,12 @@ class StringReader:
             return False  # `scan` will raise it, after any fault in the text before.
         return role is CLOSES
 
+    def note_end(self, end: int, last_char: str) -> None:
+        """Remember how a string ended. `end` is the offset just past its closing quote."""
+        self.previous_end, self.previous_last_char = end, last_char
+        if may_be_inches(last_char):
+            self._inches_end = end
+
     def lost_its_end(self) -> bool:
         """Whether a reply that ends inside this string looks finished, so that a quote was misjudged."""
         string = self.string
@@ -163,7 +171,7 @@ class StringReader:
         after = string.lookahead(text, index + 1)
         can_wait = not final and len(after) < LOOKAHEAD
         if not before and after.startswith(string.quote) and string.quoting is STRAIGHT:
-            # Three quotes open a long string, unless they are a whole string of a quote or two: {"inch": """}
+            # Three quotes open a long string, unless they may be a whole string of one quote: {"inch": """}
             following = _AFTER_THREE_QUOTES.match(after, 1)
             assert following is not None
             if not following["next"] and can_wait:
@@ -193,24 +201,27 @@ class StringReader:
         was_in_quotation = string.quotations > 0
         string.quotations = quotations_after(string.quote, string.quotations, before, following)
         is_unpaired = not was_in_quotation and string.quotations == 0
-        if is_unpaired and self._may_close_quotation_of_previous_item(before, following):
-            raise invalid("This quote closes a quotation that may have begun in the item before.", "ambiguous")
+        if is_unpaired and self._may_close_quotation_of_earlier_item(before, following):
+            raise invalid("This quote closes a quotation that may have begun in an earlier item.", "ambiguous")
         string.report("quote", offset)
 
-    def _may_close_quotation_of_previous_item(self, before: str, following: str) -> bool:
+    def _may_close_quotation_of_earlier_item(self, before: str, following: str) -> bool:
         """Whether an unpaired quote suggests that one string of a list has been read as two.
 
         In ["6", "big" nails"], the first item may not have ended: the whole may be the one text 6", "big" nails.
         """
         string = self.string
-        is_later_item = self._comma is not None and self._closers[-1] in (ARRAY_END, TUPLE_END)
-        if not is_later_item or string.quote != '"' or string.has_curly_opener:
+        if self._comma is None or self._closers[-1] not in (ARRAY_END, TUPLE_END):
+            return False
+        if string.quote != '"' or string.has_curly_opener:
             return False
         if before.isspace() or following.isalnum():
             return False  # No quotation closes like that.
-        # After a digit the quote is an inch mark, unless the item before may have ended at one: ["6", "No 2" nail"]
-        follows_inches = self._comma == self.previous_end and may_be_inches(self.previous_last_char)
-        return follows_inches or not may_be_inches(before)
+        if not may_be_inches(before):
+            return True
+        # This is an inch mark, unless an earlier item was ended at one and its sentence went on: ["6", "No 2" nails"]
+        is_spaced_like_a_sentence = string.start == self._comma + len(", ")
+        return is_spaced_like_a_sentence and self._inches_end > self._builder.offset
 
     def _is_misread(self) -> bool:
         return is_misread(self.string.quote, self.string.straightened("".join(self.string.text)))
@@ -221,8 +232,7 @@ class StringReader:
             raise invalid("A quote is missing or unescaped, so the string's end is unclear.", "ambiguous")
         if string.has_escapes:
             self._escapes.check_finished(string)
-        self.previous_end = end
-        self.previous_last_char = string.text[-1][-1:] if string.text else ""
+        self.note_end(end, string.text[-1][-1:] if string.text else "")
 
 
 def _read_in_triple_quotes(quote: str, ahead: str, final: bool) -> QuoteRole:
