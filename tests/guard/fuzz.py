@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from jsonrail import Choice, Grammar, Guard, Limits, Regex, Runaway, Tag, Tagged
 from jsonrail_schema import JsonrailError, simplify
 from tests.guard.feeding import COUNT, INTEGER, STRING, TEXT, array, pieces, run
-from tests.support.cases import REPLIES
+from tests.support.cases import MORE_REPLIES, REPLIES
 
 
 class Tree(BaseModel):
@@ -41,6 +41,8 @@ FRAGMENTS = [
     *"{}[]\"\"'',: \n\\#<.-1aé„+",
     *('{"count": 1}', '{"text": "', '"}', "[1, 2]", '", "', "```json\n", "```", "<think>", "</think>", "//", "/*"),
     *("Answer: ", " is ", "True", "null", "\\n", "\\u00e9", "\\pi", "\\x41", "C:\\Users", "<a>", "</a>"),
+    *"“”，：()",
+    *('"""', "{{", "}}", "◁think▷", "◁/think▷", "<|channel|>final", "<|message|>", "assistantfinal", "\\_"),
     *(" " * 7, "no " * 9),
 ]
 TIGHT = Limits(whitespace=6, digits=8, number_length=12, repetition=24, depth=4, size=150)
@@ -80,7 +82,7 @@ def check(data):
 
 
 def seeds():
-    texts = [case["text"][:200] for case in REPLIES]
+    texts = [case["text"][:200] for case in REPLIES + MORE_REPLIES]
     texts += ["<a>{'count': None}</a> <ab>[1]\n", "abc 12\n", "(()) ", '{"trees": [{"text": 1.50}], /**/ count: "3"}']
     for text in texts:
         for index in range(len(OUTPUTS)):

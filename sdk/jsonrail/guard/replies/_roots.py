@@ -10,8 +10,8 @@ from jsonrail.guard.syntax._parser import LITERALS
 from jsonrail.guard.syntax._punctuation import CURLY_DOUBLE_QUOTES
 
 if TYPE_CHECKING:
-    from jsonrail._compiling._shapes import Shape
     from jsonrail._compiling._output import CompiledOutput
+    from jsonrail._compiling._shapes import Shape
     from jsonrail_schema import Plan
 
 _JSON_SCALAR = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")

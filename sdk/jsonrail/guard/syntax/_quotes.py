@@ -53,7 +53,7 @@ _WORD = re.compile(r"\w*")
 _KEY = re.compile(
     rf"""(?: "(?:[^"\\]|\\.)*+" | '(?:[^'\\]|\\.)*+'
            | [{CURLY_DOUBLE_QUOTES}] [^{CURLY_DOUBLE_QUOTES}"]*+ [{CURLY_DOUBLE_QUOTES}"]
-           | [^\W\d][\w$-]*+ | -?[0-9]++
+           | [^\W\d][\w$-]*+ | -?[0-9]++ | -\Z
          ) [ \t\r\n]*+""",
     re.DOTALL | re.VERBOSE,
 )
