@@ -65,6 +65,7 @@ nav:
       - schemas.md
       - grammars.md
       - guard.md
+      - repairs.md
       - errors.md
       - cli.md
       - testing.md

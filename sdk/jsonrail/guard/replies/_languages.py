@@ -114,7 +114,7 @@ class LanguageReader(ReplyReader):
     def _count_whitespace_in_text(self) -> None:
         run_length = self._offset - self._whitespace_in_text.start_before(self._offset)
         limit = self._options.limits.whitespace
-        if run_length >= limit and self._only_whitespace_can_follow():
+        if run_length == limit and self._only_whitespace_can_follow():
             raise runaway("whitespace", limit, self._offset)
         self._whitespace_in_text.add(self._offset, self._offset + 1)
 
