@@ -15,7 +15,7 @@ from jsonrail.guard._faults import runaway, truncated
 from jsonrail.guard.replies._json import JsonReader
 from jsonrail.guard.replies._languages import LanguageReader
 from jsonrail.guard.replies._loops import Loops
-from jsonrail.guard.replies._reader import ReplyReader
+from jsonrail.guard.replies._reader import AnswerReader
 from jsonrail.guard.replies._tagged import TaggedReader
 from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import shared_allowance
@@ -273,7 +273,7 @@ def _index(source: str | None) -> SourceIndex | None:
     return index if source.strip() else None
 
 
-def _reader_for(compiled: CompiledOutput, plan: Plans, options: GuardOptions) -> ReplyReader:
+def _reader_for(compiled: CompiledOutput, plan: Plans, options: GuardOptions) -> AnswerReader:
     if compiled.language:
         return LanguageReader(compiled.language, options)
     if isinstance(compiled.output, Tagged):

@@ -35,7 +35,7 @@ from jsonrail.guard.checking._document import Document
 from jsonrail.guard.replies._answers import Answers, Candidate, Standing
 from jsonrail.guard.replies._loops import Loop
 from jsonrail.guard.replies._prose import Opening, Prose, may_become_scalar, scalar_type_at
-from jsonrail.guard.replies._reader import GO_ON, WAIT, Progress, ReplyReader
+from jsonrail.guard.replies._reader import GO_ON, WAIT, AnswerReader, Progress
 from jsonrail.guard.replies._reasoning import REASONING_END, REASONING_ENDS, REASONING_MARKS
 from jsonrail.guard.replies._roots import Root
 from jsonrail.guard.replies._skipper import Skipper
@@ -73,7 +73,7 @@ class _State(Enum):
 _PROSE, _DOCUMENT, _SKIPPING, _LINE_END, _NEXT_LINE = _State
 
 
-class JsonReader(ReplyReader):
+class JsonReader(AnswerReader):
     """Reads a reply whose answer is a JSON document."""
 
     #: The document in hand, in the states DOCUMENT, LINE_END and NEXT_LINE.

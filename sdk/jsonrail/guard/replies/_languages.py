@@ -21,7 +21,7 @@ from jsonrail._types._guard_options import GuardOptions
 from jsonrail.guard._faults import invalid, runaway, truncated
 from jsonrail.guard._text import WhitespaceRun, keep
 from jsonrail.guard.replies._loops import Loop
-from jsonrail.guard.replies._reader import GO_ON, WAIT, Progress, ReplyReader
+from jsonrail.guard.replies._reader import GO_ON, WAIT, AnswerReader, Progress
 from jsonrail.guard.replies._reasoning import REASONING_MARKS
 from jsonrail_schema._for_sdk import abbreviate
 
@@ -34,7 +34,7 @@ class _State(Enum):
     AFTER_TEXT = auto()
 
 
-class LanguageReader(ReplyReader):
+class LanguageReader(AnswerReader):
     """Reads a reply whose answer is one text of the language."""
 
     def __init__(self, language: Language, options: GuardOptions) -> None:

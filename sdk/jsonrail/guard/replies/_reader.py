@@ -33,7 +33,7 @@ class Progress(Enum):
 GO_ON, WAIT = Progress
 
 
-class ReplyReader(ABC):
+class AnswerReader(ABC):
     """Takes the text of one reply in pieces, and makes events and a value of it."""
 
     def __init__(self, options: GuardOptions) -> None:

@@ -24,7 +24,7 @@ from jsonrail.guard._faults import invalid, truncated
 from jsonrail.guard._text import WhitespaceRun, end_of_match, keep
 from jsonrail.guard.checking._document import Document
 from jsonrail.guard.replies._loops import Loop
-from jsonrail.guard.replies._reader import GO_ON, WAIT, Progress, ReplyReader
+from jsonrail.guard.replies._reader import GO_ON, WAIT, AnswerReader, Progress
 from jsonrail.guard.replies._reasoning import REASONING_MARKS
 from jsonrail_schema._for_sdk import abbreviate, describe_choices
 
@@ -55,7 +55,7 @@ class _FoundSpan(NamedTuple):
     document: Document
 
 
-class TaggedReader(ReplyReader):
+class TaggedReader(AnswerReader):
     """Reads the reply to a `Tagged` output. `plans` has one entry for each tag."""
 
     def __init__(self, compiled: CompiledOutput, plans: Sequence[Plan | None], options: GuardOptions) -> None:

@@ -26,8 +26,8 @@ from jsonrail.guard.syntax._backslashes import (
     seems_to_have_lost_backslashes,
     unclear,
 )
-from jsonrail.guard.syntax._open_string import TRIPLE, OpenString
 from jsonrail.guard.syntax._quotes import CLOSES, LOOKAHEAD, TEXT, UNDECIDED, QuoteRole, role_of_quote
+from jsonrail.guard.syntax._string_token import TRIPLE, StringToken
 
 _UNICODE = re.compile(r"\\u(?:([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})|([0-9a-fA-F]{4}))")
 _UNFINISHED_UNICODE = re.compile(
@@ -59,7 +59,7 @@ class EscapeReader:
         #: An earlier string had only valid escapes, but they looked like bare backslashes.
         self._saw_suspect_string = False
 
-    def read(self, string: OpenString, text: str, index: int, offset: int, final: bool) -> Unescaped | None:
+    def read(self, string: StringToken, text: str, index: int, offset: int, final: bool) -> Unescaped | None:
         """Read the backslash at `index`, which is at `offset` in the reply. Return None if more text is needed."""
         letter = text[index + 1 : index + 2]
         if letter in _SHORT_ESCAPES and not string.bare_backslashes:
@@ -87,7 +87,7 @@ class EscapeReader:
             return Unescaped(letter, 2)
         return self._read_bare(string, text, index, offset, final)
 
-    def check_finished(self, string: OpenString) -> None:
+    def check_finished(self, string: StringToken) -> None:
         """Compare a string that had valid escapes with the document's other strings."""
         if not self._repair or string.bare_backslashes or not seems_to_have_lost_backslashes("".join(string.text)):
             return
@@ -98,7 +98,7 @@ class EscapeReader:
         else:
             self._saw_suspect_string = True
 
-    def _is_needless_escape(self, string: OpenString, letter: str) -> bool:
+    def _is_needless_escape(self, string: StringToken, letter: str) -> bool:
         """Whether this is an escaped apostrophe, or Markdown's escape of an underscore that the schema asks for."""
         if letter != "_":
             return letter == "'"
@@ -106,7 +106,7 @@ class EscapeReader:
             return self._builder.declares_key_starting("".join(string.text) + "_")
         return self._builder.takes("_") and not self._builder.takes("\\")
 
-    def _read_bare(self, string: OpenString, text: str, index: int, offset: int, final: bool) -> Unescaped | None:
+    def _read_bare(self, string: StringToken, text: str, index: int, offset: int, final: bool) -> Unescaped | None:
         token = TOKEN.match(text, index)
         assert token is not None
         letter = text[index + 1]
@@ -126,7 +126,7 @@ class EscapeReader:
                 return Unescaped("\\", 1)
         return Unescaped(backslashes.read(Backslash(position, before, token[0], following)), 2)
 
-    def _role_of_quote_after_path(self, string: OpenString, after: str, final: bool) -> QuoteRole:
+    def _role_of_quote_after_path(self, string: StringToken, after: str, final: bool) -> QuoteRole:
         r"""A path may end in a backslash, as in "C:\Users\", and then the quote after it is not escaped."""
         if string.quoting is TRIPLE:
             return TEXT
@@ -137,7 +137,7 @@ class EscapeReader:
             return CLOSES
         return role
 
-    def _switch_to_bare(self, string: OpenString, offset: int, token: str, following: str) -> BareBackslashes:
+    def _switch_to_bare(self, string: StringToken, offset: int, token: str, following: str) -> BareBackslashes:
         """From here on, backslashes are text unless they plainly are escapes. That goes for the earlier ones too."""
         if self._saw_suspect_string:
             raise invalid("This string has bare backslashes, so an earlier one may have been misread.", "ambiguous")
@@ -174,7 +174,7 @@ def _read_again(raw: str, quote: str, backslashes: BareBackslashes) -> str:
     return "".join(parts) + raw[index:]
 
 
-def _read_unicode(string: OpenString, escape: re.Match[str], offset: int) -> Unescaped:
+def _read_unicode(string: StringToken, escape: re.Match[str], offset: int) -> Unescaped:
     char = _character_of(escape)
     if _is_surrogate(char):
         raise invalid(f"The escape {escape[0]} is half of a surrogate pair.", "syntax")

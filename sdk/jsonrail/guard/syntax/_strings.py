@@ -15,7 +15,6 @@ from jsonrail.guard._faults import invalid
 from jsonrail.guard._text import keep
 from jsonrail.guard.checking._builder import Builder
 from jsonrail.guard.syntax._escapes import EscapeReader
-from jsonrail.guard.syntax._open_string import STRAIGHT, TRIPLE, OpenString
 from jsonrail.guard.syntax._punctuation import ARRAY_END, STRAIGHT_QUOTE, TUPLE_END
 from jsonrail.guard.syntax._quotes import (
     CLOSES,
@@ -30,6 +29,7 @@ from jsonrail.guard.syntax._quotes import (
     quotations_after,
     role_of_quote,
 )
+from jsonrail.guard.syntax._string_token import STRAIGHT, TRIPLE, StringToken
 from jsonrail_schema._for_sdk import Sink
 
 _CURLY_OPENER = re.compile(f"[{CURLY_OPENERS}]")
@@ -55,7 +55,7 @@ class StringReader:
     """Reads the strings and keys of one document, one at a time. `closers` is the parser's stack."""
 
     #: The string that is being read, or was read last.
-    string: OpenString
+    string: StringToken
 
     def __init__(self, sink: Sink, builder: Builder, closers: Sequence[str], *, repair: bool) -> None:
         self._sink = sink
@@ -72,7 +72,7 @@ class StringReader:
 
     def begin(self, opening_mark: str, offset: int, comma: int | None, *, is_key: bool) -> None:
         """Start a string whose opening mark is at `offset`. `comma` is the offset of the comma before it, if any."""
-        self.string = OpenString(self._builder, opening_mark, offset, is_key)
+        self.string = StringToken(self._builder, opening_mark, offset, is_key)
         self._match_run = _ORDINARY_RUNS[opening_mark]
         self._comma = comma
 

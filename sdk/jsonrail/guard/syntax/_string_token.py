@@ -23,7 +23,7 @@ class Quoting(Enum):
 STRAIGHT, CURLY, TRIPLE = Quoting
 
 
-class OpenString:
+class StringToken:
     """The state of one string, which the readers of its quotes and of its escapes share."""
 
     def __init__(self, builder: Builder, opening_mark: str, start: int, is_key: bool) -> None:
