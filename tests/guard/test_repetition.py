@@ -6,6 +6,7 @@ import pytest
 
 from jsonrail import Guard, Runaway
 from jsonrail._compiling._output import compile_output
+from jsonrail._sources import Source
 from jsonrail._types._guard_options import GuardOptions
 from tests.guard.feeding import array, pieces
 from tests.guard.repetitive import DATA, LINE, LOOPS, NUMBERED_RECEIPT, WATER
@@ -50,8 +51,8 @@ def test_a_loop_ends_soon(name):
     "options",
     [
         {"prompt": ("Extract.", NUMBERED_RECEIPT)},
-        {"source": NUMBERED_RECEIPT},
-        {"prompt": ("Extract: " + NUMBERED_RECEIPT,), "source": NUMBERED_RECEIPT},
+        {"source": Source(NUMBERED_RECEIPT)},
+        {"prompt": ("Extract: " + NUMBERED_RECEIPT,), "source": Source(NUMBERED_RECEIPT)},
     ],
     ids=["prompt", "source", "both"],
 )
