@@ -164,7 +164,7 @@ async def test_sampling_settings(dialect):
     usual = {"messages": MESSAGES, "stream_options": {"include_usage": True}, **settings}
     expected = {
         "openai": {**usual, "max_completion_tokens": 7},
-        "mistral": {**without(usual, "seed"), "random_seed": 0, "max_tokens": 7},
+        "mistral": {**without(usual, "seed", "stream_options"), "random_seed": 0, "max_tokens": 7},
         "azure": {**usual, "max_completion_tokens": 7},
         "ollama": {"messages": MESSAGES, "options": {**settings, "num_predict": 7}, "truncate": False, "shift": False},
         "anthropic": {
@@ -278,7 +278,9 @@ async def test_a_reply_comes_back(dialect, ignore_stream):
     script = Reply("héllo 😀", reasoning="Let me see.", usage=Usage(5, 7), finish="length", ignore_stream=ignore_stream)
     with ScriptedServer(script, dialect=dialect) as server:
         reply = await ask(at(server, dialect=dialect))
-    assert reply == Delta("héllo 😀", "Let me see.", finish="length", usage=Usage(5, 7), request_id="req_1")
+    # Mistral is not asked for its usage, and the scripted server streams none unasked.
+    usage = None if (dialect, ignore_stream) == ("mistral", False) else Usage(5, 7)
+    assert reply == Delta("héllo 😀", "Let me see.", finish="length", usage=usage, request_id="req_1")
 
 
 @pytest.mark.parametrize(

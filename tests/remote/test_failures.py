@@ -11,11 +11,13 @@ from hypothesis import strategies as st
 from jsonrail._types._errors import (
     AuthenticationError,
     ConstraintRefused,
+    InvalidOutput,
     ModelNotFound,
     PromptTooLong,
     RateLimited,
     Refused,
     ServerError,
+    Truncated,
 )
 from jsonrail.backends.protocols import classify
 from jsonrail_schema import JsonrailError
@@ -85,6 +87,24 @@ FINAL = [
     (429, nested("You have reached your monthly spend cap.", type="rate_limit_error"), RateLimited),
     (402, nested("Payment required"), RateLimited),
     (400, nested("The response was filtered", code="content_filter"), Refused),
+    (400, nested("The prompt was flagged under the usage policy.", code="invalid_prompt"), Refused),
+    (400, nested("Output blocked by content filtering policy"), Refused),
+    (403, nested("This model requires moderation, and the input was flagged."), Refused),
+    (400, nested("Invalid schema: 'flagged' and 'content_filter' must be required"), ConstraintRefused),
+    (400, nested("The JSON does not match the schema", code="json_validate_failed"), InvalidOutput),
+    (400, nested("Could not finish the message because max_tokens or model output limit was reached."), Truncated),
+    (400, nested("Model Not Exist"), ModelNotFound),
+    (400, nested("acme/typo is not a valid model ID"), ModelNotFound),
+    (400, nested("These messages are too long.", type="too_many_prompt_tokens"), PromptTooLong),
+    (400, nested("This model's maximum prompt length is 1000 but the request has 2000 tokens."), PromptTooLong),
+    (400, nested("input length and `max_tokens` exceed context limit: 9 + 9 > 10"), PromptTooLong),
+    (429, nested("Request too large for m (TPM): Limit 10, Requested 20.", code="rate_limit_exceeded"), PromptTooLong),
+    (400, nested("Provider returned error", metadata={"raw": '{"error": "prompt is too long"}'}), PromptTooLong),
+    (404, nested("No endpoints found that can handle the requested parameters."), ConstraintRefused),
+    (422, nested("The budget is used up.", type="budget_exceeded", code="422"), RateLimited),
+    (400, nested("unsupported content[].type"), ServerError),
+    (400, nested("output_config.effort: This model does not support the effort parameter."), ServerError),
+    (500, nested("image input is not supported - hint: you may need to provide the mmproj"), ServerError),
 ]
 PASSING = [
     (429, nested("Rate limit reached. Add a payment method at /account/billing."), RateLimited),
@@ -123,6 +143,7 @@ def test_nothing_is_refused_where_no_constraint_was_sent():
         ({"retry-after": "0.5"}, 0.5),
         ({"retry-after": "9", "retry-after-ms": "250"}, 0.25),
         ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
+        ({"retry-after": "1", "retry-after-ms": "0"}, 1),
         ({"retry-after": "-1"}, 0),
         ({"retry-after": "soon"}, None),
         ({"retry-after": "nan"}, None),
@@ -136,6 +157,19 @@ def test_retry_after(headers, seconds):
 def test_retry_after_as_a_date():
     date = formatdate(time.time() + 600, usegmt=True)
     assert classify(503, {"retry-after": date}, b"").retry_after == pytest.approx(600, abs=60)
+
+
+def test_the_retry_after_of_a_200_is_not_about_an_error_in_its_stream():
+    assert classify(200, {"retry-after": "55"}, nested("Busy", type="overloaded_error")).retry_after is None
+
+
+def test_a_402_with_a_delay_clears_by_itself():
+    assert classify(402, {"retry-after": "1"}, nested("Too much in flight.")).retryable
+
+
+def test_a_gateways_error_shows_the_upstreams_own_words():
+    error = classify(400, {}, nested("Provider returned error", metadata={"raw": json.dumps(nested("No such berth"))}))
+    assert error.message.endswith("Provider returned error: No such berth")
 
 
 def test_the_server_can_forbid_or_permit_a_retry():

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -12,7 +11,7 @@ from jsonrail._types._errors import ConstraintRefused, ServerError
 from jsonrail._types._result import Usage
 from jsonrail.backends._base import Delta, JsonObject
 from jsonrail.backends.protocols._framing import MAX_FRAME_BYTES, Framer
-from tests.remote.wire import ask, events, frame, replaying
+from tests.remote.wire import ask, capture, events, frame, replaying
 
 pytestmark = pytest.mark.anyio
 
@@ -117,14 +116,6 @@ async def test_a_200_that_is_no_reply_is_named(body, words):
         await ask(replaying([body]))
     assert words in raised.value.message
     assert not raised.value.retryable
-
-
-def capture(name, dialect):
-    """A response that a real server sent."""
-    head, body = (Path(__file__).parent / "captures" / f"{name}.txt").read_text("utf-8").split("\n\n", 1)
-    status, *lines = head.splitlines()
-    headers = [tuple(part.strip() for part in line.split(":", 1)) for line in lines]
-    return replaying([body.encode()], dialect, int(status.split()[1]), headers)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import anyio
 import httpx
 import pytest
 
-from jsonrail._types._errors import ConnectionFailed
+from jsonrail._types._errors import AuthenticationError, ConnectionFailed
 from jsonrail.backends.remote import Remote, _remote
 from jsonrail.backends.remote._identify import Identity
 from jsonrail.testing import ScriptedServer
@@ -115,6 +115,13 @@ async def test_a_refused_connection_is_not_remembered():
             with pytest.raises(ConnectionFailed, match="refused") as raised:
                 await remote.profile()
     assert raised.value.retryable
+
+
+async def test_a_refused_key_is_reported_by_identify_and_does_not_stop_a_call():
+    remote = behind(lambda _: httpx.Response(401, json={"error": "Unauthorized"}))
+    assert (await remote.profile()).target == "generic"
+    with pytest.raises(AuthenticationError, match="401: Unauthorized"):
+        await remote.identify()
 
 
 async def test_a_provider_is_known_by_its_host():

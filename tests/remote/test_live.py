@@ -15,6 +15,7 @@ from jsonrail import (
     PromptTooLong,
     Regex,
     Remote,
+    ServerError,
     Tag,
     Tagged,
     Timeouts,
@@ -26,6 +27,7 @@ from tests.support.cases import CHARACTER, SPARQL, TWELVE_LISTS
 
 pytestmark = [pytest.mark.anyio, pytest.mark.live]
 
+ONE_PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 SETTINGS = {"temperature": 0, "seed": 1, "max_tokens": 250, "timeouts": Timeouts(total=500)}
 
 
@@ -139,6 +141,36 @@ async def test_tags_on_llama_server(llama_server):
     output = Tagged(Tag("<call>", CHARACTER, "</call>"), at_least_one=True, stop_after_first=True)
     (span,) = (await generate(llama_server, "Give me a character.", output, max_attempts=1)).value.spans
     jsonschema.validate(span.value, CHARACTER)
+
+
+async def test_logprobs_spell_the_reply(server):
+    reply = await ask(at(server), JsonSchema(holding({"enum": ["tea", "café"]})), logprobs=True, max_tokens=40)
+    tokens = [token.token if isinstance(token.token, bytes) else token.token.encode() for token in reply.logprobs]
+    assert b"".join(tokens).decode().strip() == reply.text.strip()
+    assert all(token.logprob <= 0 for token in reply.logprobs)
+    assert len({token.logprob for token in reply.logprobs}) > 1
+
+
+@pytest.mark.parametrize("effort", ["none", "low"])
+async def test_a_model_that_cannot_reason_still_answers(server, effort):
+    result = await generate(server, "Say hello.", Choice("a", "b"), reasoning=effort, max_attempts=1)
+    assert result.value in ("a", "b")
+
+
+async def test_an_image_for_a_model_without_eyes_is_blamed_on_the_image(server):
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{ONE_PIXEL}"}}
+    with pytest.raises(ServerError, match="kind of input") as raised:
+        await generate(server, [{"role": "user", "content": [{"type": "text", "text": "What?"}, image]}], CHARACTER)
+    assert len(raised.value.attempts) == 1
+
+
+async def test_the_responses_api(server):
+    async with Client(at(server, api="responses"), max_tokens=100, temperature=0) as client:
+        result = await client.generate(
+            by_example("Name: {}", lambda name: {"value": name}, "a", "b", "c"), holding({"type": "string"})
+        )
+    assert "value" in result.value
+    assert result.usage.output_tokens > 0
 
 
 async def test_the_token_limit(server):

@@ -1,7 +1,9 @@
 """Drive a `Remote` directly, as the attempt loop does."""
 
 import json
+import re
 from contextlib import aclosing
+from pathlib import Path
 
 import httpx
 
@@ -25,14 +27,28 @@ async def ask(remote, constraint=None, *, messages=MESSAGES, into=None, **settin
                 whole.finish = delta.finish or whole.finish
                 whole.usage = delta.usage or whole.usage
                 whole.request_id = delta.request_id
+                whole.tool_calls = (*whole.tool_calls, *delta.tool_calls)
+                whole.logprobs = (*whole.logprobs, *delta.logprobs)
     return whole
+
+
+def calls_of(reply):
+    """The name and the arguments of each tool call, from its pieces."""
+    calls = {}
+    for piece in reply.tool_calls:
+        if piece.index not in calls:
+            assert piece.id
+            assert piece.index == len(calls)
+            calls[piece.index] = [piece.name, ""]
+        calls[piece.index][1] += piece.arguments
+    return [tuple(call) for call in calls.values()]
 
 
 def at(server, **arguments):
     return Remote(server.model, base_url=server.base_url, **arguments)
 
 
-def replaying(chunks, dialect="generic", status=200, headers=None):
+def replaying(chunks, dialect="generic", status=200, headers=None, **arguments):
     """A `Remote` whose every response is these chunks, cut exactly so."""
 
     async def body():
@@ -40,12 +56,27 @@ def replaying(chunks, dialect="generic", status=200, headers=None):
             yield chunk
 
     transport = httpx.MockTransport(lambda _: httpx.Response(status, headers=headers, content=body()))
-    return Remote("m", base_url="http://127.0.0.1", dialect=dialect, http_client=httpx.AsyncClient(transport=transport))
+    client = httpx.AsyncClient(transport=transport)
+    return Remote("m", base_url="http://127.0.0.1", dialect=dialect, http_client=client, **arguments)
+
+
+def capture(name, dialect):
+    """A `Remote` that gives the response which a real server sent. A capture may begin with its request."""
+    text = (Path(__file__).parent / "captures" / f"{name}.txt").read_text("utf-8")
+    head, body = text[re.search("^HTTP", text, re.MULTILINE).start() :].split("\n\n", 1)
+    status, *lines = head.splitlines()
+    headers = [tuple(part.strip() for part in line.split(":", 1)) for line in lines]
+    return replaying([body.encode()], dialect, int(status.split()[1]), headers)
 
 
 def frame(content=None, finish=None, **delta):
     choice = {"delta": {"content": content, **delta}, "finish_reason": finish}
     return json.dumps({"choices": [choice]}, ensure_ascii=False).encode(errors="backslashreplace")
+
+
+def stream_of(*frames):
+    """An event stream of these JSON values."""
+    return events(*(json.dumps(one).encode() for one in frames))
 
 
 def events(*frames):

@@ -321,3 +321,37 @@ async def test_words_before_a_tool_call_are_not_parsed_as_the_answer(words):
 async def test_a_plain_call_needs_no_finish_reason():
     answer = await sending(chunk({"content": "Hello"})).chat.completions.create(**ASK)
     assert answer.choices[0].message.content == "Hello"
+
+
+async def test_content_that_changes_from_parts_to_strings_keeps_all_its_text():
+    def thought(text):
+        return {"type": "thinking", "thinking": [{"type": "text", "text": text}]}
+
+    contents = ["", [thought("Adding ")], [thought("up."), {"type": "text", "text": "7"}], "25"]
+    client = sending(*(chunk({"content": content}) for content in contents), chunk({}, "stop"))
+    answer = await client.chat.completions.create(**ASK)
+    assert answer.choices[0].message.content == [thought("Adding up."), {"type": "text", "text": "725"}]
+
+
+async def test_prose_that_the_server_aborted_is_returned_as_it_would_be_unwrapped():
+    [choice] = (await sending(chunk({"content": "Once upon"}, "abort")).chat.completions.create(**ASK)).choices
+    assert (choice.message.content, choice.finish_reason) == ("Once upon", "abort")
+
+
+@pytest.mark.parametrize("field", [{"logprobs": True}, {"temperature": 0}, {"max_tokens": 5}, {"stream": True}])
+async def test_a_field_of_the_programs_own_is_never_amended(serve, field):
+    [name] = field
+    server, client = serve(Reply(status=400, error=f"'{name}' is not supported. Try 'max_completion_tokens'."))
+    with pytest.raises(openai.BadRequestError):
+        await done(client.chat.completions.create(**ASK, **field))
+    assert len(server.requests) == 1
+
+
+async def test_a_dialect_of_ones_own_brings_its_rules_and_its_fields(serve):
+    harbour = jsonrail.Dialect("harbour", like="tgi", target="vllm", extra_body={"berth": 4, "user": "dialect"})
+    server, client = serve('{"stock": {"tea": 3}}', dialect=harbour)
+    form = {"type": "json_schema", "json_schema": {"name": "n", "schema": STOCK}}
+    await done(client.chat.completions.create(**ASK, response_format=form, user="program"))
+    sent = server.requests[0].json
+    assert sent["response_format"] == {"type": "json", "value": simplify(STOCK, "vllm").schema}
+    assert (sent["berth"], sent["user"]) == (4, "program")

@@ -34,6 +34,8 @@ class ClientBackend(Backend):
         self._request = request
         self._job = job
         self._server = server
+        self.model = request.body.get("model")
+        self.provider = server.dialect_for(request).name
         #: The server's latest response.
         self.response: httpx2.Response | None = None
 
@@ -54,10 +56,12 @@ class ClientBackend(Backend):
         try:
             self.response = response = await connection.open()
             head, reader = self._head(response, request), reply.new_reader()
-            request_id = head.request_id
+            request_id, quotas = head.request_id, head.quotas
             while not reader.done:
                 delta = reply.receive(reader, await connection.read())
                 delta.request_id = request_id
+                if quotas:
+                    delta.quotas, quotas = quotas, []
                 self._server.notice(response.headers, delta.frames[0] if delta.frames else None)
                 yield delta
             self._raise_for_failure(reader, head, response)

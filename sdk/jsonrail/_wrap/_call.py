@@ -62,7 +62,7 @@ class WrappedCall:
             return connection(options.model_copy(update=sent))
 
         self._backend = ClientBackend(client, connect, request, self._job, server)
-        self._call = Call([Endpoint(self._backend, server.avoided)], self._job, settings)
+        self._call = Call([Endpoint(self._backend, server.avoided)], self._job, settings, kind=request.kind)
         self._steps = self._call.steps()
         #: The frames that `start` had to read before it could return a stream.
         self._first: list[Fields] | None = None

@@ -160,7 +160,8 @@ class ChatReply(WrappedReply):
                 yield self._chunk(index, call_number, self._close_in_choice(index, channel))
             chunk = self._finish_chunks.get(index) or {**self._header, "choices": [{"index": index, "delta": {}}]}
             # The documents are whole and valid, even if whitespace then ran on to the limit.
-            if self._reader.owes_json(choice) and choice.finish != "stop":
+            ended_well = choice.finish == "stop" and index in self._finish_chunks
+            if self._reader.owes_json(choice) and not ended_well:
                 chunk["choices"][0]["finish_reason"] = "stop"
             yield chunk
         yield from self._last_chunks

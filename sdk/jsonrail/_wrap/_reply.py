@@ -85,6 +85,7 @@ class WrappedReply(ABC):
             tool_calls=delta.tool_calls,
             usage=delta.usage,
             busy=delta.busy,
+            model=delta.model,
             finish="stop" if ends_as_it_will else self._finish(delta, reader),
             frames=frames,
         )

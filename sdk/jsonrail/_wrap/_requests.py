@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from jsonrail._wrap._own_schema import find_own_schema
@@ -72,6 +72,14 @@ class ProgramRequest(ABC):
     @property
     def choices(self) -> int:
         return self.body.get("n") or 1
+
+    @property
+    def kind(self) -> Hashable:
+        """What sets this request apart from others, for a server that takes a schema in some and not in others."""
+        contents = [message.get("content") for message in self.messages if isinstance(message, Mapping)]
+        parts = [part for content in contents if isinstance(content, list) for part in content]
+        part_types = frozenset(str(part.get("type")) for part in parts if isinstance(part, Mapping))
+        return frozenset(self.body), part_types
 
     @property
     def fixed_fields(self) -> Collection[str]:

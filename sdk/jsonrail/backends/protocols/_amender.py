@@ -14,7 +14,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 
 from jsonrail.backends._base import Delta
-from jsonrail.backends.protocols._amendments import AMENDMENTS, Amendment
+from jsonrail.backends.protocols._amendments import AMENDMENTS, REASONING_FIELDS, Amendment
 from jsonrail.backends.protocols._failures import Rejection
 from jsonrail.backends.protocols._fields import Fields
 
@@ -47,9 +47,8 @@ class Amender:
 
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
-        # Servers refuse some fields only beside tools, so requests with and without tools have a memory each.
-        self._with_tools: dict[Amendment, _Correction] = {}
-        self._without_tools: dict[Amendment, _Correction] = {}
+        #: The lasting corrections for each kind of request.
+        self._memory: dict[str, dict[Amendment, _Correction]] = {}
 
     async def stream(
         self, body: Fields, send: Callable[[Fields], AsyncGenerator[Delta, None]], fixed: Collection[str]
@@ -58,8 +57,8 @@ class Amender:
 
         The fields in `fixed` are those that the caller spelled out, and they are never changed.
         """
-        memory = self._with_tools if body.get("tools") else self._without_tools
-        for correction in list(memory.values()):
+        kind = _kind_of_request(body)
+        for correction in list(self._memory.get(kind, {}).values()):
             if time.monotonic() < correction.expires:
                 body = correction.applied_to(body, fixed) or body
         made: list[_Correction] = []
@@ -70,7 +69,7 @@ class Amender:
                     async for delta in deltas:
                         if not answered and delta.has_output:
                             answered = True
-                            self._remember(made, memory)
+                            self._remember(made, kind)
                         yield delta
                 return
             except Rejection as raised:
@@ -82,13 +81,18 @@ class Amender:
             correction, body = found
             made.append(correction)
 
-    def _remember(self, corrections: Sequence[_Correction], memory: dict[Amendment, _Correction]) -> None:
+    def _remember(self, corrections: Sequence[_Correction], kind: str) -> None:
         for correction in corrections:
-            amendment = correction.amendment
+            amendment, memory = correction.amendment, self._memory.setdefault(kind, {})
             if amendment.warning and amendment not in memory:
                 self._warn(amendment.warning)
             if amendment.lasting:
                 memory[amendment] = correction
+
+
+def _kind_of_request(body: Fields) -> str:
+    """Servers refuse some fields only beside tools, or only while the model reasons."""
+    return repr((bool(body.get("tools")), [body.get(name) for name in REASONING_FIELDS]))
 
 
 def _find_correction(

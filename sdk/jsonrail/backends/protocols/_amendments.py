@@ -20,6 +20,7 @@ from jsonrail.backends.protocols._responses import INCLUDE_LOGPROBS
 # The words for a field that a model does not take at all. A value that is out of range is the caller's to correct.
 _UNSUPPORTED = (
     r"unsupported|not support|unknown|unrecognized|deprecated|extra_forbidden|not (permitted|allowed)|cannot both"
+    r"|may only be set"
 )
 _LOGPROBS = r"log[ _]?prob"
 _NO_SYSTEM_ROLE = (
@@ -33,6 +34,10 @@ _CONTEXT_AND_PROMPT = (
     r"context length is (\d+) tokens and your request has (\d+) input tokens",  # Older vLLM
 )
 _LIMIT_ABOVE_CONTEXT = r"cannot be greater than max_model_len|is too large: \d+\.This model supports at most"
+#: Where the protocols and dialects take the effort for reasoning. Anthropic also has `output_config.effort`.
+REASONING_FIELDS = ("reasoning_effort", "reasoning", "thinking", "think")
+# Anthropic takes no budget below the first of these.
+_THINKING_BUDGETS = {"low": 1024, "medium": 4096, "high": 8192}
 
 
 @dataclass(frozen=True)
@@ -78,10 +83,14 @@ def _stop_streaming(rejection: Rejection, body: Fields) -> Fields | None:
 
 
 def _refuses_field(rejection: Rejection, body: Fields, name: str) -> bool:
+    return name in body and _calls_unsupported(rejection, rf"\b{name}\b")
+
+
+def _calls_unsupported(rejection: Rejection, subject: str) -> bool:
     # A refused schema is quoted in the complaint, and may have a property of the same name.
-    if name not in body or (isinstance(rejection.error, ConstraintRefused) and rejection.cause is not UNEXPLAINED):
+    if isinstance(rejection.error, ConstraintRefused) and rejection.error.explained:
         return False
-    return bool(rejection.complaint.search(rf"\b{name}\b") and rejection.complaint.search(_UNSUPPORTED))
+    return bool(rejection.complaint.search(subject) and rejection.complaint.search(_UNSUPPORTED))
 
 
 def _drop_field(name: str, rejection: Rejection, body: Fields) -> Fields | None:
@@ -100,6 +109,37 @@ def _stop_demanding_a_call(rejection: Rejection, body: Fields) -> Fields | None:
     if body.get("tool_choice") in ("required", {"type": "any"}):
         return _drop_field("tool_choice", rejection, body)
     return None
+
+
+def _respell_reasoning(rejection: Rejection, body: Fields) -> Fields | None:
+    """Ask for the nearest thing that a model offers, where it has no such level."""
+    if not _calls_unsupported(rejection, "effort|think"):
+        return None
+    refuses_none = rejection.complaint.search("'none'")  # Some models always reason, and the least is "low".
+    match body:
+        case {"reasoning_effort": "none"} if refuses_none:
+            return {**body, "reasoning_effort": "low"}
+        case {"reasoning": {"effort": "none"} as reasoning} if refuses_none:
+            return {**body, "reasoning": {**reasoning, "effort": "low"}}
+        case {"think": str()} if rejection.complaint.search("think value"):  # Ollama, for a model with only a switch
+            return {**body, "think": True}
+        case {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}, "max_tokens": limit}:
+            # Anthropic's older models take a budget, which has to leave room for the answer.
+            budget = min(_THINKING_BUDGETS.get(effort, 0), limit // 2)
+            if budget >= _THINKING_BUDGETS["low"]:
+                return {**_without_reasoning(body), "thinking": {"type": "enabled", "budget_tokens": budget}}
+    return None
+
+
+def _drop_reasoning(rejection: Rejection, body: Fields) -> Fields | None:
+    return _without_reasoning(body) if _calls_unsupported(rejection, "reasoning|effort|think") else None
+
+
+def _without_reasoning(body: Fields) -> Fields:
+    amended = without(body, *REASONING_FIELDS, "output_config")
+    if output_config := without(body.get("output_config", {}), "effort"):
+        amended["output_config"] = output_config
+    return amended
 
 
 def _drop_excessive_limit(rejection: Rejection, body: Fields) -> Fields | None:
@@ -152,6 +192,8 @@ AMENDMENTS = (
     _dropping("seed"),
     _dropping("random_seed"),
     Amendment(_stop_demanding_a_call, warning="cannot be made to call a tool, so it is left to choose"),
+    Amendment(_respell_reasoning),
+    Amendment(_drop_reasoning, warning="does not take this setting for reasoning, so it is left out"),
     Amendment(_fit_limit_to_context, lasting=False),
     Amendment(_drop_excessive_limit, lasting=False),
     Amendment(_fold_system_message, statuses=(400, 422, 500)),

@@ -35,6 +35,10 @@ def anthropic_fields(request: Request, dialect: Dialect) -> Fields:
         temperature=request.temperature,
         top_p=request.top_p,
     )
+    if request.reasoning == "none":
+        fields["thinking"] = {"type": "disabled"}
+    elif request.reasoning:
+        fields |= {"thinking": {"type": "adaptive"}, "output_config": {"effort": request.reasoning}}
     if request.tools:
         fields["tools"] = [_tool(tool) for tool in request.tools]
         if request.tool_choice != "auto":
@@ -196,9 +200,10 @@ class AnthropicReader(ReplyReader):
         self._counts |= without_none(**usage)
         counts = self._counts
         cached = token_count(counts, "cache_read_input_tokens")
-        uncached = token_count(counts, "input_tokens") + token_count(counts, "cache_creation_input_tokens")
+        written = token_count(counts, "cache_creation_input_tokens")
+        prompt = token_count(counts, "input_tokens") + cached + written
         thinking = token_count(counts, "output_tokens_details.thinking_tokens")
-        self._usage = Usage(uncached + cached, token_count(counts, "output_tokens"), thinking, cached)
+        self._usage = Usage(prompt, token_count(counts, "output_tokens"), thinking, cached, written)
 
 
 def _has_hosted_tools(extra_body: Mapping[str, object]) -> bool:

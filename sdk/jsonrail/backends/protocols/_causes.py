@@ -108,7 +108,8 @@ CAUSES = (
         _CONSTRAINT,
         statuses=(400, 422, 424, 500, 501),
         says=(
-            r"schema|grammar|response_?format|output_config|text\.format|structured.output|structural.tag|guided_"
+            r"schema|grammar|response_?format|output_config(?!\.effort)|text\.format|structured.output"
+            r"|structural.tag|guided_"
             r"|regex|ebnf|json[_ ](object|mode)|invalid format|too many states|generate parser|initialize samplers"
             # This is how Ollama reports a grammar that killed its runner. Sending it again would kill the next one.
             r"|runner has unexpectedly stopped|vocabulary required for format"
@@ -163,7 +164,7 @@ CAUSES = (
     replace(
         _BAD_FIELD,
         says=(
-            r"temperature|top_[pk]|max_(\w+_)?tokens|\bseed\b|penalty|logprobs|stream_options|\beffort\b"
+            r"temperature|top_[pk]|max_(\w+_)?tokens|\bseed\b|penalty|logprobs|stream_options|effort|reasoning|think"
             r"|\bmessages\b|\broles?\b|\btools?\b|tool_choice|function calling"
             r"|image|multimodal|audio|\bfiles?\b|\bpdf\b"
             r"|(unknown|unrecognized|unsupported)[ _](request )?(parameter|argument|name|value)|api.version|https"

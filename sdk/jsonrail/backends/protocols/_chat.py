@@ -18,7 +18,8 @@ from jsonrail.backends.protocols._reader import ErrorFrame, ReplyReader, argumen
 def chat_fields(request: Request, dialect: Dialect) -> Fields:
     quirks = dialect.quirks
     fields: Fields = {"messages": [_message(message, dialect) for message in request.messages]}
-    fields["stream_options"] = {"include_usage": True}
+    if quirks.takes_stream_options:
+        fields["stream_options"] = {"include_usage": True}
     fields["temperature"] = request.temperature
     if request.top_p != 1 or quirks.takes_top_p_of_one:
         fields["top_p"] = request.top_p
@@ -28,6 +29,8 @@ def chat_fields(request: Request, dialect: Dialect) -> Fields:
         fields["tools"] = [_tool(tool) for tool in request.tools]
         if request.tool_choice != "auto":
             fields["tool_choice"] = request.tool_choice
+    if request.reasoning:
+        fields |= quirks.reasoning_fields(request.reasoning)
     if request.logprobs:
         fields |= quirks.logprobs_fields
     if request.constraint is not None:
@@ -77,6 +80,7 @@ class ChatReader(ReplyReader):
         super().__init__()
         self._calls: defaultdict[int, _CallNumbering] = defaultdict(_CallNumbering)
         self._streamed = False
+        self._had_finish_reason = False
         #: The choices that said "stop" while they were still reasoning.
         self._stopped_early: set[int] = set()
 
@@ -87,10 +91,10 @@ class ChatReader(ReplyReader):
             if index and not self.reads_every_choice:
                 continue
             delta = choice.get("delta")
-            if delta:
+            if delta and "message" not in choice:
                 self._streamed = True
             else:
-                delta = choice["delta"] = self._stand_in_for_delta(frame, choice)
+                delta = choice["delta"] = self._delta_or_message(frame, choice)
             # Nearly every frame holds some text and nothing else.
             content = delta.get("content")
             if type(content) is str and content and len(delta) == 1:
@@ -105,19 +109,30 @@ class ChatReader(ReplyReader):
             self._usage = _usage(usage)
 
     def end(self) -> None:
-        for index in self._stopped_early:
-            self.choice_finished(index, "stop")
+        if not self._answer_began:
+            for index in self._stopped_early:
+                self.choice_finished(index, "stop")
+        # Some servers never give a finish reason. [DONE] alone proves nothing, since gateways send it after a cut, so
+        # the text has to show its own end. The guard sees that for a bare document, and a code fence is the other way.
+        if self.ended_by_server and not self._had_finish_reason and self._text_ends_with("```"):
+            self.choice_finished(0, "stop")
 
     def choice_finished(self, index: int, reason: str) -> None:
         self._finished(reason)
 
-    def _stand_in_for_delta(self, frame: Fields, choice: Fields) -> Fields:
-        """A server that ignores `stream` sends a message in place of the deltas."""
-        if "delta" in choice or not choice.get("message"):
-            return {}
-        message: Fields = choice.pop("message")
-        if self._streamed and self._answer_began:
-            return {}  # Some servers end a stream by repeating all of it.
+    def _delta_or_message(self, frame: Fields, choice: Fields) -> Fields:
+        """What is new in a choice that has a message, or lacks a delta.
+
+        A server that ignores `stream` sends a message, perhaps beside an empty delta. But a server that streams may
+        repeat all that it has sent as a message, in its last frame or in each.
+        """
+        delta: Fields = choice.get("delta") or {}
+        message: Fields | None = choice.pop("message", None)
+        if delta.get("content") or delta.get("tool_calls") or _reasoning(delta):
+            self._streamed = True
+            return delta
+        if not message or (self._streamed and self._answer_began):
+            return delta
         frame["object"] = "chat.completion.chunk"
         for position, call in enumerate(message.get("tool_calls") or ()):
             call["index"] = position
@@ -158,6 +173,7 @@ class ChatReader(ReplyReader):
         return call.number
 
     def _read_ending(self, frame: Fields, index: int, delta: Fields, reason: str) -> None:
+        self._had_finish_reason = True
         groq = frame.get("x_groq") or {}
         if groq.get("error"):
             raise ErrorFrame({"error": groq["error"]})
@@ -196,7 +212,8 @@ def _usage(usage: Fields) -> Usage:
     cached = token_count(
         usage, "prompt_tokens_details.cached_tokens", "prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens"
     )
-    return Usage(prompt, completion + unlisted, reasoning or unlisted, cached)
+    written = token_count(usage, "prompt_tokens_details.cache_write_tokens", "cache_creation_input_tokens")
+    return Usage(prompt, completion + unlisted, reasoning or unlisted, cached, written)
 
 
 @dataclass

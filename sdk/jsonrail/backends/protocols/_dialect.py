@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from jsonrail._types._errors import ConfigError, ConstraintRefused
 from jsonrail.backends._base import Constraint, Profile
-from jsonrail.backends.protocols import _constraints
+from jsonrail.backends.protocols import _constraints, _reasoning
 from jsonrail.backends.protocols._constraints import Spellings
 from jsonrail.backends.protocols._fields import Fields
 from jsonrail_schema._for_sdk import TARGETS, Target
@@ -97,6 +97,8 @@ class Quirks:
     seed_field: str = "seed"
     #: The chat fields that ask for token probabilities.
     logprobs_fields: Mapping[str, Any] = field(default_factory=lambda: {"logprobs": True})
+    reasoning_fields: _reasoning.ReasoningSpelling = _reasoning.openai
+    takes_stream_options: bool = True
     takes_top_p_of_one: bool = True
     has_developer_role: bool = False
     #: The type of the chat part that carries a PDF, if the server takes any.

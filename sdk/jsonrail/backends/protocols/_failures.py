@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from jsonrail._types._errors import OutputError, ServerError
-from jsonrail.backends.protocols._causes import Cause, find_cause
+from jsonrail._types._errors import ConstraintRefused, OutputError, ServerError
+from jsonrail.backends._base import Quota
+from jsonrail.backends.protocols._causes import UNEXPLAINED, Cause, find_cause
 from jsonrail.backends.protocols._complaints import Complaint, quote, read_complaint, retry_after
+from jsonrail.backends.protocols._quotas import read_quotas, seconds_until_available
 from jsonrail_schema import JsonrailError
 
 # An error inside a 200 stream often has a name in place of a status.
@@ -50,6 +52,10 @@ class ResponseHead:
         headers = self.headers
         return headers.get("x-request-id") or headers.get("request-id") or headers.get("apim-request-id")
 
+    @property
+    def quotas(self) -> list[Quota]:
+        return read_quotas(self.headers)
+
     def rejection(self, body: object) -> Rejection:
         """Judge the body of an error response, or an error frame in a 200 stream."""
         complaint = read_complaint(body)
@@ -63,6 +69,8 @@ class ResponseHead:
         said = quote(complaint.message or self.headers.get("location", ""), self.secrets)
         message = f"{lead}: {said}" if said else f"{lead}."
         cause = find_cause(status, complaint, constrained=self.constrained, has_delay=delay is not None)
+        if self.status == 429 and cause.retryable and delay is None:
+            delay = seconds_until_available(self.headers)
         return Rejection(self._error(cause, message, status, delay), status, complaint, cause, body)
 
     def unreadable(self, what: str) -> ServerError:
@@ -89,9 +97,12 @@ class ResponseHead:
         if issubclass(cause.error, OutputError):
             return cause.error(message, hint=cause.hint, keyword=cause.keyword)
         retryable = _SHOULD_RETRY.get(self.headers.get("x-should-retry", ""), cause.retryable)
-        return cause.error(
+        error = cause.error(
             message, hint=cause.hint, status=status, request_id=self.request_id, retryable=retryable, retry_after=delay
         )
+        if isinstance(error, ConstraintRefused):
+            error.explained = cause is not UNEXPLAINED
+        return error
 
 
 def classify(

@@ -37,6 +37,8 @@ def ollama_fields(request: Request, dialect: Dialect) -> Fields:
     # It has no `tool_choice`. A call can be ruled out by hiding the tools, but it cannot be demanded.
     if request.tools and request.tool_choice != "none":
         fields["tools"] = [{"type": "function", "function": function_fields(tool)} for tool in request.tools]
+    if request.reasoning:
+        fields["think"] = False if request.reasoning == "none" else request.reasoning
     if request.logprobs:
         fields["logprobs"] = True
     return fields

@@ -16,8 +16,8 @@ from jsonrail.backends.protocols._ollama import OllamaReader, ollama_fields
 from jsonrail.backends.protocols._reader import ReplyReader
 from jsonrail.backends.protocols._responses import ResponsesReader, responses_fields
 
-# Each of these holds one constraint, and a mixture of two would be neither.
-_NEVER_MERGED = ("response_format", "format", "guided_json")
+# Each of these holds one constraint or one setting, and a mixture of two would be neither.
+_NEVER_MERGED = ("response_format", "format", "guided_json", "thinking")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class WireProtocol:
                 f"A message of the prompt is malformed ({type(error).__name__}: {error}).",
                 hint='Use OpenAI\'s form: content is a string, or parts such as {"type": "text", "text": "..."}.',
             ) from error
-        ours = {"model": model, **fields, "stream": True, **constraint_fields(dialect, request.constraint)}
+        ours = _merged({"model": model, **fields, "stream": True}, constraint_fields(dialect, request.constraint))
         body = _merged(ours, request.extra_body)
         if "tools" in ours and request.extra_body.get("tools"):
             # Hosted tools can only be asked for in `extra_body`, and they go beside the request's own.

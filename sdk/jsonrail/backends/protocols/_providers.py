@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from jsonrail._types._errors import ConfigError
-from jsonrail.backends.protocols import _constraints
+from jsonrail.backends.protocols import _constraints, _reasoning
 from jsonrail.backends.protocols._dialect import Dialect, Quirks, ReleaseChange, Signs, VersionPage, owns_host
 from jsonrail.backends.protocols._fields import Fields
 from jsonrail_schema._for_sdk import TARGETS
@@ -31,6 +31,7 @@ _SERVERS = (
             ),
             chat_constraints=_constraints.VLLM,
             renamed_constraints=True,
+            reasoning_fields=_reasoning.chat_template,
             file_part=None,
         ),
     ),
@@ -47,6 +48,7 @@ _SERVERS = (
             chat_constraints=_constraints.SGLANG,
             # A grammar lets the model spell "<filename>" with the special token of that name, which would be dropped.
             beside_constraint={"skip_special_tokens": False},
+            reasoning_fields=_reasoning.chat_template,
             file_part=None,
         ),
     ),
@@ -79,6 +81,7 @@ _SERVERS = (
             chat_constraints=_constraints.LLAMACPP,
             # It lists 20 alternatives to each token by default, and gives no probabilities at all with 0.
             logprobs_fields={"logprobs": True, "top_logprobs": 1},
+            reasoning_fields=_reasoning.chat_template,
             file_part=None,
             too_long_hint="Shorten the prompt, or start llama-server with a larger --ctx-size.",
         ),
@@ -191,6 +194,7 @@ _PROVIDERS = (
             signs=Signs(hosts=("api.mistral.ai", "api.eu.mistral.ai", "api.us.mistral.ai")),
             hosted=True,
             seed_field="random_seed",
+            takes_stream_options=False,  # It refuses fields that it does not know, and reports usage unasked.
             file_part="document_url",
         ),
     ),
@@ -199,7 +203,10 @@ _PROVIDERS = (
         base_url="https://api.deepseek.com/v1",
         key_variables="DEEPSEEK_API_KEY",
         quirks=Quirks(
-            signs=Signs(hosts=("api.deepseek.com",)), hosted=True, chat_constraints=_constraints.JSON_MODE_ONLY
+            signs=Signs(hosts=("api.deepseek.com",)),
+            hosted=True,
+            chat_constraints=_constraints.JSON_MODE_ONLY,
+            reasoning_fields=_reasoning.deepseek,
         ),
     ),
     Dialect(
@@ -212,6 +219,7 @@ _PROVIDERS = (
             hosted=True,
             # Otherwise it may choose an upstream that takes no schemas, and drop the schema without a word.
             beside_constraint={"provider": {"require_parameters": True}},
+            reasoning_fields=_reasoning.openrouter,
         ),
     ),
     Dialect(
@@ -229,6 +237,7 @@ _PROVIDERS = (
             signs=Signs(hosts=("api.together.ai", "api.together.xyz")),
             hosted=True,
             logprobs_fields={"logprobs": 1},  # Here the field is the number of alternatives.
+            reasoning_fields=_reasoning.together,
         ),
     ),
     Dialect(

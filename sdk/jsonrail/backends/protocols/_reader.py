@@ -34,6 +34,7 @@ _REASONS: dict[Finish, tuple[str, ...]] = {
 _FINISHES = {reason: finish for finish, reasons in _REASONS.items() for reason in reasons}
 _ABORTS = ("abort", "aborted", "server_interrupted", "insufficient_system_resource", "error")
 _SHOWN_BYTES = 4096
+_TAIL_CHARACTERS = 16
 
 
 class ErrorFrame(Exception):
@@ -61,6 +62,13 @@ def arguments_text(arguments: Any) -> str:
     return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
 
 
+def _model_named_in(first_frame: Fields) -> str | None:
+    match first_frame:
+        case {"model": str(model)} | {"message": {"model": str(model)}} | {"response": {"model": str(model)}}:
+            return model
+    return None
+
+
 class ReplyReader(ABC):
     """Reads the body of one 200 response."""
 
@@ -78,9 +86,11 @@ class ReplyReader(ABC):
         self._finish: Finish | None = None
         self._usage: Usage | None = None
         self._busy = False
+        self._model: str | None = None
         #: A frame of this protocol has come.
         self._recognised = False
         self._answer_taken = False
+        self._taken_tail = ""
         self._framer = Framer()
         self._failure: ErrorFrame | BadFrame | None = None
         self._body_start = b""
@@ -128,6 +138,10 @@ class ReplyReader(ABC):
     def _answer_began(self) -> bool:
         return self._answer_taken or bool(self._text or self._refusal or self._tool_calls)
 
+    def _text_ends_with(self, ending: str) -> bool:
+        """Whether the text so far has this short ending, before any blanks."""
+        return (self._taken_tail + "".join(self._text)).rstrip().endswith(ending)
+
     def _add_text(self, pieces: list[str], text: Any) -> None:
         if not text:
             return
@@ -151,6 +165,8 @@ class ReplyReader(ABC):
             if type(frame) is dict:
                 if error := self.error_in(frame):
                     raise ErrorFrame(error)
+                if not self._recognised:
+                    self._model = _model_named_in(frame)
                 self.read(frame)
             elif frame is DONE:
                 self.done = self._recognised = True
@@ -164,6 +180,8 @@ class ReplyReader(ABC):
         delta = Delta("".join(self._text), "".join(self._reasoning), "".join(self._refusal), self._finish, self._usage)
         self._text, self._reasoning, self._refusal, self._finish, self._usage = [], [], [], None, None
         delta.busy, self._busy = self._busy, False
+        if self._model:
+            delta.model, self._model = self._model, None
         if self._tool_calls:
             delta.tool_calls, self._tool_calls = self._tool_calls, []
         if self._logprobs:
@@ -171,6 +189,7 @@ class ReplyReader(ABC):
         if self._high_surrogate or not delta.text.isascii():
             delta.text = self._whole_characters(delta)
         self._answer_taken = self._answer_taken or delta.has_answer
+        self._taken_tail = (self._taken_tail + delta.text)[-_TAIL_CHARACTERS:]
         return delta
 
     def _whole_characters(self, delta: Delta) -> str:

@@ -36,6 +36,8 @@ def responses_fields(request: Request, dialect: Dialect) -> Fields:
         ]
         if request.tool_choice != "auto":
             fields["tool_choice"] = request.tool_choice
+    if request.reasoning:
+        fields["reasoning"] = {"effort": request.reasoning}
     if request.logprobs:
         fields["include"] = [INCLUDE_LOGPROBS]
     return fields
@@ -178,6 +180,7 @@ class ResponsesReader(ReplyReader):
                 token_count(usage, "output_tokens"),
                 token_count(usage, "output_tokens_details.reasoning_tokens"),
                 token_count(usage, "input_tokens_details.cached_tokens"),
+                token_count(usage, "input_tokens_details.cache_write_tokens"),
             )
         status = response.get("status") or "completed"
         if status == "completed":

@@ -20,11 +20,13 @@ from jsonrail.backends.protocols import (
     GENERIC,
     Dialect,
     Fields,
+    classify,
     dialect_of_model_list,
     dialect_of_reply,
     suspects_for_model_list,
 )
 from jsonrail.backends.remote._address import Address
+from jsonrail_schema import JsonrailError
 
 if TYPE_CHECKING:
     from jsonrail.backends.remote._transport import Transport
@@ -51,6 +53,8 @@ class Probe:
         self._certain = known
         #: No answer was of a kind that could be different in a minute.
         self.conclusive = True
+        #: The error with which the server refused to list its models for this key, if it did.
+        self.refusal: JsonrailError | None = None
         self._version: str | None = None
         self._owners: dict[str, str] = {}
         self._transport = transport
@@ -96,6 +100,9 @@ class Probe:
         """The JSON object at a path, which is empty if there is none, and the response's headers."""
         async with self._transport.open(path) as response:
             body = await response.read_up_to(_PAGE_BYTES, math.inf)
+        if response.status == 401 and path.endswith("/models"):
+            server = f"The server at {self._address.place}"
+            self.refusal = classify(response.status, response.headers, body, server=server, secrets=response.secrets)
         if response.status in _PASSING_STATUSES:
             self.conclusive = False
         try:

@@ -75,6 +75,8 @@ class Remote(Backend):
         http_client: Your own client. It is used as it is, and is left open.
         max_connections: Further requests wait for their turn, which does not count against the first-token deadline.
         api_version: Selects Azure's dated API.
+        rpm: A known limit, in requests a minute. A client spaces its requests to stay within it.
+        tpm: The same, in tokens a minute.
 
     Raises:
         ConfigError: An argument cannot be used. Creating a `Remote` makes no request.
@@ -94,18 +96,23 @@ class Remote(Backend):
         http_client: httpx.AsyncClient | None = None,
         max_connections: int = 1000,
         api_version: str | None = None,
+        rpm: float | None = None,
+        tpm: float | None = None,
     ) -> None:
         from jsonrail.backends.remote._transport import Transport  # httpx is slow to import.
 
         _check_arguments(model, max_connections)
         check_mappings(headers=headers, extra_body=extra_body)
-        self.model = model.strip()
+        _check_rates(rpm=rpm, tpm=tpm)
+        self.model: str = model.strip()
+        self.rpm = rpm
+        self.tpm = tpm
         base_url = base_url or str(getattr(http_client, "base_url", ""))
         #: The dialect that the arguments name or imply. Without one, the server is asked.
         self._named = choose_dialect(dialect) or _implied_dialect(base_url, api_version)
         url = base_url or default_url(self._named or GENERIC)
         self._api = api or _implied_api(url)
-        self._dialect = self._with_api(self._named or GENERIC)
+        self._use_dialect(self._named or GENERIC)
         self._address = locate(url, self._dialect, self.model, api_version)
         client_headers = getattr(http_client, "headers", {})
         self._credentials = Credentials(self._address, self._dialect, api_key, headers or {}, client_headers)
@@ -117,6 +124,7 @@ class Remote(Backend):
         self._amender = Amender(partial(logger.warning, "%s %s.", self.name))
         self._identity: Identity | None = None
         self._identity_expires = -math.inf
+        self._listing_refusal: JsonrailError | None = None
 
     def __repr__(self) -> str:
         address = self._address
@@ -143,19 +151,22 @@ class Remote(Backend):
 
     async def profile(self) -> Profile:
         if self._named is None:
-            await self.identify()
+            await self._identify()
         return profile_of(self._dialect)
 
     async def identify(self) -> Identity:
-        """Ask the server for its kind, version and models, once. One that does not say in time counts as generic."""
-        if identity := self._fresh_identity():
-            return identity
-        await self.load()
-        seconds_left = anyio.current_effective_deadline() - anyio.current_time()
-        state = await self._transport.state()
-        async with state.identifying:
-            # Another call may have probed the server while this one waited.
-            return self._fresh_identity() or await self._probe(seconds_left * _PROBE_SHARE_OF_DEADLINE)
+        """Ask the server for its kind, version and models, once. One that does not say in time counts as generic.
+
+        Raises:
+            AuthenticationError: The server does not list its models for this key.
+            ConnectionFailed: There is no server at the address.
+        """
+        identity = await self._identify()
+        if self._listing_refusal:
+            self._identity_expires = -math.inf  # The key may be a token, and the next one may work.
+            self._improve_hint(self._listing_refusal)
+            raise self._listing_refusal
+        return identity
 
     async def stream(self, request: Request) -> AsyncGenerator[Delta, None]:
         self._require_key()
@@ -164,7 +175,7 @@ class Remote(Backend):
         # Every release takes JSON in the same fields, so a named dialect needs its version only for the other kinds.
         is_json = isinstance(request.constraint, JsonSchema | JsonObject | None)
         if self._dialect.quirks.renamed_constraints and not is_json:
-            await self.identify()
+            await self._identify()
             body = self._body(request)
         send = partial(self._send, request)
         async with aclosing(self._amender.stream(body, send, fixed=request.extra_body.keys())) as deltas:
@@ -174,8 +185,20 @@ class Remote(Backend):
     async def aclose(self) -> None:
         await self._transport.aclose()
 
-    def _with_api(self, dialect: Dialect) -> Dialect:
-        return replace(dialect, api=self._api) if self._api else dialect
+    def _use_dialect(self, dialect: Dialect) -> None:
+        self._dialect = replace(dialect, api=self._api) if self._api else dialect
+        self.provider = dialect.name
+
+    async def _identify(self) -> Identity:
+        """A call goes on after a refusal, since a key that may not list the models may still use one."""
+        if identity := self._fresh_identity():
+            return identity
+        await self.load()
+        seconds_left = anyio.current_effective_deadline() - anyio.current_time()
+        state = await self._transport.state()
+        async with state.identifying:
+            # Another call may have probed the server while this one waited.
+            return self._fresh_identity() or await self._probe(seconds_left * _PROBE_SHARE_OF_DEADLINE)
 
     def _fresh_identity(self) -> Identity | None:
         return self._identity if time.monotonic() < self._identity_expires else None
@@ -186,7 +209,8 @@ class Remote(Backend):
         probe = Probe(self._transport, self._address, self._named or found_earlier)
         identity = self._identity = await probe.run(min(_PROBE_SECONDS, seconds))
         self._identity_expires = math.inf if probe.conclusive else time.monotonic() + _GUESS_SECONDS
-        self._dialect = self._with_api(at_version(probe.dialect, identity.version))
+        self._listing_refusal = probe.refusal
+        self._use_dialect(at_version(probe.dialect, identity.version))
         return identity
 
     def _body(self, request: Request) -> Fields:
@@ -201,10 +225,13 @@ class Remote(Backend):
                 head = ResponseHead(response.status, response.headers, self.name, response.secrets, constrained)
                 if response.status >= 300:
                     raise head.rejection(await response.read_up_to(_ERROR_BYTES, _ERROR_SECONDS))
-                reader, misplaced, request_id = protocol.reader(request), MisplacedAnswer(request), head.request_id
+                reader, misplaced = protocol.reader(request), MisplacedAnswer(request)
+                request_id, quotas = head.request_id, head.quotas
                 while not reader.done:
                     delta = reader.feed(await response.read())
                     delta.request_id = request_id
+                    if quotas:
+                        delta.quotas, quotas = quotas, []
                     if misplaced.watching:
                         misplaced.restore(delta)
                     yield delta
@@ -212,22 +239,21 @@ class Remote(Backend):
                 if not response.ended:
                     await response.read_up_to(_END_BYTES, _END_SECONDS)
         except Rejection as rejection:
-            rejection.error.hint = self._own_hint(rejection.error) or rejection.error.hint
+            self._improve_hint(rejection.error)
             raise
 
     def _require_key(self) -> None:
         if not self._signs_in and owns_host(self._dialect, self._address.host):
             raise self._credentials.missing_key(self.name)
 
-    def _own_hint(self, error: JsonrailError) -> str | None:
-        """A better hint than the general one, from what is known of this server."""
+    def _improve_hint(self, error: JsonrailError) -> None:
+        """Replace the general hint, where what is known of this server gives a better one."""
         if isinstance(error, AuthenticationError) and error.status != 407 and not self._signs_in:
-            return "No key was sent. Pass api_key: a key in the environment goes only to its provider's own host."
-        if isinstance(error, ModelNotFound) and self._identity and self._identity.models:
-            return f"The server has {quote(', '.join(self._identity.models[:10]), ())}."
-        if isinstance(error, PromptTooLong):
-            return self._dialect.quirks.too_long_hint
-        return None
+            error.hint = "No key was sent. Pass api_key: a key in the environment goes only to its provider's own host."
+        elif isinstance(error, ModelNotFound) and self._identity and self._identity.models:
+            error.hint = f"The server has {quote(', '.join(self._identity.models[:10]), ())}."
+        elif isinstance(error, PromptTooLong) and self._dialect.quirks.too_long_hint:
+            error.hint = self._dialect.quirks.too_long_hint
 
 
 def _check_arguments(model: object, max_connections: object) -> None:
@@ -237,6 +263,13 @@ def _check_arguments(model: object, max_connections: object) -> None:
         raise ConfigError("The model's name is a URL.", hint='Write Remote("my-model", base_url="http://...").')
     if not (isinstance(max_connections, int) and max_connections >= 1):
         raise ConfigError(f"max_connections is {max_connections!r}.", hint="Give a whole number from 1.")
+
+
+def _check_rates(**rates: object) -> None:
+    for name, rate in rates.items():
+        is_positive = isinstance(rate, int | float) and not isinstance(rate, bool) and 0 < rate < math.inf
+        if rate is not None and not is_positive:
+            raise ConfigError(f"{name} is {rate!r}.", hint="Give a positive number, or None if the limit is not known.")
 
 
 def _implied_dialect(base_url: str, api_version: str | None) -> Dialect | None:

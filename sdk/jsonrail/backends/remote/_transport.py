@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import ssl
 import time
 import urllib.request
@@ -58,6 +59,7 @@ class Transport:
         loop = anyio.lowlevel.current_token()
         state = self._loops.get(loop)
         if state is None:
+            self._forget_closed_loops()
             state = LoopState(self._max_connections)
             if self._client is None:
                 self._new_pool()  # Its slow first use and its errors belong here, where no clock is running.
@@ -153,12 +155,19 @@ class Transport:
         except OSError as error:
             raise ConfigError(f"The certificates cannot be read: {error}.", hint="Check SSL_CERT_FILE.") from error
 
+    def _forget_closed_loops(self) -> None:
+        """A loop that is closed by hand skips `_lifetime`. Its sockets close once nothing refers to them."""
+        for loop in list(self._loops):
+            native = getattr(loop, "native_token", loop)  # Before anyio 4.11 the token is the loop itself.
+            if isinstance(native, asyncio.AbstractEventLoop) and native.is_closed():
+                self._loops.pop(loop, None)
+
     async def _lifetime(self, loop: object, state: LoopState) -> AsyncGenerator[None, None]:
         # An event loop closes its generators before it ends. That is our chance to close sockets that nobody else did.
         try:
             yield
         finally:
-            del self._loops[loop]
+            self._loops.pop(loop, None)
             await state.aclose()
 
 
