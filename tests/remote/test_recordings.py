@@ -24,7 +24,7 @@ DIFFERENCES = [
     ("chat", {"tool_calls"}, r'"function_call":\s*\{', "A call in the older form is a tool call."),
     ("responses", {"tool_calls"}, "custom_tool_call", "A call of a custom tool is a tool call."),
     ("responses", {"text", "reasoning"}, '"commentary"', "Commentary is not the answer, and counts as reasoning."),
-    ("responses", {"reasoning"}, "max_output_tokens", "A summary that only the last event holds is read too."),
+    ("responses", {"reasoning"}, "max_output_tokens", "The streamed summary counts, where the last event has another."),
     ("anthropic", {"refusal"}, "stop_details", "The explanation of a refusal is kept."),
 ]
 #: The class for an error that has these words. The first that fits counts.

@@ -68,10 +68,11 @@ async def test_logprobs_that_cannot_be_read_do_not_fail_the_reply(logprobs):
 @pytest.mark.parametrize("server", ["vllm", "sglang"])
 async def test_real_replies_of_vllm_and_sglang(server):
     plain, scored = [await ask(capture(f"{server}-{name}", server)) for name in ("json-schema", "logprobs-schema")]
-    assert (type(json.loads(plain.text)), plain.finish) == (dict, "stop")
+    assert (json.loads(plain.text), plain.finish) == ({"city": "Paris"}, "stop")
     assert b"".join(token.token for token in scored.logprobs).startswith(scored.text.encode())
-    name, arguments = calls_of(await ask(capture(f"{server}-tools-required", server)))[0]
-    assert (name.isidentifier(), type(json.loads(arguments))) == (True, dict)
+    calling = await ask(capture(f"{server}-tools-required", server))
+    [(name, arguments)] = calls_of(calling)
+    assert (name, arguments[0], calling.finish) == ("weather", "[", "length")
 
 
 @pytest.mark.parametrize(

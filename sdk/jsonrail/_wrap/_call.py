@@ -22,6 +22,7 @@ from jsonrail._wrap._server import Server
 from jsonrail.backends.protocols import Fields
 from jsonrail.calls._endpoint import Endpoint
 from jsonrail.calls._loop import Call
+from jsonrail.calls._traits import CallTraits
 from jsonrail.guard import Restart
 from jsonrail_schema import JsonrailError
 
@@ -62,7 +63,8 @@ class WrappedCall:
             return connection(options.model_copy(update=sent))
 
         self._backend = ClientBackend(client, connect, request, self._job, server)
-        self._call = Call([Endpoint(self._backend, server.avoided)], self._job, settings, kind=request.kind)
+        traits = CallTraits(kind=request.kind, large=self._job.is_large)
+        self._call = Call([Endpoint(self._backend, server.avoided)], self._job, settings, traits)
         self._steps = self._call.steps()
         #: The frames that `start` had to read before it could return a stream.
         self._first: list[Fields] | None = None

@@ -23,6 +23,7 @@ from jsonrail.calls._messages import texts
 from jsonrail.calls._modes import Mode, modes, schema_mode
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.calls._reading import GuardedReply
+from jsonrail.calls._size import has_many_quotes, is_large_output
 
 _ANY_OBJECT = {"type": "object"}
 
@@ -66,6 +67,14 @@ class WrappedJob:
         }
         #: The latest reply.
         self.reply = self._new_reply(lambda _: None)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether rewriting the schemas, or scanning the prompt, would hold the event loop for long."""
+        if not self._request.checked:
+            return False
+        outputs = [compiled.output for compiled in (self._content, *self._arguments.values()) if compiled]
+        return is_large_output(outputs) or has_many_quotes(self._request.messages)
 
     def modes(self, profile: Profile) -> Iterator[Mode]:
         compiled = self._content or compile_output(_ANY_OBJECT)

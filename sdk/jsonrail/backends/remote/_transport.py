@@ -281,8 +281,8 @@ def _receive_buffer(response: httpx.Response) -> Sized | None:
     This is private, and there is no public way to the same end. httpx yields one HTTP chunk, which is one token, at a
     time, and has no read that does not wait: cancelling a read closes the connection. A task that reads ahead into a
     queue would do, but a backend is a generator, which must not yield from inside a task group. Passing tokens on
-    singly costs RATIO times the CPU when they come faster than they are read. That is also all that happens where
-    the buffer is not found, as under HTTP/2 or with another version of httpcore.
+    singly takes four to five times the CPU when they come faster than they are read. That is also all that happens
+    where the buffer is not found, as under HTTP/2 or with another version of httpcore.
     """
     stream = getattr(response.stream, "_stream", response.stream)  # A client wraps its transport's stream.
     try:
