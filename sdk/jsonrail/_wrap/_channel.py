@@ -21,7 +21,8 @@ class Channel:
         #: The tool whose arguments these are, or `None` for a message's content.
         self.tool = tool
         self.closed = False
-        self._live = live
+        # A value that is not in the source takes the list item around it along, which a stream could not take back.
+        self._live = live and not reading.compiled.has_quoted
         # Pydantic reads a JSON number as a float, so a Decimal keeps its digits only in a string.
         self._dump = _dumps_quoting_decimals if reading.compiled.has_decimals else dumps
         self._writer = JsonWriter(self._dump)
@@ -70,7 +71,8 @@ class Channel:
 
     def _differs_from_text(self, value: Any) -> bool:
         """Whether the program would get another value if it parsed the model's own text."""
-        if self.reading.guard.repairs or self.reading.reshapes:
+        # A quoted value comes back in the source's spelling, and that is not reported as a repair.
+        if self.reading.guard.repairs or self.reading.reshapes or self.reading.compiled.has_quoted:
             return True
         return self._dump is not dumps and self._dump(value) != dumps(value)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jsonrail._compiling._output import CompiledOutput, compile_output
-from jsonrail._types._errors import InvalidOutput
+from jsonrail._types._errors import ConfigError, InvalidOutput
 from jsonrail._types._options import Settings
 from jsonrail._wrap._channel import Channel
 from jsonrail._wrap._chat_reply import ChatReply
@@ -19,11 +19,14 @@ from jsonrail._wrap._server import Server
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile, Request
 from jsonrail.backends.protocols import Fields, constraint_fields, is_self_hosted
 from jsonrail.calls._correction import Correction
-from jsonrail.calls._messages import texts
+from jsonrail.calls._messages import last_user_text, texts
 from jsonrail.calls._modes import Mode, modes, schema_mode
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.calls._reading import GuardedReply
-from jsonrail.calls._size import has_many_quotes, is_large_output
+from jsonrail.calls._size import LONG_SOURCE, has_many_quotes, is_large_output
+
+if TYPE_CHECKING:
+    from jsonrail._sources import Source
 
 _ANY_OBJECT = {"type": "object"}
 
@@ -65,6 +68,8 @@ class WrappedJob:
             name: compile_output(types.tools.get(name) or function.get("parameters") or _ANY_OBJECT)
             for name, function in self._functions.items()
         }
+        self._outputs = [compiled for compiled in (self._content, *self._arguments.values()) if compiled]
+        self._source = _source_of(request) if any(compiled.has_quoted for compiled in self._outputs) else None
         #: The latest reply.
         self.reply = self._new_reply(lambda _: None)
 
@@ -73,8 +78,12 @@ class WrappedJob:
         """Whether rewriting the schemas, or scanning the prompt, would hold the event loop for long."""
         if not self._request.checked:
             return False
-        outputs = [compiled.output for compiled in (self._content, *self._arguments.values()) if compiled]
-        return is_large_output(outputs) or has_many_quotes(self._request.messages)
+        outputs = [compiled.output for compiled in self._outputs]
+        return self._has_long_source or is_large_output(outputs) or has_many_quotes(self._request.messages)
+
+    @property
+    def _has_long_source(self) -> bool:
+        return self._source is not None and len(self._source.text) > LONG_SOURCE
 
     def modes(self, profile: Profile) -> Iterator[Mode]:
         compiled = self._content or compile_output(_ANY_OBJECT)
@@ -95,13 +104,17 @@ class WrappedJob:
     ) -> tuple[Request, WrappedReply]:
         tool_modes = self._tool_modes(mode, profile)
         all_errors = correction is not None and correction.collect_all_errors
+        if self._source and self._has_long_source:
+            self._source.prepare()  # This method then runs in a worker thread, while the guard's lookups will not.
 
         def open_channel(tool: str | None) -> Channel | None:
             if tool is None and self._content is None:
                 return None
             if tool is not None and tool not in tool_modes:
                 raise self._unknown_tool(tool)
-            options = replace(self._settings.guard_options, prompt=self._prompt_texts, all_errors=all_errors)
+            options = replace(
+                self._settings.guard_options, prompt=self._prompt_texts, source=self._source, all_errors=all_errors
+            )
             own_mode = mode if tool is None else tool_modes[tool]
             # Beside tools, prose is a right answer too, and not every server constrains their arguments.
             reading = GuardedReply(backend, profile, own_mode, options, self._passages, blames=not tool_modes)
@@ -176,6 +189,19 @@ class WrappedJob:
     @cached_property
     def _passages(self) -> QuotedPassages:
         return QuotedPassages(self._prompt_texts)
+
+
+def _source_of(request: ProgramRequest) -> Source:
+    """The text in which `Quoted` values must stand."""
+    from jsonrail._sources import Source
+
+    text = last_user_text(request.messages)
+    if not text.strip():
+        raise ConfigError(
+            "The output has Quoted values, but there is no text to quote from.",
+            hint="Put the text in the last user message.",
+        )
+    return Source(text)
 
 
 def _function_to_send(function: Fields, tool_mode: Mode, call_mode: Mode) -> Fields:
