@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 from jsonrail_schema.reading._document import Place
 from jsonrail_schema.reading._keywords import BOUNDS, COUNTS
 from jsonrail_schema.reading._node import TYPES, Node
+from jsonrail_schema.reading._openapi import has_gemini_type
 from jsonrail_schema.values._values import equality_key, exact_decimal, type_of
 
 #: Takes the node to fill, the subschema that it stands for, a keyword of that subschema, and the keyword's value.
 KeywordReader = Callable[[Node, Place, str, Any], None]
 
+#: Gemini writes the types in capitals.
+_TYPE_NAMES = {spelling: name for name in TYPES for spelling in (name, name.upper())}
 _MAX_COUNT = 2**63 - 1
 _EXCLUSIVE = {"minimum": "exclusiveMinimum", "maximum": "exclusiveMaximum"}
 _LOWER_BOUNDS = ("minimum", "exclusiveMinimum")
@@ -28,9 +32,9 @@ def _is_number(value: Any) -> bool:
 
 def _read_type(node: Node, place: Place, keyword: str, value: Any) -> None:
     names = [value] if isinstance(value, str) else value
-    if not names or not is_list_of_names(names) or not TYPES.issuperset(names):
+    if not names or not is_list_of_names(names) or not all(name in _TYPE_NAMES for name in names):
         raise place.malformed(keyword, f"one of {', '.join(sorted(TYPES))}, or a list of them")
-    node.types = frozenset(names)
+    node.types = frozenset(_TYPE_NAMES[name] for name in names)
     if "number" in node.types:
         node.types |= {"integer"}
 
@@ -79,6 +83,9 @@ def _read_bound(node: Node, place: Place, keyword: str, value: Any) -> None:
 
 
 def _read_count(node: Node, place: Place, keyword: str, value: Any) -> None:
+    # Gemini's counts are 64-bit integers, which its JSON writes as strings.
+    if isinstance(value, str) and has_gemini_type(place.schema) and re.fullmatch("[0-9]{1,19}", value):
+        value = int(value)
     if type_of(value) != "integer" or value < 0:
         raise place.malformed(keyword, "a whole number, zero or more")
     setattr(node, COUNTS[keyword], int(min(value, _MAX_COUNT)))

@@ -1,23 +1,86 @@
-"""Refuse a tool or a response format that was pasted whole. As a schema it would allow almost anything."""
+"""Refuse a tool, a response format or a request that was pasted whole. As a schema it would allow anything.
+
+JSON Schema ignores keywords that it does not know, so such an envelope is a valid schema with no constraint. It is told
+by its keys: no constraining keyword at the top, and a path of keys that APIs use, which ends at a schema.
+"""
 
 from __future__ import annotations
 
 from typing import Any
 
 from jsonrail_schema._errors import SchemaError
+from jsonrail_schema.reading._keywords import ASSERTIONS, SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS
+from jsonrail_schema.reading._node import TYPES
 from jsonrail_schema.values._pointers import child_pointer
 
-_SCHEMA_KEYS = ("schema", "parameters", "input_schema", "json_schema", "function")
+#: The keys that hold a schema, in lower case and without underscores, since most APIs have two spellings.
+_SCHEMA_KEYS = frozenset(
+    {
+        *("schema", "jsonschema", "parameters", "function"),  # OpenAI, OpenAPI
+        *("inputschema", "outputschema", "requestedschema"),  # Anthropic, MCP, Bedrock
+        *("parametersjsonschema", "responseschema", "responsejsonschema"),  # Gemini
+        *("argsschema", "paramsjsonschema", "guidedjson"),  # LangChain, OpenAI's agents, vLLM
+    }
+)
+#: The keys that hold a further envelope, or a list of them.
+_ENVELOPE_KEYS = frozenset(
+    {
+        *("tools", "functions", "responseformat", "text", "format", "outputformat", "outputconfig"),
+        *("toolspec", "toolconfig", "functiondeclarations", "generationconfig", "result"),
+        *("requestbody", "content", "application/json"),
+    }
+)
+_CONSTRAINING_KEYWORDS = frozenset(
+    {*ASSERTIONS, *SUBSCHEMAS, *SUBSCHEMA_LISTS, *SUBSCHEMA_MAPS}
+    | {"enum", "const", "dependencies", "$ref", "$dynamicRef", "$recursiveRef"}
+)
 
 
 def refuse_envelope(root: Any) -> None:
     """Raise `SchemaError` if `root` is an API's wrapper around a schema."""
-    if not isinstance(root, dict) or not root.keys() <= {"type", "name", "description", "strict", *_SCHEMA_KEYS}:
+    if not isinstance(root, dict) or _is_schema(root):
         return
-    for key in _SCHEMA_KEYS:
-        if isinstance(root.get(key), dict) and ("name" in root or root.get("type") == key):
-            raise SchemaError(
-                "This is an API's wrapper around a schema, not a schema.",
-                pointer=child_pointer("", key),
-                hint=f'Pass only the JSON Schema that is inside "{key}".',
-            )
+    if "openapi" in root or "swagger" in root:
+        raise SchemaError(
+            "This is a whole OpenAPI document, not a schema.",
+            pointer="",
+            hint='Add a "$ref" at its top that names the schema you want, such as "#/components/schemas/Order".',
+        )
+    path = _path_to_schema(root)
+    if path:
+        raise SchemaError(
+            "This is an API's wrapper around a schema, not a schema.",
+            pointer=child_pointer("", *path),
+            hint=f'Pass only the JSON Schema that is inside "{path[-1]}".',
+        )
+
+
+def _is_schema(root: dict[str, Any]) -> bool:
+    # "format" holds an object only in an envelope, and "required" holds a boolean in OpenAPI's.
+    keywords = root.keys() & _CONSTRAINING_KEYWORDS
+    if isinstance(root.get("format"), dict):
+        keywords.discard("format")
+    if isinstance(root.get("required"), bool):
+        keywords.discard("required")
+    if keywords:
+        return True
+    # An envelope's "type" is "function" or the like. One that says "object" is still given away by its name.
+    declared = root.get("type")
+    has_json_type = isinstance(declared, list) or (isinstance(declared, str) and declared.lower() in TYPES)
+    return has_json_type and "name" not in root
+
+
+def _path_to_schema(envelope: Any) -> list[str | int]:
+    """The keys and indexes that lead to the first schema inside an envelope. Empty if there is none."""
+    if isinstance(envelope, list):
+        for index, item in enumerate(envelope):
+            if path := _path_to_schema(item):
+                return [index, *path]
+    elif isinstance(envelope, dict):
+        for key, value in envelope.items():
+            name = key.lower().replace("_", "")
+            if name in _SCHEMA_KEYS and isinstance(value, dict):
+                return [key]
+            if name in _ENVELOPE_KEYS and (path := _path_to_schema(value)):
+                return [key, *path]
+    return []

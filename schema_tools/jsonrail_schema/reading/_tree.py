@@ -21,6 +21,7 @@ from jsonrail_schema.reading._document import LATEST, OLDEST, Document, Place
 from jsonrail_schema.reading._envelopes import refuse_envelope
 from jsonrail_schema.reading._keywords import BOUNDS, SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS
 from jsonrail_schema.reading._node import TYPES, Node, Schema, walk
+from jsonrail_schema.reading._openapi import allow_null, refuse_snake_case, says_nullable
 from jsonrail_schema.reading._patterns import compile_pattern
 from jsonrail_schema.values._pointers import child_pointer
 from jsonrail_schema.values._values import abbreviate
@@ -58,6 +59,7 @@ class _TreeBuilder:
         self._unfilled: list[tuple[Node, Place, _Scope]] = []
         #: The scope of the node that is being filled.
         self._scope: _Scope = ()
+        self._nullable: list[Node] = []
         self._patterns: set[str] = set()
         self._pattern_characters = 0
 
@@ -67,6 +69,7 @@ class _TreeBuilder:
             self._scope = scope
             self._fill(node, place)
         check_chains(self._nodes.values())
+        allow_null(self._nullable, self._nodes.values())
         return root
 
     def _node_for(self, place: Place) -> Node:
@@ -118,6 +121,9 @@ class _TreeBuilder:
         if node.enum == ():
             node.types, node.enum = frozenset(), None
         _read_draft3_required(node, place)
+        refuse_snake_case(place)
+        if says_nullable(place.schema):
+            self._nullable.append(node)
 
     def _check_pattern(self, pattern: str, pointer: str) -> None:
         """Refuse a pattern that does not compile, or that takes the schema past the limits on patterns."""
