@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 
-from jsonrail_schema.grammars._expr import EMPTY, Alt, Chars, Expr, Ref, Repeat, Seq, one_less
+from jsonrail_schema.grammars._expr import EMPTY, Alt, Chars, Expr, Ref, Repeat, Seq, one_less, seq
 
 #: The state in which an expression has been matched.
 DONE = 0
@@ -63,6 +63,23 @@ class Automaton:
         """The leaves at which a match of `expr` starts."""
         return self.leaves([self.state(expr)])
 
+    def after_reading(self, leaves: Iterable[int], code: int) -> frozenset[int]:
+        """The leaves that follow `leaves` when the character with this code is read."""
+        moved = []
+        for leaf in leaves:
+            chars = self.exprs[leaf]
+            if isinstance(chars, Chars) and code in chars:
+                moved.append(self.after[leaf])
+        return self.leaves(moved)
+
+    def remainder(self, state: int) -> Expr:
+        """All that is still to be matched from a state."""
+        parts = []
+        while state != DONE:
+            parts.append(self.exprs[state])
+            state = self.after[state]
+        return seq(*parts)
+
     def may_read(self, wanted: Chars, states: Iterable[int], rule_starts: Mapping[str, int]) -> bool:
         """Whether a wanted character can be read from one of `states`, now or later. True if the search is too long."""
         queue = list(self.leaves(states) - {DONE})
@@ -97,7 +114,7 @@ class Automaton:
             return self.state(expr.item, after)
         if expr.high is None and expr.low <= 1:
             # One copy of the item serves every round, or `x+` nested n deep would take 2**n states.
-            loop = self.state(EMPTY)
+            loop = self.state(Repeat(expr.item, 0, None), after)
             each_round = self.state(expr.item, loop)
             self._moves[loop] = [each_round, after]
             return each_round

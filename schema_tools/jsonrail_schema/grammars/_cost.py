@@ -33,6 +33,7 @@ from jsonrail_schema.grammars._regex_parser import parse_regex
 from jsonrail_schema.grammars._regex_printer import regex_length
 from jsonrail_schema.grammars._regex_semantics import COMPACT
 from jsonrail_schema.grammars._rules import reduced, unrolled
+from jsonrail_schema.grammars._string_values import IntersectionLimits
 from jsonrail_schema.reading._node import Schema, walk
 
 #: The weight (see `count_states`) that any regex may have. Each character that it spells out adds one, up to
@@ -46,6 +47,7 @@ _MAX_SPELLED = 30_000
 _MAX_SUBSCHEMAS = 2_000
 #: How often TGI's regex follows a recursive reference.
 _TGI_DEPTH = 3
+_NO_INTERSECTIONS = IntersectionLimits(max_states=0, total_states=0)
 #: Up to this `_interegular_effort`, interegular took at most three seconds on regexes for real schemas.
 _QUICK_EFFORT = 450_000
 #: With more, older TGI takes seconds even where the automaton is small.
@@ -116,7 +118,7 @@ def _schema_cost(schema: Schema) -> Cost:
     spelled = least_length(root)
     if spelled > _MAX_SPELLED or len(subschemas) > _MAX_SUBSCHEMAS:
         return Cost(spelled, 0, safe=False, reason="it is very long, so its automaton was not built")
-    expr = unrolled(reduced(_TgiJsonRules("space", sys.maxsize).build(root)), _TGI_DEPTH)
+    expr = unrolled(reduced(_TgiJsonRules("space", sys.maxsize, _NO_INTERSECTIONS).build(root)), _TGI_DEPTH)
     cost = _cost(expr, regex_length(expr), _SCHEMA_WEIGHT)
     optional_keys = max(len(node.properties) - len(node.required) for node in subschemas)
     if cost.safe and optional_keys > _MAX_OPTIONAL_KEYS:

@@ -51,16 +51,11 @@ class Dfa:
 
     def add_transition(self, state: _State, character: str) -> _State:
         """Work out the state that follows a character, and cache it."""
-        code, exprs, after = ord(character), self._automaton.exprs, self._automaton.after
         with self._lock:
             if self._cache_size > _MAX_CACHED:
                 self._drop_cache()
-            moved = []
-            for leaf in state.leaves:
-                chars = exprs[leaf]
-                if isinstance(chars, Chars) and code in chars:
-                    moved.append(after[leaf])
-            following = state[character] = self._state_for(self._automaton.leaves(moved))
+            leaves = self._automaton.after_reading(state.leaves, ord(character))
+            following = state[character] = self._state_for(leaves)
             self._cache_size += 1
             return following
 

@@ -9,7 +9,7 @@ recursion here. An object with a required boolean "a" and an optional null "b" b
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import isqrt
+from math import inf, isqrt
 from typing import Any, Literal, NamedTuple
 
 from jsonrail_schema._errors import SchemaError
@@ -29,8 +29,16 @@ from jsonrail_schema.grammars._expr import (
     repeat,
     seq,
 )
-from jsonrail_schema.grammars._json_strings import ANY_STRING, constrained_string, quoted, string_other_than
+from jsonrail_schema.grammars._json_strings import (
+    ANY_STRING,
+    quoted,
+    string_matching,
+    string_of_length,
+    string_other_than,
+)
+from jsonrail_schema.grammars._lengths import Lengths
 from jsonrail_schema.grammars._numbers import NUMBER, Bound, number_between
+from jsonrail_schema.grammars._string_values import IntersectionLimits, StringValues
 from jsonrail_schema.reading._node import Node, walk
 from jsonrail_schema.values._values import Number, dumps, exact_decimal
 
@@ -38,6 +46,7 @@ Whitespace = Literal["minified", "space", "bounded"]
 
 #: The largest length or item count that a grammar enforces.
 GRAMMAR_MAX_COUNT = 2000
+GRAMMAR_INTERSECTIONS = IntersectionLimits(max_states=3000, total_states=6000)
 
 _BOUNDED = optional(alt(one_of(" "), seq(one_of("\n"), repeat(one_of(" \t"), 0, 20))))
 #: What follows a comma or a colon, and what stands inside brackets.
@@ -73,13 +82,14 @@ def least_length(root: Node) -> int:
 class JsonRules:
     """Writes the rules for one or more schemas. Lengths and item counts above `max_count` are not enforced."""
 
-    def __init__(self, whitespace: Whitespace, max_count: int) -> None:
+    def __init__(self, whitespace: Whitespace, max_count: int, intersections: IntersectionLimits) -> None:
         if whitespace not in _SPACING:
             raise SchemaError(f"Unknown whitespace policy {whitespace!r}.", hint=f"Use one of {', '.join(_SPACING)}.")
         gap, self._padding = _SPACING[whitespace]
         self._comma = seq(one_of(","), gap)
         self._colon = seq(one_of(":"), gap)
         self._max_count = max_count
+        self._strings = StringValues(intersections)
         self._values: dict[Node, Expr] = {}
         self._unwritten_rules: list[tuple[str, Node]] = []
         #: Equal parts are one expression, so that printers can name them and `_any_subset` can share them.
@@ -163,7 +173,8 @@ class JsonRules:
         key = ("string", node.pattern, node.format, node.min_length, node.max_length)
         if key not in self._shared:
             low, high = self._enforced(node.min_length, node.max_length)
-            self._shared[key] = constrained_string(node.pattern, node.format, low, high)
+            values = self._strings.matching(node.pattern, node.format, Lengths(low, inf if high is None else high))
+            self._shared[key] = string_of_length(low, high) if values is None else string_matching(values)
         return self._shared[key]
 
     def _enforced(self, low: int, high: int | None) -> tuple[int, int | None]:

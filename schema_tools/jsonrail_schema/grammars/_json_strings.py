@@ -8,13 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from jsonrail_schema.grammars._expr import (
-    ANY_TEXT,
     EMPTY,
     MAX_CODE_POINT,
     NEVER,
     Chars,
     Expr,
-    Repeat,
     alt,
     literal,
     one_of,
@@ -23,13 +21,8 @@ from jsonrail_schema.grammars._expr import (
     span,
     substitute,
 )
-from jsonrail_schema.grammars._formats import FORMATS
-from jsonrail_schema.grammars._patterns import pattern_expr
-from jsonrail_schema.grammars._regex_parser import exact_regex
 from jsonrail_schema.grammars._unicode import DIGIT, either_case
 
-#: The most that a `pattern` may weigh (see `count_states`).
-_PATTERN_WEIGHT = 3000
 #: The longest text that `string_other_than` excludes. Each of its characters nests one group deeper.
 _MAX_EXCLUDED = 30
 
@@ -70,20 +63,13 @@ def quoted(text: str) -> Expr:
     return alt(literal(written_out), literal(escaped))
 
 
-def constrained_string(pattern: str | None, format: str | None, low: int, high: int | None) -> Expr:
-    """The JSON strings that have a pattern, or else a format, and from `low` to `high` characters."""
-    values = None if pattern is None else pattern_expr(pattern, _PATTERN_WEIGHT)
-    if values is None and format in FORMATS:
-        values = exact_regex(FORMATS[format])
-    if values is None or values is ANY_TEXT:
-        return _string_of_length(low, high)
-    if isinstance(values, Repeat) and isinstance(values.item, Chars):
-        highs = [limit for limit in (high, values.high) if limit is not None]
-        values = repeat(values.item, max(low, values.low), min(highs, default=None))
+def string_matching(values: Expr) -> Expr:
+    """The JSON strings whose values an expression matches."""
     return seq(_QUOTE, as_json_text(values, every_escape=True), _QUOTE)
 
 
-def _string_of_length(low: int, high: int | None) -> Expr:
+def string_of_length(low: int, high: int | None) -> Expr:
+    """The JSON strings of `low` to `high` characters."""
     if low == 0 and high is None:
         return ANY_STRING
     only_nonempty = low == 1 and high is None

@@ -19,10 +19,14 @@ def pattern_expr(pattern: str, max_weight: int) -> Expr | None:
         expr = exact_regex(pattern, ECMA, search=True)
     except SchemaError:
         return None
-    affordable = (
+    return expr if is_affordable(expr, max_weight) else None
+
+
+def is_affordable(expr: Expr, max_weight: int) -> bool:
+    """Whether an expression matches something, and is small enough for every compiler."""
+    return (
         expanded_size(expr) <= _MAX_POSITIONS
         and nesting(expr) <= _MAX_NESTING
         and all(0 < len(node.ranges) <= _MAX_RANGES for node in nodes(expr) if isinstance(node, Chars))
         and count_states(expr, max_weight).complete
     )
-    return expr if affordable else None

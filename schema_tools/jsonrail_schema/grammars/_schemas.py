@@ -6,14 +6,22 @@ from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.flattening._flatten import flatten
 from jsonrail_schema.grammars._expr import Expr, Rules, expanded_size, is_never
 from jsonrail_schema.grammars._gbnf_printer import print_gbnf
-from jsonrail_schema.grammars._json_rules import GRAMMAR_MAX_COUNT, JsonRules, Whitespace, least_length
+from jsonrail_schema.grammars._json_rules import (
+    GRAMMAR_INTERSECTIONS,
+    GRAMMAR_MAX_COUNT,
+    JsonRules,
+    Whitespace,
+    least_length,
+)
 from jsonrail_schema.grammars._regex_printer import MAX_LEAVES, print_regex
 from jsonrail_schema.grammars._rules import is_recursive, reduced, unrolled
-from jsonrail_schema.reading._node import Node, Schema
+from jsonrail_schema.grammars._string_values import IntersectionLimits
+from jsonrail_schema.reading._node import Schema
 
 #: A regex takes the first of these limits on lengths and counts under which its repeats add few enough positions.
 _REGEX_MAX_COUNTS = (1000, 256, 64, 16, 4)
 _MAX_ADDED_POSITIONS = 8000
+_REGEX_INTERSECTIONS = IntersectionLimits(max_states=300, total_states=3000, max_size=300, max_nesting=40)
 #: A regex follows recursion to `_LEAST_DEPTH` whatever that costs, and on to `_MOST_DEPTH` while it stays small.
 _LEAST_DEPTH = 2
 _MOST_DEPTH = 8
@@ -38,7 +46,7 @@ def to_regex(schema: Schema, *, whitespace: Whitespace = "space", depth: int | N
     root = flatten(schema)
     _check_length(least_length(root))
     for max_count in _REGEX_MAX_COUNTS:
-        rules = _rules_for(root, whitespace, max_count)
+        rules = _satisfiable(JsonRules(whitespace, max_count, _REGEX_INTERSECTIONS).build(root))
         expr = _unrolled_while_small(rules) if depth is None else unrolled(rules, depth)
         _check_length(expr.size)
         if expanded_size(expr) - expr.size <= _MAX_ADDED_POSITIONS:
@@ -58,11 +66,12 @@ def to_gbnf(schema: Schema, *, whitespace: Whitespace = "space") -> str:
     Raises:
         SchemaError: The schema is malformed, or no value satisfies it.
     """
-    return print_gbnf(_rules_for(flatten(schema), whitespace, GRAMMAR_MAX_COUNT))
+    rules = JsonRules(whitespace, GRAMMAR_MAX_COUNT, GRAMMAR_INTERSECTIONS).build(flatten(schema))
+    return print_gbnf(_satisfiable(rules))
 
 
-def _rules_for(root: Node, whitespace: Whitespace, max_count: int) -> Rules:
-    rules = JsonRules(whitespace, max_count).build(root)
+def _satisfiable(rules: Rules) -> Rules:
+    """The reduced rules, with an error in the terms of a schema if they derive nothing."""
     try:
         return reduced(rules)
     except SchemaError:

@@ -14,7 +14,7 @@ from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.flattening._flatten import flatten
 from jsonrail_schema.grammars._expr import EMPTY, ROOT, Expr, Ref, Rules, alt, literal, one_of, seq
 from jsonrail_schema.grammars._gbnf_printer import print_gbnf
-from jsonrail_schema.grammars._json_rules import GRAMMAR_MAX_COUNT, JsonRules, Whitespace
+from jsonrail_schema.grammars._json_rules import GRAMMAR_INTERSECTIONS, GRAMMAR_MAX_COUNT, JsonRules, Whitespace
 from jsonrail_schema.grammars._rules import reduced
 from jsonrail_schema.reading._node import Schema
 
@@ -33,7 +33,7 @@ def tags_to_gbnf(
     """
     if not all(triggers):
         raise SchemaError("A trigger is empty.", hint="A trigger is a prefix of a tag's begin.")
-    json_rules = JsonRules(whitespace, GRAMMAR_MAX_COUNT)
+    json_rules = JsonRules(whitespace, GRAMMAR_MAX_COUNT, GRAMMAR_INTERSECTIONS)
     after_tag = EMPTY if stop_after_first else _text_after("")
     continuations = [
         (begin, seq(json_rules.document(flatten(schema)), literal(end), after_tag)) for begin, schema, end in tags
