@@ -67,6 +67,18 @@ def test_a_string_inside_the_sent_shape_may_have_its_nulls():
     assert read(Harbour, {"boats": '[{"name": "Tern", "tide": null}]'}, plan=plan).boats == [Boat(name="Tern")]
 
 
+def test_a_wrapped_union_keeps_the_branch_that_was_written():
+    class Approve(BaseModel):
+        notify: bool = True
+
+    class Reject(BaseModel):
+        reason: str = ""
+
+    output = list[Approve | Reject]
+    plan = simplify(compile_output(output).schema, "openai")
+    assert read(output, {"steps": [{"reason": None}]}, plan=plan) == [Reject()]
+
+
 def test_a_type_with_only_defaults_is_unwrapped_too():
     assert read(Boat, {"Boat": {"name": "Tern"}}) == Boat(name="Tern")
 

@@ -15,6 +15,7 @@ from pydantic import (
     AnyUrl,
     AwareDatetime,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     HttpUrl,
@@ -85,12 +86,24 @@ def test_a_field_is_asked_for_where_its_alias_path_leads(target):
         (int, '"12.000"'),
         *((datetime, text) for text in ('"20260105"', "20260105", '"2026"', "20260105093000")),
         (date, '"20217600"'),
+        (datetime | str, '"20260105"'),
         (time, "930"),
         (time, "9.30"),
     ],
 )
 def test_a_number_is_not_read_as_another_value(output, text):
     assert error(list[output | None], f"[{text}]").pointer == "/0"
+
+
+def test_that_holds_under_a_second_alias_but_not_where_the_number_has_another_reader():
+    class Visit(BaseModel):
+        when: datetime = Field(validation_alias=AliasChoices("at", "when"))
+
+    assert error(Visit, '{"when": 20260105}').pointer == "/when"
+    assert value(list[datetime | float], "[2026]") == [2026.0]
+    assert value(list[date | str], '["2026"]') == ["2026"]
+    compact = Annotated[datetime, BeforeValidator(datetime.fromisoformat)]
+    assert value(list[compact], '["20260105"]') == [datetime(2026, 1, 5)]
 
 
 @pytest.mark.parametrize("text", ["1767571200", '"1767571200"', "1767571200000"])

@@ -9,7 +9,17 @@ from enum import Enum
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
 import pytest
-from pydantic import AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, Json, model_validator
+from pydantic import (
+    AliasPath,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    Json,
+    PlainValidator,
+    SkipValidation,
+    model_validator,
+)
 from typing_extensions import TypedDict
 
 from jsonrail import ConfigError, Guard, Quoted, SchemaError, SyncClient, Tag, Tagged, TextAdded, ValueDone
@@ -79,6 +89,9 @@ def test_the_nearest_thing_that_may_be_left_out_is_left_out():
         (Annotated[list[str], Quoted()], ["cake", "tea"], ["Tea"]),
         (Annotated[list[list[str]] | None, Quoted()], [["cake"], ["tea"]], [[], ["Tea"]]),
         (list[Text | None], ["cake", None], [None]),
+        (list[Annotated[str, Quoted]], ["cake", "tea"], ["Tea"]),
+        (list[Annotated[Text, PlainValidator(str)]], ["cake", "tea"], ["Tea"]),
+        (list[SkipValidation[Text]], ["cake", "tea"], ["Tea"]),
         (set[Text], ["cake", "tea"], {"Tea"}),
         (Annotated[str | None, Quoted()], "cake", None),
         (dict[str, Text], {"a": "cake", "b": "tea"}, {"b": "Tea"}),

@@ -12,6 +12,7 @@ from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from jsonrail._compiling._faults import Fault
 from jsonrail._compiling._typed import DecimalAsTuple, LeafCheck
+from jsonrail._types._quoted import QUOTED_KEY
 from jsonrail_schema._for_sdk import dumps
 
 #: A core schema, or the config under which one is built.
@@ -46,20 +47,22 @@ _KEYWORDS = {
     "decimal_parsing": "type",
 }
 #: The keys of a core schema that hold the caller's data, or schemas that play no part in validating.
-_NOT_SUBSCHEMAS = {"config", "default", "expected", "members", "metadata", "serialization", "json_schema_input_schema"}
+_NOT_SUBSCHEMAS = {
+    *("config", "default", "expected", "members", "metadata"),
+    *("serialization", "computed_fields", "return_schema", "json_schema_input_schema"),
+}
 
 # Pydantic reads a bare number as a Unix time, or as seconds after midnight, so 20260105 becomes a day in 1970. These
 # numbers could be a year, a time of day, or a date without its separators. A real Unix time has 9, 10 or 13 digits.
 _COMPACT_DATE = r"\+?(\d{3,8}|\d{12}|\d{14})(\.\d*)?"
+_DATE_FAULT = Fault("format", message="The date must be written as YYYY-MM-DD.", is_misreading=True)
+_TIME_FAULT = Fault("format", message="The time must be written as HH:MM:SS.", is_misreading=True)
 #: By type, the texts that Pydantic would take for another value than their writer meant, and what to write instead.
 _MISREADINGS = {
-    "date": (re.compile(_COMPACT_DATE), Fault("format", message="The date must be written as YYYY-MM-DD.")),
-    "datetime": (
-        re.compile(_COMPACT_DATE),
-        Fault("format", message="The time must be written as YYYY-MM-DDTHH:MM:SS."),
-    ),
-    "time": (re.compile(r"[\d.]+"), Fault("format", message="The time must be written as HH:MM:SS.")),
-    # In much of the world, "12.000" is twelve thousand.
+    "date": (re.compile(_COMPACT_DATE), _DATE_FAULT),
+    "datetime": (re.compile(_COMPACT_DATE), _DATE_FAULT),
+    "time": (re.compile(r"[\d.]+"), _TIME_FAULT),
+    # In much of the world, "12.000" is twelve thousand. In a union, Pydantic does not prefer the integer.
     "int": (re.compile(r"[+-]?[1-9]\d{0,2}\.000"), Fault("type", message="The integer must have no separator.")),
 }
 
@@ -122,6 +125,12 @@ def walk_core(root: Core) -> Iterator[Core]:
         todo.extend(subparts(part).values())
 
 
+def quoted_uses(root: Core) -> set[int]:
+    """The uses of `Quoted` inside a core schema."""
+    metadata = [schema.get("metadata") or {} for schema in walk_core(root)]
+    return {entries[QUOTED_KEY] for entries in metadata if QUOTED_KEY in entries}
+
+
 def leaf_check(schema: Core, config: Core) -> LeafCheck | None:
     """A check of one scalar by Pydantic itself, which also refuses what Pydantic would misread."""
     misreading = _MISREADINGS.get(schema["type"])
@@ -132,14 +141,14 @@ def leaf_check(schema: Core, config: Core) -> LeafCheck | None:
         return None
 
     def check(value: Any) -> Fault | None:
-        if misreading and misreading[0].fullmatch(str(value).strip()):
-            return misreading[1]
         try:
             if validator:
                 validator.validate_json(to_json(value))
         except ValidationError as error:
             first = error.errors()[0]
             return Fault(keyword_for(first["type"]), message=first["msg"] + ".")
+        if misreading and misreading[0].fullmatch(str(value).strip()):
+            return misreading[1]
         return None
 
     return check

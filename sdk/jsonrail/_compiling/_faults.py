@@ -18,6 +18,8 @@ class Fault(NamedTuple):
     message: str | None = None
     #: Where the fault lies, relative to the value.
     pointer: str = ""
+    #: Whether Pydantic would accept the value, and make something of it that the model did not mean.
+    is_misreading: bool = False
 
 
 def explain(faults: list[Fault], subject: str) -> str:

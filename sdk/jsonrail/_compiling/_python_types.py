@@ -9,11 +9,10 @@ from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic_core import SchemaError as CoreSchemaError
 from pydantic_core import SchemaValidator
 
-from jsonrail._compiling._core import Core, TypeValidator, walk_core
+from jsonrail._compiling._core import TypeValidator, quoted_uses
 from jsonrail._compiling._functions import defer_calls, has_calls
 from jsonrail._compiling._translate import Translator
 from jsonrail._compiling._type_schema import TightSchema
-from jsonrail._types._quoted import QUOTED_KEY
 from jsonrail_schema import SchemaError
 from jsonrail_schema._for_sdk import Node
 
@@ -47,18 +46,11 @@ def compile_type(output: Any, hint: str) -> CompiledType:
         reason = " ".join(str(getattr(error, "message", error)).split())[:300].removesuffix(".")
         raise SchemaError(f"Pydantic cannot use {output!r:.100}: {reason}.", hint=hint) from error
 
-    _check_quoted_uses(adapter.core_schema, translator)
+    if not quoted_uses(adapter.core_schema) <= translator.quoted_uses:
+        raise SchemaError(
+            "A Quoted value lies inside a type that the guard cannot look into.",
+            hint="Put it in a model, a dataclass, a TypedDict, a list, a tuple, a set or a dict.",
+        )
     calls_functions = has_calls(adapter.core_schema)
     validator = SchemaValidator(defer_calls(adapter.core_schema)) if calls_functions else adapter
     return CompiledType(adapter, schema, translator.root, validator, translator.has_decimals, calls_functions)
-
-
-def _check_quoted_uses(root: Core, translator: Translator) -> None:
-    """Refuse a `Quoted` that the tree has no place for, since it would never be checked."""
-    for schema in walk_core(root):
-        use = (schema.get("metadata") or {}).get(QUOTED_KEY)
-        if use is not None and use not in translator.quoted_uses:
-            raise SchemaError(
-                "A Quoted value lies inside a type that the guard cannot look into.",
-                hint="Put it in a model, a dataclass, a TypedDict, a list, a tuple, a set or a dict.",
-            )

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._compiling._faults import Fault
-from jsonrail._compiling._typed import FALLBACK, Typed
+from jsonrail._compiling._typed import FALLBACK, UNUSED_ALIAS, Typed
 from jsonrail_schema._for_sdk import (
     TYPES,
     Node,
@@ -189,8 +189,8 @@ class Shape:
 
     @cached_property
     def is_fallback(self) -> bool:
-        """Whether it takes any value only because the caller's own code sees the value first."""
-        return FALLBACK in self.nodes
+        """Whether it takes any value only because the caller's own code sees it first, or Pydantic may ignore it."""
+        return FALLBACK in self.nodes or UNUSED_ALIAS in self.nodes
 
     @cached_property
     def quoted(self) -> bool:
@@ -274,7 +274,8 @@ class Shape:
                 return Fault("dependentRequired", message=message)
         if self._may_be_all_defaults and members and self.declared_keys.isdisjoint(members):
             expected = abbreviate(sorted(self.declared_keys), 400)
-            return Fault(FOREIGN, message=f"The object has none of the keys that were asked for: {expected}.")
+            message = f"The object has none of the keys that were asked for: {expected}."
+            return Fault(FOREIGN, message=message, is_misreading=True)
         return None
 
 

@@ -16,8 +16,8 @@ from enum import Enum, EnumType
 from typing import Any
 
 from jsonrail._compiling._aliases import Path, PathTree, lookup_paths, named_fields
-from jsonrail._compiling._core import UNKNOWN_CONFIG, Core, ItemType, leaf_check, takes_decimal_tuple
-from jsonrail._compiling._typed import FALLBACK, Typed
+from jsonrail._compiling._core import UNKNOWN_CONFIG, Core, ItemType, leaf_check, quoted_uses, takes_decimal_tuple
+from jsonrail._compiling._typed import FALLBACK, UNUSED_ALIAS, Typed
 from jsonrail._types._quoted import QUOTED_KEY
 from jsonrail_schema._for_sdk import Node
 
@@ -78,6 +78,15 @@ class Translator:
             config = schema.get("config", config)
         method: Callable[[Core, Core], Node] | None = getattr(self, "_of_" + core_type.replace("-", "_"), None)
         return method(schema, config) if method else _ANY
+
+    def _of_any(self, schema: Core, config: Core) -> Node:
+        """`PlainValidator` and `SkipValidation` keep the type that they replace for serializing. It may be quoted."""
+        replaced = schema.get("serialization", {}).get("schema")
+        if replaced and quoted_uses(replaced):
+            return _or_anything(self._node(replaced, config))
+        return _ANY
+
+    _of_function_plain = _of_any
 
     # Schemas that wrap another
 
@@ -251,7 +260,7 @@ class Translator:
         for key, tree in nested.members.items():
             is_shared = len(tree.leaves) > 1 or tree.members or tree.items
             if is_shared or key not in node.properties:
-                node.properties[key] = _or_anything(_node_of_paths(tree))
+                node.properties[key] = _union(_node_of_paths(tree), UNUSED_ALIAS)
         node.keys_without_default = frozenset(nested.required_keys())
 
         extra = schema.get("extra_behavior") or config.get("extra_fields_behavior")

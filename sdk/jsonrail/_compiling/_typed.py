@@ -17,6 +17,8 @@ LeafCheck = Callable[[Any], Fault | None]
 
 #: The branch that takes any value, beside a type whose input the caller's own code sees first and may mend.
 FALLBACK = Node()
+#: The branch that takes any value under a field's second alias. Pydantic ignores that if the first turns up too.
+UNUSED_ALIAS = Node()
 
 
 @dataclass(eq=False, repr=False, slots=True)

@@ -23,12 +23,15 @@ class Quoted:
     If nothing may be left out, the reply is an `InvalidOutput`.
     """
 
-    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+    # These are class methods, so that the marker also works without its brackets.
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
         schema = dict(handler(source))
         # The same type may be used elsewhere without the marker, so this copy must not stand in for it.
         schema.pop("ref", None)
         schema["metadata"] = {**schema.get("metadata", {}), QUOTED_KEY: next(_uses)}
         return schema
 
-    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Any:
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
         return {**handler(schema), "x-quoted": True}

@@ -35,7 +35,7 @@ from jsonrail.guard.checking._frames import Frame, snapshot, values_along
 from jsonrail.guard.checking._numbers import Unreadable, ValuePath, number_to_keep
 from jsonrail.guard.checking._open_string import OpenString
 from jsonrail.guard.checking._prefixes import KeyPrefix
-from jsonrail.guard.checking._unions import defaults_would_win, faults_in_union
+from jsonrail.guard.checking._unions import faults_in_union, misreading_would_win
 from jsonrail_schema._for_sdk import Scalar, abbreviate, child_pointer, equality_key, exact_decimal
 
 #: The fast path remembers this many characters of the start of a key.
@@ -146,16 +146,17 @@ class Builder:
             return self._reject_value(value, [fault]) if fault else live
         faults = faults_in_union(live, value)
         survivors = tuple(shape for shape in live if shape not in faults)
-        if not survivors or (type(value) is dict and defaults_would_win(live, faults)):
+        if not survivors or (faults and misreading_would_win(live, faults, value)):
             return self._reject_value(value, list(faults.values()))
         return survivors
 
     def _reject_value(self, value: Any, faults: list[Fault]) -> tuple[Shape, ...]:
-        foreign = [fault for fault in faults if fault.keyword == FOREIGN]
-        if foreign and len(self._frames) == 2 and value is self._frame.kept:
-            self.foreign_error = broken_rule(foreign, "The object", self.pointer())
+        faults = [fault for fault in faults if fault.is_misreading] or faults
+        error = broken_rule(faults, abbreviate(value), self.pointer())
+        if error.keyword == FOREIGN and len(self._frames) == 2:
+            self.foreign_error = error
             return self._frame.live
-        return self._reject(broken_rule(foreign or faults, abbreviate(value), self.pointer()))
+        return self._reject(error)
 
     # Objects and arrays
 

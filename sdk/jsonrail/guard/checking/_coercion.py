@@ -16,7 +16,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -50,6 +49,12 @@ class Reading(NamedTuple):
 
     value: Any
     coercions: tuple[Coercion, ...] = ()
+    #: If the root was converted: what it became, before a plan decoded that and before its parts were converted.
+    new_root: Any = None
+
+    @property
+    def changes_root(self) -> bool:
+        return bool(self.coercions) and self.coercions[0].pointer == ""
 
 
 class _Ambiguous(Exception):
@@ -120,28 +125,25 @@ class _Coercer:
         return Reading(read, tuple(coercions))
 
     def _read_converted(self, value: Any, slot: Slot, pointer: str) -> Reading | None:
-        is_root = pointer == ""
-        readings = []
-        for converted in self._conversions(value, slot, is_root=is_root):
-            reading = self.read(converted, slot, pointer)
-            if reading and not (is_root and is_foreign(reading.value, slot)):
-                readings.append(Reading(reading.value, (Coercion(pointer, value), *reading.coercions)))
-        return _only(readings)
-
-    def _conversions(self, value: Any, slot: Slot, *, is_root: bool) -> Iterator[Any]:
-        if isinstance(value, str):
-            conversions = _string_conversions(value, slot)
-        elif is_root:
-            conversions = _root_conversions(value, slot)
+        if pointer == "":
+            readings = [self._read_new_root(converted, slot) for converted in _root_conversions(value, slot)]
+        elif isinstance(value, str):
+            readings = [self.read(converted, slot, pointer) for converted in _string_conversions(value, slot)]
         else:
-            return
-        for converted in conversions:
-            if not (is_root and self._plan):
-                yield converted
-                continue
-            # The decoder did not know the wrong shape, so what lay inside it is still in the shape that was sent.
-            with suppress(JsonrailError):
-                yield self._plan.decode(converted)
+            return None
+        coercion = Coercion(pointer, value)
+        return _only([reading._replace(coercions=(coercion, *reading.coercions)) for reading in readings if reading])
+
+    def _read_new_root(self, root: Any, slot: Slot) -> Reading | None:
+        # The decoder did not know the wrong shape, so what lay inside it is still in the shape that was sent.
+        try:
+            decoded = self._plan.decode(root) if self._plan else root
+        except JsonrailError:
+            return None
+        reading = self.read(decoded, slot, "")
+        if reading is None or is_foreign(reading.value, slot):
+            return None
+        return reading if reading.changes_root else reading._replace(new_root=root)
 
 
 def _only(readings: list[Reading]) -> Reading | None:
@@ -162,7 +164,9 @@ def is_foreign(value: Any, slot: Slot) -> bool:
 
 
 def _root_conversions(value: Any, slot: Slot) -> Iterator[Any]:
-    if isinstance(value, dict):
+    if isinstance(value, str):
+        yield from _string_conversions(value, slot)
+    elif isinstance(value, dict):
         yield from _unwrapped(value, slot)
     elif isinstance(value, list):
         if len(value) == 1:

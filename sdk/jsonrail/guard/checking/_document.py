@@ -10,16 +10,15 @@ from typing import TYPE_CHECKING, Any
 from jsonrail._compiling._output import CompiledOutput
 from jsonrail._compiling._slots import Shapes
 from jsonrail._types._errors import InvalidOutput
-from jsonrail._types._events import Event, Repair, Restart, ValueDone
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail.guard._faults import from_check
 from jsonrail.guard.checking._builder import Builder
 from jsonrail.guard.checking._coercion import Reading, coerce, is_foreign
-from jsonrail.guard.checking._frames import events_of
 from jsonrail.guard.checking._items import item_types, needs_whole_value, validate_item
 from jsonrail.guard.checking._numbers import with_exact_numbers
 from jsonrail.guard.checking._positions import PositionTracker
 from jsonrail.guard.checking._quoted import QuotingBuilder
+from jsonrail.guard.checking._takeover import take_over
 from jsonrail.guard.syntax._parser import Parser
 from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import BranchRecorder, Sink, split_pointer
@@ -102,7 +101,7 @@ class Document:
             raise self.builder.foreign_error
         if not self._compiled.calls_functions:
             return self._validated
-        from jsonrail.guard.checking._pydantic import run_calls  # It imports Pydantic.
+        from jsonrail._compiling._functions import run_calls  # It imports Pydantic.
 
         return run_calls(self._validated)
 
@@ -154,47 +153,29 @@ class Document:
             if reading is None or not reading.coercions:
                 return False
             feed_value(reading.value, builder)
+            self._carry_branches_over(reading, builder)
         except InvalidOutput as error:
             error.offset = self._last_offset
             raise
         except JsonrailError as error:
             raise from_check(error, self._last_offset) from error
-        if self._branches:
-            self._branches.carry_over(written.value, builder.value)
         self._validated = self._verdict(builder)
-
-        builder.events = written.events + self._events_to_catch_up(builder.events, reading)
-        builder.revision += written.revision
-        if not builder.repairs:
-            builder.positions = self._positions_after(reading)
-        coerced = [Repair("coerced", self.start, self._pointer + where, old) for where, old in reading.coercions]
-        left_out = [replace(repair, offset=self.start) for repair in builder.repairs]
-        builder.repairs = written.repairs + coerced + left_out
+        take_over(builder, written, reading, self._pointer, self.start)
         self.builder = builder
         return True
 
-    def _events_to_catch_up(self, events: list[Event], reading: Reading) -> list[Event]:
-        """Those events of the coerced value that lead on from what has been shown of the written one."""
-        shown = self.builder.partial()
-        if shown.value is None:
-            return events
-        announced = [
-            event
-            for event in events_of(shown.value, self._pointer)
-            if type(event) is ValueDone and event.pointer not in shown.open_pointers
-        ]
-        indexes = [index for index, event in enumerate(events) if type(event) is ValueDone][: len(announced)]
-        if _changes_root(reading) or [events[index] for index in indexes] != announced:
-            return [Restart("The JSON had the wrong shape, and was read anew.", self._pointer), *events]
-        return events[indexes[-1] + 1 :] if indexes else events
-
-    def _positions_after(self, reading: Reading) -> dict[str, tuple[int, int]]:
-        """The positions that still hold after a coercion. A change of the root may move any value, so it voids all."""
-        if _changes_root(reading):
-            return {}
-        finished = (event for event in events_of(reading.value, self._pointer) if type(event) is ValueDone)
-        scalars = {event.pointer for event in finished if not isinstance(event.value, dict | list)}
-        return {pointer: span for pointer, span in self.builder.positions.items() if pointer in scalars}
+    def _carry_branches_over(self, reading: Reading, builder: Builder) -> None:
+        """Apply what is known of the union branches that the model wrote to the coerced copy of the value."""
+        if not (self._plan and self._branches):
+            return
+        decoded = self.builder
+        if reading.changes_root:
+            # The decoder has yet to see what lay inside the wrong root.
+            decoded = Builder(self._compiled, self._options)
+            self._branches = self._plan._branch_recorder(decoded.open_container)
+            feed_value(reading.new_root, self._decoder(decoded))
+        if self._branches:
+            self._branches.carry_over(decoded.value, builder.value)
 
     # Questions about the document
 
@@ -228,7 +209,3 @@ class Document:
         types = item_types(self._shapes, steps, [kept for _, kept in along])
         candidates = [self._validate_json(each.validator, value, steps) if each else None for each in types]
         return validate_item(candidates, value, pointer, self._options.context)
-
-
-def _changes_root(reading: Reading) -> bool:
-    return reading.coercions[0].pointer == ""

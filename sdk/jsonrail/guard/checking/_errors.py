@@ -54,17 +54,17 @@ class ErrorList:
     def __bool__(self) -> bool:
         return bool(self.named)
 
+    @property
+    def is_full(self) -> bool:
+        return len(self.named) == MAX_NAMED_ERRORS
+
     def add(self, error: InvalidOutput) -> None:
         if any((other.pointer, other.message) == (error.pointer, error.message) for other in self.named):
             return
-        if len(self.named) < MAX_NAMED_ERRORS:
-            self.named.append(error)
-        else:
+        if self.is_full:
             self._unnamed += 1
-
-    def covers(self, pointer: str) -> bool:
-        """Whether the value at this pointer is already named, or may be among the errors that are only counted."""
-        return self._unnamed > 0 or any(error.pointer == pointer for error in self.named)
+        else:
+            self.named.append(error)
 
     def as_one(self, offset: int | None) -> InvalidOutput:
         """An error that names them all. Its keyword and pointer are those of the first."""

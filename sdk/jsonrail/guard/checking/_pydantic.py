@@ -8,14 +8,11 @@ from typing import Any
 from pydantic_core import ErrorDetails, ValidationError
 
 from jsonrail._compiling._core import keyword_for, to_json
-from jsonrail._compiling._functions import run_calls
 from jsonrail._types._errors import InvalidOutput
 from jsonrail.guard._faults import invalid
 from jsonrail.guard.checking._errors import ErrorList
 from jsonrail.guard.checking._frames import has_member
 from jsonrail_schema._for_sdk import child_pointer
-
-__all__ = ["add_further_errors", "run_calls", "validate"]
 
 #: The errors whose location ends in a key that the document lacks.
 _MISSING = {"missing", "missing_argument"}
@@ -41,15 +38,16 @@ def add_further_errors(
     try:
         validate_json(to_json(value), context=context)
     except ValidationError as failure:
-        known = ErrorList()
-        known.named = list(errors.named)
+        if errors.is_full:
+            return  # There is no telling which of Pydantic's errors have been counted already.
+        known = {error.pointer for error in errors.named}
         for details, error in _errors(failure, value, pointer):
             # Pydantic reports on every branch of a union, while the early checks follow the one that the model took.
             in_union = len(_document_steps(value, details)) < len(details["loc"])
             # They also report a missing or unknown key at its object, and Pydantic reports it at the key.
             about_key = error.keyword in ("required", "additionalProperties")
             place = error.pointer or ""
-            is_known = known.covers(place) or (about_key and known.covers(place.rpartition("/")[0]))
+            is_known = place in known or (about_key and place.rpartition("/")[0] in known)
             if not is_known and (error.keyword == "validator" or not in_union):
                 errors.add(error)
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from jsonrail._compiling._faults import Fault
-from jsonrail._compiling._shapes import FOREIGN, Shape
+from jsonrail._compiling._shapes import Shape
+from jsonrail._compiling._typed import FALLBACK
 
 
 def faults_in_union(live: tuple[Shape, ...], value: Any) -> dict[Shape, Fault]:
@@ -25,12 +26,17 @@ def faults_in_union(live: tuple[Shape, ...], value: Any) -> dict[Shape, Fault]:
     return one_of_faults | faults
 
 
-def defaults_would_win(live: tuple[Shape, ...], faults: dict[Shape, Fault]) -> bool:
-    """Whether Pydantic would make an instance of defaults of an object that only fits as a plain dict.
+def misreading_would_win(live: tuple[Shape, ...], faults: dict[Shape, Fault], value: Any) -> bool:
+    """Whether Pydantic would pick a branch that misreads the value, although another branch fits.
 
-    In `Crew | dict[str, int]`, it takes `{"note": 1}` for a `Crew`, since that comes first and ignores the key.
+    It takes `{"note": 1}` for a `Crew` of defaults in `Crew | dict[str, int]`, and "2026" for a time in 1970 in
+    `datetime | str`, because those come first. It does prefer a class that knows a key, and a number as a number.
     """
     fitting = [shape for shape in live if shape not in faults]
-    if any(shape.declared_keys or shape.is_fallback for shape in fitting):
+    if not any(faults[shape].is_misreading for shape in live[: live.index(fitting[0])]):
         return False
-    return any(faults[shape].keyword == FOREIGN for shape in live[: live.index(fitting[0])])
+    if any(FALLBACK in shape.nodes for shape in fitting):
+        return False  # The caller's own validator may know how to read it.
+    if isinstance(value, dict):
+        return not any(shape.declared_keys for shape in fitting)
+    return isinstance(value, str) or all(shape.is_fallback for shape in fitting)
