@@ -59,6 +59,8 @@ nav:
       - streaming.md
       - evaluation.md
       - retries.md
+      - bulk.md
+      - observing.md
       - servers.md
       - local.md
       - wrapping.md

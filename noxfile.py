@@ -22,6 +22,7 @@ PEERS = ["instructor", "pydantic-ai-slim[openai]"]
 BENCHMARKS = {
     "against_release": [],
     "bulk": [],
+    "bulk_scale": [],
     "client_cpu": [*PEERS, "matplotlib"],
     "fault_matrix": PEERS,
     "guard_corpora": [],
@@ -30,6 +31,8 @@ BENCHMARKS = {
     "local_accuracy": [],
     "local_quotes": [],
     "local_speed": ["outlines"],
+    "loop_stalls": [],
+    "rate_limits": [],
     "regexes": [],
     "schema_targets": [],
 }

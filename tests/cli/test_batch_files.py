@@ -53,9 +53,9 @@ def test_a_table_that_cannot_be_read_is_refused_before_any_request(batch, conten
 
 
 def test_a_json_array_keeps_its_other_keys_and_braces_in_a_template_stay_text(batch):
-    Path("in.json").write_text(json.dumps([{"body": "{id}", "n": 1}, {"n": 2}], indent=2))
+    Path("in.json").write_text(json.dumps([{"body": "{id}", "n": 1}, {"n": 2}, {"body": None}], indent=2))
     batch("in.json", "--template", '{body} {{n}} {"a": 1}')
-    assert names() == ['{id} {n} {"a": 1}', "ConfigError"]
+    assert names() == ['{id} {n} {"a": 1}', "ConfigError", "ConfigError"]
     assert records()[0]["columns"] == {"body": "{id}", "n": 1}
 
 

@@ -24,7 +24,8 @@ def name(page):
 @pytest.mark.model
 @pytest.mark.anyio
 @pytest.mark.parametrize("page", [page for page in PAGES if CODE.search(page.read_text("utf-8"))], ids=name)
-async def test_the_code_runs(page, server, monkeypatch):
+async def test_the_code_runs(page, server, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     assert jsonrail.Local.__init__.__defaults__ == (DEFAULT_MODEL,)
     monkeypatch.setattr(jsonrail.Local.__init__, "__defaults__", (MODEL,))
     names = {"__name__": "page"}

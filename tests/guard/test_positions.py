@@ -55,8 +55,12 @@ def test_pointers_are_the_caller_s_whatever_shape_was_sent(target):
     data = {"by name": {"ann": 11, "bo": 12}, "pair": ["p", 13], "maybe": "m", "either": {"k": "v"}}
     plan = simplify(SCHEMA, target)
     assert written(SCHEMA, json.dumps(plan.encode(data)), plan) == {
-        "/by name/ann": "11", "/by name/bo": "12", "/pair/0": '"p"', "/pair/1": "13",
-        "/maybe": '"m"', "/either/k": '"v"',
+        "/by name/ann": "11",
+        "/by name/bo": "12",
+        "/pair/0": '"p"',
+        "/pair/1": "13",
+        "/maybe": '"m"',
+        "/either/k": '"v"',
     }
 
 

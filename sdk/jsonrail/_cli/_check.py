@@ -19,9 +19,10 @@ from jsonrail.guard import Guard
 @output_flags
 @click.option("--repair/--no-repair", default=True, help="--no-repair takes strict JSON only.")
 @coerce_flag
-def check(reply: str, output: Any, repair: bool, coerce: bool) -> None:
+@click.option("--source", metavar="FILE", help="The text in which quoted values must stand.")
+def check(reply: str, output: Any, repair: bool, coerce: bool, source: str | None) -> None:
     """Validate the reply in the file REPLY, or on standard input. Prints its value, and any repairs as notes."""
-    guard = Guard(output, repair=repair, coerce=coerce)
+    guard = Guard(output, repair=repair, coerce=coerce, source=read_text(source) if source else None)
     text = read_text(reply)
     try:
         # The line ends that an editor adds are not the model's.

@@ -129,7 +129,11 @@ class Inputs:
     def _prompt(self, element: dict[str, Any], names: dict[str, str]) -> tuple[Prompt, list[str]]:
         """Return the row's prompt, and the column that held it, if it was one column as it stands."""
         if self._template is not None:
-            return _PLACEHOLDER.sub(lambda match: _fill(match, element, names), self._template), []
+            filled = _PLACEHOLDER.sub(lambda match: _fill(match, element, names), self._template)
+            if all(element[names[column.lower()]] in (None, "") for column in self._template_columns):
+                # A model that is asked about nothing makes its answer up.
+                raise ConfigError("has nothing in the template's columns.", hint="Fill it in, or remove it.")
+            return filled, []
         for column in _PROMPT_COLUMNS:
             prompt = element.get(names.get(column, column))
             if _is_prompt(prompt):
