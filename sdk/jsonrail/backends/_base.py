@@ -117,6 +117,9 @@ class Delta:
     #: The model that is answering, as the server names it.
     model: str | None = None
     quotas: Sequence[Quota] = ()
+    #: Finished blocks of JSON data, such as signed reasoning, that the provider wants back when the conversation goes
+    #: on. They return in the assistant message's key "reasoning_state", which other providers must leave out.
+    reasoning_state: Sequence[Mapping[str, Any]] = ()
 
     @property
     def has_answer(self) -> bool:
@@ -150,6 +153,8 @@ class Profile:
     loose_enum_case: bool = False
     #: Without a temperature the backend takes the likeliest token, so the same request gives the same reply.
     greedy_by_default: bool = False
+    #: `stream` takes `Request.tools` and yields `Delta.tool_calls`. Otherwise tools are described in the prompt.
+    takes_tools: bool = False
 
 
 class Backend(ABC):

@@ -175,8 +175,10 @@ class Throttle:
         stated = max(self._rpm_due, self._tpm_due)
         if self._failing_since is not None and not self.is_worth_waiting_for(patience):
             return stated
-        spaced = self._last_sent + max(self._learned.interval, self._quota_interval)
-        return max(stated, spaced, self._paused_until, self._probing_until)
+        return max(stated, self._last_sent + self._interval(), self._paused_until, self._probing_until)
+
+    def _interval(self) -> float:
+        return max(self._learned.interval, self._quota_interval)
 
     def _issue_ticket(self) -> Ticket:
         now = anyio.current_time()
@@ -187,8 +189,10 @@ class Throttle:
             self._tpm_due = now + self._seconds_for(ticket.tokens, self._backend.tpm)
         if self._probe_wait:
             self._probing_until, self._probe_wait = now + self._probe_wait, 0.0
+        # A request that starts a little late, because the machine is busy, does not delay those after it.
+        due = self._last_sent + self._interval()
+        self._last_sent = due if due <= now < due + self._interval() / 2 else now
         self._learned.sent(now)
-        self._last_sent = now
         self._in_flight += 1
         return ticket
 
