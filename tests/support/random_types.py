@@ -164,6 +164,9 @@ def random_reply(root, random, schema=None, depth=0):
             return reply
         case "array" if "prefixItems" in schema:
             return [inner(item) for item in schema["prefixItems"]]
+        case "array" if "A mapping" in schema.get("description", ""):
+            pairs = [inner(schema["items"]) for _ in range(random.randint(0, 2))]
+            return list({pair["key"]: pair for pair in pairs}.values())
         case "array":
             return [inner(schema["items"]) for _ in range(random.randint(0, 2))]
         case "string":
