@@ -10,7 +10,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from jsonrail import Guard, InvalidOutput, Quoted, Remote, SyncClient
+from jsonrail import Guard, InvalidOutput, Limits, Quoted, Remote, SyncClient
 from jsonrail._compiling._output import compile_output
 from jsonrail.testing import ScriptedServer
 from jsonrail_schema import simplify, to_gbnf
@@ -220,6 +220,22 @@ def test_the_class_survives_when_an_earlier_item_is_left_out():
 
     reply = {"value": [{"text": "invented", "stars": None}, {"text": "cold soup", "urgent": None}]}
     assert read(list[Praise | Complaint], reply, source="We had cold soup.") == [Complaint(text="cold soup")]
+
+
+class Left(BaseModel):
+    next: "Left | Right | None" = None
+    a: int = 0
+
+
+class Right(BaseModel):
+    next: "Left | Right | None" = None
+    b: int = 0
+
+
+def test_a_value_too_deep_to_follow_is_our_own_error():
+    guard = Guard(Left | Right, plan=plan_for(Left | Right), limits=Limits(depth=5000, repetition=10**6))
+    with pytest.raises(InvalidOutput, match="too deeply"):
+        guard.feed('{"value": ' + '{"b": null, "next": ' * 2000 + "null" + "}" * 2001)
 
 
 class Cat(BaseModel):

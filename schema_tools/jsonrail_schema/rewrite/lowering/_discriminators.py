@@ -21,7 +21,7 @@ _MAX_COMPARED_DEPTH = 4
 
 
 def optional_discriminators(root: Flat) -> dict[Flat, set[str]]:
-    """For each object in a union of objects, its discriminators that the caller's schema does not require."""
+    """For each object in a union of objects, its discriminators that are optional because they have a default."""
     found: dict[Flat, set[str]] = defaultdict(set)
     for node in walk(root):
         objects = [branch for branch in as_flat(node).branches if branch.kind == "object"]
@@ -35,13 +35,12 @@ def optional_discriminators(root: Flat) -> dict[Flat, set[str]]:
 
 def _is_discriminator(key: str, flat: Flat, objects: list[Flat]) -> bool:
     values = enum_values(flat, key)
-    if not values:
+    default = flat.properties[key].default
+    # Without a default, a value that lacks the key is another value, and has to stay possible.
+    if not default or equality_key(default[0]) not in values:
         return False
     others = (enum_values(other, key) for other in objects if other is not flat)
-    default = flat.properties[key].default
-    if default and equality_key(default[0]) in values:
-        return len(values) == 1 or any(theirs and values.isdisjoint(theirs) for theirs in others)
-    return all(theirs and values.isdisjoint(theirs) for theirs in others)
+    return len(values) == 1 or any(theirs and values.isdisjoint(theirs) for theirs in others)
 
 
 def enum_values(flat: Flat, key: str) -> set[str]:

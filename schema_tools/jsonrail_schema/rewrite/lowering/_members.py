@@ -57,12 +57,8 @@ def _wire_key(lowerer: Lowerer, name: str, flat: Flat) -> str:
 
 def _discriminator(lowerer: Lowerer, name: str, flat: Flat, place: Placement) -> Member:
     """An optional key that tells the branches of a union apart, and so has to be written."""
-    if flat.default:
-        [default] = flat.default
-        lowerer.report.note(flat, "rewritten", "required", "tells the branches of a union apart, so it is always sent")
-    else:
-        default = ABSENT
-        lowerer.report.note(flat, "narrowed", "required", "is optional, but tells the branches of a union apart")
+    [default] = flat.default
+    lowerer.report.note(flat, "rewritten", "required", "tells the branches of a union apart, so it is always sent")
     return Member(name, lowerer.value(flat, place), default=default)
 
 

@@ -11,7 +11,7 @@ from jsonrail._compiling._output import CompiledOutput
 from jsonrail._compiling._slots import Shapes
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail.guard._faults import from_check
+from jsonrail.guard._faults import from_check, invalid
 from jsonrail.guard.checking._builder import Builder
 from jsonrail.guard.checking._coercion import Reading, coerce, is_foreign
 from jsonrail.guard.checking._items import item_types, needs_whole_value, validate_item
@@ -122,7 +122,10 @@ class Document:
 
     def _validate_json(self, validator: TypeValidator, value: Any, steps: Sequence[str] = ()) -> Callable[..., Any]:
         """The `validate_json` for the value at `steps`. In unions, it keeps to the branches that the model wrote."""
-        choices = self._branches.choices(value, steps) if self._branches else []
+        try:
+            choices = self._branches.choices(value, steps) if self._branches else []
+        except RecursionError:
+            raise invalid("The value is nested too deeply for Pydantic.", "depth", self._pointer) from None
         if not choices or self._compiled.adapter is None:
             return validator.validate_json
         from jsonrail.guard.checking._branches import validate_as_written  # It imports Pydantic.
