@@ -14,7 +14,8 @@ from jsonrail_schema import SchemaError
 from jsonrail_schema.grammars import estimate_cost, gbnf_to_lark, tags_to_gbnf, to_gbnf, to_regex
 from jsonrail_schema.reading._validate import Validator
 from tests.grammars import compilers
-from tests.grammars.samples import disagreements, optional_lists
+from tests.grammars.samples import disagreements, optional_lists, texts
+from tests.support import needs
 from tests.support.cases import SCHEMAS, TWELVE_LISTS
 
 
@@ -235,7 +236,7 @@ TAGS = [("<f=a>", {"type": "integer"}, "</f>"), ("<f=b>", {"items": {"$ref": "#"
 ONE, TWO = "<f=a>1</f>", "<f=b>[[]]</f>"
 
 
-@pytest.mark.parametrize("compiler", [*compilers.GBNF_COMPILERS, llguidance_through_lark])
+@pytest.mark.parametrize("compiler", [*compilers.GBNF_COMPILERS, compilers.llguidance_gbnf, llguidance_through_lark])
 @pytest.mark.parametrize(
     ("options", "good", "bad"),
     [
@@ -251,3 +252,39 @@ ONE, TWO = "<f=a>1</f>", "<f=b>[[]]</f>"
 )
 def test_tags(compiler, options, good, bad):
     assert disagreements(compiler(tags_to_gbnf(TAGS, ["<f=", "aab"], **options)), good.__contains__, good + bad) == []
+
+
+@pytest.mark.parametrize("compiler", [*compilers.GBNF_COMPILERS, compilers.llguidance_gbnf])
+def test_long_text_around_tags(compiler):
+    accepts = compiler(tags_to_gbnf(TAGS, ["<f=", "aab"]))
+    text = ("a banana < an apple, " * 20 + ONE) * 10
+    assert accepts(text)
+    assert not accepts(text + "<f=a>x</f>")
+
+
+@pytest.mark.parametrize("triggers", [["ab"], ["a"], ["aab", "ba"], ["aba", "bb"]])
+def test_a_trigger_is_found_wherever_it_stands(triggers):
+    accepts = compilers.recogniser("gbnf")(tags_to_gbnf([(begin, {"const": 1}, "") for begin in triggers], triggers))
+
+    def every_trigger_starts_a_tag(text):
+        return not re.search("|".join(triggers), re.sub(f"({'|'.join(triggers)})(1?)", close_tag, text))
+
+    def close_tag(found):
+        return " " if found[2] else found[0]
+
+    assert disagreements(accepts, every_trigger_starts_a_tag, texts("ab1", 6)) == []
+
+
+@pytest.mark.model
+def test_llguidance_can_mask_the_text_around_tags_for_a_real_vocabulary():
+    from llguidance import LLMatcher, grammar_from
+    from llguidance.hf import from_tokenizer
+    from transformers import AutoTokenizer
+
+    tokenizer = from_tokenizer(AutoTokenizer.from_pretrained(needs.MODEL))
+    grammar = tags_to_gbnf([("<tool_call>", {"type": "string"}, "</tool_call>")], ["<tool_call>"])
+    llguidance = LLMatcher(tokenizer, grammar_from("gbnf", grammar), log_level=0)
+    for token in tokenizer.tokenize_str("I think a < b, so <to be sure " * 10 + '<tool_call>"Oslo"</tool_call> done'):
+        llguidance.compute_bitmask()
+        assert llguidance.consume_token(token), llguidance.get_error()
+    assert llguidance.is_accepting()

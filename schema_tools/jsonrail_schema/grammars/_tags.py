@@ -1,22 +1,43 @@
 """A grammar for free text with tagged JSON in it, for servers that do not take xgrammar's structural tags.
 
 Text is free until it spells a *trigger*, and must then go on as one of the tags that begin with that trigger. The
-grammar writes out the Aho-Corasick automaton that watches for the triggers: each proper prefix of a trigger has a rule,
-for the rest of a text that has just ended in that prefix. With the trigger `<n`, the rule for "" goes to the rule for
-"<" after a `<`, and that rule goes on with the rest of a tag after an `n`.
+grammar writes out the Aho-Corasick automaton that watches for the triggers, whose states are their proper prefixes.
+
+Most text is *plain*: it starts no trigger. A character that does start one begins a *detour* through the states, which
+is over when the text stops looking like a trigger, or when a tag has ended. With the trigger `<n>`, the text
+`a <b <n>1</n> <n` is plain text around the detours `<b` and `<n>1</n>`, and then an unfinished detour. So the root is
+`plain? (detour plain?)* unfinished?`. One recursive rule for each state would be simpler, but llguidance's parser
+gives up on that after a few hundred characters.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from enum import Enum
+from itertools import product
 
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.flattening._flatten import flatten
-from jsonrail_schema.grammars._expr import EMPTY, ROOT, Expr, Ref, Rules, alt, literal, one_of, seq
+from jsonrail_schema.grammars._expr import (
+    EMPTY,
+    NEVER,
+    ROOT,
+    Expr,
+    Ref,
+    Rules,
+    alt,
+    literal,
+    one_of,
+    optional,
+    repeat,
+    seq,
+)
 from jsonrail_schema.grammars._gbnf_printer import print_gbnf
 from jsonrail_schema.grammars._json_rules import GRAMMAR_INTERSECTIONS, GRAMMAR_MAX_COUNT, JsonRules, Whitespace
 from jsonrail_schema.grammars._rules import reduced
 from jsonrail_schema.reading._node import Schema
+
+_PLAIN = "plain text"
 
 
 def tags_to_gbnf(
@@ -34,54 +55,77 @@ def tags_to_gbnf(
     if not all(triggers):
         raise SchemaError("A trigger is empty.", hint="A trigger is a prefix of a tag's begin.")
     json_rules = JsonRules(whitespace, GRAMMAR_MAX_COUNT, GRAMMAR_INTERSECTIONS)
-    after_tag = EMPTY if stop_after_first else _text_after("")
-    continuations = [
-        (begin, seq(json_rules.document(flatten(schema)), literal(end), after_tag)) for begin, schema, end in tags
-    ]
-    free_text = _FreeText(triggers, continuations)
-    root = free_text.rest_of_tag("") if at_least_one else _text_after("")
-    return print_gbnf(reduced({ROOT: root} | free_text.rules() | json_rules.rules))
+    bodies = [(begin, seq(json_rules.document(flatten(schema)), literal(end))) for begin, schema, end in tags]
+    watcher = _TriggerWatcher(triggers, bodies)
+    plain = optional(Ref(_PLAIN))
+    if stop_after_first:
+        ending = alt(watcher.detour("", _Outcome.TAG), watcher.detour("", _Outcome.END_OF_TEXT))
+        between = watcher.detour("", _Outcome.NO_TRIGGER)
+    else:
+        ending = watcher.detour("", _Outcome.END_OF_TEXT)
+        between = alt(watcher.detour("", _Outcome.NO_TRIGGER), watcher.detour("", _Outcome.TAG))
+    root = seq(plain, repeat(seq(between, plain)), ending)
+    if at_least_one:
+        root = seq(watcher.rest_of_tag(""), EMPTY if stop_after_first else root)
+    return print_gbnf(reduced({ROOT: root} | watcher.rules() | json_rules.rules))
 
 
-def _text_after(prefix: str) -> Ref:
-    """The rule for what may follow free text that ends in this prefix of a trigger."""
-    return Ref(f"text {prefix}.")
+class _Outcome(Enum):
+    """How a detour ends. Each state has one rule for each outcome."""
+
+    NO_TRIGGER = "no trigger"
+    TAG = "tag"
+    END_OF_TEXT = "unfinished"
 
 
-class _FreeText:
-    def __init__(self, triggers: Sequence[str], continuations: list[tuple[str, Expr]]) -> None:
+class _TriggerWatcher:
+    def __init__(self, triggers: Sequence[str], bodies: list[tuple[str, Expr]]) -> None:
         self._triggers = triggers
-        #: The begin of each tag, with all that follows it.
-        self._continuations = continuations
+        #: The begin of each tag, with its JSON and its end.
+        self._bodies = bodies
         self._prefixes = dict.fromkeys(["", *(trigger[:end] for trigger in triggers for end in range(len(trigger)))])
         self._alphabet = sorted(set("".join(triggers)))
 
     def rules(self) -> Rules:
-        return {_text_after(prefix).name: self._rule_body(prefix) for prefix in self._prefixes}
+        # llguidance makes one lexeme of a rule that calls no other, and is quick inside a lexeme.
+        rules = {_PLAIN: repeat(~one_of("".join(trigger[0] for trigger in self._triggers)), 1)}
+        for outcome, prefix in product(_Outcome, filter(None, self._prefixes)):
+            rules[_rule(prefix, outcome).name] = self.detour(prefix, outcome)
+        return rules
 
     def rest_of_tag(self, trigger: str) -> Expr:
         """What may follow a trigger."""
         options = [
-            seq(literal(begin.removeprefix(trigger)), continuation)
-            for begin, continuation in self._continuations
-            if begin.startswith(trigger)
+            seq(literal(begin.removeprefix(trigger)), body) for begin, body in self._bodies if begin.startswith(trigger)
         ]
         return alt(*options)
 
-    def _rule_body(self, prefix: str) -> Expr:
-        transitions: dict[str, Expr] = {}
+    def detour(self, prefix: str, outcome: _Outcome) -> Expr:
+        """The rest of a detour with that outcome, once the text ends in `prefix`. From "", it is the whole detour."""
+        options = []
+        watched = ""
         for character in self._alphabet:
             text = prefix + character
-            completed = [trigger for trigger in self._triggers if text.endswith(trigger)]
-            if completed:
-                transitions[character] = alt(*map(self.rest_of_tag, completed))
+            if completed := [trigger for trigger in self._triggers if text.endswith(trigger)]:
+                rest = alt(*map(self.rest_of_tag, completed)) if outcome is _Outcome.TAG else NEVER
             elif next_prefix := self._longest_prefix_at_end(text):
-                transitions[character] = _text_after(next_prefix)
-        options = [seq(one_of(character), rest) for character, rest in transitions.items()]
-        any_other_character = seq(~one_of("".join(transitions)), _text_after(""))
-        return alt(EMPTY, *options, any_other_character)
+                rest = _rule(next_prefix, outcome)
+            else:
+                continue
+            watched += character
+            options.append(seq(one_of(character), rest))
+        if outcome is _Outcome.END_OF_TEXT:
+            options.append(EMPTY)
+        elif outcome is _Outcome.NO_TRIGGER and prefix:
+            options.append(~one_of(watched))
+        return alt(*options)
 
     def _longest_prefix_at_end(self, text: str) -> str:
         while text not in self._prefixes:
             text = text[1:]
         return text
+
+
+def _rule(prefix: str, outcome: _Outcome) -> Ref:
+    # The full stop keeps this name apart from those of the JSON rules, which end in a number.
+    return Ref(f"{outcome.value} {prefix}.")
