@@ -152,6 +152,32 @@ def test_gbnf_that_a_server_would_refuse_is_rewritten(compiler, text):
     assert compiler(portable_gbnf(text))("a")
 
 
+def with_names(first, second):
+    return f'root ::= {first} | {second}\n{first} ::= "y" | "(" {first} ")"\n{second} ::= "n"\n'
+
+
+@pytest.mark.parametrize("compiler", [*compilers.GBNF_COMPILERS, compilers.llguidance_gbnf])
+@pytest.mark.parametrize(
+    "text",
+    [
+        with_names("true", "false"),
+        with_names("start", "other"),
+        with_names("Start", "other"),
+        with_names("A", "a"),
+        with_names("myRule", "my-rule"),
+        with_names("Token", "Regex"),
+        with_names("TagDispatch", "other"),
+        *(
+            f'root ::= "y" | "(y)" | "n" | {rare}'
+            for rare in ("[]", '"a"{0} "b"', '"a"+? "b"', '"a"{2}{2}', r'"\u00e9" [\u4e00-\u9fff]')
+        ),
+    ],
+)
+def test_names_and_spellings_that_one_compiler_refuses(compiler, text):
+    good, bad = ["y", "(y)", "n"], ["", "(n)", "z"]
+    assert disagreements(compiler(portable_gbnf(text)), good.__contains__, good + bad) == []
+
+
 def test_llguidance_gets_a_whole_string_as_one_lexeme():
     """With a lexeme for each character it would run its parser for every byte of every token."""
     converted = gbnf_to_lark(r'root ::= "\"" [^"]* "\"" | "{" "\"" [^"]* "\"" ":" root "}"')

@@ -30,9 +30,10 @@ def lark_to_gbnf(text: str) -> str:
 
 
 def portable_gbnf(text: str) -> str:
-    """The same GBNF without what llama.cpp refuses: left recursion, large counts, underscores, loose line breaks.
+    """The same GBNF without what llama.cpp, xgrammar or llguidance refuses.
 
-    A text that has none of them is returned as it is.
+    That is left recursion, large counts, reserved names, underscores, loose line breaks and a few rare spellings. A
+    text that has none of them is returned as it is.
     """
     parser = GbnfParser(text)
     written = parser.parse()

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import re
+from itertools import pairwise
 
-from jsonrail_schema.grammars._expr import ANY, ROOT, Chars, Expr, Rules, expanded_size, literal
+from jsonrail_schema.grammars._expr import ANY, QUANTIFIERS, ROOT, Chars, Expr, Rules, expanded_size, literal
+from jsonrail_schema.grammars._gbnf_printer import RESERVED_NAMES
 from jsonrail_schema.grammars._grammar_parser import COUNT, GrammarParser, Token
 from jsonrail_schema.grammars._rules import can_be_empty, nullable_rules
 
 _MEMBER = r"\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8}|\\.|."
 _RANGE = re.compile(f"({_MEMBER})(?:-({_MEMBER}))?", re.DOTALL)
-#: The inside of a string or a class, in the spellings that llama.cpp and xgrammar both read, and read alike.
-_QUOTED = r'(?:[^\\\r\n]|\\[tnr"\\\]]|\\x[0-9a-fA-F]{2}(?![0-9a-fA-F])|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8})*+'
-#: A token that both read alike: a name, a string or class, a count, an operator, or the empty token at the end.
+#: The inside of a string or a class, in the spellings that llama.cpp, xgrammar and llguidance all read alike.
+_QUOTED = r'(?:[^\\\r\n]|\\[tnr"\\\]]|\\x[0-9a-fA-F]{2}(?![0-9a-fA-F]))*+'
+#: A token that they all read alike: a name, a string or class, a count, an operator, or the empty token at the end.
 _COMMON_TOKEN = re.compile(rf'[A-Za-z][A-Za-z0-9-]*|["\[]{_QUOTED}|\{{[0-9]+(?:,[0-9]*)?\}}|::=|[()|*+?]|')
+#: xgrammar reads these names as its own functions.
+_XGRAMMAR_MACROS = frozenset({"ExcludeToken", "Regex", "Substring", "TagDispatch", "Token", "TokenTagDispatch"})
 #: Counted repeats may add this many positions to a rule before it comes near the limit of llama.cpp.
 _MAX_ADDED = 500
 
@@ -38,6 +42,8 @@ class GbnfParser(GrammarParser):
         super().__init__(text)
         #: Every expression that is repeated more than once.
         self._repeated_items: list[Expr] = []
+        #: Whether a class has no members or a repeat has no rounds, both of which llguidance refuses.
+        self._has_idle_part = False
 
     def parse(self) -> Rules:
         while self._token.kind != "end":
@@ -48,13 +54,25 @@ class GbnfParser(GrammarParser):
         return self._bodies
 
     def is_portable(self) -> bool:
-        """Whether the text that was parsed takes no liberties, and has no repeat that llama.cpp refuses."""
+        """Whether the text that was parsed takes no liberties, and has no name or repeat that a compiler refuses."""
         nullable = nullable_rules(self._bodies)
         return (
             all(_COMMON_TOKEN.fullmatch(token.text) for token in self._tokens)
             and self._has_plain_layout()
+            and self._has_portable_names()
+            and not self._has_idle_part
+            and not any(_is_quantifier(first) and _is_quantifier(second) for first, second in pairwise(self._tokens))
             and all(expanded_size(body) - body.size <= _MAX_ADDED for body in self._bodies.values())
             and not any(can_be_empty(item, nullable) for item in self._repeated_items)
+        )
+
+    def _has_portable_names(self) -> bool:
+        # llguidance ignores case, and takes "myRule" for "my-rule".
+        folded = {re.sub("(?<=[a-z])(?=[A-Z])", "-", name).lower() for name in self._bodies}
+        return (
+            len(folded) == len(self._bodies)
+            and folded.isdisjoint(RESERVED_NAMES)
+            and _XGRAMMAR_MACROS.isdisjoint(self._bodies)
         )
 
     def _has_plain_layout(self) -> bool:
@@ -76,6 +94,8 @@ class GbnfParser(GrammarParser):
         return last.text not in ("::=", "|")
 
     def _repeat(self, item: Expr, low: int, high: int | None) -> Expr:
+        if high == 0:
+            self._has_idle_part = True
         if high != 1:
             self._repeated_items.append(item)
         return super()._repeat(item, low, high)
@@ -108,4 +128,11 @@ class GbnfParser(GrammarParser):
             if low > high:
                 self._fail(token, f"the range {first}-{last} runs backwards")
             ranges.append((low, high))
-        return ~Chars(ranges) if inside.startswith("^") else Chars(ranges)
+        members = ~Chars(ranges) if inside.startswith("^") else Chars(ranges)
+        if not ranges or not members.ranges:
+            self._has_idle_part = True
+        return members
+
+
+def _is_quantifier(token: Token) -> bool:
+    return token.kind == "count" or token.text in QUANTIFIERS

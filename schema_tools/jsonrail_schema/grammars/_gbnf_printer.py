@@ -44,7 +44,7 @@ _MAX_DEPTH = 12
 #: An expression that is used twice gets a rule if it is longer than this.
 _MAX_COPIED = 24
 #: "start" is llguidance's name for the root, and xgrammar reads the others as booleans.
-_RESERVED_NAMES = ("start", "true", "false")
+RESERVED_NAMES = ("start", "true", "false")
 
 
 class _Kind(Enum):
@@ -130,7 +130,7 @@ class _GbnfPrinter:
     def _new_name(self, wanted: str) -> str:
         # A name has lower case only and no separator at an end, since llguidance folds both when it reads GBNF.
         name = re.sub(r"[^a-z0-9]+", "-", wanted.lower()).strip("-")
-        if not name[:1].isalpha() or name in _RESERVED_NAMES:
+        if not name[:1].isalpha() or name in RESERVED_NAMES:
             name = f"r{name}"
         if name in self._taken_names:
             name += f"-{len(self._taken_names)}"
