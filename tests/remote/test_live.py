@@ -146,7 +146,9 @@ async def test_tags_on_llama_server(llama_server):
 async def test_logprobs_spell_the_reply(server):
     reply = await ask(at(server), JsonSchema(holding({"enum": ["tea", "café"]})), logprobs=True, max_tokens=40)
     tokens = [token.token if isinstance(token.token, bytes) else token.token.encode() for token in reply.logprobs]
-    assert b"".join(tokens).decode().strip() == reply.text.strip()
+    # The grammar of llama-server lets the model open a code fence, which is in the tokens and not in the text.
+    assert json.loads(reply.text)
+    assert reply.text.strip() in b"".join(tokens).decode()
     assert all(token.logprob <= 0 for token in reply.logprobs)
     assert len({token.logprob for token in reply.logprobs}) > 1
 
@@ -157,10 +159,10 @@ async def test_a_model_that_cannot_reason_still_answers(server, effort):
     assert result.value in ("a", "b")
 
 
-async def test_an_image_for_a_model_without_eyes_is_blamed_on_the_image(server):
+async def test_an_image_for_a_model_without_eyes_is_blamed_on_the_image(llama_server):
     image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{ONE_PIXEL}"}}
     with pytest.raises(ServerError, match="kind of input") as raised:
-        await generate(server, [{"role": "user", "content": [{"type": "text", "text": "What?"}, image]}], CHARACTER)
+        await generate(llama_server, [{"role": "user", "content": [image]}], CHARACTER)
     assert len(raised.value.attempts) == 1
 
 

@@ -48,8 +48,11 @@ def _items(message: Message) -> Iterator[Fields]:
     if message["role"] == "tool":
         yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": _content(message)}
         return
-    if message.get("content") or not message.get("tool_calls"):
+    if message["role"] != "assistant":
         yield {"role": message["role"], "content": _content(message)}
+    elif text := text_of(message):
+        # OpenAI also takes the short form above for an assistant's message, but llama-server does not.
+        yield {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
     for call in message.get("tool_calls") or ():
         function = call["function"]
         arguments = arguments_text(function.get("arguments")) or "{}"
