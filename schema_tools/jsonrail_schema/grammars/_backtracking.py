@@ -46,7 +46,7 @@ class _Respeller:
         self._flags: list[set[str]] = [set()]
 
     def respell(self) -> str:
-        pieces = []
+        pieces: list[str] = []
         while True:
             if "x" in self._flags[-1]:
                 self._cursor.take(tokens.BLANKS_AND_COMMENTS)
