@@ -1,6 +1,5 @@
 """All that the sdk may use of this package beyond its public names. Nothing here is promised to other programs."""
 
-from jsonrail_schema.flattening._flat import Flat
 from jsonrail_schema.flattening._lookup import may_hold_list
 from jsonrail_schema.grammars import (
     Recogniser,
@@ -41,7 +40,6 @@ __all__ = [
     "TYPES",
     "BranchChoice",
     "BranchRecorder",
-    "Flat",
     "Node",
     "Number",
     "Recogniser",

@@ -12,8 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validat
 
 from jsonrail import Guard, InvalidOutput, Limits, Quoted, Remote, SyncClient
 from jsonrail._compiling._output import compile_output
+from jsonrail._types._guard_options import GuardOptions
 from jsonrail.testing import ScriptedServer
 from jsonrail_schema import simplify, to_gbnf
+from jsonrail_schema._for_sdk import BranchChoice
 from jsonrail_schema.grammars import Recogniser
 from tests.schema.test_round_trips import DISTINCT, record
 
@@ -138,6 +140,18 @@ def test_an_example_is_shown_as_its_own_class():
         client.structured("Hold order 1.", Hold | Cancel, examples=[("Cancel order 7.", Cancel(order=7))])
     [shown] = [message["content"] for message in server.requests[0].json["messages"] if message["role"] == "assistant"]
     assert json.loads(shown) == {"value": {"Cancel": {"order": 7}}}
+
+
+def test_the_classes_can_be_stored_beside_the_plain_data():
+    output = list[Approve | Reject]
+    first = Guard(output, plan=plan_for(output))
+    first.feed(json.dumps({"value": [REJECT, APPROVE]}))
+    first.finish()
+    stored = json.loads(json.dumps(first._branch_choices()))
+    options = GuardOptions(branch_choices=[BranchChoice(*fields) for fields in stored])
+    second = Guard._with_options(compile_output(output), None, options)
+    second.feed(json.dumps(first.snapshot()))
+    assert second.finish() == [Reject(order=7), Approve(order=7)]
 
 
 def test_the_function_that_the_model_wrote_is_the_one_that_runs():

@@ -3,8 +3,9 @@
 from jsonschema import Draft202012Validator
 
 from jsonrail_schema.flattening._branches import constrains, possibles
+from jsonrail_schema.reading._node import walk
 from jsonrail_schema.reading._patterns import search_pattern
-from jsonrail_schema.reading._tree import normalise, walk
+from jsonrail_schema.reading._tree import normalise
 from jsonrail_schema.reading._validate import Validator
 from jsonrail_schema.values._values import equality_key
 

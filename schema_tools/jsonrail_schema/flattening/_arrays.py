@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from jsonrail_schema.flattening._flat import Flat
 from jsonrail_schema.flattening._merge import merge_counts, present
 from jsonrail_schema.reading._keywords import excerpt
-from jsonrail_schema.reading._tree import Node
+from jsonrail_schema.reading._node import Node
 
 if TYPE_CHECKING:
     from jsonrail_schema.flattening._flatten import Flattener

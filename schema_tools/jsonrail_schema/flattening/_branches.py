@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
-from jsonrail_schema.reading._keywords import ASSERTIONS, to_keywords
-from jsonrail_schema.reading._tree import SUBSCHEMA_MAPS, SUBSCHEMAS, Node
+from jsonrail_schema.reading._keywords import ASSERTIONS, SUBSCHEMA_MAPS, SUBSCHEMAS, to_keywords
+from jsonrail_schema.reading._node import Node
 from jsonrail_schema.values._values import equality_key
 
 #: How many alternatives several unions on one value may multiply to.

@@ -7,7 +7,7 @@ from typing import cast
 
 from jsonrail_schema.flattening._changes import Change, Kind
 from jsonrail_schema.reading._keywords import ASSERTIONS
-from jsonrail_schema.reading._tree import Node
+from jsonrail_schema.reading._node import Node
 from jsonrail_schema.values._words import sentence
 
 NUMBERS = frozenset({"number", "integer"})

@@ -37,8 +37,9 @@ from jsonrail_schema.flattening._objects import merge_object
 from jsonrail_schema.flattening._prune import prune
 from jsonrail_schema.flattening._types import declared_types, kinds
 from jsonrail_schema.reading._keywords import excerpt
+from jsonrail_schema.reading._node import TYPES, Node, Schema, walk
 from jsonrail_schema.reading._patterns import SlowPattern, shared_allowance
-from jsonrail_schema.reading._tree import TYPES, Node, Schema, normalise, walk
+from jsonrail_schema.reading._tree import normalise
 from jsonrail_schema.values._values import equality_key, type_of
 
 MAX_COMPARISONS = 300_000

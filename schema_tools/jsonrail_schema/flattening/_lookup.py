@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from jsonrail_schema.flattening._flatten import flatten
-from jsonrail_schema.reading._tree import Node, Schema
-from jsonrail_schema.values._values import split_pointer
+from jsonrail_schema.reading._node import Node, Schema
+from jsonrail_schema.values._pointers import split_pointer
 
 
 def may_hold_list(schema: Schema, pointer: str) -> bool:

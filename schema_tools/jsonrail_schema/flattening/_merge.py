@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from jsonrail_schema.flattening._branches import keywords_of
 from jsonrail_schema.flattening._flat import NUMBERS, Flat
-from jsonrail_schema.reading._keywords import ASSERTIONS, assertions, excerpt, to_keywords
-from jsonrail_schema.reading._tree import SUBSCHEMAS, Node
+from jsonrail_schema.reading._keywords import ASSERTIONS, SUBSCHEMAS, assertions, excerpt, to_keywords
+from jsonrail_schema.reading._node import Node
 from jsonrail_schema.reading._validate import Validator
 from jsonrail_schema.values._values import Number, abbreviate, dumps, exact_decimal, type_of
 from jsonrail_schema.values._words import describe_choices, describe_rule

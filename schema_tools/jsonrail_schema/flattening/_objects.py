@@ -15,7 +15,7 @@ from jsonrail_schema.flattening._branches import conjuncts, keywords_of, possibl
 from jsonrail_schema.flattening._flat import NUMBERS, Flat
 from jsonrail_schema.flattening._merge import merge_counts, present
 from jsonrail_schema.reading._keywords import excerpt
-from jsonrail_schema.reading._tree import Node
+from jsonrail_schema.reading._node import Node
 from jsonrail_schema.reading._validate import Validator
 from jsonrail_schema.values._values import dumps, type_of
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from jsonrail_schema.flattening._flat import Flat
-from jsonrail_schema.reading._tree import Node
+from jsonrail_schema.reading._node import Node
 
 
 def prune(nodes: list[Flat]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from jsonrail_schema.flattening._branches import constrains
 from jsonrail_schema.reading._keywords import to_keywords
-from jsonrail_schema.reading._tree import TYPES, Node
+from jsonrail_schema.reading._node import TYPES, Node
 
 #: The fields of `Node` that belong to each type, in the order in which a union lists the types.
 _FIELDS_BY_TYPE = {

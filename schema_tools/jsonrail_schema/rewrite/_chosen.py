@@ -17,7 +17,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from jsonrail_schema.flattening._flat import CONTAINERS, Flat, as_flat
-from jsonrail_schema.reading._tree import walk
+from jsonrail_schema.reading._node import walk
 from jsonrail_schema.reading._validate import Validator
 from jsonrail_schema.rewrite._decode import decoder
 from jsonrail_schema.rewrite._events import Event, EventSink, emit
@@ -39,14 +39,18 @@ _ANYTHING = Flat()
 
 
 class BranchChoice(NamedTuple):
-    """A container that the caller's type could take for another branch than the one it was written in."""
+    """A container that the caller's type could take for another branch than the one it was written in.
+
+    It is plain JSON data, so that it can be stored beside the value. A branch is named by the pointers of the
+    subschemas that were merged into it. One that takes any value has none.
+    """
 
     #: The keys and indexes that lead to it, within the value that was asked about.
-    path: Path
+    path: Sequence[str | int]
     #: The branches that the reply fits best. There are several if it really is ambiguous.
-    written: list[Flat]
+    written: list[list[str]]
     #: Those and their rivals, in the order of the schema.
-    possible: list[Flat]
+    possible: list[list[str]]
 
 
 class _Report(NamedTuple):
@@ -156,6 +160,10 @@ def _member_branches(schemas: list[Flat], step: str | int) -> list[Flat]:
     return list(dict.fromkeys(branch for member in members for branch in member.branches))
 
 
+def _pointers(branches: list[Flat]) -> list[list[str]]:
+    return [[part.pointer for part in flat.parts] for flat in branches]
+
+
 class _Chooser:
     """Finds the choices in one value."""
 
@@ -182,7 +190,7 @@ class _Chooser:
                 below = _member_branches(followed, step), _member_branches(possible, step)
                 yield from self.choices(*below, inner, (*path, step))
         if written and len(written) < len(possible):
-            yield BranchChoice(path, written, possible)
+            yield BranchChoice(path, _pointers(written), _pointers(possible))
 
     def _nearest(self, candidates: list[Flat], value: _Container) -> list[Flat]:
         """The branches that the value fits best, if it fits any."""

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from jsonrail_schema._errors import JsonrailError
-from jsonrail_schema.reading._tree import Node
+from jsonrail_schema.reading._node import Node
 from jsonrail_schema.reading._validate import Validator
 from jsonrail_schema.rewrite._wire import (
     ABSENT,

@@ -12,8 +12,9 @@ from typing import Any
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.flattening._changes import Change
 from jsonrail_schema.flattening._flat import Flat
-from jsonrail_schema.reading._document import snapshot
-from jsonrail_schema.reading._tree import Schema, normalise, walk
+from jsonrail_schema.reading._node import Schema, walk
+from jsonrail_schema.reading._snapshot import snapshot
+from jsonrail_schema.reading._tree import normalise
 from jsonrail_schema.rewrite._chosen import BranchRecorder, has_rival_branches
 from jsonrail_schema.rewrite._decode import decoder
 from jsonrail_schema.rewrite._encode import encode

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from jsonrail_schema.flattening._flat import Flat
 from jsonrail_schema.flattening._flatten import flatten
 from jsonrail_schema.reading._keywords import assertions
-from jsonrail_schema.reading._tree import Node, Schema, walk
+from jsonrail_schema.reading._node import Node, Schema, walk
 from jsonrail_schema.rewrite._formats import format_hint, has_format_hint
 from jsonrail_schema.values._values import dumps
 from jsonrail_schema.values._words import describe_rule

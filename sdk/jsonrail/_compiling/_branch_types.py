@@ -6,7 +6,7 @@ link the two, the JSON Schema is generated once more, with a mark on each object
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
@@ -18,9 +18,10 @@ from pydantic_core import SchemaValidator, core_schema
 from jsonrail._compiling._core import Core, walk_core
 from jsonrail._compiling._functions import defer_calls, has_calls
 from jsonrail._compiling._type_schema import TightSchema
-from jsonrail_schema._for_sdk import Flat, child_pointer
+from jsonrail_schema._for_sdk import child_pointer
 
 _MARK = "x-core-schema"
+_ANY = core_schema.any_schema()
 #: The types of core schema that are written as an object or an array.
 _CONTAINER_TYPES = (
     *("model", "dataclass", "typed-dict", "call", "named-tuple"),
@@ -87,7 +88,7 @@ class BranchTypes:
             schema.get("strict") or schema.get("config", {}).get("strict") for schema in schemas
         )
 
-    def union_of(self, branches: Sequence[Flat]) -> SchemaValidator | None:
+    def union_of(self, branches: list[list[str]]) -> SchemaValidator | None:
         """A validator that returns the number of the branch that it picks, and the value. None for unknown types.
 
         It lacks the validators around each branch, such as a model's `mode="after"`, which run with the whole value.
@@ -100,10 +101,10 @@ class BranchTypes:
             self._validators[key] = self._build(schemas)
         return self._validators[key]
 
-    def _core_schema(self, branch: Flat) -> Core | None:
-        if branch.kind == "any":
+    def _core_schema(self, pointers: list[str]) -> Core | None:
+        if not pointers:
             return _ANY
-        return next((self._by_pointer[part.pointer] for part in branch.parts if part.pointer in self._by_pointer), None)
+        return next((self._by_pointer[pointer] for pointer in pointers if pointer in self._by_pointer), None)
 
     def _build(self, schemas: list[Any]) -> SchemaValidator:
         choices = []
@@ -114,9 +115,6 @@ class BranchTypes:
             choices.append(core_schema.no_info_after_validator_function(partial(_with_number, number), inline))
         definitions = [defer_calls(inner) if self._has_calls else inner for inner in self._definitions]
         return SchemaValidator(core_schema.definitions_schema(core_schema.union_schema([*choices]), definitions))
-
-
-_ANY = core_schema.any_schema()
 
 
 @lru_cache(maxsize=256)

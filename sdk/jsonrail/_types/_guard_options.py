@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from jsonrail._types._errors import ConfigError
+
+if TYPE_CHECKING:
+    from jsonrail_schema._for_sdk import BranchChoice
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,3 +68,5 @@ class GuardOptions:
     all_errors: bool = False
     #: Whether to note where in the reply each scalar of the value is written.
     track_positions: bool = False
+    #: For reading stored data again without its plan: the `Guard._branch_choices` of the reply that it came from.
+    branch_choices: Sequence[BranchChoice] = ()

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
     from jsonrail_schema import Plan
+    from jsonrail_schema._for_sdk import BranchChoice
 
     Plans: TypeAlias = Plan | Sequence[Plan] | None
 
@@ -214,6 +215,14 @@ class Guard(Generic[T]):
     def thinking(self) -> bool:
         """Whether the reply is inside a block of reasoning."""
         return self._reader.thinking
+
+    def _branch_choices(self, pointer: str = "") -> Sequence[BranchChoice]:
+        """What the finished value's plain data does not tell of its classes.
+
+        For a span of a `Tagged` output, give a pointer into it, such as "/spans/0/value/".
+        """
+        document = self._reader.document_at(pointer)
+        return document.branch_choices(document.builder.value) if document else ()
 
     def _positions(self) -> dict[str, tuple[int, int]]:
         """The start and end in the reply of each scalar and null of the finished value, by the caller's pointer.

@@ -8,8 +8,8 @@ from typing import Any
 
 from jsonrail_schema.flattening._flat import Flat
 from jsonrail_schema.grammars import estimate_cost, rewrite_pattern
-from jsonrail_schema.reading._keywords import assertions
-from jsonrail_schema.reading._tree import BOUNDS, Node
+from jsonrail_schema.reading._keywords import BOUNDS, assertions
+from jsonrail_schema.reading._node import Node
 from jsonrail_schema.rewrite._formats import format_hint
 from jsonrail_schema.rewrite._targets import Target
 from jsonrail_schema.rewrite._wire import Array, Leaf, Pairs, TupleRecord, Wire

@@ -11,7 +11,7 @@ from collections import defaultdict
 from itertools import combinations
 
 from jsonrail_schema.flattening._flat import Flat, as_flat
-from jsonrail_schema.reading._tree import walk
+from jsonrail_schema.reading._node import walk
 from jsonrail_schema.values._values import equality_key
 
 #: Twins are found by comparing every two branches with the same keys, so a larger group is left alone.

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from jsonrail_schema.flattening._changes import Change
 from jsonrail_schema.flattening._flat import Flat
 from jsonrail_schema.flattening._flatten import flatten
-from jsonrail_schema.reading._tree import Node
+from jsonrail_schema.reading._node import Node
 from jsonrail_schema.rewrite._targets import Target
 from jsonrail_schema.rewrite._wire import Wire, nesting
 from jsonrail_schema.rewrite.lowering._lowerer import Lowerer

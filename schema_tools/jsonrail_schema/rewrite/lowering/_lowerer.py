@@ -18,7 +18,7 @@ from itertools import count
 
 from jsonrail_schema.flattening._flat import CONTAINERS, Flat
 from jsonrail_schema.reading._keywords import excerpt
-from jsonrail_schema.reading._tree import Node, walk
+from jsonrail_schema.reading._node import Node, walk
 from jsonrail_schema.rewrite._targets import Target
 from jsonrail_schema.rewrite._wire import Anything, Box, JsonText, Leaf, Maybe, Union, Wire
 from jsonrail_schema.rewrite.lowering._arrays import lower_array

@@ -52,16 +52,17 @@ def validate_as_written(
         written = types.union_of(choice.written)
         if written is None:
             continue
+        path = tuple(choice.path)
         try:
-            if choice.path in holding_instances:
-                _, instance = written.validate_python(_value_at(holder[0], choice.path), strict=False, context=context)
+            if path in holding_instances:
+                _, instance = written.validate_python(_value_at(holder[0], path), strict=False, context=context)
             else:
                 _, instance = written.validate_json(own_text, context=context)
         except ValidationError as error:
-            raise _moved(error, choice.path) from error
-        *parent_path, last = (0, *choice.path)
+            raise _moved(error, path) from error
+        *parent_path, last = (0, *path)
         _value_at(holder, parent_path)[last] = instance
-        holding_instances.update(choice.path[:length] for length in range(len(choice.path)))
+        holding_instances.update(path[:length] for length in range(len(path)))
     return validator.validate_python(holder[0], strict=False, context=context)
 
 

@@ -21,7 +21,7 @@ from jsonrail.guard.checking._quoted import QuotingBuilder
 from jsonrail.guard.checking._takeover import take_over
 from jsonrail.guard.syntax._parser import Parser
 from jsonrail_schema import JsonrailError
-from jsonrail_schema._for_sdk import BranchRecorder, Sink, split_pointer
+from jsonrail_schema._for_sdk import BranchChoice, BranchRecorder, Sink, split_pointer
 from jsonrail_schema.values._values import feed_value
 
 if TYPE_CHECKING:
@@ -122,10 +122,7 @@ class Document:
 
     def _validate_json(self, validator: TypeValidator, value: Any, steps: Sequence[str] = ()) -> Callable[..., Any]:
         """The `validate_json` for the value at `steps`. In unions, it keeps to the branches that the model wrote."""
-        try:
-            choices = self._branches.choices(value, steps) if self._branches else []
-        except RecursionError:
-            raise invalid("The value is nested too deeply for Pydantic.", "depth", self._pointer) from None
+        choices = self.branch_choices(value, steps)
         if not choices or self._compiled.adapter is None:
             return validator.validate_json
         from jsonrail.guard.checking._branches import validate_as_written  # It imports Pydantic.
@@ -186,6 +183,15 @@ class Document:
     def positions(self) -> dict[str, tuple[int, int]]:
         """The start and end in the reply of each scalar, by pointer, if the options ask to track them."""
         return self.builder.positions
+
+    def branch_choices(self, value: Any, steps: Sequence[str] = ()) -> Sequence[BranchChoice]:
+        """The branches that the model wrote within the value at `steps`, where the value alone does not show them."""
+        if self._branches is None:
+            return () if steps else self._options.branch_choices
+        try:
+            return self._branches.choices(value, steps)
+        except RecursionError:
+            raise invalid("The value is nested too deeply for Pydantic.", "depth", self._pointer) from None
 
     def is_its_schema(self) -> bool:
         """Whether the model copied out the schema, which an object with optional keys would let pass."""
