@@ -101,13 +101,6 @@ async def test_a_correction_holds_for_its_kind_of_request_and_expires(monkeypatc
         ),
         ("openai", {"reasoning": "low"}, "reasoning_effort", {"message": "Unknown argument: reasoning_effort"}, None),
         ("ollama", {"reasoning": "low"}, "think", {"message": '"m" does not support thinking'}, None),
-        (
-            "openai",
-            {"tools": [ToolDefinition("ping")], "tool_choice": "required"},
-            "tool_choice",
-            {"message": "Thinking mode does not support this tool_choice"},
-            None,
-        ),
     ],
 )
 async def test_a_field_that_is_refused_by_name(caplog, dialect, settings, field, error, instead):

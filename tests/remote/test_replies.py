@@ -160,8 +160,15 @@ async def test_a_last_frame_that_repeats_the_reply_is_not_added():
         assert await client.structured("Go.", Regex(r"\d+")) == "42"
 
 
-@pytest.mark.parametrize(("rest", "finishes"), [([], [None, "stop"]), ([events(frame("so far"))], [None] * 3)])
-async def test_a_stop_in_mid_reasoning_counts_only_if_nothing_follows(rest, finishes):
+@pytest.mark.parametrize(
+    ("rest", "finishes"),
+    [
+        ([], [None, "stop"]),
+        ([events(frame("so far"))], [None] * 3),
+        ([events(frame("all")), events(b"[DONE]")], [None, None, "stop"]),
+    ],
+)
+async def test_a_stop_in_mid_reasoning_waits_for_a_proper_end(rest, finishes):
     deltas = await deltas_of(replaying([events(frame(None, "stop", reasoning="Hm.")), *rest]))
     assert [delta.finish for delta in deltas] == finishes
 

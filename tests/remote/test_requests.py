@@ -4,6 +4,7 @@ import pytest
 
 from jsonrail import Client, ConfigError, Usage
 from jsonrail.backends import JsonSchema, ToolDefinition
+from jsonrail.backends.protocols import without
 from jsonrail.testing import Reply, ScriptedServer
 from tests.remote.test_dialects import CONVERSATION, PICTURE, S
 from tests.remote.wire import ask, at, calls_of
@@ -43,7 +44,7 @@ async def added_fields(dialect, api=None, **settings):
     ],
 )
 async def test_tools(dialect, api, tool, demand):
-    assert await added_fields(dialect, api, tools=[ZOOM]) == {"tools": [tool]}
+    assert without(await added_fields(dialect, api, tools=[ZOOM]), "include") == {"tools": [tool]}
     assert (await body_sent(dialect, api, tools=[ZOOM], tool_choice="required")).get("tool_choice") == demand
 
 

@@ -28,6 +28,7 @@ async def ask(remote, constraint=None, *, messages=MESSAGES, into=None, **settin
                 whole.usage = delta.usage or whole.usage
                 whole.request_id = delta.request_id
                 whole.tool_calls = (*whole.tool_calls, *delta.tool_calls)
+                whole.reasoning_state = (*whole.reasoning_state, *delta.reasoning_state)
                 whole.logprobs = (*whole.logprobs, *delta.logprobs)
     return whole
 

@@ -15,7 +15,7 @@ from jsonrail.backends.protocols._causes import UNEXPLAINED
 from jsonrail.backends.protocols._failures import Rejection
 from jsonrail.backends.protocols._fields import Fields, without
 from jsonrail.backends.protocols._messages import SYSTEM_ROLES, parts_of, text_of
-from jsonrail.backends.protocols._responses import INCLUDE_LOGPROBS
+from jsonrail.backends.protocols._responses import INCLUDE_LOGPROBS, INCLUDE_REASONING
 
 # The words for a field that a model does not take at all. A value that is out of range is the caller's to correct.
 _UNSUPPORTED = (
@@ -66,9 +66,19 @@ def _drop_suspected_logprobs(rejection: Rejection, body: Fields) -> Fields | Non
 
 
 def _without_logprobs(body: Fields) -> Fields:
-    if body.get("include") == [INCLUDE_LOGPROBS]:
-        return without(body, "include")
-    return without(body, "logprobs", "top_logprobs")
+    return _not_including(INCLUDE_LOGPROBS, without(body, "logprobs", "top_logprobs"))
+
+
+def _not_including(entry: str, body: Fields) -> Fields:
+    if entry not in (body.get("include") or ()):
+        return body
+    others = [other for other in body["include"] if other != entry]
+    return {**body, "include": others} if others else without(body, "include")
+
+
+def _drop_encrypted_reasoning(rejection: Rejection, body: Fields) -> Fields | None:
+    """A model that does not reason refuses to be asked for its reasoning."""
+    return _not_including(INCLUDE_REASONING, body) if rejection.complaint.search("encrypted.content") else None
 
 
 def _drop_stream_options(rejection: Rejection, body: Fields) -> Fields | None:
@@ -104,13 +114,6 @@ def _rename_field(old: str, new: str, sign: str, rejection: Rejection, body: Fie
     return None
 
 
-def _stop_demanding_a_call(rejection: Rejection, body: Fields) -> Fields | None:
-    """Models that think before they answer often cannot be made to call a tool."""
-    if body.get("tool_choice") in ("required", {"type": "any"}):
-        return _drop_field("tool_choice", rejection, body)
-    return None
-
-
 def _respell_reasoning(rejection: Rejection, body: Fields) -> Fields | None:
     """Ask for the nearest thing that a model offers, where it has no such level."""
     if not _calls_unsupported(rejection, "effort|think"):
@@ -137,7 +140,7 @@ def _drop_reasoning(rejection: Rejection, body: Fields) -> Fields | None:
 
 def _without_reasoning(body: Fields) -> Fields:
     amended = without(body, *REASONING_FIELDS, "output_config")
-    if output_config := without(body.get("output_config", {}), "effort"):
+    if output_config := without(body.get("output_config") or {}, "effort"):
         amended["output_config"] = output_config
     return amended
 
@@ -181,6 +184,7 @@ _NO_LOGPROBS = "refused to give logprobs, so values have no probability"
 AMENDMENTS = (
     # OpenAI answers 403 for models whose logprobs it withholds, and llama-server answers 500.
     Amendment(_drop_named_logprobs, statuses=(400, 403, 404, 422, 500, 501), warning=_NO_LOGPROBS),
+    Amendment(_drop_encrypted_reasoning),
     Amendment(_drop_stream_options),
     Amendment(_stop_streaming, lasting=False),
     Amendment(partial(_rename_field, "max_tokens", "max_completion_tokens", "max_completion_tokens")),
@@ -191,7 +195,6 @@ AMENDMENTS = (
     _dropping("temperature"),
     _dropping("seed"),
     _dropping("random_seed"),
-    Amendment(_stop_demanding_a_call, warning="cannot be made to call a tool, so it is left to choose"),
     Amendment(_respell_reasoning),
     Amendment(_drop_reasoning, warning="does not take this setting for reasoning, so it is left out"),
     Amendment(_fit_limit_to_context, lasting=False),

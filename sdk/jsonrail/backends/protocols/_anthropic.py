@@ -8,6 +8,7 @@ from jsonrail._types._result import Usage
 from jsonrail.backends._base import Message, Request, ToolDefinition
 from jsonrail.backends.protocols._dialect import Dialect
 from jsonrail.backends.protocols._fields import Fields, token_count, without_none
+from jsonrail.backends.protocols._history import STATE_KEY
 from jsonrail.backends.protocols._messages import (
     NO_PARAMETERS,
     SYSTEM_ROLES,
@@ -85,7 +86,7 @@ def _blocks(message: Message) -> list[Part]:
     for call in message.get("tool_calls") or ():
         name = call["function"]["name"]
         blocks.append({"type": "tool_use", "id": call["id"], "name": name, "input": call_arguments(call)})
-    return blocks
+    return [*message.get(STATE_KEY, ()), *blocks]
 
 
 def _block(part: Part) -> Part:
@@ -124,6 +125,8 @@ class AnthropicReader(ReplyReader):
         self._calls = 0
         #: The type of the latest content block.
         self._block_type = "text"
+        #: The start and the deltas of the latest block, if it is thinking that has to be sent back.
+        self._thinking: list[Fields] = []
 
     def read(self, frame: Fields) -> None:
         match frame.get("type"):
@@ -148,6 +151,7 @@ class AnthropicReader(ReplyReader):
         self._recognised = True
 
     def end(self) -> None:
+        self._end_thinking()
         self._text += self._draft
         self._draft = []
 
@@ -163,7 +167,10 @@ class AnthropicReader(ReplyReader):
         self._read_usage(message.get("usage"))
 
     def _begin_block(self, block: Fields) -> None:
+        self._end_thinking()
         self._block_type = block.get("type", "text")
+        if self._block_type == "redacted_thinking":
+            self._add_state(block)
         if self._block_type == "tool_use":
             # In a stream the input starts as {}, and the real one follows as text.
             self._begin_call(self._calls, block.get("id"), block["name"], arguments_text(block.get("input") or None))
@@ -175,6 +182,8 @@ class AnthropicReader(ReplyReader):
 
     def _read_content(self, content: Fields) -> None:
         self._busy = self._in_hidden_work
+        if self._issuer and self._block_type == "thinking":
+            self._thinking.append(content)
         if text := content.get("text"):
             self._add_text(self._draft if self._may_draft else self._text, text)
             self._busy = self._may_draft
@@ -182,6 +191,13 @@ class AnthropicReader(ReplyReader):
             self._add_text(self._reasoning, thinking)
         elif self._block_type == "tool_use":
             self._continue_call(self._calls - 1, arguments_text(content.get("partial_json")))
+
+    def _end_thinking(self) -> None:
+        pieces, self._thinking = self._thinking, []
+        # The API takes no thinking back without its signature, which comes last.
+        if signature := "".join(piece.get("signature") or "" for piece in pieces):
+            thinking = "".join(piece.get("thinking") or "" for piece in pieces)
+            self._add_state({"type": "thinking", "thinking": thinking, "signature": signature})
 
     def _read_ending(self, state: Fields) -> None:
         reason = state.get("stop_reason")

@@ -39,13 +39,14 @@ class Cause:
     says: str | None = None
     #: A pattern for its labels alone.
     labelled: str | None = None
-    #: The request had a constraint.
+    #: The request had a constraint, or tools.
     needs_constraint: bool = False
+    needs_tools: bool = False
     #: The server named no time after which to try again.
     needs_no_delay: bool = False
 
-    def fits(self, status: int, complaint: Complaint, *, constrained: bool, has_delay: bool) -> bool:
-        if status not in self.statuses:
+    def fits(self, status: int, complaint: Complaint, *, constrained: bool, has_tools: bool, has_delay: bool) -> bool:
+        if status not in self.statuses or (self.needs_tools and not has_tools):
             return False
         if (self.needs_constraint and not constrained) or (self.needs_no_delay and has_delay):
             return False
@@ -103,7 +104,23 @@ CAUSES = (
             r"|(input|prompt) (length|is longer).* (exceeds|than)"
         ),
     ),
-    # The constraint
+    # The tools and the constraint. A simpler form of them would not mend a conversation whose calls are out of order.
+    Cause(
+        ServerError,
+        "Follow each message that calls tools with one result for each call, and leave such messages as they came.",
+        statuses=_BAD_REQUEST,
+        says=(
+            r"`?tool_result`? blocks?|no tool (output|call) found|role\W+tool\b|responding to each|tool call id"
+            r"|thought.signature|invalid `signature`|must be passed back"
+        ),
+    ),
+    Cause(
+        ConstraintRefused,
+        "Choose a model that can call tools, or turn tool calling on in the server.",
+        statuses=(400, 404, 422, 500, 501),
+        says=r"\btools?\b|tool.(choice|call|use)|function.call|\bstrict\b|for function|--jinja",
+        needs_tools=True,
+    ),
     replace(
         _CONSTRAINT,
         statuses=(400, 422, 424, 500, 501),
@@ -174,8 +191,10 @@ CAUSES = (
 )
 
 
-def find_cause(status: int, complaint: Complaint, *, constrained: bool, has_delay: bool) -> Cause:
+def find_cause(status: int, complaint: Complaint, *, constrained: bool, has_tools: bool, has_delay: bool) -> Cause:
     for cause in CAUSES:
-        if cause.fits(status, complaint, constrained=constrained, has_delay=has_delay):
+        if cause.fits(
+            status, complaint, constrained=constrained or has_tools, has_tools=has_tools, has_delay=has_delay
+        ):
             return cause
     return _BAD_FIELD

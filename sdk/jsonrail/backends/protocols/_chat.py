@@ -8,8 +8,10 @@ from typing import Any
 
 from jsonrail._types._result import Usage
 from jsonrail.backends._base import Message, Request, ToolDefinition
+from jsonrail.backends.protocols._chat_state import ChatState, with_state_restored
 from jsonrail.backends.protocols._dialect import Dialect
 from jsonrail.backends.protocols._fields import Fields, token_count, without_none
+from jsonrail.backends.protocols._history import STATE_KEY
 from jsonrail.backends.protocols._logprobs import read_logprobs
 from jsonrail.backends.protocols._messages import Part, function_fields, named_file, no_files
 from jsonrail.backends.protocols._reader import ErrorFrame, ReplyReader, arguments_text
@@ -39,6 +41,8 @@ def chat_fields(request: Request, dialect: Dialect) -> Fields:
 
 
 def _message(message: Message, dialect: Dialect) -> Message:
+    if STATE_KEY in message:
+        message = with_state_restored(message)
     if message["role"] == "developer" and not dialect.quirks.has_developer_role:
         message = {**message, "role": "system"}
     if isinstance(message.get("content"), list | tuple):
@@ -79,6 +83,7 @@ class ChatReader(ReplyReader):
     def __init__(self) -> None:
         super().__init__()
         self._calls: defaultdict[int, _CallNumbering] = defaultdict(_CallNumbering)
+        self._chat_state = ChatState()
         self._streamed = False
         self._had_finish_reason = False
         #: The choices that said "stop" while they were still reasoning.
@@ -109,7 +114,8 @@ class ChatReader(ReplyReader):
             self._usage = _usage(usage)
 
     def end(self) -> None:
-        if not self._answer_began:
+        self._hand_out_state()
+        if self.ended_by_server or not self._answer_began:
             for index in self._stopped_early:
                 self.choice_finished(index, "stop")
         # Some servers never give a finish reason. [DONE] alone proves nothing, since gateways send it after a cut, so
@@ -153,6 +159,12 @@ class ChatReader(ReplyReader):
         older_form = delta.get("function_call")
         if older_form and any(older_form.values()):
             self._read_call(index, {"index": 0, "function": older_form})
+        if self._issuer:
+            self._chat_state.add(delta)
+
+    def _hand_out_state(self) -> None:
+        self._add_state(self._chat_state.data())
+        self._chat_state = ChatState()
 
     def _read_call(self, choice_index: int, piece: Fields) -> int:
         """Read a piece of a tool call, and return the call's number."""
@@ -179,11 +191,12 @@ class ChatReader(ReplyReader):
             raise ErrorFrame({"error": groq["error"]})
         if groq.get("usage"):
             self._usage = _usage(groq["usage"])
-        # Some proxies mark every frame of reasoning as the last. Such a finish counts only if nothing follows.
+        # Some servers say "stop" with the reasoning, and send the answer afterwards. That finish waits for the end.
         if reason == "stop" and _reasoning(delta) and not self._answer_began:
             self._stopped_early.add(index)
         else:
             self._stopped_early.discard(index)
+            self._hand_out_state()
             self.choice_finished(index, reason)
 
 

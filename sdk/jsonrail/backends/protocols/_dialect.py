@@ -101,6 +101,9 @@ class Quirks:
     takes_stream_options: bool = True
     takes_top_p_of_one: bool = True
     has_developer_role: bool = False
+    takes_tools: bool = True
+    #: The ids that it takes for tool calls, where it is particular about them.
+    call_id_pattern: str | None = None
     #: The type of the chat part that carries a PDF, if the server takes any.
     file_part: Literal["file", "document_url"] | None = "file"
 
@@ -265,6 +268,7 @@ def profile_of(dialect: Dialect) -> Profile:
         keeps_compiling=not quirks.hosted,
         shows_schema=quirks.shows_schema,
         loose_enum_case=quirks.loose_enum_case,
+        takes_tools=quirks.takes_tools,
     )
 
 

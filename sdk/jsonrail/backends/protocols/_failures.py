@@ -46,6 +46,8 @@ class ResponseHead:
     secrets: Iterable[str] = ()
     #: The request had a constraint.
     constrained: bool = False
+    #: The request had tools, which the attempt loop can offer in a simpler form if they are refused.
+    has_tools: bool = False
 
     @property
     def request_id(self) -> str | None:
@@ -68,7 +70,9 @@ class ResponseHead:
             delay = retry_after(self.headers, complaint)
         said = quote(complaint.message or self.headers.get("location", ""), self.secrets)
         message = f"{lead}: {said}" if said else f"{lead}."
-        cause = find_cause(status, complaint, constrained=self.constrained, has_delay=delay is not None)
+        cause = find_cause(
+            status, complaint, constrained=self.constrained, has_tools=self.has_tools, has_delay=delay is not None
+        )
         if self.status == 429 and cause.retryable and delay is None:
             delay = seconds_until_available(self.headers)
         return Rejection(self._error(cause, message, status, delay), status, complaint, cause, body)

@@ -12,6 +12,7 @@ from jsonrail.backends.protocols._anthropic import AnthropicReader, anthropic_fi
 from jsonrail.backends.protocols._chat import ChatReader, chat_fields
 from jsonrail.backends.protocols._dialect import Api, Dialect, constraint_fields
 from jsonrail.backends.protocols._fields import Fields
+from jsonrail.backends.protocols._history import fitted_history, issuer_of
 from jsonrail.backends.protocols._ollama import OllamaReader, ollama_fields
 from jsonrail.backends.protocols._reader import ReplyReader
 from jsonrail.backends.protocols._responses import ResponsesReader, responses_fields
@@ -30,10 +31,17 @@ class WireProtocol:
     fields: Callable[[Request, Dialect], Fields]
     reader: Callable[[Request], ReplyReader]
 
+    def reader_for(self, model: str, request: Request, dialect: Dialect) -> ReplyReader:
+        reader = self.reader(request)
+        if request.tools:  # Only a conversation with tool calls needs the model's reasoning back.
+            reader.gather_state(issuer_of(dialect, model))
+        return reader
+
     def body(self, model: str, request: Request, dialect: Dialect) -> Fields:
         """The whole body of a streamed request."""
         try:
-            fields = self.fields(request, dialect)
+            messages = fitted_history(request.messages, dialect, model)
+            fields = self.fields(replace(request, messages=messages), dialect)
         except (AttributeError, LookupError, TypeError) as error:
             raise ConfigError(
                 f"A message of the prompt is malformed ({type(error).__name__}: {error}).",

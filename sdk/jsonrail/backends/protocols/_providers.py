@@ -68,6 +68,7 @@ _SERVERS = (
             chat_constraints=_constraints.TGI,
             default_max_tokens=4096,  # Before 3.0 its own default cuts replies at 100 tokens.
             takes_top_p_of_one=False,
+            takes_tools=False,  # It streams every call under the same index, so tools go in the prompt.
             file_part=None,
         ),
     ),
@@ -121,6 +122,7 @@ _OPENAI_QUIRKS = Quirks(
     shows_schema=True,
     max_tokens_field="max_completion_tokens",  # Reasoning models refuse the older name.
     has_developer_role=True,
+    call_id_pattern=r".{1,40}",
 )
 
 _PROVIDERS = (
@@ -161,6 +163,7 @@ _PROVIDERS = (
             hosted=True,
             shows_schema=True,
             loose_enum_case=True,
+            call_id_pattern=r"[A-Za-z0-9_-]+",
         ),
     ),
     Dialect(
@@ -195,6 +198,7 @@ _PROVIDERS = (
             hosted=True,
             seed_field="random_seed",
             takes_stream_options=False,  # It refuses fields that it does not know, and reports usage unasked.
+            call_id_pattern=r"[A-Za-z0-9]{9}",
             file_part="document_url",
         ),
     ),
@@ -256,7 +260,7 @@ _PROVIDERS = (
         "perplexity",
         base_url="https://api.perplexity.ai",
         key_variables="PERPLEXITY_API_KEY",
-        quirks=Quirks(signs=Signs(hosts=("api.perplexity.ai",)), usual_path="", hosted=True),
+        quirks=Quirks(signs=Signs(hosts=("api.perplexity.ai",)), usual_path="", hosted=True, takes_tools=False),
     ),
 )
 

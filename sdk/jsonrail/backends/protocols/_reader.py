@@ -87,6 +87,9 @@ class ReplyReader(ABC):
         self._usage: Usage | None = None
         self._busy = False
         self._model: str | None = None
+        self._state: list[Fields] = []
+        #: Without an issuer to tag it with, reasoning state is not gathered.
+        self._issuer: str | None = None
         #: A frame of this protocol has come.
         self._recognised = False
         self._answer_taken = False
@@ -95,6 +98,10 @@ class ReplyReader(ABC):
         self._failure: ErrorFrame | BadFrame | None = None
         self._body_start = b""
         self._high_surrogate = ""
+
+    def gather_state(self, issuer: str) -> None:
+        """Hand out `Delta.reasoning_state` too, in this issuer's name. Call this before the first `feed`."""
+        self._issuer = issuer
 
     @abstractmethod
     def read(self, frame: Fields) -> None:
@@ -157,6 +164,10 @@ class ReplyReader(ABC):
         if arguments:
             self._tool_calls.append(ToolCallDelta(index, arguments=arguments))
 
+    def _add_state(self, data: Fields) -> None:
+        if self._issuer and data:
+            self._state.append({"issuer": self._issuer, "data": data})
+
     def _finished(self, reason: str) -> None:
         self._finish = finish_of(reason) or self._finish
 
@@ -184,6 +195,8 @@ class ReplyReader(ABC):
             delta.model, self._model = self._model, None
         if self._tool_calls:
             delta.tool_calls, self._tool_calls = self._tool_calls, []
+        if self._state:
+            delta.reasoning_state, self._state = self._state, []
         if self._logprobs:
             delta.logprobs, self._logprobs = self._logprobs, []
         if self._high_surrogate or not delta.text.isascii():

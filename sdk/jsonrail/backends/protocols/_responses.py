@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from jsonrail._types._result import Usage
 from jsonrail.backends._base import Message, Request
 from jsonrail.backends.protocols._dialect import Dialect
-from jsonrail.backends.protocols._fields import Fields, token_count, without_none
+from jsonrail.backends.protocols._fields import Fields, token_count, without, without_none
+from jsonrail.backends.protocols._history import STATE_KEY
 from jsonrail.backends.protocols._logprobs import read_logprobs
 from jsonrail.backends.protocols._messages import Part, function_fields, image_url, named_file, parts_of, text_of
 from jsonrail.backends.protocols._reader import ReplyReader, arguments_text, finish_of
 
-#: The entry of `include` that asks for token probabilities.
+#: The entries of `include` that ask for token probabilities, and for reasoning in a form that can be sent back.
 INCLUDE_LOGPROBS = "message.output_text.logprobs"
+INCLUDE_REASONING = "reasoning.encrypted_content"
 
 _CALL_ITEMS = ("function_call", "custom_tool_call")
 # Reasoning, and the calls of tools that the provider runs itself, such as "web_search_call".
@@ -34,12 +36,13 @@ def responses_fields(request: Request, dialect: Dialect) -> Fields:
         fields["tools"] = [
             {"type": "function", **function_fields(tool), "strict": tool.strict} for tool in request.tools
         ]
+        fields["include"] = [INCLUDE_REASONING]
         if request.tool_choice != "auto":
             fields["tool_choice"] = request.tool_choice
     if request.reasoning:
         fields["reasoning"] = {"effort": request.reasoning}
     if request.logprobs:
-        fields["include"] = [INCLUDE_LOGPROBS]
+        fields.setdefault("include", []).append(INCLUDE_LOGPROBS)
     return fields
 
 
@@ -48,6 +51,7 @@ def _items(message: Message) -> Iterator[Fields]:
     if message["role"] == "tool":
         yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": _content(message)}
         return
+    yield from message.get(STATE_KEY, ())
     if message["role"] != "assistant":
         yield {"role": message["role"], "content": _content(message)}
     elif text := text_of(message):
@@ -94,6 +98,7 @@ class ResponsesReader(ReplyReader):
         #: The number of each tool call, by its item's index.
         self._call_numbers: dict[int, int] = {}
         self._commentary: set[int] = set()
+        self._kept_as_state: set[int] = set()
 
     def error_in(self, frame: Fields) -> Fields | None:
         if frame.get("type") == "response.failed":
@@ -159,6 +164,8 @@ class ResponsesReader(ReplyReader):
     def _read_item(self, index: int, item: Fields) -> None:
         """Read a whole item, unless it has come in deltas."""
         self._begin_item(index, item)
+        if item.get("type") == "reasoning":
+            self._keep_reasoning(index, item)
         if index in self._read_items:
             return
         self._read_items.add(index)
@@ -171,6 +178,12 @@ class ResponsesReader(ReplyReader):
             for part in item.get("content") or ():
                 self._read_answer(index, part.get("text"), part.get("logprobs"))
                 self._add_text(self._refusal, part.get("refusal"))
+
+    def _keep_reasoning(self, index: int, item: Fields) -> None:
+        # The provider has stored nothing, so the item is of use only with its content, and its id would not be found.
+        if index not in self._kept_as_state and (item.get("encrypted_content") or item.get("content")):
+            self._kept_as_state.add(index)
+            self._add_state(without_none(**without(item, "id", "status")))
 
     def _read_response(self, response: Fields) -> None:
         # The last event may list fewer items than were streamed, and its indexes would then be those of other items.

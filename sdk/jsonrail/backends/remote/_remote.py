@@ -219,13 +219,20 @@ class Remote(Backend):
     async def _send(self, request: Request, body: Fields) -> AsyncGenerator[Delta, None]:
         """Make one HTTP request, and yield a delta for each read from the network."""
         protocol = PROTOCOLS[self._dialect.api]
-        constrained = request.constraint is not None
         try:
             async with self._transport.open(protocol.path(self._address.path), _encode(body)) as response:
-                head = ResponseHead(response.status, response.headers, self.name, response.secrets, constrained)
+                head = ResponseHead(
+                    response.status,
+                    response.headers,
+                    self.name,
+                    response.secrets,
+                    constrained=request.constraint is not None,
+                    has_tools=bool(request.tools),
+                )
                 if response.status >= 300:
                     raise head.rejection(await response.read_up_to(_ERROR_BYTES, _ERROR_SECONDS))
-                reader, misplaced = protocol.reader(request), MisplacedAnswer(request)
+                reader = protocol.reader_for(self.model, request, self._dialect)
+                misplaced = MisplacedAnswer(request)
                 request_id, quotas = head.request_id, head.quotas
                 while not reader.done:
                     delta = reader.feed(await response.read())
