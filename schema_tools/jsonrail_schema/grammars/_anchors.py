@@ -33,9 +33,10 @@ from jsonrail_schema.grammars._expr import (
     seq,
 )
 
-#: The leaves that stand for `^` and `$` until they are removed.
+#: The leaves that stand for `^`, `\Z` and `$` until they are removed. The last two are removed in the same way.
 START = Expr()
 END = Expr()
+DOLLAR = Expr()
 
 
 class _Anchoring(NamedTuple):
@@ -67,16 +68,16 @@ def resolve_anchors(expr: Expr, *, search: bool) -> Expr | None:
     return alt(*(_in_any_text(variant, anchoring) for anchoring, variant in variants.items()))
 
 
-def newline_may_follow_end(expr: Expr) -> bool:
-    """Whether some part that holds an `END` may be followed by a part that starts with a newline."""
-    holds_end: set[Expr] = {END}
+def newline_may_follow_dollar(expr: Expr) -> bool:
+    """Whether some part that holds a `$` may be followed by a part that starts with a newline."""
+    holds_dollar: set[Expr] = {DOLLAR}
     starts_with_newline: set[Expr] = set()
     for node in nodes(expr):
-        if not holds_end.isdisjoint(node.parts):
-            holds_end.add(node)
+        if not holds_dollar.isdisjoint(node.parts):
+            holds_dollar.add(node)
         if (isinstance(node, Chars) and ord("\n") in node) or not starts_with_newline.isdisjoint(leading(node)):
             starts_with_newline.add(node)
-        if node in holds_end and not starts_with_newline.isdisjoint(_parts_after(node, holds_end)):
+        if node in holds_dollar and not starts_with_newline.isdisjoint(_parts_after(node, holds_dollar)):
             return True
     return False
 
@@ -92,8 +93,10 @@ def _parts_after(node: Expr, marked: set[Expr]) -> tuple[Expr, ...]:
 
 
 def _variants(node: Expr, parts: list[_Variants]) -> _Variants:
-    if node is START or node is END:
-        return {_Anchoring(at_start=node is START, at_end=node is END): EMPTY}
+    if node is START:
+        return {_Anchoring(at_start=True, at_end=False): EMPTY}
+    if node is END or node is DOLLAR:
+        return {_Anchoring(at_start=False, at_end=True): EMPTY}
     if all(variants == {_UNANCHORED: part} for variants, part in zip(parts, node.parts, strict=True)):
         return {_UNANCHORED: node}
     if isinstance(node, Alt):

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.grammars import _regex_tokens as tokens
-from jsonrail_schema.grammars._anchors import END, START, newline_may_follow_end, resolve_anchors
+from jsonrail_schema.grammars._anchors import DOLLAR, END, START, newline_may_follow_dollar, resolve_anchors
 from jsonrail_schema.grammars._expr import (
     ANY,
     ANY_TEXT,
@@ -131,8 +131,8 @@ class _RegexParser:
         expr = group.close()
         if not all(_has_word_character_at(expr, edge, words) for edge, words in self._boundaries):
             cursor.note_inexact("a word boundary")
-        # The end of a whole text is before a newline only if the regex goes on to match that newline.
-        if self._semantics.end_before_newline and not self._search and newline_may_follow_end(expr):
+        # In a whole match, `$` can stand before a last newline only if the regex goes on to match that newline.
+        if self._semantics.end_before_newline and not self._search and newline_may_follow_dollar(expr):
             return self._approximate("a $ before a newline", ANY_TEXT)
         return expr
 
@@ -231,7 +231,7 @@ class _RegexParser:
             return START
         if self._search and self._semantics.end_before_newline:
             return seq(optional(one_of("\n")), END)
-        return END
+        return DOLLAR
 
     def _escape(self, flags: set[str]) -> Expr:
         cursor = self._cursor
