@@ -13,24 +13,25 @@ from jsonrail_schema.grammars import (
     regex_to_gbnf,
     tags_to_gbnf,
 )
+from jsonrail_schema.reading._formats import matches_format
 from jsonrail_schema.reading._keywords import to_keywords
+from jsonrail_schema.reading._node import TYPES, Node, walk
 from jsonrail_schema.reading._patterns import SlowPattern, compile_pattern, search_pattern, shared_allowance
-from jsonrail_schema.reading._tree import TYPES, Node, normalise, walk
-from jsonrail_schema.reading._validate import Validator, matches_format
+from jsonrail_schema.reading._tree import normalise
+from jsonrail_schema.reading._validate import Validator
 from jsonrail_schema.rewrite._chosen import BranchChoice, BranchRecorder
 from jsonrail_schema.rewrite._events import WireError
 from jsonrail_schema.rewrite._sketch import sketch
 from jsonrail_schema.rewrite._targets import TARGETS, Target
+from jsonrail_schema.values._pointers import child_pointer, split_pointer
 from jsonrail_schema.values._sink import Scalar, Sink
 from jsonrail_schema.values._values import (
     Number,
     abbreviate,
-    child_pointer,
     dumps,
     equality_key,
     exact_decimal,
     is_multiple,
-    split_pointer,
     type_of,
 )
 from jsonrail_schema.values._words import describe_choices, describe_rule

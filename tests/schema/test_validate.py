@@ -4,8 +4,10 @@ from decimal import Decimal
 
 import pytest
 
+from jsonrail_schema.reading._formats import matches_format
 from jsonrail_schema.reading._patterns import SlowPattern, search_pattern
-from jsonrail_schema.reading._validate import Validator, Violation, matches_format
+from jsonrail_schema.reading._validate import Validator
+from jsonrail_schema.reading._violations import Violation
 from tests.support.needs import corpus
 
 

@@ -62,7 +62,7 @@ def violation_of(schema: Any, value: Any) -> Violation | None:
     if key not in memo.verdicts:
         if memo.watches_stack and _stack_is_deep():
             raise StackTooDeep
-        error = next(_validator().descend(value, schema), None)
+        error = next(jsonschema_validator().descend(value, schema), None)
         memo.verdicts[key] = value, None if error is None else explain(error)
     _, violation = memo.verdicts[key]
     return violation
@@ -225,7 +225,8 @@ def _all_distinct(items: list[Any], _: bool) -> bool:
 
 
 @cache
-def _validator() -> Any:
+def jsonschema_validator() -> Any:
+    """The one validator that every check uses. The first call imports jsonschema."""
     from jsonschema import Draft202012Validator, validators
 
     keywords = {

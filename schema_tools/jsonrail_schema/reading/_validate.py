@@ -12,13 +12,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from jsonrail_schema.reading._checks import StackTooDeep, memoised_verdicts, violation_of
-from jsonrail_schema.reading._formats import matches_format as matches_format
+from jsonrail_schema.reading._checks import StackTooDeep, jsonschema_validator, memoised_verdicts, violation_of
 from jsonrail_schema.reading._keywords import to_keywords
 from jsonrail_schema.reading._node import Node, Schema, walk
 from jsonrail_schema.reading._patterns import SlowPattern, shared_allowance
 from jsonrail_schema.reading._tree import normalise
-from jsonrail_schema.reading._violations import Violation as Violation
+from jsonrail_schema.reading._violations import Violation
 from jsonrail_schema.values._values import equality_key
 
 
@@ -28,6 +27,8 @@ class Validator:
     def __init__(self, schema: Schema | Node) -> None:
         self._root = schema if isinstance(schema, Node) else normalise(schema)
         self._schemas = _as_schemas(self._root)
+        # jsonschema is slow to import, so that is done here and not in the middle of the first reply.
+        jsonschema_validator()
 
     def first_error(self, value: Any, node: Node | None = None) -> Violation | None:
         """The most helpful error, under the whole schema or under one node of its tree."""
