@@ -14,6 +14,8 @@ import griffe
 from tests.support.release import source_folders
 
 PACKAGES = ("jsonrail_schema", "jsonrail")
+#: The names of exported classes whose constructors may change, because only jsonrail itself calls them.
+NOT_CONSTRUCTED_BY_USERS: set[str] = set()
 
 
 def breaking_changes(old_tree, new_tree):
@@ -22,8 +24,7 @@ def breaking_changes(old_tree, new_tree):
     breaks = []
     for package in PACKAGES:
         for breakage in griffe.find_breaking_changes(old[package], new[package]):
-            # griffe takes a base class that has moved for one that was removed, so `ancestors` does this part.
-            if breakage.kind is not griffe.BreakageKind.CLASS_REMOVED_BASE:
+            if is_break(breakage):
                 breaks.append(describe(breakage))
 
     exported = [path for package in PACKAGES for path in exports(old[package])]
@@ -43,6 +44,13 @@ def load(tree):
     for package in PACKAGES:
         loader.load(package, try_relative_path=False)
     return loader.modules_collection
+
+
+def is_break(breakage):
+    if breakage.obj.name == "__init__" and breakage.obj.parent.name in NOT_CONSTRUCTED_BY_USERS:
+        return False
+    # griffe takes a base class that has moved for one that was removed, so `ancestors` does this part.
+    return breakage.kind is not griffe.BreakageKind.CLASS_REMOVED_BASE
 
 
 def describe(breakage):

@@ -127,7 +127,7 @@ def test_other_ways_to_write_the_file_give_the_same(run, text):
         ('{"body": "Hi", "expected": {}}', "Line 3 holds no prompt"),
         ('{"prompt": "Hi", "fields": {}}', 'Beside its prompt it has ["fields"]'),
         ('{"id": 7, "prompt": "Hi", "expected": {"City": "Oslo"}}', "The label of line 3 (id 7)"),
-        ('{"prompt": "Hi", "expected": {"crates": NaN}}', "not a plain number"),
+        ('{"prompt": "Hi", "expected": {"crates": NaN}}', "not a number"),
     ],
 )
 def test_a_bad_line_is_named_before_any_request(run, server, line, cause):

@@ -13,10 +13,9 @@ import click
 from jsonrail._cli._inputs import Inputs
 from jsonrail._cli._labelled import read_examples
 from jsonrail._cli._options import Model, encoding_flag, output_flags, several_model_flags, template_flag
-from jsonrail._cli._terminal import json_line
 from jsonrail._evaluation import Evaluation, ModelReport
 from jsonrail._evaluation._run import LabelledSet
-from jsonrail._types._printable import printable
+from jsonrail._types._printable import json_line, printable
 
 
 class _Share(click.ParamType[float]):

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from jsonrail._compiling._output import compile_output
+from jsonrail._sources import read_dates, read_datetimes, read_numbers, read_times
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._outputs import Choice, Tagged
 from jsonrail_schema._for_sdk import Node, child_pointer, dumps, exact_decimal, normalise
 
-_MOMENTS: dict[str | None, type[date | time]] = {"date": date, "time": time, "date-time": datetime}
+#: The type of each format for dates and times, and the function that reads its ordinary spellings.
+_MOMENTS: dict[str | None, tuple[type[date | time], Callable[[str], Sequence[date | time]]]] = {
+    "date": (date, read_dates),
+    "time": (time, read_times),
+    "date-time": (datetime, read_datetimes),
+}
 
 
 class Field:
@@ -90,7 +96,7 @@ class Field:
     def meaning(self, value: Any) -> Hashable:
         """Reduce a scalar to a key that is equal for two values that mean the same. No value at all gives `None`.
 
-        A number, a date or a time is compared by what it stands for, so "12.50" in a number's field is 12.5.
+        A number, a date or a time is compared by what it stands for, so "1,234.50" in a number's field is 1234.5.
         """
         if value is None:
             return None
@@ -101,16 +107,26 @@ class Field:
                 return exact_decimal(value)
             value = dumps(value)
 
-        if self.wants_number:
-            with suppress(InvalidOperation):
-                if Decimal(value).is_finite():
-                    return Decimal(value)
-        if self.moment_format:
-            with suppress(ValueError):
-                return _MOMENTS[self.moment_format].fromisoformat(value.strip().upper())
+        readings = self.readings(value)
+        if len(readings) == 1:
+            return readings[0]
         if self._exact:
             return str(value)
         return " ".join(unicodedata.normalize("NFKC", value).casefold().split()) or None
+
+    def readings(self, text: str) -> Sequence[Decimal | date | time]:
+        """What a string may stand for, if the field is a number, a date or a time. Its standard spelling wins."""
+        if self.wants_number:
+            with suppress(InvalidOperation):
+                if Decimal(text).is_finite():
+                    return [Decimal(text)]
+            return read_numbers(text)
+        if self.moment_format:
+            kind, read_other_spellings = _MOMENTS[self.moment_format]
+            with suppress(ValueError):
+                return [kind.fromisoformat(text.strip().upper())]
+            return read_other_spellings(text)
+        return []
 
     def _child(self, step: str, nodes: Iterable[Node]) -> Field:
         key = (step, tuple(nodes))

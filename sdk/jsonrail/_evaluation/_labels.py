@@ -1,7 +1,7 @@
 """Checks the labels before any request is made, and notes which fields they cover.
 
-A label need not be a valid value, since it may leave out the fields that nobody labelled. But a misspelt key, or a
-date in another spelling, would count against every model without a sign. So whatever no answer could match is an error.
+A label need not be a valid value, since it may leave out the fields that nobody labelled. But a misspelt key, or an
+ambiguous date, would count against every model without a sign. So whatever no answer could match is an error.
 """
 
 from __future__ import annotations
@@ -97,10 +97,12 @@ def _scalar_problem(label: Any, field: Field) -> str | None:
 
     if isinstance(meaning, date | time):
         return None
+    if isinstance(label, str) and isinstance(meaning, str) and (readings := field.readings(label)):
+        return f"{abbreviate(label)} is ambiguous. Write it as {' or '.join(map(str, readings))}."
     if isinstance(meaning, str) and field.moment_format:
         return f'{abbreviate(label)} is not a {field.moment_format} such as "{_SPELLINGS[field.moment_format]}".'
     if isinstance(meaning, str) and field.wants_number:
-        return f"{abbreviate(label)} is not a plain number such as 1234.5."
+        return f"{abbreviate(label)} is not a number such as 1234.5."
     if isinstance(meaning, str) and type_of(label) == "number":
         return f"{label} must be in quotes, since the field is text and a number does not keep its spelling."
     json_type = "integer" if isinstance(meaning, Decimal) else type_of(label)

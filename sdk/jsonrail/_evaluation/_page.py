@@ -36,7 +36,7 @@ def evaluation_page(evaluation: Evaluation) -> str:
     )
     parts = [
         f'<div class="jr-title">Evaluation <span>{evaluation.models[0].calls:,} labelled examples</span></div>',
-        '<div class="jr-view">',
+        '<div class="jr-view jr-overview">',
         f'<div class="jr-pane">{_table(summary_table(evaluation))}</div>',
         '<div class="jr-pane"><div class="jr-label">Precision as the threshold falls</div>',
         f'{precision_plot(evaluation)}<div class="jr-legend">{legend}</div>',

@@ -24,8 +24,9 @@ from jsonrail_schema._for_sdk import dumps
 
 _DOUBTFUL_BELOW = 0.5
 _SURE_FROM = 0.8
-# Each field that lights up needs a CSS rule, and thousands of those make a browser slow. Later fields only link.
-_MAX_LIT_FIELDS = 200
+# To light up in pairs, each field needs a CSS rule that searches the whole view. That makes a large view slow, so there
+# the fields and passages only link to each other.
+_MAX_LIT_FIELDS = 80
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def evidence_styles(field_count: int) -> str:
     """Return the CSS for views that have up to so many fields."""
     rules = [stylesheet("jsonrail._types", "_evidence_page.css")]
     for number in range(1, min(field_count, _MAX_LIT_FIELDS) + 1):
-        rules.append(f".jr-view:has(.jr-f{number}:is(:hover, :target)) .jr-f{number} {{ --jr-lit: 1; }}")
+        rules.append(f".jr-view.jr-paired:has(.jr-f{number}:is(:hover, :target)) .jr-f{number} {{ --jr-lit: 1; }}")
     return "\n".join(rules)
 
 
@@ -80,7 +81,8 @@ def evidence_view(
     panes = [_pane("Fields, the least sure first", "jr-fields", "\n".join(rows))]
     if source:
         panes.insert(0, _pane("Source", "jr-source", "".join(_marked_source(source, fields, view_id))))
-    return f'<div class="jr-view">{"".join(panes)}</div>'
+    classes = "jr-view jr-paired" if len(fields) <= _MAX_LIT_FIELDS else "jr-view"
+    return f'<div class="{classes}">{"".join(panes)}</div>'
 
 
 def value_html(value: Any) -> str:
