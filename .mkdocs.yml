@@ -57,6 +57,7 @@ nav:
   - Manual:
       - calls.md
       - streaming.md
+      - evidence.md
       - evaluation.md
       - retries.md
       - bulk.md
