@@ -29,6 +29,7 @@ BENCHMARKS = {
     "guard_cost": [],
     "imports": [],
     "local_accuracy": [],
+    "local_formats": [],
     "local_quotes": [],
     "local_speed": ["outlines"],
     "loop_stalls": [],

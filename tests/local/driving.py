@@ -55,8 +55,11 @@ def decode_steps(passes):
     return sum(bool(feed.wanted) for feeds in passes for feed in feeds)
 
 
-def steer(engine, wishes):
-    """Make the model want `wishes(prompt, reply so far)`: a list of tokens, best first. The passes stay real."""
+def steer(engine, wishes, gap=100):
+    """Make the model want `wishes(prompt, reply so far)`: a list of tokens, best first. The passes stay real.
+
+    `gap` is the difference between the logits of one token and the next.
+    """
     import torch
 
     forward = engine.runner.forward
@@ -70,7 +73,7 @@ def steer(engine, wishes):
             for index in feed.wanted
         ]
         cells = [
-            (row, token, 1000 - 100 * rank)
+            (row, token, 1000 - gap * rank)
             for row, (reply, tokens) in enumerate(contexts)
             for rank, token in enumerate(wishes(tokens[: reply.prompt_length], tokens[reply.prompt_length :]))
         ]

@@ -49,7 +49,7 @@ def test_forced_tokens_are_scored_in_values_and_certain_in_keys(tmp_path, tokeni
             unscored += token.token
         else:
             assert token.logprob == pytest.approx(expected, abs=1e-2)
-    assert unscored == b'{"mood":", "count": , "note":"}'
+    assert unscored == b'{"mood":", "count": note":"}'
 
 
 def test_speculation_and_other_requests_change_no_probability(bench):

@@ -20,19 +20,18 @@ from __future__ import annotations
 import codecs
 import random
 
+from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._result import Usage
 from jsonrail.backends._base import Delta, Finish, Request, TokenLogprob
 from jsonrail.backends.local.decoding._grammar import GrammarState
-from jsonrail.backends.local.decoding._json_cursor import JsonCursor
 from jsonrail.backends.local.decoding._logprobs import LogprobQueue
 from jsonrail.backends.local.decoding._prompt import Prompt
 from jsonrail.backends.local.decoding._reasoning import Reasoning, ReasoningState
 from jsonrail.backends.local.decoding._speculation import AcceptanceRates, guess_next
 from jsonrail.backends.local.decoding._step import Pick, PickRequest, PlannedPick, StepPlan
 from jsonrail.backends.local.decoding._transcript import Transcript
-from jsonrail.backends.local.decoding._vocabulary import allows
-from jsonrail.backends.local.decoding.intent._bans import tokens_to_ban
-from jsonrail.backends.local.decoding.intent._respelling import Respeller, pending_quote_in
+from jsonrail.backends.local.decoding._writer import AnswerWriter
+from jsonrail.backends.local.decoding.intent._respelling import pending_quote_in
 from jsonrail.backends.local.runners._runner import MAX_DRAFT, MAX_PICKS
 
 _DEFAULT_MAX_TOKENS = 4096
@@ -52,6 +51,8 @@ class Generation:
         reasoning_tokens: int,
     ) -> None:
         self.finish: Finish | None = None
+        #: Set instead of `finish` if the model meant a value that the grammar cannot take.
+        self.error: InvalidOutput | None = None
         self.prompt_length = len(prompt.tokens)
         #: How many of the prompt's tokens came from a prefix cache. The scheduler sets it.
         self.cached_tokens = 0
@@ -69,8 +70,8 @@ class Generation:
         self._vocabulary = grammar.vocabulary
         self._rates = rates
         self._reasoning = Reasoning(prompt, self.transcript, grammar.vocabulary, budget)
-        self._respeller = Respeller(grammar, self.transcript)
         self._logprobs = LogprobQueue() if request.logprobs else None
+        self._writer = AnswerWriter(prompt, grammar, self.transcript, self._logprobs)
         self._sent_length = 0
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         if prompt.expects_leading_space:
@@ -82,6 +83,10 @@ class Generation:
     def tokens(self) -> list[int]:
         return self.transcript.tokens
 
+    @property
+    def is_over(self) -> bool:
+        return self.finish is not None or self.error is not None
+
     # Before a forward pass
 
     def plan(self, step_cost: float | None) -> StepPlan:
@@ -92,7 +97,9 @@ class Generation:
         """
         if self._reasoning.state is ReasoningState.ACTIVE:
             return StepPlan(picks=[self._planned_pick(mask=None)])
-        if self._expects_leading_space:
+        if self._writer.is_on_detour:
+            return StepPlan(picks=[self._planned_detour_pick()])
+        if self._writer.expects_leading_space:
             return StepPlan(picks=[self._planned_pick(self._grammar.compiled.first_mask_with_space)])
         start = self._grammar.checkpoint()
         plan = self._speculate(step_cost)
@@ -113,7 +120,7 @@ class Generation:
 
             if forced:
                 # A first forced token is here because the model's view of it, or of the token before it, is needed.
-                grammar.write_tokens(forced[:1])
+                grammar.write_token(forced[0], is_forced=True)
                 tokens, awaits_argmax = forced[:1], False
             else:
                 planned.guesses.extend(guess_next(self._prompt, grammar, mask))
@@ -122,13 +129,11 @@ class Generation:
                 best = max(planned.guesses, key=self._rates.rate)
                 chance *= self._rates.rate(best)
                 before = grammar.checkpoint()
-                grammar.write_tokens([best.token])
+                grammar.write_token(best.token)
                 tokens = [best.token]
                 awaits_argmax = pending_quote_in(self._vocabulary.pieces[best.token], before) is not None
             if not awaits_argmax:
-                jumped = self._jump_forward_tokens()
-                grammar.write_tokens(jumped)
-                tokens += jumped
+                tokens += self._writer.skip_forced(limit=MAX_DRAFT)
 
             has_room = len(plan.draft) + len(tokens) <= min(MAX_DRAFT, self.transcript.room - 1)
             leads_to_a_pick = awaits_argmax or not grammar.done
@@ -147,133 +152,84 @@ class Generation:
         request = PickRequest(position, mask, temperature, top_p, draw, self._request.logprobs)
         return PlannedPick(request, len(self._grammar.text), is_forced, guesses=[])
 
+    def _planned_detour_pick(self) -> PlannedPick:
+        """A detour asks what the model meant, so its picks are greedy whatever the request's temperature is."""
+        request = PickRequest(len(self.transcript) - 1, self._writer.detour_mask(), 0.0, 1.0, 0.0, logprobs=True)
+        return PlannedPick(request, len(self._grammar.text), is_forced=False, guesses=[])
+
     @property
     def _awaits_argmax(self) -> bool:
         """Whether the next argmax token decides something: what a quote meant, or whether the model will reason."""
-        return self._respeller.pending_quote is not None or self._reasoning.state is ReasoningState.POSSIBLE
-
-    @property
-    def _expects_leading_space(self) -> bool:
-        """Whether the next token is the reply's first, from a model that starts its replies with a space."""
-        return self._prompt.expects_leading_space and len(self.transcript) == self.prompt_length
-
-    def _jump_forward_tokens(self) -> list[int]:
-        """The forced tokens that can be added without logits: those before the first that the model must look at."""
-        forced = self._grammar.forced_tokens()
-        cursor = self._grammar.cursor
-        for count, token in enumerate(forced):
-            piece = self._vocabulary.pieces[token]
-            if self._needs_logits(cursor, piece):
-                return forced[:count]
-            cursor = cursor.after(piece)
-        return forced
-
-    def _needs_logits(self, cursor: JsonCursor, piece: bytes) -> bool:
-        if cursor.in_string and piece.startswith(b'"'):
-            return False
-        return self._request.logprobs and cursor.touches_value(piece)
+        return self._writer.has_pending_quote or self._reasoning.state is ReasoningState.POSSIBLE
 
     # After a forward pass
 
     def settle(self, plan: StepPlan, picks: list[Pick]) -> None:
         """Take the picks for as long as the reply follows the draft."""
-        if not picks:
-            return
         start = len(self.transcript) - 1
         fed = [self.tokens[start], *plan.draft]
 
         def is_due(planned: PlannedPick) -> bool:
             """Whether the reply stands exactly where the pick's logits and mask suppose."""
-            supposed = fed[: planned.request.position + 1 - start]
-            return (
-                not self.finish and self.tokens[start:] == supposed and len(self._grammar.text) == planned.text_length
-            )
+            follows_draft = self.tokens[start:] == fed[: planned.request.position + 1 - start]
+            return follows_draft and len(self._grammar.text) == planned.text_length and not self.is_over
 
         for planned, pick in zip(plan.picks, picks, strict=True):
             if not is_due(planned):
-                break
+                return
             self._rates.observe(planned.guesses, pick.token)
             if self._awaits_argmax:
                 self._decide(pick.argmax)
-                self._advance()
             if is_due(planned):
                 self._take(planned, pick)
-                self._advance()
+            if self._writer.is_on_detour:
+                return
 
     def _decide(self, argmax: int) -> None:
-        pending = self._respeller.pending_quote
-        if pending is None:
+        if self._writer.has_pending_quote:
+            self._writer.resolve_quote(argmax)
+        else:
             self._reasoning.begin_or_skip(argmax)
-            return
-        self._respeller.resolve_quote(argmax)
-        if self._logprobs:
-            self._logprobs.respell(pending.before.text_length, len(self._grammar.text))
+        self._advance()
 
     def _take(self, planned: PlannedPick, pick: Pick) -> None:
-        """Write the picked token, or what the model meant instead."""
-        if self._reasoning.state is not ReasoningState.OVER:
+        if self._reasoning.state is ReasoningState.ACTIVE:
             self._reasoning.add(pick.token)
-            return
-        is_first = self._expects_leading_space
-        is_overruled = pick.token != pick.argmax and self._grammar.cursor.in_json and not is_first
-
-        if self._respeller.try_tag_token(pick.argmax):
-            self._note_logprob(pick.argmax_logprob)
-        elif is_first and self._respeller.try_without_leading_space(pick.token):
-            self._note_logprob(pick.logprob)
-        elif planned.is_forced:
-            self.transcript.append(pick.token)
-            self._grammar.write_tokens([pick.token])
-            self._note_logprob(pick.logprob)
-        elif is_overruled and self._ban_changes_of_meaning(pick):
-            pass  # Nothing is written, so the next pass picks again under the narrower mask.
-        elif is_overruled and self._respeller.try_in_json(pick.argmax):
-            self._note_logprob(pick.argmax_logprob)
-        elif pick.token in self._vocabulary.end_tokens:
-            self.transcript.append(pick.token)
-            self.finish = "stop"
         else:
-            self._respeller.write(pick.token)
-            self._note_logprob(pick.logprob)
-
-    def _ban_changes_of_meaning(self, pick: Pick) -> bool:
-        """Narrow the mask if the picked token means something else than the argmax token. Returns whether it did."""
-        grammar, pieces = self._grammar, self._vocabulary.pieces
-        for pattern in tokens_to_ban(grammar, pieces[pick.argmax]):
-            # A sample may differ from an argmax token that the mask allows, and then it stands.
-            if pattern.search(pieces[pick.token]) and not allows(grammar.mask(), pick.argmax) and grammar.ban(pattern):
-                return True
-        return False
-
-    def _note_logprob(self, logprob: float) -> None:
-        """Note the probability of the text that has just been written."""
-        if self._logprobs:
-            self._logprobs.add(len(self._grammar.text), logprob)
+            try:
+                self._writer.take(pick, is_forced=planned.is_forced)
+            except InvalidOutput as error:
+                self.error = error
+                return
+        self._advance()
 
     def _advance(self) -> None:
         """Add the jump-forward tokens, and see whether the reply is over."""
-        if self.finish or self._respeller.pending_quote:
+        writer = self._writer
+        if writer.has_pending_quote:
             return
-        if self._reasoning.state is ReasoningState.OVER and not self._expects_leading_space:
-            for token in self._jump_forward_tokens()[: self.transcript.room]:
-                self.transcript.append(token)
-                self._grammar.write_tokens([token])
-                self._note_logprob(0.0)
-        if self._grammar.done:
+        is_answering = self._reasoning.state is ReasoningState.OVER and not writer.expects_leading_space
+        if is_answering and not writer.has_ended and not writer.is_on_detour:
+            writer.jump_forward()
+        is_whole = self._grammar.done and not writer.is_on_detour
+        has_room = self.transcript.room > 0
+        if writer.has_ended or (is_whole and not (has_room and writer.may_extend_number)):
             self.finish = "stop"
-        elif self.transcript.room <= 0:
+        elif not has_room:
             self.finish = "length"
 
     # For the caller
 
     def take_delta(self) -> Delta | None:
         """Return what has become certain since the last delta, if anything has."""
-        pending = self._respeller.pending_quote
-        certain_length = pending.before.text_length if pending else len(self._grammar.text)
+        if self.finish and not self._writer.is_on_detour:
+            certain_length = len(self._grammar.text)
+        else:
+            certain_length = max(self._writer.certain_length, self._sent_length)
         text = self._decoder.decode(self._grammar.text[self._sent_length : certain_length])
         self._sent_length = certain_length
         reasoning = self._reasoning.take_text()
-        if not (text or reasoning or self.finish):
+        if not (text or reasoning or self.is_over):
             return None
         output_tokens = len(self.transcript) - self.prompt_length
         usage = Usage(self.prompt_length, output_tokens, self._reasoning.token_count, self.cached_tokens)

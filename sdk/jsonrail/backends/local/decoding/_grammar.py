@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from jsonrail._types._outputs import Tagged
@@ -14,6 +17,8 @@ from jsonrail.backends.local.decoding._vocabulary import mask_size
 # JSON allows endless digits, and a model that starts to repeat one may never stop.
 _MAX_DIGITS = 24
 _MAX_EXPONENT_DIGITS = 3
+#: Finds the tokens that would go on with a JSON number.
+EXTENDS_NUMBER = re.compile(rb"\A[0-9.eE]")
 _STARTS_WITH_DIGIT = re.compile(rb"\A[0-9]")
 
 
@@ -23,6 +28,7 @@ class Checkpoint(NamedTuple):
     #: How many tokens the matcher had consumed.
     consumed: int
     text_length: int
+    chosen_length: int
     cursor: JsonCursor
 
 
@@ -41,9 +47,13 @@ class GrammarState:
         self.constraint = constraint
         self.vocabulary = compiled.vocabulary
         self.text = bytearray()
+        #: The length of the text up to the end of the last token that the grammar did not force.
+        self.chosen_length = 0
         self.cursor = _first_cursor(constraint)
         self._matcher = compiled.matcher.deep_copy()
         self._consumed = 0
+        #: The state before each write.
+        self._history: list[Checkpoint] = []
         self._narrowed: _NarrowedMask | None = None
 
     @property
@@ -76,16 +86,41 @@ class GrammarState:
         """Whether `data` may come next, however it is cut into tokens."""
         return self._matcher.validate_tokens(self.vocabulary.byte_tokens(data)) == len(data)
 
-    def write_tokens(self, tokens: list[int]) -> None:
-        """Write tokens that the grammar allows."""
-        self._consume(tokens, self.vocabulary.decode(tokens))
+    def accepts_number(self, number: bytes) -> bool:
+        """Whether `number` may come next as a whole JSON number, and not only as the start of one."""
+        if not self.accepts(number):
+            return False
+        before = self.checkpoint()
+        self.write_text(number)
+        may_end = self.number_may_end()
+        self.roll_back(before)
+        return may_end
+
+    def number_may_end(self) -> bool:
+        """Whether the mask allows a token that does not go on with a number."""
+        if self.done:
+            return True
+        return bool(int.from_bytes(self.mask()) & ~int.from_bytes(self.vocabulary.matching(EXTENDS_NUMBER)))
+
+    def accepted_labels(self) -> list[str]:
+        """The strings of the schema's enums and consts that may come next."""
+        quoted = [b'"%s"' % label for label in self.compiled.labels]
+        return [json.loads(label) for label in quoted if self.accepts(label)]
+
+    def write_token(self, token: int, *, is_forced: bool = False) -> None:
+        """Write a token that the mask allows."""
+        self._consume([token], self.vocabulary.pieces[token])
+        if not is_forced:
+            self.chosen_length = len(self.text)
 
     def write_text(self, data: bytes) -> None:
         """Write text that the grammar accepts."""
-        self._consume(self.vocabulary.encode(data), data)
+        if data:
+            self._consume(self.vocabulary.encode(data), data)
+            self.chosen_length = len(self.text)
 
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self._consumed, len(self.text), self.cursor)
+        return Checkpoint(self._consumed, len(self.text), self.chosen_length, self.cursor)
 
     def roll_back(self, checkpoint: Checkpoint) -> None:
         if self._consumed > checkpoint.consumed:
@@ -93,7 +128,29 @@ class GrammarState:
             self._raise_if_failed()
         self._consumed = checkpoint.consumed
         self.cursor = checkpoint.cursor
+        self.chosen_length = checkpoint.chosen_length
         del self.text[checkpoint.text_length :]
+        while self._history and self._history[-1].consumed >= checkpoint.consumed:
+            self._history.pop()
+
+    def cut_text(self, length: int) -> None:
+        """Take back all but the first `length` bytes of the text, even if that falls inside a token."""
+        if length < len(self.text):
+            checkpoint = next(earlier for earlier in reversed(self._history) if earlier.text_length <= length)
+            kept = bytes(self.text[checkpoint.text_length : length])
+            self.roll_back(checkpoint)
+            self.write_text(kept)
+
+    @contextmanager
+    def cut_back_to(self, length: int) -> Iterator[None]:
+        """Cut the text to `length` bytes for the duration of a block."""
+        rest, chosen_length = bytes(self.text[length:]), self.chosen_length
+        self.cut_text(length)
+        try:
+            yield
+        finally:
+            self.write_text(rest)
+            self.chosen_length = chosen_length
 
     def _without(self, mask: bytes, pattern: re.Pattern[bytes]) -> bytes:
         remaining = int.from_bytes(mask) & ~int.from_bytes(self.vocabulary.matching(pattern))
@@ -101,9 +158,9 @@ class GrammarState:
         return remaining.to_bytes(len(mask)) if remaining else mask
 
     def _consume(self, tokens: list[int], data: bytes) -> None:
-        if tokens:
-            self._matcher.consume_tokens(tokens)
-            self._raise_if_failed()
+        self._matcher.consume_tokens(tokens)
+        self._raise_if_failed()
+        self._history.append(self.checkpoint())
         self._consumed += len(tokens)
         self.text += data
         self.cursor = self.cursor.after(data)

@@ -197,10 +197,12 @@ class Engine:
         kept = unchanged + common_prefix_length(slot.tokens[unchanged:], generation.tokens[unchanged:-1])
         del slot.tokens[kept:]
 
-        if generation.finish:
+        if generation.is_over:
             self._scheduler.remove(job)
         if picks:
             _send_delta(job)
+        if generation.error:
+            job.outbox.fail(generation.error)
 
     @contextmanager
     def _failing_only(self, job: Job) -> Iterator[None]:

@@ -9,15 +9,13 @@ from __future__ import annotations
 
 import re
 
-from jsonrail.backends.local.decoding._grammar import GrammarState
+from jsonrail.backends.local.decoding._grammar import EXTENDS_NUMBER, GrammarState
 
-# What the model wanted. A comma or an underscore may group digits, as in 1,000.
-_MORE_OF_THE_NUMBER = re.compile(rb"[0-9]|[,_]\Z")
+# What the model wanted.
 _LINE_BREAK_AFTER_OPENING = re.compile(rb"[{\[]\s+\Z")
 _LINE_BREAK_AFTER_LAST_MEMBER = re.compile(rb"[^{\[,:\s] *\r?\n\s*")
 
 # The tokens to ban.
-EXTENDS_NUMBER = re.compile(rb"\A[0-9.eE]")
 _EMPTIES_CONTAINER = re.compile(rb"\A[}\]]|\{\}|\[\]")
 _ADDS_MEMBER = re.compile(rb"\A,")
 
@@ -27,7 +25,7 @@ def tokens_to_ban(grammar: GrammarState, wanted: bytes) -> list[re.Pattern[bytes
     cursor = grammar.cursor
     with_last_byte = bytes(grammar.text[-1:]) + wanted
     patterns = []
-    if cursor.after_digit and not _MORE_OF_THE_NUMBER.match(wanted):
+    if cursor.after_digit and not wanted[:1].isdigit():
         patterns.append(EXTENDS_NUMBER)
     if _LINE_BREAK_AFTER_OPENING.search(with_last_byte) and not cursor.after(wanted).in_string:
         patterns.append(_EMPTIES_CONTAINER)

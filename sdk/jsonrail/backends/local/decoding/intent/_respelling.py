@@ -75,7 +75,7 @@ class Respeller:
         """Write a token that the mask allows."""
         self._transcript.append(token)
         before = self._grammar.checkpoint()
-        self._grammar.write_tokens([token])
+        self._grammar.write_token(token)
         self.pending_quote = pending_quote_in(self._vocabulary.pieces[token], before)
 
     def resolve_quote(self, next_argmax: int) -> None:
@@ -93,7 +93,7 @@ class Respeller:
             return
         if rest_was_rejected:
             self._transcript.cut(len(self._transcript) - 1)
-            self._close_string(piece.up_to_quote)
+            self.close_string(piece.up_to_quote)
         else:
             self._grammar.write_text(piece.up_to_quote + piece.rest)
 
@@ -132,10 +132,10 @@ class Respeller:
             self._grammar.write_text(piece.up_to_quote)
             self._transcript.append(token)
         else:
-            self._close_string(piece.up_to_quote)
+            self.close_string(piece.up_to_quote)
         return True
 
-    def _close_string(self, data: bytes) -> None:
+    def close_string(self, data: bytes) -> None:
         """End the string with `data`. If only one sign can follow, add it, since models write the two as one token."""
         endings = [data + sign for sign in (b",", b":", b"}", b"]") if self._grammar.accepts(data + sign)]
         if len(endings) == 1:

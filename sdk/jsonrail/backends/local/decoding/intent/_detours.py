@@ -1,0 +1,113 @@
+"""Two ways to let the model write a value without the grammar. Their tokens go to the transcript only."""
+
+from __future__ import annotations
+
+import math
+import re
+from abc import ABC, abstractmethod
+from enum import Enum, auto
+
+from jsonrail.backends.local.decoding._step import Pick
+from jsonrail.backends.local.decoding._transcript import Transcript
+from jsonrail.backends.local.decoding._vocabulary import Vocabulary
+
+#: The most bytes of a value that can be respelled. No date or amount is longer.
+MAX_VALUE_LENGTH = 64
+
+_SEPARATOR = rb"(?:[.,'_ ]|\xc2\xa0|\xe2\x80[\x99\xaf])"
+#: A number in a person's spelling, as far as it has been written.
+UNFINISHED_NUMBER = re.compile(rb" ?-?(?:[0-9]{1,20}(?:%s[0-9]{1,20})*%s?)?" % (_SEPARATOR, _SEPARATOR))
+_END_OF_STRING = re.compile(rb'["\r\n]')
+_CONTENT = re.compile(rb"[0-9A-Za-z]")
+# In a second look, the model must give each token that it is offered at least this probability.
+_MIN_OFFERED_LOGPROB = math.log(0.02)
+
+
+class Progress(Enum):
+    GOING_ON = auto()
+    FINISHED = auto()
+    GIVEN_UP = auto()
+
+
+class Detour(ABC):
+    """Takes one pick a step, until the model has written a value in its own spelling."""
+
+    def __init__(self, text: bytes, transcript: Transcript, vocabulary: Vocabulary) -> None:
+        #: The value so far, without quotes.
+        self.text = text
+        #: The log probability of the tokens that this detour has added.
+        self.logprob = 0.0
+        self._transcript = transcript
+        self._vocabulary = vocabulary
+
+    def mask(self) -> bytes | None:
+        """The logit mask for the next pick."""
+        return None
+
+    @abstractmethod
+    def take(self, pick: Pick) -> Progress: ...
+
+    def _append(self, token: int, logprob: float) -> None:
+        self._transcript.append(token)
+        self.text += self._vocabulary.pieces[token]
+        self.logprob += logprob
+
+
+class FreeString(Detour):
+    """Follows the argmax tokens to the end of a string."""
+
+    def take(self, pick: Pick) -> Progress:
+        if pick.argmax in self._vocabulary.special:
+            return Progress.FINISHED
+        piece = self._vocabulary.pieces[pick.argmax]
+        end = _END_OF_STRING.search(piece)
+        if end:
+            self.text += piece[: end.start()]
+            return Progress.FINISHED
+        self._append(pick.argmax, pick.argmax_logprob)
+        return Progress.GOING_ON if piece and len(self.text) <= MAX_VALUE_LENGTH else Progress.GIVEN_UP
+
+
+class FreeNumber(Detour):
+    """Follows the argmax tokens for as long as they are digits with single separators between them."""
+
+    #: The token's text that ended the number, such as " million".
+    next_piece = b""
+
+    def take(self, pick: Pick) -> Progress:
+        piece = b"" if pick.argmax in self._vocabulary.special else self._vocabulary.pieces[pick.argmax]
+        if not piece or not UNFINISHED_NUMBER.fullmatch(self.text + piece):
+            self.text = re.sub(rb"%s\Z" % _SEPARATOR, b"", self.text).lstrip()
+            self.next_piece = piece
+            return Progress.FINISHED
+        self._append(pick.argmax, pick.argmax_logprob)
+        return Progress.GOING_ON if len(self.text) <= MAX_VALUE_LENGTH else Progress.GIVEN_UP
+
+
+class SecondLook(Detour):
+    """Checks whether the model writes the prompt's passage `original`, once it has been started on that spelling.
+
+    The model is offered the passage token by token. Its punctuation may differ from the model's first choice, but its
+    digits and words may not. So a model that meant 1500, the sum of `1,200` and `300`, goes on from `1,` with `500`,
+    and the detour is given up.
+    """
+
+    def __init__(self, text: bytes, original: bytes, transcript: Transcript, vocabulary: Vocabulary) -> None:
+        super().__init__(text, transcript, vocabulary)
+        self._original = original
+
+    def mask(self) -> bytes:
+        rest = self._original[len(self.text) :]
+        tokens = (self._vocabulary.find(rest[:length]) for length in range(1, len(rest) + 1))
+        return self._vocabulary.mask_of(token for token in tokens if token is not None)
+
+    def take(self, pick: Pick) -> Progress:
+        pieces = self._vocabulary.pieces
+        if _CONTENT.search(pieces[pick.token]) and _CONTENT.search(pieces[pick.argmax]):
+            agrees = pick.token == pick.argmax
+        else:
+            agrees = pick.logprob >= _MIN_OFFERED_LOGPROB
+        if not agrees:
+            return Progress.GIVEN_UP
+        self._append(pick.token, pick.logprob)
+        return Progress.FINISHED if self.text == self._original else Progress.GOING_ON
