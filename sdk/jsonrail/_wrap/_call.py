@@ -89,7 +89,7 @@ class WrappedCall:
         """The arguments with which the package turns a response into its return value."""
         return {
             "cast_to": self._raw.get(_CAST_HEADER, cast_to),
-            "options": self._options,
+            "options": self._options_for_parsing(),
             "response": response,
             "stream": stream,
             "stream_cls": stream_cls,
@@ -115,6 +115,19 @@ class WrappedCall:
             self._reading.cancel()
         else:
             await self._steps.aclose()
+
+    def _options_for_parsing(self) -> Any:
+        """The package's `parse` methods make their typed result in the option `post_parser`."""
+        post_parser, reply = self._options.post_parser, self._job.reply
+        if self._streamed or not callable(post_parser):
+            return self._options
+
+        def parse(completion: Any) -> Any:
+            parsed = post_parser(completion)
+            reply.restore_classes(parsed)
+            return parsed
+
+        return self._options.model_copy(update={"post_parser": parse})
 
     async def _next(self) -> list[Fields] | None:
         """The next frames for the program, or `None` once the call is over."""

@@ -39,6 +39,11 @@ class Channel:
         """The model's text, as it is shown to the model again if it fails."""
         return self.reading.text if self.tool is None else f"Call to {self.tool}: {self.reading.text}"
 
+    @property
+    def text_hides_classes(self) -> bool:
+        """Whether the text fits several classes of a union, so that only `reading.value` has the one that was meant."""
+        return self.reading.value is not None and bool(self.reading.guard._branch_choices())
+
     def feed(self, text: str) -> str:
         """Check more of the model's text, and return what can be given out for it."""
         if self.closed:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from jsonrail._wrap._channel import Channel
 from jsonrail._wrap._completion import join_chunks
@@ -90,6 +91,12 @@ class ChatReply(WrappedReply):
 
     def cut_completion(self) -> Fields:
         return {**self._header, **super().cut_completion(), "usage": self._usage}
+
+    def _parsed_values(self, parsed: Any) -> Iterator[tuple[Place, Any, str]]:
+        for choice in parsed.choices:
+            yield (choice.index, None), choice.message, "parsed"
+            for number, call in enumerate(choice.message.tool_calls or ()):
+                yield (choice.index, number), getattr(call, "function", None), "parsed_arguments"
 
     def _finish(self, delta: Delta, reader: ReplyReader) -> Finish | None:
         if reader.ended_by_server and not self._checked:

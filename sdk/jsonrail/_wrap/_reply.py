@@ -63,6 +63,10 @@ class WrappedReply(ABC):
         """The body of an unstreamed response."""
 
     @abstractmethod
+    def _parsed_values(self, parsed: Any) -> Iterator[tuple[Place, Any, str]]:
+        """Where the package's `parse` has put the value of each document: its place, an object and an attribute."""
+
+    @abstractmethod
     def _finish(self, delta: Delta, reader: ReplyReader) -> Finish | None:
         """How the reply has ended, if it has. Prose may end for any reason, as it would unwrapped."""
 
@@ -89,6 +93,17 @@ class WrappedReply(ABC):
             finish="stop" if ends_as_it_will else self._finish(delta, reader),
             frames=frames,
         )
+
+    def restore_classes(self, parsed: Any) -> None:
+        """Put the guard's values in what the package's `parse` returns, wherever its own may be of the wrong class.
+
+        The model shows which class of a union it means by the keys that it writes, even as null. The program's shape
+        leaves such keys out, and the package parses that text.
+        """
+        for place, holder, attribute in self._parsed_values(parsed):
+            channel = self._channels.get(place)
+            if channel and getattr(holder, attribute, None) is not None and channel.text_hides_classes:
+                setattr(holder, attribute, channel.reading.value)
 
     def encode(self, frame: Fields) -> bytes:
         return b"data: %s\n\n" % json.dumps(frame).encode()

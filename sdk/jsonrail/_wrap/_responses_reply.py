@@ -11,10 +11,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jsonrail._wrap._channel import Channel
-from jsonrail._wrap._reply import OpenChannel, WrappedReply
+from jsonrail._wrap._reply import OpenChannel, Place, WrappedReply
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail.backends._base import Delta, Finish
 from jsonrail.backends.protocols import Fields, ReplyReader, ResponsesReader
@@ -79,6 +79,14 @@ class ResponsesReply(WrappedReply):
             frame["sequence_number"] = next(self._sequence_numbers)
         name = " ".join(frame.get("type", "").split())  # A line break would start another field of the event.
         return b"event: %s\n%s" % (name.encode(), super().encode(frame))
+
+    def _parsed_values(self, parsed: Any) -> Iterator[tuple[Place, Any, str]]:
+        for index, item in enumerate(parsed.output):
+            if item.type == "function_call":
+                yield (index, 0), item, "parsed_arguments"
+            elif item.type == "message":
+                for content_index, part in enumerate(item.content):
+                    yield (index, content_index), part, "parsed"
 
     def _finish(self, delta: Delta, reader: ReplyReader) -> Finish | None:
         if delta.tool_calls and self._checked:
