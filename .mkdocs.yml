@@ -60,6 +60,7 @@ nav:
       - evidence.md
       - evaluation.md
       - retries.md
+      - tools.md
       - bulk.md
       - observing.md
       - servers.md

@@ -2,6 +2,7 @@
 
 from jsonrail_schema.flattening._lookup import may_hold_list
 from jsonrail_schema.grammars import (
+    BacktrackingRegex,
     Recogniser,
     check_regex,
     choice_to_gbnf,
@@ -20,7 +21,20 @@ from jsonrail_schema.reading._patterns import SlowPattern, compile_pattern, sear
 from jsonrail_schema.reading._tree import normalise
 from jsonrail_schema.reading._validate import Validator
 from jsonrail_schema.rewrite._chosen import BranchChoice, BranchRecorder
+from jsonrail_schema.rewrite._encode import ClassFields
 from jsonrail_schema.rewrite._events import WireError
+from jsonrail_schema.rewrite._formats import (
+    AWARE_DATETIME_PATTERN,
+    AWARE_TIME_PATTERN,
+    DATETIME_PATTERN,
+    DECIMAL_PATTERN,
+    NAIVE_DATETIME_PATTERN,
+    NAIVE_TIME_PATTERN,
+    TIME_PATTERN,
+    TIMEDELTA_PATTERN,
+    URL_PATTERN,
+    WEB_URL_PATTERN,
+)
 from jsonrail_schema.rewrite._sketch import sketch
 from jsonrail_schema.rewrite._targets import TARGETS, Target
 from jsonrail_schema.values._pointers import child_pointer, split_pointer
@@ -31,16 +45,29 @@ from jsonrail_schema.values._values import (
     dumps,
     equality_key,
     exact_decimal,
+    feed_value,
     is_multiple,
     type_of,
 )
 from jsonrail_schema.values._words import describe_choices, describe_rule
 
 __all__ = [
+    "AWARE_DATETIME_PATTERN",
+    "AWARE_TIME_PATTERN",
+    "DATETIME_PATTERN",
+    "DECIMAL_PATTERN",
+    "NAIVE_DATETIME_PATTERN",
+    "NAIVE_TIME_PATTERN",
     "TARGETS",
+    "TIMEDELTA_PATTERN",
+    "TIME_PATTERN",
     "TYPES",
+    "URL_PATTERN",
+    "WEB_URL_PATTERN",
+    "BacktrackingRegex",
     "BranchChoice",
     "BranchRecorder",
+    "ClassFields",
     "Node",
     "Number",
     "Recogniser",
@@ -61,6 +88,7 @@ __all__ = [
     "dumps",
     "equality_key",
     "exact_decimal",
+    "feed_value",
     "gbnf_to_lark",
     "is_multiple",
     "lark_to_gbnf",

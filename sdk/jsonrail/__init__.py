@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from jsonrail._types._quoted import Quoted
     from jsonrail._types._result import Attempt, Result, Timings, Usage
     from jsonrail._types._task import Task
+    from jsonrail._types._tools import Step, ToolCall, Tools
     from jsonrail._wrap import wrap
     from jsonrail.backends.local import Local
     from jsonrail.backends.remote import Dialect, Remote
@@ -88,6 +89,7 @@ __all__ = [
     "ServerError",
     "Span",
     "StallTimeout",
+    "Step",
     "Stream",
     "StringCut",
     "SyncClient",
@@ -100,6 +102,8 @@ __all__ = [
     "TextReplaced",
     "Timeouts",
     "Timings",
+    "ToolCall",
+    "Tools",
     "TotalTimeout",
     "Truncated",
     "Usage",
@@ -117,6 +121,7 @@ _MODULES = (
     "_types._result",
     "_types._options",
     "_types._task",
+    "_types._tools",
     "guard",
     "backends.remote",
     "_wrap",

@@ -9,7 +9,7 @@ from enum import Enum
 
 import anyio
 import pytest
-from pydantic import AliasChoices, BaseModel, Field, RootModel, field_serializer
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, RootModel, field_serializer
 
 from jsonrail import Choice, Client, ConfigError, InvalidOutput, Regex, Tag, Tagged, Timeouts, TotalTimeout
 from jsonrail.backends import JsonSchema, Profile
@@ -66,6 +66,7 @@ class Tags(RootModel[set[str]]):
 
 class Awkward(BaseModel):
     total: Decimal = Field(validation_alias=AliasChoices("Total", "sum"), serialization_alias="other")
+    net: int = Field(0, validation_alias=AliasPath("amounts", "net"))
     day: date
     counts: dict[int, Colour]
     size: Size
@@ -79,7 +80,12 @@ class Awkward(BaseModel):
 
 
 AWKWARD = Awkward(
-    Total=Decimal("12345678901234567.890"), day=date(2026, 1, 5), counts={1: Colour.RED}, size=Size(2), tags={"é"}
+    Total=Decimal("12345678901234567.890"),
+    amounts={"net": 3},
+    day=date(2026, 1, 5),
+    counts={1: Colour.RED},
+    size=Size(2),
+    tags={"é"},
 )
 
 

@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 import jsonrail
-from jsonrail import Client, Grammar, Regex, Timeouts
+from jsonrail import Client, Grammar, Regex, Tag, Tagged, Timeouts
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile
 from jsonrail.calls import _endpoint
 from jsonrail.testing import Reply, ScriptedBackend
@@ -253,3 +253,10 @@ async def test_a_function_that_has_run_is_not_run_for_another_reply():
     with pytest.raises(jsonrail.ConfigError, match="Each sample"):
         await Client(ScriptedBackend('{"order": 7}')).structured("Go", refund, samples=2)
     assert paid == [7]
+
+
+async def test_tags_that_a_server_refuses_are_sent_as_a_grammar():
+    backend = ScriptedBackend(REFUSAL, f"<h>{GOOD}</h>", _profile=Profile("vllm", frozenset({Tagged, Grammar})))
+    result = await Client(backend).generate("Go", Tagged(Tag("<h>", Hero, "</h>")))
+    assert (modes(result), result.value.spans[0].value) == (["full", "grammar"], HERO)
+    assert backend.requests[1].constraint.syntax == "gbnf"

@@ -69,6 +69,21 @@ async def test_a_second_run_gives_the_same_values_without_a_request(store, outpu
     assert records(store)[0]["model"] == "scripted"
 
 
+class Approve(BaseModel):
+    order: int
+
+
+class Reject(BaseModel):
+    order: int
+
+
+async def test_a_stored_value_keeps_the_class_that_the_model_chose(store):
+    backend = ScriptedBackend(lambda request: request.messages[-2]["content"])
+    for _ in range(2):
+        [result] = await Client(backend).map(["Go"], Approve | Reject, examples=[("No", Reject(order=7))], store=store)
+        assert (result.value, len(backend.requests)) == (Reject(order=7), 1)
+
+
 async def test_a_tasks_options_and_id_reach_its_call(store):
     tasks = [Task('{"euros": 2}', id="a", context=10), Task('{"euros": 2}', id=("b", 1)), '{"euros": 3}']
     results = await Client(echo()).map(tasks, Price, store=store)

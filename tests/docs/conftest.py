@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from jsonrail.testing import ScriptedServer
+from jsonrail.testing import Reply, ScriptedServer
 
 FORMATS = {"date": "2026-03-14"}
 
@@ -24,6 +24,9 @@ def instance(schema, root):
 
 
 def answer(request):
+    if request.json.get("tools") and request.json["messages"][-1]["role"] != "tool":
+        function = request.json["tools"][0]["function"]
+        return Reply(tool_calls=[(function["name"], json.dumps(instance(*[function["parameters"]] * 2)))])
     if schema := request.json.get("response_format", {}).get("json_schema", {}).get("schema"):
         return json.dumps(instance(schema, schema))
     return "1975" if "Jaws" in json.dumps(request.json) else 'Meet <hero>{"name": "Ada", "armor": "plate"}</hero>.'

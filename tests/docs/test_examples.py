@@ -21,6 +21,7 @@ def run(script, *arguments):
     [
         ("extract.py", "day=datetime.date(2026, 3, 14)"),
         ("stream_items.py", "3 x Ada"),
+        ("agent.py", "Ada"),
         ("bulk.py", "positive  It broke"),
         ("wrap_openai.py", "points={'Ada': 3}"),
     ],

@@ -135,7 +135,7 @@ class Inputs:
                 raise ConfigError("has nothing in the template's columns.", hint="Fill it in, or remove it.")
             return filled, []
         for column in _PROMPT_COLUMNS:
-            prompt = element.get(names.get(column, column))
+            prompt: Any = element.get(names.get(column, column))
             if _is_prompt(prompt):
                 return prompt, [column]
         raise ConfigError("holds no prompt.", hint='Give it "prompt", "text" or "messages", or pass --template.')

@@ -8,6 +8,7 @@ from typing import Any
 
 from jsonrail._client._samples import best_of
 from jsonrail._client._stream import Stream
+from jsonrail._compiling._output import compile_output
 from jsonrail._types._options import Settings
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result
@@ -17,10 +18,19 @@ from jsonrail.calls._job import OutputJob
 from jsonrail.calls._size import in_thread, is_large_output
 
 
+def job_for(prompt: Prompt, output: Any, settings: Settings) -> OutputJob:
+    compiled = compile_output(output)
+    if not compiled.tools:
+        return OutputJob(prompt, compiled, settings)
+    from jsonrail.calls.tools import ToolsJob
+
+    return ToolsJob(prompt, compiled, settings)
+
+
 async def make_job(prompt: Prompt, output: Any, settings: Settings) -> OutputJob:
     if is_large_output(output):
-        return await in_thread(OutputJob, prompt, output, settings)
-    return OutputJob(prompt, output, settings)
+        return await in_thread(job_for, prompt, output, settings)
+    return job_for(prompt, output, settings)
 
 
 async def answer(

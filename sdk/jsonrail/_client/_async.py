@@ -12,7 +12,7 @@ import anyio
 from typing_extensions import TypeForm
 
 from jsonrail._client import _bulk
-from jsonrail._client._answer import answer, make_job
+from jsonrail._client._answer import answer, job_for, make_job
 from jsonrail._client._bulk_run import BulkRun
 from jsonrail._client._stream import Stream
 from jsonrail._compiling._output import compile_output
@@ -26,7 +26,6 @@ from jsonrail.backends.local import Local
 from jsonrail.backends.remote import DIALECTS, Remote
 from jsonrail.calls._endpoint import Endpoint
 from jsonrail.calls._examples import Examples
-from jsonrail.calls._job import OutputJob
 from jsonrail.calls._size import in_thread, is_large_output
 from jsonrail_schema import JsonrailError
 
@@ -97,7 +96,7 @@ class Client:
                 "A call with several samples cannot be streamed, since its value is chosen only at the end.",
                 hint="Use generate, or pass samples=1.",
             )
-        job_maker = partial(OutputJob, prompt, output, settings)
+        job_maker = partial(job_for, prompt, output, settings)
         return Stream(self._endpoints, job_maker, slow_to_make=is_large_output(output))
 
     @overload

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from jsonrail._types._outputs import T
@@ -15,20 +14,6 @@ from jsonrail.calls._size import in_thread
 
 async def with_evidence(result: Result[T], job: OutputJob, other_samples: Sequence[Any] = ()) -> Result[T]:
     """Return the result of `job` with its evidence. `other_samples` are the JSON data of the call's other replies."""
-    from jsonrail._evidence import gather_evidence
-
-    reply = job.reply
-    gather = partial(
-        gather_evidence,
-        reply.data,
-        job.compiled,
-        source=job.source,
-        text=reply.text,
-        reasoning=reply.reasoning,
-        positions=reply.positions,
-        logprobs=reply.logprobs,
-        other_samples=other_samples,
-    )
     # Searching a long source takes seconds, for which the event loop must not stand still.
-    evidence = await in_thread(gather)
+    evidence = await in_thread(job.reply.gather_evidence, job.source, other_samples)
     return replace(result, evidence=evidence, source=job.source.text if job.source else None)

@@ -15,7 +15,7 @@ from jsonrail._compiling._output import CompiledOutput
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._events import Event, Restart, ValueDone
 from jsonrail.calls._reading import taken_back
-from jsonrail.guard import Guard
+from jsonrail.calls._reply import Reply
 from jsonrail_schema._for_sdk import may_hold_list, split_pointer
 
 
@@ -23,7 +23,9 @@ class Items:
     """Collects the elements of the list at `pointer` from a reply's events. An `InvalidOutput` fails the attempt."""
 
     def __init__(self, compiled: CompiledOutput, pointer: str) -> None:
-        if compiled.schema is None or not may_hold_list(compiled.schema, pointer):
+        if compiled.tools:
+            pointer = pointer or "/calls"
+        if not _may_hold_list(compiled, pointer):
             raise ConfigError(
                 f"The output has no list at {pointer!r}.",
                 hint='Give a JSON Pointer with the keys as they are in the JSON, such as "/lines", or "" for the root.',
@@ -40,7 +42,7 @@ class Items:
         self._needs_whole_value = False
 
     def note(self, event: Event) -> None:
-        if type(event) is Restart:
+        if type(event) is Restart and (self._pointer + "/").startswith(event.pointer + "/"):
             self._finished.clear()
             self._to_repeat = deque(self._given_data)
             self._needs_whole_value = False
@@ -50,12 +52,12 @@ class Items:
             elif event.value != self._to_repeat.popleft():
                 raise taken_back()
 
-    def ready(self, guard: Guard[Any]) -> Iterator[Any]:
+    def ready(self, reply: Reply) -> Iterator[Any]:
         """Validate and yield the elements that have been finished."""
         while self._finished and not self._needs_whole_value:
             event = self._finished.popleft()
             try:
-                element = guard.item(event.pointer, event.value)
+                element = reply.item(event.pointer, event.value)
             except ConfigError:
                 self._needs_whole_value = True
                 return
@@ -80,6 +82,12 @@ class Items:
         return elements[len(self._given) :]
 
 
+def _may_hold_list(compiled: CompiledOutput, pointer: str) -> bool:
+    if compiled.tools and pointer == "/calls":
+        return True
+    return compiled.schema is not None and may_hold_list(compiled.schema, pointer)
+
+
 def _list_at(value: Any, pointer: str) -> Iterable[Any]:
     for step in split_pointer(pointer):
         value = _member(_unwrap_root_model(value), step)
@@ -94,7 +102,7 @@ def _member(value: Any, key: str) -> Any:
     if isinstance(value, Sequence):
         return value[int(key)]
     for name, field in getattr(type(value), "__pydantic_fields__", {}).items():
-        if key in (field.alias, field.validation_alias):
+        if key in (field.alias, field.validation_alias, *getattr(field.validation_alias, "choices", ())):
             return getattr(value, name)
     return getattr(value, key)
 

@@ -12,6 +12,7 @@ from jsonrail._types._errors import ConfigError, InvalidOutput
 from jsonrail._types._outputs import T
 from jsonrail._types._result import Result
 from jsonrail._types._task import Task
+from jsonrail._types._tools import ToolCall
 from jsonrail.calls._endpoint import Endpoint
 from jsonrail.calls._job import OutputJob
 from jsonrail.calls._loop import Call
@@ -77,6 +78,8 @@ class Stream(Generic[T]):
     async def items(self, pointer: str = "") -> AsyncIterator[Any]:
         """Yield each finished element of the list at the JSON Pointer `pointer`, validated as its own type.
 
+        For a `Tools` output, the default list is that of its calls.
+
         An item cannot be taken back, so once one is out a failure raises instead of being retried.
         """
         await self._ensure_started()
@@ -85,15 +88,16 @@ class Stream(Generic[T]):
         more = True
         while more:
             more = bool(self._unread) or await self._advance()
-            guard = self._job.reply.guard
+            reply = self._job.reply
             try:
                 while self._unread:
                     items.note(self._unread.popleft())
-                if more and guard.tentative:
+                if more and reply.tentative:
                     # After prose the list may be a draft, so its items wait for the end of the reply.
                     continue
-                for item in items.ready(guard):
-                    self._call.committed = True
+                for item in items.ready(reply):
+                    # A retry keeps the valid tool calls, so handing one out does not rule that out.
+                    self._call.committed = not isinstance(item, ToolCall)
                     yield item
             except InvalidOutput as error:
                 if not more:
@@ -146,9 +150,10 @@ class Stream(Generic[T]):
             value=cast(T, reply.value),
             text=attempts[-1].text,
             reasoning=reply.reasoning,
-            repairs=reply.guard.repairs,
+            repairs=reply.repairs,
             timings=self._call.timings,
             attempts=attempts,
+            _conversation=(*self._job.prompt, reply.message()),
         )
         # The evidence of several samples is gathered once all of them are in.
         if self._job.settings.evidence and self._job.settings.samples == 1:

@@ -6,19 +6,15 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from jsonrail._compiling._words import shared_length
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._outputs import Choice, Grammar, Regex
 from jsonrail_schema import SchemaError
-from jsonrail_schema._for_sdk import SlowPattern, describe_choices
+from jsonrail_schema._for_sdk import BacktrackingRegex, Recogniser, SlowPattern, describe_choices
 
 # The functions below import these when they need them, so that a program with only JSON outputs never loads them.
-if TYPE_CHECKING:
-    from jsonrail_schema._for_sdk import Recogniser
-    from jsonrail_schema.grammars import BacktrackingRegex
-
 #: A repeat with a count of two digits or more, such as `{64}` or Lark's `~64`.
 _LONG_COUNT = re.compile(r"[{~]\s*\d{2}")
 
@@ -109,8 +105,6 @@ class Language:
             self.matcher = partial(_ChoiceMatcher, sorted(output.options))
             self.keyword, self.demand = "enum", f"be {describe_choices(output.options)}"
         elif isinstance(output, Grammar):
-            from jsonrail_schema._for_sdk import Recogniser
-
             self.matcher = Recogniser(output.text, output.syntax).fresh
             self.keyword, self.demand = "grammar", "follow the grammar"
             self.counts = bool(_LONG_COUNT.search(output.text))
@@ -120,9 +114,6 @@ class Language:
             self.counts = bool(_LONG_COUNT.search(output.pattern))
 
     def _compile_regex(self, pattern: str) -> None:
-        from jsonrail_schema._for_sdk import Recogniser
-        from jsonrail_schema.grammars import BacktrackingRegex
-
         try:
             self.matcher = Recogniser(pattern, "regex").fresh
         except SchemaError:
@@ -154,8 +145,6 @@ class Language:
 
 def _approximation(pattern: str) -> Recogniser | None:
     """A recogniser for the regex without its lookarounds and backreferences, unless even that is too large."""
-    from jsonrail_schema._for_sdk import Recogniser
-
     try:
         return Recogniser(pattern, "regex", approximate=True)
     except SchemaError:

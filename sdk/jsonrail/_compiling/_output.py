@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, Any
 from jsonrail._compiling._language import Language
 from jsonrail._compiling._quoting import check_quoted
 from jsonrail._compiling._slots import Shapes
+from jsonrail._compiling._tools import declare, safe_name
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
+from jsonrail._types._tools import Tools
 from jsonrail_schema import SchemaError
 from jsonrail_schema._for_sdk import normalise
 
@@ -47,6 +49,18 @@ class CompiledOutput:
     has_quoted: bool = False
     #: Whether the output is or holds a function, which `Guard.finish` runs.
     calls_functions: bool = False
+    #: For a `Tools` output, its tools. A typed answer is the last of them.
+    tools: tuple[CompiledTool, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledTool:
+    name: str
+    #: The name that servers and the model see.
+    sent_name: str
+    description: str | None
+    arguments: CompiledOutput
+    is_answer: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +77,8 @@ def compile_output(output: Any) -> CompiledOutput:
         return output
     if isinstance(output, Tagged):
         return _compile_tagged(output)
+    if isinstance(output, Tools):
+        return _compile_tools(output)
     if isinstance(output, Regex | Choice | Grammar):
         return _compile_language(output)
     if isinstance(output, Mapping | bool):
@@ -85,6 +101,39 @@ def _compile_tagged(output: Tagged) -> CompiledOutput:
     has_quoted = any(span.has_quoted for span in spans)
     calls_functions = any(span.calls_functions for span in spans)
     return CompiledOutput(output, spans=spans, has_quoted=has_quoted, calls_functions=calls_functions)
+
+
+def _compile_tools(output: Tools[Any]) -> CompiledOutput:
+    declarations = [declare(tool) for tool in output.tools]
+    names = [declaration.name for declaration in declarations]
+    for name in names:
+        if names.count(name) > 1:
+            raise SchemaError(f"Two tools are named {name}.", hint="Rename one, since a call has only the name.")
+    # A name that needs no change keeps it, even if another name would be changed into it.
+    taken = {name for name in names if safe_name(name) == name}
+    tools = []
+    for declaration in declarations:
+        sent_name = declaration.name if declaration.name in taken else safe_name(declaration.name, taken)
+        taken.add(sent_name)
+        arguments = _compile_json(declaration.arguments, f"the tool {declaration.name}")
+        tools.append(CompiledTool(declaration.name, sent_name, declaration.description, arguments))
+    if output.answer is not None and output.answer is not str:
+        name = safe_name("final_answer", taken)
+        description = "Give your answer with this, when you need no other tool."
+        tools.append(CompiledTool(name, name, description, _compile_json(output.answer, "the answer"), is_answer=True))
+    has_quoted = any(tool.arguments.has_quoted for tool in tools)
+    calls_functions = any(tool.arguments.calls_functions for tool in tools)
+    return CompiledOutput(output, tools=tuple(tools), has_quoted=has_quoted, calls_functions=calls_functions)
+
+
+def _compile_json(output: Any, place: str) -> CompiledOutput:
+    try:
+        compiled = compile_output(output)
+    except SchemaError as error:
+        raise SchemaError(f"In {place}: {error.message}", pointer=error.pointer, hint=error.hint) from error
+    if compiled.schema is None:
+        raise SchemaError(f"In {place}: only JSON can be asked for.", hint="Give a type or a JSON Schema.")
+    return compiled
 
 
 @lru_cache(maxsize=_CACHED_OUTPUTS)

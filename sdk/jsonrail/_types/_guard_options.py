@@ -68,5 +68,7 @@ class GuardOptions:
     all_errors: bool = False
     #: Whether to note where in the reply each scalar of the value is written.
     track_positions: bool = False
+    #: Whether a leading block of reasoning is left out even of a text output that would allow it.
+    always_skip_reasoning: bool = False
     #: For reading stored data again without its plan: the `Guard._branch_choices` of the reply that it came from.
     branch_choices: Sequence[BranchChoice] = ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,3 +13,10 @@ Message = Mapping[str, Any]
 Part = str | Path | Mapping[str, Any]
 #: Text or a file, the parts of one user message, or a list of messages.
 Prompt = str | Path | Sequence[Part] | Sequence[Message]
+
+
+@dataclass(frozen=True)
+class JsonContent:
+    """The content of a message, as data that is written out only if somebody asks for the message."""
+
+    data: Any

@@ -11,7 +11,7 @@ from jsonrail._types._errors import ConfigError
 from jsonrail._types._evidence import Evidence
 from jsonrail._types._outputs import T
 from jsonrail._types._prices import price
-from jsonrail._types._prompts import Message
+from jsonrail._types._prompts import JsonContent, Message
 
 if TYPE_CHECKING:
     from jsonrail._types._events import Repair
@@ -106,6 +106,15 @@ class Attempt:
         )
 
 
+def _written_out(message: Message) -> Message:
+    content = message.get("content")
+    if not isinstance(content, JsonContent):
+        return message
+    from jsonrail_schema._for_sdk import dumps
+
+    return {**message, "content": dumps(content.data)}
+
+
 def total_cost(attempts: Sequence[Attempt]) -> Decimal | None:
     """Add up the costs of the attempts that used any tokens. The total is unknown if one of them is."""
     total = Decimal(0)
@@ -141,6 +150,12 @@ class Result(Generic[T]):
     evidence: Mapping[str, Evidence] = field(default_factory=_NoEvidence, repr=False, hash=False)
     #: The text that the evidence's `start` and `end` point into.
     source: str | None = field(default=None, repr=False)
+    _conversation: Sequence[Message] = field(default=(), repr=False, compare=False)
+
+    @property
+    def messages(self) -> list[Message]:
+        """The prompt's messages with the reply added, in your own shape, ready to be continued on any backend."""
+        return [_written_out(message) for message in self._conversation]
 
     @property
     def usage(self) -> Usage:

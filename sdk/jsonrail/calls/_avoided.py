@@ -57,7 +57,7 @@ class Avoided:
 
 def _holds(expiries: dict[_Key, float], mode: Mode, kind: Hashable) -> bool:
     # A fingerprint takes time to compute, and there is usually nothing to look up.
-    if not expiries or mode.constraint is None:
+    if not expiries or not mode.asks_anything:
         return False
     return time.monotonic() < expiries.get((mode.fingerprint, kind), -math.inf)
 

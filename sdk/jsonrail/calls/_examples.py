@@ -20,15 +20,15 @@ from jsonrail.calls._messages import SYSTEM_ROLES, to_messages
 from jsonrail.calls._modes import Mode
 from jsonrail.guard import Guard
 from jsonrail_schema import Plan, SchemaError
-from jsonrail_schema._for_sdk import dumps
-from jsonrail_schema.reading._validate import Validator
-from jsonrail_schema.rewrite._encode import ClassFields
+from jsonrail_schema._for_sdk import ClassFields, Validator, dumps
 
 
 class Examples:
     """The caller's examples for one output. An answer that does not fit the output is a `ConfigError`."""
 
     def __init__(self, pairs: Sequence[tuple[Prompt, Any]], compiled: CompiledOutput) -> None:
+        if pairs and compiled.tools:
+            raise ConfigError("Tools takes no examples.", hint="Put earlier calls and their results in the messages.")
         self._prompts = [to_messages(prompt) for prompt, _ in pairs]
         self._answers: list[Any] = []
         for number, (_, answer) in enumerate(pairs, 1):

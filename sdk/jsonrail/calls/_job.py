@@ -23,6 +23,7 @@ from jsonrail.calls._modes import Mode, modes
 from jsonrail.calls._prompt import instructed
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.calls._reading import GuardedReply
+from jsonrail.calls._reply import Reply
 from jsonrail.calls._size import LONG_SOURCE, has_many_quotes, is_large_output
 from jsonrail.calls._traits import CallTraits
 
@@ -38,7 +39,9 @@ class OutputJob:
 
     def __init__(self, prompt: Prompt, output: Any, settings: Settings) -> None:
         self.compiled = compile_output(output)
-        self._messages = with_system(to_messages(prompt), settings.system)
+        #: The conversation as the caller gave it.
+        self.prompt = to_messages(prompt)
+        self._messages = with_system(self.prompt, settings.system)
         self._examples = Examples(settings.examples, self.compiled)
         self.settings = settings
         self._gathers_evidence = settings.evidence or settings.samples > 1
@@ -54,7 +57,7 @@ class OutputJob:
         #: Which of the call's samples this job asks for. Sample 0 is the request that a plain call makes.
         self._sample = 0
         #: The latest reply.
-        self.reply: GuardedReply
+        self.reply: Reply
 
     def for_sample(self, number: int) -> Self:
         """Return a job that asks the same question again, with other random choices."""
@@ -92,12 +95,15 @@ class OutputJob:
     def modes(self, profile: Profile) -> Iterator[Mode]:
         return modes(self.compiled, profile)
 
-    def begin(
-        self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
-    ) -> tuple[Request, GuardedReply]:
+    def begin(self, backend: str, profile: Profile, mode: Mode, correction: Correction | None) -> tuple[Request, Reply]:
+        request = self._request(self._messages_for(profile, mode, correction), profile, mode, correction)
+        self.reply = GuardedReply(backend, profile, mode, *self._prepare_reading(profile, correction))
+        return request, self.reply
+
+    def _request(self, messages: list[Message], profile: Profile, mode: Mode, correction: Correction | None) -> Request:
         settings = self.settings
-        request = Request(
-            messages=self._messages_for(profile, mode, correction),
+        return Request(
+            messages=messages,
             constraint=mode.constraint,
             max_tokens=settings.max_tokens,
             temperature=self._temperature(profile, correction),
@@ -107,13 +113,15 @@ class OutputJob:
             logprobs=self._gathers_evidence,
             reasoning=settings.reasoning,
         )
-        options = replace(self.guard_options, all_errors=correction is not None and correction.collect_all_errors)
+
+    def _prepare_reading(
+        self, profile: Profile, correction: Correction | None
+    ) -> tuple[GuardOptions, QuotedPassages | None]:
         if self.source and self._quotes_from_long_source:
             # This method then runs in a worker thread, while the guard's lookups will not.
             self.source.prepare()
-        passages = self._passages if profile.cuts_strings else None
-        self.reply = GuardedReply(backend, profile, mode, options, passages)
-        return request, self.reply
+        options = replace(self.guard_options, all_errors=correction is not None and correction.collect_all_errors)
+        return options, self._passages if profile.cuts_strings else None
 
     async def _review(self) -> None:
         """Run the caller's `check` on a valid value. Its objection is raised as an `InvalidOutput`."""

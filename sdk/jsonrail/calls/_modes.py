@@ -16,8 +16,9 @@ from typing import Any
 from jsonrail._compiling._output import CompiledOutput, compile_output
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail._types._result import ModeName
-from jsonrail.backends._base import Constraint, JsonObject, JsonSchema, Profile
+from jsonrail.backends._base import Constraint, JsonObject, JsonSchema, Profile, ToolDefinition
 from jsonrail_schema import Plan, SchemaError, estimate_cost, simplify, to_gbnf, to_regex
+from jsonrail_schema._for_sdk import tags_to_gbnf
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,18 @@ class Mode:
     constraint: Constraint | None = None
     #: The reply has this plan's shape. A `Tagged` has one plan for each tag.
     plan: Plan | tuple[Plan, ...] | None = None
+    #: The tools that are sent in the server's own way. They have one plan each.
+    tools: tuple[ToolDefinition, ...] = ()
+
+    @property
+    def asks_anything(self) -> bool:
+        """Whether the request has something that a server could refuse, and a lower mode could do without."""
+        return self.constraint is not None or bool(self.tools)
 
     @cached_property
     def fingerprint(self) -> bytes:
         """Identifies the constraint, so that an endpoint can remember it in little memory."""
-        return hashlib.sha256(repr(self.constraint).encode()).digest()
+        return hashlib.sha256(repr((self.constraint, self.tools)).encode()).digest()
 
 
 def modes(compiled: CompiledOutput, profile: Profile) -> Iterator[Mode]:
@@ -46,7 +54,7 @@ def modes(compiled: CompiledOutput, profile: Profile) -> Iterator[Mode]:
             yield Mode("json", compiled, JsonObject())
     elif isinstance(output, Tagged):
         if Tagged in profile.takes:
-            yield _tagged_mode(compiled, output, profile)
+            yield from and_as_grammar(_tagged_mode(compiled, output, profile), profile)
     elif type(output) in profile.takes:
         yield Mode("full", compiled, output)
     elif isinstance(output, Choice):
@@ -60,6 +68,23 @@ def schema_mode(compiled: CompiledOutput, profile: Profile, *, structure_only: b
     assert compiled.schema is not None
     plan = simplify(compiled.schema, profile.target, structure_only=structure_only)
     return Mode("structure" if structure_only else "full", compiled, JsonSchema(plan.schema), plan)
+
+
+def and_as_grammar(mode: Mode, profile: Profile) -> Iterator[Mode]:
+    """Yield a mode whose constraint is a `Tagged`, and then the same as a grammar.
+
+    With llguidance as their back end, vLLM and SGLang refuse structural tags, but take the same thing in GBNF.
+    """
+    yield mode
+    tagged = mode.constraint
+    if not isinstance(tagged, Tagged) or Grammar not in profile.takes or not profile.unbounded_padding:
+        return
+    tags = [(tag.begin, tag.schema, tag.end) for tag in tagged.tags]
+    try:
+        text = tags_to_gbnf(tags, tagged.triggers, tagged.at_least_one, tagged.stop_after_first)
+    except SchemaError:
+        return  # The schemas are too large to be written in that way.
+    yield replace(mode, name="grammar", constraint=Grammar(text, "gbnf"))
 
 
 def with_fixed_separators(mode: Mode, profile: Profile) -> Mode | None:

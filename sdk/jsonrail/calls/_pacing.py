@@ -14,7 +14,7 @@ from __future__ import annotations
 import time
 from typing import Any, Final
 
-from jsonrail.calls._reading import GuardedReply
+from jsonrail.calls._reply import Reply
 
 _GROWTH = 1 / 64
 _TIME_SHARE = 1 / 50
@@ -28,21 +28,21 @@ class Pacer:
 
     def __init__(self, *, exact: bool = False) -> None:
         self._exact = exact
-        self._reply: GuardedReply | None = None
+        self._reply: Reply | None = None
         # These describe the last snapshot.
         self._revision: int | None = None
         self._characters = 0
         self._next_due_at = 0.0
         self._last_given: Any = self.NOTHING
 
-    def partial(self, reply: GuardedReply, *, final: bool = False) -> Any:
+    def partial(self, reply: Reply, *, final: bool = False) -> Any:
         """Return the value so far, or `NOTHING` if it has not changed or it is too soon."""
         is_new_reply = reply is not self._reply
         if is_new_reply:
             self._reply = reply
             self._revision = None
             self._characters = 0
-        if reply.guard.revision == self._revision or not (final or self._is_due(reply)):
+        if reply.revision == self._revision or not (final or self._is_due(reply)):
             return self.NOTHING
 
         value = self._snapshot(reply)
@@ -55,15 +55,15 @@ class Pacer:
         self._last_given = value
         return value
 
-    def _is_due(self, reply: GuardedReply) -> bool:
+    def _is_due(self, reply: Reply) -> bool:
         if reply.characters - self._characters >= reply.characters * _GROWTH:
             return True
         return not reply.behind and time.perf_counter() >= self._next_due_at
 
-    def _snapshot(self, reply: GuardedReply) -> Any:
+    def _snapshot(self, reply: Reply) -> Any:
         started = time.perf_counter()
-        value = reply.guard.snapshot(exact=self._exact)
+        value = reply.snapshot(exact=self._exact)
         self._next_due_at = started + (time.perf_counter() - started) / _TIME_SHARE
-        self._revision = reply.guard.revision
+        self._revision = reply.revision
         self._characters = reply.characters
         return value

@@ -21,6 +21,11 @@ def instructed(messages: Sequence[Message], mode: Mode) -> list[Message]:
     if mode.name in ("json", "prompt") and ends_with_user and not _has_json_answer(messages):
         # With no grammar or example to guide them, small models follow only what they have just read.
         return [*messages[:-1], with_text(messages[-1], description)]
+    return with_instruction(messages, description)
+
+
+def with_instruction(messages: Sequence[Message], description: str) -> list[Message]:
+    """Return the messages with text added to the system message."""
     if messages and messages[0].get("role") in SYSTEM_ROLES:
         # Many templates take only one system message.
         return [with_text(messages[0], description), *messages[1:]]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from jsonrail._types._errors import InvalidOutput, OutputError, StringCut
-from jsonrail._types._events import Event, ValueDone
+from jsonrail._types._events import Event, Repair, ValueDone
+from jsonrail._types._evidence import Evidence
 from jsonrail._types._guard_options import GuardOptions
+from jsonrail._types._prompts import JsonContent, Message
 from jsonrail.backends._base import Delta, Profile, TokenLogprob
 from jsonrail.calls._blame import as_ignored, ignored_constraint
 from jsonrail.calls._modes import Mode
@@ -15,12 +17,15 @@ from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.guard import Guard
 from jsonrail_schema import Plan
 
+if TYPE_CHECKING:
+    from jsonrail._sources import Source
+
 # One network read can hold a whole reply. Fed in pieces of this length, it still gives a series of partial values.
 _PIECE = 2048
 
 
 class GuardedReply:
-    """A `ReplyHandler` whose steps are lists of the guard's events.
+    """A `Reply` that is one text, read by one guard.
 
     With `passages`, it looks out for strings that the grammar cut. With `blames`, a reply that the constraint should
     have made impossible is reported as `ConstraintIgnored`.
@@ -39,7 +44,7 @@ class GuardedReply:
         self.guard = Guard._with_options(mode.compiled, mode.plan, options)
         self.compiled = mode.compiled
         #: The validated value, once `finish` has passed.
-        self.value: object = None
+        self.value: Any = None
         #: How much of the text the guard has read.
         self.characters = 0
         #: More text has arrived than the guard has read.
@@ -52,6 +57,7 @@ class GuardedReply:
         self._passages = passages if mode.constraint else None
         self._text: list[str] = []
         self._reasoning: list[str] = []
+        self._reasoning_state: list[Mapping[str, Any]] = []
 
     @property
     def text(self) -> str:
@@ -79,23 +85,58 @@ class GuardedReply:
         return isinstance(self._mode.plan, Plan) and self._mode.plan._reshapes
 
     @property
-    def data(self) -> Any:
-        """The value as plain JSON data in the caller's shape, with every digit."""
-        return self.guard.snapshot(exact=True)
+    def revision(self) -> int:
+        return self.guard.revision
 
     @property
-    def positions(self) -> Mapping[str, tuple[int, int]]:
-        """Where in `text` each scalar of the value is written, by its pointer."""
-        return self.guard._positions()
+    def tentative(self) -> bool:
+        return self.guard.tentative
 
-    def snapshot(self) -> object:
-        return self.guard.snapshot()
+    @property
+    def repairs(self) -> tuple[Repair, ...]:
+        return self.guard.repairs
+
+    @property
+    def data(self) -> Any:
+        return self.guard.snapshot(exact=True)
+
+    def snapshot(self, *, exact: bool = False) -> Any:
+        return self.guard.snapshot(exact=exact)
+
+    def item(self, pointer: str, value: Any) -> Any:
+        return self.guard.item(pointer, value)
+
+    def message(self) -> Message:
+        content: Any = self.text
+        if self.compiled.schema is not None and (self.reshapes or self.repairs):
+            content = JsonContent(self.data)
+        elif isinstance(self.value, str) and self.compiled.language:
+            content = self.value
+        if self._reasoning_state:
+            return {"role": "assistant", "content": content, "reasoning_state": self._reasoning_state}
+        return {"role": "assistant", "content": content}
+
+    def gather_evidence(self, source: Source | None, other_samples: Sequence[Any]) -> dict[str, Evidence]:
+        from jsonrail._evidence import gather_evidence
+
+        return gather_evidence(
+            self.data,
+            self.compiled,
+            source=source,
+            text=self.text,
+            reasoning=self.reasoning,
+            positions=self.guard._positions(),
+            logprobs=self.logprobs,
+            other_samples=other_samples,
+        )
 
     def feed(self, delta: Delta) -> Iterator[list[Event]]:
         if delta.reasoning:
             self._reasoning.append(delta.reasoning)
         if delta.logprobs:
             self.logprobs += delta.logprobs
+        if delta.reasoning_state:
+            self._reasoning_state += delta.reasoning_state
         text = delta.text
         for start in range(0, len(text), _PIECE):
             piece = text[start : start + _PIECE]

@@ -92,7 +92,7 @@ class Recovery:
     def after(self, error: JsonrailError, reply: str, seconds_left: float) -> Next:
         """Decide what follows a failed attempt, and prepare the next request if there is to be one."""
         self.delay = 0.0
-        if isinstance(error, errors.ConstraintRefused) and self._mode and self._mode.constraint:
+        if isinstance(error, errors.ConstraintRefused) and self._mode and self._mode.asks_anything:
             # Stepping down after a refusal costs no attempt.
             self._refusals.append((self._mode, error))
             self._step_down()
@@ -126,8 +126,8 @@ class Recovery:
             case errors.Truncated() if error.keyword == "max_tokens":
                 return Next.RAISE
             case errors.StringCut():
-                # The lowest mode has no grammar that could cut a string.
-                self._mode = list(self._lower_modes)[-1]
+                # Neither tools that are not strict nor the lowest mode have a grammar that could cut a string.
+                self._mode = next(self._lower_modes) if self._mode.tools else list(self._lower_modes)[-1]
                 return Next.RETRY
             case errors.Runaway(kind="whitespace" | "digits") if self._mode.constraint and self._profile.cuts_strings:
                 self._mode = with_fixed_separators(self._mode, self._profile) or next(self._lower_modes)
@@ -169,7 +169,7 @@ class Recovery:
 
     def _avoid_slow_constraint(self) -> None:
         """Step down at a server that may still be compiling the constraint, since a second copy would add to that."""
-        if not (self._mode and self._mode.constraint and self._profile and self._profile.keeps_compiling):
+        if not (self._mode and self._mode.asks_anything and self._profile and self._profile.keeps_compiling):
             return
         if not isinstance(self._mode.constraint, JsonObject):
             reason = f"{self.endpoint.backend.name} sent no first token under a constraint"

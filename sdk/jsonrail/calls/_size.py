@@ -15,6 +15,7 @@ import anyio.to_thread
 from jsonrail._compiling._output import CompiledOutput
 from jsonrail._types._outputs import Grammar, Regex, Tagged
 from jsonrail._types._prompts import Message
+from jsonrail._types._tools import Tools
 from jsonrail.calls._messages import texts
 
 R = TypeVar("R")
@@ -59,6 +60,8 @@ def _inner_parts(part: Any) -> Sequence[Any]:
         return [value for value in part.values() if isinstance(value, dict | list)]
     if isinstance(part, list):
         return part
+    if isinstance(part, Tools):
+        return [*part.tools, part.answer]
     if isinstance(part, Tagged):
         return [tag.schema for tag in part.tags]
     if isinstance(part, type):

@@ -235,6 +235,12 @@ class Guard(Generic[T]):
         shift = self._decoder.dropped
         return {pointer: (start + shift, end + shift) for pointer, (start, end) in self._reader.positions().items()}
 
+    def _span_extents(self) -> list[tuple[str, int, int]]:
+        """For a `Tagged` output: each span's begin tag, and the start and end in the reply of its JSON so far."""
+        assert isinstance(self._reader, TaggedReader)
+        shift = self._decoder.dropped
+        return [(begin, start + shift, end + shift) for begin, start, end in self._reader.span_extents()]
+
     def _read(self, text: str) -> None:
         """Give the reader some text. It stops at the end of each repetition, to judge that where it stands."""
         if self.settled:
@@ -283,6 +289,8 @@ def _index(source: str | None) -> SourceIndex | None:
 
 
 def _reader_for(compiled: CompiledOutput, plan: Plans, options: GuardOptions) -> AnswerReader:
+    if compiled.tools:
+        raise ConfigError("A guard reads text, and not tool calls.", hint="Give it the type of one tool's arguments.")
     if compiled.language:
         return LanguageReader(compiled.language, options)
     if isinstance(compiled.output, Tagged):

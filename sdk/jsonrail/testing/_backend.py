@@ -29,7 +29,7 @@ class ScriptedBackend(Backend):
     ) -> None:
         self._script = Script(replies)
         self._name = name
-        self._profile = _profile or Profile("generic", takes=frozenset(get_args(Constraint)))
+        self._profile = _profile or Profile("generic", takes=frozenset(get_args(Constraint)), takes_tools=True)
         #: Every request so far, with its `messages`, `constraint` and sampling settings.
         self.requests: list[Request] = []
         #: The number of replies that are being read at this moment.
@@ -45,7 +45,7 @@ class ScriptedBackend(Backend):
     async def stream(self, request: Request) -> AsyncGenerator[Delta, None]:
         self.requests.append(request)
         reply = self._script.answer(request)
-        constrained = request.constraint is not None
+        constrained = request.constraint is not None or bool(request.tools)
         if reply.status != 200:
             await anyio.sleep(reply.wait)
             raise classify(reply.status, reply.headers, reply.body or reply.error, constrained=constrained)

@@ -16,9 +16,10 @@ from jsonrail._types._guard_options import Limits
 from jsonrail._types._outputs import Choice, Grammar, Regex, Span, TaggedText
 from jsonrail._types._result import Result, Timings, Usage, total_cost
 from jsonrail.calls._job import OutputJob
+from jsonrail.calls._reading import GuardedReply
 from jsonrail.guard import Guard
 from jsonrail_schema import JsonrailError
-from jsonrail_schema._for_sdk import dumps
+from jsonrail_schema._for_sdk import BranchChoice, dumps
 
 #: A stored value has been through the caller's limits once already.
 _NO_LIMITS = Limits(**{field.name: sys.maxsize for field in dataclasses.fields(Limits)})
@@ -42,9 +43,21 @@ def result_fields(result: Result[Any], job: OutputJob) -> Record:
     if not isinstance(job.compiled.output, Regex | Choice | Grammar) and data != value:
         # Validators and serializers have made the value into something that the type may not read back.
         fields["data"] = data
+    branches = _branch_choices(job)
+    if any(branches):
+        fields["branches"] = branches
     if result.evidence or result.source is not None:
         fields["evidence"] = {pointer: dataclasses.asdict(found) for pointer, found in result.evidence.items()}
     return fields
+
+
+def _branch_choices(job: OutputJob) -> list[Any]:
+    """For the value, or each span of a tagged text, the classes that the model chose where the data cannot tell."""
+    assert isinstance(job.reply, GuardedReply)
+    guard = job.reply.guard
+    if job.compiled.spans:
+        return [guard._branch_choices(f"/spans/{index}/value/") for index in range(len(job.reply.value.spans))]
+    return [guard._branch_choices()] if job.compiled.adapter else []
 
 
 def error_fields(error: JsonrailError) -> Record:
@@ -89,15 +102,20 @@ def _validated_again(record: Record, job: OutputJob) -> tuple[str, Any]:
     """Return the stored reply as text, and its value."""
     options = dataclasses.replace(job.guard_options, limits=_NO_LIMITS)
 
-    def validate(compiled: CompiledOutput, text: str) -> Any:
-        guard = Guard._with_options(compiled, None, options)
+    def validate(compiled: CompiledOutput, text: str, index: int = 0) -> Any:
+        stored = record["branches"][index] if "branches" in record else []
+        choices = [BranchChoice(*fields) for fields in stored]
+        guard = Guard._with_options(compiled, None, dataclasses.replace(options, branch_choices=choices))
         guard.feed(text)
         return guard.finish()
 
-    data = record.get("data", record["value"])
+    data: Any = record.get("data", record["value"])
     if job.compiled.spans:
         by_begin = _spans_by_begin(job.compiled)
-        spans = [Span(span["begin"], validate(by_begin[span["begin"]], dumps(span["value"]))) for span in data["spans"]]
+        spans = [
+            Span(span["begin"], validate(by_begin[span["begin"]], dumps(span["value"]), index))
+            for index, span in enumerate(data["spans"])
+        ]
         return data["text"], TaggedText(data["text"], tuple(spans))
     text = data if job.compiled.schema is None else dumps(data)
     return text, validate(job.compiled, text)
@@ -108,4 +126,7 @@ def _spans_by_begin(compiled: CompiledOutput) -> dict[str, CompiledOutput]:
 
 
 def _evidence(fields: Record) -> Evidence:
-    return Evidence(**{name: float(value) if isinstance(value, Decimal) else value for name, value in fields.items()})
+    with_floats: Record = {
+        name: float(value) if isinstance(value, Decimal) else value for name, value in fields.items()
+    }
+    return Evidence(**with_floats)

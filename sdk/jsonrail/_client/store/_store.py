@@ -27,7 +27,7 @@ from jsonrail._types._task import Task
 from jsonrail.calls._examples import json_data
 from jsonrail.calls._job import OutputJob
 from jsonrail_schema import JsonrailError
-from jsonrail_schema.reading._validate import Validator
+from jsonrail_schema._for_sdk import Validator
 
 VERSION = 2
 
@@ -45,6 +45,8 @@ class Store:
     @contextmanager
     def opened(self, compiled: CompiledOutput, settings: Settings, model: str) -> Iterator[None]:
         """Lock the file, and check that it belongs to this job."""
+        if compiled.tools:
+            raise ConfigError("A store cannot hold tool calls.", hint="Store the results of running them instead.")
         if compiled.calls_functions and self._typed:
             raise ConfigError(
                 "Reading a stored value would run the output's function again.",

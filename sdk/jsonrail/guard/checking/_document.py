@@ -21,8 +21,7 @@ from jsonrail.guard.checking._quoted import QuotingBuilder
 from jsonrail.guard.checking._takeover import take_over
 from jsonrail.guard.syntax._parser import Parser
 from jsonrail_schema import JsonrailError
-from jsonrail_schema._for_sdk import BranchChoice, BranchRecorder, Sink, split_pointer
-from jsonrail_schema.values._values import feed_value
+from jsonrail_schema._for_sdk import BranchChoice, BranchRecorder, Sink, feed_value, split_pointer
 
 if TYPE_CHECKING:
     from jsonrail._compiling._core import TypeValidator

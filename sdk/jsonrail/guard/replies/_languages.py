@@ -82,7 +82,7 @@ class LanguageReader(AnswerReader):
         if not final and self._may_become_mark(REASONING_MARKS):
             return WAIT
         mark, char = self._mark_ahead(REASONING_MARKS), self._ahead(1)
-        if mark and not self._language.takes(mark):
+        if mark and (self._options.always_skip_reasoning or not self._language.takes(mark)):
             self._repairs.append(Repair("think", self._offset))
             self._reasoning_ends = REASONING_MARKS[mark]
             self._advance(len(mark))

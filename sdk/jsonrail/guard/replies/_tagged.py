@@ -95,6 +95,9 @@ class TaggedReader(AnswerReader):
             self.revision += 1
         super().feed(piece, final=final)
 
+    def span_extents(self) -> list[tuple[str, int, int]]:
+        return [(tag.begin, document.start, document.parser.offset) for tag, document in self._spans]
+
     def _step(self, final: bool) -> Progress:
         match self._state:
             case _State.FREE_TEXT:

@@ -16,7 +16,7 @@ _MAX_CYCLE = 12
 
 def number_prefix(text: str, index: int, offset: int, limits: Limits) -> str:
     """Return as much of the text at `index` as can begin a number. `offset` is that place in the reply."""
-    match = _NUMBER_PREFIX.match(text, index, index + limits.number_length + 1)
+    match = _NUMBER_PREFIX.match(text, index, min(index + limits.number_length + 1, len(text)))
     token = match[0] if match else ""
     if len(token) > limits.digits:
         for stop in range(limits.digits + 1, len(token) + 1):

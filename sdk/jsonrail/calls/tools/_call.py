@@ -1,0 +1,72 @@
+"""One tool call of a reply, on its way through a guard of its own."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from jsonrail._compiling._output import CompiledTool
+from jsonrail._types._errors import OutputError
+from jsonrail._types._events import Event, Repair
+from jsonrail._types._tools import ToolCall
+from jsonrail.backends._base import Delta
+from jsonrail.calls._reading import GuardedReply, taken_back
+
+Placed = TypeVar("Placed", bound=Event | Repair)
+
+
+def new_call_id() -> str:
+    # Mistral takes only ids of nine letters and digits, and every other server takes those too.
+    return secrets.token_hex(5)[:9]
+
+
+class PendingCall:
+    """A call whose arguments stand at `pointer` in the step. The tool that gives a typed answer is one too."""
+
+    def __init__(self, call_id: str, tool: CompiledTool, pointer: str, arguments: GuardedReply) -> None:
+        self.id = call_id
+        self.tool = tool
+        self.pointer = pointer
+        self.arguments = arguments
+        self.is_valid = False
+
+    def feed(self, text: str) -> Iterator[list[Event]]:
+        if self.is_valid and not text.strip():
+            return
+        with self._naming_the_call():
+            if self.is_valid:
+                raise taken_back()
+            for events in self.arguments.feed(Delta(text=text)):
+                yield self.placed(events)
+
+    def finish(self) -> Iterator[list[Event]]:
+        if not self.arguments.text.strip():
+            # Servers send nothing for a call without arguments.
+            yield from self.feed("{}")
+        with self._naming_the_call():
+            for events in self.arguments.finish():
+                self.is_valid = True
+                yield self.placed(events)
+
+    def placed(self, records: Iterable[Placed]) -> list[Placed]:
+        """Give events or repairs their pointers in the step."""
+        return [replace(record, pointer=self.pointer + record.pointer) for record in records]
+
+    def as_tool_call(self) -> ToolCall:
+        return ToolCall(self.id, self.tool.name, self.arguments.value)
+
+    def as_data(self, *, exact: bool = False) -> dict[str, Any]:
+        arguments = self.arguments.snapshot(exact=exact)
+        return {"name": self.tool.name} if arguments is None else {"name": self.tool.name, "arguments": arguments}
+
+    @contextmanager
+    def _naming_the_call(self) -> Iterator[None]:
+        try:
+            yield
+        except OutputError as error:
+            error.pointer = self.pointer + (error.pointer or "")
+            error.partial = None
+            raise
