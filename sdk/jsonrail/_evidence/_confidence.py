@@ -1,8 +1,11 @@
 """Scores a value by whichever signs there are.
 
 The score is a logistic function of a sum, and each sign adds to the sum or takes from it. A sign that is missing
-adds nothing, so a value about which nothing is known scores a little above one half. The weights are round numbers,
-chosen on labelled extractions by small models. They rank values well, but they are not calibrated.
+adds nothing, so a value about which nothing is known scores a little above one half. The weights are rounded from a
+logistic regression on labelled extractions by small models. They rank values well, but they are not calibrated.
+
+For example, a name that is in the source starts at 0.5 + 0.25. If a likelier field has claimed the same passage, it
+loses 0.6 + 0.6, and its score is about 0.4 before its own tokens are counted.
 """
 
 from __future__ import annotations
@@ -10,21 +13,43 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from jsonrail._evidence._fields import Field, Kind
 from jsonrail._evidence._places import Place
+from jsonrail._sources import Span
 
 _PRIOR = 0.5
-_IN_SOURCE = 0.5
-_NEAR_MATCH = -1.0
-_NOT_IN_SOURCE = -3.0
-_SAME_PLACE_AS_RIVAL = -1.0
-_LESS_LIKELY_THAN_RIVAL = -1.0
-_LOG_ODDS = 0.5
-_AGREEMENT = 4.0
 
-# Probabilities closer than this to 0 or 1 say no more.
-_MIN_PROBABILITY = 1e-4
+_IN_SOURCE = 0.25
+# A model that copies a value keeps its case. One that recalls a word, which the source happens to have, may not.
+_IN_SOURCE_RESPELT = -0.75
+_NEAR_MATCH = -1.0
+_NOT_IN_SOURCE = -4.0
+# A model with nothing to say often repeats the key, as in {"playlist": "playlist"}.
+_ECHOES_KEY = -0.7
+
+_SHARES_PASSAGE = -0.6
+_SHARES_PASSAGE_WITH_LIKELIER = -0.6
+_CONTAINS_RIVAL = -0.7
+_OVERLAPS_RIVAL = -0.2
+
+# These multiply the log-odds of the value's least likely token, and of all its tokens together.
+_WEAKEST_TOKEN = 0.3
+_ALL_TOKENS = 0.15
+# A probability that is closer than this to 0 or 1 says little more.
+_SMOOTHING = 1e-3
+
+# This multiplies how far the agreement is above or below the neutral share.
+_AGREEMENT = 4.0
+_NEUTRAL_AGREEMENT = 0.6
+
+
+class Rival(NamedTuple):
+    """Another value whose place overlaps that of the value in question."""
+
+    span: Span
+    probability: float | None
 
 
 @dataclass(frozen=True)
@@ -34,50 +59,70 @@ class Signs:
     field: Field
     has_source: bool
     place: Place | None
+    rivals: Sequence[Rival]
     logprobs: Sequence[float] | None
+    probability: float | None
     agreement: float | None
-    #: The place and the probability of each other value whose place overlaps this one's.
-    rivals: Sequence[tuple[Place, float | None]]
 
 
 def confidence(signs: Signs) -> float:
-    total = _PRIOR + _from_source(signs) + _from_rivals(signs) + _from_logprobs(signs) + _from_agreement(signs)
+    """Return a score between 0 and 1."""
+    total = _PRIOR + _from_logprobs(signs) + _from_agreement(signs)
+    if signs.has_source and signs.field.kind is Kind.FACT:
+        total += _from_place(signs) + _from_rivals(signs)
     return 1 / (1 + math.exp(-total))
 
 
-def _from_source(signs: Signs) -> float:
-    if not signs.has_source or signs.field.kind is not Kind.FACT:
-        return 0.0
-    if signs.place is None:
+def _from_place(signs: Signs) -> float:
+    place, value = signs.place, signs.field.value
+    if place is None:
         return _NOT_IN_SOURCE
-    return _IN_SOURCE if signs.place.similarity == 1 else _NEAR_MATCH
-
-
-def _from_rivals(signs: Signs) -> float:
-    if signs.field.kind is not Kind.FACT or not signs.rivals:
-        return 0.0
-    score = _SAME_PLACE_AS_RIVAL
-    if signs.logprobs is not None:
-        own = math.exp(sum(signs.logprobs))
-        if any(probability is not None and probability > own for _, probability in signs.rivals):
-            score += _LESS_LIKELY_THAN_RIVAL
+    if place.similarity < 1:
+        return _NEAR_MATCH
+    score = _IN_SOURCE_RESPELT if place.differs_in_case else _IN_SOURCE
+    if isinstance(value, str) and value.casefold() in signs.field.key_words:
+        score += _ECHOES_KEY
     return score
 
 
-def _from_logprobs(signs: Signs) -> float:
-    if signs.logprobs is None:
+def _from_rivals(signs: Signs) -> float:
+    """Only the worst of the conflicts counts."""
+    if signs.place is None:
         return 0.0
-    logprob = sum(signs.logprobs)
+    span = signs.place.span
+    return min((_from_rival(span, signs.probability, rival) for rival in signs.rivals), default=0.0)
+
+
+def _from_rival(span: Span, probability: float | None, rival: Rival) -> float:
+    if rival.span == span:
+        if probability is not None and rival.probability is not None and rival.probability > probability:
+            return _SHARES_PASSAGE + _SHARES_PASSAGE_WITH_LIKELIER
+        return _SHARES_PASSAGE
+    if span.start <= rival.span.start and rival.span.end <= span.end:
+        return _CONTAINS_RIVAL
+    return _OVERLAPS_RIVAL
+
+
+def _from_logprobs(signs: Signs) -> float:
+    logprobs = signs.logprobs
+    if logprobs is None:
+        return 0.0
     if signs.field.kind is Kind.PROSE:
         # A sentence can be worded in many ways, so the product of its tokens would only measure its length.
-        logprob /= len(signs.logprobs)
+        return (_WEAKEST_TOKEN + _ALL_TOKENS) * _log_odds(sum(logprobs) / len(logprobs))
+    return _WEAKEST_TOKEN * _log_odds(min(logprobs)) + _ALL_TOKENS * _log_odds(sum(logprobs))
+
+
+def _log_odds(logprob: float) -> float:
     probability = math.exp(logprob)
-    return _LOG_ODDS * math.log((probability + _MIN_PROBABILITY) / (1 - probability + _MIN_PROBABILITY))
+    return math.log((probability + _SMOOTHING) / (1 - probability + _SMOOTHING))
 
 
 def _from_agreement(signs: Signs) -> float:
     if signs.agreement is None:
         return 0.0
-    score = _AGREEMENT * (signs.agreement - 0.6)
-    # Samples seldom word a sentence alike, even when they all mean the same.
-    return max(score, 0.0) if signs.field.kind is Kind.PROSE else score
+    score = _AGREEMENT * (signs.agreement - _NEUTRAL_AGREEMENT)
+    if signs.field.kind is Kind.PROSE:
+        # Samples seldom word a sentence alike, even when they all mean the same.
+        return max(score, 0.0)
+    return score

@@ -47,7 +47,6 @@ class Field:
     #: The words of the nearest key, and of the key above that.
     key_words: tuple[str, ...]
     outer_key_words: tuple[str, ...]
-    description: str
 
 
 # A free string whose key ends in one of these words is the model's judgement, not something that it copies.
@@ -69,6 +68,9 @@ _CASELESS_LETTER = regex.compile(r"\p{Lo}")
 _KEY_WORD = regex.compile(r"\p{Lu}+(?!\p{Ll})|\p{Lu}?[\p{Ll}\p{Lo}\p{M}]+")
 
 _FORMATS: dict[str | None, type[date | time]] = {"date": date, "time": time, "date-time": datetime}
+
+# The items of a quoted list are quoted.
+_QUOTED_ITEM = Node(quoted=True)
 
 # The schema tree of each output. An output's `shapes` is the part of it that is shared between calls.
 _trees: WeakKeyDictionary[object, Node] = WeakKeyDictionary()
@@ -97,8 +99,10 @@ def _walk(value: Any, nodes: Iterable[Node], pointer: str, keys: tuple[str, ...]
             yield from _walk(member, inner, child_pointer(pointer, key), (*keys[-1:], key))
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            candidates = (node.for_index(index) for node in nodes)
-            yield from _walk(item, filter(None, candidates), child_pointer(pointer, index), keys)
+            inner = [child for node in nodes if (child := node.for_index(index))]
+            if any(node.quoted for node in nodes):
+                inner.append(_QUOTED_ITEM)
+            yield from _walk(item, inner, child_pointer(pointer, index), keys)
     else:
         yield _field(value, nodes, pointer, keys)
 
@@ -128,7 +132,6 @@ def _field(value: Any, nodes: list[Node], pointer: str, keys: tuple[str, ...]) -
         parent=pointer.rpartition("/")[0],
         key_words=key_words,
         outer_key_words=_words_of(keys[0]) if len(keys) > 1 else (),
-        description=description,
     )
 
 
@@ -143,9 +146,11 @@ def _kind(value: Any, nodes: list[Node], key_words: tuple[str, ...], description
         return Kind.NULL
     if isinstance(value, bool):
         return Kind.BOOLEAN
+    if any(node.enum is not None for node in nodes):
+        return Kind.LABEL
     if any(node.quoted for node in nodes):
         return Kind.FACT
-    if any(node.enum is not None for node in nodes) or _LABEL_WORDS.intersection(key_words[-1:]):
+    if _LABEL_WORDS.intersection(key_words[-1:]):
         return Kind.LABEL
     if isinstance(value, str):
         named_as_prose = _PROSE_WORDS.intersection(key_words + _words_of(description)[:4])

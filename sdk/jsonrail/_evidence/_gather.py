@@ -9,7 +9,7 @@ from typing import Any
 from jsonrail._compiling._output import CompiledOutput
 from jsonrail._evidence._agreement import agreements
 from jsonrail._evidence._alignment import Token, logprobs_by_pointer
-from jsonrail._evidence._confidence import Signs, confidence
+from jsonrail._evidence._confidence import Rival, Signs, confidence
 from jsonrail._evidence._fields import list_fields
 from jsonrail._evidence._places import find_rivals, place_fields
 from jsonrail._sources import Source
@@ -41,7 +41,7 @@ def gather_evidence(
     """
     fields = list_fields(value, compiled)
     places = place_fields(fields, source) if source else {}
-    rivals = find_rivals(places)
+    rivals = find_rivals(fields, places)
     token_logprobs = logprobs_by_pointer(logprobs, text, reasoning, positions or {})
     probabilities = {pointer: math.exp(sum(each)) for pointer, each in token_logprobs.items()}
     shares = agreements(value, other_samples)
@@ -55,15 +55,16 @@ def gather_evidence(
             has_source=source is not None,
             place=place,
             logprobs=token_logprobs.get(pointer),
+            probability=probabilities.get(pointer),
             agreement=shares.get(pointer),
-            rivals=[(places[rival], probabilities.get(rival)) for rival in rivals.get(pointer, ())],
+            rivals=[Rival(places[rival].span, probabilities.get(rival)) for rival in rivals.get(pointer, ())],
         )
         evidence[pointer] = Evidence(
             value=field.value,
             start=place.span.start if place else None,
             end=place.span.end if place else None,
             similarity=place.similarity if place else None,
-            probability=probabilities.get(pointer),
+            probability=signs.probability,
             agreement=signs.agreement,
             confidence=confidence(signs),
         )

@@ -51,10 +51,12 @@ _MAX_RIVALS = 8
 
 @dataclass(frozen=True)
 class Place:
-    """Where a value stands in the source. `similarity` is below 1 for a near match."""
+    """Where a value stands in the source."""
 
     span: Span
+    #: This is below 1 for a near match.
     similarity: float = 1.0
+    differs_in_case: bool = False
 
 
 def place_fields(fields: Sequence[Field], source: Source) -> dict[str, Place]:
@@ -64,7 +66,7 @@ def place_fields(fields: Sequence[Field], source: Source) -> dict[str, Place]:
     for field in fields:
         spans = occurrences[field.pointer]
         if len(spans) == 1:
-            placer.claim(field, Place(spans[0]))
+            placer.claim(field, _exact_place(field, spans[0], source))
         elif not spans and (near := _near_match(field, source)):
             placer.claim(field, near)
 
@@ -72,7 +74,8 @@ def place_fields(fields: Sequence[Field], source: Source) -> dict[str, Place]:
     for field in fields:
         spans = occurrences[field.pointer]
         if len(spans) > 1:
-            placer.claim(field, Place(placer.choose(field, spans, next_siblings.get(field.pointer))))
+            span = placer.choose(field, spans, next_siblings.get(field.pointer))
+            placer.claim(field, _exact_place(field, span, source))
         placer.move_past(field)
     return placer.places
 
@@ -82,6 +85,11 @@ def _occurrences(field: Field, source: Source) -> Sequence[Span]:
         if spans := source.find(reading):
             return spans
     return []
+
+
+def _exact_place(field: Field, span: Span, source: Source) -> Place:
+    written, found = "".join(str(field.value).split()), "".join(source.text[span.start : span.end].split())
+    return Place(span, differs_in_case=written != found and written.casefold() == found.casefold())
 
 
 def _near_match(field: Field, source: Source) -> Place | None:
@@ -194,9 +202,10 @@ def _around(spans: Sequence[Span], landmark: Span, count: int) -> Sequence[Span]
     return spans[max(index - count, 0) : index + count]
 
 
-def find_rivals(places: dict[str, Place]) -> dict[str, list[str]]:
-    """Return, for each pointer, the other pointers whose places overlap its own."""
-    ordered = sorted(places, key=lambda pointer: places[pointer].span)
+def find_rivals(fields: Sequence[Field], places: dict[str, Place]) -> dict[str, list[str]]:
+    """Return, for the pointer of each fact, the pointers of the other facts whose places overlap its own."""
+    facts = [field.pointer for field in fields if field.kind is Kind.FACT and field.pointer in places]
+    ordered = sorted(facts, key=lambda pointer: places[pointer].span)
     rivals = defaultdict(list)
     for index, pointer in enumerate(ordered):
         for other in ordered[index + 1 : index + 1 + _MAX_RIVALS]:

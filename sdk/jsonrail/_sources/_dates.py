@@ -36,9 +36,9 @@ _MAX_GAP = 60
 _ORDINAL = r"(?:st|nd|rd|th|er|º|\.)?"
 # A range, such as "3-5", has two days.
 _DAYS = rf"(?P<day>\d\d?){_ORDINAL}(?:\s?(?:[\-\u2013&]|to|and)\s?(?P<day>\d\d?){_ORDINAL})?"
-_MONTH = r"(?P<month>\p{L}[\p{L}\p{M}]{2,11})\.?"
+_MONTH = r"(?P<month>\p{L}[\p{L}\p{M}]{2,11}+)\.?"
 _YEAR = r"(?P<year>\d{4}|['\u2019]?\d\d(?![:.]\d))(?!\d)"
-_GAP = r"[\s,./\-]{0,4}"
+_GAP = r"[\s,./\-]{0,4}+"
 _NAMED_DATES = [
     regex.compile(pattern, regex.IGNORECASE)
     for pattern in (

@@ -43,7 +43,7 @@ _NUMBER = regex.compile(
     scales=list(_SCALES),
 )
 _FRACTION = regex.compile(
-    r"(?<![\d/.,])(?:(?P<whole>\d{1,6})[ \-]?)??"
+    r"(?=[\d¼-¾⅐-⅞])(?<![\d/.,])(?:(?P<whole>\d{1,6})[ \-]?)??"
     r"(?:(?<!\d)(?P<top>\d{1,2})[/\u2044](?P<bottom>\d{1,2})(?![\d/])|(?P<glyph>[¼-¾⅐-⅞]))"
 )
 # Accountants write a negative amount as "(5.00)" or "5.00-".
@@ -55,9 +55,10 @@ _CONVENTIONS = (
     (regex.compile(r"\d*\.?\d+|(?!0)\d{1,3}(?:(?:,\d{3})+|(?:,\d\d)+,\d{3})(?:\.\d+)?"), ",", "."),
     (regex.compile(r"\d+,\d+|(?!0)\d{1,3}(?:\.\d{3})+(?:,\d+)?"), ".", ","),
 )
+_SIMPLE_NUMBER = regex.compile(r"[0-9]+(?:\.[0-9][0-9]?)?")
 _PLAIN_SEPARATORS = str.maketrans("\uff0e\u066b\u066c", "..,", " \xa0\u2009\u202f'\u2019")
 # A longer run of digits is data of another kind.
-_MAX_DIGITS = 200
+_MAX_LENGTH = 200
 
 
 def read_numbers(text: str) -> list[Decimal]:
@@ -71,8 +72,15 @@ def read_numbers(text: str) -> list[Decimal]:
 
 def scan_numbers(tokens: Tokens) -> Iterator[tuple[Decimal, Span]]:
     """Yield each reading of each number in a text, with its place."""
-    for match in _NUMBER.finditer(tokens.text):
-        if len(match["digits"]) <= _MAX_DIGITS:
+    text = tokens.text
+    for match in _NUMBER.finditer(text):
+        start, end = match.span()
+        if end - start > _MAX_LENGTH:
+            continue
+        if _SIMPLE_NUMBER.fullmatch(match[0]) and text[end : end + 1] not in ("-", ")"):
+            # Most numbers are of this kind, and have just one reading.
+            yield Decimal(match[0]), Span(start, end)
+        else:
             yield from _read_match(match)
             yield from _read_as_list(match)
     for match in _FRACTION.finditer(tokens.text):

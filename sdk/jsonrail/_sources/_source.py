@@ -45,7 +45,7 @@ class Source:
             )
         self.text = text
         self._places: dict[tuple[str, ...], list[Span]] = {}
-        self._spellings: dict[tuple[str, ...], dict[str, list[Span]]] = {}
+        self._spellings: dict[tuple[str, ...], dict[str, None]] = {}
 
     def __repr__(self) -> str:
         return f"Source({len(self.text):,} characters)"
@@ -83,10 +83,6 @@ class Source:
                 return spelling
         return next(iter(spellings), None)
 
-    def find_verbatim(self, text: str) -> Sequence[Span]:
-        """Return those places of a passage at which the source has exactly these characters."""
-        return self._spellings_of(text).get(text, [])
-
     def nearest(self, text: str) -> tuple[Span, float] | None:
         """Return the passage that is most like a text, and a similarity from 0 to 1. `None` means that none is."""
         return self._passages.nearest(fold(text))
@@ -96,13 +92,11 @@ class Source:
             self._places[passage] = self._passages.find(passage)
         return self._places[passage]
 
-    def _spellings_of(self, text: str) -> dict[str, list[Span]]:
+    def _spellings_of(self, text: str) -> dict[str, None]:
+        """Return the distinct spellings of a passage, as the keys of a dict, in the order of the text."""
         passage = fold(text)
         if passage not in self._spellings:
-            spellings = defaultdict(list)
-            for span in self._find_passage(passage):
-                spellings[self.text[span.start : span.end]].append(span)
-            self._spellings[passage] = dict(spellings)
+            self._spellings[passage] = dict.fromkeys(self.text[start:end] for start, end in self._find_passage(passage))
         return self._spellings[passage]
 
     def _find_time(self, value: time | datetime) -> Sequence[Span]:
