@@ -24,6 +24,8 @@ BENCHMARKS = {
     "bulk": [],
     "bulk_scale": [],
     "client_cpu": [*PEERS, "matplotlib"],
+    "evidence": [],
+    "evidence_peers": ["instructor", "langextract"],
     "fault_matrix": PEERS,
     "guard_corpora": [],
     "guard_cost": [],

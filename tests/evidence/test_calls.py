@@ -1,0 +1,39 @@
+"""Evidence from a whole call, with a real model."""
+
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel
+
+from jsonrail import Client, Local, Quoted, Remote
+from tests.support import needs
+
+pytestmark = pytest.mark.anyio
+
+TEXT = "🚚 Send 12 crates\r\nto Oslo."
+
+
+class Shipment(BaseModel):
+    crates: int
+    city: Annotated[str | None, Quoted()]
+    urgent: bool
+
+
+async def check_evidence(backend):
+    async with Client(backend, temperature=0) as client:
+        example = ("Lima needs 3 crates.", Shipment(crates=3, city="Lima", urgent=False))
+        result = await client.generate(TEXT, Shipment, examples=[example], evidence=True)
+    crates, city, urgent = result.evidence.values()
+    assert [TEXT[found.start : found.end] for found in (crates, city)] == ["12", "Oslo"]
+    assert urgent.start is None
+    assert all(0 < found.probability < 1 for found in (crates, city, urgent))
+
+
+@pytest.mark.model
+async def test_the_local_engine_gives_each_value_a_probability():
+    await check_evidence(Local(needs.MODEL))
+
+
+@pytest.mark.live
+async def test_llama_server_gives_each_value_a_probability(llama_server):
+    await check_evidence(Remote(llama_server.model, base_url=llama_server.base_url))
