@@ -38,6 +38,10 @@ class Cancel(BaseModel):
     order: int
 
 
+class Note(BaseModel):
+    text: str = ""
+
+
 class Yes(BaseModel):
     pass
 
@@ -115,6 +119,9 @@ IN_ORDER = Annotated[Approve | Reject, Field(union_mode="left_to_right")]
         (dict[str, Approve | Reject], [{"value": REJECT, "key": "a"}], {"a": Reject(order=7)}),
         (Approvals | Rejections, {"each": [], "by": None}, Rejections(each=[])),
         (Approve | dict[str, Decimal], [{"key": "order", "value": 7}], {"order": Decimal(7)}),
+        (Yes | dict[str, dt.date], [{"key": "a", "value": "2031-03-04"}], {"a": dt.date(2031, 3, 4)}),
+        (Note | dict[str, Hold], [{"key": "a", "value": {"order": 7}}], {"a": Hold(order=7)}),
+        (Note | dict[str, list[Hold]], [{"key": "a", "value": [{"order": 7}]}], {"a": [Hold(order=7)]}),
         (list[int] | tuple[int, int], {"0": 1, "1": 2}, (1, 2)),
         (tuple[int, int] | list[int], [1, 2], [1, 2]),
         (Hold | Cancel, {"Cancel": {"order": 7}}, Cancel(order=7)),

@@ -80,6 +80,8 @@ class Builder:
         self._last_partial: Partial | None = None
         #: The error of a document that has none of its type's keys. It may be an example, so it is not raised here.
         self.foreign_error: InvalidOutput | None = None
+        #: Whether the verdict will give each object the branch that it was written in, whichever Pydantic prefers.
+        self.knows_branches = False
         #: The numbers that a float has rounded, as they were written.
         self.rounded: list[tuple[ValuePath, Decimal]] = []
         #: Where each scalar is written in the reply, by pointer. A `PositionTracker` fills it.
@@ -146,7 +148,8 @@ class Builder:
             return self._reject_value(value, [fault]) if fault else live
         faults = faults_in_union(live, value)
         survivors = tuple(shape for shape in live if shape not in faults)
-        if not survivors or (faults and misreading_would_win(live, faults, value)):
+        pydantic_picks = not (self.knows_branches and isinstance(value, dict))
+        if not survivors or (faults and pydantic_picks and misreading_would_win(live, faults, value)):
             return self._reject_value(value, list(faults.values()))
         return survivors
 

@@ -51,6 +51,7 @@ class Document:
         self._branches: BranchRecorder | None = None
         if plan and compiled.adapter:
             self._branches = plan._branch_recorder(self.builder.open_container)
+        self.builder.knows_branches = bool(self._branches or options.branch_choices)
         self.parser = self._new_parser()
 
     def _new_builder(self, options: GuardOptions) -> Builder:
