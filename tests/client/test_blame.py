@@ -5,7 +5,7 @@ import logging
 import anyio
 import pytest
 
-from jsonrail import Client, ConstraintRefused, Truncated
+from jsonrail import Client, ConstraintRefused, ReasoningTimeout, Timeouts, Truncated
 from jsonrail.backends import Backend, Delta
 from jsonrail.calls import _avoided
 from jsonrail.testing import Reply, ScriptedBackend
@@ -81,3 +81,11 @@ async def test_an_early_finish_reason_does_not_vouch_for_text_that_follows_it():
         await Client(Replay(Delta(reasoning="Hm.", finish="stop"), Delta(text="41")), max_attempts=1).structured(
             "Go", int
         )
+
+
+async def test_hidden_thinking_before_the_first_token_is_on_the_reasoning_clock():
+    thinking = [Delta(busy=True), 0.1] * 6
+    client = Client(Replay(*thinking, Delta(text=GOOD, finish="stop")), max_attempts=1)
+    assert await client.structured("Go", Hero, timeouts=Timeouts(first_token=0.3)) == HERO
+    with pytest.raises(ReasoningTimeout):
+        await client.structured("Go", Hero, timeouts=Timeouts(reasoning=0.3))

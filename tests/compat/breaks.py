@@ -15,7 +15,7 @@ from tests.support.release import source_folders
 
 PACKAGES = ("jsonrail_schema", "jsonrail")
 #: The names of exported classes whose constructors may change, because only jsonrail itself calls them.
-NOT_CONSTRUCTED_BY_USERS: set[str] = set()
+NOT_CONSTRUCTED_BY_USERS = {"Stream"}
 
 
 def breaking_changes(old_tree, new_tree):

@@ -86,12 +86,12 @@ class ReplyClock:
         self._reasoning = reasoning
 
     def busy(self) -> None:
-        """Note hidden work. It counts as reasoning, and may be silent for as long as the wait for a first token."""
-        if self.first_token is not None:
-            self._silence_left = max(
-                seconds_or_infinity(self._timeouts.between_tokens), seconds_or_infinity(self._timeouts.first_token)
-            )
-            self._reasoning = True
+        """Note hidden work. It counts as reasoning, and may be silent for as long as either kind of wait."""
+        timeouts = self._timeouts
+        self._silence_left = max(
+            seconds_or_infinity(timeouts.between_tokens), seconds_or_infinity(timeouts.first_token)
+        )
+        self._reasoning = True
 
     def shorten(self, seconds: float) -> None:
         """Allow at most this much more silence."""
