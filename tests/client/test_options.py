@@ -9,7 +9,7 @@ from enum import Enum
 
 import anyio
 import pytest
-from pydantic import AliasChoices, AliasPath, BaseModel, Field, RootModel, field_serializer
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, RootModel, field_serializer, field_validator
 
 from jsonrail import Choice, Client, ConfigError, InvalidOutput, Regex, Tag, Tagged, Timeouts, TotalTimeout
 from jsonrail.backends import JsonSchema, Profile
@@ -194,3 +194,21 @@ async def test_a_file_that_cannot_be_sent_is_named(tmp_path):
 async def test_what_is_no_prompt_is_refused(prompt):
     with pytest.raises(ConfigError, match="The prompt is neither"):
         await sent(prompt)
+
+
+class Customer(BaseModel):
+    id: int
+
+    @field_validator("id")
+    @classmethod
+    def known(cls, number, info):
+        if number not in info.context["customers"]:
+            raise ValueError("There is no such customer.")
+        return number
+
+
+async def test_context_reaches_validators_for_the_value_and_for_items():
+    client = Client(ScriptedBackend('[{"id": 9}]', '[{"id": 7}]', _profile=Profile()), context={"customers": [7]})
+    async with client.stream("Go", list[Customer]) as stream:
+        assert [customer.id async for customer in stream.items()] == [7]
+        assert "no such customer" in (await stream.result()).attempts[0].error.message

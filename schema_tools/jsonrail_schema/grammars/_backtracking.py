@@ -31,14 +31,14 @@ class BacktrackingRegex:
 
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
-        self._compiled = compile_within_limits(pattern, lambda source: _Respeller(source).respell())
+        self._compiled = compile_within_limits(pattern, lambda source: _PatternTranslator(source).respell())
 
     def fullmatch(self, text: str) -> bool:
         """Whether the whole text matches. Raises `SlowPattern` if finding out takes too long."""
         return match_within_time(self._compiled.fullmatch, self._pattern, text)
 
 
-class _Respeller:
+class _PatternTranslator:
     def __init__(self, pattern: str) -> None:
         self._cursor = Cursor(pattern)
         self._characters = CharacterParser(self._cursor, PYTHON)

@@ -28,7 +28,7 @@ from jsonrail_schema.grammars._expr import (
     optional,
     seq,
 )
-from jsonrail_schema.grammars._json_rules import JsonRules, Member, least_length
+from jsonrail_schema.grammars._json_rules import JsonRules, MemberRule, least_length
 from jsonrail_schema.grammars._regex_parser import parse_regex
 from jsonrail_schema.grammars._regex_printer import regex_length
 from jsonrail_schema.grammars._regex_semantics import COMPACT
@@ -129,7 +129,7 @@ def _schema_cost(schema: Schema) -> Cost:
 class _TgiJsonRules(JsonRules):
     """Writes optional keys as older TGI does, which is what makes its automata explode."""
 
-    def _any_subset(self, members: Sequence[Member]) -> Expr:
+    def _any_subset(self, members: Sequence[MemberRule]) -> Expr:
         """An alternative for each member, with all the others optional around it. These alternatives overlap."""
         written = [self._member(member) for member in members]
         before = [EMPTY]

@@ -60,7 +60,7 @@ _RUST_GROUPS = 70
 _PYTHON_GROUPS = 200
 
 
-class Member(NamedTuple):
+class MemberRule(NamedTuple):
     """A member of an object."""
 
     key: Expr
@@ -154,7 +154,7 @@ class JsonRules:
         if isinstance(value, str):
             return quoted(value)
         if isinstance(value, dict):
-            members = [self._member(Member(quoted(key), self._constant(item))) for key, item in value.items()]
+            members = [self._member(MemberRule(quoted(key), self._constant(item))) for key, item in value.items()]
             return self._enclosed("{}", self._joined(members))
         if isinstance(value, list | tuple):
             return self._enclosed("[]", self._joined([self._constant(item) for item in value]))
@@ -216,7 +216,9 @@ class JsonRules:
             low, high = self._enforced(node.min_properties, node.max_properties)
             return self._enclosed("{}", self._listed(extra, low, high))
         members = {
-            key: Member(quoted(key), self._value(inner)) for key, inner in node.properties.items() if not inner.never
+            key: MemberRule(quoted(key), self._value(inner))
+            for key, inner in node.properties.items()
+            if not inner.never
         }
         required = members.keys() & node.required
         more_extras = repeat(seq(self._comma, extra))
@@ -229,7 +231,7 @@ class JsonRules:
         """A member that is not declared. An object has such members only if its schema asks for them."""
         if node.additional_properties is None and node is not _ANYTHING:
             return NEVER
-        return self._member(Member(self._extra_key(node), self._value(node.additional_properties)))
+        return self._member(MemberRule(self._extra_key(node), self._value(node.additional_properties)))
 
     def _extra_key(self, node: Node) -> Expr:
         names = node.property_names
@@ -243,7 +245,7 @@ class JsonRules:
                 options.append(self._string(branch))
         return alt(*options)
 
-    def _in_order(self, members: dict[str, Member], required: set[str]) -> list[Expr]:
+    def _in_order(self, members: dict[str, MemberRule], required: set[str]) -> list[Expr]:
         """The members in order. Those before the first required one have a comma after them, the later ones before."""
         parts = []
         past_first_required = False
@@ -259,7 +261,7 @@ class JsonRules:
             parts.append(part if key in required else optional(part))
         return parts
 
-    def _any_subset(self, members: Sequence[Member]) -> Expr:
+    def _any_subset(self, members: Sequence[MemberRule]) -> Expr:
         """One or more of the members, in order.
 
         `_nonempty_subsequence` nests one group for each member. Where that is too deep for a regex parser, the later
@@ -283,7 +285,7 @@ class JsonRules:
 
     # Punctuation
 
-    def _member(self, member: Member) -> Expr:
+    def _member(self, member: MemberRule) -> Expr:
         return seq(member.key, self._colon, member.value)
 
     def _listed(self, item: Expr, low: int, high: int | None) -> Expr:
@@ -323,7 +325,7 @@ def _nonempty_subsequence(items: Sequence[Expr], separator: Expr) -> Expr:
     return result
 
 
-def _in_blocks(members: Sequence[Member], max_depth: int) -> list[Sequence[Member]]:
+def _in_blocks(members: Sequence[MemberRule], max_depth: int) -> list[Sequence[MemberRule]]:
     """Divide members into blocks. Each block nests those before it one deeper, so the earlier blocks are shorter."""
     # With a depth of d, the blocks hold about d * d / 2 members in all. So very many members need more depth.
     depth_left = max(max_depth, 2 * isqrt(len(members)))

@@ -6,14 +6,14 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from jsonrail_schema.reading._document import Place
+from jsonrail_schema.reading._document import Subschema
 from jsonrail_schema.reading._keywords import BOUNDS, COUNTS
 from jsonrail_schema.reading._node import TYPES, Node
 from jsonrail_schema.reading._openapi import has_gemini_type
 from jsonrail_schema.values._values import equality_key, exact_decimal, type_of
 
 #: Takes the node to fill, the subschema that it stands for, a keyword of that subschema, and the keyword's value.
-KeywordReader = Callable[[Node, Place, str, Any], None]
+KeywordReader = Callable[[Node, Subschema, str, Any], None]
 
 #: Gemini writes the types in capitals.
 _TYPE_NAMES = {spelling: name for name in TYPES for spelling in (name, name.upper())}
@@ -30,7 +30,7 @@ def _is_number(value: Any) -> bool:
     return type_of(value) in ("integer", "number") and not exact_decimal(value).is_nan()
 
 
-def _read_type(node: Node, place: Place, keyword: str, value: Any) -> None:
+def _read_type(node: Node, place: Subschema, keyword: str, value: Any) -> None:
     names = [value] if isinstance(value, str) else value
     if not names or not is_list_of_names(names) or not all(name in _TYPE_NAMES for name in names):
         raise place.malformed(keyword, f"one of {', '.join(sorted(TYPES))}, or a list of them")
@@ -39,7 +39,7 @@ def _read_type(node: Node, place: Place, keyword: str, value: Any) -> None:
         node.types |= {"integer"}
 
 
-def _read_required(node: Node, place: Place, keyword: str, value: Any) -> None:
+def _read_required(node: Node, place: Subschema, keyword: str, value: Any) -> None:
     if is_list_of_names(value):
         node.required = tuple(dict.fromkeys(value))
         return
@@ -49,7 +49,7 @@ def _read_required(node: Node, place: Place, keyword: str, value: Any) -> None:
         raise place.malformed(keyword, "a list of property names")
 
 
-def _read_enum(node: Node, place: Place, keyword: str, value: Any) -> None:
+def _read_enum(node: Node, place: Subschema, keyword: str, value: Any) -> None:
     if not isinstance(value, list):
         raise place.malformed(keyword, "a list of values")
     if any(type_of(item) == "number" and not exact_decimal(item).is_finite() for item in value):
@@ -61,11 +61,11 @@ def _read_enum(node: Node, place: Place, keyword: str, value: Any) -> None:
     node.enum = tuple(distinct.values())
 
 
-def _read_const(node: Node, place: Place, keyword: str, value: Any) -> None:
+def _read_const(node: Node, place: Subschema, keyword: str, value: Any) -> None:
     _read_enum(node, place, keyword, [value])
 
 
-def _read_bound(node: Node, place: Place, keyword: str, value: Any) -> None:
+def _read_bound(node: Node, place: Subschema, keyword: str, value: Any) -> None:
     # Draft 4 makes `minimum` or `maximum` exclusive with a boolean beside it, which is read along with that bound.
     if isinstance(value, bool) and keyword in _EXCLUSIVE.values():
         return
@@ -82,7 +82,7 @@ def _read_bound(node: Node, place: Place, keyword: str, value: Any) -> None:
         node.enum = ()
 
 
-def _read_count(node: Node, place: Place, keyword: str, value: Any) -> None:
+def _read_count(node: Node, place: Subschema, keyword: str, value: Any) -> None:
     # Gemini's counts are 64-bit integers, which its JSON writes as strings.
     if isinstance(value, str) and has_gemini_type(place.schema) and re.fullmatch("[0-9]{1,19}", value):
         value = int(value)
@@ -91,36 +91,36 @@ def _read_count(node: Node, place: Place, keyword: str, value: Any) -> None:
     setattr(node, COUNTS[keyword], int(min(value, _MAX_COUNT)))
 
 
-def _read_multiple_of(node: Node, place: Place, keyword: str, value: Any) -> None:
+def _read_multiple_of(node: Node, place: Subschema, keyword: str, value: Any) -> None:
     if not _is_number(value) or value <= 0 or not exact_decimal(value).is_finite():
         raise place.malformed(keyword, "a number above zero")
     node.multiple_of = value
 
 
-def _read_string(node: Node, place: Place, keyword: str, value: Any) -> None:
+def _read_string(node: Node, place: Subschema, keyword: str, value: Any) -> None:
     if not isinstance(value, str):
         raise place.malformed(keyword, "a string")
     setattr(node, keyword, value)
 
 
-def _read_unique_items(node: Node, place: Place, keyword: str, value: Any) -> None:
+def _read_unique_items(node: Node, place: Subschema, keyword: str, value: Any) -> None:
     node.unique_items = read_flag(place, keyword)
 
 
-def _read_prose(node: Node, place: Place, keyword: str, value: Any) -> None:
+def _read_prose(node: Node, place: Subschema, keyword: str, value: Any) -> None:
     if isinstance(value, str):
         setattr(node, keyword, value)
 
 
-def _read_default(node: Node, place: Place, keyword: str, value: Any) -> None:
+def _read_default(node: Node, place: Subschema, keyword: str, value: Any) -> None:
     node.default = (value,)
 
 
-def _read_quoted(node: Node, place: Place, keyword: str, value: Any) -> None:
+def _read_quoted(node: Node, place: Subschema, keyword: str, value: Any) -> None:
     node.quoted = read_flag(place, keyword)
 
 
-def read_flag(place: Place, keyword: str) -> bool:
+def read_flag(place: Subschema, keyword: str) -> bool:
     """The value of a keyword that must be a boolean."""
     value = place.schema[keyword]
     if not isinstance(value, bool):

@@ -1,6 +1,6 @@
 """A schema as a document: which draft each part follows, and where its references lead.
 
-A subschema with an `$id` starts a *resource*, and its address is the *base* of the references inside it. `Document`
+A subschema with an `$id` starts a *resource*, and its address is the *base* of the references inside it. `SchemaDocument`
 walks the whole schema once and indexes the resources and their anchors. A reference is then split into an address,
 which picks the resource, and a fragment, which is a JSON Pointer or the name of an anchor. So under the base
 "https://example.com/order", the reference "item#/$defs/Sku" leads to `/$defs/Sku` in "https://example.com/item".
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.reading._snapshot import snapshot as snapshot
+from jsonrail_schema.reading._snapshot import snapshot
 from jsonrail_schema.values._pointers import child_pointer, split_pointer
 from jsonrail_schema.values._values import abbreviate
 
@@ -29,7 +29,7 @@ _MAP_KEYWORDS = frozenset(
 )
 
 
-class Place(NamedTuple):
+class Subschema(NamedTuple):
     """A subschema, with what it inherits from those around it."""
 
     schema: Any
@@ -39,7 +39,7 @@ class Place(NamedTuple):
     #: None where no `$schema` names a draft: 2020-12, with the older spellings too.
     draft: int | None
 
-    def below(self, *steps: str | int) -> Place:
+    def below(self, *steps: str | int) -> Subschema:
         """The subschema that these keys and indexes lead to."""
         schema = self.schema
         for step in steps:
@@ -73,14 +73,14 @@ class Place(NamedTuple):
         )
 
 
-def _enter(schema: Any, pointer: str, base: str, draft: int | None) -> Place:
+def _enter(schema: Any, pointer: str, base: str, draft: int | None) -> Subschema:
     """The place of a subschema, whose own `$schema` and `$id` replace the inherited draft and base."""
     if not isinstance(schema, dict):
-        return Place(schema, pointer, base, draft)
+        return Subschema(schema, pointer, base, draft)
     declared = schema.get("$schema")
     if isinstance(declared, str) and (match := _DRAFT.search(declared)):
         draft = max(int(match[1] or match[2]), OLDEST)
-    place = Place(schema, pointer, base, draft)
+    place = Subschema(schema, pointer, base, draft)
     if ("id" in schema or "$id" in schema) and place.identifier:
         address, _ = _split_reference(base, place.identifier)
         return place._replace(base=address)
@@ -98,7 +98,7 @@ def _split_reference(base: str, reference: str) -> tuple[str, str]:
         return address, unquote(fragment)
 
 
-def _possible_subschemas(place: Place) -> Iterator[Place]:
+def _possible_subschemas(place: Subschema) -> Iterator[Subschema]:
     """Every object directly below a subschema that may be one too, under keywords known or not."""
     for keyword, value in place.schema.items():
         if keyword in _DATA_KEYWORDS:
@@ -111,20 +111,20 @@ def _possible_subschemas(place: Place) -> Iterator[Place]:
             yield place.below(keyword)
 
 
-class Document:
+class SchemaDocument:
     """Finds the targets of references. It fetches nothing: only the meta-schemas are known besides."""
 
     def __init__(self, schema: Any) -> None:
         self.root = _enter(snapshot(schema), "", "", None)
-        self._resources: dict[str, Place] = {}
+        self._resources: dict[str, Subschema] = {}
         #: The anchors, by the address of their resource and their name.
-        self._anchors: dict[tuple[str, str], Place] = {}
+        self._anchors: dict[tuple[str, str], Subschema] = {}
         #: For each resource, its dynamic anchors by name. `$recursiveAnchor` has the name "".
-        self.dynamic_anchors: dict[str, dict[str, Place]] = {}
+        self.dynamic_anchors: dict[str, dict[str, Subschema]] = {}
         if isinstance(self.root.schema, dict):
             self._index(self.root)
 
-    def resolve(self, place: Place, keyword: str) -> Place:
+    def resolve(self, place: Subschema, keyword: str) -> Subschema:
         """The target of the reference under `keyword`. Raises `SchemaError` if the document lacks it."""
         reference = place.schema[keyword]
         address, fragment = _split_reference(place.base, reference)
@@ -148,7 +148,7 @@ class Document:
             )
         return found
 
-    def _index(self, root: Place) -> None:
+    def _index(self, root: Subschema) -> None:
         queue = [root]
         for place in queue:
             self._resources.setdefault(place.base, place)
@@ -168,7 +168,7 @@ class Document:
         if address in REGISTRY:
             self._index(_enter(REGISTRY.contents(address), address + "#", address, None))
 
-    def _find(self, address: str, fragment: str) -> Place | None:
+    def _find(self, address: str, fragment: str) -> Subschema | None:
         if fragment and not fragment.startswith("/"):
             return self._anchors.get((address, fragment))
         place = self._resources[address]

@@ -12,7 +12,7 @@ from dataclasses import fields
 from typing import Any
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.reading._document import Place
+from jsonrail_schema.reading._document import Subschema
 from jsonrail_schema.reading._keywords import COUNTS, to_keywords
 from jsonrail_schema.reading._node import Node
 from jsonrail_schema.values._pointers import child_pointer
@@ -28,7 +28,7 @@ def has_gemini_type(schema: Any) -> bool:
     return isinstance(schema, dict) and isinstance(schema.get("type"), str) and schema["type"].isupper()
 
 
-def refuse_snake_case(place: Place) -> None:
+def refuse_snake_case(place: Subschema) -> None:
     """Refuse a Gemini schema that was dumped with Python's names. Its constraints would be silently ignored."""
     schema = place.schema
     for name in filter(_SNAKE_CASE.__contains__, schema):

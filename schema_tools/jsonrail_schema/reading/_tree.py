@@ -17,16 +17,14 @@ from typing import Any
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.reading._assertions import ANNOTATION_READERS, ASSERTION_READERS, is_list_of_names
 from jsonrail_schema.reading._chains import check_chains
-from jsonrail_schema.reading._document import LATEST, OLDEST, Document, Place
+from jsonrail_schema.reading._document import LATEST, OLDEST, SchemaDocument, Subschema
 from jsonrail_schema.reading._envelopes import refuse_envelope
-from jsonrail_schema.reading._keywords import BOUNDS, SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS
-from jsonrail_schema.reading._node import TYPES, Node, Schema, walk
+from jsonrail_schema.reading._keywords import SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS
+from jsonrail_schema.reading._node import Node, Schema
 from jsonrail_schema.reading._openapi import allow_null, refuse_snake_case, says_nullable
 from jsonrail_schema.reading._patterns import compile_pattern
 from jsonrail_schema.values._pointers import child_pointer
 from jsonrail_schema.values._values import abbreviate
-
-__all__ = ["BOUNDS", "SUBSCHEMAS", "SUBSCHEMA_MAPS", "TYPES", "Node", "Schema", "normalise", "walk"]
 
 MAX_NODES = 50_000
 MAX_PATTERNS = 1_000
@@ -47,16 +45,16 @@ _Scope = tuple[tuple[str, str], ...]
 
 def normalise(schema: Schema) -> Node:
     """Read a schema of any draft. Raises `SchemaError` if it is malformed or past a limit."""
-    document = Document(schema)
+    document = SchemaDocument(schema)
     refuse_envelope(document.root.schema)
     return _TreeBuilder(document).build()
 
 
 class _TreeBuilder:
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: SchemaDocument) -> None:
         self._document = document
         self._nodes: dict[tuple[str, _Scope], Node] = {}
-        self._unfilled: list[tuple[Node, Place, _Scope]] = []
+        self._unfilled: list[tuple[Node, Subschema, _Scope]] = []
         #: The scope of the node that is being filled.
         self._scope: _Scope = ()
         self._nullable: list[Node] = []
@@ -72,7 +70,7 @@ class _TreeBuilder:
         allow_null(self._nullable, self._nodes.values())
         return root
 
-    def _node_for(self, place: Place) -> Node:
+    def _node_for(self, place: Subschema) -> Node:
         """The node of a subschema. If the subschema is new, its node is queued to be filled."""
         scope = self._scope_inside(place)
         if (place.pointer, scope) in self._nodes:
@@ -96,14 +94,14 @@ class _TreeBuilder:
             self._unfilled.append((node, place, scope))
         return node
 
-    def _scope_inside(self, place: Place) -> _Scope:
+    def _scope_inside(self, place: Subschema) -> _Scope:
         anchors = self._document.dynamic_anchors.get(place.base)
         if not anchors:
             return self._scope
         outermost = dict.fromkeys(anchors, place.base) | dict(self._scope)
         return tuple(sorted(outermost.items()))
 
-    def _fill(self, node: Node, place: Place) -> None:
+    def _fill(self, node: Node, place: Subschema) -> None:
         draft, only_ref = place.draft or LATEST, place.only_ref
         for keyword, value in place.schema.items():
             if keyword in ANNOTATION_READERS:
@@ -146,29 +144,29 @@ class _TreeBuilder:
 
     # The methods below read the applicators, which are the keywords that hold subschemas.
 
-    def _read_subschema(self, node: Node, place: Place, keyword: str, value: Any) -> None:
+    def _read_subschema(self, node: Node, place: Subschema, keyword: str, value: Any) -> None:
         setattr(node, SUBSCHEMAS[keyword], self._node_for(place.below(keyword)))
 
-    def _read_items(self, node: Node, place: Place, keyword: str, value: Any) -> None:
+    def _read_items(self, node: Node, place: Subschema, keyword: str, value: Any) -> None:
         if isinstance(value, list):  # This is how the drafts before 2020-12 spell `prefixItems`.
             node.prefix_items = self._nodes_for_list(place, keyword)
         else:
             node.items = self._node_for(place.below(keyword))
 
-    def _read_additional_items(self, node: Node, place: Place, keyword: str, value: Any) -> None:
+    def _read_additional_items(self, node: Node, place: Subschema, keyword: str, value: Any) -> None:
         if isinstance(place.schema.get("items"), list):
             node.items = self._node_for(place.below(keyword))
 
-    def _read_subschema_list(self, node: Node, place: Place, keyword: str, value: Any) -> None:
+    def _read_subschema_list(self, node: Node, place: Subschema, keyword: str, value: Any) -> None:
         if not isinstance(value, list) or (not value and keyword != "prefixItems"):
             raise place.malformed(keyword, "a list of one or more schemas")
         field = SUBSCHEMA_LISTS[keyword]
         setattr(node, field, getattr(node, field) + self._nodes_for_list(place, keyword))
 
-    def _nodes_for_list(self, place: Place, keyword: str) -> tuple[Node, ...]:
+    def _nodes_for_list(self, place: Subschema, keyword: str) -> tuple[Node, ...]:
         return tuple(self._node_for(place.below(keyword, index)) for index in range(len(place.schema[keyword])))
 
-    def _read_subschema_map(self, node: Node, place: Place, keyword: str, value: Any) -> None:
+    def _read_subschema_map(self, node: Node, place: Subschema, keyword: str, value: Any) -> None:
         if not isinstance(value, dict):
             raise place.malformed(keyword, "an object")
         members = getattr(node, SUBSCHEMA_MAPS[keyword])
@@ -177,7 +175,7 @@ class _TreeBuilder:
                 self._check_pattern(name, child_pointer(place.pointer, keyword, name))
             members[name] = self._node_for(place.below(keyword, name))
 
-    def _read_dependencies(self, node: Node, place: Place, keyword: str, value: Any) -> None:
+    def _read_dependencies(self, node: Node, place: Subschema, keyword: str, value: Any) -> None:
         """Read `dependentRequired`, or the older `dependencies`, whose members may be subschemas too."""
         if not isinstance(value, dict):
             raise place.malformed(keyword, "an object")
@@ -189,7 +187,7 @@ class _TreeBuilder:
             else:
                 node.dependent_schemas[name] = self._node_for(place.below(keyword, name))
 
-    def _read_reference(self, node: Node, place: Place, keyword: str, value: Any) -> None:
+    def _read_reference(self, node: Node, place: Subschema, keyword: str, value: Any) -> None:
         if not isinstance(value, str):
             raise place.malformed(keyword, 'a reference such as "#/$defs/Name"')
         target = self._document.resolve(place, keyword)
@@ -203,7 +201,7 @@ class _TreeBuilder:
         node.ref = self._node_for(target)
 
 
-_APPLICATOR_READERS: dict[str, Callable[[_TreeBuilder, Node, Place, str, Any], None]] = {
+_APPLICATOR_READERS: dict[str, Callable[[_TreeBuilder, Node, Subschema, str, Any], None]] = {
     **dict.fromkeys(SUBSCHEMAS, _TreeBuilder._read_subschema),
     **dict.fromkeys(SUBSCHEMA_LISTS, _TreeBuilder._read_subschema_list),
     **dict.fromkeys(SUBSCHEMA_MAPS, _TreeBuilder._read_subschema_map),
@@ -214,7 +212,7 @@ _APPLICATOR_READERS: dict[str, Callable[[_TreeBuilder, Node, Place, str, Any], N
 }
 
 
-def _read_draft3_required(node: Node, place: Place) -> None:
+def _read_draft3_required(node: Node, place: Subschema) -> None:
     """Draft 3 marks a property as required inside the property's own schema."""
     for name in node.properties:
         inner = place.schema["properties"][name]

@@ -53,7 +53,7 @@ class BranchChoice(NamedTuple):
     possible: list[list[str]]
 
 
-class _Report(NamedTuple):
+class _DecodedContainer(NamedTuple):
     """What the decoder knew of one container."""
 
     #: It is kept here so that its id is not reused.
@@ -70,7 +70,7 @@ class BranchRecorder:
         self._root = root
         self._positions = positions
         self._open_container = open_container
-        self._reports: dict[int, _Report] = {}
+        self._reports: dict[int, _DecodedContainer] = {}
 
     def decoder(self, out: Sink) -> Sink:
         """To be used in place of `Plan.decoder`."""
@@ -78,7 +78,7 @@ class BranchRecorder:
         def handle(event: Event) -> None:
             if event[0] == "written_as":
                 container = self._open_container()
-                self._reports[id(container)] = _Report(container, *event[1:])
+                self._reports[id(container)] = _DecodedContainer(container, *event[1:])
             else:
                 emit(event, out)
 
@@ -167,7 +167,7 @@ def _pointers(branches: list[Flat]) -> list[list[str]]:
 class _Chooser:
     """Finds the choices in one value."""
 
-    def __init__(self, reports: dict[int, _Report]) -> None:
+    def __init__(self, reports: dict[int, _DecodedContainer]) -> None:
         self._reports = reports
         self._distances: dict[tuple[Flat, int], float] = {}
         self._validators: dict[Flat, Validator] = {}

@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from jsonrail_schema.values._pointers import child_pointer as child_pointer
-from jsonrail_schema.values._pointers import split_pointer as split_pointer
 from jsonrail_schema.values._sink import Scalar, Sink
 
 Number = int | float | Decimal

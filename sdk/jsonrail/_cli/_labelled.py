@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any
 
 from jsonrail._cli._inputs import Inputs
-from jsonrail._evaluation._fields import Field, root_field
+from jsonrail._evaluation._fields import ScoredField, root_field
 from jsonrail._evaluation._run import Example
 from jsonrail._types._errors import ConfigError
 from jsonrail_schema._for_sdk import abbreviate
@@ -33,7 +33,7 @@ def read_examples(rows: Inputs, output: Any) -> list[Example]:
     return examples
 
 
-def _label(columns: Mapping[str, Any], root: Field, row_name: str) -> Any:
+def _label(columns: Mapping[str, Any], root: ScoredField, row_name: str) -> Any:
     """Return the column "expected", or else an object of the columns that are named after fields."""
     cells = {_column_key(name): cell for name, cell in columns.items()}
     if "expected" in cells and "expected" not in root.declared_keys:
@@ -55,7 +55,7 @@ def _column_key(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).casefold()
 
 
-def _read_cell(cell: Any, field: Field) -> Any:
+def _read_cell(cell: Any, field: ScoredField) -> Any:
     """A spreadsheet has only text, so a cell is read as JSON where the field takes no string."""
     if not isinstance(cell, str):
         return cell

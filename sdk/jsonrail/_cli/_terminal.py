@@ -10,8 +10,7 @@ import click
 from jsonrail._client.store._records import plain_value
 from jsonrail._compiling._output import compile_output
 from jsonrail._types._outputs import Gives
-from jsonrail._types._printable import json_line as json_line
-from jsonrail._types._printable import printable as printable
+from jsonrail._types._printable import json_line, printable
 
 
 def plain(value: Any, output: Any) -> Any:

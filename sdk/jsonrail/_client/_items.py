@@ -15,7 +15,7 @@ from jsonrail._compiling._output import CompiledOutput
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._events import Event, Restart, ValueDone
 from jsonrail.calls._reading import taken_back
-from jsonrail.calls._reply import Reply
+from jsonrail.calls._reply import OutputReply
 from jsonrail_schema._for_sdk import may_hold_list, split_pointer
 
 
@@ -52,7 +52,7 @@ class Items:
             elif event.value != self._to_repeat.popleft():
                 raise taken_back()
 
-    def ready(self, reply: Reply) -> Iterator[Any]:
+    def ready(self, reply: OutputReply) -> Iterator[Any]:
         """Validate and yield the elements that have been finished."""
         while self._finished and not self._needs_whole_value:
             event = self._finished.popleft()

@@ -2,7 +2,7 @@
 
 Pydantic takes a function as a type: it validates the arguments and calls the function at once. But a reply may be
 validated many times: for each branch of a union, for each draft, and again in the next attempt when a later item is
-wrong. So the guard validates against a copy of the core schema in which each function only returns a `PendingCall`.
+wrong. So the guard validates against a copy of the core schema in which each function only returns a `DeferredCall`.
 When the reply has proved to be the answer, `run_calls` makes the calls.
 
 For the output `list[refund]`, the reply `[{"order": 7}]` validates to `[PendingCall(refund, (), {"order": 7})]`, and
@@ -28,7 +28,7 @@ _TRANSPARENT = {
 
 
 @dataclass(frozen=True, eq=False)
-class PendingCall:
+class DeferredCall:
     function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -75,18 +75,18 @@ def _deferred(part: Any) -> Any:
     for key, inner in subparts(part).items():
         copy[key] = _deferred(inner)
     if isinstance(copy, dict) and is_schema(part) and _is_call(part):
-        copy["function"] = lambda *args, **kwargs: PendingCall(part["function"], args, kwargs)
+        copy["function"] = lambda *args, **kwargs: DeferredCall(part["function"], args, kwargs)
         copy.pop("return_schema", None)
         # In a union, a call may have been validated on its own already, and then comes as a Python object.
         reference = copy.pop("ref", None)
-        from_python = core_schema.union_schema([core_schema.is_instance_schema(PendingCall), copy])
+        from_python = core_schema.union_schema([core_schema.is_instance_schema(DeferredCall), copy])
         return core_schema.json_or_python_schema(copy, from_python, ref=reference)
     return tuple(copy) if isinstance(part, tuple) else copy
 
 
 def run_calls(value: Any) -> Any:
     """The value with each pending call replaced by its result. The calls are made in the order of the reply."""
-    if isinstance(value, PendingCall):
+    if isinstance(value, DeferredCall):
         return value.function(*run_calls(value.args), **run_calls(value.kwargs))
     if type(value) is dict:
         return {key: run_calls(inner) for key, inner in value.items()}

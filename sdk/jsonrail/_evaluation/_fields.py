@@ -23,7 +23,7 @@ _MOMENTS: dict[str | None, tuple[type[date | time], Callable[[str], Sequence[dat
 }
 
 
-class Field:
+class ScoredField:
     """A place in the output, with all the items of a list, or all the entries of a map, taken as one.
 
     Its `name` is a JSON Pointer with `*` for any index or undeclared key, as in `/lines/*/price`. The branches of a
@@ -38,13 +38,13 @@ class Field:
         #: The subschemas that do not merely lead to others, as a `$ref` or a union does.
         self._leaves = [node for node in self._nodes if not any(node.in_place())]
         self.declared_keys = dict.fromkeys(key for node in self._nodes for key in node.properties)
-        self._children: dict[tuple[str, tuple[Node, ...]], Field] = {}
+        self._children: dict[tuple[str, tuple[Node, ...]], ScoredField] = {}
 
-    def member(self, key: str) -> Field:
+    def member(self, key: str) -> ScoredField:
         step = key if key in self.declared_keys else "*"
         return self._child(step, [inner for node in self._nodes for inner in node.for_key(key)])
 
-    def item(self, index: int) -> Field:
+    def item(self, index: int) -> ScoredField:
         step = str(index) if index < self.tuple_length else "*"
         return self._child(step, filter(None, (node.for_index(index) for node in self._nodes)))
 
@@ -128,15 +128,15 @@ class Field:
             return read_other_spellings(text)
         return []
 
-    def _child(self, step: str, nodes: Iterable[Node]) -> Field:
+    def _child(self, step: str, nodes: Iterable[Node]) -> ScoredField:
         key = (step, tuple(nodes))
         if key not in self._children:
             name = child_pointer(self.name, step)
-            self._children[key] = Field(name, key[1], exact=self._exact, has_defaults=self._has_defaults)
+            self._children[key] = ScoredField(name, key[1], exact=self._exact, has_defaults=self._has_defaults)
         return self._children[key]
 
 
-def root_field(output: Any, *, exact: bool = False) -> Field:
+def root_field(output: Any, *, exact: bool = False) -> ScoredField:
     """Return the field that stands for the whole value of an output."""
     if isinstance(output, Tagged):
         raise ConfigError("A Tagged output has no fields to judge.", hint="Evaluate the type inside its tag.")
@@ -147,7 +147,7 @@ def root_field(output: Any, *, exact: bool = False) -> Field:
         schema = {"enum": list(output.options)}
     else:
         schema = {"type": "string"}
-    return Field("", [normalise(schema)], exact=exact, has_defaults=compiled.adapter is not None)
+    return ScoredField("", [normalise(schema)], exact=exact, has_defaults=compiled.adapter is not None)
 
 
 def _with_branches(nodes: Iterable[Node]) -> list[Node]:

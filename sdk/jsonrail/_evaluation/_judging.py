@@ -18,7 +18,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jsonrail._evaluation._fields import Field
+from jsonrail._evaluation._fields import ScoredField
 from jsonrail._evaluation._labels import LabelledFields
 from jsonrail._evidence import pair_items
 from jsonrail._types._evidence import Evidence
@@ -29,7 +29,7 @@ from jsonrail_schema._for_sdk import child_pointer, split_pointer
 class Verdict:
     """Whether one scalar is right."""
 
-    field: Field
+    field: ScoredField
     right: bool
     expected: Any
     #: The value's place in the answer, and the value itself. The pointer is `None` if the answer lacks the value.
@@ -42,7 +42,7 @@ class Verdict:
 class Judge:
     """Gives the verdicts on the answers for one output and one set of labels."""
 
-    def __init__(self, root: Field, labelled: LabelledFields) -> None:
+    def __init__(self, root: ScoredField, labelled: LabelledFields) -> None:
         self._root = root
         self._labelled = labelled
         self._tokens: dict[tuple[str, Hashable], int] = {}
@@ -59,7 +59,7 @@ class Judge:
         verdicts = self._compare(label, label, self._root, pointer="")
         return [Verdict(verdict.field, right=False, expected=verdict.expected) for verdict in verdicts]
 
-    def _compare(self, label: Any, answer: Any, field: Field, pointer: str | None) -> Iterator[Verdict]:
+    def _compare(self, label: Any, answer: Any, field: ScoredField, pointer: str | None) -> Iterator[Verdict]:
         """`pointer` is `None` if the answer has nothing at this place."""
         if isinstance(label, dict) and isinstance(answer, dict):
             yield from self._compare_objects(label, answer, field, pointer or "")
@@ -74,7 +74,7 @@ class Judge:
         else:
             yield Verdict(field, field.meaning(label) == field.meaning(answer), label, pointer, answer)
 
-    def _rightly_absent(self, field: Field, null_pointer: str | None) -> Iterator[Verdict]:
+    def _rightly_absent(self, field: ScoredField, null_pointer: str | None) -> Iterator[Verdict]:
         """A null, a missing key or an empty list counts as one right value, in a field whose values are scalars."""
         if self._labelled.holds_scalars(field.item(0)):
             yield Verdict(field.item(0), right=True, expected=None, pointer=null_pointer)
@@ -82,7 +82,7 @@ class Judge:
             yield Verdict(field, right=True, expected=None, pointer=null_pointer)
 
     def _compare_objects(
-        self, label: dict[str, Any], answer: dict[str, Any], field: Field, pointer: str
+        self, label: dict[str, Any], answer: dict[str, Any], field: ScoredField, pointer: str
     ) -> Iterator[Verdict]:
         # A declared key that neither side has is rightly absent, and counts just as a right null would.
         for key in {**field.declared_keys, **label, **answer}:
@@ -93,7 +93,9 @@ class Judge:
             elif key in answer:
                 self.unscored.add(member.name)
 
-    def _compare_lists(self, label: list[Any], answer: list[Any], field: Field, pointer: str) -> Iterator[Verdict]:
+    def _compare_lists(
+        self, label: list[Any], answer: list[Any], field: ScoredField, pointer: str
+    ) -> Iterator[Verdict]:
         if field.tuple_length:
             partners = {index: index for index in range(min(len(label), len(answer)))}
         else:
@@ -107,7 +109,7 @@ class Judge:
         for index in sorted(set(range(len(label))) - set(partners.values())):
             yield from self._missed(label[index], field.item(index))
 
-    def _contents(self, items: list[Any], field: Field) -> list[list[int]]:
+    def _contents(self, items: list[Any], field: ScoredField) -> list[list[int]]:
         """Describe each item by the meanings of its scalars, so that items which mean the same look the same."""
         contents = []
         for item in items:
@@ -119,16 +121,16 @@ class Judge:
         """A number that stands for this meaning in this field. `pair_items` takes only JSON data."""
         return self._tokens.setdefault((field_name, meaning), len(self._tokens))
 
-    def _missed(self, label: Any, field: Field) -> Iterator[Verdict]:
+    def _missed(self, label: Any, field: ScoredField) -> Iterator[Verdict]:
         if label is not None:
             for inner, _, value in self._scalars(label, field):
                 yield Verdict(inner, right=False, expected=value)
 
-    def _invented(self, answer: Any, field: Field, pointer: str) -> Iterator[Verdict]:
+    def _invented(self, answer: Any, field: ScoredField, pointer: str) -> Iterator[Verdict]:
         for inner, place, value in self._scalars(answer, field, pointer):
             yield Verdict(inner, right=False, expected=None, pointer=place, value=value)
 
-    def _scalars(self, value: Any, field: Field, pointer: str = "") -> Iterator[tuple[Field, str, Any]]:
+    def _scalars(self, value: Any, field: ScoredField, pointer: str = "") -> Iterator[tuple[ScoredField, str, Any]]:
         """Yield the field, the pointer and the value of each scalar that is judged."""
         if isinstance(value, dict):
             for key, member in value.items():

@@ -11,7 +11,7 @@ from datetime import date, time
 from decimal import Decimal
 from typing import Any
 
-from jsonrail._evaluation._fields import Field
+from jsonrail._evaluation._fields import ScoredField
 from jsonrail._types._errors import ConfigError
 from jsonrail_schema._for_sdk import abbreviate, child_pointer, type_of
 
@@ -22,7 +22,7 @@ _MAX_DEPTH = 128
 class LabelledFields:
     """The fields for which at least one label gives something, by what it gives."""
 
-    def __init__(self, root: Field) -> None:
+    def __init__(self, root: ScoredField) -> None:
         self._root = root
         self._all: set[str] = set()
         self._objects: set[str] = set()
@@ -32,16 +32,16 @@ class LabelledFields:
         """Check and note one label. `example` names it in an error."""
         self._add(label, self._root, "", example)
 
-    def is_scored(self, parent: Field, key: str) -> bool:
+    def is_scored(self, parent: ScoredField, key: str) -> bool:
         """Whether a member is judged. It is not if the labels spell out its object, and none of them has its key."""
         if key not in parent.declared_keys or parent.name not in self._objects:
             return True
         return parent.member(key).name in self._all
 
-    def holds_scalars(self, field: Field) -> bool:
+    def holds_scalars(self, field: ScoredField) -> bool:
         return field.name in self._scalars
 
-    def _add(self, label: Any, field: Field, pointer: str, example: str) -> None:
+    def _add(self, label: Any, field: ScoredField, pointer: str, example: str) -> None:
         problem = _problem(label, field)
         if pointer.count("/") > _MAX_DEPTH:
             problem = f"It is nested over {_MAX_DEPTH} levels deep."
@@ -65,7 +65,7 @@ class LabelledFields:
             self._scalars.add(field.name)
 
 
-def _problem(label: Any, field: Field) -> str | None:
+def _problem(label: Any, field: ScoredField) -> str | None:
     """Say why no answer could match this part of a label, without looking inside its members."""
     if isinstance(label, dict | list):
         if not field.admits(type_of(label)):
@@ -78,14 +78,14 @@ def _problem(label: Any, field: Field) -> str | None:
     return _scalar_problem(label, field)
 
 
-def _unknown_key(label: dict[str, Any], field: Field) -> str | None:
+def _unknown_key(label: dict[str, Any], field: ScoredField) -> str | None:
     for key in label:
         if not field.admits_key(key):
             return f"The key {abbreviate(key)} is not among {abbreviate(list(field.declared_keys), 200)}."
     return None
 
 
-def _scalar_problem(label: Any, field: Field) -> str | None:
+def _scalar_problem(label: Any, field: ScoredField) -> str | None:
     meaning = field.meaning(label)
     if meaning is None:
         return None

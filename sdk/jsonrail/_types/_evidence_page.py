@@ -30,7 +30,7 @@ _MAX_LIT_FIELDS = 80
 
 
 @dataclass(frozen=True)
-class _Field:
+class _FieldRow:
     number: int
     pointer: str
     evidence: Evidence
@@ -70,7 +70,7 @@ def evidence_view(
         name: What tells this view from an equal one on the same page.
     """
     ranked = sorted(evidence.items(), key=lambda entry: entry[1].confidence)
-    fields = [_Field(number, pointer, found) for number, (pointer, found) in enumerate(ranked, 1)]
+    fields = [_FieldRow(number, pointer, found) for number, (pointer, found) in enumerate(ranked, 1)]
     # Several views can share a notebook's page, so the ids that links point to start with a hash of the view.
     view_id = "jr-" + hashlib.sha256(repr((name, source, ranked)).encode()).hexdigest()[:12]
 
@@ -96,7 +96,7 @@ def _pane(label: str, css_class: str, content: str) -> str:
     return f'<div class="jr-pane"><div class="jr-label">{label}</div><div class="{css_class}">{content}</div></div>'
 
 
-def _row(field: _Field, view_id: str, remark: str, *, has_source: bool) -> str:
+def _row(field: _FieldRow, view_id: str, remark: str, *, has_source: bool) -> str:
     found = field.evidence
     tag, link = "div", ""
     if has_source and found.start is not None:
@@ -127,17 +127,17 @@ def _signs(found: Evidence, *, has_source: bool) -> Iterator[str]:
         yield f"{found.agreement:.0%} of samples"
 
 
-def _marked_source(source: str, fields: Sequence[_Field], view_id: str) -> Iterator[str]:
+def _marked_source(source: str, fields: Sequence[_FieldRow], view_id: str) -> Iterator[str]:
     """Yield the source in segments. Each passage has an anchor before it, and its field's number after it."""
-    starting: defaultdict[int, list[_Field]] = defaultdict(list)
-    ending: defaultdict[int, list[_Field]] = defaultdict(list)
+    starting: defaultdict[int, list[_FieldRow]] = defaultdict(list)
+    ending: defaultdict[int, list[_FieldRow]] = defaultdict(list)
     for field in fields:
         start, end = field.evidence.start, field.evidence.end
         if start is not None and end is not None and start < end:
             starting[start].append(field)
             ending[end].append(field)
 
-    covering: dict[int, _Field] = {}
+    covering: dict[int, _FieldRow] = {}
     for start, end in pairwise(sorted({0, len(source), *starting, *ending})):
         for field in starting[start]:
             covering[field.number] = field
@@ -152,7 +152,7 @@ def _marked_source(source: str, fields: Sequence[_Field], view_id: str) -> Itera
             )
 
 
-def _segment(text: str, fields: Sequence[_Field]) -> str:
+def _segment(text: str, fields: Sequence[_FieldRow]) -> str:
     """Mark a segment in the colour of the first of its fields, which is the least sure."""
     if not fields:
         return escape(text)

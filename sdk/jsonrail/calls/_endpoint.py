@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 from anyio.lowlevel import RunVar
 
 from jsonrail.backends._base import Backend
-from jsonrail.calls._avoided import Avoided as Avoided
+from jsonrail.calls._avoided import Avoided
 from jsonrail.calls.throttling import Throttle
 
 _FAILURES_TO_OPEN = 2

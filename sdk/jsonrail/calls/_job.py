@@ -23,7 +23,7 @@ from jsonrail.calls._modes import Mode, modes
 from jsonrail.calls._prompt import instructed
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.calls._reading import GuardedReply
-from jsonrail.calls._reply import Reply
+from jsonrail.calls._reply import OutputReply
 from jsonrail.calls._size import LONG_SOURCE, has_many_quotes, is_large_output
 from jsonrail.calls._traits import CallTraits
 
@@ -57,7 +57,7 @@ class OutputJob:
         #: Which of the call's samples this job asks for. Sample 0 is the request that a plain call makes.
         self._sample = 0
         #: The latest reply.
-        self.reply: Reply
+        self.reply: OutputReply
 
     def for_sample(self, number: int) -> Self:
         """Return a job that asks the same question again, with other random choices."""
@@ -95,7 +95,9 @@ class OutputJob:
     def modes(self, profile: Profile) -> Iterator[Mode]:
         return modes(self.compiled, profile)
 
-    def begin(self, backend: str, profile: Profile, mode: Mode, correction: Correction | None) -> tuple[Request, Reply]:
+    def begin(
+        self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
+    ) -> tuple[Request, OutputReply]:
         request = self._request(self._messages_for(profile, mode, correction), profile, mode, correction)
         self.reply = GuardedReply(backend, profile, mode, *self._prepare_reading(profile, correction))
         return request, self.reply

@@ -14,7 +14,7 @@ from __future__ import annotations
 import time
 from typing import Any, Final
 
-from jsonrail.calls._reply import Reply
+from jsonrail.calls._reply import OutputReply
 
 _GROWTH = 1 / 64
 _TIME_SHARE = 1 / 50
@@ -28,14 +28,14 @@ class Pacer:
 
     def __init__(self, *, exact: bool = False) -> None:
         self._exact = exact
-        self._reply: Reply | None = None
+        self._reply: OutputReply | None = None
         # These describe the last snapshot.
         self._revision: int | None = None
         self._characters = 0
         self._next_due_at = 0.0
         self._last_given: Any = self.NOTHING
 
-    def partial(self, reply: Reply, *, final: bool = False) -> Any:
+    def partial(self, reply: OutputReply, *, final: bool = False) -> Any:
         """Return the value so far, or `NOTHING` if it has not changed or it is too soon."""
         is_new_reply = reply is not self._reply
         if is_new_reply:
@@ -55,12 +55,12 @@ class Pacer:
         self._last_given = value
         return value
 
-    def _is_due(self, reply: Reply) -> bool:
+    def _is_due(self, reply: OutputReply) -> bool:
         if reply.characters - self._characters >= reply.characters * _GROWTH:
             return True
         return not reply.behind and time.perf_counter() >= self._next_due_at
 
-    def _snapshot(self, reply: Reply) -> Any:
+    def _snapshot(self, reply: OutputReply) -> Any:
         started = time.perf_counter()
         value = reply.snapshot(exact=self._exact)
         self._next_due_at = started + (time.perf_counter() - started) / _TIME_SHARE

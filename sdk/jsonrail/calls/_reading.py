@@ -25,7 +25,7 @@ _PIECE = 2048
 
 
 class GuardedReply:
-    """A `Reply` that is one text, read by one guard.
+    """An `OutputReply` that is one text, read by one guard.
 
     With `passages`, it looks out for strings that the grammar cut. With `blames`, a reply that the constraint should
     have made impossible is reported as `ConstraintIgnored`.

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from jsonrail._sources import Source
 
 
-class Reply(ReplyHandler[list[Event]], Protocol):
+class OutputReply(ReplyHandler[list[Event]], Protocol):
     """A `ReplyHandler` whose steps are lists of events. `GuardedReply` and `ToolsReply` are the two kinds."""
 
     #: The validated value, once `finish` has passed.

@@ -10,7 +10,7 @@ import anyio
 from jsonrail._types._errors import ConfigError, ConnectionFailed
 from jsonrail.backends._base import Backend, Constraint, Delta, Profile, Request, TokenLogprob, ToolCallDelta
 from jsonrail.backends.protocols import classify
-from jsonrail.testing._script import Reply, Script, Step, finishes, steps, usage_of
+from jsonrail.testing._script import Reply, Script, ScriptStep, finishes, steps, usage_of
 
 
 class ScriptedBackend(Backend):
@@ -81,7 +81,7 @@ class _DeltaWriter:
         self._with_logprobs = with_logprobs
         self._call_index = -1
 
-    def delta(self, step: Step) -> Delta:
+    def delta(self, step: ScriptStep) -> Delta:
         match step.kind:
             case "text" if self._with_logprobs and step.logprob is not None:
                 return Delta(text=step.text, logprobs=[TokenLogprob(step.text, step.logprob)])

@@ -106,7 +106,7 @@ def _check_logprobs(logprobs: Sequence[float], piece_count: int) -> None:
         raise ConfigError("A logprob must be 0 or less.", hint="For a probability p, give math.log(p).")
 
 
-class Step(NamedTuple):
+class ScriptStep(NamedTuple):
     """One thing to send, after a pause of so many seconds."""
 
     pause: float
@@ -129,33 +129,33 @@ def scripted_tokens(reply: Reply) -> list[tuple[str, float]]:
     return list(zip(pieces(reply.text, reply.chunk), reply.logprobs, strict=True))
 
 
-def steps(reply: Reply) -> Iterator[Step]:
+def steps(reply: Reply) -> Iterator[ScriptStep]:
     """Everything that the reply sends before its finish reason or its error."""
     if reply.wait:
-        yield Step(reply.wait, "nothing")
+        yield ScriptStep(reply.wait, "nothing")
     for piece in pieces(reply.reasoning, reply.chunk):
-        yield Step(reply.delay, "reasoning", piece)
+        yield ScriptStep(reply.delay, "reasoning", piece)
     for piece, logprob in itertools.zip_longest(pieces(reply.text, reply.chunk), reply.logprobs or ()):
-        yield Step(reply.delay, "text", piece, logprob)
+        yield ScriptStep(reply.delay, "text", piece, logprob)
     for piece in pieces(reply.refusal, reply.chunk):
-        yield Step(reply.delay, "refusal", piece)
+        yield ScriptStep(reply.delay, "refusal", piece)
     for name, arguments in reply.tool_calls:
-        yield Step(reply.delay, "tool", name)
+        yield ScriptStep(reply.delay, "tool", name)
         for piece in pieces(arguments, reply.chunk):
-            yield Step(reply.delay, "arguments", piece)
+            yield ScriptStep(reply.delay, "arguments", piece)
 
     if reply.fault in _ENDLESS_PIECES:
         yield from _endlessly(reply, *_ENDLESS_PIECES[reply.fault])
     elif reply.tail:
         yield from _endlessly(reply, "text", reply.tail)
     elif reply.fault in ("stall", "no_headers"):
-        yield Step(reply.lasts, "nothing")
+        yield ScriptStep(reply.lasts, "nothing")
 
 
-def _endlessly(reply: Reply, kind: Kind, text: str) -> Iterator[Step]:
+def _endlessly(reply: Reply, kind: Kind, text: str) -> Iterator[ScriptStep]:
     end = time.monotonic() + reply.lasts
     while time.monotonic() < end:
-        yield Step(reply.delay or _ENDLESS_DELAY, kind, text)
+        yield ScriptStep(reply.delay or _ENDLESS_DELAY, kind, text)
 
 
 def finishes(reply: Reply) -> bool:

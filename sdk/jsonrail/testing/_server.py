@@ -75,7 +75,7 @@ class ScriptedServer:
         self.probes: list[ServedRequest] = []
         self._script = Script(replies)
         self._pages = pages(dialect, version or VERSIONS.get(dialect, ""), model)
-        self._connections: set[_Connection] = set()
+        self._connections: set[_ServedConnection] = set()
         self._accepted = 0
         self._port: int | None = None
         self._script_error: Exception | None = None
@@ -120,7 +120,9 @@ class ScriptedServer:
             runner.run(self._serve(listener))
 
     async def _serve(self, listener: socket.socket) -> None:
-        server = await self._loop.create_server(lambda: _Connection(self), sock=listener, backlog=socket.SOMAXCONN)
+        server = await self._loop.create_server(
+            lambda: _ServedConnection(self), sock=listener, backlog=socket.SOMAXCONN
+        )
         await self._stop.wait()
         server.close()
         while self._connections:
@@ -129,7 +131,7 @@ class ScriptedServer:
             await asyncio.sleep(0)
 
 
-class _Connection(asyncio.Protocol):
+class _ServedConnection(asyncio.Protocol):
     """Speaks just enough HTTP/1.1, by hand, so that it can also break the rules."""
 
     def __init__(self, server: ScriptedServer) -> None:

@@ -14,7 +14,7 @@ from jsonrail_schema.rewrite._formats import format_hint
 from jsonrail_schema.rewrite._targets import Target
 from jsonrail_schema.rewrite._wire import Array, Leaf, Pairs, TupleRecord, Wire
 from jsonrail_schema.rewrite.lowering._budget import STRING_PRICE, Budget
-from jsonrail_schema.rewrite.lowering._report import Report
+from jsonrail_schema.rewrite.lowering._report import ChangeReport
 from jsonrail_schema.rewrite.lowering._spelling import portable_number
 from jsonrail_schema.values._values import Number, exact_decimal
 from jsonrail_schema.values._words import describe_rule, sentence
@@ -54,7 +54,7 @@ def _not_implied(wire: Wire, flat: Flat) -> dict[str, Any]:
 class ConstraintWriter:
     """Decides on the value constraints of one schema."""
 
-    def __init__(self, target: Target, budget: Budget, report: Report) -> None:
+    def __init__(self, target: Target, budget: Budget, report: ChangeReport) -> None:
         self._target = target
         self._budget = budget
         self._report = report

@@ -28,7 +28,7 @@ from jsonrail_schema.rewrite.lowering._discriminators import optional_discrimina
 from jsonrail_schema.rewrite.lowering._enums import enum_leaves
 from jsonrail_schema.rewrite.lowering._objects import lower_object
 from jsonrail_schema.rewrite.lowering._placement import Placement
-from jsonrail_schema.rewrite.lowering._report import Report
+from jsonrail_schema.rewrite.lowering._report import ChangeReport
 from jsonrail_schema.rewrite.lowering._spelling import stand_in, unused_name
 from jsonrail_schema.values._values import dumps
 
@@ -56,7 +56,7 @@ class Lowerer:
         self.root = root
         self.target = target
         self.budget = Budget(target.limits)
-        self.report = Report()
+        self.report = ChangeReport()
         #: Every key of the schema, and the stand-ins for some. The key of a wrapper must be none of these.
         self.taken_keys = {key for node in walk(root) for key in node.properties}
         #: The keys that have got a property of their own so far.

@@ -8,7 +8,7 @@ from jsonrail_schema.rewrite._wire import Wire
 from jsonrail_schema.values._words import sentence
 
 
-class Report:
+class ChangeReport:
     """Each change once, in the order in which it was first made."""
 
     def __init__(self) -> None:

@@ -39,7 +39,7 @@ _MAX_STEPS = 150_000
 _FormPair = tuple[Wire | None, Wire | None]
 
 
-class Tag(NamedTuple):
+class BranchTag(NamedTuple):
     """A box that was put around one branch of a union."""
 
     union: Union
@@ -50,13 +50,13 @@ class _Conflict(Exception):
     """Some text has one meaning in one form, and another in the other."""
 
 
-def tag_conflicts(root: Wire, taken: set[str]) -> list[Tag]:
+def tag_conflicts(root: Wire, taken: set[str]) -> list[BranchTag]:
     """Tag branches in place, with keys that are not in `taken`. A tag can make new conflicts, hence the rounds."""
-    tags: list[Tag] = []
+    tags: list[BranchTag] = []
     steps = 0
     while True:
         finder = _ConflictFinder(root, steps)
-        new_tags: list[Tag] = []
+        new_tags: list[BranchTag] = []
         for wire in reversed(parents(root)):
             if isinstance(wire, Union) and wire in finder.reshaped:
                 new_tags += _tag_union(wire, finder, taken)
@@ -75,7 +75,7 @@ def _branch_places(union: Union) -> Iterator[tuple[Union, int]]:
             yield union, index
 
 
-def _tag_union(union: Union, finder: _ConflictFinder, taken: set[str]) -> Iterator[Tag]:
+def _tag_union(union: Union, finder: _ConflictFinder, taken: set[str]) -> Iterator[BranchTag]:
     places = list(_branch_places(union))
     branches = [holder.branches[index] for holder, index in places]
     numbers_by_type: dict[str | None, list[int]] = {}
@@ -95,7 +95,7 @@ def _tag_union(union: Union, finder: _ConflictFinder, taken: set[str]) -> Iterat
             holder, index = places[number]
             holder.branches[index] = branches[number] = box
             finder.reshaped.add(box)
-            yield Tag(union, box)
+            yield BranchTag(union, box)
 
 
 def _numbers_to_tag(numbers: list[int], branches: list[Wire], finder: _ConflictFinder) -> Iterator[int]:

@@ -23,7 +23,7 @@ _REMEMBERED_SECONDS = 3600.0
 
 
 @dataclass(frozen=True)
-class _Correction:
+class _TriedAmendment:
     """An amendment, and the rejection that called for it."""
 
     amendment: Amendment
@@ -48,7 +48,7 @@ class Amender:
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
         #: The lasting corrections for each kind of request.
-        self._memory: dict[str, dict[Amendment, _Correction]] = {}
+        self._memory: dict[str, dict[Amendment, _TriedAmendment]] = {}
 
     async def stream(
         self, body: Fields, send: Callable[[Fields], AsyncGenerator[Delta, None]], fixed: Collection[str]
@@ -61,7 +61,7 @@ class Amender:
         for correction in list(self._memory.get(kind, {}).values()):
             if time.monotonic() < correction.expires:
                 body = correction.applied_to(body, fixed) or body
-        made: list[_Correction] = []
+        made: list[_TriedAmendment] = []
         while True:
             answered = False
             try:
@@ -81,7 +81,7 @@ class Amender:
             correction, body = found
             made.append(correction)
 
-    def _remember(self, corrections: Sequence[_Correction], kind: str) -> None:
+    def _remember(self, corrections: Sequence[_TriedAmendment], kind: str) -> None:
         for correction in corrections:
             amendment, memory = correction.amendment, self._memory.setdefault(kind, {})
             if amendment.warning and amendment not in memory:
@@ -96,14 +96,14 @@ def _kind_of_request(body: Fields) -> str:
 
 
 def _find_correction(
-    rejection: Rejection, body: Fields, fixed: Collection[str], made: Sequence[_Correction]
-) -> tuple[_Correction, Fields] | None:
+    rejection: Rejection, body: Fields, fixed: Collection[str], made: Sequence[_TriedAmendment]
+) -> tuple[_TriedAmendment, Fields] | None:
     """The first unused amendment that answers the rejection, with the body that it gives."""
     used = {correction.amendment for correction in made}
     for amendment in AMENDMENTS:
         if amendment in used or rejection.status not in amendment.statuses:
             continue
-        correction = _Correction(amendment, rejection, time.monotonic() + _REMEMBERED_SECONDS)
+        correction = _TriedAmendment(amendment, rejection, time.monotonic() + _REMEMBERED_SECONDS)
         if amended := correction.applied_to(body, fixed):
             return correction, amended
     return None

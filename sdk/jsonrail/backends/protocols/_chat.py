@@ -230,7 +230,7 @@ def _usage(usage: Fields) -> Usage:
 
 
 @dataclass
-class _Call:
+class _StreamedCall:
     number: int
     id: str | None = None
     name: str | None = None
@@ -242,19 +242,19 @@ class _CallNumbering:
     """Tells a choice's tool calls apart. Servers leave the index out, start it at 1, or send 0 for every call."""
 
     def __init__(self) -> None:
-        self._latest_by_index: dict[int | None, _Call] = {}
+        self._latest_by_index: dict[int | None, _StreamedCall] = {}
         self._count = 0
 
-    def call_for(self, index: int | None, call_id: str | None, name: str | None) -> _Call:
+    def call_for(self, index: int | None, call_id: str | None, name: str | None) -> _StreamedCall:
         """The call that a piece with these fields belongs to."""
         call = self._latest_by_index.get(index)
         if call is None or _begins_another(call, index, call_id, name):
-            call = self._latest_by_index[index] = _Call(self._count)
+            call = self._latest_by_index[index] = _StreamedCall(self._count)
             self._count += 1
         return call
 
 
-def _begins_another(call: _Call, index: int | None, call_id: str | None, name: str | None) -> bool:
+def _begins_another(call: _StreamedCall, index: int | None, call_id: str | None, name: str | None) -> bool:
     if not name or not call.name:
         return False
     if name != call.name:

@@ -36,7 +36,7 @@ _ANY_TEXT = Regex(r"[\s\S]*")
 
 
 class ToolsReply:
-    """A `Reply` to a `Tools` output. `kept` are the valid calls of earlier attempts, which this reply adds to."""
+    """The `OutputReply` to a `Tools` output. `kept` are the valid calls of earlier attempts, which this reply adds to."""
 
     # More calls may always follow, so only the server can say that the reply is over.
     complete = False

@@ -44,7 +44,7 @@ class _Removal(Enum):
 
 
 @dataclass
-class _Place:
+class _OpenValue:
     """What is known about a value that has begun, apart from what the builder checks."""
 
     #: The shapes that the caller's type names for it. Unlike a frame's live shapes, these never give way to a fallback.
@@ -68,7 +68,7 @@ class QuotingBuilder(Builder):
         assert options.source is not None
         self._source = options.source
         #: One place for each open container, and one for the scalar that is being read.
-        self._places: list[_Place] = []
+        self._places: list[_OpenValue] = []
         self._scalar_offset = 0
 
     def on_scalar(self, start: int, end: int) -> None:
@@ -143,7 +143,7 @@ class QuotingBuilder(Builder):
 
     # Looking values up
 
-    def _spelling(self, text: str, place: _Place, live: tuple[Shape, ...]) -> str | None:
+    def _spelling(self, text: str, place: _OpenValue, live: tuple[Shape, ...]) -> str | None:
         """The string to add for a quoted one, or None if it is valid but the source lacks it."""
         spelling = string_from_source(text, place.shapes, self._source)
         if spelling is not None:
@@ -154,7 +154,7 @@ class QuotingBuilder(Builder):
             return self._source.spelling(text)  # Only the caller's own validator knows how to read it.
         return None
 
-    def _may_stay(self, value: Scalar, place: _Place) -> bool:
+    def _may_stay(self, value: Scalar, place: _OpenValue) -> bool:
         """Whether a number or literal in a quoted place is in the source, or is not for this class to judge."""
         if value is None or _is_label(place, value):
             return True
@@ -189,7 +189,7 @@ class QuotingBuilder(Builder):
 
     # The life of a value
 
-    def _begin(self, json_type: str) -> _Place:
+    def _begin(self, json_type: str) -> _OpenValue:
         """Work out the place of a value that starts now."""
         slot = self._slot()
         frame = self._frame
@@ -204,7 +204,7 @@ class QuotingBuilder(Builder):
         # A value of a type that is not declared here is for a validator of the caller's to convert.
         of_this_type = [shape for shape in shapes if shape in slot.of(json_type)] or shapes
         is_quoted = in_quoted_list or any(shape.quoted for shape in of_this_type)
-        place = _Place(shapes, is_quoted, _removal(slot, parents, frame))
+        place = _OpenValue(shapes, is_quoted, _removal(slot, parents, frame))
         self._places.append(place)
         return place
 
@@ -214,7 +214,7 @@ class QuotingBuilder(Builder):
         if place.removal is not _Removal.IMPOSSIBLE and _may_fall(tuple(place.shapes), place.is_quoted):
             self._hold(place)
 
-    def _hold(self, place: _Place) -> None:
+    def _hold(self, place: _OpenValue) -> None:
         if self._muted is None:
             self._muted = self._frame
             place.is_held = True
@@ -249,7 +249,7 @@ def _member_slot(parent: Shape, frame: Frame) -> Slot:
     return parent.item(len(frame.kept)) if frame.key is None else parent.member(frame.key)
 
 
-def _is_label(place: _Place, value: Any) -> bool:
+def _is_label(place: _OpenValue, value: Any) -> bool:
     """Whether the value is an enum's, such as "unknown" beside a quoted string. Those need not be in the source."""
     return any(shape.is_label and type_of(value) in shape.types and not shape.fault(value) for shape in place.shapes)
 

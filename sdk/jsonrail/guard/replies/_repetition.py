@@ -101,16 +101,16 @@ class RepetitionRules:
         return repeats > 1 and length <= (repeats + _SLACK) * len(loop.unit)
 
     @cached_property
-    def _prompt(self) -> _Prompt:
+    def _prompt(self) -> _PromptCounter:
         texts = dict.fromkeys(self._options.prompt)
         source = self._options.source
         # The source is usually a part of the prompt, and must not be counted twice.
         if source and not any(source.text in text for text in texts):
             texts[source.text] = None
-        return _Prompt("\n".join(texts), self._limit)
+        return _PromptCounter("\n".join(texts), self._limit)
 
 
-class _Prompt:
+class _PromptCounter:
     """Counts how often the prompt has what a loop repeats, although it spells it in another way."""
 
     def __init__(self, text: str, limit: int) -> None:
