@@ -26,6 +26,7 @@ from tests.local.driving import together
 from tests.support import needs
 
 SETTINGS = {"max_tokens": 220, "timeouts": Timeouts(None, None, None)}
+THRESHOLD = 0.5
 
 
 class Cached(Backend):
@@ -122,6 +123,13 @@ async def compare_marks(client, rows, **options):
         f"  quoted: F1 {data.f1(rows, values):.3f}, {data.not_in_text(rows, values)} values not in the text, "
         f"{results.count(None)} calls failed"
     )
+    trusted = [without_doubtful(result) if result else {} for result in results]
+    print(f"    without the values of doubtful({THRESHOLD}): F1 {data.f1(rows, trusted):.3f}")
+
+
+def without_doubtful(result):
+    doubtful = result.doubtful(THRESHOLD)
+    return {name: value for name, value in result.value.items() if f"/{name}" not in doubtful}
 
 
 async def requests(client, arguments):
@@ -192,9 +200,7 @@ async def cost(client, arguments):
             await extract(client, rows[first : first + 4], evidence=evidence)
             seconds[evidence] += time.process_time() - start
     ratio = seconds[True] / seconds[False]
-    print(
-        f"  {len(rows)} requests: {seconds[True]:.1f} s of CPU with evidence, {seconds[False]:.1f} s without, {ratio:.2f}x"
-    )
+    print(f"  {len(rows)} requests: {ratio:.2f} times the {seconds[False]:.1f} s of CPU that they take without")
 
 
 def lookup():

@@ -147,3 +147,10 @@ def test_agreement_follows_items_that_moved():
 )
 def test_the_sample_that_agrees_most_is_picked(samples, index):
     assert most_agreed(samples) == index
+
+
+def test_a_near_match_casts_no_doubt_on_the_values_inside_it():
+    source = "Delivery Tuesday Morning"
+    beside = gather({"day": "Tuesday", "title": "Delivery Tuesday Mornings"}, source)
+    assert beside["/title"].similarity < 1
+    assert beside["/day"] == gather({"day": "Tuesday"}, source)["/day"]

@@ -109,6 +109,9 @@ def test_the_spelling_is_the_closest_that_the_source_has():
         ("80k a year", 80_000, "80k"),
         ("5 miles", 5, "5"),
         ("nails,3,19.99", 19.99, "19.99"),
+        ("nails 3 250.00", 250, "250.00"),
+        ("nails 3 250.00", 3, "3"),
+        ("5千克", 5, "5"),
         ("1 1/2 cups", 1.5, "1 1/2"),
         ("2½ cups", 2.5, "2½"),
         ("Twenty-one guests", 21, "Twenty-one"),
@@ -139,6 +142,7 @@ def test_a_number_is_found_in_its_ordinary_spellings(text, value, passage):
         ("19.50", 19),
         ("19.50", 50),
         ("0.125", 125),
+        ("5 000 km", 5),
         ("it is -5", 5),
         ("pages 3-5", -5),
         ("2.5 million", 2.5),
@@ -175,6 +179,19 @@ def test_another_date_or_a_part_of_one_is_not_found(text):
 @pytest.mark.parametrize("spelling", ["15:30", "15:30:00", "3:30 PM", "3.30pm", "3:30", "15h30", "15.30 Uhr", "3点半"])
 def test_a_time_is_found_in_its_ordinary_spellings(spelling):
     assert found(f"from {spelling} on", time(15, 30)) == [spelling]
+
+
+@pytest.mark.parametrize(
+    ("text", "dates"),
+    [
+        ("Room 12 March 15, 2024", [date(2024, 3, 15)]),
+        ("May 5 2024, May 6 2024", [date(2024, 5, 5), date(2024, 5, 6)]),
+        ("2024/02/24 - 5 March 2024", [date(2024, 2, 24), date(2024, 3, 5)]),
+        ("1 May 2024-3 June 2024", [date(2024, 5, 1), date(2024, 6, 3)]),
+    ],
+)
+def test_a_number_beside_a_date_is_no_part_of_it(text, dates):
+    assert read_dates(text) == dates
 
 
 def test_a_datetime_needs_its_date_and_its_time():

@@ -205,7 +205,9 @@ def _around(spans: Sequence[Span], landmark: Span, count: int) -> Sequence[Span]
 def find_rivals(fields: Sequence[Field], places: dict[str, Place]) -> dict[str, list[str]]:
     """Return, for the pointer of each fact, the pointers of the other facts whose places overlap its own."""
     facts = [field.pointer for field in fields if field.kind is Kind.FACT and field.pointer in places]
-    ordered = sorted(facts, key=lambda pointer: places[pointer].span)
+    # A near match is too doubtful itself to cast doubt on another value.
+    exact = [pointer for pointer in facts if places[pointer].similarity == 1]
+    ordered = sorted(exact, key=lambda pointer: places[pointer].span)
     rivals = defaultdict(list)
     for index, pointer in enumerate(ordered):
         for other in ordered[index + 1 : index + 1 + _MAX_RIVALS]:

@@ -37,14 +37,14 @@ _ORDINAL = r"(?:st|nd|rd|th|er|º|\.)?"
 # A range, such as "3-5", has two days.
 _DAYS = rf"(?P<day>\d\d?){_ORDINAL}(?:\s?(?:[\-\u2013&]|to|and)\s?(?P<day>\d\d?){_ORDINAL})?"
 _MONTH = r"(?P<month>\p{L}[\p{L}\p{M}]{2,11}+)\.?"
-_YEAR = r"(?P<year>\d{4}|['\u2019]?\d\d(?![:.]\d))(?!\d)"
+_YEAR = r"(?P<year>\d{4}|['\u2019]?\d\d(?![:.]\d|(?:st|nd|rd|th)\b|,?\s+(?:19|20)\d\d\b))(?!\d)"
 _GAP = r"[\s,./\-]{0,4}+"
 _NAMED_DATES = [
     regex.compile(pattern, regex.IGNORECASE)
     for pattern in (
-        rf"(?<!\d){_DAYS}{_GAP}(?:(?:day\s+)?of\s+|de\s+)?{_MONTH}{_GAP}(?:del?\s+|of\s+)?{_YEAR}",
+        rf"(?<!\d[/.]?){_DAYS}{_GAP}(?:(?:day\s+)?of\s+|de\s+)?{_MONTH}{_GAP}(?:del?\s+|of\s+)?{_YEAR}",
         rf"\m{_MONTH}{_GAP}(?:the\s+)?{_DAYS}(?!\d){_GAP}{_YEAR}",
-        rf"(?<!\d)(?P<year>\d{{4}}){_GAP}{_MONTH}{_GAP}(?P<day>\d\d?)(?!\d)",
+        rf"(?<!\d)(?P<year>\d{{4}}){_GAP}{_MONTH}{_GAP}(?P<day>\d\d?)(?!\d|,?\s+\d{{4}})",
     )
 ]
 _NUMERIC_DATES = [
@@ -102,14 +102,14 @@ def _values(found: Iterable[tuple[_Value, Span]]) -> list[_Value]:
 
 
 def scan_dates(text: str) -> list[tuple[date, Span]]:
-    """Return each reading of each date in a text, with its place."""
+    """Return each reading of each date in a text, with its place, in the order of the text."""
     found = []
     for pattern in _NUMERIC_DATES:
         for match in pattern.finditer(text):
             found += [(day, Span(*match.span())) for day in _read_numeric_date(match)]
     for pattern in _NAMED_DATES:
         found += _scan_named_dates(pattern, text)
-    return _without_fragments(found)
+    return sorted(found, key=lambda reading: reading[1])
 
 
 def _read_numeric_date(match: regex.Match[str]) -> list[date]:
@@ -134,15 +134,6 @@ def _scan_named_dates(pattern: regex.Pattern[str], text: str) -> Iterator[tuple[
         for day in match.captures("day"):
             for reading in _real_dates(match["year"].lstrip("'\u2019"), month, int(day)):
                 yield reading, Span(*match.span())
-
-
-def _without_fragments(found: list[tuple[date, Span]]) -> list[tuple[date, Span]]:
-    """Sort by place, and drop what begins inside an earlier date, such as "2024, May 6" in "May 5 2024, May 6 2024"."""
-    kept: list[tuple[date, Span]] = []
-    for day, span in sorted(found, key=lambda reading: (reading[1].start, -reading[1].end)):
-        if not kept or span == kept[-1][1] or span.start >= kept[-1][1].end:
-            kept.append((day, span))
-    return kept
 
 
 def _real_dates(year: str, month: int, day: int) -> list[date]:

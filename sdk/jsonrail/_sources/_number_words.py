@@ -23,7 +23,7 @@ _COMMON_WORDS = {
 }
 # A text of so few tokens may lack common words, and still be in any of the languages.
 _SHORT_TEXT = 4
-_ENGLISH_EXTRAS = {"dozen": 12, "twice": 2, "once": 1, "half": Decimal("0.5")}
+_ENGLISH_EXTRAS = {"dozen": Decimal(12), "twice": Decimal(2), "half": Decimal("0.5")}
 
 _CHINESE_NUMBER = regex.compile(r"(?<!\d ?)[\u3007零一二两兩三四五六七八九十百千万萬亿億]{1,40}")
 
@@ -84,7 +84,7 @@ def _scan_language(tokens: Tokens, language: str) -> Iterator[tuple[Decimal, Spa
 def _scan_english_extras(tokens: Tokens) -> Iterator[tuple[Decimal, Span]]:
     for index, key in enumerate(tokens.keys):
         if key in _ENGLISH_EXTRAS:
-            yield Decimal(_ENGLISH_EXTRAS[key]), tokens.span(index, index + 1)
+            yield _ENGLISH_EXTRAS[key], tokens.span(index, index + 1)
 
 
 def _read_chinese(numeral: str) -> int:

@@ -20,10 +20,21 @@ from jsonrail._sources._tokens import LETTER, Span, Tokens
 _SCALE_WORDS = {
     "hundred": 2, "thousand": 3, "lakh": 5, "million": 6, "crore": 7, "billion": 9, "trillion": 12,
     "millionen": 6, "millones": 6, "milioni": 6, "miljoen": 6, "mio": 6, "milliard": 9, "milliarden": 9, "mrd": 9,
-    "bn": 9, "mn": 6, "千": 3, "万": 4, "萬": 4, "만": 4, "亿": 8, "億": 8, "억": 8,
+    "bn": 9, "mn": 6, "万": 4, "萬": 4, "만": 4, "亿": 8, "億": 8, "억": 8,
 }  # fmt: skip
 # These may also be units, so the number counts with and without them: "5m" may be five metres.
-_SCALE_SIGNS = {"k": 3, "m": 6, "b": 9, "%": -2, "\uff05": -2, "percent": -2, "per cent": -2, "cent": -2, "¢": -2}
+_SCALE_SIGNS = {
+    "k": 3,
+    "千": 3,
+    "m": 6,
+    "b": 9,
+    "%": -2,
+    "\uff05": -2,
+    "percent": -2,
+    "per cent": -2,
+    "cent": -2,
+    "¢": -2,
+}
 _SCALES = _SCALE_WORDS | _SCALE_SIGNS
 
 _MINUS = r"[\-\u2212\u2013\uff0d]"
@@ -122,19 +133,29 @@ def _is_accountants_negative(text: str, start: int, end: int) -> bool:
 
 
 def _read_as_list(match: regex.Match[str]) -> Iterator[tuple[Decimal, Span]]:
-    """Read "1,2,3", or the cells of a row such as "nails,3,250", as several numbers."""
+    """Read "1,2,3", or the cells of a row such as "nails,3,250" or "nails 3 250.00", as several numbers."""
     digits, start = match["digits"], match.start("digits")
-    if "," not in digits or " " in digits:
+    if " " in digits:
+        cells = digits.split(" ")
+    elif "," in digits and (_is_between_commas(match) or not _read_digits(digits)):
+        cells = digits.split(",")
+    else:
         return
-    in_row = match.string[start - 1 : start] == "," or bool(regex.match(r",\S", match.string, pos=match.end()))
-    if not in_row and _read_digits(digits):
+    # No number of its own begins with a zero, so "5 000" is only five thousand.
+    if any(regex.match(r"0\d\d", cell) for cell in cells):
         return
     sign = -1 if match["minus"] else 1
-    for cell in digits.split(","):
+    for cell in cells:
         for value in _read_digits(cell):
             yield value * sign, Span(start, start + len(cell))
         start += len(cell) + 1
         sign = 1
+
+
+def _is_between_commas(match: regex.Match[str]) -> bool:
+    """Say whether a number has a comma before or after it that no space follows, as in a row of a CSV file."""
+    text, (start, end) = match.string, match.span()
+    return text[start - 1 : start] == "," or bool(regex.match(r",\S", text, pos=end))
 
 
 def _read_fraction(match: regex.Match[str]) -> Iterator[tuple[Decimal, Span]]:

@@ -88,11 +88,10 @@ class PassageIndex:
         if head is None or tail is None:
             return None
         span = Span(head[0].start, tail[0].end)
-        wanted = " ".join(passage)
-        if not 0 < span.end - span.start <= 2 * len(wanted):
+        if not 0 < span.end - span.start <= 2 * len(" ".join(passage)):
             return None
         found = Tokens(self._tokens.text[span.start : span.end]).keys
-        return span, ratio(passage, found) / 100
+        return span, ratio(" ".join(passage), " ".join(found)) / 100
 
     def _likely_starts(self, passage: tuple[str, ...]) -> list[int]:
         """Return the positions at which the passage would begin if one of its rare tokens were in place."""
@@ -102,7 +101,7 @@ class PassageIndex:
             if word is not None:
                 anchors.append((offset, self._positions[word]))
         anchors.sort(key=lambda anchor: len(anchor[1]))
-        starts = set()
+        starts: set[int] = set()
         for offset, positions in anchors[:_ANCHOR_TOKENS]:
             starts.update(position - offset for position in positions[:_PLACES_PER_ANCHOR])
         return sorted(starts)
