@@ -1,9 +1,9 @@
 """A schema as a document: which draft each part follows, and where its references lead.
 
-A subschema with an `$id` starts a *resource*, and its address is the *base* of the references inside it. `SchemaDocument`
-walks the whole schema once and indexes the resources and their anchors. A reference is then split into an address,
-which picks the resource, and a fragment, which is a JSON Pointer or the name of an anchor. So under the base
-"https://example.com/order", the reference "item#/$defs/Sku" leads to `/$defs/Sku` in "https://example.com/item".
+A subschema with an `$id` starts a *resource*, and its address is the *base* of the references inside it.
+`SchemaDocument` walks the whole schema once and indexes the resources and their anchors. A reference is then split into
+an address, which picks the resource, and a fragment, which is a JSON Pointer or the name of an anchor. So under the
+base "https://example.com/order", the reference "item#/$defs/Sku" leads to `/$defs/Sku` in "https://example.com/item".
 """
 
 from __future__ import annotations
