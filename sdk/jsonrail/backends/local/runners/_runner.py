@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -42,6 +42,13 @@ class Runner(ABC):
     @abstractmethod
     def forward(self, feeds: Sequence[Feed]) -> Tensor:
         """Run one pass, and return the wanted logits of all feeds in order, as `[wanted, vocabulary]`."""
+
+    def has_room(self, lengths: Mapping[int, int]) -> bool:
+        """Whether the slots in `lengths` can hold that many tokens each, while the other slots keep what they hold.
+
+        One slot alone always has room for a whole context.
+        """
+        return True
 
     @abstractmethod
     def copy(self, source: int, target: int, length: int) -> None:
