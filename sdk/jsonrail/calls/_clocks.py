@@ -10,6 +10,7 @@ import anyio
 
 from jsonrail._types._errors import DeadlineExceeded, FirstTokenTimeout, ReasoningTimeout, StallTimeout, TotalTimeout
 from jsonrail._types._options import Timeouts
+from jsonrail.calls._watchdog import Watchdog, running_loop
 
 R = TypeVar("R")
 
@@ -23,15 +24,21 @@ class CallClock:
 
     def __init__(self, timeouts: Timeouts) -> None:
         self.timeouts = timeouts
-        self._started = anyio.current_time()
+        self.loop = running_loop()
+        self._started = self.loop.time()
+        self._total = seconds_or_infinity(timeouts.total)
 
     @property
     def elapsed(self) -> float:
-        return anyio.current_time() - self._started
+        return self.loop.time() - self._started
+
+    @property
+    def deadline(self) -> float:
+        return self._started + self._total
 
     @property
     def left(self) -> float:
-        return seconds_or_infinity(self.timeouts.total) - self.elapsed
+        return self.deadline - self.loop.time()
 
     async def off_the_clock(self, work: Awaitable[R]) -> R:
         """Await `work` without counting its time."""
@@ -39,7 +46,7 @@ class CallClock:
         try:
             return await work
         finally:
-            self._started = anyio.current_time() - elapsed
+            self._started = self.loop.time() - elapsed
 
     async def wait(self, step: Callable[[], Awaitable[R]]) -> R:
         """Await `step`, or raise `TotalTimeout` when the deadline passes."""
@@ -58,7 +65,7 @@ class ReplyClock:
     """The deadlines of one request.
 
     Each deadline is a budget of seconds. Only waiting for the backend spends it, so a slow consumer cannot trip it.
-    Only real output refills it, so keep-alives cannot hold it off.
+    Only real output refills it, so keep-alives cannot hold it off. Time in which our event loop is blocked is free.
 
     For example, with `first_token=10` and `between_tokens=2`, the budget for silence starts at 10 s. Three keep-alives
     that are 3 s apart leave 1 s of it. If a token then arrives, the budget is set to 2 s, as it is after every token.
@@ -72,6 +79,7 @@ class ReplyClock:
         self._silence_left = seconds_or_infinity(self._timeouts.first_token)
         self._reasoning_left = seconds_or_infinity(self._timeouts.reasoning)
         self._reasoning = False
+        self._watchdog = Watchdog(call.loop)
         self.first_token: float | None = None
 
     @property
@@ -101,22 +109,28 @@ class ReplyClock:
         """Await `step`, or raise the error of whichever deadline passes first."""
         total_left = self._call.left
         reasoning_left = self._reasoning_left if self._reasoning else math.inf
-        allowed = min(total_left, reasoning_left, self._silence_left)
+        allowed = min(reasoning_left, self._silence_left)
         # A backend that always has something ready never reaches a checkpoint, so the scope alone would not stop it.
-        if allowed > 0:
-            started = anyio.current_time()
-            with anyio.CancelScope(deadline=started + allowed):
-                result = await step()
-                waited = anyio.current_time() - started
-                self._silence_left -= waited
-                if self._reasoning:
-                    self._reasoning_left -= waited
-                return result
-        if allowed == total_left:
+        if allowed > 0 and total_left > 0:
+            with anyio.CancelScope() as scope:
+                self._watchdog.start(scope, allowed, self._call.deadline)
+                try:
+                    return await step()
+                finally:
+                    self._spend(self._watchdog.stop())
+        if total_left <= allowed or self._call.left <= 0:
             raise self._call.expired()
         if allowed == reasoning_left:
             raise self._reasoning_timeout()
         raise self._silence_timeout()
+
+    def close(self) -> None:
+        self._watchdog.close()
+
+    def _spend(self, seconds: float) -> None:
+        self._silence_left -= seconds
+        if self._reasoning:
+            self._reasoning_left -= seconds
 
     def _reasoning_timeout(self) -> DeadlineExceeded:
         return ReasoningTimeout(

@@ -116,6 +116,7 @@ class Exchange(Generic[Step]):
             stack.callback(lambda: self._recovery.turns.finished(self._usage_or_estimate().total_tokens))
             await self._call_clock.wait(lambda: stack.enter_async_context(backend.slot()))
             self._clock = clock = ReplyClock(self._call_clock, backend.name)
+            stack.callback(clock.close)
             profile = await clock.wait(backend.profile)
             if self._traits.large:
                 request, handler = await self._call_clock.wait(lambda: in_thread(self._build_request, profile))
