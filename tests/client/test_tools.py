@@ -287,3 +287,64 @@ async def test_what_does_not_go_with_tools_says_so(tmp_path):
             await client.map(["Go"], TOOLS, **options)
     with pytest.raises(ConfigError, match="not tool calls"):
         Guard(TOOLS)
+
+
+@pytest.mark.parametrize("fallback", [False, True])
+async def test_a_call_that_has_been_handed_out_outlives_a_lost_connection(fallback):
+    lost = Reply(tool_calls=[REFUND, ("get_order", '{"or')], fault="drop")
+    backends = [ScriptedBackend(lost, calls(ORDER), _profile=NATIVE)]
+    if fallback:
+        backends.append(ScriptedBackend(calls(REFUND, ORDER), _profile=Profile()))
+    async with Client(*backends, backoff=0).stream("Go", TOOLS) as stream:
+        items = [call async for call in stream.items()]
+        result = await stream.result()
+    assert (tuple(items), [call.arguments for call in items]) == (result.value.calls, ARGUMENTS[::-1])
+    assert [call["id"] for call in result.messages[-1]["tool_calls"]] == [call.id for call in items]
+
+
+async def test_items_give_no_call_that_the_check_rejects(model):
+    client = Client(model(calls(REFUND, ORDER), calls(ORDER)), check=lambda step: len(step.calls) == 1)
+    async with client.stream("Go", TOOLS) as stream:
+        assert [call.name async for call in stream.items()] == ["get_order"]
+
+
+@pytest.mark.parametrize("reply", [calls(REFUND), calls(("get_order", '{"order": 0}')), calls(("what", "{}")), "Hi."])
+async def test_no_retry_is_repeated_to_the_letter(reply):
+    backend = ScriptedBackend(reply, _profile=Profile())
+    with pytest.raises(InvalidOutput):
+        await Client(backend, max_attempts=4).structured("Go", TOOLS, check=lambda step: False)
+    assert len({repr(request.messages) for request in backend.requests}) == 4
+
+
+async def test_ten_equal_calls_pass_but_a_loop_of_calls_is_stopped_and_not_kept():
+    backend = ScriptedBackend(calls(*[ORDER, REFUND] * 500), calls(*[ORDER] * 10), _profile=NATIVE)
+    result = await Client(backend).generate("Go", TOOLS)
+    looped = result.attempts[0]
+    assert (looped.error.kind, looped.text.count("get_order"), len(result.value.calls)) == ("repetition", 25, 10)
+    assert (looped.usage.estimated, looped.usage.output_tokens > 100) == (True, True)
+
+
+async def test_an_id_that_the_conversation_has_used_is_not_used_again():
+    messages = [{"role": "user", "content": "Go"}]
+    for _ in range(2):
+        result = await Client(ScriptedBackend(calls(ORDER), _profile=NATIVE)).generate(messages, TOOLS)
+        messages = [*result.messages, result.value.calls[0].reply("Shipped.")]
+    assert messages[2]["tool_call_id"] != messages[4]["tool_call_id"]
+
+
+async def test_a_rejected_answer_goes_back_as_an_object():
+    backend = ScriptedBackend(calls(("final_answer", '{"value": [1]}')), _profile=NATIVE)
+    with pytest.raises(InvalidOutput):
+        await Client(backend).structured("Go", Tools(go, answer=Annotated[list[int], Field(min_length=2)]))
+    [call] = backend.requests[1].messages[1]["tool_calls"]
+    assert isinstance(json.loads(call["function"]["arguments"]), dict)
+
+
+async def test_a_conversation_with_calls_can_end_in_a_plain_output():
+    first = await Client(ScriptedBackend(calls(("a_b", "{}")))).generate("Go", Tools({"name": "a.b"}))
+    messages = [*first.messages, first.value.calls[0].reply("7"), {"role": "user", "content": "Sum up."}]
+    native, plain = ScriptedBackend('{"text": "7"}'), ScriptedBackend('{"text": "7"}', _profile=Profile())
+    for backend in (native, plain):
+        await Client(backend).structured(messages, Summary)
+    assert native.requests[0].messages[2]["tool_calls"][0]["function"]["name"] == "a_b"
+    assert [message["role"] for message in plain.requests[0].messages] == ["user", "assistant", "user"]

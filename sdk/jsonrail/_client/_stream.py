@@ -1,4 +1,10 @@
-"""A call in progress, seen as events, partial values or finished items."""
+"""A call in progress, seen as events, partial values or finished items.
+
+The attempt loop is a generator, and nothing runs unless a view pulls on it. `_advance` takes one step from it, and puts
+that step's events in a queue. Each view is a loop around `_advance`: `events` empties the queue to its caller, `items`
+picks finished elements from it, and `partials` and `result` discard it and look at the reply itself. When the generator
+ends, its outcome is kept, so that every later read gives the same result or error.
+"""
 
 from __future__ import annotations
 
@@ -67,11 +73,11 @@ class Stream(Generic[T]):
     async def partials(self) -> AsyncIterator[Any]:
         """Yield the value so far, as plain dicts and lists that never change. The last one is the whole value."""
         pacer = Pacer()
-        more = True
-        while more:
-            more = await self._advance()
+        is_running = True
+        while is_running:
+            is_running = await self._advance()
             self._unread.clear()
-            partial = pacer.partial(self._job.reply, final=not more)
+            partial = pacer.partial(self._job.reply, final=not is_running)
             if partial is not Pacer.NOTHING:
                 yield partial
 
@@ -85,27 +91,33 @@ class Stream(Generic[T]):
         await self._ensure_started()
         items = Items(self._job.compiled, pointer)
         self._call.can_resume = True
-        more = True
-        while more:
-            more = bool(self._unread) or await self._advance()
-            reply = self._job.reply
+        while self._unread or await self._advance():
             try:
                 while self._unread:
                     items.note(self._unread.popleft())
-                if more and reply.tentative:
-                    # After prose the list may be a draft, so its items wait for the end of the reply.
+                if self._items_must_wait():
                     continue
-                for item in items.ready(reply):
-                    # A retry keeps the valid tool calls, so handing one out does not rule that out.
+                for item in items.ready(self._job.reply):
+                    # A retry keeps the tool calls that are out, so they do not rule one out.
                     self._call.committed = not isinstance(item, ToolCall)
                     yield item
             except InvalidOutput as error:
-                if not more:
-                    raise
-                self._unread.clear()
-                await self._take(self._steps.athrow(error))
+                await self._fail_attempt(error)
+        for item in items.ready(self._job.reply):
+            yield item
         for item in items.rest(self._job.reply.value):
             yield item
+
+    def _items_must_wait(self) -> bool:
+        """A list after prose may be a draft, and a tool call must not be run before the caller's check has seen it."""
+        if self._job.compiled.tools:
+            return self._job.settings.check is not None
+        return self._job.reply.tentative
+
+    async def _fail_attempt(self, error: InvalidOutput) -> None:
+        """Raise the error inside the attempt loop, which treats it like one of the guard's."""
+        self._unread.clear()
+        await self._take(self._steps.athrow(error))
 
     def _start(self, job: OutputJob) -> None:
         self._job = job

@@ -127,6 +127,13 @@ class Delta:
         return bool(self.text or self.refusal or self.tool_calls)
 
     @property
+    def answer_length(self) -> int:
+        """The number of characters in the text and in the pieces of tool calls."""
+        if not self.tool_calls:
+            return len(self.text)
+        return len(self.text) + sum(len(piece.name or "") + len(piece.arguments) for piece in self.tool_calls)
+
+    @property
     def has_output(self) -> bool:
         """Whether the model wrote anything. A keep-alive or a report of usage is no output."""
         return bool(self.text or self.reasoning or self.refusal or self.tool_calls)

@@ -27,7 +27,7 @@ class Correction:
     @classmethod
     def after(cls, earlier: Correction | None, reply: str, error: OutputError, *, attempts_left: int) -> Correction:
         """Make the correction for a reply that was itself an answer to `earlier`."""
-        looped = isinstance(error, Runaway) and error.kind == "repetition"
+        looped = _is_loop(error)
         repeated = earlier is not None and (earlier.stuck or earlier._is_repeated_by(reply))
         return cls(
             # A model that is shown its loop goes on with it.
@@ -39,26 +39,36 @@ class Correction:
             collect_all_errors=attempts_left > 1,
         )
 
+    @property
+    def looped(self) -> bool:
+        return _is_loop(self.error)
+
     def _is_repeated_by(self, reply: str) -> bool:
         # The guard stopped this reply at its first error, and may have read the next one to its end.
         return reply.startswith(self.reply) if self.reply else not reply
 
     def messages(self) -> list[Message]:
         """Return the two turns that end the next request: the rejected reply, and what was wrong with it."""
+        complaint = self.complaint("That reply", self.error.pointer, "Write the whole reply again, corrected.")
         # Servers refuse an empty turn, and some templates refuse two user turns in a row.
         return [
             {"role": "assistant", "content": _shortened(self.reply.strip()) or "(omitted)"},
-            {"role": "user", "content": self._complaint()},
+            {"role": "user", "content": complaint},
         ]
 
-    def _complaint(self) -> str:
-        where = f" (at {self.error.pointer})" if self.error.pointer else ""
-        lines = [f"That reply was rejected{where}: {self.error.message}"]
+    def complaint(self, subject: str, pointer: str | None, instruction: str) -> str:
+        """Tell the model what was rejected, where and why, and what to do about it."""
+        where = f" (at {pointer})" if pointer else ""
+        lines = [f"{subject} was rejected{where}: {self.error.message}"]
         if self.rejections > 1:
             # The count also makes each request differ from the last, to which a model would give the same reply.
             lines.append(f"{self.rejections} of your replies have now been rejected, so change what the error names.")
-        lines.append("Write the whole reply again, corrected.")
+        lines.append(instruction)
         return "\n".join(lines)
+
+
+def _is_loop(error: OutputError) -> bool:
+    return isinstance(error, Runaway) and error.kind == "repetition"
 
 
 def _shortened(reply: str) -> str:

@@ -139,10 +139,10 @@ class Exchange(Generic[Step]):
                 try:
                     for step in handler.feed(delta):
                         yield step
-                        if len(delta.text) > _LONG_DELTA:
+                        if delta.answer_length > _LONG_DELTA:
                             await anyio.lowlevel.checkpoint()
                 except InvalidOutput:
-                    if delta.text.rstrip().endswith(("}", "]")):
+                    if _ends_with_a_bracket(delta):
                         await self._await_usage(deltas, clock)
                     raise
                 # Only the handler can tell that plain text lies inside a think block.
@@ -221,12 +221,12 @@ class Exchange(Generic[Step]):
         with suppress(StopAsyncIteration, JsonrailError):
             while not self._usage.output_tokens:
                 delta = await clock.wait(deltas.__anext__)
-                if delta.text.strip():
+                if delta.text.strip() or delta.tool_calls:
                     return
                 self._note(delta)
 
     def _note(self, delta: Delta) -> None:
-        self._characters_read += len(delta.text) + len(delta.reasoning)
+        self._characters_read += delta.answer_length + len(delta.reasoning)
         self._usage = delta.usage or self._usage
         self._model = delta.model or self._model
         if delta.quotas:
@@ -275,6 +275,11 @@ class Exchange(Generic[Step]):
     def _refused(self) -> Refused:
         reason = " ".join(self._refusal[:_REFUSAL_CHARACTERS].split()) or "a content filter stopped the reply."
         return Refused(f"{self.backend.name} declined: {reason}", hint="Change the prompt: asking again will not help.")
+
+
+def _ends_with_a_bracket(delta: Delta) -> bool:
+    text = delta.tool_calls[-1].arguments if delta.tool_calls else delta.text
+    return text.rstrip().endswith(("}", "]"))
 
 
 async def _hang_up(deltas: AsyncGenerator[Delta, None]) -> None:

@@ -155,6 +155,10 @@ class OutputJob:
 
     def _messages_for(self, profile: Profile, mode: Mode, correction: Correction | None) -> list[Message]:
         messages = self._examples.insert_into(self._messages, mode)
+        if any(message.get("tool_calls") for message in messages):
+            from jsonrail.calls.tools._history import for_mode
+
+            messages = for_mode(messages, mode, as_text=not profile.takes_tools)
         if self._describes_output(profile, mode):
             messages = instructed(messages, mode)
         if correction:

@@ -65,11 +65,13 @@ class Call(Generic[Step]):
         with self._traced():
             while True:
                 exchange = Exchange(self._job, recovery, clock, self._traits, self._id)
+                in_review = False
                 try:
                     async with aclosing(exchange.steps()) as steps:
                         async for step in steps:
                             yield step
                     if self._traits.review:
+                        in_review = True
                         await clock.wait(self._traits.review)
                 except JsonrailError as raised:
                     error = raised
@@ -82,7 +84,11 @@ class Call(Generic[Step]):
                     return
 
                 await self._record(exchange, error, clock)
-                decision = recovery.after(error, self.attempts[-1].text, clock.left)
+                if in_review and getattr(error, "keyword", None) != "check":
+                    # The check has made a call of its own, whose failure says nothing about this endpoint or reply.
+                    decision = Next.RAISE
+                else:
+                    decision = recovery.after(error, self.attempts[-1].text, clock.left)
                 following = next(recoveries, None) if decision is Next.FAIL_OVER else recovery
                 if decision is Next.RAISE or following is None or self._is_too_late_to_retry(error, exchange):
                     error = recovery.cause(error)

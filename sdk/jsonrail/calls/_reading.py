@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from jsonrail._sources import Source
 
 # One network read can hold a whole reply. Fed in pieces of this length, it still gives a series of partial values.
-_PIECE = 2048
+PIECE = 2048
 
 
 class GuardedReply:
@@ -138,11 +138,11 @@ class GuardedReply:
         if delta.reasoning_state:
             self._reasoning_state += delta.reasoning_state
         text = delta.text
-        for start in range(0, len(text), _PIECE):
-            piece = text[start : start + _PIECE]
+        for start in range(0, len(text), PIECE):
+            piece = text[start : start + PIECE]
             self._text.append(piece)
             self.characters += len(piece)
-            self.behind = start + _PIECE < len(text)
+            self.behind = start + PIECE < len(text)
             try:
                 events = self.guard.feed(piece)
             except OutputError as error:

@@ -24,14 +24,17 @@ def new_call_id() -> str:
 
 
 class PendingCall:
-    """A call whose arguments stand at `pointer` in the step. The tool that gives a typed answer is one too."""
+    """A call whose arguments stand at `pointer` in the step. A typed answer is one too, and is never moved."""
 
-    def __init__(self, call_id: str, tool: CompiledTool, pointer: str, arguments: GuardedReply) -> None:
+    def __init__(self, call_id: str, tool: CompiledTool, arguments: GuardedReply) -> None:
         self.id = call_id
         self.tool = tool
-        self.pointer = pointer
+        self.pointer = "/answer"
         self.arguments = arguments
         self.is_valid = False
+        self.is_rejected = False
+        #: `items()` has given this call to the caller, who may have run it.
+        self.is_handed_out = False
 
     def feed(self, text: str) -> Iterator[list[Event]]:
         if self.is_valid and not text.strip():
@@ -51,6 +54,14 @@ class PendingCall:
                 self.is_valid = True
                 yield self.placed(events)
 
+    def move_to(self, position: int) -> None:
+        self.pointer = f"/calls/{position}/arguments"
+
+    @property
+    def call_pointer(self) -> str:
+        """The pointer of the whole call, with its name."""
+        return self.pointer.removesuffix("/arguments")
+
     def placed(self, records: Iterable[Placed]) -> list[Placed]:
         """Give events or repairs their pointers in the step."""
         return [replace(record, pointer=self.pointer + record.pointer) for record in records]
@@ -67,6 +78,7 @@ class PendingCall:
         try:
             yield
         except OutputError as error:
+            self.is_rejected = True
             error.pointer = self.pointer + (error.pointer or "")
             error.partial = None
             raise

@@ -26,9 +26,14 @@ def call_entry(call_id: str, name: str, data: Any) -> dict[str, Any]:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": dumps(data)}}
 
 
-def for_mode(messages: Sequence[Message], mode: Mode) -> list[Message]:
+def call_ids(messages: Sequence[Message]) -> list[str]:
+    return [call.get("id") for message in messages for call in message.get("tool_calls") or ()]
+
+
+def for_mode(messages: Sequence[Message], mode: Mode, *, as_text: bool) -> list[Message]:
+    """Return the messages as this mode sends them. With `as_text`, calls and results become ordinary turns."""
     written = [_with_calls_as_sent(message, mode) for message in messages]
-    return written if mode.tools else as_plain_turns(written)
+    return as_plain_turns(written) if as_text else written
 
 
 def as_plain_turns(messages: Sequence[Message]) -> list[Message]:
@@ -39,10 +44,11 @@ def as_plain_turns(messages: Sequence[Message]) -> list[Message]:
     for message in messages:
         is_result = message.get("role") == "tool"
         if message.get("tool_calls"):
-            functions = {call.get("id"): call["function"] for call in message["tool_calls"]}
-            names |= {call_id: function["name"] for call_id, function in functions.items()}
-            calls = [begin_tag(call["name"]) + _arguments_text(call) + END_TAG for call in functions.values()]
-            turns.append({"role": "assistant", "content": "\n".join([*texts(message), *calls]).strip()})
+            lines = list(texts(message))
+            for call in message["tool_calls"]:
+                name = names[call.get("id")] = call["function"]["name"]
+                lines.append(begin_tag(name) + _arguments_text(call["function"]) + END_TAG)
+            turns.append({"role": "assistant", "content": "\n".join(lines).strip()})
         elif is_result:
             name = names.get(message.get("tool_call_id", ""), "tool")
             result = f'<result name="{name}">{"".join(texts(message))}</result>'
@@ -51,6 +57,8 @@ def as_plain_turns(messages: Sequence[Message]) -> list[Message]:
                 turns[-1] = with_text(turns[-1], result)
             else:
                 turns.append({"role": "user", "content": result})
+        elif follows_a_result and message.get("role") == "user" and isinstance(message.get("content"), str):
+            turns[-1] = with_text(turns[-1], message["content"])
         else:
             turns.append(message)
         follows_a_result = is_result
@@ -60,8 +68,13 @@ def as_plain_turns(messages: Sequence[Message]) -> list[Message]:
 def _with_calls_as_sent(message: Message, mode: Mode) -> Message:
     if not message.get("tool_calls"):
         return message
-    calls = [{**call, "function": _function_as_sent(call["function"], mode)} for call in message["tool_calls"]]
-    return {**message, "tool_calls": calls}
+    return {**message, "tool_calls": [_call_as_sent(call, mode) for call in message["tool_calls"]]}
+
+
+def _call_as_sent(call: Mapping[str, Any], mode: Mode) -> Mapping[str, Any]:
+    if "function" not in call:
+        return call  # It is of a kind that only its server knows.
+    return {**call, "function": _function_as_sent(call["function"], mode)}
 
 
 def _function_as_sent(function: Mapping[str, Any], mode: Mode) -> Mapping[str, Any]:
@@ -73,7 +86,8 @@ def _function_as_sent(function: Mapping[str, Any], mode: Mode) -> Mapping[str, A
             # Arguments that do not fit the tool, such as those of a rejected call, stay as they are.
             with suppress(SchemaError, ValueError):
                 arguments = dumps(mode.plan[index].encode(json.loads(arguments, parse_float=Decimal)))
-        return {"name": tool.sent_name, "arguments": arguments}
+        # A rejected call may have had no arguments yet, or a list, and servers take only an object.
+        return {"name": tool.sent_name, "arguments": arguments if arguments.lstrip().startswith("{") else "{}"}
     return {"name": safe_name(function["name"]), "arguments": arguments}
 
 

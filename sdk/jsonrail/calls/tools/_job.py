@@ -9,14 +9,16 @@ from jsonrail._types._prompts import Message
 from jsonrail.backends._base import Profile, Request
 from jsonrail.calls._correction import Correction
 from jsonrail.calls._job import OutputJob
+from jsonrail.calls._messages import with_text
 from jsonrail.calls._modes import Mode
 from jsonrail.calls._prompt import with_instruction
 from jsonrail.calls.tools._call import PendingCall
-from jsonrail.calls.tools._history import call_entry, for_mode
+from jsonrail.calls.tools._history import call_entry, call_ids, for_mode
 from jsonrail.calls.tools._modes import describe_tools, needs_a_call, tool_modes
 from jsonrail.calls.tools._reply import ToolsReply
 
 _ACCEPTED = "This call is valid, and will be run later. Do not make it again."
+_INTERRUPTED = "Your reply was interrupted here. Make any further calls that you need."
 
 
 class ToolsJob(OutputJob):
@@ -34,10 +36,10 @@ class ToolsJob(OutputJob):
     def begin(
         self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
     ) -> tuple[Request, ToolsReply]:
-        if correction is not self._answered_correction:
-            self._answered_correction = correction
-            self._prepare_retry(correction)
-        messages = for_mode([*self._messages, *self._retry_turns], mode)
+        if self._latest:
+            self._prepare_retry(self._latest, correction)
+        conversation = [*self._messages, *self._retry_turns]
+        messages = for_mode(conversation, mode, as_text=not mode.tools)
         if not mode.tools:
             messages = with_instruction(messages, describe_tools(mode))
         is_forced = mode.name == "full" and needs_a_call(self.compiled)
@@ -47,51 +49,66 @@ class ToolsJob(OutputJob):
             tool_choice="required" if is_forced else "auto",
         )
         options, passages = self._prepare_reading(profile, correction)
-        self.reply = self._latest = ToolsReply(backend, profile, mode, options, passages, self._kept)
+        self.reply = self._latest = ToolsReply(
+            backend, profile, mode, options, passages, self._kept, call_ids(conversation)
+        )
         return request, self._latest
 
-    def _prepare_retry(self, correction: Correction | None) -> None:
-        failed = self._latest
-        if correction is None or failed is None:
-            # The call has moved to a fallback, which starts afresh.
+    def _prepare_retry(self, failed: ToolsReply, correction: Correction | None) -> None:
+        is_new = correction is not self._answered_correction
+        self._answered_correction = correction
+        if is_new and correction is None:
+            # The call has moved to a fallback, which is not shown another model's mistakes.
             self._retry_turns, self._kept = (), ()
-            return
-        if failed.value is not None:
+
+        valid = [call for call in failed.calls if call.is_valid and call not in self._kept]
+        # The caller may have run these, so they stay whatever went wrong.
+        handed_out = [call for call in valid if call.is_handed_out]
+        if correction is None or not is_new:
+            # The model made no mistake. The server failed, or the mode has changed.
+            self._add_exchange(failed, handed_out, [], _INTERRUPTED)
+        elif failed.value is not None:
             # Each call was valid, and the caller's `check` has rejected the step as a whole.
-            accepted, rejected = [], failed.calls
             self._retry_turns, self._kept = (), ()
+            self._answer_mistake(failed, [], failed.calls, correction)
+        elif correction.looped and not failed.rejected:
+            # The valid calls may be the loop itself.
+            self._answer_mistake(failed, handed_out, [], correction)
         else:
-            accepted = [call for call in failed.calls if call.is_valid and call not in self._kept]
-            rejected = [failed.rejected] if failed.rejected else []
-            self._kept = (*self._kept, *accepted)
-        self._retry_turns = (*self._retry_turns, *_exchange(failed, accepted, rejected, correction))
+            self._answer_mistake(failed, valid, failed.rejected, correction)
 
+    def _answer_mistake(
+        self, failed: ToolsReply, accepted: list[PendingCall], rejected: list[PendingCall], correction: Correction
+    ) -> None:
+        if rejected:
+            results = [(call, _rejection(call, correction)) for call in rejected]
+            self._add_exchange(failed, accepted, results, "")
+        elif accepted:
+            note = f"The rest of your reply was rejected: {correction.error.message} Write that again."
+            self._add_exchange(failed, accepted, [], note)
+        else:
+            self._retry_turns = (*self._retry_turns, *correction.messages())
 
-def _exchange(
-    failed: ToolsReply, accepted: list[PendingCall], rejected: list[PendingCall], correction: Correction
-) -> list[Message]:
-    """Return the failed reply as an assistant turn, a result for each of its calls, and the error."""
-    if not (accepted or rejected):
-        return correction.messages()
-    entries, results = [], []
-    for call in [*accepted, *rejected]:
+    def _add_exchange(
+        self, failed: ToolsReply, accepted: list[PendingCall], rejected: list[tuple[PendingCall, str]], note: str
+    ) -> None:
+        """Add the failed reply as an assistant turn, and a result for each call. `note` ends the last result."""
+        verdicts = [(call, _ACCEPTED) for call in accepted] + rejected
+        if not verdicts:
+            return
         # Servers parse the arguments of earlier calls, so a rejected one is given as far as it was JSON.
-        data = call.arguments.data
-        entries.append(call_entry(call.id, call.tool.name, {} if data is None else data))
-        verdict = _ACCEPTED if call in accepted else _rejection(call, correction)
-        results.append({"role": "tool", "tool_call_id": call.id, "content": verdict})
-    if not rejected:
-        results[-1]["content"] += f"\nThe rest of your reply was rejected: {correction.error.message} Write that again."
-    turn: dict[str, object] = {"role": "assistant", "content": failed.content or None, "tool_calls": entries}
-    if failed.reasoning_state:
-        turn["reasoning_state"] = failed.reasoning_state
-    return [turn, *results]
+        entries = [call_entry(call.id, call.tool.name, call.arguments.data) for call, _ in verdicts]
+        turn: dict[str, object] = {"role": "assistant", "content": failed.content or None, "tool_calls": entries}
+        if failed.reasoning_state:
+            turn["reasoning_state"] = failed.reasoning_state
+        results: list[Message] = [call.as_tool_call().reply(verdict) for call, verdict in verdicts]
+        results[-1] = with_text(results[-1], note)
+        self._retry_turns = (*self._retry_turns, turn, *results)
+        self._kept = (*self._kept, *accepted)
 
 
 def _rejection(call: PendingCall, correction: Correction) -> str:
     pointer = (correction.error.pointer or "").removeprefix(call.pointer)
-    where = f" (at {pointer})" if pointer else ""
-    return (
-        f"This call was rejected{where}: {correction.error.message}\n"
-        "Make it again, corrected, and then any further calls that you need."
+    return correction.complaint(
+        "This call", pointer, "Make it again, corrected, and then any further calls that you need."
     )
