@@ -8,7 +8,7 @@ from jsonrail import Guard, Runaway
 from jsonrail._compiling._output import compile_output
 from jsonrail._sources import Source
 from jsonrail._types._guard_options import GuardOptions
-from tests.guard.feeding import array, pieces
+from tests.guard.feeding import INTEGER, STRING, array, pieces
 from tests.guard.repetitive import DATA, LINE, LOOPS, NUMBERED_RECEIPT, WATER
 
 
@@ -59,3 +59,13 @@ def test_a_loop_ends_soon(name):
 def test_a_loop_ends_just_past_the_repeats_of_the_prompt(options):
     unit = json.dumps(WATER) + ", "
     assert 50 < loop_length(array(LINE), "[", unit, **options) / len(unit) < 54
+
+
+@pytest.mark.parametrize("unit", ["0,", "0, "])
+def test_short_items_end_after_400_repeats(unit):
+    assert 400 <= loop_length(array(INTEGER), "[", unit) / len(unit) < 430
+
+
+@pytest.mark.parametrize("unit", ["a", "A", "/", "Haha"])
+def test_what_may_be_base64_ends_too(unit):
+    assert 4700 < loop_length(STRING, '"', unit) < 4900

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import partial
@@ -15,8 +16,10 @@ from jsonrail_schema import SchemaError
 from jsonrail_schema._for_sdk import BacktrackingRegex, Recogniser, SlowPattern, describe_choices
 
 # The functions below import these when they need them, so that a program with only JSON outputs never loads them.
-#: A repeat with a count of two digits or more, such as `{64}` or Lark's `~64`.
-_LONG_COUNT = re.compile(r"[{~]\s*\d{2}")
+#: The count of a repeat, such as `{64}`, `{8,64}` or Lark's `~8..64`, with its lower and upper end.
+_COUNT = re.compile(r"[{~]\s*(\d{0,9})\s*(?:(?:,|\.\.)\s*(\d{1,9}))?")
+#: An upper end past this is too far off to wait for.
+_MAX_AWAITED_COUNT = 10_000
 
 
 class Matcher(Protocol):
@@ -86,6 +89,17 @@ class _BacktrackingMatcher:
         return self._approximation.can_continue(ignoring_whitespace=ignoring_whitespace)
 
 
+def _max_repeats(source: str) -> int:
+    """An upper bound for a regex or grammar. Its counts may be nested, so they are multiplied."""
+    repeats = 1
+    for lower, upper in _COUNT.findall(source):
+        count = int(lower or 0)
+        if upper and int(upper) <= _MAX_AWAITED_COUNT:
+            count = int(upper)
+        repeats = min(repeats * max(count, 1), sys.maxsize)
+    return repeats
+
+
 class Language:
     """A compiled `Regex`, `Choice` or `Grammar`. Raises `SchemaError` if the output is malformed."""
 
@@ -96,22 +110,23 @@ class Language:
         self.matcher: Callable[[], Matcher]
         #: Whether a matcher notices the first hopeless character. If not, its `accepts` goes over the whole text.
         self.is_followed = True
-        #: Whether the output itself may ask for a long repetition, so that repeated text is no sign of a loop.
-        self.counts = True
+        #: How often the output's own counts may ask for something in a row, so that this is no sign of a loop.
+        self.max_repeats: int
         #: The `keyword` of an `InvalidOutput`, and the words that complete "The reply must".
         self.keyword: str
         self.demand: str
         if isinstance(output, Choice):
             self.matcher = partial(_ChoiceMatcher, sorted(output.options))
             self.keyword, self.demand = "enum", f"be {describe_choices(output.options)}"
+            self.max_repeats = max(map(len, output.options))
         elif isinstance(output, Grammar):
             self.matcher = Recogniser(output.text, output.syntax).fresh
             self.keyword, self.demand = "grammar", "follow the grammar"
-            self.counts = bool(_LONG_COUNT.search(output.text))
+            self.max_repeats = _max_repeats(output.text)
         else:
             self._compile_regex(output.pattern)
             self.keyword, self.demand = "pattern", f"match the regular expression {output.pattern}"
-            self.counts = bool(_LONG_COUNT.search(output.pattern))
+            self.max_repeats = _max_repeats(output.pattern)
 
     def _compile_regex(self, pattern: str) -> None:
         try:

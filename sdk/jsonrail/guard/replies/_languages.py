@@ -40,6 +40,8 @@ class LanguageReader(AnswerReader):
     def __init__(self, language: Language, options: GuardOptions) -> None:
         super().__init__(options)
         self._language = language
+        #: Whether a run of whitespace in the text has its own limit. A long count may ask for one that is longer.
+        self._counts_whitespace = language.max_repeats < options.limits.repetition
         self._matcher = language.matcher()
         self._state = _State.BEFORE_TEXT if options.repair else _State.IN_TEXT
         self._whitespace_in_text = WhitespaceRun.in_text(options.limits)
@@ -97,7 +99,7 @@ class LanguageReader(AnswerReader):
 
     def _read_text(self, token: str) -> None:
         """Read a word, or one character of whitespace."""
-        if token.isspace() and not self._language.counts:
+        if token.isspace() and self._counts_whitespace:
             self._count_whitespace_in_text()
         rejected = self._matcher.feed(token)
         taken = token[:rejected]
@@ -153,8 +155,9 @@ class LanguageReader(AnswerReader):
     def excuses(self, loop: Loop) -> bool:
         if self.thinking:
             return self._repetition.excuses_in_prose(loop)
-        # Whitespace is counted by itself.
-        return self._language.counts or loop.unit.isspace() or self._repetition.excuses_in_text(loop)
+        if loop.unit.isspace() and (self._counts_whitespace or self._state is not _State.IN_TEXT):
+            return True
+        return self._repetition.excuses_in_language(loop, self._language.max_repeats)
 
     def settle(self) -> bool:
         if self._state is _State.AFTER_TEXT:

@@ -4,10 +4,11 @@ The two look the same until the data ends, so the question is how long to wait. 
 `limits.repetition` characters, and a repeated word or phrase is stopped there. A loop may go on longer where there is
 reason to think that it is data:
 
-- It is made of rows: records, lines of a file or a table, or items that cannot be free text. Rows get three limits.
+- It is made of rows: records, lines of a file or a table, or items that cannot be free text. Rows get three limits,
+  but at most 400 repeats, since a short row such as `0, ` costs a token for each character.
 - The schema asks for more, or has a bound that will end the loop before long.
 - The prompt repeats the same thing, and the loop has not yet repeated it more often.
-- It is base64.
+- It may be base64, which gets eight limits.
 
 So fifty times `{"item": "Water", "price": 0.89}` passes if the list has `maxItems`, or if the prompt has fifty lines
 of `WATER 0,89`. With neither, the reply is stopped after 1,800 characters.
@@ -20,7 +21,7 @@ from collections import Counter
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from jsonrail._types._guard_options import GuardOptions
+from jsonrail._types._guard_options import GuardOptions, Limits
 from jsonrail.guard.replies._loops import Loop
 
 if TYPE_CHECKING:
@@ -28,8 +29,16 @@ if TYPE_CHECKING:
 
 #: Rows may repeat this many times longer than a phrase.
 _ROW_FACTOR = 3
+#: This allows a value for each day of a year.
+_MAX_ROWS = 400
+#: Base64 may repeat this many times longer than a phrase. A run of one letter takes few tokens.
+_BASE64_FACTOR = 8
+#: Base64 that is wrapped has lines of at least this length.
+_BASE64_LINE = 60
 #: A schema's bound counts if a loop would reach it within this many times its usual allowance.
 _BOUND_FACTOR = 32
+#: A list of numbers, such as an embedding, may repeat up to its `maxItems` if that is no more than this.
+_MAX_NUMBERS = 65_536
 #: A matrix with up to this many columns may have as many equal rows.
 _MAX_SQUARE = 64
 #: A loop may seem this many units longer than it is, since what leads up to it often looks like its end.
@@ -37,6 +46,10 @@ _SLACK = 2
 
 #: Repeated bytes give one letter, or groups of four characters. A capital or a digit tells a group from a word.
 _BASE64 = re.compile(r"[A-Za-z/]|(?=.*[A-Z]|.*//|.*\d.*[a-z]|.*[a-z].*\d)(?:[A-Za-z0-9+/_-]|\\[nr/]){4,}+")
+_LINE_BREAK = re.compile(r"(?:\\r)?\\n")
+#: What a matrix holds: a number, a literal, or a string of a character or two.
+_CELL = r'(?:[-+.\deE]+|true|false|null|"[^"]{0,2}")'
+_MATRIX_ROW = re.compile(rf"\[\s*{_CELL}(?:\s*,\s*{_CELL})*\s*\]")
 _ROW_END = re.compile(r"\n|\\n|[}\]]")
 _WHITESPACE = re.compile(r"(?:\s|\\[nrt])*")
 _KEY = re.compile(r'"[^"]*"\s*:')
@@ -53,6 +66,8 @@ class RepetitionRules:
     def __init__(self, options: GuardOptions) -> None:
         self._options = options
         self._limit = options.limits.repetition
+        # The count of rows grows with the limit, which the caller may have raised.
+        self._max_rows = _MAX_ROWS * self._limit // Limits().repetition
 
     def excuses_in_prose(self, loop: Loop) -> bool:
         """Judge a loop in reasoning, or in the prose around an answer. Either may hold a draft of the data."""
@@ -60,7 +75,13 @@ class RepetitionRules:
 
     def excuses_in_text(self, loop: Loop) -> bool:
         """Judge a loop in text that is part of the answer."""
-        return _is_base64(loop.unit) or self.excuses_in_prose(loop)
+        if loop.end - loop.start < _BASE64_FACTOR * self._limit and _is_base64(loop.unit):
+            return True
+        return self.excuses_in_prose(loop)
+
+    def excuses_in_language(self, loop: Loop, count: int) -> bool:
+        """Judge a loop in the text of a regex or grammar whose counts may ask for this many repeats."""
+        return loop.end - loop.start <= (count + _SLACK) * len(loop.unit) or self.excuses_in_text(loop)
 
     def excuses_in_document(self, loop: Loop, document: Document) -> bool:
         """Judge a loop that ends inside a JSON document."""
@@ -75,13 +96,17 @@ class RepetitionRules:
 
         array = document.builder.array_extent(since)
         if array is None:
-            return self._is_within_allowance(loop, is_rows=False)
+            # A loop that began before this document repeats whole documents, as the spans of a tagged reply do.
+            return self._is_within_allowance(loop, is_rows=since < document.start)
         if array.size <= array.minimum:
             return True
         is_rows = array.holds_labels or "}" in loop.unit or "]" in loop.unit
-        is_numeric = not any(char.isalpha() for char in loop.unit)
-        if array.maximum is not None and (is_numeric or self._is_near(array.maximum * len(loop.unit), is_rows=is_rows)):
-            return True
+        if array.maximum is not None:
+            is_numeric = not any(char.isalpha() for char in loop.unit)
+            if is_numeric and array.maximum <= _MAX_NUMBERS:
+                return True
+            if self._is_near(array.maximum * len(loop.unit), is_rows=is_rows):
+                return True
         return self._is_within_allowance(loop, is_rows=is_rows)
 
     def _usual_allowance(self, *, is_rows: bool) -> int:
@@ -93,7 +118,7 @@ class RepetitionRules:
 
     def _is_within_allowance(self, loop: Loop, *, is_rows: bool) -> bool:
         length = loop.end - loop.start
-        if length < self._usual_allowance(is_rows=is_rows):
+        if is_rows and length < min(_ROW_FACTOR * self._limit, self._max_rows * len(loop.unit)):
             return True
         repeats = self._prompt.repeats_of(loop.unit)
         if is_rows:
@@ -183,14 +208,27 @@ def _is_rows(unit: str) -> bool:
 
 
 def _columns(unit: str) -> int:
-    """Return the width of a row of numbers, or 0 for any other unit."""
+    """Return the width of a matrix's row, which is a JSON list or a line of numbers, or 0 for any other unit."""
     values = _values(unit)
-    is_numeric = all(value.replace(" ", "").isdigit() for value in values)
-    return values.total() if is_numeric and values.total() <= _MAX_SQUARE else 0
+    if unit.count("]") == 1 and "}" not in unit and (row := _MATRIX_ROW.search(unit * 2)):
+        width = row[0].count(",") + 1
+    elif all(value.replace(" ", "").isdigit() for value in values):
+        width = values.total()
+    else:
+        return 0
+    return width if width <= _MAX_SQUARE else 0
 
 
 def _is_base64(unit: str) -> bool:
-    return bool(_BASE64.fullmatch(unit) or _BASE64.fullmatch(_rotated(unit)))
+    """Whether repeated bytes could give this unit. Words such as "Hello" or "Thanks\\n" have the wrong length."""
+    for start in range(min(len(unit), 4)):  # The unit may start inside the escapes of a line break.
+        text = unit[start:] + unit[:start]
+        if _BASE64.fullmatch(text):
+            letters, line_breaks = _LINE_BREAK.subn("", text.replace("\\/", "/"))
+            has_whole_groups = len(letters) == 1 or len(letters) % 4 == 0
+            if has_whole_groups and len(letters) >= _BASE64_LINE * line_breaks:
+                return True
+    return False
 
 
 def _rotated(unit: str) -> str:
