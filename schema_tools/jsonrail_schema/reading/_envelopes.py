@@ -19,7 +19,8 @@ _SCHEMA_KEYS = frozenset(
         *("schema", "jsonschema", "parameters", "function"),  # OpenAI, OpenAPI
         *("inputschema", "outputschema", "requestedschema"),  # Anthropic, MCP, Bedrock
         *("parametersjsonschema", "responseschema", "responsejsonschema"),  # Gemini
-        *("argsschema", "paramsjsonschema", "guidedjson"),  # LangChain, OpenAI's agents, vLLM
+        *("argsschema", "paramsjsonschema", "guidedjson", "json", "grammar"),  # LangChain, OpenAI's agents, vLLM, TGI
+        *("parameterdefinitions", "args", "schemas"),  # Cohere, LangChain, OpenAPI's components
     }
 )
 #: The keys that hold a further envelope, or a list of them.
@@ -27,7 +28,8 @@ _ENVELOPE_KEYS = frozenset(
     {
         *("tools", "functions", "responseformat", "text", "format", "outputformat", "outputconfig"),
         *("toolspec", "toolconfig", "functiondeclarations", "generationconfig", "result"),
-        *("requestbody", "content", "application/json"),
+        *("requestbody", "responses", "200", "201", "components", "content", "application/json", "parameters"),
+        *("extrabody", "structuredoutputs"),
     }
 )
 _CONSTRAINING_KEYWORDS = frozenset(
@@ -79,8 +81,13 @@ def _path_to_schema(envelope: Any) -> list[str | int]:
     elif isinstance(envelope, dict):
         for key, value in envelope.items():
             name = key.lower().replace("_", "")
-            if name in _SCHEMA_KEYS and isinstance(value, dict):
+            if name in _SCHEMA_KEYS and _holds_object(value):
                 return [key]
             if name in _ENVELOPE_KEYS and (path := _path_to_schema(value)):
                 return [key, *path]
     return []
+
+
+def _holds_object(value: Any) -> bool:
+    """Whether this is an object, or the JSON text of one, as some APIs send a schema."""
+    return isinstance(value, dict) or (isinstance(value, str) and value.lstrip().startswith("{"))
