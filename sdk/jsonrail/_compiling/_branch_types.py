@@ -25,8 +25,9 @@ _ANY = core_schema.any_schema()
 #: The types of core schema that are written as an object or an array.
 _CONTAINER_TYPES = (
     *("model", "dataclass", "typed-dict", "call", "named-tuple"),
-    *("dict", "list", "tuple", "set", "frozenset"),
+    *("dict", "ordered-dict", "frozendict", "counter", "list", "tuple", "set", "frozenset", "deque"),
 )
+_AROUND_TYPES = ("function-after", "function-wrap")
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,17 @@ def _marks(part: Any, pointer: str = "") -> Iterator[tuple[str, int]]:
             yield from _marks(inner, child_pointer(pointer, index))
 
 
+def _has_own_validators(schema: Core) -> bool:
+    """Whether this is a class inside its model validators. Pydantic moves the class's `ref` to the outermost."""
+    return schema["type"] in _AROUND_TYPES and "ref" in schema
+
+
+def _bare(schema: Core) -> Core:
+    while schema["type"] in _AROUND_TYPES:
+        schema = schema["schema"]
+    return schema
+
+
 def _with_number(number: int, value: Any) -> tuple[int, Any]:
     return number, value
 
@@ -81,6 +93,8 @@ class BranchTypes:
         schemas = list(walk_core(root))
         self._definitions = [inner for schema in schemas for inner in schema.get("definitions", ())]
         self._has_calls = has_calls(root)
+        #: Each class that has model validators, by the id of its bare core schema.
+        self._with_own_validators = {id(_bare(schema)): schema for schema in schemas if _has_own_validators(schema)}
         self._validators: dict[tuple[int, ...], SchemaValidator] = {}
         #: Whether some union takes its first branch that fits, where Pydantic usually takes the best.
         self.has_ordered_union = any(schema.get("mode") == "left_to_right" for schema in schemas)
@@ -88,14 +102,16 @@ class BranchTypes:
             schema.get("strict") or schema.get("config", {}).get("strict") for schema in schemas
         )
 
-    def union_of(self, branches: list[list[str]]) -> SchemaValidator | None:
+    def union_of(self, branches: list[list[str]], *, with_own_validators: bool = False) -> SchemaValidator | None:
         """A validator that returns the number of the branch that it picks, and the value. None for unknown types.
 
-        It lacks the validators around each branch, such as a model's `mode="after"`, which run with the whole value.
+        A class's own `after` and `wrap` validators run with the whole value, so they are left out unless asked for.
         """
         schemas = [self._core_schema(branch) for branch in branches]
         if not all(schemas):
             return None
+        if with_own_validators:
+            schemas = [self._with_own_validators.get(id(schema), schema) for schema in schemas]
         key = tuple(map(id, schemas))
         if key not in self._validators:
             self._validators[key] = self._build(schemas)

@@ -224,7 +224,7 @@ class Translator:
         max_items = None if may_drop else schema.get("max_length")
         return self._array([], items, config, min_items=schema.get("min_length", 0), max_items=max_items)
 
-    _of_set = _of_frozenset = _of_list
+    _of_set = _of_frozenset = _of_deque = _of_generator = _of_list
 
     def _of_tuple(self, schema: Core, config: Core) -> Node:
         items = schema["items_schema"]
@@ -241,6 +241,8 @@ class Translator:
         values = self._node(schema.get("values_schema"), config)
         names = keys if keys.types == _STRING or keys.quoted else None
         return Typed(types=_OBJECT, additional_properties=values, property_names=names)
+
+    _of_ordered_dict = _of_frozendict = _of_dict
 
     def _of_model_fields(self, schema: Core, config: Core) -> Node:
         node = Typed(types=_OBJECT)

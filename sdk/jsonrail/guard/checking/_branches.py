@@ -16,7 +16,7 @@ from operator import getitem
 from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError, ValidationError
 
 from jsonrail._compiling._branch_types import BranchTypes, branch_types
 from jsonrail._compiling._core import TypeValidator, to_json
@@ -59,11 +59,16 @@ def validate_as_written(
             else:
                 _, instance = written.validate_json(own_text, context=context)
         except ValidationError as error:
-            raise _moved(error, path) from error
+            raise _rebuilt(error, error.errors(), path) from error
         *parent_path, last = (0, *path)
         _value_at(holder, parent_path)[last] = instance
         holding_instances.update(path[:length] for length in range(len(path)))
-    return validator.validate_python(holder[0], strict=False, context=context)
+    try:
+        return validator.validate_python(holder[0], strict=False, context=context)
+    except ValidationError as error:
+        # Each rival class complains that the instance is not one of its own. The model cannot act on that.
+        real = [item for item in error.errors() if not _is_rivals_complaint(item)]
+        raise _rebuilt(error, real or error.errors(), ()) from error
 
 
 def _value_at(value: Any, path: Sequence[str | int]) -> Any:
@@ -72,7 +77,8 @@ def _value_at(value: Any, path: Sequence[str | int]) -> Any:
 
 def _is_picked(types: BranchTypes, choice: BranchChoice, text: str, context: Any) -> bool:
     """Whether Pydantic picks a written branch by itself."""
-    possible = types.union_of(choice.possible)
+    # If the written class's own validator refuses the value, Pydantic goes on to a rival.
+    possible = types.union_of(choice.possible, with_own_validators=True)
     if possible is None or types.has_ordered_union:
         return False
     try:
@@ -83,10 +89,15 @@ def _is_picked(types: BranchTypes, choice: BranchChoice, text: str, context: Any
     return choice.possible[number] in choice.written
 
 
-def _moved(error: ValidationError, path: tuple[str | int, ...]) -> ValidationError:
-    """The errors of a container, with their locations in the whole value."""
+def _is_rivals_complaint(item: ErrorDetails) -> bool:
+    is_plain_data = item["input"] is None or isinstance(item["input"], dict | list | str | int | float)
+    return item["type"] in ("model_type", "dataclass_type", "dict_type") and not is_plain_data
+
+
+def _rebuilt(error: ValidationError, items: list[ErrorDetails], path: tuple[str | int, ...]) -> ValidationError:
+    """An error with these items of the container at `path`, and with their locations in the whole value."""
     details: list[InitErrorDetails] = [
         {"type": PydanticCustomError(item["type"], item["msg"]), "loc": (*path, *item["loc"]), "input": item["input"]}
-        for item in error.errors()
+        for item in items
     ]
     return ValidationError.from_exception_data(error.title, details)

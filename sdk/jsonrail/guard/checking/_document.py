@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._compiling._output import CompiledOutput
+from jsonrail._compiling._shapes import FOREIGN
 from jsonrail._compiling._slots import Shapes
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail.guard._faults import from_check, invalid
 from jsonrail.guard.checking._builder import Builder
 from jsonrail.guard.checking._coercion import Reading, coerce, is_foreign
+from jsonrail.guard.checking._errors import broken_rule
 from jsonrail.guard.checking._items import item_types, needs_whole_value, validate_item
 from jsonrail.guard.checking._numbers import with_exact_numbers
 from jsonrail.guard.checking._positions import PositionTracker
 from jsonrail.guard.checking._quoted import QuotingBuilder
 from jsonrail.guard.checking._takeover import take_over
 from jsonrail.guard.syntax._parser import Parser
-from jsonrail_schema import JsonrailError
+from jsonrail_schema import JsonrailError, simplify
 from jsonrail_schema._for_sdk import BranchChoice, BranchRecorder, Sink, feed_value, split_pointer
 
 if TYPE_CHECKING:
@@ -51,6 +53,9 @@ class Document:
         self._branches: BranchRecorder | None = None
         if plan and compiled.adapter:
             self._branches = plan._branch_recorder(self.builder.open_container)
+        elif compiled.has_quoted and compiled.adapter and not options.branch_choices:
+            # Leaving out a quoted key can lose an object's class, just as decoding can.
+            self._branches = _own_plan(compiled)._branch_recorder(self.builder.open_container)
         self.builder.knows_branches = bool(self._branches or options.branch_choices)
         self.parser = self._new_parser()
 
@@ -77,9 +82,9 @@ class Document:
         return Parser(sink, builder, self.start, self._options, on_scalar=on_scalar if listeners else None)
 
     def _decoder(self, sink: Sink) -> Sink:
-        if self._branches:
-            return self._branches.decoder(sink)
-        return self._plan.decoder(sink) if self._plan else sink
+        if self._plan is None:
+            return sink
+        return self._branches.decoder(sink) if self._branches else self._plan.decoder(sink)
 
     # The verdict
 
@@ -91,8 +96,20 @@ class Document:
             if not (self._options.coerce and self._try_coercion()):
                 raise
         else:
+            # A `before` validator could have made sense of any keys, so only the result shows that it did not.
+            if getattr(self._validated, "__pydantic_fields_set__", None) == set():
+                self._note_if_foreign()
             if self._options.coerce and self.builder.foreign_error:
                 self._try_coercion()
+
+    def _note_if_foreign(self) -> None:
+        value = self.builder.value
+        if not isinstance(value, dict):
+            return
+        faults = [shape.fault(value) for shape in self._shapes.root.objects if not shape.is_fallback]
+        foreign = [fault for fault in faults if fault and fault.keyword == FOREIGN]
+        if foreign and all(faults):
+            self.builder.foreign_error = broken_rule(foreign, "The object", self._pointer)
 
     def result(self) -> Any:
         """The caller's value. Call it once, for the document that is the answer: it runs a function output."""
@@ -188,6 +205,9 @@ class Document:
         """The branches that the model wrote within the value at `steps`, where the value alone does not show them."""
         if self._branches is None:
             return () if steps else self._options.branch_choices
+        if isinstance(self.builder, QuotingBuilder):
+            while self.builder.lost_keys:
+                self._branches.add_written_key(*self.builder.lost_keys.pop())
         try:
             return self._branches.choices(value, steps)
         except RecursionError:
@@ -218,3 +238,10 @@ class Document:
         types = item_types(self._shapes, steps, [kept for _, kept in along])
         candidates = [self._validate_json(each.validator, value, steps) if each else None for each in types]
         return validate_item(candidates, value, pointer, self._options.context)
+
+
+@lru_cache(maxsize=256)
+def _own_plan(compiled: CompiledOutput) -> Plan:
+    """A plan that is used only for what it knows of the output's unions."""
+    assert compiled.schema is not None
+    return simplify(compiled.schema, "local")

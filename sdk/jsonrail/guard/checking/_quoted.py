@@ -70,6 +70,8 @@ class QuotingBuilder(Builder):
         #: One place for each open container, and one for the scalar that is being read.
         self._places: list[_OpenValue] = []
         self._scalar_offset = 0
+        #: Each key that was written and left out, with the kept copy of its object. It may show the object's class.
+        self.lost_keys: list[tuple[object, str]] = []
 
     def on_scalar(self, start: int, end: int) -> None:
         """Hear from the parser where the scalar starts that it is about to finish."""
@@ -199,6 +201,8 @@ class QuotingBuilder(Builder):
             parent = self._places[-1]
             in_quoted_list = parent.is_quoted
             parents = [shape for shape in frame.live if shape in parent.shapes] or parent.shapes
+            # A class of a union that would ignore the key has no say in what becomes of its value.
+            parents = [shape for shape in parents if frame.key in shape.declared_keys] or parents
             slot = self._shapes.union(tuple(_member_slot(shape, frame) for shape in parents))
         shapes = declared_shapes(slot)
         # A value of a type that is not declared here is for a validator of the caller's to convert.
@@ -242,6 +246,8 @@ class QuotingBuilder(Builder):
             return
         if self._muted is frame and not self.errors:
             self._muted = None
+        if frame.key is not None:
+            self.lost_keys.append((frame.kept, frame.key))
         frame.key = frame.member_pointer = None
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from jsonrail._compiling._faults import Fault
 from jsonrail._compiling._shapes import Shape
 from jsonrail._compiling._typed import FALLBACK
+from jsonrail_schema._for_sdk import abbreviate
 
 
 def faults_in_union(live: tuple[Shape, ...], value: Any) -> dict[Shape, Fault]:
@@ -15,6 +16,8 @@ def faults_in_union(live: tuple[Shape, ...], value: Any) -> dict[Shape, Fault]:
     fitting = [shape for shape in live if shape not in faults]
     if len(fitting) < 2:
         return faults
+    if isinstance(value, dict) and (fault := _missing_tag(fitting, value)):
+        return dict.fromkeys(fitting, fault) | faults
     # Several shapes fit, which `oneOf` forbids if they are its branches. Only the whole-value validator can tell.
     unions = {node for shape in fitting for node in shape.one_of}
     verdicts = {node: fitting[0].whole_value_fault(value, (node,)) for node in unions}
@@ -24,6 +27,31 @@ def faults_in_union(live: tuple[Shape, ...], value: Any) -> dict[Shape, Fault]:
             one_of_faults[shape] = fault
     # These come first, since they are the better explanation if nothing survives.
     return one_of_faults | faults
+
+
+def _missing_tag(fitting: list[Shape], members: dict[str, Any]) -> Fault | None:
+    """The fault of an object that suits several classes equally, and lacks the key that tells them apart.
+
+    If each class has a default for its tag, Pydantic would take `{"name": "Rex"}` for the first of `Cat | Dog`.
+    """
+    if not all(shape.typed and shape.declared_keys for shape in fitting):
+        return None
+    known = [len(shape.declared_keys.intersection(members)) for shape in fitting]
+    best = [shape for shape, count in zip(fitting, known, strict=True) if count == max(known)]
+    if len(best) < 2:
+        return None
+    for key in sorted(best[0].declared_keys.difference(members)):
+        tags = [_tag(shape, key) for shape in best]
+        if None not in tags and len(set(tags)) > 1:
+            message = f"A required key is missing: {abbreviate(key)}. It must be one of {abbreviate(tags, 400)}."
+            return Fault("required", message=message)
+    return None
+
+
+def _tag(shape: Shape, key: str) -> str | None:
+    """The one string that a class allows for a key, if there is just one."""
+    words = [word for inner in shape.member(key).strings for word in inner.words or ()]
+    return words[0] if len(words) == 1 else None
 
 
 def misreading_would_win(live: tuple[Shape, ...], faults: dict[Shape, Fault], value: Any) -> bool:

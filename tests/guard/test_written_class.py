@@ -1,0 +1,99 @@
+"""A member of a union gets the class that the model wrote, or the reply is an error."""
+
+import json
+from collections import OrderedDict, deque
+from decimal import Decimal
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import BaseModel, model_validator
+
+from jsonrail import Guard, InvalidOutput, Quoted
+from jsonrail._compiling._output import compile_output
+from jsonrail_schema import simplify
+
+
+def read(output, data, target=None, **options):
+    plan = simplify(compile_output(output).schema, target) if target else None
+    guard = Guard(output, plan=plan, **options)
+    guard.feed(json.dumps(data))
+    return guard.finish()
+
+
+class Approve(BaseModel):
+    order: int
+    notify: bool = True
+
+
+class Reject(BaseModel):
+    order: int
+    reason: str = "none"
+
+    @model_validator(mode="after")
+    def has_a_reason(self):
+        if not self.reason:
+            raise ValueError("Give a reason.")
+        return self
+
+
+class Complain(BaseModel):
+    order: int
+    words: Annotated[str, Quoted()] = ""
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"] = "cat"
+    name: str
+    lives: int = 9
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"] = "dog"
+    name: str
+
+
+@pytest.mark.parametrize("target", ["openai", "anthropic", "vllm"])
+def test_a_class_that_refuses_the_value_does_not_give_way_to_another(target):
+    assert read(list[Approve | Reject], [{"order": 7, "reason": "late"}], target) == [Reject(order=7, reason="late")]
+    with pytest.raises(InvalidOutput, match="Give a reason") as caught:
+        read(list[Approve | Reject], [{"order": 7, "reason": ""}], target)
+    assert "Approve" not in str(caught.value)
+
+
+@pytest.mark.parametrize("target", [None, "openai", "vllm"])
+def test_a_quoted_key_that_is_left_out_still_shows_the_class(target):
+    data = [{"order": 1, "words": "invented"}, {"order": 2, "words": "too late"}, {"order": 3, "notify": False}]
+    expected = [Complain(order=1), Complain(order=2, words="Too late"), Approve(order=3, notify=False)]
+    assert read(list[Approve | Complain], data, target, source="Too late!") == expected
+
+
+@pytest.mark.parametrize("target", [None, "vllm"])
+def test_a_missing_tag_is_not_guessed(target):
+    with pytest.raises(InvalidOutput, match='"kind".*"cat", "dog"'):
+        read(Cat | Dog, {"name": "Rex"}, target)
+    assert read(Dog | Cat, {"name": "Tom", "lives": 3}, target) == Cat(name="Tom", lives=3)
+    assert read(Dog | None, {"name": "Rex"}, target) == Dog(name="Rex")
+
+
+class Crew(BaseModel):
+    sailors: list[str] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def accept_old_name(cls, data):
+        return {"sailors": data["hands"]} if "hands" in data else data
+
+
+def test_foreign_keys_that_a_before_validator_ignores_do_not_give_defaults():
+    with pytest.raises(InvalidOutput, match="none of the keys"):
+        read(Crew, {"error": "I cannot open the list"})
+    assert read(Crew, {"hands": ["Ila"]}) == Crew(sailors=["Ila"])
+    assert read(Crew, {}) == Crew()
+    assert read(Crew, {"result": {"sailors": ["Ila"]}}, coerce=True) == Crew(sailors=["Ila"])
+
+
+def test_other_collections_keep_the_digits_of_a_decimal():
+    digits = "1234.123456789012345678"
+    guard = Guard(tuple[deque[Decimal], OrderedDict[str, Decimal]])
+    guard.feed(f'[[{digits}], {{"a": {digits}}}]')
+    assert guard.finish() == (deque([Decimal(digits)]), {"a": Decimal(digits)})
