@@ -34,6 +34,7 @@ BENCHMARKS = {
     "local_formats": [],
     "local_quotes": [],
     "local_speed": ["outlines"],
+    "local_tools": [],
     "loop_stalls": [],
     "rate_limits": [],
     "regexes": [],

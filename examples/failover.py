@@ -25,5 +25,5 @@ async def main(base_url: str, served: str, local: str) -> None:
 parser = argparse.ArgumentParser()
 parser.add_argument("base_url", nargs="?", default="http://127.0.0.1:8000/v1")
 parser.add_argument("served", nargs="?", default="my-model")
-parser.add_argument("local", nargs="?", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+parser.add_argument("local", nargs="?", default="ibm-granite/granite-4.0-350m")
 asyncio.run(main(**vars(parser.parse_args())))

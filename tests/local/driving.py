@@ -14,6 +14,7 @@ async def ask(local, prompt, constraint=None, **settings):
             whole.text += delta.text
             whole.reasoning += delta.reasoning
             whole.logprobs = [*whole.logprobs, *delta.logprobs]
+            whole.tool_calls = [*whole.tool_calls, *delta.tool_calls]
             whole.finish, whole.usage = delta.finish, delta.usage
     return whole
 

@@ -14,7 +14,7 @@ import torch
 
 from jsonrail._types._errors import ConfigError, ModelNotFound, OutOfMemory, PromptTooLong, ServerError
 from jsonrail._types._outputs import Choice, Regex
-from jsonrail.backends._base import Request, ToolDefinition
+from jsonrail.backends._base import Request
 from jsonrail.backends.local import Local
 from jsonrail.backends.local.loading import _load
 from jsonrail.backends.local.loading._probe import layout_of
@@ -129,11 +129,6 @@ async def test_a_request_that_breaks_a_pass_fails_alone(bench, fault, error):
     first, failure, third = await together(*(ask(bench.local, p.replace("poi", "a poi"), LETTERS) for p in prompts))
     assert type(failure) is error
     assert [first.text, third.text] == expected
-
-
-async def test_tools_are_refused_by_name(bench):
-    with pytest.raises(ConfigError, match="cannot call tools"):
-        await ask(bench.local, "Go", tools=[ToolDefinition("look_up")])
 
 
 async def test_overflowed_logits_are_an_error(bench):

@@ -19,6 +19,7 @@ from tests.local.tiny import tiny_model
 
 SLIDING = {"sliding_window": 20, "layer_types": ["sliding_attention", "full_attention"]}
 LATENT = {"kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 4, "qk_nope_head_dim": 8, "v_head_dim": 16}
+GRANITE_4 = {"position_embedding_type": "rope", "shared_intermediate_size": 48, "mamba_n_heads": 8}
 BATCHED = {
     "llama": {},
     "mistral": {"sliding_window": 20},
@@ -31,6 +32,7 @@ BATCHED = {
     "phi3": {},
     "olmo2": {},
     "granite": {"logits_scaling": 4.0, "attention_multiplier": 0.5},
+    "granitemoehybrid": {"layer_types": ["attention"] * 2, "num_local_experts": 0, **GRANITE_4},
     "gpt2": {},
     "gpt_neox": {},
     "opt": {"ffn_dim": 48, "word_embed_proj_dim": 32, "init_std": 0.3},

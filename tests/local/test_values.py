@@ -52,6 +52,7 @@ MEANT = [
     (INTEGER, "1,234,567", "1234567"),
     (INTEGER, "1.234.567", "1234567"),
     (INTEGER, "12.00", "12"),
+    (NUMBER, "12. That is all", "12"),
     (INTEGER, "007", "7"),
     (INTEGER, "2 12oz cans", "2"),
     (DECIMAL, '"$1,234.50"', '"1234.50"'),

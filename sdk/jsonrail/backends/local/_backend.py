@@ -8,6 +8,7 @@ import weakref
 from collections.abc import AsyncGenerator, AsyncIterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, get_args
 
@@ -18,11 +19,14 @@ from jsonrail.backends.local._threads import in_thread, result_of
 
 if TYPE_CHECKING:
     from jsonrail.backends.local.scheduling._engine import Engine
+    from jsonrail.backends.local.tools._format import CallFormat
+    from jsonrail.backends.local.tools._splitter import CallSplitter
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 _PROFILE = Profile(
     "local", frozenset(get_args(Constraint)), cuts_strings=False, unbounded_padding=False, greedy_by_default=True
 )
+_PROFILE_WITH_TOOLS = replace(_PROFILE, takes_tools=True)
 
 
 class Local(Backend):
@@ -91,21 +95,22 @@ class Local(Backend):
             yield
 
     async def profile(self) -> Profile:
-        return _PROFILE
+        """Every constraint is enforced. Tools are taken if the model's chat template has a format for their calls."""
+        engine = await self._loader.engine()
+        return _PROFILE_WITH_TOOLS if engine.call_format else _PROFILE
 
     async def stream(self, request: Request) -> AsyncGenerator[Delta, None]:
         """Generate the reply. Closing the generator takes the request out of the engine before its next step."""
-        if request.tools:
-            raise ConfigError(
-                "The local engine cannot call tools.", hint="Send requests with tools to a server through Remote."
-            )
         engine = await self._loader.engine()
+        splitter = None
+        if request.tools:
+            request, splitter = self._with_call_grammar(request, engine.call_format)
         generation = await result_of(in_thread(partial(engine.prepare, request), "compile"))
         outbox = engine.submit(generation)
         try:
             while True:
                 delta = await outbox.get()
-                yield delta
+                yield splitter.split(delta) if splitter else delta
                 if delta.finish:
                     return
         finally:
@@ -115,6 +120,26 @@ class Local(Backend):
         """Unload the model. The next call loads it again."""
         if stopping := self._loader.release():
             await result_of(stopping)
+
+    def _with_call_grammar(
+        self, request: Request, call_format: CallFormat | None
+    ) -> tuple[Request, CallSplitter | None]:
+        """Give a request with tools the constraint that enforces their calls, and return what reads those calls."""
+        from jsonrail.backends.local.tools._splitter import CallSplitter
+
+        if call_format is None:
+            raise ConfigError(
+                f"The chat template of {self.model!r} has no format for tool calls that the local engine can enforce.",
+                hint="Pass Tools(...) as the output of a Client, which then describes the tools in the prompt.",
+            )
+        if request.tool_choice == "none":
+            return request, None
+        if request.constraint is not None:
+            raise ConfigError(
+                "The local engine cannot enforce a constraint beside tools.", hint="Pass Tools(..., answer=YourType)."
+            )
+        constraint = call_format.constraint(request.tools, required=request.tool_choice == "required")
+        return replace(request, constraint=constraint), CallSplitter(call_format, request.tools)
 
 
 class _Loader:

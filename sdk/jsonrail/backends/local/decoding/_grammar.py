@@ -140,6 +140,7 @@ class GrammarState:
             kept = bytes(self.text[checkpoint.text_length : length])
             self.roll_back(checkpoint)
             self.write_text(kept)
+            self._narrowed = None
 
     @contextmanager
     def cut_back_to(self, length: int) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import secrets
 import sys
@@ -13,8 +14,9 @@ from typing import Any
 
 from jsonrail._types._errors import ConfigError, PromptTooLong
 from jsonrail._types._options import ReasoningEffort
-from jsonrail.backends._base import Message
+from jsonrail.backends._base import Message, ToolDefinition
 from jsonrail.backends.local.decoding._vocabulary import Vocabulary
+from jsonrail.backends.local.tools._format import as_template_tool
 
 _REASONING_TAGS = ((b"<think>", b"</think>"), (b"[THINK]", b"[/THINK]"))
 
@@ -37,7 +39,7 @@ class Prompt:
     """A prompt's tokens, and what decoding needs to know about it."""
 
     tokens: list[int]
-    #: The text of the last message and of all of them, which is where a reply is likely to copy from.
+    #: The text of the last message and of all messages and tools, which is where a reply is likely to copy from.
     last_message: bytes
     all_messages: bytes
     #: These are `None` if the model has no such tags, or if its template has already closed them.
@@ -63,15 +65,23 @@ class PromptBuilder:
         self._special_names = _SpecialNames(vocabulary)
         self._reasoning_tags = _find_reasoning_tags(vocabulary)
 
-    def build(self, messages: Sequence[Message], reasoning: ReasoningEffort | None = None) -> Prompt:
+    def build(
+        self,
+        messages: Sequence[Message],
+        reasoning: ReasoningEffort | None = None,
+        tools: Sequence[ToolDefinition] = (),
+    ) -> Prompt:
         if not messages:
             raise ConfigError("The prompt has no messages.", hint="Pass a string or at least one message.")
-        texts = [_text_of(message) for message in messages]
-        all_messages = "\n".join(texts).encode()
+        chat = [_for_template(message) for message in messages]
+        template_tools = [as_template_tool(tool) for tool in tools]
+        texts = [json.dumps(tool, ensure_ascii=False) for tool in template_tools]
+        texts += [message["content"] for message in chat]
+        all_messages = "\n".join(texts).encode(errors="replace")
         # A text that cannot possibly fit is refused before the slow work of tokenizing it.
         if len(all_messages) > self._context * self._longest_token:
             raise self._too_long(f"{len(all_messages):,} bytes")
-        tokens = self._tokenize(messages, texts, reasoning)
+        tokens = self._tokenize(chat, self._template_settings(reasoning, template_tools))
 
         ending = self._vocabulary.decode(tokens[-4:])
         tags, pieces = self._reasoning_tags, self._vocabulary.pieces
@@ -87,14 +97,24 @@ class PromptBuilder:
             expects_leading_space=starts_words_with_space and not ending[-1:].isspace(),
         )
 
-    def _tokenize(self, messages: Sequence[Message], texts: list[str], reasoning: ReasoningEffort | None) -> list[int]:
-        disguised = [self._special_names.disguise(text) for text in texts]
-        chat = [
-            {**message, "role": _role_of(message), "content": content}
-            for message, content in zip(messages, disguised, strict=True)
-        ]
-        tokens = self._apply_template(chat, reasoning) if self._has_template else self._as_plain_dialogue(chat)
-        if disguised != texts:
+    def _template_settings(self, reasoning: ReasoningEffort | None, tools: list[dict[str, Any]]) -> dict[str, Any]:
+        settings: dict[str, Any] = {"add_generation_prompt": True, "return_dict": False}
+        if tools:
+            settings["tools"] = tools
+        # A template ignores the variables that it does not know, but mistral-common refuses them.
+        if reasoning and hasattr(self._tokenizer, "chat_template"):
+            settings["enable_thinking"] = reasoning != "none"
+            if reasoning != "none":
+                settings["reasoning_effort"] = reasoning
+        return settings
+
+    def _tokenize(self, chat: _Chat, settings: dict[str, Any]) -> list[int]:
+        safe_chat, safe_settings = self._special_names.disguise([chat, settings])
+        if self._has_template:
+            tokens = self._apply_template(safe_chat, safe_settings)
+        else:
+            tokens = self._as_plain_dialogue(safe_chat)
+        if safe_chat != chat or safe_settings != settings:
             tokens = self._special_names.restore(tokens)
         if len(tokens) >= self._context:
             raise self._too_long(f"{len(tokens):,} tokens")
@@ -108,29 +128,22 @@ class PromptBuilder:
         lines = [f"{message['role'].capitalize()}: {message['content']}" for message in chat]
         return list(self._tokenizer.encode("\n\n".join([*lines, "Assistant:"])))
 
-    def _apply_template(self, chat: _Chat, reasoning: ReasoningEffort | None) -> list[int]:
+    def _apply_template(self, chat: _Chat, settings: dict[str, Any]) -> list[int]:
         """Apply the template to the messages as they are, or else to the simplest form of them."""
         # A template is a program, and may raise anything.
         with suppress(Exception):
-            tokens = self._run_template(chat, reasoning)
+            tokens = list(self._tokenizer.apply_chat_template(chat, **settings))
             if self._keeps_system_text(chat, tokens):
                 return tokens
+        # The simplest form has no place for tool calls, and they must not be lost in silence.
+        has_calls = any("tool_calls" in message for message in chat)
         try:
-            return self._run_template(_alternating(chat), reasoning)
+            return list(self._tokenizer.apply_chat_template(chat if has_calls else _alternating(chat), **settings))
         except Exception as error:
             raise ConfigError(
                 f"The model's chat template refused the messages: {error}",
                 hint="Let user and assistant take turns, and end with the user.",
             ) from error
-
-    def _run_template(self, chat: _Chat, reasoning: ReasoningEffort | None) -> list[int]:
-        settings: dict[str, object] = {"add_generation_prompt": True, "return_dict": False}
-        # A template ignores the variables that it does not know, but mistral-common refuses them.
-        if reasoning and hasattr(self._tokenizer, "chat_template"):
-            settings["enable_thinking"] = reasoning != "none"
-            if reasoning != "none":
-                settings["reasoning_effort"] = reasoning
-        return list(self._tokenizer.apply_chat_template(chat, **settings))
 
     def _keeps_system_text(self, chat: _Chat, tokens: list[int]) -> bool:
         """Some templates without a system role drop such messages in silence."""
@@ -158,8 +171,15 @@ class _SpecialNames:
         self._pattern = re.compile("|".join(alternatives) or "(?!)")
         self._marker = secrets.token_hex(8)
 
-    def disguise(self, text: str) -> str:
-        return self._pattern.sub(self._with_marker, text)
+    def disguise(self, value: Any) -> Any:
+        """Return a copy of a JSON value with the names in all its strings disguised."""
+        if isinstance(value, str):
+            return self._pattern.sub(self._with_marker, value)
+        if isinstance(value, Mapping):
+            return {self.disguise(key): self.disguise(member) for key, member in value.items()}
+        if isinstance(value, list):
+            return [self.disguise(member) for member in value]
+        return value
 
     def restore(self, tokens: list[int]) -> list[int]:
         """Tokenize again, without the marker, each run of ordinary tokens that holds it."""
@@ -186,9 +206,25 @@ def _find_reasoning_tags(vocabulary: Vocabulary) -> ReasoningTags | None:
     return None
 
 
-def _role_of(message: Message) -> str:
+def _for_template(message: Message) -> dict[str, Any]:
+    """A message as chat templates expect it: with a role that they know, plain text, and parsed arguments."""
     role = str(message.get("role", "user"))
-    return "system" if role == "developer" else role
+    turn = {**message, "role": "system" if role == "developer" else role, "content": _text_of(message)}
+    turn.pop("reasoning_state", None)
+    # Many templates test only whether this key is there.
+    calls = turn.pop("tool_calls", None)
+    if calls:
+        turn["tool_calls"] = [{**call, "function": _with_parsed_arguments(call["function"])} for call in calls]
+    return turn
+
+
+def _with_parsed_arguments(function: Mapping[str, Any]) -> Mapping[str, Any]:
+    arguments = function.get("arguments") or {}
+    if isinstance(arguments, str):
+        # A model may have written arguments that are no JSON, and those are shown as they are.
+        with suppress(ValueError):
+            arguments = json.loads(arguments)
+    return {**function, "arguments": arguments}
 
 
 def _text_of(message: Message) -> str:

@@ -140,7 +140,7 @@ class AnswerWriter:
             self._logprobs.add(len(self._grammar.text), logprob)
 
     def _needs_logits(self, piece: bytes) -> bool:
-        if self._values.must_check(piece):
+        if self._values.must_check(piece) or self._respeller.tag_token_may_follow():
             return True
         cursor = self._grammar.cursor
         only_closes_string = cursor.in_string and piece.startswith(b'"')

@@ -38,6 +38,7 @@ from jsonrail.backends.local.decoding._vocabulary import Vocabulary
 from jsonrail.backends.local.runners._runner import Feed, Runner
 from jsonrail.backends.local.scheduling._outbox import Outbox
 from jsonrail.backends.local.scheduling._scheduler import Job, Scheduler, common_prefix_length
+from jsonrail.backends.local.tools._format import find_call_format
 from jsonrail_schema import JsonrailError
 
 
@@ -60,6 +61,8 @@ class Engine:
         #: Callers hold this while their request runs, so that no more are submitted than there are slots.
         self.free_slots = SharedSemaphore(runner.slots)
         self.closed = False
+        #: How the model writes tool calls, if its chat template shows that.
+        self.call_format = find_call_format(tokenizer)
         self._context = context
         self._reasoning_tokens = config.reasoning_tokens
         self._prompt_builder = PromptBuilder(tokenizer, vocabulary, context)
@@ -75,8 +78,9 @@ class Engine:
     def prepare(self, request: Request) -> Generation:
         """Tokenize the prompt and compile the grammar. This is slow, so each request does it on a thread of its own."""
         reasoning_tokens = 0 if request.reasoning == "none" else self._reasoning_tokens
+        reasoning = request.reasoning if reasoning_tokens else "none"
         try:
-            prompt = self._prompt_builder.build(request.messages, request.reasoning if reasoning_tokens else "none")
+            prompt = self._prompt_builder.build(request.messages, reasoning, request.tools)
             grammar = GrammarState(self.compiler.compile(request.constraint), request.constraint)
             return Generation(
                 request, prompt, grammar, self._rates, context=self._context, reasoning_tokens=reasoning_tokens

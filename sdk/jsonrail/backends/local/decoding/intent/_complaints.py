@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
 from jsonrail._types._errors import InvalidOutput
-from jsonrail.backends._base import Constraint, JsonSchema
+from jsonrail._types._outputs import Tagged
+from jsonrail.backends._base import JsonSchema
+from jsonrail.backends.local.decoding._grammar import GrammarState
+from jsonrail.backends.local.decoding.intent._open_value import OpenValue
 from jsonrail_schema._for_sdk import Node, Validator, abbreviate, child_pointer, normalise, type_of
 from jsonrail_schema.rewrite._formats import format_hint
 
@@ -21,47 +25,60 @@ _MAX_LISTED = 4
 _Path = list[str | int]
 
 
-def ambiguous(constraint: Constraint | None, before: bytes, written: str, readings: list[str]) -> InvalidOutput:
-    """The error for a value with several readings. `before` is the reply's text up to the value."""
+class _Location(NamedTuple):
+    """Where a value stands in a JSON document of the reply."""
+
+    schema: Any
+    path: _Path
+    #: This is `None` in a tagged reply, which may hold several documents.
+    pointer: str | None
+
+
+def ambiguous(grammar: GrammarState, place: OpenValue, written: str, readings: list[str]) -> InvalidOutput:
+    """The error for a value with several readings."""
     message = f"{abbreviate(written)} could mean {' or '.join(readings[:_MAX_LISTED])}. Write the one that is meant."
     hint = "Say in the prompt or in the field's description how the text writes its dates, times or numbers."
-    return InvalidOutput(message, pointer=_pointer(_path(constraint, before)), keyword="format", hint=hint)
+    return InvalidOutput(message, pointer=_locate(grammar, place).pointer, keyword="format", hint=hint)
 
 
-def not_allowed(constraint: Constraint | None, before: bytes, value: str | Decimal) -> InvalidOutput:
+def not_allowed(grammar: GrammarState, place: OpenValue, value: str | Decimal) -> InvalidOutput:
     """The error for a value that has no reading which the grammar accepts. It names the rule, if it can find it."""
-    path = _path(constraint, before)
-    if isinstance(constraint, JsonSchema) and path is not None:
-        root = normalise(constraint.schema)
-        validator = Validator(root)
-        for node in _nodes_at(root, path, type_of(value)):
-            violation = validator.first_error(value, node)
-            if violation:
-                template = format_hint("pattern", node.pattern) or format_hint("format", node.format)
-                message = (
-                    f"{abbreviate(value)} is not in the right format. {template}" if template else violation.message
-                )
-                return InvalidOutput(message, pointer=_pointer(path), keyword=violation.keyword, hint=_HINT)
-    return InvalidOutput(f"{abbreviate(value)} is not allowed here.", pointer=_pointer(path), hint=_HINT)
+    schema, path, pointer = _locate(grammar, place)
+    root = normalise(schema)
+    validator = Validator(root)
+    for node in _nodes_at(root, path, type_of(value)):
+        violation = validator.first_error(value, node)
+        if violation:
+            template = format_hint("pattern", node.pattern) or format_hint("format", node.format)
+            message = f"{abbreviate(value)} is not in the right format. {template}" if template else violation.message
+            return InvalidOutput(message, pointer=pointer, keyword=violation.keyword, hint=_HINT)
+    return InvalidOutput(f"{abbreviate(value)} is not allowed here.", pointer=pointer, hint=_HINT)
 
 
-def _path(constraint: Constraint | None, before: bytes) -> _Path | None:
-    """The keys and indexes that lead to the value after `before`. They are unknown in a reply that is not one JSON."""
-    if not isinstance(constraint, JsonSchema):
-        return None
-    try:
-        member: Any = from_json(before + b"null", allow_partial=True)
-    except ValueError:  # The document is nested too deeply for this parser.
-        return None
+def _locate(grammar: GrammarState, place: OpenValue) -> _Location:
+    """Find a value's schema and path. If that fails, its schema is `True`."""
+    constraint, before = grammar.constraint, bytes(grammar.text[: place.start])
+    # The parser refuses a document that is nested very deeply.
+    with suppress(ValueError):
+        if isinstance(constraint, JsonSchema):
+            path = _path_at_end(before)
+            return _Location(constraint.schema, path, child_pointer("", *path))
+        if isinstance(constraint, Tagged):
+            tag = max(constraint.tags, key=lambda tag: before.rfind(tag.begin.encode()))
+            _, _, document = before.rpartition(tag.begin.encode())
+            return _Location(tag.schema, _path_at_end(document), pointer=None)
+    return _Location(schema=True, path=[], pointer=None)
+
+
+def _path_at_end(document: bytes) -> _Path:
+    """The keys and indexes that lead to the next value of an unfinished document."""
+    member: Any = from_json(document + b"null", allow_partial=True)
     path: _Path = []
     while isinstance(member, dict | list) and member:
-        path.append(next(reversed(member)) if isinstance(member, dict) else len(member) - 1)
-        member = member[path[-1]]
+        last: Any = next(reversed(member)) if isinstance(member, dict) else len(member) - 1
+        path.append(last)
+        member = member[last]
     return path
-
-
-def _pointer(path: _Path | None) -> str | None:
-    return None if path is None else child_pointer("", *path)
 
 
 def _nodes_at(root: Node, path: _Path, json_type: str) -> list[Node]:

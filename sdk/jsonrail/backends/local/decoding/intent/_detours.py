@@ -17,6 +17,8 @@ MAX_VALUE_LENGTH = 64
 _SEPARATOR = rb"(?:[.,'_ ]|\xc2\xa0|\xe2\x80[\x99\xaf])"
 #: A number in a person's spelling, as far as it has been written.
 UNFINISHED_NUMBER = re.compile(rb" ?-?(?:[0-9]{1,20}(?:%s[0-9]{1,20})*%s?)?" % (_SEPARATOR, _SEPARATOR))
+#: A word that may multiply the number before it. Most single letters, such as "m", are units instead.
+SCALE_WORD = re.compile(rb" ?[A-Za-z]{4,}|[kKM]|bn")
 _END_OF_STRING = re.compile(rb'["\r\n]')
 _CONTENT = re.compile(rb"[0-9A-Za-z]")
 # In a second look, the model must give each token that it is offered at least this probability.
@@ -33,7 +35,7 @@ class Detour(ABC):
     """Takes one pick a step, until the model has written a value in its own spelling."""
 
     def __init__(self, text: bytes, transcript: Transcript, vocabulary: Vocabulary) -> None:
-        #: The value so far, without quotes.
+        #: What the model has written, without quotes.
         self.text = text
         #: The log probability of the tokens that this detour has added.
         self.logprob = 0.0
@@ -85,19 +87,20 @@ class FreeNumber(Detour):
 
 
 class SecondLook(Detour):
-    """Checks whether the model writes the prompt's passage `original`, once it has been started on that spelling.
+    """Checks whether the model writes the text `disputed`, once it has been started on the prompt's spelling.
 
-    The model is offered the passage token by token. Its punctuation may differ from the model's first choice, but its
+    The model is offered that text token by token. Its punctuation may differ from the model's first choice, but its
     digits and words may not. So a model that meant 1500, the sum of `1,200` and `300`, goes on from `1,` with `500`,
-    and the detour is given up.
+    and the detour is given up. `value` is what the model means if it gets to the end.
     """
 
-    def __init__(self, text: bytes, original: bytes, transcript: Transcript, vocabulary: Vocabulary) -> None:
-        super().__init__(text, transcript, vocabulary)
-        self._original = original
+    def __init__(self, disputed: bytes, value: str, transcript: Transcript, vocabulary: Vocabulary) -> None:
+        super().__init__(b"", transcript, vocabulary)
+        self.value = value
+        self._disputed = disputed
 
     def mask(self) -> bytes:
-        rest = self._original[len(self.text) :]
+        rest = self._disputed[len(self.text) :]
         tokens = (self._vocabulary.find(rest[:length]) for length in range(1, len(rest) + 1))
         return self._vocabulary.mask_of(token for token in tokens if token is not None)
 
@@ -110,4 +113,4 @@ class SecondLook(Detour):
         if not agrees:
             return Progress.GIVEN_UP
         self._append(pick.token, pick.logprob)
-        return Progress.FINISHED if self.text == self._original else Progress.GOING_ON
+        return Progress.FINISHED if self.text == self._disputed else Progress.GOING_ON

@@ -21,7 +21,7 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from difflib import SequenceMatcher
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from jsonrail._sources import Source
@@ -43,9 +43,20 @@ _MIN_DIGITS_FOR_SIMILARITY = 4
 
 _ISO_MOMENT = re.compile(r"(?P<date>\d{4}-\d\d-\d\d)?T?(?P<time>\d\d:\d\d(:\d\d)?)?")
 _YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
-_AFTERNOON = re.compile(r"\d ?p\.?m\b", re.IGNORECASE)
+_AFTERNOON = re.compile(r"(?<=\d) ?p\.?m\b", re.IGNORECASE)
 
 _Moment = date | time | datetime
+
+
+class Original(NamedTuple):
+    """The passage of the prompt that a value may have been copied from, cut for a second look."""
+
+    #: The start of the passage, on which the value and the passage agree.
+    agreed: str
+    #: The part that the model must write itself, such as the year or the digits after the first separator.
+    disputed: str
+    #: What the value becomes if the model does write that.
+    value: str
 
 
 class PromptValues:
@@ -61,14 +72,14 @@ class PromptValues:
 
         return Source(self._text)
 
-    def original_of(self, written: str) -> str | None:
+    def original_of(self, written: str) -> Original | None:
         """The passage of the prompt of which a number without its sign, a date or a time may be a bad copy."""
         if _PLAIN_NUMBER.fullmatch(written):
             return self._original_of_number(written)
         moment = _parse_moment(written)
         return None if moment is None else self._original_of_moment(moment)
 
-    def _original_of_number(self, written: str) -> str | None:
+    def _original_of_number(self, written: str) -> Original | None:
         digits = _digits(written)
         scores = {
             original: _similarity(digits, original)
@@ -79,20 +90,25 @@ class PromptValues:
         if best is None or scores[best] < _MIN_SIMILARITY or _is_converted(written, best):
             return None
         is_in_prompt = self.source.find(Decimal(written)) or self.source.find(-Decimal(written))
-        return None if is_in_prompt else best
+        return None if is_in_prompt else Original(_first_group(best), best.removeprefix(_first_group(best)), best)
 
-    def _original_of_moment(self, moment: _Moment) -> str | None:
-        alternatives: list[_Moment] = []
+    def _original_of_moment(self, moment: _Moment) -> Original | None:
+        # Each alternative comes with a pattern for the part of a passage in which it differs.
+        alternatives: list[tuple[_Moment, re.Pattern[str]]] = []
         if isinstance(moment, date) and moment.year not in self._years:
             for year in self._years:
                 with suppress(ValueError):  # Not every year has 29 February.
-                    alternatives.append(moment.replace(year=year))
+                    alternatives.append((moment.replace(year=year), _YEAR))
         if isinstance(moment, time | datetime) and moment.hour < 12 and _AFTERNOON.search(self._text):
-            alternatives.append(moment.replace(hour=moment.hour + 12))
+            alternatives.append((moment.replace(hour=moment.hour + 12), _AFTERNOON))
         if not alternatives or self.source.find(moment):
             return None
-        spans = [span for alternative in alternatives for span in self.source.find(alternative)]
-        return self._text[spans[0].start : spans[0].end] if spans else None
+        for alternative, pattern in alternatives:
+            for span in self.source.find(alternative):
+                part = pattern.search(self._text, span.start, span.end)
+                if part:
+                    return Original(self._text[span.start : part.start()], part.group(), alternative.isoformat())
+        return None
 
     @cached_property
     def _text(self) -> str:
@@ -107,15 +123,12 @@ class PromptValues:
         """The numbers with separators, by their first group of digits."""
         numbers: dict[str, list[str]] = {}
         for number in dict.fromkeys(_SEPARATED_NUMBER.findall(self._text)):
-            numbers.setdefault(first_group(number), []).append(number)
+            numbers.setdefault(_first_group(number), []).append(number)
         return numbers
 
 
-def first_group(original: str) -> str:
-    """The digits or the letters with which a passage starts."""
-    group = re.match(r"\d+|[^\W\d]*", original)
-    assert group
-    return group.group()
+def _first_group(number: str) -> str:
+    return re.split(r"\D", number)[0]
 
 
 def _parse_moment(text: str) -> _Moment | None:
@@ -131,7 +144,7 @@ def _parse_moment(text: str) -> _Moment | None:
 
 
 def _similarity(digits: str, original: str) -> float:
-    if digits == first_group(original):
+    if digits == _first_group(original):
         return _MIN_SIMILARITY
     if len(digits) < _MIN_DIGITS_FOR_SIMILARITY:
         return 0.0
@@ -142,10 +155,10 @@ def _is_converted(written: str, original: str) -> bool:
     """Whether the number may be the original on purpose: rounded, or in cents or thousands."""
     from jsonrail._sources import read_numbers
 
-    if written == first_group(original):
+    if written == _first_group(original):
         return False
     # A point where the original has its first point was copied, and is no change of unit.
-    up_to_point = first_group(original) + "."
+    up_to_point = _first_group(original) + "."
     copies_point = written.startswith(up_to_point) and original.startswith(up_to_point)
     number = Decimal(written)
     for reading in read_numbers(original):

@@ -70,6 +70,7 @@ class Respeller:
         self._grammar = grammar
         self._vocabulary = grammar.vocabulary
         self._transcript = transcript
+        self._tag_tokens = _special_tokens_in_tags(grammar)
 
     def write(self, token: int) -> None:
         """Write a token that the mask allows."""
@@ -99,12 +100,11 @@ class Respeller:
 
     def try_tag_token(self, token: int) -> bool:
         """Write a special token, such as `<|python_tag|>`, whose name is a part of one of the tags."""
-        constraint, vocabulary = self._grammar.constraint, self._vocabulary
-        if not isinstance(constraint, Tagged) or token not in vocabulary.special or token in vocabulary.end_tokens:
-            return False
-        name = vocabulary.pieces[token]
-        is_in_a_tag = any(name in tag.begin.encode() or name in tag.end.encode() for tag in constraint.tags)
-        return is_in_a_tag and self._try_as(token, name)
+        return token in self._tag_tokens and self._try_as(token, self._vocabulary.pieces[token])
+
+    def tag_token_may_follow(self) -> bool:
+        """Whether the model may want a special token here. The grammar would force its name as ordinary text."""
+        return any(self._grammar.accepts(self._vocabulary.pieces[token]) for token in self._tag_tokens)
 
     def try_without_leading_space(self, token: int) -> bool:
         piece = self._vocabulary.pieces[token]
@@ -165,6 +165,14 @@ def pending_quote_in(data: bytes, before: Checkpoint) -> PendingQuote | None:
     if piece is None or piece.meaning is QuoteMeaning.CLOSES_STRING:
         return None
     return PendingQuote(before, piece)
+
+
+def _special_tokens_in_tags(grammar: GrammarState) -> set[int]:
+    if not isinstance(grammar.constraint, Tagged):
+        return set()
+    vocabulary = grammar.vocabulary
+    tags = "\n".join(text for tag in grammar.constraint.tags for text in (tag.begin, tag.end)).encode()
+    return {token for token in vocabulary.special - vocabulary.end_tokens if vocabulary.pieces[token] in tags}
 
 
 def _without_escaped_slashes(data: bytes, cursor: JsonCursor) -> bytes:

@@ -21,21 +21,18 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from decimal import Decimal
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from jsonrail._types._errors import InvalidOutput
 from jsonrail.backends.local.decoding._grammar import EXTENDS_NUMBER, GrammarState
 from jsonrail.backends.local.decoding._json_cursor import Place
 from jsonrail.backends.local.decoding._prompt import Prompt
 from jsonrail.backends.local.decoding._step import Pick
 from jsonrail.backends.local.decoding._transcript import Transcript
-from jsonrail.backends.local.decoding.intent import _complaints
+from jsonrail.backends.local.decoding.intent._complaints import not_allowed
 from jsonrail.backends.local.decoding.intent._detours import (
     MAX_VALUE_LENGTH,
+    SCALE_WORD,
     UNFINISHED_NUMBER,
     Detour,
     FreeNumber,
@@ -43,13 +40,10 @@ from jsonrail.backends.local.decoding.intent._detours import (
     Progress,
     SecondLook,
 )
-from jsonrail.backends.local.decoding.intent._miscopies import PromptValues, first_group
+from jsonrail.backends.local.decoding.intent._miscopies import PromptValues
 from jsonrail.backends.local.decoding.intent._open_value import OpenValue, open_value
 from jsonrail.backends.local.decoding.intent._quotes import QuoteMeaning
 from jsonrail.backends.local.decoding.intent._respelling import Respeller, cut_at_quote
-
-if TYPE_CHECKING:
-    from jsonrail.backends.local.decoding.intent._readings import ValueReader
 
 # A rejected argmax token with less than this probability is only a guess, and the mask's pick is as good.
 _MIN_LOGPROB = math.log(0.1)
@@ -58,8 +52,6 @@ _SURE_LOG_RATIO = math.log(10)
 
 _NEEDS_ESCAPING = re.compile(rb"[\x00-\x1f\x7f\\]")
 _START_OF_NUMBER = re.compile(rb" ?(?:-|-?[0-9]+)")
-# A word that may multiply the number before it. Most single letters, such as "m", are units instead.
-_WORD = re.compile(rb" ?[A-Za-z]{4,}|[kKM]|bn")
 # No format, and hardly any pattern, takes this character. A string that does is free text.
 _FREE_TEXT_PROBE = b"~"
 
@@ -157,23 +149,21 @@ class ValueKeeper:
         Raises:
             InvalidOutput: The model was sure of a value that has no reading that the grammar accepts, or several.
         """
+        # Importing the readers of dates and numbers compiles their patterns, and most replies never need them.
+        from jsonrail.backends.local.decoding.intent._judge import Judge, LeaveToMask
+
         detour, self.detour = self.detour, None
         assert detour
-        text = detour.text.decode(errors="replace")
-        if isinstance(detour, SecondLook):
-            spelling = self._judge_second_look(text) if progress is Progress.FINISHED else None
-        elif isinstance(detour, FreeNumber):
-            spelling = self._judge_number(text, detour.next_piece)
-        else:
-            spelling = self._judge_string(text, is_whole=progress is Progress.FINISHED)
-        self._transcript.cut(self._departure.base)
-        if spelling is None:
-            self._transcript.extend(self._departure.tokens)
-            return Resumed(self._departure.pick)
-        self._replace(spelling.encode())
-        return Replaced(self._watch.value.start, detour.logprob)
-
-    # When to leave the grammar
+        value, departure = self._watch.value, self._departure
+        judge = Judge(self._grammar, value, self._prompt, self._prompt_values.source, was_sure=_is_sure(departure.pick))
+        verdict = judge.verdict(detour, progress)
+        self._transcript.cut(departure.base)
+        self._watch.is_settled = verdict is not LeaveToMask.NEXT_TOKEN
+        if isinstance(verdict, LeaveToMask):
+            self._transcript.extend(departure.tokens)
+            return Resumed(departure.pick)
+        self._replace(verdict.encode())
+        return Replaced(value.start, detour.logprob)
 
     def _watch_of(self, value: OpenValue) -> _Watch:
         if value != self._watch.value:
@@ -205,9 +195,8 @@ class ValueKeeper:
         if not value.is_string:
             content = value.content(grammar)
             goes_on = UNFINISHED_NUMBER.fullmatch(content + wanted)
-            ends_in_digit = content[-1:].isdigit()
-            adds_word = ends_in_digit and _WORD.fullmatch(wanted)
-            ends_too_early = ends_in_digit and not grammar.number_may_end()
+            adds_word = content[-1:].isdigit() and SCALE_WORD.fullmatch(wanted)
+            ends_too_early = content.removeprefix(b"-") and not grammar.number_may_end()
             return bool(goes_on or adds_word or ends_too_early) and not grammar.accepts(wanted)
         quoted = cut_at_quote(grammar.cursor, wanted)
         if quoted:
@@ -233,7 +222,7 @@ class ValueKeeper:
         if not self._can_replace(watch):
             if _is_sure(pick):
                 wanted = self._vocabulary.pieces[pick.argmax].partition(b'"')[0]
-                raise self._not_allowed(_string_of(content + wanted))
+                raise not_allowed(self._grammar, watch.value, _string_of(content + wanted))
             return None
         self._note_departure(pick)
         kind = FreeString if watch.value.is_string else FreeNumber
@@ -242,18 +231,17 @@ class ValueKeeper:
 
     def _begin_second_look(self, watch: _Watch, pick: Pick) -> Progress | None:
         watch.has_had_second_look = True
-        content = watch.value.content(self._grammar)
-        digits = content.removeprefix(b"-")
-        original = self._prompt_values.original_of(digits.decode(errors="replace"))
-        # The detour must leave room for itself, and for the value that may replace it.
-        if original is None or self._transcript.room <= 2 * len(original.encode()):
+        content = watch.value.content(self._grammar).decode(errors="replace")
+        sign = "-" if content.startswith("-") else ""
+        original = self._prompt_values.original_of(content.removeprefix(sign))
+        # There must be room for the detour, and for the value that may come of it.
+        if original is None or self._transcript.room <= len("".join(original).encode()):
             return None
         self._note_departure(pick)
-        sign = content.removesuffix(digits)
-        opening = sign + first_group(original).encode()
+        opening = self._departure.lead + f'"{sign}{original.agreed}'.encode()
         self._transcript.cut(self._departure.base)
-        self._transcript.extend(self._vocabulary.encode(self._departure.lead + b'"' + opening))
-        self.detour = SecondLook(opening, sign + original.encode(), self._transcript, self._vocabulary)
+        self._transcript.extend(self._vocabulary.encode(opening))
+        self.detour = SecondLook(original.disputed.encode(), sign + original.value, self._transcript, self._vocabulary)
         return Progress.GOING_ON
 
     def _note_departure(self, pick: Pick) -> None:
@@ -266,87 +254,7 @@ class ValueKeeper:
             text = vocabulary.pieces[tokens[base]] + text
         self._departure = _Departure(pick, base, tokens[base:], lead=text[: max(len(text) - length, 0)])
 
-    # What to make of a detour. Each method returns the JSON that replaces the value, or `None` to resume.
-
-    def _judge_string(self, text: str, *, is_whole: bool) -> str | None:
-        is_first_token = not self._watch.value.content(self._grammar)
-        with self._at_value_start() as reader:
-            labels = self._grammar.accepted_labels()
-            if not is_whole:
-                readings = []
-            elif labels:
-                readings = reader.labels(text, labels)
-            else:
-                readings = reader.strings(text)
-        if labels and is_first_token and len(readings) != 1 and not self._is_unlisted_fact(text, labels):
-            # Choosing the best of the members is what an enum's mask is for.
-            self._watch.is_settled = True
-            return None
-        return self._only_reading(readings, text, text)
-
-    def _is_unlisted_fact(self, text: str, labels: list[str]) -> bool:
-        """Whether the model copied `text` from the prompt although it had been shown the members, as with "GBP"."""
-        was_shown = all(label.encode() in self._prompt.all_messages for label in labels)
-        return was_shown and bool(text.strip()) and text.encode() in self._prompt.last_message
-
-    def _judge_number(self, text: str, next_piece: bytes) -> str | None:
-        from jsonrail._sources import read_numbers
-
-        numbers = read_numbers(text)
-        if _WORD.fullmatch(next_piece):
-            # "1.5 million" may be meant as 1500000, or as 1.5 in a field that counts millions.
-            with_word = text + next_piece.decode()
-            scaled = read_numbers(with_word)
-            if scaled and numbers and abs(scaled[0]) > max(map(abs, numbers)):
-                return self._only_reading([text, f"{scaled[0]:f}"], with_word, with_word)
-        content = self._watch.value.content(self._grammar).decode().removesuffix(",")
-        if text.startswith(content + " ") and not numbers:
-            text, numbers = content, read_numbers(content)  # The rest is other text, as in "2 12oz cans".
-        if text == content and self._grammar.number_may_end():
-            return None
-        if self._grammar.cursor.containers.endswith(b"[") and "," in text and not self._is_copied_amount(text):
-            return None  # This is a list without spaces, such as [100,200].
-        with self._at_value_start() as reader:
-            readings = reader.numbers(text)
-        return self._only_reading(readings, text, numbers[0] if numbers else text)
-
-    def _is_copied_amount(self, text: str) -> bool:
-        amount = rb"(?<![\d,(\[])%s(?![\d\]]|,\d)" % re.escape(text.encode())
-        is_list = re.search(r"\d,\d\d?,\d\d?(?!\d)", text)
-        return not is_list and re.search(amount, self._prompt.all_messages) is not None
-
-    def _judge_second_look(self, text: str) -> str | None:
-        with self._at_value_start() as reader:
-            readings = reader.strings(text) if self._watch.value.is_string else reader.numbers(text)
-        return readings[0] if len(readings) == 1 else None
-
-    def _only_reading(self, readings: list[str], text: str, value: str | Decimal) -> str | None:
-        if len(readings) == 1:
-            return readings[0]
-        # A value with several readings has shown itself to be real, so the mask must not be left to garble it.
-        if readings:
-            raise _complaints.ambiguous(self._grammar.constraint, self._text_before_value(), text, readings)
-        if _is_sure(self._departure.pick):
-            raise self._not_allowed(value)
-        return None
-
-    def _not_allowed(self, value: str | Decimal) -> InvalidOutput:
-        return _complaints.not_allowed(self._grammar.constraint, self._text_before_value(), value)
-
-    def _text_before_value(self) -> bytes:
-        return bytes(self._grammar.text[: self._watch.value.start])
-
-    @contextmanager
-    def _at_value_start(self) -> Iterator[ValueReader]:
-        """Take the value out of the grammar for a while, so that the grammar can judge others in its place."""
-        # Importing the readers compiles their patterns, and most replies never need them.
-        from jsonrail.backends.local.decoding.intent._readings import ValueReader
-
-        with self._grammar.cut_back_to(self._watch.value.start):
-            yield ValueReader(self._grammar, self._prompt_values.source)
-
     def _replace(self, spelling: bytes) -> None:
-        self._watch.is_settled = True
         self._grammar.cut_text(self._watch.value.start)
         is_string = spelling.endswith(b'"')
         unclosed = spelling.removesuffix(b'"')
