@@ -17,11 +17,11 @@ from jsonrail._types._outputs import Choice, Regex
 from jsonrail.backends._base import Request
 from jsonrail.backends.local import Local
 from jsonrail.backends.local.loading import _load
-from jsonrail.backends.local.loading._probe import layout_of
-from jsonrail.backends.local.runners._fixed import Fixed
+from jsonrail.backends.local.runners._paged import Paged
 from jsonrail.backends.local.runners._serial import Serial
 from tests.local.driving import ask, ask_now, engine_of, record, together
 from tests.local.extractions import extractions
+from tests.local.flash import flash_on_cpu
 from tests.local.tiny import save_tiny
 
 pytestmark = pytest.mark.anyio
@@ -191,13 +191,14 @@ def test_a_forgotten_engine_stops_its_thread(folder):
     assert stopped.result(60) is None
 
 
-def test_the_fixed_shape_path_gives_the_same_replies(bench, folder, new_bench, monkeypatch):
-    def fixed(model, sample, *, slots, context, **settings):
+@flash_on_cpu()
+def test_the_paged_path_gives_the_same_replies(bench, folder, new_bench, monkeypatch):
+    def paged(model, sample, *, slots, context, **settings):
         runner_for(model, sample, slots=slots, context=context, **settings)
-        return Fixed(model, slots, context, layout_of(model), None)
+        return Paged(model, slots, context, pages=2 * slots, graphs=None)
 
     runner_for = _load.runner_for
-    monkeypatch.setattr(_load, "runner_for", fixed)
+    monkeypatch.setattr(_load, "runner_for", paged)
     constraint = record(a={"type": "string", "maxLength": 20}, b="boolean")
     texts = [
         [reply.text for reply in anyio.run(together, *(ask(local, each, constraint) for each, _ in extractions(6)))]

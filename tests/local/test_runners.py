@@ -1,6 +1,7 @@
 """Every way to run a pass gives the logits of a plain forward pass. Nothing here needs a download."""
 
 import copy
+import platform
 import random
 
 import pytest
@@ -9,12 +10,15 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from jsonrail._types._errors import OutOfMemory
 from jsonrail.backends.local.loading._linear import PackedLinear, can_pack, to_float32
-from jsonrail.backends.local.loading._probe import layout_of, runner_for, slots_that_fit
-from jsonrail.backends.local.runners._fixed import Fixed
+from jsonrail.backends.local.loading._paging import TRIAL_LENGTH
+from jsonrail.backends.local.loading._probe import pages_correctly, runner_for
 from jsonrail.backends.local.runners._graphs import Graphs, agree, cuda_capture
+from jsonrail.backends.local.runners._llama import LeanLlama
+from jsonrail.backends.local.runners._paged import Paged
 from jsonrail.backends.local.runners._ragged import Ragged
 from jsonrail.backends.local.runners._runner import Feed
 from jsonrail.backends.local.runners._serial import Serial
+from tests.local.flash import flash_on_cpu, paged_kernel, skip_without_paging
 from tests.local.tiny import tiny_model
 
 SLIDING = {"sliding_window": 20, "layer_types": ["sliding_attention", "full_attention"]}
@@ -45,6 +49,44 @@ SERIAL = {
     "gpt_oss": {"head_dim": 8, "num_local_experts": 4, **SLIDING},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 20},
 }
+# The paged kernel cannot cap scores, and needs keys and values of one size.
+UNPAGED = ["gemma2", "deepseek_v3"]
+PAGED = [kind for kind in BATCHED if kind not in UNPAGED]
+
+
+def rope(kind, **parameters):
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": 1e4, **parameters}}
+
+
+# Each of these models changes its behaviour at some length from 20 to 32.
+SWITCH = {"original_max_position_embeddings": 32}
+LONGROPE = {"short_factor": [1.0] * 4, "long_factor": [1.0, 2.4, 6.0, 14.6], **SWITCH}
+THRESHOLDS = {
+    "longrope": ("phi3", rope("longrope", **LONGROPE) | SWITCH),
+    "partial longrope": (
+        "phi3",
+        rope("longrope", short_factor=[1.0] * 2, long_factor=[2.0, 9.0], partial_rotary_factor=0.5, **SWITCH) | SWITCH,
+    ),
+    "longrope and a window": ("phi3", rope("longrope", **LONGROPE) | SWITCH | {"sliding_window": 20}),
+    "longrope in llama": ("llama", rope("longrope", factor=32.0, **LONGROPE)),
+    "longrope with two scales": ("phimoe", rope("longrope", short_mscale=1.0, long_mscale=1.3, **LONGROPE)),
+    "yarn": ("qwen2", rope("yarn", factor=32.0, **SWITCH)),
+    "llama3 rope": ("llama", rope("llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, **SWITCH)),
+    "queries scaled by position": ("ministral3", rope("yarn", factor=32.0, llama_4_scaling_beta=0.5, **SWITCH)),
+    "chunked attention": (
+        "llama4_text",
+        {"head_dim": 8, "attention_chunk_size": 20, "floor_scale": 32, "no_rope_layers": [1, 0], "moe_layers": []},
+    ),
+    "window in every layer": ("mistral", {"sliding_window": 20}),
+    "window in later layers": ("qwen3", {"use_sliding_window": True, "sliding_window": 20, "max_window_layers": 1}),
+    "window and capped scores": ("gemma2", BATCHED["gemma2"]),
+    "window with its own rope": ("gemma3_text", BATCHED["gemma3_text"]),
+    "window in cohere": ("cohere2", SLIDING),
+    "window in olmo": ("olmo3", SLIDING),
+    "window in starcoder": ("starcoder2", {"sliding_window": 20}),
+    "window and sinks": ("gpt_oss", SERIAL["gpt_oss"]),
+    "recurrent chunks": ("mamba2", {"chunk_size": 20, "num_heads": 8, "head_dim": 8, "n_groups": 1, "state_size": 8}),
+}
 SAMPLE = list(range(5, 21))
 CONTEXT = 700
 
@@ -59,9 +101,36 @@ def load(model, context=CONTEXT):
     return runner_for(model, SAMPLE, slots=3, context=context, parameters=1)
 
 
-def fixed(model, graphs=None):
+@pytest.fixture
+def flash():
+    with flash_on_cpu():
+        yield
+
+
+def own_forward(model):
     assert not isinstance(load(model), Serial)
-    return Fixed(model, 3, CONTEXT, layout_of(model), graphs)
+    return Ragged(model, 3, parameters=1)
+
+
+def paged(model, graphs=None, pages=9):
+    assert not isinstance(load(model), Serial)
+    return Paged(model, 3, CONTEXT, pages, graphs)
+
+
+def rerun(function):
+    """A stand-in for a capture."""
+    return function
+
+
+def padded(model):
+    return paged(model, Graphs(model.device, rerun))
+
+
+@pytest.fixture(params=[load, paged, padded])
+def make(request):
+    if request.param is not load:
+        request.getfixturevalue("flash")
+    return request.param
 
 
 def plain(model, tokens):
@@ -89,22 +158,124 @@ def exercise(runner, reference, *, lengths=(1, 1, 3, 9, 40), steps=8):
             assert agree(logits, expected)
 
 
-@pytest.mark.parametrize("make", [load, fixed])
 @pytest.mark.parametrize("kind", BATCHED)
-def test_batched_cached_logits_match_a_plain_pass(kind, make):
+def test_batched_cached_logits_match_a_plain_pass(kind):
     model = tiny_model(kind, **BATCHED[kind])
     reference = copy.deepcopy(model)
-    runner = make(model)
-    assert not isinstance(runner, Serial)
+    exercise(own_forward(model), reference)
+
+
+@pytest.mark.filterwarnings("error:Some steps run without")
+@pytest.mark.parametrize("kind", PAGED)
+def test_paged_logits_match_a_plain_pass(kind, flash):
+    model = tiny_model(kind, **BATCHED[kind])
+    reference = copy.deepcopy(model)
+    # Graphs bring padding with them, but a model that reads its tensors cannot be captured.
+    exercise(paged(model) if kind in ("mixtral", "qwen2_moe", "opt") else padded(model), reference)
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2", "qwen3"])
+def test_the_lean_pass_matches_a_plain_pass(kind):
+    model = tiny_model(kind, **BATCHED[kind], rms_norm_eps=0.1)
+    # A new model's norms are all ones and its biases all zeros, which would hide it if they were left out.
+    generator = torch.Generator().manual_seed(0)
+    for parameter in model.parameters():
+        if parameter.dim() == 1:
+            parameter += 0.3 * torch.randn(parameter.shape, generator=generator)
+    reference = copy.deepcopy(model)
+    runner = load(model)
+    assert isinstance(runner._lean, LeanLlama)
     exercise(runner, reference)
 
 
-@pytest.mark.parametrize("make", [load, fixed])
+def test_a_model_that_the_lean_pass_gets_wrong_runs_its_own(caplog):
+    model = tiny_model()
+    model.model.layers[0].mlp.act_fn = torch.nn.Tanh()
+    reference = copy.deepcopy(model)
+    exercise(load(model), reference)
+    assert "runs its own forward pass" in caplog.text
+
+
 def test_slots_outgrow_their_first_size(make):
     exercise(make(tiny_model()), tiny_model(), lengths=[150], steps=4)
 
 
-@pytest.mark.parametrize("make", [load, fixed])
+def test_a_long_prefix_is_copied_and_continued_token_by_token(make):
+    """The tokens cross the edge of a page, and the source then changes the positions that were copied."""
+    tokens = random.Random(0).choices(range(3, 256), k=516)
+    runner, expected = make(tiny_model()), plain(tiny_model(), tokens)
+    runner.forward([Feed(0, 0, tokens, [])])
+    runner.copy(0, 1, 510)
+    runner.forward([Feed(0, 200, [7] * 100, [])])
+    for position in range(510, 516):
+        logits = runner.forward([Feed(2, position - 510, [9], []), Feed(1, position, [tokens[position]], [0])])
+        torch.testing.assert_close(logits[0], expected[position], atol=2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("ends", [[19, 20, 21, 22, 31, 32, 33, 34, 41, 70], [15, 45, 46, 70], [50, 51, 32, 33, 25]])
+@pytest.mark.parametrize("name", THRESHOLDS)
+def test_logits_match_a_plain_pass_on_both_sides_of_a_threshold(name, ends):
+    """Feeds stop on the threshold, or jump across it, or are taken back to before it."""
+    kind, settings = THRESHOLDS[name]
+    model = tiny_model(kind, **copy.deepcopy(settings))
+    reference, runner = copy.deepcopy(model), load(model)
+    tokens, cached = random.Random(0).choices(range(3, 256), k=70), 0
+    for end in ends:
+        start = min(cached, end - 1)
+        logits = runner.forward([Feed(0, start, tokens[start:end], [end - start - 1])])
+        torch.testing.assert_close(logits[0], plain(reference, tokens[:end])[-1], atol=2e-3, rtol=1e-3)
+        cached = end
+
+
+def test_slots_share_the_pages_and_a_full_cache_changes_nothing(flash):
+    runner, tokens = paged(tiny_model(), pages=3), SAMPLE * 20
+    runner.forward([Feed(0, 0, tokens[:300], []), Feed(1, 0, tokens[:5], [])])
+    assert runner.has_room({0: 512, 1: 256})
+    assert not runner.has_room({2: 1})
+    with pytest.raises(OutOfMemory):
+        runner.forward([Feed(0, 3, [9], [0]), Feed(2, 0, [9], [0])])
+    with pytest.raises(OutOfMemory):
+        runner.copy(1, 2, 5)
+    runner.clear(1)
+    assert runner.has_room({0: CONTEXT + 100})
+    logits = runner.forward([Feed(2, 0, [9], []), Feed(0, 300, tokens[300:], [19])])
+    torch.testing.assert_close(logits[0], plain(tiny_model(), tokens)[-1], atol=2e-3, rtol=1e-3)
+
+
+def passes_the_trial(kind, **settings):
+    model = tiny_model(kind, **BATCHED[kind] | settings)
+    sample = (SAMPLE * 20)[:TRIAL_LENGTH]
+    expected = plain(model, sample)
+    load(model)
+    return pages_correctly(model, sample, expected)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gemma3_text", *UNPAGED])
+def test_the_trial_at_load_pages_only_what_the_kernel_can_serve(kind, flash, caplog):
+    assert passes_the_trial(kind) == (kind in PAGED)
+    assert ("without paged attention" in caplog.text) == (kind in UNPAGED)
+
+
+def test_the_trial_at_load_finds_a_missing_kernel(caplog):
+    assert not passes_the_trial("llama")
+    assert "without paged attention" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda options: {"block_table": options["block_table"].flip(1)},
+        lambda options: {"scale": 1.0},
+        lambda options: {"window_size_left": -1},
+    ],
+    ids=["pages", "scale", "window"],
+)
+def test_the_trial_at_load_finds_a_wrong_kernel(fault, caplog):
+    with flash_on_cpu(lambda *args, **options: paged_kernel(*args, **options | fault(options))):
+        assert not passes_the_trial("mistral", sliding_window=512)
+    assert "without paged attention" in caplog.text
+
+
 def test_a_prompt_chunk_computes_no_logits(make):
     assert make(tiny_model()).forward([Feed(0, 0, SAMPLE, [])]).shape == (0, 256)
 
@@ -124,8 +295,8 @@ def test_other_architectures_run_serially_on_their_own_cache(kind, caplog):
 
 
 def test_rescaled_positions_are_batched_only_below_the_length_where_they_change():
-    rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
-    settings = {"rope_parameters": rope, "original_max_position_embeddings": 128}
+    settings = rope("longrope", short_factor=[1.0] * 4, long_factor=[4.0] * 4)
+    settings["original_max_position_embeddings"] = 128
     assert isinstance(load(tiny_model("phi3", **settings), context=128), Ragged)
     assert isinstance(load(tiny_model("phi3", **settings), context=129), Serial)
 
@@ -149,16 +320,17 @@ def test_weights_that_float16_would_change_are_not_packed():
         assert type(model.lm_head) is torch.nn.Linear
 
 
-def test_slots_are_sized_from_free_memory():
-    layout = [(8, 256)] * 32  # An 8B Llama, whose 8,192 positions take 1 GiB.
-    assert slots_that_fit(layout, 8192, torch.bfloat16, 8 * 2**30) == 4
-    with pytest.raises(OutOfMemory, match="lower context"):
-        slots_that_fit(layout, 8192, torch.bfloat16, 2**30)
+@pytest.mark.parametrize("machine", ["aarch64", "arm64", "ppc64le"])
+def test_weights_are_packed_only_on_x86(machine, monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    model = tiny_model().bfloat16()
+    to_float32(model)
+    assert type(model.lm_head) is torch.nn.Linear
 
 
-@pytest.mark.filterwarnings("error:CUDA graphs are off")
-@pytest.mark.parametrize("kind", ["llama", "gemma2"])
-def test_a_recorded_pass_serves_new_inputs_without_its_python(kind):
+@pytest.mark.filterwarnings("error:Some steps run without")
+@pytest.mark.parametrize("kind", ["llama", "gemma3_text"])
+def test_a_recorded_pass_serves_new_inputs_without_its_python(kind, flash):
     """A trace is like a CUDA graph: it repeats operations on the same memory, with every Python value frozen."""
     replays = []
 
@@ -168,26 +340,27 @@ def test_a_recorded_pass_serves_new_inputs_without_its_python(kind):
 
     model = tiny_model(kind, **BATCHED[kind])
     graphs, reference = Graphs(torch.device("cpu"), capture), copy.deepcopy(model)
-    exercise(fixed(model, graphs), reference, lengths=(1, 2, 3), steps=16)
+    exercise(paged(model, graphs), reference, lengths=(1, 2, 3), steps=16)
     assert len(replays) > 2 * len(graphs._graphs) > 0
 
 
-@pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3"])
-def test_a_fixed_pass_stays_on_its_device_and_reads_nothing_back(kind):
+@pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2", "qwen3", "gemma3_text", "phi3"])
+def test_a_paged_pass_stays_on_its_device_and_reads_nothing_back(kind):
     """Tensors on the meta device have no values to read, and do not mix with those on the CPU."""
+    skip_without_paging()
     model = tiny_model(kind, **BATCHED[kind])
     load(model)
-    runner = Fixed(model.to("meta", torch.bfloat16), 3, CONTEXT, layout_of(model), None)
+    runner = Paged(model.to("meta", torch.bfloat16), 3, CONTEXT, 9, None)
     logits = runner.forward([Feed(0, 0, SAMPLE * 3, [47]), Feed(2, 5, SAMPLE[:3], [1, 2])])
     assert (logits.shape, logits.device.type, logits.dtype) == ((3, 256), "meta", torch.bfloat16)
 
 
-def test_a_model_that_reads_its_tensors_is_never_captured():
-    rope = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}
+def test_a_model_that_reads_its_tensors_is_never_captured(flash):
+    dynamic = rope("dynamic", factor=2.0)
     captures = []
-    runner = fixed(tiny_model(rope_parameters=rope), Graphs(torch.device("cpu"), captures.append))
+    runner = paged(tiny_model(**dynamic), Graphs(torch.device("cpu"), captures.append))
     with pytest.warns(RuntimeWarning, match="waits for the device"):
-        exercise(runner, tiny_model(rope_parameters=rope))
+        exercise(runner, tiny_model(**dynamic))
     assert not captures
 
 
@@ -203,29 +376,62 @@ def _refuses(function):
         (lambda function: lambda: function().mul_(1.5), "differs"),
     ],
 )
-def test_a_bad_graph_warns_once_and_passes_run_eagerly(capture, reason):
+def test_a_bad_graph_warns_once_and_passes_run_eagerly(capture, reason, flash):
     with pytest.warns(RuntimeWarning, match=reason) as caught:
-        exercise(fixed(tiny_model(), Graphs(torch.device("cpu"), capture)), tiny_model())
+        exercise(paged(tiny_model(), Graphs(torch.device("cpu"), capture)), tiny_model())
     assert len(caught) == 1
 
 
+def test_a_shape_that_cannot_be_captured_leaves_the_others_their_graphs():
+    captures, replays = [], []
+
+    def capture(function):
+        captures.append(function)
+        if len(captures) == 2:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return lambda: replays.append(function())
+
+    def replays_of(shape):
+        replays.clear()
+        assert graphs.run(shape, lambda tokens: tokens[None] * 2.0, torch.arange(3), 1).tolist() == [[0, 2, 4]]
+        return len(replays)
+
+    graphs = Graphs(torch.device("cpu"), capture)
+    replays_of("earlier")
+    with pytest.warns(RuntimeWarning, match="out of memory"):
+        replays_of("large")
+    replays_of("later")
+    assert [replays_of(shape) for shape in ("earlier", "large", "later")] == [1, 0, 1]
+    assert len(captures) == 3
+
+
 @pytest.mark.cuda
-@pytest.mark.filterwarnings("error:CUDA graphs are off")
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.filterwarnings("error:Some steps run without")
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("kind", ["llama", "qwen3", "mistral", "gemma3_text"])
 def test_cuda_graphs_match_a_plain_pass(kind, dtype):
     model = tiny_model(kind, **BATCHED[kind], initializer_range=0.1).to("cuda", dtype)
     reference = copy.deepcopy(model)
     runner = load(model)
-    assert isinstance(runner, Fixed)
+    assert isinstance(runner, Paged)
     exercise(runner, reference, steps=24)
     assert runner._graphs._graphs
 
 
 @pytest.mark.cuda
+@pytest.mark.parametrize("kind", ["llama", "mixtral", *UNPAGED])
+def test_float32_on_cuda_matches_a_plain_pass_without_paging(kind):
+    model = tiny_model(kind, **BATCHED[kind]).to("cuda")
+    reference = copy.deepcopy(model)
+    runner = load(model)
+    assert isinstance(runner, Ragged)
+    exercise(runner, reference)
+
+
+@pytest.mark.cuda
 def test_a_replayed_pass_does_not_wait_for_the_device():
     model = tiny_model().to("cuda", torch.bfloat16)
-    runner = fixed(model, Graphs(model.device, cuda_capture(model.device)))
+    runner = paged(model, Graphs(model.device, cuda_capture(model.device)))
     feeds = [Feed(0, 0, SAMPLE, [15]), Feed(1, 0, SAMPLE[:3], [1, 2])]
     expected = runner.forward(feeds)
     torch.cuda.set_sync_debug_mode("error")

@@ -6,6 +6,7 @@ A step of a few tokens takes as long as reading the weights does. Checkpoints ho
 
 from __future__ import annotations
 
+import platform
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -34,8 +35,12 @@ class PackedLinear(nn.Module):
 
 
 def can_pack() -> bool:
-    """Whether this build of torch has FBGEMM's float16 kernel."""
-    return torch.backends.quantized.engine in ("x86", "fbgemm") and hasattr(torch.ops.quantized, "linear_prepack_fp16")
+    """Whether this is an x86 processor, and this build of torch has FBGEMM's float16 kernel."""
+    # Builds for Arm can call their engine "x86" too, and the kernel needs at least AVX2.
+    is_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    has_avx2 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    has_kernel = torch.backends.quantized.engine in ("x86", "fbgemm")
+    return is_x86 and has_avx2 and has_kernel and hasattr(torch.ops.quantized, "linear_prepack_fp16")
 
 
 def to_float32(model: Any) -> None:

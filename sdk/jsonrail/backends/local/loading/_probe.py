@@ -2,33 +2,38 @@
 
 No list of architectures is kept. Our attention is put into the model, a few tokens are run through it in two slots, and
 the logits are compared with those of a plain forward pass. A model that fails this trial runs serially.
+
+A model that passes is then tried in the same way on the fastest path for its device: paged attention on CUDA, and a
+lean forward pass on the CPU. If that fails, it stays with the batched pass that is known to be right.
 """
 
 from __future__ import annotations
 
 import logging
+from itertools import cycle, islice
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from jsonrail._types._errors import OutOfMemory
 from jsonrail.backends.local._failures import is_out_of_memory, summary
-from jsonrail.backends.local.runners._attention import ATTENTION, ForwardPass, LayerAttention
-from jsonrail.backends.local.runners._fixed import Fixed
-from jsonrail.backends.local.runners._graphs import Graphs, agree, cuda_capture
+from jsonrail.backends.local.loading._paging import TRIAL_LENGTH, check_paging, paged_runner
+from jsonrail.backends.local.runners._attention import ATTENTION
+from jsonrail.backends.local.runners._graphs import agree
+from jsonrail.backends.local.runners._llama import LeanLlama, is_built_like_llama
 from jsonrail.backends.local.runners._ragged import Ragged
 from jsonrail.backends.local.runners._runner import Feed, Runner
 from jsonrail.backends.local.runners._serial import Serial
 
 _logger = logging.getLogger("jsonrail")
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
-# The key-value cache may take this share of the free memory. The rest is for activations, logits and graphs.
-_CACHE_SHARE = 0.6
 
 
 def runner_for(model: Any, sample: list[int], *, slots: int, context: int, parameters: int) -> Runner:
     """The fastest runner that gives this model's logits. `sample` is a dozen or so tokens of ordinary text."""
+    on_cuda = model.device.type == "cuda"
+    if on_cuda:
+        sample = list(islice(cycle(sample), max(min(TRIAL_LENGTH, context), len(sample))))
     expected = model(input_ids=torch.tensor([sample], device=model.device)).logits[0]
     own_attention = model.config._attn_implementation
     try:
@@ -41,57 +46,55 @@ def runner_for(model: Any, sample: list[int], *, slots: int, context: int, param
             raise
         model.config._attn_implementation = own_attention
         _logger.warning("%s runs one request at a time, without drafts: %s", type(model).__name__, summary(error))
-        return Serial(model, context, token_by_token=not _continues_by_several_tokens(model, sample, expected))
-    if model.device.type != "cuda":
-        return Ragged(model, slots, parameters)
-    layout = layout_of(model)
-    torch.cuda.empty_cache()
-    free_bytes, _ = torch.cuda.mem_get_info(model.device)
-    slots = min(slots, slots_that_fit(layout, context, model.dtype, free_bytes))
-    return Fixed(model, slots, context, layout, Graphs(model.device, cuda_capture(model.device)))
+        token_by_token = not _continues_by_several_tokens(model, sample, expected)
+        rope_switch = unscaled_length(model.config.get_text_config())
+        return Serial(model, context, token_by_token=token_by_token, rope_switch=rope_switch)
+    if on_cuda and pages_correctly(model, sample, expected):
+        return paged_runner(model, slots, context)
+    return Ragged(model, slots, parameters, _lean_pass(model, sample, expected))
+
+
+def pages_correctly(model: Any, sample: list[int], expected: Tensor) -> bool:
+    """Whether torch's paged attention serves this model on its device. If not, a warning says why."""
+    try:
+        check_paging(model, sample, expected)
+    except Exception as error:  # The kernel is missing from some builds of torch, and refuses some cards and dtypes.
+        if is_out_of_memory(error):
+            raise
+        name = type(model).__name__
+        _logger.warning("%s runs without paged attention and CUDA graphs, so more slowly: %s", name, summary(error))
+        return False
+    return True
+
+
+def _lean_pass(model: Any, sample: list[int], expected: Tensor) -> LeanLlama | None:
+    """The lean forward pass for this model, if there is one and it gives the model's logits."""
+    if not is_built_like_llama(model):
+        return None
+    try:
+        lean = LeanLlama(model)
+        if not _batches_correctly(Ragged(model, 2, parameters=1, lean=lean), sample, expected):
+            raise NotImplementedError("the logits of the lean pass differ")
+    except Exception as error:  # Another release of transformers may build the model from other parts.
+        if is_out_of_memory(error):
+            raise
+        _logger.warning("%s runs its own forward pass, which is slower: %s", type(model).__name__, summary(error))
+        return None
+    return lean
 
 
 def unscaled_length(config: Any) -> int | None:
     """The length past which the model rescales all its positions, so that one long request would change the others."""
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope":
-        return int(rope["original_max_position_embeddings"])
-    if rope.get("rope_type") == "dynamic":
-        return int(config.max_position_embeddings)
-    return None
-
-
-def layout_of(model: Any) -> list[tuple[int, int]]:
-    """The kv heads and the entry size of each layer, as its attention shows them."""
-    forward_pass = _LayoutPass()
-    zero = torch.zeros(1, dtype=torch.long, device=model.device)
-    forward_pass.run(model, tokens=zero, positions=zero, wanted=zero)
-    return forward_pass.layout
-
-
-def slots_that_fit(layout: list[tuple[int, int]], context: int, dtype: torch.dtype, free: int) -> int:
-    """How many slots of `context` tokens the cache can have, with `free` bytes of memory on the device."""
-    sizes = [heads * size * context * dtype.itemsize for heads, size in layout]
-    # A pass also copies one layer of each slot.
-    needed = sum(sizes) + max(sizes)
-    if needed > free * _CACHE_SHARE:
-        raise OutOfMemory(
-            f"A context of {context:,} tokens needs {needed / 2**30:.1f} GiB, and {free / 2**30:.1f} GiB are free.",
-            hint="Pass a lower context, or use a smaller model.",
-        )
-    return int(free * _CACHE_SHARE // needed)
-
-
-class _LayoutPass(ForwardPass):
-    """A pass of one token, which notes the shape of each layer's entries."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.layout: list[tuple[int, int]] = []
-
-    def attend(self, queries: Tensor, entries: Tensor, attention: LayerAttention) -> Tensor:
-        self.layout.append((entries.shape[0], entries.shape[2]))
-        return attention(queries, entries, queries.new_zeros(attention.group, 1))
+    parameters = getattr(config, "rope_parameters", None) or {}
+    # Some models have one set of parameters for each type of layer.
+    by_layer_type = [each for each in parameters.values() if isinstance(each, dict)]
+    lengths = []
+    for rope in by_layer_type or [parameters]:
+        if rope.get("rope_type") == "longrope":
+            lengths.append(int(rope["original_max_position_embeddings"]))
+        elif rope.get("rope_type") == "dynamic":
+            lengths.append(int(config.max_position_embeddings))
+    return min(lengths, default=None)
 
 
 def _check_config(model: Any, context: int) -> None:

@@ -1,4 +1,4 @@
 """Three ways to run a forward pass over a key-value cache, behind the interface in `_runner`.
 
-`Ragged` is for the CPU, `Fixed` is for CUDA, and `Serial` is for the architectures that neither of them can serve.
+`Ragged` is for the CPU, `Paged` is for CUDA, and `Serial` is for the architectures that neither of them can serve.
 """

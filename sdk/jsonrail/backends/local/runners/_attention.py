@@ -7,8 +7,6 @@ requests, of which one is at its prompt and the other has 40 tokens cached:
     tokens       The  old  map    ␣Oslo
     positions    0    1    2      40
     attends to   slot 0           slot 1
-
-An *entry* of the cache is one token's key and value, joined along the last dimension.
 """
 
 from __future__ import annotations
@@ -19,7 +17,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
 #: The name under which transformers knows our attention function.
@@ -29,32 +26,25 @@ ATTENTION = "jsonrail"
 class LayerAttention(NamedTuple):
     """How one layer attends."""
 
-    #: How many query heads share a key head.
-    group: int
+    heads: int
+    kv_heads: int
+    key_size: int
+    value_size: int
     scale: float
     #: The length of the sliding window, if the layer has one.
     window: int | None
     softcap: float | None
 
-    def bias(self, positions: Tensor, length: int, dtype: torch.dtype) -> Tensor:
-        """The causal mask: 0 where a query may see a key, and minus infinity elsewhere.
+    @property
+    def group(self) -> int:
+        """How many query heads share a key head."""
+        return self.heads // self.kv_heads
 
-        `positions` is `[..., tokens]`, and the result is `[..., tokens * group, length]`.
-        """
-        distance = positions[..., None, None] - torch.arange(length, device=positions.device)
-        hidden = distance < 0
-        if self.window is not None:
-            hidden = hidden | (distance >= self.window)
-        hidden = hidden.expand(*positions.shape, self.group, length).flatten(-3, -2)
-        return torch.zeros(hidden.shape, dtype=dtype, device=positions.device).masked_fill_(hidden, -torch.inf)
-
-    def __call__(self, queries: Tensor, entries: Tensor, bias: Tensor) -> Tensor:
-        key_size = queries.shape[-1]
-        keys, values = entries[..., :key_size], entries[..., key_size:]
-        if self.softcap is None:
-            return scaled_dot_product_attention(queries, keys, values, bias, scale=self.scale)
-        scores = torch.tanh(queries @ keys.mT * (self.scale / self.softcap)) * self.softcap + bias
-        return scores.softmax(dim=-1, dtype=torch.float32).to(values.dtype) @ values
+    def first_visible(self, position: int) -> int:
+        """The first position that the token at `position` attends to."""
+        if self.window is None:
+            return 0
+        return max(position + 1 - self.window, 0)
 
 
 class ForwardPass(ABC):
@@ -76,13 +66,26 @@ class ForwardPass(ABC):
         return logits
 
     @abstractmethod
-    def attend(self, queries: Tensor, entries: Tensor, attention: LayerAttention) -> Tensor:
-        """Put this layer's entries in the cache, and then attend.
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, attention: LayerAttention) -> Tensor:
+        """Put this layer's keys and values in the cache, and then attend. Each tensor is `[tokens, heads, size]`."""
 
-        `entries` is `[kv heads, tokens, key size + value size]`. `queries` and the result are
-        `[kv heads, tokens * group, size]`: the query heads that share a key head are folded into the length, so that
-        keys are never repeated.
-        """
+
+def layout_of(model: Any) -> list[LayerAttention]:
+    """How each layer of a model attends, as a pass of one token shows it."""
+    forward_pass = _LayoutPass()
+    zero = torch.zeros(1, dtype=torch.long, device=model.device)
+    forward_pass.run(model, tokens=zero, positions=zero, wanted=zero)
+    return forward_pass.layout
+
+
+class _LayoutPass(ForwardPass):
+    def __init__(self) -> None:
+        super().__init__()
+        self.layout: list[LayerAttention] = []
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, attention: LayerAttention) -> Tensor:
+        self.layout.append(attention)
+        return values.new_zeros(1, attention.heads, attention.value_size)
 
 
 # Not every architecture hands extra arguments down to its attention, so the pass is found through this.
@@ -93,17 +96,20 @@ def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, 
     """transformers calls this in each layer, with tensors of the shape `[1, heads, tokens, size]`."""
     if options.get("s_aux") is not None or options.get("position_bias") is not None:
         raise NotImplementedError("its attention has sinks or a position bias")
-    heads, tokens, size = query.shape[1:]
-    kv_heads = key.shape[1]
-    group = heads // kv_heads
     window = options["sliding_window"] if "sliding_window" in options else _configured_window(module)
-    attention = LayerAttention(group, options.get("scaling") or size**-0.5, window or None, options.get("softcap"))
-
-    queries = query.reshape(kv_heads, group, tokens, size).transpose(1, 2).reshape(kv_heads, tokens * group, size)
+    attention = LayerAttention(
+        heads=query.shape[1],
+        kv_heads=key.shape[1],
+        key_size=key.shape[3],
+        value_size=value.shape[3],
+        scale=options.get("scaling") or key.shape[3] ** -0.5,
+        window=window or None,
+        softcap=options.get("softcap"),
+    )
     forward_pass = _current_pass.get()
-    output = forward_pass.attend(queries, torch.cat([key, value], dim=-1)[0], attention)
+    output = forward_pass.attend(query[0].transpose(0, 1), key[0].transpose(0, 1), value[0].transpose(0, 1), attention)
     forward_pass.layer += 1
-    return output.reshape(kv_heads, tokens, -1).transpose(0, 1).reshape(1, tokens, heads, -1), None
+    return output[None], None
 
 
 def _configured_window(module: Any) -> int | None:

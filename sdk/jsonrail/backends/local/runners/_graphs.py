@@ -1,11 +1,12 @@
 """CUDA graphs, which replay a recorded forward pass without the cost of launching each kernel from Python.
 
 A shape runs eagerly when it is first met, and is then captured. The graph is kept only if its replay agrees with that
-eager pass. If any capture fails, graphs are turned off for good, with a warning.
+eager pass. A shape whose capture fails runs eagerly from then on, and the other shapes keep their graphs.
 """
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ Capture = Callable[[Callable[[], object]], Callable[[], object]]
 _MAX_GRAPHS = 128
 # These methods of a tensor copy its values to the host.
 _READS = {"__bool__", "__float__", "__index__", "__int__", "cpu", "equal", "item", "nonzero", "numpy", "tolist"}
+# torch allows one capture at a time in a process, and a program may have several engines.
+_capturing = threading.Lock()
 
 
 class _Graph(NamedTuple):
@@ -39,7 +42,7 @@ class Graphs:
         self._graphs: dict[Hashable, _Graph] = {}
         # Graphs with equally many logits share a buffer, since the vocabulary makes each one large.
         self._buffers: dict[int, Tensor] = {}
-        self._failed = False
+        self._eager_shapes: set[Hashable] = set()
 
     def run(self, shape: Hashable, function: Callable[[Tensor], Tensor], inputs: Tensor, used: int) -> Tensor:
         """Return `function(inputs)`, by a graph if this shape has one. The function must be safe to repeat.
@@ -52,20 +55,22 @@ class Graphs:
             return graph.logits
         inputs = inputs.to(self._device, non_blocking=True, copy=True)
         eager = function(inputs)
-        if used and not self._failed and len(self._graphs) < _MAX_GRAPHS:
+        if used and shape not in self._eager_shapes and len(self._graphs) < _MAX_GRAPHS:
             try:
                 self._graphs[shape] = self._record(function, inputs, eager, used)
             except Exception as error:
-                self._turn_off(error)
+                self._keep_eager(shape, error)
                 # A wrong replay has also written wrong keys and values.
                 return function(inputs)
         return eager
 
-    def _turn_off(self, error: Exception) -> None:
-        self._failed = True
-        self._graphs.clear()
-        self._buffers.clear()
-        warnings.warn(f"CUDA graphs are off, so steps are slower: {summary(error)}", RuntimeWarning, stacklevel=1)
+    def _keep_eager(self, shape: Hashable, error: Exception) -> None:
+        # One cause usually fails many shapes, so only the first is reported.
+        is_first = not self._eager_shapes
+        self._eager_shapes.add(shape)
+        if is_first:
+            message = f"Some steps run without a CUDA graph, and so more slowly: {summary(error)}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
 
     def _record(self, function: Callable[[Tensor], Tensor], inputs: Tensor, eager: Tensor, used: int) -> _Graph:
         # A capture that fails half way can leave torch's allocator broken, so the usual cause is ruled out first.
@@ -106,7 +111,7 @@ def cuda_capture(device: torch.device) -> Capture:
     def capture(function: Callable[[], object]) -> Callable[[], object]:
         graph = torch.cuda.CUDAGraph()
         # The outer context puts the stream back even when ending a failed capture raises.
-        with torch.cuda.device(device), torch.cuda.stream(torch.cuda.current_stream(device)):
+        with _capturing, torch.cuda.device(device), torch.cuda.stream(torch.cuda.current_stream(device)):
             # Libraries set up their workspaces for a stream on first use, which must not happen during capture.
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 #: The most tokens that a request feeds as a draft in one step, and the most positions at which it wants logits.
 MAX_DRAFT = 24
 MAX_PICKS = 12
+#: A GPU computes about this many tokens in the time that it takes to read the weights.
+GPU_STEP_COST = 256.0
 
 
 class Feed(NamedTuple):

@@ -16,16 +16,22 @@ _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state")
 
 
 class Serial(Runner):
-    """`token_by_token` is for recurrent layers that can continue from their state by only one token at a time."""
+    """Continues the model's own cache where it can, and otherwise computes the sequence again from its first token.
+
+    Args:
+        token_by_token: The model has recurrent layers that can continue from their state by only one token at a time.
+        rope_switch: In a sequence longer than this, the model rotates all keys differently, as Phi-3.5 does past 4,096.
+    """
 
     slots = 1
     step_cost = None
 
-    def __init__(self, model: Any, context: int, *, token_by_token: bool) -> None:
+    def __init__(self, model: Any, context: int, *, token_by_token: bool, rope_switch: int | None = None) -> None:
         # Such layers can read many tokens only from an empty state, so they get the whole prompt at once.
         self.chunk = context if token_by_token else 256
         self._model = model
         self._token_by_token = token_by_token
+        self._rope_switch = rope_switch
         self._settings: dict[str, int] = {}
         if "logits_to_keep" in inspect.signature(model.forward).parameters:
             self._settings["logits_to_keep"] = 1
@@ -34,11 +40,10 @@ class Serial(Runner):
     def forward(self, feeds: Sequence[Feed]) -> Tensor:
         (feed,) = feeds
         tokens = self._tokens[: feed.start] + feed.tokens
-        # The model's cache cannot be cut back, so anything but a continuation starts again from the first token.
-        # The engine may feed the last token a second time, and that one is simply skipped.
-        continues = self._cache and tokens[: len(self._tokens)] == self._tokens
+        continues = self._can_continue_to(tokens)
         if not continues:
             self.clear(0)
+        # The engine may feed the last token a second time, and that one is simply skipped.
         new_tokens = tokens[len(self._tokens) :]
         if continues and self._token_by_token:
             for token in new_tokens:
@@ -54,6 +59,13 @@ class Serial(Runner):
         self._tokens: list[int] = []
         self._cache: dict[str, Any] = {}
         self._logits = torch.empty(0)
+
+    def _can_continue_to(self, tokens: list[int]) -> bool:
+        """Whether the cached keys are right for `tokens`. The model's cache cannot be cut back."""
+        cached = len(self._tokens)
+        if self._rope_switch is not None and cached <= self._rope_switch < len(tokens):
+            return False
+        return bool(self._cache) and tokens[:cached] == self._tokens
 
     def _feed(self, tokens: list[int]) -> None:
         # A pass that fails leaves the cache half written, so it is forgotten until the pass is over.
