@@ -89,7 +89,7 @@ def keyword_for(error_type: str) -> str:
 def to_json(value: Any) -> str:
     """JSON text for Pydantic to validate. It reads JSON numbers as floats, so a Decimal is not written as one."""
     try:
-        return json.dumps(value, default=_spell_decimal, check_circular=False)
+        return _ENCODER.encode(value)
     except (RecursionError, ValueError):
         # The value is too deep for Python, or has too many digits. Pydantic will report that as an error.
         return dumps(value)
@@ -97,6 +97,9 @@ def to_json(value: Any) -> str:
 
 def _spell_decimal(number: Any) -> Any:
     return number.as_tuple() if isinstance(number, DecimalAsTuple) else str(number)
+
+
+_ENCODER = json.JSONEncoder(default=_spell_decimal, check_circular=False)
 
 
 def is_schema(part: Any) -> bool:

@@ -75,6 +75,8 @@ def compile_output(output: Any) -> CompiledOutput:
     """Compile any output. It is cheap when repeated, and raises `SchemaError` if the output cannot be used."""
     if isinstance(output, CompiledOutput):
         return output
+    if isinstance(output, type) and type(output).__hash__ is type.__hash__:
+        return _compile_class(output)
     if isinstance(output, Tagged):
         return _compile_tagged(output)
     if isinstance(output, Tools):
@@ -169,6 +171,11 @@ def _own_copy(schema: Mapping[str, Any] | bool) -> dict[str, Any]:
         return copy.deepcopy(dict(schema))
     except (TypeError, RecursionError) as error:
         raise SchemaError(f"The schema cannot be copied: {error}.", hint="Give it as plain, shallower data.") from error
+
+
+@lru_cache(maxsize=_CACHED_OUTPUTS)
+def _compile_class(output: type) -> CompiledOutput:
+    return _compile_type(output)
 
 
 @lru_cache(maxsize=_CACHED_OUTPUTS)
