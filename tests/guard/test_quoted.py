@@ -316,3 +316,11 @@ def test_a_call_quotes_from_its_prompt_and_asks_again():
 def test_rows_that_the_source_repeats_are_no_runaway():
     row = "Mineral water 1.5L, still, in a glass bottle"
     assert len(value(list[Text], json.dumps([row] * 30), source=f"{row}\n" * 30)) == 30
+
+
+def test_the_guard_remembers_how_a_respelled_string_was_written():
+    """A space at the end is the sign of a string that a grammar cut at a quote."""
+    guard = Guard(list[Annotated[str, Quoted()]], source='She said "hello"')
+    guard.feed('["she said ", "hello"]')
+    assert guard.finish() == ["She said", "hello"]
+    assert [guard._as_written("/0", "She said"), guard._as_written("/1", "hello")] == ["she said ", "hello"]

@@ -69,7 +69,7 @@ def test_a_quoted_key_that_is_left_out_still_shows_the_class(target):
 
 @pytest.mark.parametrize("target", [None, "vllm"])
 def test_a_missing_tag_is_not_guessed(target):
-    with pytest.raises(InvalidOutput, match='"kind".*"cat", "dog"'):
+    with pytest.raises(InvalidOutput, match=r'"kind".*"cat", "dog"'):
         read(Cat | Dog, {"name": "Rex"}, target)
     assert read(Dog | Cat, {"name": "Tom", "lives": 3}, target) == Cat(name="Tom", lives=3)
     assert read(Dog | None, {"name": "Rex"}, target) == Dog(name="Rex")

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
     Plans: TypeAlias = Plan | Sequence[Plan] | None
 
-_DEFAULT_LIMITS = Limits()
+_DEFAULT_OPTIONS = GuardOptions()
 #: A reader slices its text at each change of state, so a large piece is given to it in parts of this length.
 _PART_LENGTH = 8192
 #: A piece that is longer than this may hold many strings, so their patterns share one allowance of time.
@@ -96,9 +96,11 @@ class Guard(Generic[T]):
         context: Any = None,
         source: str | None = None,
     ) -> None:
-        options = GuardOptions(
-            repair=repair, limits=limits or _DEFAULT_LIMITS, coerce=coerce, context=context, source=_index(source)
-        )
+        options = _DEFAULT_OPTIONS
+        if not repair or coerce or limits is not None or context is not None or source is not None:
+            options = GuardOptions(
+                repair=repair, limits=limits or options.limits, coerce=coerce, context=context, source=_index(source)
+            )
         self._start(compile_output(output), plan, options)
 
     @classmethod
@@ -223,6 +225,11 @@ class Guard(Generic[T]):
         """
         document = self._reader.document_at(pointer)
         return document.branch_choices(document.builder.value) if document else ()
+
+    def _as_written(self, pointer: str, text: str) -> str:
+        """The string of a `ValueDone` as the model wrote it, before it took the source's spelling."""
+        document = self._reader.document_at(pointer)
+        return document.as_written(pointer, text) if document else text
 
     def _positions(self) -> dict[str, tuple[int, int]]:
         """The start and end in the reply of each scalar and null of the finished value, by the caller's pointer.

@@ -213,6 +213,12 @@ class Document:
         except RecursionError:
             raise invalid("The value is nested too deeply for Pydantic.", "depth", self._pointer) from None
 
+    def as_written(self, pointer: str, text: str) -> str:
+        """What the model wrote for a finished string. A quoted one may have been given the source's spelling."""
+        if isinstance(self.builder, QuotingBuilder):
+            return self.builder.written_strings.get((pointer, text), text)
+        return text
+
     def is_its_schema(self) -> bool:
         """Whether the model copied out the schema, which an object with optional keys would let pass."""
         schema = self._compiled.schema or {}

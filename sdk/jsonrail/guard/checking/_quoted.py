@@ -72,6 +72,8 @@ class QuotingBuilder(Builder):
         self._scalar_offset = 0
         #: Each key that was written and left out, with the kept copy of its object. It may show the object's class.
         self.lost_keys: list[tuple[object, str]] = []
+        #: What the model wrote for each string that was respelled, by its pointer and its spelling in the source.
+        self.written_strings: dict[tuple[str, str], str] = {}
 
     def on_scalar(self, start: int, end: int) -> None:
         """Hear from the parser where the scalar starts that it is about to finish."""
@@ -122,7 +124,8 @@ class QuotingBuilder(Builder):
             spelling = self._spelling(text, place, string.shapes)
             if spelling is None:
                 self._miss(text)
-            else:
+            elif spelling != text:
+                self.written_strings[pointer, spelling] = text
                 text = spelling
                 string.parts = [text]
         if place.is_doomed:

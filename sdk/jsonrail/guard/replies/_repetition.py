@@ -21,7 +21,7 @@ from collections import Counter
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from jsonrail._types._guard_options import GuardOptions, Limits
+from jsonrail._types._guard_options import GuardOptions
 from jsonrail.guard.replies._loops import Loop
 
 if TYPE_CHECKING:
@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 
 #: Rows may repeat this many times longer than a phrase.
 _ROW_FACTOR = 3
-#: This allows a value for each day of a year.
-_MAX_ROWS = 400
+#: By default this makes 400 rows, which allows a value for each day of a year.
+_ROWS_PER_LIMIT = 2 / 3
 #: Base64 may repeat this many times longer than a phrase. A run of one letter takes few tokens.
 _BASE64_FACTOR = 8
 #: Base64 that is wrapped has lines of at least this length.
@@ -66,8 +66,6 @@ class RepetitionRules:
     def __init__(self, options: GuardOptions) -> None:
         self._options = options
         self._limit = options.limits.repetition
-        # The count of rows grows with the limit, which the caller may have raised.
-        self._max_rows = _MAX_ROWS * self._limit // Limits().repetition
 
     def excuses_in_prose(self, loop: Loop) -> bool:
         """Judge a loop in reasoning, or in the prose around an answer. Either may hold a draft of the data."""
@@ -118,7 +116,8 @@ class RepetitionRules:
 
     def _is_within_allowance(self, loop: Loop, *, is_rows: bool) -> bool:
         length = loop.end - loop.start
-        if is_rows and length < min(_ROW_FACTOR * self._limit, self._max_rows * len(loop.unit)):
+        max_rows = _ROWS_PER_LIMIT * self._limit
+        if is_rows and length < min(_ROW_FACTOR * self._limit, max_rows * len(loop.unit)):
             return True
         repeats = self._prompt.repeats_of(loop.unit)
         if is_rows:
