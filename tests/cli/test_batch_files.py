@@ -76,7 +76,7 @@ def test_the_values_are_written_as_a_table_whose_cells_stay_text(batch):
                 ["id", "name", "error", "value.name", "armor"],
                 ["", "'@x", "", "'=1+1", "plate"],
                 ["", "", "", "-5.50", "plate"],
-                ["", "", "ConfigError", "", ""],
+                ["", "y", "ConfigError", "", ""],
             ]
 
 
@@ -103,3 +103,28 @@ def test_ask_joins_a_piped_document_to_its_question_and_finds_evidence_in_it(run
         printed = json.loads(run("ask", "Who?", *flags, input="Dear Ada").stdout)
     assert server.requests[0].json["messages"][-1]["content"] == "Who?\n\nDear Ada"
     assert (printed["value"]["name"], printed["evidence"]["/name"]["start"]) == ("Ada", 5)
+
+
+def test_edited_columns_reach_the_records_and_the_table_without_a_request(batch):
+    for team in ("red", "blue"):
+        Path("in.csv").write_text(f"id,text,team,error\n1,Ada,{team},none\n")
+        printed = batch("in.csv", "--csv", "values.csv").stderr
+    assert "Requests in this run: 0" in printed
+    assert [record["columns"]["team"] for record in records()] == ["blue"]
+    assert Path("values.csv").read_text("utf-8-sig").splitlines() == [
+        "id,team,error,result.error,name,armor",
+        "1,blue,none,,Ada,plate",
+    ]
+
+
+@pytest.mark.parametrize("content", ['text\n"Ada, Bo"\nCy; Di\n', 'text\nAda, Bo\n"Cy; Di"\n'])
+def test_a_table_of_one_column_is_read_whichever_delimiter_its_spreadsheet_has(batch, content):
+    Path("in.csv").write_text(content)
+    batch("in.csv")
+    assert names() == ["Ada, Bo", "Cy; Di"]
+
+
+def test_json_rows_have_the_ids_that_format_1_gave_them(batch):
+    Path("in.jsonl").write_text('{"ID": 7, "prompt": "Ada"}\n{"id": "", "prompt": "Bo"}\n')
+    batch("in.jsonl")
+    assert [(record["id"], record.get("columns")) for record in records()] == [(None, {"ID": 7}), ("", None)]

@@ -1,3 +1,4 @@
+import time
 from contextlib import asynccontextmanager
 
 import anyio
@@ -90,3 +91,36 @@ async def test_cancelling_closes_the_stream_and_is_not_retried():
     with anyio.move_on_after(0.3) as scope:
         await Client(backend).structured("Go", Hero)
     assert (scope.cancelled_caught, backend.open_streams, len(backend.requests)) == (True, 0, 1)
+
+
+async def block_the_loop(after, seconds):
+    await anyio.sleep(after)
+    time.sleep(seconds)
+
+
+@pytest.mark.parametrize(("blocked_after", "blocked_for"), [(0, 0.7), (0, 0.45), (0.15, 0.7)])
+async def test_time_in_which_our_own_loop_is_blocked_does_not_count_against_the_server(blocked_after, blocked_for):
+    class ManyHops(ScriptedBackend):
+        async def stream(self, request):
+            for delta in (Delta(), Delta(text=GOOD[:5]), Delta(text=GOOD[5:], finish="stop")):
+                for _ in range(5):
+                    await anyio.sleep(0.01)
+                yield delta
+
+    client = Client(ManyHops(""), timeouts=Timeouts(first_token=0.5, between_tokens=0.5), max_attempts=1)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(block_the_loop, blocked_after, blocked_for)
+        assert await client.structured("Go", Hero) == HERO
+
+
+async def test_a_silent_server_is_still_found_out_by_a_loop_that_is_always_busy():
+    async def keep_blocking():
+        while True:
+            await block_the_loop(0, 0.03)
+
+    client = Client(ScriptedBackend(Reply(fault="stall")), timeouts=Timeouts(first_token=0.05, total=None))
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(keep_blocking)
+        with pytest.raises(jsonrail.FirstTokenTimeout):
+            await client.structured("Go", Hero, max_attempts=1)
+        tasks.cancel_scope.cancel()

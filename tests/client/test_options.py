@@ -11,9 +11,9 @@ import anyio
 import pytest
 from pydantic import AliasChoices, AliasPath, BaseModel, Field, RootModel, field_serializer, field_validator
 
-from jsonrail import Choice, Client, ConfigError, InvalidOutput, Regex, Tag, Tagged, Timeouts, TotalTimeout
+from jsonrail import Choice, Client, ConfigError, InvalidOutput, RateLimited, Regex, Tag, Tagged, Timeouts, TotalTimeout
 from jsonrail.backends import JsonSchema, Profile
-from jsonrail.testing import ScriptedBackend
+from jsonrail.testing import Reply, ScriptedBackend
 from tests.support.models import GOOD, HERO, STOCK, STOCK_VALUE, Hero
 
 pytestmark = pytest.mark.anyio
@@ -212,3 +212,11 @@ async def test_context_reaches_validators_for_the_value_and_for_items():
     async with client.stream("Go", list[Customer]) as stream:
         assert [customer.id async for customer in stream.items()] == [7]
         assert "no such customer" in (await stream.result()).attempts[0].error.message
+
+
+async def test_a_failure_of_a_call_that_the_check_makes_is_not_blamed_on_the_model():
+    judge = Client(ScriptedBackend(Reply(status=429)), max_attempts=1)
+    backend = ScriptedBackend(GOOD)
+    with pytest.raises(RateLimited):
+        await Client(backend).structured("Go", Hero, check=lambda hero: judge.structured(hero.name, bool))
+    assert len(backend.requests) == 1

@@ -6,7 +6,7 @@ import trio
 import trio.testing
 
 import jsonrail
-from jsonrail import Client, Regex, Timeouts
+from jsonrail import Client, Regex, Timeouts, Usage
 from jsonrail.testing import Reply, ScriptedBackend
 from tests.support.limited import FixedWindow, Limited, SlidingWindow, TokenBucket
 
@@ -128,3 +128,50 @@ def test_a_refused_key_or_an_unknown_model_stops_further_requests(status):
     backend = ScriptedBackend("1", Reply(status=status, error="The model m was not found, or the key is bad."))
     outcomes, _ = run_map(backend, prompts=["Go"] * 100, concurrency=1)
     assert (len(failures(outcomes)), len(set(failures(outcomes))), len(backend.requests)) == (99, 1, 2)
+
+
+def test_an_outage_of_long_ago_does_not_use_up_the_patience_of_new_work():
+    backend = ScriptedBackend(*[DOWN] * 8, "1")
+
+    async def main():
+        client = Client(backend)
+        with pytest.raises(jsonrail.ServerError):
+            await client.structured("Go", ONE)
+        await anyio.sleep(3600)
+        return await client.map(["Go"], ONE)
+
+    assert failures(on_a_virtual_clock(main)) == []
+
+
+@pytest.mark.parametrize("fault", ["drop", "close"])
+def test_a_reply_that_an_outage_cuts_costs_no_attempt_but_one_that_is_always_cut_does(fault):
+    cut = Reply(reasoning="Hm", fault=fault)
+    outcomes, _ = run_map(ScriptedBackend(cut, DOWN, DOWN, "1"), prompts=["Go"], max_attempts=1)
+    assert failures(outcomes) == []
+    [error], _ = run_map(ScriptedBackend(cut), prompts=["Go"], max_attempts=1)
+    assert len(error.attempts) == 2
+
+
+def test_a_stated_limit_on_tokens_holds_for_long_prompts_from_the_start_and_across_clients():
+    sent_at = []
+
+    def reply(request):
+        sent_at.append(anyio.current_time())
+        return Reply("1", wait=100, usage=Usage(10_000, 1))
+
+    backend = ScriptedBackend(reply)
+    backend.tpm = 60_000
+
+    async def main():
+        async with anyio.create_task_group() as tasks:
+            for _ in range(2):
+                tasks.start_soon(Client(backend).map, ["word" * 10_000] * 2, ONE)
+
+    on_a_virtual_clock(main)
+    assert sent_at == pytest.approx([0, 10, 20, 30], rel=0.05)
+
+
+def test_an_unknown_model_with_a_fallback_is_not_asked_for_every_prompt():
+    unknown = ScriptedBackend(Reply(status=404, error="The model m was not found."))
+    outcomes, _ = run_map(unknown, ScriptedBackend("1"), prompts=["Go"] * 30, concurrency=1)
+    assert (failures(outcomes), len(unknown.requests)) == ([], 2)

@@ -3,10 +3,11 @@
 import json
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple, NewType
 
 import pytest
 from pydantic import BaseModel, Field, create_model, field_validator
+from typing_extensions import TypeAliasType
 
 from jsonrail import Choice, Client, ConfigError, InvalidOutput, Quoted, SyncClient, Tag, Tagged, Task
 from jsonrail._client.store._fingerprints import output_key
@@ -215,3 +216,37 @@ def test_the_spelling_of_a_type_does_not_change_its_key():
     from typing import List, Optional  # noqa: UP035
 
     assert output_key(compile_output(Optional[List[Hero]])) == output_key(compile_output(list[Hero] | None))  # noqa: UP006, UP045
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda text: create_model("A", __doc__=text, a=str),
+        lambda text: create_model("A", a=(str, Field(pattern=text))),
+        lambda text: create_model("A", a=(str, Field(alias=text))),
+        lambda text: create_model("A", a=(str, "" if text == "x" else ...)),
+        lambda text: list[Annotated[str, Field(description=text)]],
+        lambda text: TypeAliasType("A", list[create_model(text, a=str)]),
+        lambda text: NewType("A", create_model(text, a=str)),
+        lambda text: NamedTuple("A", [(text, int)]),
+    ],
+)
+def test_whatever_the_model_is_told_of_a_type_is_part_of_its_key(make):
+    first, same, other = (output_key(compile_output(make(text))) for text in "xxy")
+    assert first == same != other
+
+
+async def test_a_context_need_not_be_comparable(store):
+    class Table:
+        def __ne__(self, other):
+            raise ValueError("The truth value of a table is ambiguous.")
+
+    [result] = await Client(echo()).map(["1"], int, store=store, context=Table())
+    assert result.value == 1
+
+
+async def test_a_stored_result_continues_its_conversation_even_after_a_power_cut(store):
+    [first] = await Client(echo()).map(["[1]"], list[int], store=store)
+    store.write_bytes(store.read_bytes() + bytes(100))
+    [second] = await Client(echo()).map(["[1]"], list[int], store=store)
+    assert (second.messages, second.attempts, len(records(store))) == (first.messages, (), 1)

@@ -1,12 +1,29 @@
 """Exists to be type-checked: the types that users' editors infer must not regress."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, assert_type
 
 from openai import AsyncAzureOpenAI, OpenAI
 from pydantic import BaseModel
 
-from jsonrail import Choice, Client, Guard, JsonrailError, Regex, Result, SyncClient, Tag, Tagged, TaggedText, wrap
+from jsonrail import (
+    Choice,
+    Client,
+    Guard,
+    JsonrailError,
+    Regex,
+    Result,
+    Step,
+    SyncClient,
+    Tag,
+    Tagged,
+    TaggedText,
+    Task,
+    ToolCall,
+    Tools,
+    wrap,
+)
 
 
 class Character(BaseModel):
@@ -32,6 +49,24 @@ async def calls(client: Client, schema: dict[str, Any]) -> None:
     async with client.stream("", Character) as stream:
         assert_type((await stream.result()).value, Character)
     await client.structured("", Character, temprature=0)  # type: ignore[call-overload]
+
+
+async def tools(client: Client, schema: dict[str, Any]) -> None:
+    assert_type(await client.structured("", Tools(Point)), Step[str])
+    assert_type(await client.structured("", Tools(Point, schema, answer=None)), Step[None])
+    assert_type(await client.structured("", Tools(Point, answer=list[Point])), Step[list[Point]])
+    assert_type(await client.structured("", Tools(Point, answer=schema)), Step[Any])
+    assert_type(await client.structured("", Tools(Point, answer=Point | Character)), Step[Point | Character])
+    result = await client.generate("", Tools(blocking, answer=Character))
+    assert_type(result.value.answer, Character | None)
+    assert_type(result.value.calls, tuple[ToolCall, ...])
+    await client.generate([*result.messages, *(call.reply(1) for call in result.value.calls)], Character)
+
+
+async def tasks(client: Client) -> None:
+    inputs = (Task(["Read this.", Path("scan.pdf")], id=number, context={}) for number in range(3))
+    assert_type(await client.map(inputs, Point, store=Path("run.jsonl")), list[Result[Point] | JsonrailError])
+    Task("", temprature=0)  # type: ignore[call-arg]
 
 
 def blocking(client: SyncClient) -> None:

@@ -7,6 +7,7 @@ import json
 import os
 import stat
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,6 +21,9 @@ from jsonrail._cli._terminal import plain, show
 from jsonrail._client._stream import Stream
 from jsonrail._types._printable import json_line, printable
 from jsonrail._types._result import Result
+
+#: The seconds after which a wait for standard input is mentioned.
+_NOTE_AFTER = 3.0
 
 
 @click.command()
@@ -36,7 +40,7 @@ def ask(prompt: str, output: Any, model: Model, evidence: bool) -> None:
     if prompt == "-":
         prompt = read_text("-")
     elif _is_input_piped():
-        document = read_text("-")
+        document = _read_document()
     source = document if document.strip() else None
     text = f"{prompt}\n\n{source}" if source else prompt
 
@@ -68,6 +72,17 @@ def _is_input_piped() -> bool:
         return not stat.S_ISSOCK(os.fstat(sys.stdin.fileno()).st_mode)
     except OSError:
         return True  # The stream is in memory.
+
+
+def _read_document() -> str:
+    """Read standard input. A pipe may be slow, or merely left open, so a long wait is explained."""
+    note = "Waiting for a document on standard input. If there is none, add < /dev/null."
+    timer = threading.Timer(_NOTE_AFTER, click.echo, [note], {"err": True})
+    timer.start()
+    try:
+        return read_text("-")
+    finally:
+        timer.cancel()
 
 
 @contextmanager

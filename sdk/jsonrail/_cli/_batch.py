@@ -121,7 +121,7 @@ class _Totals:
 def _table_row(record: dict[str, Any]) -> dict[str, Any]:
     """Lay out a record as the input's id and columns, an error column, and a column for each field of the value."""
     row = {"id": record["id"], **record.get("columns", {})}
-    row["error"] = record["error"]["type"] if "error" in record else None
+    row["result.error" if "error" in row else "error"] = record["error"]["type"] if "error" in record else None
     if "value" in record:
         for name, value in _fields(record["value"], ""):
             # A field may have the name of one of the input's columns, which can hold its expected value.

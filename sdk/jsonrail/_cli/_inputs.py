@@ -86,7 +86,9 @@ class Inputs:
     def _table(self) -> Iterator[Row]:
         needed = [self._template_columns] if self._template_columns else [["prompt"], ["text"]]
         for line, cells in read_table(self._path, self._encoding, needed):
-            yield self._row(cells, line)
+            id_column = next((name for name in cells if name.lower() == "id"), "id")
+            row_id = cells.pop(id_column, None)
+            yield self._row({**cells, "id": row_id or None}, line)
 
     def _json_array(self) -> list[Any] | None:
         """Return the file's elements, or `None` if it holds JSON Lines in spite of its name."""
@@ -117,27 +119,28 @@ class Inputs:
     def _row(self, element: Any, line: int) -> Row:
         if not isinstance(element, dict):
             element = {"text": element}
-        cells = {name.lower(): name for name in element}
-        row_id = element.get(cells.get("id", "id"))
+        columns = {name: value for name, value in element.items() if name != "id"}
         try:
-            prompt, used = self._prompt(element, cells)
+            prompt, prompt_column = self._prompt(element)
         except ConfigError as error:
-            return _bad_row(line, row_id, f"Line {line} {error.message}", error.hint)
-        others = {name: value for name, value in element.items() if name.lower() not in {"id", *used}}
-        return Row(prompt, line, id=None if row_id == "" else row_id, columns=others)
+            problem = ConfigError(f"Line {line} {error.message}", hint=error.hint)
+            return Row("", line, id=element.get("id"), columns=_without_empty_prompts(columns), error=problem)
+        others = {name: value for name, value in columns.items() if name != prompt_column}
+        return Row(prompt, line, id=element.get("id"), columns=others)
 
-    def _prompt(self, element: dict[str, Any], names: dict[str, str]) -> tuple[Prompt, list[str]]:
+    def _prompt(self, element: dict[str, Any]) -> tuple[Prompt, str | None]:
         """Return the row's prompt, and the column that held it, if it was one column as it stands."""
+        names = {name.lower(): name for name in element}
         if self._template is not None:
             filled = _PLACEHOLDER.sub(lambda match: _fill(match, element, names), self._template)
             if all(element[names[column.lower()]] in (None, "") for column in self._template_columns):
                 # A model that is asked about nothing makes its answer up.
                 raise ConfigError("has nothing in the template's columns.", hint="Fill it in, or remove it.")
-            return filled, []
+            return filled, None
         for column in _PROMPT_COLUMNS:
             prompt: Any = element.get(names.get(column, column))
             if _is_prompt(prompt):
-                return prompt, [column]
+                return prompt, names[column]
         raise ConfigError("holds no prompt.", hint='Give it "prompt", "text" or "messages", or pass --template.')
 
 
@@ -151,6 +154,10 @@ def _fill(placeholder: re.Match[str], element: dict[str, Any], names: dict[str, 
     if value is None:
         return ""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _without_empty_prompts(columns: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in columns.items() if value or name.lower() not in _PROMPT_COLUMNS}
 
 
 def _is_message(element: Any) -> bool:

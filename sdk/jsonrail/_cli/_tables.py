@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from jsonrail._types._errors import ConfigError
 from jsonrail_schema._for_sdk import dumps
@@ -22,6 +22,13 @@ _LONGEST_CELL = 10_000_000
 _FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)(\s*[=+\-@]|[\t\r])")
 
 
+class _Header(NamedTuple):
+    delimiter: str
+    #: The number of rows above the header.
+    row: int
+    columns: int
+
+
 def read_table(path: Path, encoding: str, needed: Sequence[Sequence[str]]) -> Iterator[tuple[int, dict[str, str]]]:
     """Yield the line number and the cells of each row that is not empty.
 
@@ -31,7 +38,7 @@ def read_table(path: Path, encoding: str, needed: Sequence[Sequence[str]]) -> It
     csv.field_size_limit(_LONGEST_CELL)
     try:
         with path.open(encoding=encoding) as file:
-            delimiter, header_row = _find_header(file, path, needed)
+            delimiter, header_row, _ = _find_header(file, path, needed)
             file.seek(0)
             rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
             header = [name.strip() for name in next(islice(rows, header_row, None))]
@@ -52,17 +59,15 @@ def read_table(path: Path, encoding: str, needed: Sequence[Sequence[str]]) -> It
         ) from error
 
 
-def _find_header(file: IO[str], path: Path, needed: Sequence[Sequence[str]]) -> tuple[str, int]:
-    """Return the delimiter, and the number of rows above the header."""
-    found: list[tuple[int, int, str]] = []
+def _find_header(file: IO[str], path: Path, needed: Sequence[Sequence[str]]) -> _Header:
+    found: list[_Header] = []
     for delimiter in _DELIMITERS:
         file.seek(0)
-        for number, cells in enumerate(
-            islice(csv.reader(file, delimiter=delimiter, skipinitialspace=True), _HEADER_ROWS)
-        ):
+        rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+        for number, cells in enumerate(islice(rows, _HEADER_ROWS)):
             names = {cell.strip().lower() for cell in cells}
             if any(names >= {column.lower() for column in columns} for columns in needed):
-                found.append((number, -len(cells), delimiter))
+                found.append(_Header(delimiter, number, len(cells)))
                 break
     if not found:
         wanted = " or ".join(", ".join(map(repr, columns)) for columns in needed)
@@ -70,8 +75,18 @@ def _find_header(file: IO[str], path: Path, needed: Sequence[Sequence[str]]) -> 
             f"{path} has no header with {wanted}.",
             hint='Name the columns that make the prompt in a template, as in --template "Summarise {body}".',
         )
-    header_row, _, delimiter = min(found, key=lambda candidate: candidate[:2])
-    return delimiter, header_row
+    header = min(found, key=lambda candidate: (candidate.row, -candidate.columns))
+    if header.columns == 1:
+        # The header shows no delimiter. A spreadsheet that would use semicolons leaves commas unquoted.
+        fitting = (other for other in found if other.row == header.row and _has_one_column(file, other))
+        return next(fitting, header)
+    return header
+
+
+def _has_one_column(file: IO[str], header: _Header) -> bool:
+    file.seek(0)
+    rows = csv.reader(file, delimiter=header.delimiter, skipinitialspace=True)
+    return all(len(cells) <= 1 for cells in islice(rows, header.row, None))
 
 
 def _refuse_repeated_names(header: list[str], path: Path) -> None:

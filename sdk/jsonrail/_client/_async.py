@@ -226,7 +226,8 @@ class Client:
         with ExitStack() as stack:
             if store:
                 backend = self._endpoints[0].backend
-                stack.enter_context(store.opened(compiled, settings, str(backend.model or backend.name)))
+                await store.open(compiled, settings, str(backend.model or backend.name))
+                stack.callback(store.file.close)
             pool = _bulk.Pool(run.outcome_of, concurrency, store.file.remove_superseded if store else None)
             async with pool.running(prompts, progress=progress) as outcomes:
                 yield outcomes

@@ -42,7 +42,7 @@ class Pool:
         self,
         call: Callable[[int, Prompt | Task], Awaitable[Outcome]],
         concurrency: int,
-        when_done: Callable[[], None] | None,
+        when_done: Callable[[], Awaitable[None]] | None,
     ) -> None:
         self._call = call
         self._when_done = when_done
@@ -78,7 +78,7 @@ class Pool:
                     index += 1
                     await self._slots.acquire()
         if self._when_done and self._bug is None:
-            self._when_done()
+            await self._when_done()
         self._send.close()
 
     async def _run_one(self, index: int, prompt: Prompt | Task) -> None:

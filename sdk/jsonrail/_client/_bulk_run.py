@@ -25,6 +25,8 @@ FATAL_ERRORS = (SchemaError, AuthenticationError, ModelNotFound)
 
 
 class BulkRun:
+    """The state that the inputs of one `map` or `as_completed` share."""
+
     def __init__(
         self, endpoints: Sequence[Endpoint], compiled: CompiledOutput, settings: Settings, store: Store | None
     ) -> None:
@@ -33,6 +35,8 @@ class BulkRun:
         self._settings = settings
         self._store = store
         self._fatal_error: JsonrailError | None = None
+        for endpoint in endpoints:
+            endpoint.throttle.renew_patience()
 
     async def outcome_of(self, index: int, given: Prompt | Task) -> Result[Any] | JsonrailError:
         """Any other exception than a `JsonrailError` is a bug in the caller's code, and gets a note of its input."""
@@ -50,14 +54,14 @@ class BulkRun:
             job = await make_job(task._checked_prompt(), self._compiled, self._settings.updated(task.options))
         except JsonrailError as error:
             if store:
-                store.add(store.key_of(index, Task("", id=task.id), None), task, error, None)
+                store.add(store.key_of(index, task, None), task, error, None)
             return error
         if store is None:
             outcome, _ = await self._ask(task, job)
             return outcome
 
         key = store.key_of(index, task, task.prompt)
-        stored = store.outcome(key, job)
+        stored = store.outcome(key, task, job)
         if stored is not None:
             return stored
         outcome, job = await self._ask(task, job)

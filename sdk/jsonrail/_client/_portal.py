@@ -35,11 +35,7 @@ class Portal:
 
     def call(self, step: Callable[[], Awaitable[R]]) -> R:
         """Run `step` on the portal's loop, and wait for its result."""
-        if threading.get_ident() == self._loop_thread and self.started:
-            raise ConfigError(
-                "A SyncClient was called from its own thread, where it would wait for itself.",
-                hint="Hooks, checks and the iterable given to `map` run there. Use a second SyncClient in them.",
-            )
+        self._refuse_own_thread()
         finished = threading.Event()
 
         async def run() -> R:
@@ -74,6 +70,7 @@ class Portal:
     @contextmanager
     def enter(self, manager: AbstractAsyncContextManager[R]) -> Iterator[R]:
         """Turn an async context manager into a blocking one."""
+        self._refuse_own_thread()
         with self._running().wrap_async_context_manager(manager) as value:
             yield value
 
@@ -81,6 +78,13 @@ class Portal:
         with self._lock:
             self._stop()
             self._portal = None
+
+    def _refuse_own_thread(self) -> None:
+        if threading.get_ident() == self._loop_thread and self.started:
+            raise ConfigError(
+                "A SyncClient was called from its own thread, where it would wait for itself.",
+                hint="Hooks, checks and the iterable given to `map` run there. Use a second SyncClient in them.",
+            )
 
     def _running(self) -> BlockingPortal:
         with self._lock:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Generic, overload
+from typing import TYPE_CHECKING, Any, Generic, overload
 
 from jsonrail._types._outputs import Gives, Output, T
 from jsonrail._types._prompts import Message
 from jsonrail_schema import SchemaError
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Tools(Gives[Step[T]]):
     def __init__(self: Tools[None], *tools: Any, answer: None) -> None: ...
     @overload
     def __init__(self, *tools: Any, answer: Output[T]) -> None: ...
+    @overload
+    def __init__(self, *tools: Any, answer: TypeForm[T]) -> None: ...
     @overload
     def __init__(self: Tools[Any], *tools: Any, answer: Any) -> None: ...
     def __init__(self, *tools: Any, answer: Any = str) -> None:

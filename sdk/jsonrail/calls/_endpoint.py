@@ -69,7 +69,9 @@ class Endpoint:
             throttles = WeakKeyDictionary()
             _throttles.set(throttles)
         if self not in throttles:
-            throttles[self] = Throttle(self.backend)
+            # Clients that were given the same backend share its limits.
+            shared = (throttle for other, throttle in throttles.items() if other.backend is self.backend)
+            throttles[self] = next(shared, None) or Throttle(self.backend)
         return throttles[self]
 
 

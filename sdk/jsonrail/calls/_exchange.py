@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
 from dataclasses import replace
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -19,7 +18,7 @@ from jsonrail.calls._correction import Correction
 from jsonrail.calls._messages import texts
 from jsonrail.calls._modes import Mode
 from jsonrail.calls._recovery import Recovery
-from jsonrail.calls._size import in_thread
+from jsonrail.calls._size import estimate_tokens, in_thread
 from jsonrail.calls._traits import CallTraits
 from jsonrail_schema import JsonrailError
 
@@ -29,7 +28,6 @@ _USAGE_GRACE = 0.5
 _REFUSAL_CHARACTERS = 2000
 # While a delta longer than this is being read, other tasks get their turns.
 _LONG_DELTA = 8192
-_CHARACTERS_A_TOKEN = 4
 
 Step = TypeVar("Step")
 Step_co = TypeVar("Step_co", covariant=True)
@@ -112,9 +110,11 @@ class Exchange(Generic[Step]):
         backend = self.backend
         await self._call_clock.off_the_clock(backend.load())
         async with AsyncExitStack() as stack:
-            await self._recovery.turns.wait(self._call_clock)
+            await self._recovery.turns.wait(self._call_clock, self._traits.prompt_tokens)
             stack.callback(lambda: self._recovery.turns.finished(self._usage_or_estimate().total_tokens))
-            await self._call_clock.wait(lambda: stack.enter_async_context(backend.slot()))
+            slot = backend.slot()
+            if not isinstance(slot, nullcontext):
+                await self._call_clock.wait(lambda: stack.enter_async_context(slot))
             self._clock = clock = ReplyClock(self._call_clock, backend.name)
             stack.callback(clock.close)
             profile = await clock.wait(backend.profile)
@@ -196,8 +196,8 @@ class Exchange(Generic[Step]):
         prompt_characters = sum(len(text) for text in texts(self._messages))
         return replace(
             self._usage,
-            input_tokens=self._usage.input_tokens or math.ceil(prompt_characters / _CHARACTERS_A_TOKEN),
-            output_tokens=max(self._usage.output_tokens, math.ceil(self._characters_read / _CHARACTERS_A_TOKEN)),
+            input_tokens=self._usage.input_tokens or estimate_tokens(prompt_characters),
+            output_tokens=max(self._usage.output_tokens, estimate_tokens(self._characters_read)),
             estimated=True,
         )
 

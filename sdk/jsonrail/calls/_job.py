@@ -24,7 +24,7 @@ from jsonrail.calls._prompt import instructed
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.calls._reading import GuardedReply
 from jsonrail.calls._reply import OutputReply
-from jsonrail.calls._size import LONG_SOURCE, has_many_quotes, is_large_output
+from jsonrail.calls._size import LONG_SOURCE, estimate_tokens, has_many_quotes, is_large_output
 from jsonrail.calls._traits import CallTraits
 
 if TYPE_CHECKING:
@@ -42,6 +42,7 @@ class OutputJob:
         #: The conversation as the caller gave it.
         self.prompt = to_messages(prompt)
         self._messages = with_system(self.prompt, settings.system)
+        self._texts = tuple(texts(self._messages))
         self._examples = Examples(settings.examples, self.compiled)
         self.settings = settings
         self._gathers_evidence = settings.evidence or settings.samples > 1
@@ -69,7 +70,7 @@ class OutputJob:
     def guard_options(self) -> GuardOptions:
         return replace(
             self.settings.guard_options,
-            prompt=tuple(texts(self._messages)),
+            prompt=self._texts,
             source=self.source,
             track_positions=self._gathers_evidence,
         )
@@ -78,7 +79,8 @@ class OutputJob:
         """Describe the call to the attempt loop. Only a call of bulk work has a `task`."""
         return CallTraits(
             kind=self._kind(),
-            large=is_large_output(self.compiled) or has_many_quotes(self._messages) or self._quotes_from_long_source,
+            large=is_large_output(self.compiled) or has_many_quotes(self._texts) or self._quotes_from_long_source,
+            prompt_tokens=estimate_tokens(sum(len(text) for text in self._texts)),
             has_side_effects=self.compiled.calls_functions,
             bulk=task is not None,
             task_id=task.id if task else None,
@@ -122,7 +124,9 @@ class OutputJob:
         if self.source and self._quotes_from_long_source:
             # This method then runs in a worker thread, while the guard's lookups will not.
             self.source.prepare()
-        options = replace(self.guard_options, all_errors=correction is not None and correction.collect_all_errors)
+        options = self.guard_options
+        if correction and correction.collect_all_errors:
+            options = replace(options, all_errors=True)
         return options, self._passages if profile.cuts_strings else None
 
     async def _review(self) -> None:
@@ -184,4 +188,4 @@ class OutputJob:
 
     @cached_property
     def _passages(self) -> QuotedPassages:
-        return QuotedPassages(texts(self._messages))
+        return QuotedPassages(self._texts)

@@ -66,7 +66,8 @@ def texts(value: Any) -> Iterator[str]:
         yield value
     elif isinstance(value, Mapping):
         for key in ("content", "text", "output"):
-            yield from texts(value.get(key))
+            if key in value:
+                yield from texts(value[key])
     elif isinstance(value, Sequence):
         for member in value:
             yield from texts(member)

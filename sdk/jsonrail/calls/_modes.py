@@ -8,17 +8,22 @@ for a retry that needs more than the server's own reading of the schema.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from jsonrail._compiling._output import CompiledOutput, compile_output
+from jsonrail._compiling._slots import Shapes
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail._types._result import ModeName
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema, Profile, ToolDefinition
 from jsonrail_schema import Plan, SchemaError, estimate_cost, simplify, to_gbnf, to_regex
 from jsonrail_schema._for_sdk import tags_to_gbnf
+
+#: `simplify` has a cache too, but must copy and hash the schema to use it. Equal outputs share one `Shapes`.
+_rewrites: WeakKeyDictionary[Shapes, dict[Hashable, tuple[JsonSchema, Plan]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -66,8 +71,13 @@ def modes(compiled: CompiledOutput, profile: Profile) -> Iterator[Mode]:
 def schema_mode(compiled: CompiledOutput, profile: Profile, *, structure_only: bool = False) -> Mode:
     """Rewrite a JSON output's schema for the backend."""
     assert compiled.schema is not None
-    plan = simplify(compiled.schema, profile.target, structure_only=structure_only)
-    return Mode("structure" if structure_only else "full", compiled, JsonSchema(plan.schema), plan)
+    assert compiled.shapes is not None
+    rewrites = _rewrites.setdefault(compiled.shapes, {})
+    key = (profile.target, structure_only)
+    if key not in rewrites:
+        plan = simplify(compiled.schema, profile.target, structure_only=structure_only)
+        rewrites[key] = JsonSchema(plan.schema), plan
+    return Mode("structure" if structure_only else "full", compiled, *rewrites[key])
 
 
 def and_as_grammar(mode: Mode, profile: Profile) -> Iterator[Mode]:

@@ -97,7 +97,8 @@ class Recovery:
             self._refusals.append((self._mode, error))
             self._step_down()
             return Next.RETRY
-        if isinstance(error, errors.ServerError) and error.retryable and self.turns.waits_out(error):
+        failure = error.__cause__ if isinstance(error, errors.Truncated) else error
+        if isinstance(failure, errors.ServerError) and failure.retryable and self.turns.waits_out(failure):
             return Next.RETRY
 
         self._attempts_left -= 1
@@ -160,6 +161,9 @@ class Recovery:
                 if isinstance(error, errors.ConnectionFailed) and not self._last:
                     return Next.FAIL_OVER
                 return self._wait_or_fail_over(error)
+            case errors.ModelNotFound():
+                self.endpoint.breaker.record_failure()
+                return Next.FAIL_OVER
             case errors.ServerError():
                 return Next.FAIL_OVER
         return Next.RAISE

@@ -7,7 +7,9 @@ does not, since the hop would cost more than the work.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar, get_args
 
 import anyio.to_thread
@@ -20,6 +22,7 @@ from jsonrail.calls._messages import texts
 
 R = TypeVar("R")
 
+_CHARACTERS_A_TOKEN = 4
 _MANY_PARTS = 120
 _MANY_QUOTES = 1_000
 _LONG_GRAMMAR = 1_000
@@ -32,18 +35,31 @@ async def in_thread(function: Callable[..., R], *arguments: Any) -> R:
     return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
 
 
-def has_many_quotes(messages: Sequence[Message]) -> bool:
+def estimate_tokens(characters: int) -> int:
+    return math.ceil(characters / _CHARACTERS_A_TOKEN)
+
+
+def has_many_quotes(messages: Sequence[Message] | Sequence[str]) -> bool:
     return sum(text.count('"') for text in texts(messages)) > _MANY_QUOTES
 
 
 def is_large_output(output: Any) -> bool:
-    """Count the output's subschemas, fields and values, and stop as soon as there are many."""
     if isinstance(output, CompiledOutput):
         output = output.output
     if isinstance(output, Regex):
         return len(output.pattern) > _LONG_GRAMMAR
     if isinstance(output, Grammar):
         return len(output.text) > _LONG_GRAMMAR
+    return _is_large_class(output) if isinstance(output, type) else _has_many_parts(output)
+
+
+@lru_cache(maxsize=256)
+def _is_large_class(output: type) -> bool:
+    return _has_many_parts(output)
+
+
+def _has_many_parts(output: Any) -> bool:
+    """Count the output's subschemas, fields and values, and stop as soon as there are many."""
     parts = [output]
     seen: set[int] = set()
     for part in parts:

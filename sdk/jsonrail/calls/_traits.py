@@ -13,6 +13,8 @@ class CallTraits:
     kind: Hashable = None
     #: Building a request takes long enough to belong in a worker thread.
     large: bool = False
+    #: About how many tokens the prompt has, for a limit on those.
+    prompt_tokens: int = 0
     #: The call is one of many, so a 429 or an outage costs it time and not attempts.
     bulk: bool = False
     #: Validating a reply runs the caller's function, so no second reply may follow one that has passed.

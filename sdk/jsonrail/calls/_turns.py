@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import math
 
-import anyio
-
 from jsonrail._types._errors import ConnectionFailed, RateLimited, ServerError
 from jsonrail.calls._clocks import CallClock
 from jsonrail.calls.throttling import Throttle, Ticket
@@ -29,19 +27,22 @@ class Turns:
         self._bulk = bulk
         self._ticket: Ticket | None = None
         self._had_output = False
-        self._started = anyio.current_time()
+        self._was_cut = False
+        self._started = throttle.now()
         self._last_failure = math.inf
         self._failures_beside_progress = 0
 
-    async def wait(self, clock: CallClock) -> None:
+    async def wait(self, clock: CallClock, prompt_tokens: int) -> None:
         """Wait until the next request may be sent. `finished` must follow."""
         if self._bulk:
             # A long queue is what bulk work expects, and `patience` bounds the wait for an endpoint that is down.
-            self._ticket = await clock.off_the_clock(self.throttle.admit_bulk(self._patience))
+            self._ticket = await clock.off_the_clock(self.throttle.admit_bulk(self._patience, prompt_tokens))
+        elif ticket := self.throttle.admit_at_once(prompt_tokens):
+            self._ticket = ticket
         else:
             # A retry has already waited for as long as its own error said.
             patience = min(self._patience, clock.left) if self._ticket is None else 0.0
-            self._ticket = await clock.wait(lambda: self.throttle.admit_single(patience))
+            self._ticket = await clock.wait(lambda: self.throttle.admit_single(patience, prompt_tokens))
         self._had_output = False
 
     def answered(self) -> None:
@@ -55,7 +56,11 @@ class Turns:
 
     def waits_out(self, error: ServerError) -> bool:
         """Report a retryable failure to the throttle, and say whether the call goes on without spending an attempt."""
-        if self._ticket is None or self._had_output or self._is_own_fault(error):
+        if self._had_output:
+            # An outage begins by cutting the replies that are under way. A second cut is the prompt's own.
+            is_first_cut, self._was_cut = not self._was_cut, True
+            return self._bulk and is_first_cut
+        if self._ticket is None or self._is_own_fault(error):
             return False
         self.throttle.failed(self._ticket, error)
         return self._bulk and self.throttle.is_worth_waiting_for(self._patience)
@@ -63,7 +68,7 @@ class Turns:
     def _is_own_fault(self, error: ServerError) -> bool:
         if self.throttle.last_answer > self._last_failure:
             self._failures_beside_progress += 1
-        self._last_failure = anyio.current_time()
+        self._last_failure = self.throttle.now()
         if self._failures_beside_progress >= _MOST_FAILURES_BESIDE_PROGRESS:
             return True
         if isinstance(error, RateLimited | ConnectionFailed) or error.status in _OUTAGE_STATUSES:

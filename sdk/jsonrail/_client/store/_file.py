@@ -13,11 +13,12 @@ import os
 import shutil
 import sqlite3
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
+
+import anyio.lowlevel
 
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._printable import json_line
@@ -27,9 +28,10 @@ Record = dict[str, Any]
 
 _RECORD_START = b'{"version": '
 _REQUIRED_FIELDS = {"version", "key", "output_key"}
+_RECORDS_A_TURN = 200
 _TABLES = """
     CREATE TABLE records (key TEXT PRIMARY KEY, id TEXT, offset INTEGER);
-    CREATE TABLE inputs (position INTEGER PRIMARY KEY, key TEXT, id TEXT);
+    CREATE TABLE inputs (position INTEGER PRIMARY KEY, key TEXT, id TEXT, origin BLOB);
     CREATE TABLE occurrences (digest TEXT PRIMARY KEY, count INTEGER);
 """
 
@@ -42,7 +44,7 @@ class ResultsFile:
         self._keeps = keeps
         self._has_dead_lines = False
 
-    def open(self) -> None:
+    async def open(self) -> None:
         try:
             self._file = self._open_locked()
         except OSError as error:
@@ -51,8 +53,8 @@ class ResultsFile:
         self._index = sqlite3.connect("", check_same_thread=False)
         try:
             self._index.executescript(_TABLES)
-            self._scan()
-            self._compact()
+            await self._scan()
+            await self._compact()
         except BaseException:
             self.close()
             raise
@@ -61,14 +63,15 @@ class ResultsFile:
         self._file.close()
         self._index.close()
 
-    def note_input(self, position: int, digest: str, task_id: Any) -> str:
+    def note_input(self, position: int, digest: str, task_id: Any, origin: Record) -> str:
         """Return the key of one of this run's inputs. Equal inputs are told apart by counting them."""
         [count] = self._index.execute(
             "INSERT INTO occurrences VALUES (?, 1) ON CONFLICT DO UPDATE SET count = count + 1 RETURNING count",
             [digest],
         ).fetchone()
         key = f"{digest}-{count}"
-        self._index.execute("INSERT INTO inputs VALUES (?, ?, ?)", [position, key, _id_text(task_id)])
+        row = [position, key, _id_text(task_id), json_line(origin)]
+        self._index.execute("INSERT INTO inputs VALUES (?, ?, ?, ?)", row)
         return key
 
     def get(self, key: str) -> Record | None:
@@ -81,23 +84,24 @@ class ResultsFile:
         self._file.flush()
         self._add_to_index(record, offset)
 
-    def remove_superseded(self) -> None:
+    async def remove_superseded(self) -> None:
         """Remove the records whose id has come with another prompt in this run. Call it after the last input."""
         removed = self._index.execute(
             "DELETE FROM records WHERE id IN (SELECT id FROM inputs) AND key NOT IN (SELECT key FROM inputs)"
         )
         if removed.rowcount:
             self._has_dead_lines = True
-        self._compact()
+        await self._compact()
 
     def count_without_input(self) -> int:
         query = "SELECT count(*) FROM records WHERE key NOT IN (SELECT key FROM inputs)"
         return int(self._index.execute(query).fetchone()[0])
 
     def in_input_order(self) -> Iterator[Record]:
-        """Yield the records of this run's inputs."""
-        for [offset] in self._index.execute("SELECT offset FROM inputs JOIN records USING (key) ORDER BY position"):
-            yield _parse(self._line_at(offset))
+        """Yield the record of each of this run's inputs, with the line and the columns of that input."""
+        query = "SELECT offset, origin FROM inputs JOIN records USING (key) ORDER BY position"
+        for offset, origin in self._index.execute(query):
+            yield _parse(self._line_at(offset)) | _parse(origin)
 
     def _open_locked(self) -> IO[bytes]:
         file = self._path.open("a+b")
@@ -111,7 +115,7 @@ class ResultsFile:
                 raise ConfigError(f"Another batch is writing {self._path}.", hint="Wait for it, or stop it.") from error
         return file
 
-    def _scan(self) -> None:
+    async def _scan(self) -> None:
         """Index the records that stay."""
         offset = self._file.seek(0)
         for number, line in enumerate(self._file, 1):
@@ -123,6 +127,7 @@ class ResultsFile:
             if not line.endswith(b"\n"):
                 self._has_dead_lines = True
             offset += len(line)
+            await _give_way(number)
 
     def _read(self, line: bytes, number: int) -> Record | None:
         """Return the line's record, or `None` for a blank line or one that a kill has torn."""
@@ -131,7 +136,9 @@ class ResultsFile:
             if isinstance(record, dict) and record.keys() >= _REQUIRED_FIELDS:
                 return record
         except (ValueError, RecursionError):
-            is_torn = not line.endswith(b"\n") and _RECORD_START.startswith(line[: len(_RECORD_START)])
+            # After a power cut, a file may end in zeros where its last bytes should be.
+            start = line.rstrip(b"\0")[: len(_RECORD_START)]
+            is_torn = not line.endswith(b"\n") and _RECORD_START.startswith(start)
             if is_torn or not line.strip():
                 return None
         raise ConfigError(
@@ -148,25 +155,36 @@ class ResultsFile:
         self._file.seek(offset)
         return self._file.readline()
 
-    def _compact(self) -> None:
+    async def _compact(self) -> None:
         """Rewrite the file with only the indexed records, if it holds anything else."""
         if not self._has_dead_lines:
             return
         target = self._path.resolve()
         self._index.execute("CREATE TABLE moved AS SELECT key, offset FROM records")
-        with tempfile.NamedTemporaryFile(dir=target.parent, prefix=f".{target.name}.", delete=False) as copy:
-            for key, offset in self._index.execute("SELECT key, offset FROM moved ORDER BY offset"):
+        # The name is fixed, so that a copy which a kill has left behind is replaced by the next.
+        copy_path = target.with_name(f".{target.name}.new")
+        copy_path.unlink(missing_ok=True)
+        with copy_path.open("xb") as copy:
+            shutil.copymode(target, copy_path)
+            rows = self._index.execute("SELECT key, offset FROM moved ORDER BY offset")
+            for number, (key, offset) in enumerate(rows, 1):
                 self._index.execute("UPDATE records SET offset = ? WHERE key = ?", [copy.tell(), key])
                 copy.write(self._line_at(offset).rstrip() + b"\n")
+                await _give_way(number)
             copy.flush()
             os.fsync(copy.fileno())
-        shutil.copymode(target, copy.name)
         # Windows cannot replace a file that is open.
         self._file.close()
-        os.replace(copy.name, target)
+        os.replace(copy_path, target)
         self._file = self._open_locked()
         self._index.execute("DROP TABLE moved")
         self._has_dead_lines = False
+
+
+async def _give_way(records_done: int) -> None:
+    """Going through a long file takes seconds, for which the event loop must not stand still."""
+    if records_done % _RECORDS_A_TURN == 0:
+        await anyio.lowlevel.checkpoint()
 
 
 def _parse(line: bytes) -> Any:

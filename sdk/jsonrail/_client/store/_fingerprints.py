@@ -7,15 +7,17 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import inspect
 import json
 from collections.abc import Mapping, Sequence
-from enum import Enum
+from enum import EnumType
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from typing_extensions import get_type_hints, is_typeddict
 
 from jsonrail._compiling._output import CompiledOutput
+from jsonrail._types._options import Settings
 from jsonrail._types._outputs import Tagged
 from jsonrail._types._prompts import Prompt
 from jsonrail.calls._examples import json_data
@@ -44,8 +46,11 @@ def digest(value: Any) -> str:
 
 def input_digest(task_id: Any, prompt: Prompt | None, options: Mapping[str, Any]) -> str:
     """Identify an input by its content and not by its position, so that the inputs may be edited between runs."""
+    if prompt is None:
+        # The input cannot be used, perhaps because of its options.
+        return digest([task_id, None])
     # A file counts by what it holds.
-    content = prompt if prompt is None or isinstance(prompt, str) else to_messages(prompt)
+    content = prompt if isinstance(prompt, str) else to_messages(prompt)
     own_options = option_digests(options)
     return digest([task_id, content, own_options] if own_options else [task_id, content])
 
@@ -58,6 +63,13 @@ def option_digests(options: Mapping[str, Any]) -> dict[str, str]:
     return {name: digest(json_data(value, skip_unset=False))[:12] for name, value in values.items()}
 
 
+def settings_digests(settings: Settings) -> dict[str, str]:
+    """Return a digest for each setting that matters and does not have its default."""
+    defaults = Settings()
+    given = {name: getattr(settings, name) for name in _OPTIONS_THAT_MATTER}
+    return option_digests({name: value for name, value in given.items() if value != getattr(defaults, name)})
+
+
 def output_key(compiled: CompiledOutput) -> str:
     output = compiled.output
     if isinstance(output, Tagged):
@@ -68,7 +80,7 @@ def output_key(compiled: CompiledOutput) -> str:
     if output is compiled.adapter:
         # A TypeAdapter has no public way to its type.
         return digest(compiled.adapter.json_schema())
-    return digest(_describe_type(output, seen=set()))
+    return digest(_describe_type(output, seen=[]))
 
 
 def output_key_of_format_1(compiled: CompiledOutput) -> str:
@@ -79,45 +91,77 @@ def output_key_of_format_1(compiled: CompiledOutput) -> str:
     return digest(dataclasses.astuple(output) if compiled.schema is None else compiled.schema)
 
 
-def _describe_type(annotation: Any, seen: set[type]) -> Any:
-    """Describe a type by its own declarations, since the schema that Pydantic makes of it changes between releases."""
+def _describe_type(annotation: Any, seen: list[Any]) -> Any:
+    """Describe a type by its own declarations, since the schema that Pydantic makes of it changes between releases.
+
+    `seen` holds the classes and aliases that have been described. They go by their names after that.
+    """
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
         return [_describe_type(arguments[0], seen), _describe_metadata(arguments[1:])]
     if origin is Literal:
         return [repr(value) for value in arguments]
     if origin is not None:
-        name = "Union" if origin in (Union, UnionType) else _name(origin)
+        name = "Union" if origin in (Union, UnionType) else _describe_type(origin, seen)
         return [name, *(_describe_type(argument, seen) for argument in arguments)]
-    if not isinstance(annotation, type) or annotation in seen:
+    if any(annotation is earlier for earlier in seen):
         return _name(annotation)
+    seen.append(annotation)
     members = _describe_members(annotation, seen)
     return {_name(annotation): members} if members else _name(annotation)
 
 
-def _describe_members(cls: type, seen: set[type]) -> list[Any]:
-    if issubclass(cls, Enum):
-        return [repr(member.value) for member in cls]
-    if hasattr(cls, "__pydantic_fields__"):
-        seen.add(cls)
-        return [
-            [name, _describe_type(field.annotation, seen), field.description, _describe_metadata(field.metadata)]
-            for name, field in cls.__pydantic_fields__.items()
+def _describe_members(declared: Any, seen: list[Any]) -> list[Any]:
+    """Describe what a class, an alias or a function declares. A type such as `int` declares nothing."""
+    for attribute in ("__value__", "__supertype__"):  # These are those of a `type` statement and of a NewType.
+        if hasattr(declared, attribute):
+            return [_describe_type(getattr(declared, attribute), seen)]
+    if isinstance(declared, EnumType):
+        return [repr(member.value) for member in declared.__members__.values()]
+    if hasattr(declared, "__pydantic_fields__"):
+        fields = [
+            [name, _describe_type(field.annotation, seen), _describe_field(field), field.is_required()]
+            for name, field in declared.__pydantic_fields__.items()
         ]
-    if dataclasses.is_dataclass(cls) or is_typeddict(cls):
-        seen.add(cls)
+        return [*fields, _docstring(declared)]
+    is_named_tuple = hasattr(declared, "_fields")
+    if dataclasses.is_dataclass(declared) or is_typeddict(declared) or is_named_tuple or inspect.isfunction(declared):
         try:
-            hints = get_type_hints(cls, include_extras=True)
-        except NameError:  # The class refers to a name in the function that defined it.
-            hints = dict.fromkeys(cls.__annotations__)
-        return [[name, _describe_type(hint, seen)] for name, hint in hints.items()]
+            hints = get_type_hints(declared, include_extras=True)
+        except NameError:  # It refers to a name in the function that defined it.
+            hints = dict.fromkeys(declared.__annotations__)
+        return [*([name, _describe_type(hint, seen)] for name, hint in hints.items()), _docstring(declared)]
     return []
 
 
-def _describe_metadata(metadata: Sequence[Any]) -> list[str]:
-    """Describe the bounds and marks on a type. Validators are code, which cannot be compared."""
-    stable = [item for item in metadata if type(item).__module__.startswith(_STABLE_ANNOTATIONS)]
-    return [repr(item) for item in stable if " at 0x" not in repr(item)]
+def _docstring(declared: Any) -> str:
+    """Return the docstring that the model is shown, without the indentation that only newer Pythons remove."""
+    text = vars(declared).get("__doc__") or ""
+    is_generated = text.startswith(f"{declared.__name__}(")
+    return "" if is_generated else " ".join(text.split())
+
+
+def _describe_field(field: Any) -> list[Any]:
+    alias = field.validation_alias if isinstance(field.validation_alias, str) else None
+    return [field.description, alias, _describe_metadata(field.metadata)]
+
+
+def _describe_metadata(metadata: Sequence[Any]) -> list[Any]:
+    """Describe the bounds, patterns and marks on a type. Validators are code, which cannot be compared."""
+    from pydantic import StringConstraints
+    from pydantic.fields import FieldInfo
+
+    described: list[Any] = []
+    for item in metadata:
+        if isinstance(item, FieldInfo):
+            described.append(_describe_field(item))
+        elif isinstance(item, StringConstraints):
+            described.append([item.min_length, item.max_length, str(item.pattern)])
+        elif getattr(item, "pattern", None):
+            described.append(str(item.pattern))
+        elif type(item).__module__.startswith(_STABLE_ANNOTATIONS) and " at 0x" not in repr(item):
+            described.append(repr(item))
+    return described
 
 
 def _name(annotation: Any) -> str:

@@ -7,8 +7,6 @@ off old answers as new, and replacing them would throw away what was paid for.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from importlib.util import find_spec
 from os import PathLike
@@ -27,7 +25,7 @@ from jsonrail._types._task import Task
 from jsonrail.calls._examples import json_data
 from jsonrail.calls._job import OutputJob
 from jsonrail_schema import JsonrailError
-from jsonrail_schema._for_sdk import Validator
+from jsonrail_schema._for_sdk import Validator, dumps
 
 VERSION = 2
 
@@ -42,9 +40,8 @@ class Store:
         self.file = ResultsFile(self._path, self._keeps)
         self._priced = find_spec("genai_prices") is not None
 
-    @contextmanager
-    def opened(self, compiled: CompiledOutput, settings: Settings, model: str) -> Iterator[None]:
-        """Lock the file, and check that it belongs to this job."""
+    async def open(self, compiled: CompiledOutput, settings: Settings, model: str) -> None:
+        """Lock the file, and check that it belongs to this job. `file.close` must follow."""
         if compiled.tools:
             raise ConfigError("A store cannot hold tool calls.", hint="Store the results of running them instead.")
         if compiled.calls_functions and self._typed:
@@ -54,25 +51,21 @@ class Store:
             )
         self._compiled = compiled
         self._output_key = fingerprints.output_key(compiled)
-        defaults = vars(Settings())
-        options = {name: value for name, value in vars(settings).items() if value != defaults[name]}
-        self._asked = {"model": model, **fingerprints.option_digests(options)}
-        self.file.open()
-        try:
-            yield
-        finally:
-            self.file.close()
+        self._asked = {"model": model, **fingerprints.settings_digests(settings)}
+        await self.file.open()
 
     def key_of(self, position: int, task: Task, prompt: Prompt | None) -> str:
         """Return the key of this run's input at `position`. `prompt` is `None` for one that cannot be used."""
         task_id = json_data(task.id, skip_unset=False)
-        return self.file.note_input(position, fingerprints.input_digest(task_id, prompt, task.options), task_id)
+        digest = fingerprints.input_digest(task_id, prompt, task.options)
+        return self.file.note_input(position, digest, task_id, task._origin())
 
-    def outcome(self, key: str, job: OutputJob) -> Result[Any] | JsonrailError | None:
+    def outcome(self, key: str, task: Task, job: OutputJob) -> Result[Any] | JsonrailError | None:
         """Return the stored outcome, or `None` if the input has to be asked."""
         record = self.file.get(key)
         if record is None:
             return None
+        self._update_columns(record, task)
         if "error" in record:
             return stored_error(record)
         try:
@@ -98,6 +91,14 @@ class Store:
                 "output_key": self._output_key,
             }
         )
+
+    def _update_columns(self, record: Record, task: Task) -> None:
+        """A row's other columns may have been edited, which changes its record but not its answer."""
+        origin = task._origin()
+        if not origin or record["version"] != VERSION:
+            return
+        if dumps(record.get("columns", {})) != dumps(origin.get("columns", {})):
+            self.file.add({**record, "columns": {}, **origin})
 
     def _keeps(self, record: Record) -> bool:
         """Say whether a stored record stays, and raise if the file is not this job's."""

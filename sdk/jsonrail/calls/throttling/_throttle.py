@@ -24,6 +24,7 @@ import anyio
 
 from jsonrail._types._errors import RateLimited, ServerError
 from jsonrail.backends._base import Backend, Quota
+from jsonrail.calls._watchdog import running_loop
 from jsonrail.calls.throttling._learned_rate import LearnedRate
 
 logger = logging.getLogger("jsonrail")
@@ -58,6 +59,7 @@ class Throttle:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        self.now = running_loop().time
         # Each kind of call has its own queue, so that a single call does not wait out a pause of the bulk work.
         self._single_queue = anyio.Lock(fast_acquire=True)
         self._bulk_queue = anyio.Lock(fast_acquire=True)
@@ -71,13 +73,17 @@ class Throttle:
         self._rpm_due = -math.inf
         self._tpm_due = -math.inf
         self._asked_until = -math.inf
+        # These two hold only bulk work.
         self._paused_until = -math.inf
         self._probing_until = -math.inf
         #: When the failures began, if the endpoint has not answered a later request.
         self._failing_since: float | None = None
         self._has_warned = False
+        #: The first call to fail since the last answer.
         self._first_to_fail: object = None
+        #: When the latest pause began. What was sent before that says nothing about the endpoint's present state.
         self._paused_at = -math.inf
+        #: How long the others will wait for the next request, if that is a probe.
         self._probe_wait = 0.0
         #: When the endpoint last began a reply.
         self.last_answer = -math.inf
@@ -86,8 +92,13 @@ class Throttle:
         """Say whether the endpoint is failing, and its pause ends before `patience` seconds without progress have."""
         if self._failing_since is None:
             return False
-        resumes_at = max(self._paused_until, anyio.current_time())
+        resumes_at = max(self._paused_until, self.now())
         return resumes_at < max(self._failing_since, self.last_answer) + patience
+
+    def renew_patience(self) -> None:
+        """Note that new bulk work begins. Failures that nobody is waiting out any more do not shorten its wait."""
+        if self._failing_since is not None and not (self._in_flight or self._bulk_queue.locked()):
+            self._failing_since = self.now()
 
     def is_lone_failure(self, call: object) -> bool:
         """Note that a call has failed, and say whether it is the only one to do so since the last answer."""
@@ -95,26 +106,32 @@ class Throttle:
             self._first_to_fail = call
         return self._first_to_fail is call and self._failing_since is None
 
-    async def admit_single(self, patience: float) -> Ticket:
+    async def admit_single(self, patience: float, prompt_tokens: int) -> Ticket:
         """Wait for a single call's turn. If the server has asked for a pause longer than `patience`, try anyway."""
-        pause = self._asked_until - anyio.current_time()
+        pause = self._asked_until - self.now()
         if 0 < pause <= patience:
             await anyio.sleep(pause)
         async with self._single_queue:
-            while (due := max(self._rpm_due, self._tpm_due)) > anyio.current_time():
+            while (due := max(self._rpm_due, self._tpm_due)) > self.now():
                 await self._sleep_until(due)
-            return self._issue_ticket()
+            return self._issue_ticket(prompt_tokens)
 
-    async def admit_bulk(self, patience: float) -> Ticket:
+    def admit_at_once(self, prompt_tokens: int) -> Ticket | None:
+        """Return a ticket for a single call if nothing holds it back, which is the usual case."""
+        if self._single_queue.locked() or max(self._asked_until, self._rpm_due, self._tpm_due) > self.now():
+            return None
+        return self._issue_ticket(prompt_tokens)
+
+    async def admit_bulk(self, patience: float, prompt_tokens: int) -> Ticket:
         """Wait for a bulk call's turn. Once there has been no progress for `patience` seconds, pauses are ignored."""
         async with self._bulk_queue:
-            while (due := self._bulk_due(patience)) > anyio.current_time():
+            while (due := self._bulk_due(patience)) > self.now():
                 await self._sleep_until(due)
-            return self._issue_ticket()
+            return self._issue_ticket(prompt_tokens)
 
     def answered(self, ticket: Ticket) -> None:
         """Note that the ticket's request has begun to produce output."""
-        self.last_answer = anyio.current_time()
+        self.last_answer = self.now()
         self._first_to_fail = None
         if self._failing_since is not None and ticket.sent_at > self._paused_at:
             self._failing_since = None
@@ -142,9 +159,8 @@ class Throttle:
 
     def failed(self, ticket: Ticket, error: ServerError) -> None:
         """Pause the endpoint after a 429, or after a failure that looks like an outage."""
-        now = anyio.current_time()
-        is_rate_limit = isinstance(error, RateLimited)
-        if is_rate_limit:
+        now = self.now()
+        if isinstance(error, RateLimited):
             self._learned.refused(ticket.sent_at, now)
         else:
             self._learned.down()
@@ -157,8 +173,12 @@ class Throttle:
         if ticket.sent_at <= self._paused_at:
             # This request was on its way when the pause began, so its failure is no news.
             return
+        self._begin_pause(error, now, lasted=now - self._failing_since)
+
+    def _begin_pause(self, error: ServerError, now: float, lasted: float) -> None:
+        is_rate_limit = isinstance(error, RateLimited)
         self._paused_at = now
-        if not (is_rate_limit or self._has_warned) and now - self._failing_since >= _WARN_AFTER:
+        if not (is_rate_limit or self._has_warned) and lasted >= _WARN_AFTER:
             self._has_warned = True
             logger.warning(
                 "%s seems to be down (%s). Bulk work waits for it.", self._backend.name, type(error).__name__
@@ -166,7 +186,6 @@ class Throttle:
         self._probe_wait = _PROBE_WAIT_AFTER_429 if is_rate_limit else _PROBE_WAIT_IN_OUTAGE
         self._probing_until = -math.inf
         if not error.retry_after:
-            lasted = now - self._failing_since
             pause = max(_SHORTEST_PAUSE, min(lasted, _DOUBLES_UP_TO), lasted * _PAUSE_SHARE)
             self._paused_until = max(self._paused_until, now + pause)
         self._wake()
@@ -180,9 +199,9 @@ class Throttle:
     def _interval(self) -> float:
         return max(self._learned.interval, self._quota_interval)
 
-    def _issue_ticket(self) -> Ticket:
-        now = anyio.current_time()
-        ticket = Ticket(now, self._expected_tokens())
+    def _issue_ticket(self, prompt_tokens: int) -> Ticket:
+        now = self.now()
+        ticket = Ticket(now, max(self._expected_tokens(), prompt_tokens))
         if self._backend.rpm:
             self._rpm_due = now + self._seconds_for(1, self._backend.rpm)
         if self._backend.tpm:
@@ -190,8 +209,9 @@ class Throttle:
         if self._probe_wait:
             self._probing_until, self._probe_wait = now + self._probe_wait, 0.0
         # A request that starts a little late, because the machine is busy, does not delay those after it.
-        due = self._last_sent + self._interval()
-        self._last_sent = due if due <= now < due + self._interval() / 2 else now
+        interval = self._interval()
+        due = self._last_sent + interval
+        self._last_sent = due if due <= now < due + interval / 2 else now
         self._learned.sent(now)
         self._in_flight += 1
         return ticket
