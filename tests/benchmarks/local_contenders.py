@@ -1,4 +1,7 @@
-"""The contenders of `local_speed`. Each is a context manager that gives a function from cases to reply texts."""
+"""The contenders of `local_speed`. Each is a context manager that gives a function from cases to reply texts.
+
+A case is a pair of messages and the right value. Where the value is `None`, the reply is free prose.
+"""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +12,7 @@ import anyio
 import httpx
 
 from jsonrail import Client, Local
-from tests.local.driving import engine_of, steer, watch
+from tests.local.driving import ask, engine_of, steer, watch
 from tests.local.extractions import SCHEMA
 from tests.support import servers
 
@@ -26,6 +29,13 @@ class Setup:
     replay: bool
     #: The output tokens and the forward passes of each turn, from a contender that can tell.
     counts: list = field(default_factory=list)
+    #: A server allocates its cache at the start, for this many requests of this many tokens.
+    slots: int = BATCH
+    context: int = 512
+
+
+def is_prose(cases):
+    return all(value is None for _, value in cases)
 
 
 @contextmanager
@@ -44,6 +54,10 @@ def jsonrail(setup):
                 prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
                 scripts[tuple(prompt)] = _script(tokenizer, value)
         passes.clear()
+        if is_prose(cases):
+            replies = [await ask(local, messages, max_tokens=MAX_TOKENS) for messages, _ in cases]
+            setup.counts.append((sum(reply.usage.output_tokens for reply in replies), len(passes)))
+            return [reply.text for reply in replies]
         results = await client.map([messages for messages, _ in cases], SCHEMA, concurrency=BATCH)
         good = [result for result in results if not isinstance(result, Exception)]
         setup.counts.append((sum(result.usage.output_tokens for result in good), len(passes)))
@@ -83,7 +97,8 @@ def generate(setup):
             allowed = torch.frombuffer(allowed, dtype=torch.uint8).to(scores.device).view(scores.shape)
             return scores.masked_fill(allowed == 0, -torch.inf)
 
-        output = model.generate(**inputs, logits_processor=[mask], do_sample=False, max_new_tokens=MAX_TOKENS)
+        processors = [] if is_prose(cases) else [mask]
+        output = model.generate(**inputs, logits_processor=processors, do_sample=False, max_new_tokens=MAX_TOKENS)
         replies = output[:, width:]
         setup.counts.append((int((replies != tokenizer.pad_token_id).sum()), replies.shape[1]))
         return tokenizer.batch_decode(replies, skip_special_tokens=True)
@@ -97,20 +112,27 @@ def outlines(setup):
     from outlines.inputs import Chat
 
     model = outlines.from_transformers(_model(setup), _tokenizer(setup))
-    generator = outlines.Generator(model, outlines.types.JsonSchema(json.dumps(SCHEMA)))
-    settings = {"do_sample": False, "max_new_tokens": MAX_TOKENS}
-    yield lambda cases: generator.batch([Chat(list(messages)) for messages, _ in cases], **settings)
+    constrained = outlines.Generator(model, outlines.types.JsonSchema(json.dumps(SCHEMA)))
+    free = outlines.Generator(model)
+
+    def run(cases):
+        generator = free if is_prose(cases) else constrained
+        chats = [Chat(list(messages)) for messages, _ in cases]
+        return generator.batch(chats, do_sample=False, max_new_tokens=MAX_TOKENS)
+
+    yield run
 
 
 @contextmanager
 def llama_server(setup):
-    with servers.run_llama_server(setup.model, slots=BATCH, context=BATCH * 512) as server, _http(server) as run:
+    context = setup.slots * setup.context
+    with servers.run_llama_server(setup.model, slots=setup.slots, context=context) as server, _http(server) as run:
         yield run
 
 
 @contextmanager
 def ollama(setup):
-    with servers.run_ollama(setup.model, slots=BATCH) as server, _http(server) as run:
+    with servers.run_ollama(setup.model, slots=setup.slots) as server, _http(server) as run:
         yield run
 
 
@@ -120,14 +142,17 @@ CONTENDERS = {each.__name__: each for each in (jsonrail, generate, outlines, lla
 @contextmanager
 def _http(server):
     form = {"type": "json_schema", "json_schema": {"name": "customer", "schema": SCHEMA}}
-    body = {"model": server.model, "temperature": 0, "max_tokens": MAX_TOKENS, "response_format": form}
+    body = {"model": server.model, "temperature": 0, "max_tokens": MAX_TOKENS}
     with (
         httpx.Client(base_url=server.base_url, timeout=300, trust_env=False) as http,
         ThreadPoolExecutor(BATCH) as pool,
     ):
 
         def post(case):
-            response = http.post("/chat/completions", json={**body, "messages": case[0]}).raise_for_status()
+            request = {**body, "messages": case[0]}
+            if not is_prose([case]):
+                request["response_format"] = form
+            response = http.post("/chat/completions", json=request).raise_for_status()
             return response.json()["choices"][0]["message"]["content"]
 
         yield lambda cases: list(pool.map(post, cases))

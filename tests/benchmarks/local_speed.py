@@ -1,22 +1,28 @@
-"""Short extractions, alone and 16 at once, by the local engine and its peers. Contenders take turns on the same cases.
+"""The speed of the local engine and its peers, which take turns on the same cases. There are two parts:
 
-python -m tests.benchmarks.local_speed [--against generate outlines llama_server ollama] [--rounds N]
+- extraction: short extractions, alone and 16 at once.
+- long: one request at a time, for free prose and for an extraction from a prompt of 2,000 tokens.
+
+python -m tests.benchmarks.local_speed [--against generate outlines llama_server ollama] [--rounds N] [--only PART]
 python -m tests.benchmarks.local_speed --device cuda --replay [--model FOLDER]
 
 With --replay only the model's config and tokenizer are read. The weights are random, and every contender is made to
-write the right answer's tokens, so the work is that of a real reply. Linux only, for the memory figures.
+write the right answer's tokens, so the work is that of a real reply. Prose has no right answer, so only the
+extraction part is replayed. Linux only, for the memory figures.
 """
 
 import argparse
 import multiprocessing
 import os
+import random
 import re
 import statistics
 import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -26,6 +32,8 @@ from tests.local.extractions import extractions, right_fields
 from tests.support import needs
 
 ALONE = 4
+LONG_PROMPT = 2000
+TOPICS = ["a lighthouse keeper", "how bread is made", "a journey by night train", "why rivers bend", "the first map"]
 
 
 def serve(name, setup, pipe):
@@ -71,29 +79,114 @@ def describe(device, dtype):
     return f"{name} ({torch.backends.cpu.get_cpu_capability()}), {torch.get_num_threads()} threads", dtype
 
 
-def race(names, setup, rounds):
+@contextmanager
+def contenders(names, setup, memory):
+    """Start the contenders, and give a function that has each run the same cases. `memory` gets their peaks."""
     spawn, pipes = multiprocessing.get_context("spawn"), {}
     for name in names:
         pipes[name], theirs = spawn.Pipe()
         spawn.Process(target=serve, args=(name, setup, theirs)).start()
         theirs.close()
-    turns = defaultdict(list)
-    # Round 0 warms up. Every round has new cases, so that caches hold only the prefix that all cases share.
-    for number in range(rounds + 1):
-        cases = extractions(ALONE + BATCH, seed=number)
-        for batch in [*([case] for case in cases[:ALONE]), cases[ALONE:]]:
-            for name, pipe in pipes.items():
-                pipe.send(batch)
-                seconds, texts, counts = pipe.recv()
-                right = sum(right_fields(text, value) for text, (_, value) in zip(texts, batch, strict=True))
-                print(f"round {number}, {name}, {len(batch)} at once: {seconds:.2f} s", file=sys.stderr)
-                if number:
-                    turns[name, len(batch)].append((seconds, right, counts))
-    memory = {}
-    for name, pipe in pipes.items():
-        pipe.send(None)
-        memory[name] = pipe.recv()
+
+    def take_turns(label, cases):
+        for name, pipe in pipes.items():
+            pipe.send(cases)
+            seconds, texts, counts = pipe.recv()
+            print(f"{label}, {name}: {seconds:.2f} s", file=sys.stderr)
+            yield name, seconds, texts, counts
+
+    try:
+        yield take_turns
+        for name, pipe in pipes.items():
+            pipe.send(None)
+            memory[name] = pipe.recv()
+    finally:
+        for pipe in pipes.values():
+            pipe.close()
+
+
+def race(names, setup, rounds):
+    turns, memory = defaultdict(list), {}
+    with contenders(names, setup, memory) as take_turns:
+        # Round 0 warms up. Every round has new cases, so that caches hold only the prefix that all cases share.
+        for number in range(rounds + 1):
+            cases = extractions(ALONE + BATCH, seed=number)
+            for batch in [*([case] for case in cases[:ALONE]), cases[ALONE:]]:
+                for name, seconds, texts, counts in take_turns(f"round {number}, {len(batch)} at once", batch):
+                    right = sum(right_fields(text, value) for text, (_, value) in zip(texts, batch, strict=True))
+                    if number:
+                        turns[name, len(batch)].append((seconds, right, counts))
     return turns, memory
+
+
+def long_extraction(tokenizer, seed):
+    """An extraction whose system prompt starts with a log that no cache has seen."""
+    ((messages, value),) = extractions(1, seed)
+    pick, log = random.Random(seed), ""
+    while True:
+        log += f"Order {pick.randrange(10**4)} left bay {pick.randrange(90)} with {pick.randrange(500)} crates.\n"
+        padded = [{"role": "system", "content": log + messages[0]["content"]}, *messages[1:]]
+        if len(tokenizer.apply_chat_template(padded, add_generation_prompt=True, return_dict=False)) >= LONG_PROMPT:
+            return padded, value
+
+
+def weights_reader(setup):
+    """A function that times one read of as many bytes as the model's weights take in 16 bits."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    with torch.device("meta"):
+        parameters = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(setup.model)).num_parameters()
+    weights = torch.ones(parameters // 2, dtype=torch.float32, device=setup.device)
+
+    def read():
+        start = time.perf_counter()
+        weights.sum().item()
+        return time.perf_counter() - start
+
+    return lambda: statistics.median(read() for _ in range(9))
+
+
+def race_long(names, setup, rounds):
+    """The seconds for each token of prose, for each long prompt and for reading the weights, and the prose itself."""
+    from transformers import AutoTokenizer
+
+    tokenizer, time_a_read = AutoTokenizer.from_pretrained(setup.model), weights_reader(setup)
+    times, prose = defaultdict(list), defaultdict(list)
+    with contenders(names, replace(setup, slots=1, context=2 * LONG_PROMPT), {}) as take_turns:
+        list(take_turns("warming up", extractions(1)))
+        for number in range(rounds):
+            messages = [{"role": "user", "content": f"Write a long story about {TOPICS[number % len(TOPICS)]}."}]
+            for name, seconds, (text,), _ in take_turns(f"round {number}, prose", [(messages, None)]):
+                times[name, "prose"].append(seconds / len(tokenizer.encode(text, add_special_tokens=False)))
+                prose[name].append(text)
+            times["read"].append(time_a_read())
+            for name, seconds, *_ in take_turns(f"round {number}, long prompt", [long_extraction(tokenizer, number)]):
+                times[name, "prompt"].append(seconds)
+    return times, prose
+
+
+def ratio(numerators, denominators):
+    """The median of the ratios of pairs, and their range."""
+    ratios = [above / below for above, below in zip(numerators, denominators, strict=True)]
+    return f"{statistics.median(ratios):.1f}x ({min(ratios):.1f}-{max(ratios):.1f})"
+
+
+def report_long(names, times, prose):
+    print(f"Reading the 16-bit weights once takes {1000 * statistics.median(times['read']):.1f} ms.")
+    print("| Contender | Prose, ms a token | Speed | Time of a read | Same as generate | 2,000 tokens, s | Speed |")
+    for name in names:
+        same = sum(ours == theirs for ours, theirs in zip(prose[name], prose["generate"], strict=True))
+        cells = [
+            name,
+            f"{1000 * statistics.median(times[name, 'prose']):.1f}",
+            ratio(times["generate", "prose"], times[name, "prose"]),
+            ratio(times[name, "prose"], times["read"]),
+            f"{same}/{len(prose[name])}",
+            f"{statistics.median(times[name, 'prompt']):.2f}",
+            ratio(times["generate", "prompt"], times[name, "prompt"]),
+        ]
+        print("|", " | ".join(cells), "|")
 
 
 def report(names, turns, memory, rounds):
@@ -102,9 +195,7 @@ def report(names, turns, memory, rounds):
         cells = [name]
         for size in (1, BATCH):
             times, base = ([turn[0] for turn in turns[each, size]] for each in (name, "generate"))
-            ratios = [theirs / ours for ours, theirs in zip(times, base, strict=True)]
-            cells += [f"{statistics.median(times):.2f}"]
-            cells += [f"{statistics.median(ratios):.1f}x ({min(ratios):.1f}-{max(ratios):.1f})"]
+            cells += [f"{statistics.median(times):.2f}", ratio(base, times)]
         right = sum(turn[1] for size in (1, BATCH) for turn in turns[name, size])
         counts = [turn[2] for turn in turns[name, 1] if turn[2]]
         cells += [f"{right}/{5 * rounds * (ALONE + BATCH)}"]
@@ -120,19 +211,25 @@ def main():
     parser.add_argument("--against", nargs="*", choices=list(CONTENDERS)[1:], default=[])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--replay", action="store_true")
+    parser.add_argument("--only", choices=["extraction", "long"])
     arguments = parser.parse_args()
     names = list(dict.fromkeys(["jsonrail", "generate", *arguments.against]))
     if arguments.replay and len(names) > 2:
         parser.error("only generate can replay tokens")
+    if arguments.replay and arguments.only == "long":
+        parser.error("prose cannot be replayed")
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     processor, dtype = describe(arguments.device, arguments.dtype)
     with ExitStack() as stack:
         model = arguments.model
         if arguments.replay:
             model = random_copy(model, stack.enter_context(tempfile.TemporaryDirectory()))
-        turns, memory = race(names, Setup(model, arguments.device, dtype, arguments.replay), arguments.rounds)
-    print(f"\n{arguments.model}{', replayed' if arguments.replay else ''}, {dtype}, {processor}")
-    report(names, turns, memory, arguments.rounds)
+        setup = Setup(model, arguments.device, dtype, arguments.replay)
+        print(f"{arguments.model}{', replayed' if arguments.replay else ''}, {dtype}, {processor}")
+        if arguments.only != "long":
+            report(names, *race(names, setup, arguments.rounds), arguments.rounds)
+        if arguments.only != "extraction" and not arguments.replay:
+            report_long(names, *race_long(names, setup, arguments.rounds))
 
 
 if __name__ == "__main__":
