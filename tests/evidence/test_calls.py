@@ -1,4 +1,4 @@
-"""Evidence from a whole call, with a real model."""
+"""Evidence from a whole call."""
 
 from typing import Annotated
 
@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from jsonrail import Client, Local, Quoted, Remote
+from jsonrail.testing import ScriptedBackend
 from tests.support import needs
 
 pytestmark = pytest.mark.anyio
@@ -17,6 +18,12 @@ class Shipment(BaseModel):
     crates: int
     city: Annotated[str | None, Quoted()]
     urgent: bool
+
+
+async def test_a_retry_names_the_passage_that_a_quoted_string_may_mean():
+    backend = ScriptedBackend('"2024-03-05"', '"5 March 2024"')
+    assert await Client(backend).structured("Due 5 March 2024", Annotated[str, Quoted()]) == "5 March 2024"
+    assert 'The text has "5 March 2024"' in backend.requests[1].messages[-1]["content"]
 
 
 async def check_evidence(backend):

@@ -235,6 +235,20 @@ def test_a_long_passage_with_a_slip_is_found():
     assert similarity > 0.99
 
 
+@pytest.mark.parametrize(
+    ("written", "suggestion"),
+    [
+        ("2017-12-28", "28/12/2017"),
+        ("2017-12-29", None),
+        ("4", "four"),
+        ("Harbor Cafe", "HARBOUR CAFE"),
+        ("Oslo", None),
+    ],
+)
+def test_the_passage_that_a_model_may_have_meant_is_suggested(written, suggestion):
+    assert Source("HARBOUR\nCAFE, 28/12/2017, four guests").suggest(written) == suggestion
+
+
 def test_nothing_is_near_an_unrelated_text():
     assert Source("one two three").nearest("zebra") is None
 

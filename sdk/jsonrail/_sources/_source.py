@@ -8,8 +8,8 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from functools import cached_property
 
-from jsonrail._sources._dates import pair_dates_with_times, scan_dates, scan_times
-from jsonrail._sources._numbers import scan_numbers
+from jsonrail._sources._dates import pair_dates_with_times, read_dates, scan_dates, scan_times
+from jsonrail._sources._numbers import read_numbers, scan_numbers
 from jsonrail._sources._passages import PassageIndex
 from jsonrail._sources._tokens import Span, Tokens, fold
 from jsonrail._types._errors import ConfigError
@@ -19,6 +19,10 @@ MAX_SOURCE_LENGTH = 10_000_000
 
 #: The kinds of value that can be looked up.
 Quotable = str | int | float | Decimal | date | time | datetime
+
+_MIN_SUGGESTED_SIMILARITY = 0.7
+# A date or an amount may have this many letters, for a month or a currency.
+_MAX_LETTERS_IN_VALUE = 3
 
 _Index = dict[Hashable, list[Span]]
 # This marks the key of a time whose offset from UTC the source does not give.
@@ -86,6 +90,25 @@ class Source:
     def nearest(self, text: str) -> tuple[Span, float] | None:
         """Return the passage that is most like a text, and a similarity from 0 to 1. `None` means that none is."""
         return self._passages.nearest(fold(text))
+
+    def suggest(self, text: str) -> str | None:
+        """For a text that the source lacks, return the passage that a model may have meant by it.
+
+        That is the same date or number in another spelling, or else a passage that is much like the text.
+        """
+        place = self._suggested_place(text)
+        return " ".join(self.text[place.start : place.end].split()) if place else None
+
+    def _suggested_place(self, text: str) -> Span | None:
+        if sum(map(str.isalpha, text)) <= _MAX_LETTERS_IN_VALUE:
+            readings: Sequence[Quotable] = read_dates(text) or read_numbers(text)
+            if readings:
+                # A date or a number that is merely similar is another value.
+                return next((span for reading in readings for span in self.find(reading)), None)
+        nearest = self.nearest(text)
+        if nearest and nearest[1] >= _MIN_SUGGESTED_SIMILARITY:
+            return nearest[0]
+        return None
 
     def _find_passage(self, passage: tuple[str, ...]) -> list[Span]:
         if passage not in self._places:

@@ -48,6 +48,8 @@ class SourceIndex(Protocol):
 
     def spelling(self, text: str) -> str | None: ...
 
+    def suggest(self, text: str) -> str | None: ...
+
 
 @dataclass(frozen=True, kw_only=True)
 class GuardOptions:

@@ -52,6 +52,11 @@ def string_from_source(text: str, shapes: list[Shape], source: SourceIndex) -> s
     return None
 
 
+def reads_as_value(shape: Shape) -> bool:
+    """Whether a string of this shape stands for a date, a time or a number, and so is no passage."""
+    return _reader(shape) is not None
+
+
 def _reader(shape: Shape) -> Callable[[str], Any] | None:
     return next((_READERS[name] for name in (shape.core_type, *shape.formats) if name in _READERS), None)
 

@@ -29,10 +29,11 @@ from jsonrail._types._guard_options import GuardOptions
 from jsonrail.guard._faults import invalid
 from jsonrail.guard.checking._builder import Builder
 from jsonrail.guard.checking._frames import Frame, events_of
-from jsonrail.guard.checking._lookup import string_from_source
+from jsonrail.guard.checking._lookup import reads_as_value, string_from_source
 from jsonrail_schema._for_sdk import Scalar, abbreviate, type_of
 
 _QUOTABLE_TYPES = frozenset({"string", "integer", "number"})
+_MAX_SUGGESTION_LENGTH = 400
 
 
 class _Removal(Enum):
@@ -171,9 +172,17 @@ class QuotingBuilder(Builder):
     def _miss(self, written: Any) -> None:
         """The source lacks the value that is being read."""
         pointer = self.pointer()
-        message = f"{abbreviate(written)} is not in the source text. Copy the value from there exactly."
+        message = f"{abbreviate(written)} is not in the source text. {self._advice(written)}"
         if self._doom_nearest(invalid(message, "quoted", pointer)):
             self.repairs.append(Repair("not_in_source", self._scalar_offset, pointer, written))
+
+    def _advice(self, written: Any) -> str:
+        """A small model that is only told to copy writes the same again, so name the passage that it may mean."""
+        is_text = isinstance(written, str) and not any(reads_as_value(shape) for shape in self._places[-1].shapes)
+        suggestion = self._source.suggest(written) if is_text else None
+        if suggestion is None:
+            return "Copy the value from there exactly."
+        return f"The text has {abbreviate(suggestion, _MAX_SUGGESTION_LENGTH)}. Copy the value exactly."
 
     def _doom_nearest(self, error: InvalidOutput) -> bool:
         """Mark the nearest value that may be left out. If there is none, reject the reply and return False."""
