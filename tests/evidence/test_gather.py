@@ -105,6 +105,19 @@ def test_absence_does_not_count_against_a_label_a_boolean_or_a_summary():
     assert with_source == without
 
 
+@pytest.mark.parametrize(
+    ("key", "good", "bad"),
+    [
+        ("due_date", "next Friday", "10:30"),
+        ("price", "EUR 5", "EUR"),
+        ("email", "a@b.org", "Ana"),
+        ("phone", "555 0100", "Ana"),
+    ],
+)
+def test_a_string_without_the_form_of_its_key_is_doubtful(key, good, bad):
+    assert gather({key: bad})[f"/{key}"].confidence < 0.5 < gather({key: good})[f"/{key}"].confidence
+
+
 def test_of_two_fields_that_claim_one_passage_the_likelier_ranks_higher():
     value = {"city": "Lima", "country": "Lima", "day": "Monday"}
     text = json.dumps(value)

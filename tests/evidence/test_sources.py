@@ -36,6 +36,8 @@ def found(text, value):
         ("SS21/39,47400 PJ", "SS21/39, 47400", ["SS21/39,47400"]),
         ("nails,3,250", "250", ["250"]),
         ("a (b) [c].*", "(b) [c].*", ["(b) [c].*"]),
+        ("Ann's l'eau", "Ann", ["Ann"]),
+        ("Ann's l'eau", "eau", ["eau"]),
         ("_Dune_", "dune", ["Dune"]),
     ],
 )
@@ -58,6 +60,9 @@ def test_a_passage_is_found_in_any_form(text, value, passages):
         ("19.50", "19"),
         ("1,250", "250"),
         ("1,250", "1"),
+        ("don't stop", "don"),
+        ("don’t stop", "t stop"),
+        ("O'Brien", "Brien"),
         ("not able", "notable"),
         ("👍🏽", "👍"),
         ("wait…", "wait."),
@@ -111,6 +116,8 @@ def test_the_spelling_is_the_closest_that_the_source_has():
         ("nails,3,19.99", 19.99, "19.99"),
         ("nails 3 250.00", 250, "250.00"),
         ("nails 3 250.00", 3, "3"),
+        ("3万5千元", 35_000, "3万5千"),
+        ("Buy:\n-5 apples", 5, "-5"),
         ("5千克", 5, "5"),
         ("1 1/2 cups", 1.5, "1 1/2"),
         ("2½ cups", 2.5, "2½"),
@@ -163,6 +170,7 @@ def test_a_part_of_a_number_is_not_found(text, value):
         "2024-03-05", "05/03/2024", "3/5/24", "5.3.2024", "5. 3. 2024", "20240305", "5 March 2024", "05-MAR-24",
         "March 5th, 2024", "Mar. 5 2024", "5th of March, 2024", "5. März 2024", "5 de marzo de 2024", "5 марта 2024",
         "2024年3月5日", "5\r\nMarch 2024", "March 3–5, 2024", "2024 Mar 5", "05MAR2024",
+        "March fifth, 2024", "fifth of March 2024", "二〇二四年三月五日",
     ],
 )  # fmt: skip
 def test_a_date_is_found_in_its_ordinary_spellings(spelling):
@@ -203,6 +211,20 @@ def test_a_datetime_needs_its_date_and_its_time():
     assert found(text, datetime(2024, 3, 1, 7, 15, tzinfo=UTC)) == ["2024-03-01T09:15:00+02:00"]
     assert found(text, datetime(2024, 3, 1, 9, 15)) == ["2024-03-01T09:15:00+02:00"]
     assert found(text, datetime(2024, 3, 1, 9, 15, tzinfo=UTC)) == []
+
+
+def test_a_time_that_is_joined_to_its_date_belongs_to_no_other():
+    assert [
+        moment.month for moment in read_datetimes("2024-03-05T10:00:00 and May 1, 2024 at 3pm") if moment.hour == 10
+    ] == [3]
+
+
+@pytest.mark.parametrize(
+    ("text", "hour"),
+    [("下午3点", 15), ("上午9点", 9), ("3:00 in the morning", 3), ("eight pm", 20), ("six o'clock in the evening", 18)],
+)
+def test_words_beside_a_time_tell_the_half_of_the_day(text, hour):
+    assert read_times(text) == [time(hour)]
 
 
 def test_a_short_text_gives_all_its_readings():

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jsonrail._evidence._fields import Field, Kind
+from jsonrail._evidence._forms import Form, judge_form
 from jsonrail._evidence._places import Place
 from jsonrail._sources import Span
 
@@ -28,6 +29,8 @@ _NEAR_MATCH = -1.0
 _NOT_IN_SOURCE = -4.0
 # A model with nothing to say often repeats the key, as in {"playlist": "playlist"}.
 _ECHOES_KEY = -0.7
+
+_FORM = {Form.FITS: 0.6, Form.DOES_NOT_FIT: -2.0, Form.UNKNOWN: 0.0}
 
 _SHARES_PASSAGE = -0.6
 _SHARES_PASSAGE_WITH_LIKELIER = -0.6
@@ -68,6 +71,8 @@ class Signs:
 def confidence(signs: Signs) -> float:
     """Return a score between 0 and 1."""
     total = _PRIOR + _from_logprobs(signs) + _from_agreement(signs)
+    if signs.field.kind is Kind.FACT:
+        total += _FORM[judge_form(signs.field)]
     if signs.has_source and signs.field.kind is Kind.FACT:
         total += _from_place(signs) + _from_rivals(signs)
     return 1 / (1 + math.exp(-total))

@@ -42,6 +42,7 @@ class Field:
     kind: Kind
     #: What to look for in the source, the best reading first. A date is a string in JSON, but is looked up as a date.
     readings: tuple[Quotable, ...]
+    has_format: bool
     #: The pointer of the object or list that holds the value.
     parent: str
     #: The words of the nearest key, and of the key above that.
@@ -129,6 +130,7 @@ def _field(value: Any, nodes: list[Node], pointer: str, keys: tuple[str, ...]) -
         value=value,
         kind=_kind(value, nodes, key_words, description),
         readings=_readings(value, nodes),
+        has_format=any(node.format for node in nodes),
         parent=pointer.rpartition("/")[0],
         key_words=key_words,
         outer_key_words=_words_of(keys[0]) if len(keys) > 1 else (),

@@ -18,6 +18,8 @@ from typing import TypeVar
 
 import regex
 
+from jsonrail._sources._number_words import read_chinese_numeral
+from jsonrail._sources._numbers import read_numbers
 from jsonrail._sources._tokens import Span
 
 _Value = TypeVar("_Value")
@@ -32,10 +34,12 @@ _MONTHS = (
 _CENTURIES = (2000, 1900)
 # A time belongs to a date if at most this many characters, and no other date, stand between them.
 _MAX_GAP = 60
+_JOINED_GAP = 1
 
 _ORDINAL = r"(?:st|nd|rd|th|er|º|\.)?"
 # A range, such as "3-5", has two days.
-_DAYS = rf"(?P<day>\d\d?){_ORDINAL}(?:\s?(?:[\-\u2013&]|to|and)\s?(?P<day>\d\d?){_ORDINAL})?"
+_DAY_IN_WORDS = r"\m(?:(?:twenty|thirty)[ \-])?(?:first|second|third|[a-z]{3,9}th)\M"
+_DAYS = rf"(?P<day>\d\d?|{_DAY_IN_WORDS}){_ORDINAL}(?:\s?(?:[\-\u2013&]|to|and)\s?(?P<day>\d\d?){_ORDINAL})?"
 _MONTH = r"(?P<month>\p{L}[\p{L}\p{M}]{2,11}+)\.?"
 _YEAR = r"(?P<year>\d{4}|['\u2019]?\d\d(?![:.]\d|(?:st|nd|rd|th)\b|,?\s+(?:19|20)\d\d\b))(?!\d)"
 _GAP = r"[\s,./\-]{0,4}+"
@@ -57,6 +61,14 @@ _NUMERIC_DATES = [
     )
 ]
 
+_CHINESE_DATE = regex.compile(
+    r"([\u3007零一二三四五六七八九]{4})年([一二三四五六七八九十]{1,2})月([一二三四五六七八九十]{1,3})[日号號]"
+)
+
+_HOUR_WORDS = {
+    "one": 1, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6,
+    "seven": 7, "eight": 8, "nine": 9, "ten": 10, "eleven": 11, "twelve": 12,
+}  # fmt: skip
 _HALF = r"(?P<half>[ap])\.?\ ?m\b"
 _ZONE = r"""
     (?P<zone>
@@ -75,9 +87,16 @@ _TIME = regex.compile(
         | \s?[点點時时시](?:\s?(?P<minute>\d\d?)\s?[分분]?|(?P<half_past>半))?
         | (?<=\bat\ \d\d?)(?:\.(?P<minute>\d\d))?(?![\w%]|[.,/\-]\d)
       )
+    | \b(?P<hour>\L<hours>)\s(?:{_HALF}|o['\u2019]clock)
     | \b(?P<word>noon|midday|midnight)\b
     """,
     regex.VERBOSE | regex.IGNORECASE,
+    hours=list(_HOUR_WORDS),
+)
+# These are matched where a time begins.
+_MORNING = regex.compile(r"(?<=(?:上午|早上|凌晨|午前|오전)\s?)|\S{1,9}(?: \S{1,9})? (?:in the|this) morning")
+_LATER_IN_THE_DAY = regex.compile(
+    r"(?<=(?:下午|晚上|傍晚|午後|오후)\s?)|\S{1,9}(?: \S{1,9})? (?:in the|this) (?:afternoon|evening)"
 )
 _HOURS_OF_WORDS = {"noon": 12, "midday": 12, "midnight": 0}
 
@@ -107,6 +126,9 @@ def scan_dates(text: str) -> list[tuple[date, Span]]:
     for pattern in _NUMERIC_DATES:
         for match in pattern.finditer(text):
             found += [(day, Span(*match.span())) for day in _read_numeric_date(match)]
+    for match in _CHINESE_DATE.finditer(text):
+        year, month, day = map(read_chinese_numeral, match.groups())
+        found += [(reading, Span(*match.span())) for reading in _real_dates(str(year), month, day)]
     for pattern in _NAMED_DATES:
         found += _scan_named_dates(pattern, text)
     return sorted(found, key=lambda reading: reading[1])
@@ -132,8 +154,15 @@ def _scan_named_dates(pattern: regex.Pattern[str], text: str) -> Iterator[tuple[
             continue
         position = match.end()
         for day in match.captures("day"):
-            for reading in _real_dates(match["year"].lstrip("'\u2019"), month, int(day)):
+            for reading in _real_dates(match["year"].lstrip("'\u2019"), month, _day_number(day)):
                 yield reading, Span(*match.span())
+
+
+def _day_number(day: str) -> int:
+    """Read "5" or "fifth". Another word, such as "month", gives 0, which is no day."""
+    if day.isdecimal():
+        return int(day)
+    return int(max(read_numbers(day), default=0))
 
 
 def _real_dates(year: str, month: int, day: int) -> list[date]:
@@ -184,9 +213,13 @@ def scan_times(text: str) -> list[tuple[time, Span]]:
 def _read_hours(match: regex.Match[str]) -> list[int]:
     if match["word"]:
         return [_HOURS_OF_WORDS[_plain(match["word"])]]
-    hour = int(match["hour"])
+    hour = _HOUR_WORDS.get(match["hour"].lower()) or int(match["hour"])
     if match["half"] and hour <= 12:
         return [hour % 12 + (12 if match["half"] in "pP" else 0)]
+    if 0 < hour < 12 and _MORNING.match(match.string, match.start()):
+        return [hour]
+    if 0 < hour < 12 and _LATER_IN_THE_DAY.match(match.string, match.start()):
+        return [hour + 12]
     # "3:30" may be in the afternoon. A leading zero, seconds or an offset show a 24-hour clock.
     is_24_hour = match["hour"].startswith("0") or match["second"] or match["zone"]
     if hour < 12 and not is_24_hour:
@@ -213,9 +246,12 @@ def pair_dates_with_times(
     places = list(days_by_place)
     for clock, time_place in times:
         after = bisect_left(places, time_place)
-        for place in places[max(after - 1, 0) : after + 1]:
-            gap = max(time_place.start - place.end, place.start - time_place.end)
-            if 0 <= gap <= _MAX_GAP:
+        neighbours = places[max(after - 1, 0) : after + 1]
+        gaps = {place: max(time_place.start - place.end, place.start - time_place.end) for place in neighbours}
+        # A time that is joined to one date, as in "2024-03-05T10:00", does not belong to the other too.
+        is_joined = any(0 <= gap <= _JOINED_GAP for gap in gaps.values())
+        for place, gap in gaps.items():
+            if 0 <= gap <= (_JOINED_GAP if is_joined else _MAX_GAP):
                 both = Span(min(place.start, time_place.start), max(place.end, time_place.end))
                 for day in days_by_place[place]:
                     yield datetime.combine(day, clock), both

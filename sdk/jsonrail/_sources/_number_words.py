@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from decimal import Decimal
+from operator import mul
 
 import regex
 
@@ -26,6 +27,7 @@ _SHORT_TEXT = 4
 _ENGLISH_EXTRAS = {"dozen": Decimal(12), "twice": Decimal(2), "half": Decimal("0.5")}
 
 _CHINESE_NUMBER = regex.compile(r"(?<!\d ?)[\u3007零一二两兩三四五六七八九十百千万萬亿億]{1,40}")
+_DIGITS_WITH_UNITS = regex.compile(r"(?<![\d.])(?:(?P<part>\d{1,4})(?P<part>[百千万萬亿億])){2,4}(?!\d)")
 
 
 class _Word:
@@ -53,7 +55,10 @@ def scan_number_words(tokens: Tokens) -> Iterator[tuple[Decimal, Span]]:
     if not counts.keys().isdisjoint(_ENGLISH_EXTRAS):
         yield from _scan_english_extras(tokens)
     for match in _CHINESE_NUMBER.finditer(tokens.text):
-        yield Decimal(_read_chinese(match[0])), Span(*match.span())
+        yield Decimal(read_chinese_numeral(match[0])), Span(*match.span())
+    for match in _DIGITS_WITH_UNITS.finditer(tokens.text):
+        values = [int(part) if part.isdecimal() else read_chinese_numeral(part) for part in match.captures("part")]
+        yield Decimal(sum(map(mul, values[::2], values[1::2]))), Span(*match.span())
 
 
 def _languages(counts: Counter[str]) -> list[str]:
@@ -87,7 +92,7 @@ def _scan_english_extras(tokens: Tokens) -> Iterator[tuple[Decimal, Span]]:
             yield _ENGLISH_EXTRAS[key], tokens.span(index, index + 1)
 
 
-def _read_chinese(numeral: str) -> int:
+def read_chinese_numeral(numeral: str) -> int:
     """Read a numeral with units, such as 三百二十 for 320, or one with only digits, such as 二零二四 for 2024."""
     values = [int(unicodedata.numeric(character, 2)) for character in numeral]  # Unicode gives 两 no value.
     if max(values) < 10:

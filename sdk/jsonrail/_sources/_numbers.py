@@ -61,6 +61,9 @@ _FRACTION = regex.compile(
 _OPENING_BRACKET = regex.compile(r"(?<=\(\p{Sc}?)")
 _TRAILING_MINUS = regex.compile(r"-(?!\S)")
 
+# A hyphen that begins a line, as in "-5 apples", may be a bullet.
+_BULLET = regex.compile(r"(?<=^ *)-\d+ \p{L}{3}", regex.MULTILINE)
+
 # Each convention has a pattern for the whole number, its group separator and its decimal mark.
 _CONVENTIONS = (
     (regex.compile(r"\d*\.?\d+|(?!0)\d{1,3}(?:(?:,\d{3})+|(?:,\d\d)+,\d{3})(?:\.\d+)?"), ",", "."),
@@ -111,7 +114,7 @@ def _read_match(match: regex.Match[str]) -> Iterator[tuple[Decimal, Span]]:
             yield value, Span(start, end)
         if scale in _SCALES:
             yield value.scaleb(_SCALES[scale]), Span(*match.span())
-        if _is_accountants_negative(match.string, start, end):
+        if _is_accountants_negative(match.string, start, end) or _BULLET.match(match.string, start):
             yield value.copy_negate(), Span(start, end)
 
 

@@ -34,10 +34,15 @@ _TOKEN = regex.compile(
     """,
     regex.VERBOSE | regex.V1,
 )
+_APOSTROPHE = r"['\u2019\u02bc]"
 _INSIDE_WORD = regex.compile(
     rf"""
       (?<={LETTER}\p{{M}}*)(?=\d)(?!\d[\d,]*[.,]\d\d(?!\d))     # "A|12", but not an amount, as in "RM|9.50"
     | (?<=\d)(?<!\d[.,]\d\d)(?={LETTER})                        # "12|B", but not "9.50|EUR"
+    # "don|'t" and "O|'Brien", but not "Ann|'s" or "l|'eau"
+    | (?<=[nN])(?={_APOSTROPHE}[tT]\b) | (?<=[nN]{_APOSTROPHE})(?=[tT]\b)
+    | (?<=\bO)(?={_APOSTROPHE}{LETTER}) | (?<=\bO{_APOSTROPHE})(?={LETTER})
+    | (?<={LETTER}{_APOSTROPHE})(?=(?i:s|d|m|ll|re|ve)\b)
     | (?<={LETTER}|\d)(?=_+(?:{LETTER}|\d))                     # "snake|_case"
     | (?<=(?:{LETTER}|\d)_+)(?={LETTER}|\d)                     # "snake_|case"
     | (?<=(?<![\d,])\d{{1,3}}(?:[.,]\d{{2,3}})*)(?=,\d{{2,3}}(?!\d))    # "1|,250", but not a row such as "a,1|,250"
