@@ -174,18 +174,23 @@ def test_paged_logits_match_a_plain_pass(kind, flash):
     exercise(paged(model) if kind in ("mixtral", "qwen2_moe", "opt") else padded(model), reference)
 
 
+@pytest.mark.parametrize("packed", [False, True])
 @pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2", "qwen3"])
-def test_the_lean_pass_matches_a_plain_pass(kind):
+def test_the_lean_pass_matches_a_plain_pass(kind, packed):
     model = tiny_model(kind, **BATCHED[kind], rms_norm_eps=0.1)
     # A new model's norms are all ones and its biases all zeros, which would hide it if they were left out.
     generator = torch.Generator().manual_seed(0)
     for parameter in model.parameters():
         if parameter.dim() == 1:
             parameter += 0.3 * torch.randn(parameter.shape, generator=generator)
-    reference = copy.deepcopy(model)
+        if packed:
+            parameter.data = parameter.data.bfloat16()
+    reference = copy.deepcopy(model).float()
+    to_float32(model)
     runner = load(model)
     assert isinstance(runner._lean, LeanLlama)
     exercise(runner, reference)
+    exercise(runner, reference, lengths=[1])
 
 
 def test_a_model_that_the_lean_pass_gets_wrong_runs_its_own(caplog):
@@ -318,6 +323,18 @@ def test_weights_that_float16_would_change_are_not_packed():
     for model in (wide, huge):
         to_float32(model)
         assert type(model.lm_head) is torch.nn.Linear
+
+
+def test_layers_are_joined_only_if_all_of_them_can_be_packed():
+    model = tiny_model()
+    for parameter in model.parameters():
+        parameter.data = parameter.data.bfloat16()
+    model.model.layers[0].self_attn.k_proj.float()
+    reference = copy.deepcopy(model).float()
+    to_float32(model)
+    runner = load(model)
+    assert runner._lean is not None
+    exercise(runner, reference)
 
 
 @pytest.mark.parametrize("machine", ["aarch64", "arm64", "ppc64le"])

@@ -15,18 +15,26 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from jsonrail.backends.local.runners._llama import LinearPart, joinable_layers
+
 _16_BIT = (torch.bfloat16, torch.float16)
 # Packing a layer is serial, and it takes most of the time of a load.
 _PACKERS = 4
 
 
 class PackedLinear(nn.Module):
-    """A linear layer that keeps float16 weights and computes in float32."""
+    """A linear layer that keeps float16 weights and computes in float32.
 
-    def __init__(self, linear: nn.Linear) -> None:
+    It can be made of several layers that take the same inputs. Its outputs are then theirs, side by side.
+    """
+
+    def __init__(self, *linears: nn.Linear) -> None:
         super().__init__()
-        bias = None if linear.bias is None else linear.bias.detach().float()
-        self._packed = torch.ops.quantized.linear_prepack_fp16(linear.weight.detach().float(), bias)
+        weights = [linear.weight.detach() for linear in linears]
+        # A lone layer may be the large one that gives the logits, so it is not copied once more.
+        weight = weights[0].float() if len(weights) == 1 else torch.cat(weights).float()
+        biases = [linear.bias.detach().float() for linear in linears if linear.bias is not None]
+        self._packed = torch.ops.quantized.linear_prepack_fp16(weight, torch.cat(biases) if biases else None)
         self._multiply = torch.ops.quantized.linear_dynamic_fp16.default
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -51,10 +59,9 @@ def to_float32(model: Any) -> None:
         for name, child in parent.named_children()
         if can_pack() and _fits_float16(child)
     ]
-    with ThreadPoolExecutor(min(torch.get_num_threads(), _PACKERS)) as threads:
-        packed = threads.map(PackedLinear, [child for _, _, child in replaced])
-        for (parent, name, _), layer in zip(replaced, packed, strict=True):
-            setattr(parent, name, layer)
+    packed = _pack([child for _, _, child in replaced], joinable_layers(model))
+    for parent, name, child in replaced:
+        setattr(parent, name, packed[child])
     model.float()
     try:
         with torch.inference_mode():
@@ -63,6 +70,23 @@ def to_float32(model: Any) -> None:
         # This architecture reads its layers' weights itself, so it gets its plain layers back.
         for parent, name, child in replaced:
             setattr(parent, name, child.float())
+
+
+def _pack(linears: list[nn.Linear], joinable: list[list[nn.Linear]]) -> dict[nn.Linear, nn.Module]:
+    """A packed replacement for each of `linears`. Each group in `joinable` is packed as one layer."""
+    groups = [group for group in joinable if set(group) <= set(linears)]
+    joined = {linear for group in groups for linear in group}
+    groups += [[linear] for linear in linears if linear not in joined]
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _PACKERS)) as threads:
+        packed = list(threads.map(lambda group: PackedLinear(*group), groups))
+
+    replacements: dict[nn.Linear, nn.Module] = {}
+    for group, whole in zip(groups, packed, strict=True):
+        start = 0
+        for linear in group:
+            replacements[linear] = LinearPart(whole, start, linear.out_features) if linear in joined else whole
+            start += linear.out_features
+    return replacements
 
 
 def bfloat16_is_faster() -> bool:

@@ -69,7 +69,7 @@ def pages_correctly(model: Any, sample: list[int], expected: Tensor) -> bool:
 
 def _lean_pass(model: Any, sample: list[int], expected: Tensor) -> LeanLlama | None:
     """The lean forward pass for this model, if there is one and it gives the model's logits."""
-    if not is_built_like_llama(model):
+    if model.device.type != "cpu" or model.dtype != torch.float32 or not is_built_like_llama(model):
         return None
     try:
         lean = LeanLlama(model)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from jsonrail.backends.local.runners._attention import ForwardPass, LayerAttention, layout_of
@@ -24,18 +24,51 @@ _Function = Callable[[Tensor], Tensor]
 def is_built_like_llama(model: Any) -> bool:
     """Whether `LeanLlama` is written for this model. Code that comes with a model may differ under the same name."""
     is_known = type(model).__name__ in _ARCHITECTURES and type(model).__module__.startswith("transformers.models.")
-    return (
-        is_known and model.config.hidden_act == "silu" and model.dtype == torch.float32 and model.device.type == "cpu"
-    )
+    return is_known and model.config.hidden_act == "silu"
+
+
+def joinable_layers(model: Any) -> list[list[nn.Linear]]:
+    """The groups of linear layers that take the same inputs, and that the lean pass can run as one layer."""
+    if not is_built_like_llama(model):
+        return []
+    return [group for layer in model.model.layers for group in (_attention_inputs(layer), _mlp_inputs(layer))]
+
+
+def _attention_inputs(layer: Any) -> list[Any]:
+    return [layer.self_attn.q_proj, layer.self_attn.k_proj, layer.self_attn.v_proj]
+
+
+def _mlp_inputs(layer: Any) -> list[Any]:
+    return [layer.mlp.gate_proj, layer.mlp.up_proj]
+
+
+class LinearPart(nn.Module):
+    """One of the layers that were joined into `whole`. It lets the model's own forward pass run too."""
+
+    def __init__(self, whole: nn.Module, start: int, size: int) -> None:
+        super().__init__()
+        self.whole = whole
+        self._outputs = slice(start, start + size)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.whole(inputs)
+        return outputs[..., self._outputs].contiguous()
+
+
+def _side_by_side(linears: list[Any]) -> _Function:
+    """A function that gives the outputs of all these layers in one tensor."""
+    if isinstance(linears[0], LinearPart):
+        return linears[0].whole.forward
+    return lambda inputs: torch.cat([linear.forward(inputs) for linear in linears], dim=-1)
 
 
 class _RMSNorm:
     """`x / sqrt(mean(x²) + eps) * weight`, rearranged as `x / hypot(|x|, sqrt(n * eps)) * (sqrt(n) * weight)`."""
 
-    def __init__(self, norm: Any) -> None:
-        size = len(norm.weight)
-        self._weight = norm.weight.detach() * size**0.5
-        self._floor = torch.tensor((size * norm.variance_epsilon) ** 0.5, dtype=torch.float32)
+    def __init__(self, weight: Tensor, eps: float) -> None:
+        size = weight.shape[-1]
+        self._weight = weight.detach() * size**0.5
+        self._floor = weight.new_tensor((size * eps) ** 0.5)
 
     def __call__(self, hidden: Tensor) -> Tensor:
         length = torch.linalg.vector_norm(hidden, dim=-1, keepdim=True)
@@ -47,32 +80,30 @@ class _Layer(NamedTuple):
 
     attention: LayerAttention
     attention_norm: _RMSNorm
-    query: _Function
-    key: _Function
-    value: _Function
-    #: Qwen3 normalises each head of its queries and of its keys.
-    head_norms: tuple[_RMSNorm, _RMSNorm] | None
+    query_key_value: _Function
+    #: Qwen3 normalises each head of its queries and keys.
+    head_norm: _RMSNorm | None
     output: _Function
     mlp_norm: _RMSNorm
-    gate: _Function
-    up: _Function
+    gate_and_up: _Function
     down: _Function
 
 
-def _parts_of(layer: Any, attention: LayerAttention) -> _Layer:
-    block, mlp = layer.self_attn, layer.mlp
+def _parts_of(layer: Any, attention: LayerAttention, eps: float) -> _Layer:
+    head_norm = None
+    if hasattr(layer.self_attn, "q_norm"):
+        for_queries = layer.self_attn.q_norm.weight.expand(attention.heads, -1)
+        for_keys = layer.self_attn.k_norm.weight.expand(attention.kv_heads, -1)
+        head_norm = _RMSNorm(torch.cat([for_queries, for_keys]), eps)
     return _Layer(
         attention=attention,
-        attention_norm=_RMSNorm(layer.input_layernorm),
-        query=block.q_proj.forward,
-        key=block.k_proj.forward,
-        value=block.v_proj.forward,
-        head_norms=(_RMSNorm(block.q_norm), _RMSNorm(block.k_norm)) if hasattr(block, "q_norm") else None,
-        output=block.o_proj.forward,
-        mlp_norm=_RMSNorm(layer.post_attention_layernorm),
-        gate=mlp.gate_proj.forward,
-        up=mlp.up_proj.forward,
-        down=mlp.down_proj.forward,
+        attention_norm=_RMSNorm(layer.input_layernorm.weight, eps),
+        query_key_value=_side_by_side(_attention_inputs(layer)),
+        head_norm=head_norm,
+        output=layer.self_attn.o_proj.forward,
+        mlp_norm=_RMSNorm(layer.post_attention_layernorm.weight, eps),
+        gate_and_up=_side_by_side(_mlp_inputs(layer)),
+        down=layer.mlp.down_proj.forward,
     )
 
 
@@ -82,8 +113,12 @@ class LeanLlama:
     def __init__(self, model: Any) -> None:
         self._embed = model.model.embed_tokens
         self._rotary = model.model.rotary_emb
-        self._layers = [_parts_of(*pair) for pair in zip(model.model.layers, layout_of(model), strict=True)]
-        self._final_norm = _RMSNorm(model.model.norm)
+        eps = model.config.rms_norm_eps
+        self._layers = [
+            _parts_of(layer, attention, eps)
+            for layer, attention in zip(model.model.layers, layout_of(model), strict=True)
+        ]
+        self._final_norm = _RMSNorm(model.model.norm.weight, eps)
         self._head: _Function = model.lm_head.forward
 
     def run(self, forward_pass: ForwardPass, tokens: Tensor, positions: Tensor, wanted: Tensor) -> Tensor:
@@ -97,8 +132,8 @@ class LeanLlama:
                 # The last keys are cached, so the rest of the work matters only where logits are wanted.
                 hidden, attended = hidden[wanted], attended[wanted]
             hidden += layer.output(attended)
-            normed = layer.mlp_norm(hidden)
-            hidden += layer.down(silu(layer.gate(normed), inplace=True).mul_(layer.up(normed)))
+            gate, up = layer.gate_and_up(layer.mlp_norm(hidden)).chunk(2, dim=-1)
+            hidden += layer.down(silu(gate).mul_(up))
         return self._head(self._final_norm(hidden))
 
     def _rotation(self, hidden: Tensor, positions: Tensor) -> _Function:
@@ -116,11 +151,10 @@ class LeanLlama:
 
 
 def _attend(forward_pass: ForwardPass, layer: _Layer, normed: Tensor, rotate: _Function) -> Tensor:
-    attention = layer.attention
-    queries = layer.query(normed).view(-1, attention.heads, attention.key_size)
-    keys = layer.key(normed).view(-1, attention.kv_heads, attention.key_size)
-    values = layer.value(normed).view(-1, attention.kv_heads, attention.value_size)
-    if layer.head_norms is not None:
-        query_norm, key_norm = layer.head_norms
-        queries, keys = query_norm(queries), key_norm(keys)
-    return forward_pass.attend(rotate(queries), rotate(keys), values, attention).flatten(1)
+    heads, kv_heads = layer.attention.heads, layer.attention.kv_heads
+    projected = layer.query_key_value(normed).view(-1, heads + 2 * kv_heads, layer.attention.key_size)
+    queries_and_keys, values = projected.split_with_sizes([heads + kv_heads, kv_heads], dim=1)
+    if layer.head_norm is not None:
+        queries_and_keys = layer.head_norm(queries_and_keys)
+    queries, keys = rotate(queries_and_keys).split_with_sizes([heads, kv_heads], dim=1)
+    return forward_pass.attend(queries, keys, values, layer.attention).flatten(1)

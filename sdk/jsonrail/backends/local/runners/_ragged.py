@@ -83,25 +83,28 @@ class _RaggedPass(ForwardPass):
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, attention: LayerAttention) -> Tensor:
         tokens, kv_heads, group = queries.shape[0], attention.kv_heads, attention.group
+        entries = torch.cat([keys, values], dim=-1).transpose(0, 1)
+        if tokens == 1:
+            # This is every step of a lone request's prose, and it needs no mask and no reordering.
+            visible = self._store(self._feeds[0], entries, attention)
+            output = _attend(queries.view(1, kv_heads, group, -1), visible, None, attention)
+            return output.reshape(1, attention.heads, -1)
+
         if attention not in self._biases:
             self._biases[attention] = [_causal_bias(feed, attention, queries) for feed in self._feeds]
         biases = self._biases[attention]
 
         # The query heads that share a key head are folded into the length, so that each key is read only once.
         folded = queries.view(tokens, kv_heads, group, -1).transpose(0, 1).reshape(1, kv_heads, tokens * group, -1)
-        entries = torch.cat([keys, values], dim=-1).transpose(0, 1)
-        if len(self._feeds) == 1:
-            output = _attend(folded, self._store(self._feeds[0], entries, attention), biases[0], attention)
-        else:
-            queries_by_feed = folded.split_with_sizes([length * group for length in self._lengths], dim=2)
-            entries_by_feed = entries.split_with_sizes(self._lengths, dim=1)
-            outputs = [
-                _attend(own_queries, self._store(feed, own_entries, attention), bias, attention)
-                for feed, own_queries, own_entries, bias in zip(
-                    self._feeds, queries_by_feed, entries_by_feed, biases, strict=True
-                )
-            ]
-            output = torch.cat(outputs, dim=2)
+        queries_by_feed = folded.split_with_sizes([length * group for length in self._lengths], dim=2)
+        entries_by_feed = entries.split_with_sizes(self._lengths, dim=1)
+        outputs = [
+            _attend(own_queries, self._store(feed, own_entries, attention), bias, attention)
+            for feed, own_queries, own_entries, bias in zip(
+                self._feeds, queries_by_feed, entries_by_feed, biases, strict=True
+            )
+        ]
+        output = outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=2)
         return output.view(kv_heads, tokens, group, -1).transpose(0, 1).reshape(tokens, attention.heads, -1)
 
     def _store(self, feed: Feed, entries: Tensor, attention: LayerAttention) -> Tensor:
