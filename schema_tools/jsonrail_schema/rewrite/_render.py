@@ -200,6 +200,10 @@ class _Renderer:
         return schema
 
     def _record(self, record: Record, depth: int) -> _Json:
+        if record.others and record.key_pattern:
+            # vLLM does not give xgrammar a schema that has `properties` beside this, even an empty one.
+            patterns = {record.key_pattern: self._schema(record.others, depth)}
+            return {"type": "object", "patternProperties": patterns, "additionalProperties": False}
         others: _Json | bool = False
         if record.others:
             others = self._schema(record.others, depth)

@@ -55,7 +55,13 @@ def sketch(schema: Schema) -> str | None:
 
 def _lost_constraints(node: Node) -> bool:
     """Whether flattening left out something that the caller's schema asks of this value."""
-    return isinstance(node, Flat) and any(change.kind == "client" for change in node.changes)
+    if not isinstance(node, Flat):
+        return False
+    lost = {change.keyword for change in node.changes if change.kind == "client"}
+    if node.property_names and node.property_names.pattern and not (node.properties or node.sentences):
+        # A map with a single pattern for its keys can be drawn in full.
+        lost.discard("patternProperties")
+    return bool(lost)
 
 
 def _notes(node: Node, outer_description: str) -> list[str]:

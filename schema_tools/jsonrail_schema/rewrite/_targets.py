@@ -70,6 +70,10 @@ class Target:
     formats: frozenset[str] = frozenset()
     #: The syntax of the server's patterns, as `rewrite_pattern` names it. None if it takes no patterns.
     patterns: Literal["plain", "xgrammar", "llamacpp", "outlines"] | None = None
+    #: A map without declared keys can be given one pattern for its keys.
+    key_patterns: bool = False
+    #: A string can hold line breaks and tabs.
+    line_breaks: bool = True
     #: The largest count inside a pattern.
     max_repeat: int = 999
     #: Whether one string can have a pattern, a format and lengths together.
@@ -179,13 +183,15 @@ _RULES = {
         depth=20,
         limits=SchemaLimits(properties=500, enum_values=500),
     ),
-    "vllm": _XGRAMMAR,
-    "sglang": _XGRAMMAR,
+    "vllm": replace(_XGRAMMAR, key_patterns=True),
+    "sglang": replace(_XGRAMMAR, key_patterns=True),
     # Every key is present because optional keys overlap in the regex, and its automaton then explodes.
     "tgi": Target(
         refs="none",
         keywords=_ITEM_COUNTS,
         patterns="outlines",
+        # It pins outlines-core 0.1.14, whose strings take no escapes but those of a quote and a backslash.
+        line_breaks=False,
         max_count=1,
         depth=12,
         limits=SchemaLimits(states=2_000),

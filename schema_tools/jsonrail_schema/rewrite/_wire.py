@@ -165,6 +165,8 @@ class Record(Wire):
     members: dict[str, Member] = field(default_factory=dict)
     #: The form of the values of all other keys, or None if the object is closed.
     others: Wire | None = None
+    #: The pattern that the server holds the other keys to. Only a record without members has one.
+    key_pattern: str | None = None
     _json_type = "object"
 
     @property

@@ -79,6 +79,14 @@ class ConstraintWriter:
             wire.keywords[wire_keyword] = sendable
             if keyword == "pattern" and sendable != value:
                 self._report.note(flat, "rewritten", keyword, "is anchored, and its classes are spelled out")
+        if flat.kind == "string" and not (self._target.line_breaks or flat.format or "pattern" in wire.keywords):
+            self._report.note(flat, "narrowed", "type", "cannot hold a line break or a tab on this server")
+
+    def key_pattern(self, keys: Flat, copies: int) -> str | None:
+        """The pattern of a map's keys as the server takes it, or None if there is none that it takes."""
+        if not (self._target.key_patterns and keys.kind == "string" and keys.pattern):
+            return None
+        return self._pattern(keys.pattern, copies)
 
     def _sendable(self, wire: Wire, flat: Flat, keyword: str, value: Any, copies: int) -> Any:
         """The value of a keyword as the server takes it, or None if it does not."""

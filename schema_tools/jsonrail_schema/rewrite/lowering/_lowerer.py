@@ -57,6 +57,7 @@ class Lowerer:
         self.target = target
         self.budget = Budget(target.limits)
         self.report = ChangeReport()
+        self.constraints = ConstraintWriter(target, self.budget, self.report)
         #: Every key of the schema, and the stand-ins for some. The key of a wrapper must be none of these.
         self.taken_keys = {key for node in walk(root) for key in node.properties}
         #: The keys that have got a property of their own so far.
@@ -64,7 +65,6 @@ class Lowerer:
         self.optional_discriminators = optional_discriminators(root)
 
         self._by_depth = by_depth
-        self._constraints = ConstraintWriter(target, self.budget, self.report)
         #: A heap of (rank, order of arrival, step).
         self._queue: list[tuple[float, int, Callable[[], None]]] = []
         self._arrivals = count()
@@ -118,7 +118,7 @@ class Lowerer:
                 return self._container(flat, place)
             case scalar_type:
                 leaf = Leaf(scalar_type, flat=flat)
-                self._constraints.apply(leaf, flat, place.copies)
+                self.constraints.apply(leaf, flat, place.copies)
                 return leaf
 
     def opaque(self, flat: Flat, reason: str) -> Wire:
@@ -264,7 +264,7 @@ class Lowerer:
         if wire is None:
             return self.opaque(flat, _PAST_LIMITS)
         if not isinstance(wire, JsonText):
-            self._constraints.apply(wire, flat, place.copies)
+            self.constraints.apply(wire, flat, place.copies)
             self._shared[key] = wire
         return wire
 

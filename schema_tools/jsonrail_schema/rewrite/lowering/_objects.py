@@ -12,7 +12,7 @@ import re
 from typing import TYPE_CHECKING
 
 from jsonrail_schema.flattening._flat import Flat, as_flat
-from jsonrail_schema.reading._keywords import excerpt
+from jsonrail_schema.reading._keywords import assertions, excerpt
 from jsonrail_schema.rewrite._wire import Leaf, Member, Pairs, Record, Wire
 from jsonrail_schema.rewrite.lowering._budget import (
     CONTAINER_PRICE,
@@ -90,6 +90,18 @@ def _loosen_property_names(lowerer: Lowerer, wire: Wire, flat: Flat) -> None:
         lowerer.report.loosen(wire, flat, "propertyNames", f"must have {keys} that fit {excerpt(flat.property_names)}")
 
 
+def _constrain_keys(lowerer: Lowerer, wire: Record, flat: Flat, place: Placement) -> None:
+    """Give the server the pattern of an open object's keys if it takes one, and leave the rest to the client."""
+    if flat.property_names and not flat.properties:
+        keys = as_flat(flat.property_names)
+        wire.key_pattern = lowerer.constraints.key_pattern(keys, place.copies)
+        is_all_enforced = assertions(keys).keys() == {"pattern"} and not keys.changes
+        if wire.key_pattern and is_all_enforced:
+            lowerer.report.withdraw(flat, "patternProperties")
+            return
+    _loosen_property_names(lowerer, wire, flat)
+
+
 def _record(lowerer: Lowerer, flat: Flat, place: Placement) -> Wire | None:
     declared = {key: as_flat(inner) for key, inner in flat.properties.items() if not inner.never}
     can_be_open = _can_be_open(lowerer, list(declared))
@@ -106,7 +118,7 @@ def _record(lowerer: Lowerer, flat: Flat, place: Placement) -> Wire | None:
         is_open = lowerer.budget.try_spend(open_keys=trie_size(list(kept)))
     overflow_key = None
     if is_open:
-        _loosen_property_names(lowerer, wire, flat)
+        _constrain_keys(lowerer, wire, flat, place)
     elif unpaid or others:
         overflow_key = unused_name(_OVERFLOW_KEY, lowerer.taken_keys)
         message = f"has keys that are sent together, under {dumps(overflow_key)}"

@@ -25,6 +25,12 @@ class ChangeReport:
     def note(self, flat: Flat, kind: Kind, keyword: str, message: str) -> None:
         self._changes[Change(flat.origin(keyword), kind, keyword, message)] = None
 
+    def withdraw(self, flat: Flat, keyword: str) -> None:
+        """Drop what flattening noted of a keyword, since the server enforces it after all."""
+        for change in flat.changes:
+            if change.keyword == keyword:
+                self._changes.pop(change, None)
+
     def note_tag(self, flat: Flat, key: str) -> None:
         message = f'has a branch that is sent as {{"{key}": ...}}, to tell it from the others'
         self.note(flat, "rewritten", "anyOf", message)
