@@ -162,6 +162,8 @@ class Profile:
     greedy_by_default: bool = False
     #: `stream` takes `Request.tools` and yields `Delta.tool_calls`. Otherwise tools are described in the prompt.
     takes_tools: bool = False
+    #: After this many tokens the server puts its grammar back at its start, so a longer reply is malformed.
+    restarts_grammar_after: int | None = None
 
 
 class Backend(ABC):

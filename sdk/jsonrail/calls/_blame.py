@@ -10,12 +10,14 @@ from __future__ import annotations
 import json
 
 from jsonrail._types._errors import ConstraintIgnored, InvalidOutput
-from jsonrail.backends._base import JsonObject, JsonSchema
+from jsonrail.backends._base import JsonObject, JsonSchema, Profile
 from jsonrail.calls._modes import Mode
 from jsonrail.guard import Guard
 from jsonrail.guard.replies._reasoning import has_reasoning_end
 from jsonrail_schema import JsonrailError
 
+#: The keyword of the error that `restarted` makes.
+RESTARTED = "grammar_restarted"
 _STRUCTURAL_KEYWORDS = {"type", "required", "additionalProperties"}
 _ENUM_KEYWORDS = {"enum", "const"}
 _SYNTAX_KEYWORDS = {"syntax", "json"}
@@ -39,10 +41,26 @@ def ignored_constraint(mode: Mode, reply: str, *, loose_enum_case: bool) -> bool
         return False
     keyword = _broken_keyword(sent, reply)
     if keyword in _SYNTAX_KEYWORDS:
-        return not _is_start_of_json(reply)
+        return not is_start_of_json(reply)
     if keyword in _ENUM_KEYWORDS:
         return not loose_enum_case
     return keyword in _STRUCTURAL_KEYWORDS
+
+
+def may_have_restarted(mode: Mode, reply: str, profile: Profile) -> bool:
+    """Say whether the reply is long enough for the server to have restarted its grammar. A token has a byte or more."""
+    tokens = profile.restarts_grammar_after
+    return tokens is not None and mode.constraint is not None and len(reply.encode(errors="replace")) > tokens
+
+
+def restarted(backend: str, profile: Profile) -> InvalidOutput:
+    """The error for a malformed reply of that length. It says nothing about the constraint in shorter replies."""
+    return InvalidOutput(
+        f"The reply is malformed, probably because {backend} restarts its grammar after "
+        f"{profile.restarts_grammar_after:,} tokens.",
+        keyword=RESTARTED,
+        hint="Allow another attempt, in which jsonrail asks without the grammar, or ask for a shorter reply.",
+    )
 
 
 def as_ignored(error: InvalidOutput, backend: str) -> ConstraintIgnored:
@@ -69,7 +87,7 @@ def _broken_keyword(schema: dict[str, object], reply: str) -> str | None:
     return None
 
 
-def _is_start_of_json(text: str) -> bool:
+def is_start_of_json(text: str) -> bool:
     """Judge by JSON's grammar alone, which allows an empty reply, half a surrogate pair and a huge number."""
     try:
         # `int` raises a ValueError for NaN and Infinity, which are not JSON.

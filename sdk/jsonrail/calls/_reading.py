@@ -11,7 +11,7 @@ from jsonrail._types._evidence import Evidence
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._prompts import JsonContent, Message
 from jsonrail.backends._base import Delta, Profile, TokenLogprob
-from jsonrail.calls._blame import as_ignored, ignored_constraint
+from jsonrail.calls._blame import as_ignored, ignored_constraint, is_start_of_json, may_have_restarted, restarted
 from jsonrail.calls._modes import Mode
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.guard import Guard
@@ -159,6 +159,8 @@ class GuardedReply:
         except OutputError as error:
             self._raise_if_ignored(error)
             raise
+        # A repair could take the start of a second document for a part of the first.
+        self._raise_if_restart_broke_the_syntax()
         yield from self._up_to_a_cut(self.guard.drain())
 
     def _up_to_a_cut(self, events: list[Event]) -> Iterator[list[Event]]:
@@ -177,10 +179,19 @@ class GuardedReply:
         return not self.guard.repairs
 
     def _raise_if_ignored(self, error: OutputError) -> None:
+        self._raise_if_restart_broke_the_syntax()
         if not (self._blames and isinstance(error, InvalidOutput)):
             return
         if ignored_constraint(self._mode, self.text, loose_enum_case=self._profile.loose_enum_case):
+            if may_have_restarted(self._mode, self.text, self._profile):
+                raise restarted(self._backend, self._profile) from error
             raise as_ignored(error, self._backend) from error
+
+    def _raise_if_restart_broke_the_syntax(self) -> None:
+        if self._profile.restarts_grammar_after is None or self.compiled.schema is None:
+            return
+        if may_have_restarted(self._mode, self.text, self._profile) and not is_start_of_json(self.text):
+            raise restarted(self._backend, self._profile)
 
 
 def _string_cut(event: ValueDone) -> StringCut:

@@ -8,8 +8,8 @@ from enum import Enum, auto
 from jsonrail._types import _errors as errors
 from jsonrail._types._options import Settings
 from jsonrail.backends._base import JsonObject, Profile
+from jsonrail.calls import _blame
 from jsonrail.calls._avoided import INFERRED, STATED
-from jsonrail.calls._blame import as_ignored
 from jsonrail.calls._correction import Correction
 from jsonrail.calls._endpoint import Endpoint
 from jsonrail.calls._modes import Mode, with_fixed_separators, with_withheld_constraints
@@ -113,7 +113,7 @@ class Recovery:
     def cause(self, error: JsonrailError) -> JsonrailError:
         """Choose the error to give up with. Invalid replies that follow an ignored constraint are blamed on that."""
         if self._constraint_was_ignored and type(error) is errors.InvalidOutput:
-            return as_ignored(error, self.endpoint.backend.name)
+            return _blame.as_ignored(error, self.endpoint.backend.name)
         return error
 
     def _after_output_error(self, error: errors.OutputError, reply: str) -> Next:
@@ -126,6 +126,9 @@ class Recovery:
                 return Next.RAISE
             case errors.Truncated() if error.keyword == "max_tokens":
                 return Next.RAISE
+            case errors.InvalidOutput(keyword=_blame.RESTARTED):
+                self._mode = list(self._lower_modes)[-1]
+                return Next.RETRY
             case errors.StringCut():
                 # Neither tools that are not strict nor the lowest mode have a grammar that could cut a string.
                 self._mode = next(self._lower_modes) if self._mode.tools else list(self._lower_modes)[-1]

@@ -89,6 +89,7 @@ class Quirks:
     #: See `Profile`.
     shows_schema: bool = False
     loose_enum_case: bool = False
+    restarts_grammar_after: int | None = None
 
     # Other request fields
     max_tokens_field: str = "max_tokens"
@@ -269,6 +270,7 @@ def profile_of(dialect: Dialect) -> Profile:
         shows_schema=quirks.shows_schema,
         loose_enum_case=quirks.loose_enum_case,
         takes_tools=quirks.takes_tools,
+        restarts_grammar_after=quirks.restarts_grammar_after,
     )
 
 

@@ -66,6 +66,7 @@ _SERVERS = (
                 ReleaseChange(lambda release: release >= (3, 0), {"default_max_tokens": None}),
             ),
             chat_constraints=_constraints.TGI,
+            restarts_grammar_after=1024,  # From 3.0 it queues a longer request again, with a fresh grammar.
             default_max_tokens=4096,  # Before 3.0 its own default cuts replies at 100 tokens.
             takes_top_p_of_one=False,
             takes_tools=False,  # It streams every call under the same index, so tools go in the prompt.
