@@ -33,6 +33,11 @@ async def test_a_weak_sign_counts_only_when_it_repeats_without_a_success_between
     assert [await first_mode(client) for _ in range(5)] == ["full", "full", "full", "full", "json"]
 
 
+async def test_stray_errors_in_a_long_run_do_not_add_up_to_a_verdict():
+    client = Client(ScriptedBackend(*[unexplained, GOOD, GOOD] * 3, *[unexplained, GOOD] * 3, GOOD))
+    assert {await first_mode(client) for _ in range(10)} == {"full"}
+
+
 async def test_a_verdict_is_logged_and_expires(monkeypatch, caplog):
     now = [0.0]
     monkeypatch.setattr(_avoided, "time", type("Clock", (), {"monotonic": staticmethod(lambda: now[0])}))

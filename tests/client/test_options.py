@@ -9,7 +9,7 @@ from enum import Enum
 
 import anyio
 import pytest
-from pydantic import AliasChoices, AliasPath, BaseModel, Field, RootModel, field_serializer, field_validator
+from pydantic import AliasChoices, AliasPath, BaseModel, Field, Json, RootModel, field_serializer, field_validator
 
 from jsonrail import Choice, Client, ConfigError, InvalidOutput, RateLimited, Regex, Tag, Tagged, Timeouts, TotalTimeout
 from jsonrail.backends import JsonSchema, Profile
@@ -220,3 +220,21 @@ async def test_a_failure_of_a_call_that_the_check_makes_is_not_blamed_on_the_mod
     with pytest.raises(RateLimited):
         await Client(backend).structured("Go", Hero, check=lambda hero: judge.structured(hero.name, bool))
     assert len(backend.requests) == 1
+
+
+async def test_an_example_may_have_fields_that_are_read_from_a_list_or_from_json_in_a_string():
+    class Place(BaseModel):
+        north: int = Field(validation_alias=AliasPath("at", 1))
+        east: int = Field(validation_alias=AliasPath("at", 0))
+        codes: Json[list[int]]
+
+    place = Place.model_validate({"at": [1, 2], "codes": "[3]"})
+    backend = ScriptedBackend(lambda request: request.messages[-2]["content"])
+    assert await Client(backend).structured("Go", Place, examples=[("Here", place)]) == place
+
+
+async def test_a_check_may_return_the_false_of_numpy():
+    numpy = pytest.importorskip("numpy")
+    verdicts = iter([numpy.False_, []])
+    result = await Client(ScriptedBackend(GOOD)).generate("Go", Hero, check=lambda hero: next(verdicts))
+    assert len(result.attempts) == 2

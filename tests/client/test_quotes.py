@@ -1,9 +1,10 @@
 import json
+from typing import Annotated
 
 import pytest
 from pydantic import BaseModel
 
-from jsonrail import Client, InvalidOutput, Remote, StringCut
+from jsonrail import Client, InvalidOutput, Quoted, Remote, StringCut
 from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.testing import ScriptedBackend
 from tests.support.cases import QUOTES
@@ -119,3 +120,15 @@ async def test_items_fail_if_the_second_reply_contradicts_those_that_are_out(sec
     async with Client(ScriptedBackend('["5", "4", "6", "1"]', second)).stream(HEIGHTS, list[str]) as stream:
         with pytest.raises(InvalidOutput, match="already been streamed"):
             [item async for item in stream.items()]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("name", ["null", '"Nobody"'])
+async def test_a_quoted_string_is_checked_for_a_cut_even_after_another_was_left_out(name):
+    class Passage(BaseModel):
+        name: Annotated[str | None, Quoted()]
+        words: Annotated[str, Quoted()]
+
+    client = Client(ScriptedBackend(f'{{"name": {name}, "words": "is the "}}'), max_attempts=1)
+    with pytest.raises(StringCut):
+        await client.structured('It is the "best" one', Passage)

@@ -123,7 +123,7 @@ def _json_key(key: Any) -> str:
 
 def _fields_by_alias(instance: Any, *, skip_unset: bool) -> dict[str, Any]:
     """Return the fields of a model or dataclass, each under the key that it is read from."""
-    from pydantic import AliasChoices, AliasPath
+    from pydantic import AliasChoices, AliasPath, Json
 
     fields = getattr(type(instance), "__pydantic_fields__", None)
     if fields is None:
@@ -136,12 +136,27 @@ def _fields_by_alias(instance: Any, *, skip_unset: bool) -> dict[str, Any]:
         alias = field.validation_alias or name
         if isinstance(alias, AliasChoices):
             alias = alias.choices[0]
-        *parents, key = alias.path if isinstance(alias, AliasPath) else [alias]
-        holder = members
-        for parent in parents:
-            holder = holder.setdefault(parent, {})
-        holder[key] = getattr(instance, name)
+        value = getattr(instance, name)
+        if any(mark is Json or type(mark) is Json for mark in field.metadata):
+            value = dumps(json_data(value, skip_unset=skip_unset))
+        members = _with_member(members, alias.path if isinstance(alias, AliasPath) else [alias], value)
     return members | (getattr(instance, "model_extra", None) or {})
+
+
+def _with_member(holder: Any, path: Sequence[str | int], value: Any) -> Any:
+    """Put `value` at `path` in `holder`, which may be `None`. Objects and lists are made as the path needs them."""
+    if not path:
+        return value
+    step, *rest = path
+    if isinstance(step, str):
+        holder = holder or {}
+        holder[step] = _with_member(holder.get(step), rest, value)
+        return holder
+    holder = holder or []
+    needed_length = step + 1 if step >= 0 else -step
+    holder += [None] * (needed_length - len(holder))
+    holder[step] = _with_member(holder[step], rest, value)
+    return holder
 
 
 def _reply_text(answer: Any, mode: Mode) -> str:

@@ -141,7 +141,7 @@ class OutputJob:
                 verdict = await verdict
         except ValueError as error:
             raise InvalidOutput(str(error) or "The value is wrong.", keyword="check", hint=hint) from error
-        if verdict is False:
+        if _is_false(verdict):
             name = getattr(check, "__name__", type(check).__name__)
             raise InvalidOutput(f"The value did not pass the check {name}.", keyword="check", hint=hint)
 
@@ -189,3 +189,8 @@ class OutputJob:
     @cached_property
     def _passages(self) -> QuotedPassages:
         return QuotedPassages(self._texts)
+
+
+def _is_false(verdict: object) -> bool:
+    """Say whether a check returned False, as Python's own or as NumPy's. `None` and an empty list are no objection."""
+    return type(verdict).__name__ in ("bool", "bool_") and not verdict

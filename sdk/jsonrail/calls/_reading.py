@@ -169,14 +169,15 @@ class GuardedReply:
             for index, event in enumerate(events):
                 if type(event) is not ValueDone or not isinstance(event.value, str):
                     continue
-                if self._passages.cuts(event.value) and self._was_written_under_a_grammar():
+                written = self.guard._as_written(event.pointer, event.value)
+                if self._passages.cuts(written) and self._was_written_under_a_grammar():
                     yield events[:index]
                     raise _string_cut(event)
         yield events
 
     def _was_written_under_a_grammar(self) -> bool:
-        # A server whose reply needed repairs applied no grammar.
-        return not self.guard.repairs
+        # A server whose reply needed repairs applied no grammar. Leaving out a Quoted value is another matter.
+        return all(repair.kind == "not_in_source" for repair in self.guard.repairs)
 
     def _raise_if_ignored(self, error: OutputError) -> None:
         self._raise_if_restart_broke_the_syntax()

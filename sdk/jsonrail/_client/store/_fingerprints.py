@@ -9,8 +9,8 @@ import dataclasses
 import hashlib
 import inspect
 import json
-from collections.abc import Mapping, Sequence
-from enum import EnumType
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum, EnumType
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -117,7 +117,8 @@ def _describe_members(declared: Any, seen: list[Any]) -> list[Any]:
         if hasattr(declared, attribute):
             return [_describe_type(getattr(declared, attribute), seen)]
     if isinstance(declared, EnumType):
-        return [repr(member.value) for member in declared.__members__.values()]
+        members: Iterable[Enum] = declared
+        return [repr(member.value) for member in members]
     if hasattr(declared, "__pydantic_fields__"):
         fields = [
             [name, _describe_type(field.annotation, seen), _describe_field(field), field.is_required()]
