@@ -2,10 +2,12 @@
 
 import csv
 import json
+import time
 from pathlib import Path
 
 import pytest
 
+from jsonrail._cli import _ask
 from jsonrail.testing import Reply, ScriptedServer
 from tests.cli.test_batch import hero, names, records
 
@@ -103,6 +105,14 @@ def test_ask_joins_a_piped_document_to_its_question_and_finds_evidence_in_it(run
         printed = json.loads(run("ask", "Who?", *flags, input="Dear Ada").stdout)
     assert server.requests[0].json["messages"][-1]["content"] == "Who?\n\nDear Ada"
     assert (printed["value"]["name"], printed["evidence"]["/name"]["start"]) == ("Ada", 5)
+
+
+def test_ask_says_when_it_is_waiting_for_standard_input(run, monkeypatch):
+    monkeypatch.setattr(_ask, "_NOTE_AFTER", 0)
+    monkeypatch.setattr(_ask, "read_text", lambda path: time.sleep(0.3) or "")
+    with ScriptedServer(hero) as server:
+        done = run("ask", "Ada", "-s", "hero.json", "--base-url", server.base_url)
+    assert (done.exit_code, "< /dev/null" in done.stderr) == (0, True)
 
 
 def test_edited_columns_reach_the_records_and_the_table_without_a_request(batch):

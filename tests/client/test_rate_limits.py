@@ -130,6 +130,11 @@ def test_a_refused_key_or_an_unknown_model_stops_further_requests(status):
     assert (len(failures(outcomes)), len(set(failures(outcomes))), len(backend.requests)) == (99, 1, 2)
 
 
+def test_an_outage_of_plain_500s_costs_no_prompt_when_calls_go_one_at_a_time():
+    outcomes, _ = run_map(Limited(outage=(5, 65), status=500), prompts=["Go"] * 20, concurrency=1)
+    assert failures(outcomes) == []
+
+
 def test_an_outage_of_long_ago_does_not_use_up_the_patience_of_new_work():
     backend = ScriptedBackend(*[DOWN] * 8, "1")
 

@@ -70,3 +70,12 @@ def test_a_script_that_never_closes_it_exits_quietly():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120, check=True)
     assert (done.stdout, done.stderr) == ("yes\n", "")
+
+
+def test_as_completed_says_why_it_cannot_run_inside_a_check():
+    def check(hero):
+        with client.as_completed(["Go"], Hero):
+            pass
+
+    with SyncClient(ScriptedBackend(GOOD)) as client, pytest.raises(jsonrail.ConfigError, match="second SyncClient"):
+        client.structured("Go", Hero, check=check)

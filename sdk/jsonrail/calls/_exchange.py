@@ -107,23 +107,15 @@ class Exchange(Generic[Step]):
         return self._clock is not None and self._clock.first_token is not None
 
     async def steps(self) -> AsyncGenerator[Step, None]:
-        backend = self.backend
-        await self._call_clock.off_the_clock(backend.load())
+        """Wait for a turn, send the request, and yield the handler's steps. A failed attempt raises."""
+        await self._call_clock.off_the_clock(self.backend.load())
         async with AsyncExitStack() as stack:
-            await self._recovery.turns.wait(self._call_clock, self._traits.prompt_tokens)
-            stack.callback(lambda: self._recovery.turns.finished(self._usage_or_estimate().total_tokens))
-            slot = backend.slot()
-            if not isinstance(slot, nullcontext):
-                await self._call_clock.wait(lambda: stack.enter_async_context(slot))
-            self._clock = clock = ReplyClock(self._call_clock, backend.name)
+            await self._wait_for_room(stack)
+            self._clock = clock = ReplyClock(self._call_clock, self.backend.name)
             stack.callback(clock.close)
-            profile = await clock.wait(backend.profile)
-            if self._traits.large:
-                request, handler = await self._call_clock.wait(lambda: in_thread(self._build_request, profile))
-            else:
-                request, handler = self._build_request(profile)
+            request, handler = await self._prepare(await clock.wait(self.backend.profile))
             self._handler, self._messages = handler, request.messages
-            deltas = backend.stream(request)
+            deltas = self.backend.stream(request)
             stack.push_async_callback(_hang_up, deltas)
 
             while not handler.settled:
@@ -184,6 +176,20 @@ class Exchange(Generic[Step]):
             model=self._model or self.backend.model,
             finish_reason=self._finish,
         )
+
+    async def _wait_for_room(self, stack: AsyncExitStack) -> None:
+        """Pass the endpoint's throttle, and take one of the backend's slots. Closing `stack` gives both back."""
+        turns = self._recovery.turns
+        await turns.wait(self._call_clock, self._traits.prompt_tokens)
+        stack.callback(lambda: turns.finished(self._usage_or_estimate().total_tokens))
+        slot = self.backend.slot()
+        if not isinstance(slot, nullcontext):
+            await self._call_clock.wait(lambda: stack.enter_async_context(slot))
+
+    async def _prepare(self, profile: Profile) -> tuple[Request, ReplyHandler[Step]]:
+        if self._traits.large:
+            return await self._call_clock.wait(lambda: in_thread(self._build_request, profile))
+        return self._build_request(profile)
 
     def _build_request(self, profile: Profile) -> tuple[Request, ReplyHandler[Step]]:
         self._mode = self._recovery.mode(profile)

@@ -84,13 +84,10 @@ class Call(Generic[Step]):
                     return
 
                 await self._record(exchange, error, clock)
-                if in_review and getattr(error, "keyword", None) != "check":
-                    # The check has made a call of its own, whose failure says nothing about this endpoint or reply.
-                    decision = Next.RAISE
-                else:
-                    decision = recovery.after(error, self.attempts[-1].text, clock.left)
-                following = next(recoveries, None) if decision is Next.FAIL_OVER else recovery
-                if decision is Next.RAISE or following is None or self._is_too_late_to_retry(error, exchange):
+                # A check may make a call of its own, whose failure says nothing about this endpoint or this reply.
+                is_foreign = in_review and getattr(error, "keyword", None) != "check"
+                following = None if is_foreign else self._next_recovery(recovery, recoveries, error, clock)
+                if following is None or self._is_too_late_to_retry(error, exchange):
                     error = recovery.cause(error)
                     error.attempts = tuple(self.attempts)
                     raise error
@@ -98,6 +95,18 @@ class Call(Generic[Step]):
                     yield Restart(error.message)
                 recovery = following
                 await anyio.sleep(recovery.delay)
+
+    def _next_recovery(
+        self, current: Recovery, fallbacks: Iterator[Recovery], error: JsonrailError, clock: CallClock
+    ) -> Recovery | None:
+        """Return the state of the endpoint that is to be asked next, or `None` to give up."""
+        match current.after(error, self.attempts[-1].text, clock.left):
+            case Next.RETRY:
+                return current
+            case Next.FAIL_OVER:
+                return next(fallbacks, None)
+            case Next.RAISE:
+                return None
 
     def _recoveries(self) -> Iterator[Recovery]:
         """Yield the state for each endpoint that the call goes to, as it gets there."""

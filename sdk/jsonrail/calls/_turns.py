@@ -73,4 +73,4 @@ class Turns:
             return True
         if isinstance(error, RateLimited | ConnectionFailed) or error.status in _OUTAGE_STATUSES:
             return False
-        return self.throttle.is_lone_failure(self) and self.throttle.last_answer >= self._started
+        return self.throttle.is_lone_failure(self) and self.throttle.last_answer > self._started
