@@ -175,9 +175,10 @@ def test_paged_logits_match_a_plain_pass(kind, flash):
 
 
 @pytest.mark.parametrize("packed", [False, True])
-@pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2", "qwen3"])
+@pytest.mark.parametrize("kind", ["llama", "mistral", "qwen2", "qwen3", "granite", "granitemoehybrid"])
 def test_the_lean_pass_matches_a_plain_pass(kind, packed):
-    model = tiny_model(kind, **BATCHED[kind], rms_norm_eps=0.1)
+    factors = {"embedding_multiplier": 3.0, "residual_multiplier": 0.3} if "granite" in kind else {}
+    model = tiny_model(kind, **BATCHED[kind], **factors, rms_norm_eps=0.1)
     # A new model's norms are all ones and its biases all zeros, which would hide it if they were left out.
     generator = torch.Generator().manual_seed(0)
     for parameter in model.parameters():
@@ -191,6 +192,14 @@ def test_the_lean_pass_matches_a_plain_pass(kind, packed):
     assert isinstance(runner._lean, LeanLlama)
     exercise(runner, reference)
     exercise(runner, reference, lengths=[1])
+
+
+@pytest.mark.parametrize("settings", [{"num_local_experts": 3}, {"position_embedding_type": "nope"}])
+def test_other_kinds_of_granite_are_not_tried_on_the_lean_pass(settings, caplog):
+    model = tiny_model("granitemoehybrid", **BATCHED["granitemoehybrid"] | settings)
+    reference = copy.deepcopy(model)
+    exercise(load(model), reference)
+    assert "runs its own forward pass" not in caplog.text
 
 
 def test_a_model_that_the_lean_pass_gets_wrong_runs_its_own(caplog):

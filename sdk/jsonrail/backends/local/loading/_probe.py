@@ -35,7 +35,7 @@ def runner_for(model: Any, sample: list[int], *, slots: int, context: int, param
     if on_cuda:
         sample = list(islice(cycle(sample), max(min(TRIAL_LENGTH, context), len(sample))))
     expected = model(input_ids=torch.tensor([sample], device=model.device)).logits[0]
-    own_attention = model.config._attn_implementation
+    own_attention, own_experts = model.config._attn_implementation, model.config._experts_implementation
     try:
         _check_config(model, context)
         model.config._attn_implementation = ATTENTION
@@ -44,7 +44,7 @@ def runner_for(model: Any, sample: list[int], *, slots: int, context: int, param
     except Exception as error:  # An architecture may fail in any way on a pass that it was not written for.
         if is_out_of_memory(error):
             raise
-        model.config._attn_implementation = own_attention
+        model.config._attn_implementation, model.config._experts_implementation = own_attention, own_experts
         _logger.warning("%s runs one request at a time, without drafts: %s", type(model).__name__, summary(error))
         token_by_token = not _continues_by_several_tokens(model, sample, expected)
         rope_switch = unscaled_length(model.config.get_text_config())

@@ -16,22 +16,30 @@ from torch.nn.functional import silu
 
 from jsonrail.backends.local.runners._attention import ForwardPass, LayerAttention, layout_of
 
-_ARCHITECTURES = {"LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"}
+_MODEL_TYPES = {"llama", "mistral", "qwen2", "qwen3", "granite", "granitemoehybrid"}
 
 _Function = Callable[[Tensor], Tensor]
 
 
 def is_built_like_llama(model: Any) -> bool:
     """Whether `LeanLlama` is written for this model. Code that comes with a model may differ under the same name."""
-    is_known = type(model).__name__ in _ARCHITECTURES and type(model).__module__.startswith("transformers.models.")
-    return is_known and model.config.hidden_act == "silu"
+    config = model.config
+    if config.model_type not in _MODEL_TYPES or not type(model).__module__.startswith("transformers.models."):
+        return False
+    if config.model_type == "granitemoehybrid":
+        # Granite 4 has one class for all its models. Only some have no experts and no recurrent layers.
+        is_dense = not config.num_local_experts and all(layer.self_attn is not None for layer in model.model.layers)
+        if not is_dense or config.position_embedding_type != "rope":
+            return False
+    return bool(config.hidden_act == "silu")
 
 
 def joinable_layers(model: Any) -> list[list[nn.Linear]]:
     """The groups of linear layers that take the same inputs, and that the lean pass can run as one layer."""
     if not is_built_like_llama(model):
         return []
-    return [group for layer in model.model.layers for group in (_attention_inputs(layer), _mlp_inputs(layer))]
+    groups = [group for layer in model.model.layers for group in (_attention_inputs(layer), _mlp_inputs(layer))]
+    return [group for group in groups if len(group) > 1]
 
 
 def _attention_inputs(layer: Any) -> list[Any]:
@@ -39,7 +47,13 @@ def _attention_inputs(layer: Any) -> list[Any]:
 
 
 def _mlp_inputs(layer: Any) -> list[Any]:
+    if hasattr(layer, "shared_mlp"):
+        return [layer.shared_mlp.input_linear]
     return [layer.mlp.gate_proj, layer.mlp.up_proj]
+
+
+def _mlp_output(layer: Any) -> Any:
+    return layer.shared_mlp.output_linear if hasattr(layer, "shared_mlp") else layer.mlp.down_proj
 
 
 class LinearPart(nn.Module):
@@ -55,8 +69,10 @@ class LinearPart(nn.Module):
         return outputs[..., self._outputs].contiguous()
 
 
-def _side_by_side(linears: list[Any]) -> _Function:
+def _side_by_side(linears: list[nn.Module]) -> _Function:
     """A function that gives the outputs of all these layers in one tensor."""
+    if len(linears) == 1:
+        return linears[0].forward
     if isinstance(linears[0], LinearPart):
         return linears[0].whole.forward
     return lambda inputs: torch.cat([linear.forward(inputs) for linear in linears], dim=-1)
@@ -103,7 +119,7 @@ def _parts_of(layer: Any, attention: LayerAttention, eps: float) -> _Layer:
         output=layer.self_attn.o_proj.forward,
         mlp_norm=_RMSNorm(layer.post_attention_layernorm.weight, eps),
         gate_and_up=_side_by_side(_mlp_inputs(layer)),
-        down=layer.mlp.down_proj.forward,
+        down=_mlp_output(layer).forward,
     )
 
 
@@ -120,10 +136,14 @@ class LeanLlama:
         ]
         self._final_norm = _RMSNorm(model.model.norm.weight, eps)
         self._head: _Function = model.lm_head.forward
+        # Only Granite has these three factors.
+        self._embedding_factor = getattr(model.config, "embedding_multiplier", 1.0)
+        self._residual_factor = getattr(model.config, "residual_multiplier", 1.0)
+        self._logits_divisor = getattr(model.config, "logits_scaling", 1.0)
 
     def run(self, forward_pass: ForwardPass, tokens: Tensor, positions: Tensor, wanted: Tensor) -> Tensor:
         """Return the logits after the tokens whose indexes are in `wanted`."""
-        hidden = self._embed(tokens)
+        hidden = self._embed(tokens) * self._embedding_factor
         rotate = self._rotation(hidden, positions)
         for index, layer in enumerate(self._layers):
             forward_pass.layer = index
@@ -131,10 +151,10 @@ class LeanLlama:
             if index == len(self._layers) - 1:
                 # The last keys are cached, so the rest of the work matters only where logits are wanted.
                 hidden, attended = hidden[wanted], attended[wanted]
-            hidden += layer.output(attended)
+            hidden.add_(layer.output(attended), alpha=self._residual_factor)
             gate, up = layer.gate_and_up(layer.mlp_norm(hidden)).chunk(2, dim=-1)
-            hidden += layer.down(silu(gate).mul_(up))
-        return self._head(self._final_norm(hidden))
+            hidden.add_(layer.down(silu(gate).mul_(up)), alpha=self._residual_factor)
+        return self._head(self._final_norm(hidden)).div_(self._logits_divisor)
 
     def _rotation(self, hidden: Tensor, positions: Tensor) -> _Function:
         """The rotary embedding for these positions, as a function that changes `[tokens, heads, size]` in place."""
