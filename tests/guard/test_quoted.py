@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from ipaddress import IPv4Address
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
 import pytest
@@ -324,3 +325,12 @@ def test_the_guard_remembers_how_a_respelled_string_was_written():
     guard.feed('["she said ", "hello"]')
     assert guard.finish() == ["She said", "hello"]
     assert [guard._as_written("/0", "She said"), guard._as_written("/1", "hello")] == ["she said ", "hello"]
+
+
+def test_a_type_that_only_pydantic_can_read_is_not_taken_for_nullable():
+    class Host(BaseModel):
+        address: Annotated[IPv4Address, Quoted()] = IPv4Address("0.0.0.0")
+
+    guard = Guard(list[Host], source="Ping 10.0.0.1 now.")
+    guard.feed('[{"address": "10.0.0.1"}, {"address": "10.0.0.2"}]')
+    assert guard.finish() == [Host(address="10.0.0.1"), Host()]

@@ -2,11 +2,12 @@
 
 import json
 from collections import OrderedDict, deque
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, create_model, model_validator
 
 from jsonrail import Guard, InvalidOutput, Quoted
 from jsonrail._compiling._output import compile_output
@@ -73,6 +74,23 @@ def test_a_missing_tag_is_not_guessed(target):
         read(Cat | Dog, {"name": "Rex"}, target)
     assert read(Dog | Cat, {"name": "Tom", "lives": 3}, target) == Cat(name="Tom", lives=3)
     assert read(Dog | None, {"name": "Rex"}, target) == Dog(name="Rex")
+
+
+@pytest.mark.parametrize(("first", "second"), [((1,), (2,)), ((True,), (False,)), (("a", "b"), ("c",))])
+def test_nor_is_a_missing_tag_of_another_kind(first, second):
+    one, other = (create_model("Tagged", tag=(Literal[tags], tags[0])) for tags in (first, second))
+    with pytest.raises(InvalidOutput, match="missing"):
+        read(one | other, {})
+    assert type(read(one | other, {"tag": second[0]})) is other
+
+
+def test_a_field_that_pydantic_would_ignore_is_not_asked_for():
+    @dataclass
+    class Line:
+        price: float
+        total: float = field(default=0, init=False)
+
+    assert list(compile_output(Line).schema["properties"]) == ["price"]
 
 
 class Crew(BaseModel):

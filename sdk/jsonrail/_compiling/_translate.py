@@ -337,11 +337,13 @@ def _coerced_string(json_type: str, **fields: Any) -> Node:
 def _choices(values: list[Any], schema: Core, config: Core) -> Node:
     """The node of a Literal or an Enum."""
     if all(isinstance(value, str) for value in values):
-        return Typed(types=_STRING, core_type="enum", enum=tuple(map(str.__str__, values)))
+        words = tuple(map(str.__str__, values))
+        return Typed(types=_STRING, core_type="enum", enum=words, labels=words)
     if all(isinstance(value, str | int | float | None) for value in values):
         # Pydantic has its own rules for which numbers, booleans and strings count as equal.
         check = leaf_check(schema, {} if config is UNKNOWN_CONFIG else config)
-        return Typed(types=_STRING | _NUMBER | _BOOLEAN | _NULL, core_type="enum", shown_whole=True, leaf_check=check)
+        types = _STRING | _NUMBER | _BOOLEAN | _NULL
+        return Typed(types=types, core_type="enum", shown_whole=True, leaf_check=check, labels=tuple(values))
     return Typed(core_type="enum", shown_whole=True)
 
 

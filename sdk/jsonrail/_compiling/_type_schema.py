@@ -105,6 +105,10 @@ class TightSchema(GenerateJsonSchema):
     def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
         return _closed_if_empty(super().dataclass_schema(schema))
 
+    def field_is_present(self, field: Any) -> bool:
+        """Do not ask for a dataclass's field with `init=False`, since Pydantic would throw the answer away."""
+        return field.get("init") is not False and super().field_is_present(field)
+
     def _named_required_fields_schema(self, named_required_fields: Sequence[tuple[str, bool, Any]]) -> JsonSchemaValue:
         """Put a field with an `AliasPath` where the path leads. Pydantic lists it by name, and never looks there."""
         paths = [self._path_to_ask_for(name, field) for name, _, field in named_required_fields]

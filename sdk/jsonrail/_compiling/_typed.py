@@ -33,6 +33,8 @@ class Typed(Node):
     viable_length: Callable[[str], int] | None = None
     #: Whether partials show the value only once it is whole, as they do an enum's.
     shown_whole: bool = False
+    #: The values of a `Literal` or an enum, if JSON can hold them all. They may be the tag of a class in a union.
+    labels: tuple[Any, ...] = ()
     #: Pydantic's own verdict on a scalar. It never runs the caller's code.
     leaf_check: LeafCheck | None = None
     #: Whether this Decimal can be handed to Pydantic as a `DecimalAsTuple`.

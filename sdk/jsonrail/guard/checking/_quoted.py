@@ -23,6 +23,7 @@ from jsonrail._compiling._output import CompiledOutput
 from jsonrail._compiling._quoting import declared_shapes, item_slots
 from jsonrail._compiling._shapes import Shape
 from jsonrail._compiling._slots import Slot
+from jsonrail._compiling._typed import Typed
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._events import Repair
 from jsonrail._types._guard_options import GuardOptions
@@ -30,7 +31,7 @@ from jsonrail.guard._faults import invalid
 from jsonrail.guard.checking._builder import Builder
 from jsonrail.guard.checking._frames import Frame, events_of
 from jsonrail.guard.checking._lookup import reads_as_value, string_from_source
-from jsonrail_schema._for_sdk import Scalar, abbreviate, type_of
+from jsonrail_schema._for_sdk import TYPES, Scalar, abbreviate, type_of
 
 _QUOTABLE_TYPES = frozenset({"string", "integer", "number"})
 _MAX_SUGGESTION_LENGTH = 400
@@ -273,7 +274,13 @@ def _is_label(place: _OpenValue, value: Any) -> bool:
 
 
 def _is_nullable(slot: Slot) -> bool:
-    return any("null" in shape.types and not shape.fault(None) for shape in declared_shapes(slot))
+    shapes = [shape for shape in declared_shapes(slot) if not _is_opaque(shape)]
+    return any("null" in shape.types and not shape.fault(None) for shape in shapes)
+
+
+def _is_opaque(shape: Shape) -> bool:
+    """Whether it takes anything only because the guard cannot look into its Python type, such as an IP address."""
+    return shape.types == TYPES and any(isinstance(node, Typed) for node in shape.nodes)
 
 
 def _removal(slot: Slot, parents: list[Shape], frame: Frame) -> _Removal:

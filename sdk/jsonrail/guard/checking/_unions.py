@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any
 
 from jsonrail._compiling._faults import Fault
@@ -41,17 +42,18 @@ def _missing_tag(fitting: list[Shape], members: dict[str, Any]) -> Fault | None:
     if len(best) < 2:
         return None
     for key in sorted(best[0].declared_keys.difference(members)):
-        tags = [_tag(shape, key) for shape in best]
-        if None not in tags and len(set(tags)) > 1:
-            message = f"A required key is missing: {abbreviate(key)}. It must be one of {abbreviate(tags, 400)}."
+        tags = [_labels(shape, key) for shape in best]
+        choices = [label for labels in tags for label in labels]
+        if all(tags) and len(set(choices)) == len(choices):
+            message = f"A required key is missing: {abbreviate(key)}. It must be one of {abbreviate(choices, 400)}."
             return Fault("required", message=message)
     return None
 
 
-def _tag(shape: Shape, key: str) -> str | None:
-    """The one string that a class allows for a key, if there is just one."""
-    words = [word for inner in shape.member(key).strings for word in inner.words or ()]
-    return words[0] if len(words) == 1 else None
+def _labels(shape: Shape, key: str) -> list[Any]:
+    """The values that a class allows for a key, if its type is nothing but a `Literal` or an enum."""
+    labels = [inner.typed.labels if inner.typed else () for inner in shape.member(key).shapes]
+    return list(chain(*labels)) if all(labels) else []
 
 
 def misreading_would_win(live: tuple[Shape, ...], faults: dict[Shape, Fault], value: Any) -> bool:
