@@ -53,12 +53,22 @@ class Dog(BaseModel):
     name: str
 
 
-@pytest.mark.parametrize("target", ["openai", "anthropic", "vllm"])
+@pytest.mark.parametrize("target", [None, "openai", "anthropic", "vllm"])
 def test_a_class_that_refuses_the_value_does_not_give_way_to_another(target):
     assert read(list[Approve | Reject], [{"order": 7, "reason": "late"}], target) == [Reject(order=7, reason="late")]
     with pytest.raises(InvalidOutput, match="Give a reason") as caught:
         read(list[Approve | Reject], [{"order": 7, "reason": ""}], target)
     assert "Approve" not in str(caught.value)
+
+
+@pytest.mark.parametrize("data", [{"order": 7, "reason": 5}, {"order": 7, "notify": "maybe"}])
+def test_without_a_plan_the_keys_show_the_class(data):
+    with pytest.raises(InvalidOutput):
+        read(Approve | Reject, data)
+    with pytest.raises(InvalidOutput):
+        read(list[Approve] | list[Reject], [data])
+    assert read(Approve | Reject, {"order": 7}) == Approve(order=7)
+    assert read(Approve | Reject, {"order": "7", "reason": "late"}) == Reject(order=7, reason="late")
 
 
 @pytest.mark.parametrize("target", [None, "openai", "vllm"])

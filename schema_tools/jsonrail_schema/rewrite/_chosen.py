@@ -71,9 +71,11 @@ class BranchRecorder:
         self._positions = positions
         self._open_container = open_container
         self._reports: dict[int, _DecodedContainer] = {}
+        self._has_decoded = False
 
     def decoder(self, out: Sink) -> Sink:
-        """To be used in place of `Plan.decoder`."""
+        """To be used in place of `Plan.decoder`. A reply that is in the caller's own shape needs none."""
+        self._has_decoded = True
 
         def handle(event: Event) -> None:
             if event[0] == "written_as":
@@ -107,7 +109,7 @@ class BranchRecorder:
         branches = list(self._root.branches)
         for step in steps:
             branches = _member_branches(branches, step)
-        return list(_Chooser(self._reports).choices(branches, branches, value, ()))
+        return list(_Chooser(self._reports, by_keys_only=not self._has_decoded).choices(branches, branches, value, ()))
 
 
 def has_rival_branches(root: Flat) -> bool:
@@ -170,10 +172,15 @@ def _pointers(branches: list[Flat]) -> list[list[str]]:
 
 
 class _Chooser:
-    """Finds the choices in one value."""
+    """Finds the choices in one value.
 
-    def __init__(self, reports: dict[int, _DecodedContainer]) -> None:
+    If the model was not shown the wire's forms, only its keys say what it meant. With `by_keys_only`, an object is
+    therefore a choice only if it was written as a class, and some rival would ignore one of its keys.
+    """
+
+    def __init__(self, reports: dict[int, _DecodedContainer], *, by_keys_only: bool) -> None:
         self._reports = reports
+        self._by_keys_only = by_keys_only
         self._distances: dict[tuple[Flat, int], float] = {}
         self._validators: dict[Flat, Validator] = {}
 
@@ -194,8 +201,15 @@ class _Chooser:
             if isinstance(inner, dict | list):
                 below = _member_branches(followed, step), _member_branches(possible, step)
                 yield from self.choices(*below, inner, (*path, step))
-        if written and len(written) < len(possible):
+        rivals = [flat for flat in possible if flat not in written]
+        if self._by_keys_only:
+            written = [flat for flat in written if flat.properties]
+            rivals = [flat for flat in rivals if self._ignores_a_key(flat, value)]
+        if written and rivals:
             yield BranchChoice(path, _pointers(written), _pointers(possible))
+
+    def _ignores_a_key(self, flat: Flat, value: _Container) -> bool:
+        return flat.kind == "object" and isinstance(value, dict) and not _may_hold(flat, self._written_keys(value))
 
     def _nearest(self, candidates: list[Flat], value: _Container) -> list[Flat]:
         """The branches that the value fits best, if it fits any."""

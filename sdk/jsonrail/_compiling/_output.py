@@ -45,6 +45,8 @@ class CompiledOutput:
     adapter: TypeAdapter[Any] | None = field(default=None, repr=False)
     validator: TypeValidator | None = field(default=None, repr=False)
     has_decimals: bool = False
+    #: Whether Pydantic may have to pick between classes.
+    has_class_unions: bool = False
     #: Whether some value must stand in the source text.
     has_quoted: bool = False
     #: Whether the output is or holds a function, which `Guard.finish` runs.
@@ -195,6 +197,7 @@ def _compile_type(output: Any) -> CompiledOutput:
         adapter=compiled.adapter,
         validator=compiled.validator,
         has_decimals=compiled.has_decimals,
+        has_class_unions=compiled.has_class_unions,
         has_quoted=check_quoted(compiled.tree, shapes),
         calls_functions=compiled.calls_functions,
     )

@@ -30,6 +30,7 @@ class CompiledType:
     #: The final verdict. Where the type has functions, it returns pending calls in place of their results.
     validator: TypeValidator
     has_decimals: bool
+    has_class_unions: bool
     calls_functions: bool
 
 
@@ -53,4 +54,12 @@ def compile_type(output: Any, hint: str) -> CompiledType:
         )
     calls_functions = has_calls(adapter.core_schema)
     validator = SchemaValidator(defer_calls(adapter.core_schema)) if calls_functions else adapter
-    return CompiledType(adapter, schema, translator.root, validator, translator.has_decimals, calls_functions)
+    return CompiledType(
+        adapter,
+        schema,
+        translator.root,
+        validator,
+        translator.has_decimals,
+        translator.has_class_unions,
+        calls_functions,
+    )

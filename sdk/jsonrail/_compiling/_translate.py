@@ -32,6 +32,8 @@ _NEVER = Node(types=frozenset())
 
 #: The types that are written as strings of some format. Pydantic also takes numbers for some of them.
 _FORMATTED_TYPES = {"date", "time", "datetime", "timedelta", "uuid", "url", "multi-host-url", "bytes"}
+#: How the types of core schema begin that are a class, or may have one inside or behind them.
+_MAY_BE_CLASS = ("model", "dataclass", "typed-dict", "definition-ref", "function", "list", "tuple", "dict")
 #: What a string can start with if Pydantic is to coerce it to each JSON type.
 _COERCIBLE_START = {
     "integer": re.compile(r"[\s\d_+\-.]*"),
@@ -51,6 +53,8 @@ class Translator:
         #: The node that stands for each definition. Its `ref` is set once the definition has been translated.
         self._links: dict[str, Typed] = {}
         self.has_decimals = False
+        #: Whether some union without a discriminator may have a class among its branches.
+        self.has_class_unions = False
         #: The uses of `Quoted` that have found a place in the tree.
         self.quoted_uses: set[int] = set()
         self.root = self._node(schema, {})
@@ -136,6 +140,8 @@ class Translator:
     def _of_union(self, schema: Core, config: Core) -> Node:
         # A choice that has a label is a tuple of the schema and the label.
         choices = [choice[0] if isinstance(choice, tuple) else choice for choice in schema["choices"]]
+        if any(choice["type"].startswith(_MAY_BE_CLASS) for choice in choices):
+            self.has_class_unions = True
         return _union(*(self._node(choice, config) for choice in choices))
 
     def _of_tagged_union(self, schema: Core, config: Core) -> Node:

@@ -22,7 +22,7 @@ from jsonrail.guard.checking._positions import PositionTracker
 from jsonrail.guard.checking._quoted import QuotingBuilder
 from jsonrail.guard.checking._takeover import take_over
 from jsonrail.guard.syntax._parser import Parser
-from jsonrail_schema import JsonrailError, simplify
+from jsonrail_schema import JsonrailError, SchemaError, simplify
 from jsonrail_schema._for_sdk import BranchChoice, BranchRecorder, Sink, feed_value, split_pointer
 
 if TYPE_CHECKING:
@@ -53,10 +53,9 @@ class Document:
         self._branches: BranchRecorder | None = None
         if plan and compiled.adapter:
             self._branches = plan._branch_recorder(self.builder.open_container)
-        elif compiled.has_quoted and compiled.adapter and not options.branch_choices:
-            # Leaving out a quoted key can lose an object's class, just as decoding can.
-            self._branches = _own_plan(compiled)._branch_recorder(self.builder.open_container)
-        self.builder.knows_branches = bool(self._branches or options.branch_choices)
+        elif compiled.has_class_unions and not options.branch_choices and (own_plan := _own_plan(compiled)):
+            self._branches = own_plan._branch_recorder(self.builder.open_container)
+        self.builder.knows_branches = bool((plan and self._branches) or options.branch_choices)
         self.parser = self._new_parser()
 
     def _new_builder(self, options: GuardOptions) -> Builder:
@@ -247,7 +246,14 @@ class Document:
 
 
 @lru_cache(maxsize=256)
-def _own_plan(compiled: CompiledOutput) -> Plan:
-    """A plan that is used only for what it knows of the output's unions."""
+def _own_plan(compiled: CompiledOutput) -> Plan | None:
+    """For a reply that has no plan: one that is used only for what it knows of the output's unions.
+
+    The keys of such a reply show its classes too. Pydantic would take `{"order": 7, "reason": 5}` for an `Approve`,
+    which ignores the reason that `Reject` refuses.
+    """
     assert compiled.schema is not None
-    return simplify(compiled.schema, "local")
+    try:
+        return simplify(compiled.schema, "local")
+    except SchemaError:
+        return None
