@@ -4,7 +4,8 @@ import json
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Annotated, Literal
+from inspect import signature
+from typing import Annotated, Any, Literal
 
 import pytest
 from pydantic import BaseModel, create_model, model_validator
@@ -101,6 +102,27 @@ def test_a_field_that_pydantic_would_ignore_is_not_asked_for():
         total: float = field(default=0, init=False)
 
     assert list(compile_output(Line).schema["properties"]) == ["price"]
+
+
+class Settings(BaseModel):
+    volume: int = 0
+
+
+@pytest.mark.skipif("extra" not in signature(BaseModel.model_validate).parameters, reason="It needs Pydantic 2.12.")
+@pytest.mark.parametrize("free_form", [dict, dict[str, Any], Any])
+@pytest.mark.parametrize("target", ["openai", "anthropic", "vllm"])
+def test_a_map_does_not_lose_its_keys_to_a_class(free_form, target):
+    output, data = list[Settings | free_form], [{"volume": 1, "colour": "red"}, {"size": 2}, {"volume": 3}]
+    plan = simplify(compile_output(output).schema, target)
+    assert read(output, plan.encode(data), target) == [*data[:2], Settings(volume=3)]
+
+
+def test_a_map_that_cannot_be_kept_is_an_error():
+    class Open(BaseModel, extra="allow"):
+        settings: Settings | dict[str, Any]
+
+    with pytest.raises(InvalidOutput, match="free-form"):
+        read(Open, {"settings": {"size": 2}}, "vllm")
 
 
 class Crew(BaseModel):

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from inspect import signature
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -73,6 +74,10 @@ def _has_own_validators(schema: Core) -> bool:
     return schema["type"] in _AROUND_TYPES and "ref" in schema
 
 
+def _keeps_extras(schema: Core) -> bool:
+    return "allow" in (schema.get("extra_behavior"), schema.get("config", {}).get("extra_fields_behavior"))
+
+
 def _bare(schema: Core) -> Core:
     while schema["type"] in _AROUND_TYPES:
         schema = schema["schema"]
@@ -100,6 +105,10 @@ class BranchTypes:
         self.has_ordered_union = any(schema.get("mode") == "left_to_right" for schema in schemas)
         self.has_strict_parts = any(
             schema.get("strict") or schema.get("config", {}).get("strict") for schema in schemas
+        )
+        #: Whether unknown keys can be forbidden for one validation. Pydantic 2.12 can, if no class keeps them.
+        self.can_forbid_extras = "extra" in signature(adapter.validate_python).parameters and not any(
+            map(_keeps_extras, schemas)
         )
 
     def union_of(self, branches: list[list[str]], *, with_own_validators: bool = False) -> SchemaValidator | None:

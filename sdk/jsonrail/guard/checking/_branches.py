@@ -6,6 +6,9 @@ The plan knows more, since it saw the reply as it was written, and lists each su
 Usually Pydantic would pick the written branch at every one, and the value is validated from JSON as always. Otherwise
 each of those containers is validated on its own, as its written branch, and the instance is put in its place. Pydantic
 then validates the whole from Python objects, and keeps the instances.
+
+A dict is no instance of a class, so in `Crew | dict[str, Any]` it would still become a `Crew` and lose its keys. In
+that case Pydantic is told to forbid unknown keys. If that does not help either, the reply is invalid.
 """
 
 from __future__ import annotations
@@ -48,6 +51,7 @@ def validate_as_written(
     # The value is the only item of a list, so that the root can be replaced like any other container.
     holder = [copied(value)]
     holding_instances: set[tuple[str | int, ...]] = set()
+    options: dict[str, Any] = {"strict": False, "context": context}
     for choice, own_text in zip(choices, texts, strict=True):
         written = types.union_of(choice.written)
         if written is None:
@@ -60,11 +64,15 @@ def validate_as_written(
                 _, instance = written.validate_json(own_text, context=context)
         except ValidationError as error:
             raise _rebuilt(error, error.errors(), path) from error
+        if isinstance(instance, dict) and not _keeps_dict(types, choice, instance, options):
+            options |= {"extra": "forbid"}
+            if not (types.can_forbid_extras and _keeps_dict(types, choice, instance, options)):
+                raise _taken_for_a_class(instance, path)
         *parent_path, last = (0, *path)
         _value_at(holder, parent_path)[last] = instance
         holding_instances.update(path[:length] for length in range(len(path)))
     try:
-        return validator.validate_python(holder[0], strict=False, context=context)
+        return validator.validate_python(holder[0], **options)
     except ValidationError as error:
         # Each rival class complains that the instance is not one of its own. The model cannot act on that.
         real = [item for item in error.errors() if not _is_rivals_complaint(item)]
@@ -87,6 +95,23 @@ def _is_picked(types: BranchTypes, choice: BranchChoice, text: str, context: Any
         # No branch takes it as it stands. The whole type will mend it with a validator, or report it.
         return True
     return choice.possible[number] in choice.written
+
+
+def _keeps_dict(types: BranchTypes, choice: BranchChoice, members: dict[Any, Any], options: dict[str, Any]) -> bool:
+    """Whether the union leaves a validated dict as it is."""
+    possible = types.union_of(choice.possible)
+    if possible is None:
+        return True
+    try:
+        number, picked = possible.validate_python(members, **options)
+    except ValidationError:
+        return True  # The whole type will report it.
+    return choice.possible[number] in choice.written or bool(picked == members)
+
+
+def _taken_for_a_class(members: dict[Any, Any], path: tuple[str | int, ...]) -> ValidationError:
+    problem = PydanticCustomError("union_branch", "A free-form object cannot be kept here. Use one of the other forms")
+    return ValidationError.from_exception_data("union", [{"type": problem, "loc": path, "input": members}])
 
 
 def _is_rivals_complaint(item: ErrorDetails) -> bool:
