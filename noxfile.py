@@ -44,6 +44,8 @@ BENCHMARKS = {
 
 def install(session, *more):
     session.install(TORCH, ".[local,openai]", *nox.project.dependency_groups(PROJECT, "test"), *more)
+    # The tests only read its collection of real chat templates.
+    session.install("--no-deps", "trl==1.20.0")
 
 
 @nox.session

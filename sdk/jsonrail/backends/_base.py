@@ -120,6 +120,8 @@ class Delta:
     #: Finished blocks of JSON data, such as signed reasoning, that the provider wants back when the conversation goes
     #: on. They return in the assistant message's key "reasoning_state", which other providers must leave out.
     reasoning_state: Sequence[Mapping[str, Any]] = ()
+    #: The request is waiting behind others inside the backend, so the deadline for its next token starts again.
+    queued: bool = False
 
     @property
     def has_answer(self) -> bool:

@@ -101,6 +101,12 @@ class ReplyClock:
         )
         self._reasoning = True
 
+    def queued(self) -> None:
+        """Note that the backend has been serving other requests, which is not this one's silence."""
+        timeouts = self._timeouts
+        seconds = timeouts.first_token if self.first_token is None else timeouts.between_tokens
+        self._silence_left = seconds_or_infinity(seconds)
+
     def shorten(self, seconds: float) -> None:
         """Allow at most this much more silence."""
         self._silence_left = min(self._silence_left, seconds)

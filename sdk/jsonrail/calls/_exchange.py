@@ -142,6 +142,8 @@ class Exchange(Generic[Step]):
                     clock.progressed(reasoning=True)
                 if delta.busy:
                     clock.busy()
+                if delta.queued:
+                    clock.queued()
                 if self._finish and not self._finish_may_be_early(delta, handler):
                     clock.shorten(_USAGE_GRACE)
 

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import threading
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator
-from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -16,9 +14,9 @@ from jsonrail._types._errors import ConfigError
 from jsonrail.backends._base import Backend, Constraint, Delta, Profile, Request
 from jsonrail.backends.local._config import Dtype, EngineConfig, Whitespace
 from jsonrail.backends.local._threads import in_thread, result_of
+from jsonrail.backends.local.loading._loader import Loader
 
 if TYPE_CHECKING:
-    from jsonrail.backends.local.scheduling._engine import Engine
     from jsonrail.backends.local.tools._format import CallFormat
     from jsonrail.backends.local.tools._splitter import CallSplitter
 
@@ -34,10 +32,10 @@ class Local(Backend):
 
     Args:
         model: A Hugging Face id, or a folder that holds the model and its tokenizer.
-        device: "auto" is CUDA if there is one, and else the CPU.
+        device: "cpu", "cuda", "cuda:1" or the untested "mps". "auto" is CUDA if there is one, and else the CPU.
         dtype: "auto" is whichever the device runs faster.
         whitespace: What may stand between the parts of a JSON document.
-        max_batch: The most requests that run at once. Further ones wait before their first-token clock starts.
+        max_batch: The most requests that run at once. A request's first-token clock starts with its own prefill.
         context: The most tokens of a prompt and its reply together. By default the model's own, up to 8,192 on CUDA.
         reasoning_tokens: How long a reasoning model may think before it has to answer.
         trust_remote_code: Run the Python files that come with the model.
@@ -72,7 +70,7 @@ class Local(Backend):
         )
         self.model = self._config.model
         self.provider = "local"
-        self._loader = _Loader(self._config)
+        self._loader = Loader(self._config)
         finalizer = weakref.finalize(self, self._loader.release)
         finalizer.atexit = False  # At exit, `_threads` stops the engine.
 
@@ -140,50 +138,3 @@ class Local(Backend):
             )
         constraint = call_format.constraint(request.tools, required=request.tool_choice == "required")
         return replace(request, constraint=constraint), CallSplitter(call_format, request.tools)
-
-
-class _Loader:
-    """Owns the engine. It does not refer to its `Local`, so a forgotten `Local` is collected and its thread stopped."""
-
-    def __init__(self, config: EngineConfig) -> None:
-        self._config = config
-        self._loading: Future[Engine] | None = None
-        self._lock = threading.Lock()
-
-    async def engine(self) -> Engine:
-        """Return the running engine. It is loaded on first use, and again after it has failed."""
-        with self._lock:
-            if self._loading is None or _has_failed(self._loading):
-                self._loading = in_thread(self._load, "load")
-            loading = self._loading
-        return await result_of(loading)
-
-    def release(self) -> Future[None] | None:
-        """Close the engine, now or once it has loaded. Returns what to wait for, if it was running."""
-        with self._lock:
-            loading, self._loading = self._loading, None
-        if loading is None:
-            return None
-        loading.add_done_callback(_close)
-        if loading.done() and not loading.exception():
-            return loading.result().stopped
-        return None
-
-    def _load(self) -> Engine:
-        try:
-            from jsonrail.backends.local.loading._load import load_engine
-        except ImportError as error:
-            raise ConfigError(
-                f"The local engine needs torch, transformers and llguidance ({error}).",
-                hint='Run pip install ".[local]" in a clone of jsonrail, or use a server through Remote.',
-            ) from error
-        return load_engine(self._config)
-
-
-def _has_failed(loading: Future[Engine]) -> bool:
-    return loading.done() and (loading.exception() is not None or loading.result().closed)
-
-
-def _close(loading: Future[Engine]) -> None:
-    if not loading.exception():
-        loading.result().close()

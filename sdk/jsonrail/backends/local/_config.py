@@ -30,8 +30,8 @@ class EngineConfig:
     def __post_init__(self) -> None:
         if not self.model:
             raise ConfigError("The model's name is empty.", hint="Pass a Hugging Face id or a folder.")
-        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", self.device):
-            raise ConfigError(f"Unknown device {self.device!r}.", hint='Use "auto", "cpu", "cuda" or "cuda:1".')
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", self.device):
+            raise ConfigError(f"Unknown device {self.device!r}.", hint='Use "auto", "cpu", "cuda", "cuda:1" or "mps".')
         _check_choice("dtype", self.dtype, get_args(Dtype))
         _check_choice("whitespace", self.whitespace, get_args(Whitespace))
         _check_count("max_batch", self.max_batch, least=1)

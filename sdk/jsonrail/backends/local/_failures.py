@@ -1,6 +1,9 @@
-"""Translates the exceptions of torch and transformers into jsonrail's errors."""
+"""Translates the exceptions of torch and transformers into jsonrail's errors, and frees what they leave behind."""
 
 from __future__ import annotations
+
+import gc
+import traceback
 
 import torch
 
@@ -36,3 +39,18 @@ def translated(error: Exception) -> JsonrailError:
     )
     failure.__cause__ = error
     return failure
+
+
+def clear_locals(error: BaseException | None) -> None:
+    """Drop the variables of the frames in an error's tracebacks, which may hold a whole model. The text stays."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__cause__ or error.__context__
+
+
+def free_unused_memory() -> None:
+    """Collect the tensors that nothing refers to, and hand their memory from torch's cache back to the device."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    if torch.backends.mps.is_available():
+        torch.mps.empty_cache()

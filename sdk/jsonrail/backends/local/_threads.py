@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import atexit
 import ctypes
+import os
+import sys
 import threading
 import weakref
 from collections import deque
@@ -19,6 +21,8 @@ T = TypeVar("T")
 
 _EXIT_WAIT = 10.0
 _threads: weakref.WeakSet[_Thread] = weakref.WeakSet()
+#: The names of the threads that were at work in a parent process when this one was forked.
+_lost_in_fork: set[str] = set()
 
 
 class _Thread(threading.Thread):
@@ -45,11 +49,15 @@ def in_thread(work: Callable[[], T], name: str, stop: Callable[[], None] | None 
 
     def run() -> None:
         try:
-            future.set_result(work())
+            try:
+                result = work()
+            finally:
+                # This comes first, because whoever waits for the future may fork at once.
+                thread.stop = None
         except Exception as error:
             future.set_exception(error)
-        finally:
-            thread.stop = None
+        else:
+            future.set_result(result)
 
     thread = _Thread(target=run, name=f"jsonrail-{name}", daemon=True)
     thread.stop = stop or thread.interrupt
@@ -65,6 +73,21 @@ def _stop_threads() -> None:
         if stop := thread.stop:
             stop()
         thread.join(_EXIT_WAIT)
+
+
+def was_running_at_fork(name: str) -> bool:
+    """Whether this process is a fork that was made while `in_thread` was running work of this name."""
+    return f"jsonrail-{name}" in _lost_in_fork
+
+
+def _forget_threads() -> None:
+    """A forked process has only the thread that forked."""
+    _lost_in_fork.update(thread.name for thread in _threads if thread.stop)
+    _threads.clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_threads)
 
 
 async def result_of(future: Future[T]) -> T:

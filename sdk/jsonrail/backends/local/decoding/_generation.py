@@ -28,7 +28,7 @@ from jsonrail.backends.local.decoding._logprobs import LogprobQueue
 from jsonrail.backends.local.decoding._prompt import Prompt
 from jsonrail.backends.local.decoding._reasoning import Reasoning, ReasoningState
 from jsonrail.backends.local.decoding._speculation import AcceptanceRates, guess_next
-from jsonrail.backends.local.decoding._step import Pick, PickRequest, PlannedPick, StepPlan
+from jsonrail.backends.local.decoding._step import Pick, PickRequest, PlannedPick, Sampling, StepPlan
 from jsonrail.backends.local.decoding._transcript import Transcript
 from jsonrail.backends.local.decoding._writer import AnswerWriter
 from jsonrail.backends.local.decoding.intent._respelling import pending_quote_in
@@ -49,6 +49,7 @@ class Generation:
         *,
         context: int,
         reasoning_tokens: int,
+        reasoning_sampling: Sampling,
     ) -> None:
         self.finish: Finish | None = None
         #: Set instead of `finish` if the model meant a value that the grammar cannot take.
@@ -57,7 +58,7 @@ class Generation:
         #: How many of the prompt's tokens came from a prefix cache. The scheduler sets it.
         self.cached_tokens = 0
 
-        default_max_tokens = _DEFAULT_MAX_TOKENS + (reasoning_tokens if prompt.reasoning_tags else 0)
+        default_max_tokens = _DEFAULT_MAX_TOKENS + (reasoning_tokens if prompt.reasoning_format else 0)
         limit = min(context, self.prompt_length + (request.max_tokens or default_max_tokens))
         self.transcript = Transcript(prompt.tokens, limit)
         # Reasoning leaves at least half of the room to the answer.
@@ -65,6 +66,7 @@ class Generation:
 
         self._request = request
         self._seed = random.SystemRandom().getrandbits(64) if request.seed is None else request.seed
+        self._reasoning_sampling = reasoning_sampling
         self._prompt = prompt
         self._grammar = grammar
         self._vocabulary = grammar.vocabulary
@@ -145,12 +147,20 @@ class Generation:
     def _planned_pick(self, mask: bytes | None, *, ahead: int = 0, is_forced: bool = False) -> PlannedPick:
         """Plan the pick that follows the transcript and `ahead` tokens of a draft."""
         position = len(self.transcript) + ahead - 1
-        temperature = self._request.temperature or 0.0
-        top_p = 1.0 if self._request.top_p is None else self._request.top_p
+        temperature, top_p, top_k = self._sampling()
         # A draw belongs to a position, not to a step, so neither drafts nor other requests change a seeded reply.
         draw = random.Random(f"{self._seed} {position}").random() if temperature else 0.0
-        request = PickRequest(position, mask, temperature, top_p, draw, self._request.logprobs)
+        request = PickRequest(position, mask, temperature, top_p, draw, self._request.logprobs, top_k)
         return PlannedPick(request, len(self._grammar.text), is_forced, guesses=[])
+
+    def _sampling(self) -> Sampling:
+        """Reasoning models loop when they reason greedily, so their own settings fill in for the caller's."""
+        request = self._request
+        if request.temperature is None and self._reasoning.state is ReasoningState.ACTIVE:
+            sampling = self._reasoning_sampling
+        else:
+            sampling = Sampling(request.temperature or 0.0)
+        return sampling if request.top_p is None else sampling._replace(top_p=request.top_p)
 
     def _planned_detour_pick(self) -> PlannedPick:
         """A detour asks what the model meant, so its picks are greedy whatever the request's temperature is."""

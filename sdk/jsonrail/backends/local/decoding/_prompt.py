@@ -15,23 +15,16 @@ from typing import Any
 from jsonrail._types._errors import ConfigError, PromptTooLong
 from jsonrail._types._options import ReasoningEffort
 from jsonrail.backends._base import Message, ToolDefinition
+from jsonrail.backends.local.decoding._reasoning_format import ReasoningFormat, find_reasoning_format
 from jsonrail.backends.local.decoding._vocabulary import Vocabulary
 from jsonrail.backends.local.tools._format import as_template_tool
 
-_REASONING_TAGS = ((b"<think>", b"</think>"), (b"[THINK]", b"[/THINK]"))
+# The mark with which a template opens or closes reasoning lies within this many tokens of the prompt's end.
+_ENDING = 32
 
 #: Messages whose content is plain text, as chat templates take them.
 _Chat = list[dict[str, Any]]
-
-
-@dataclass(frozen=True)
-class ReasoningTags:
-    """The tokens around a model's reasoning."""
-
-    opener: int
-    closer: int
-    #: What the model was trained to see between the closer and its answer.
-    gap: list[int]
+_GREETING: _Chat = [{"role": "user", "content": "Good morning"}]
 
 
 @dataclass(frozen=True)
@@ -42,9 +35,9 @@ class Prompt:
     #: The text of the last message and of all messages and tools, which is where a reply is likely to copy from.
     last_message: bytes
     all_messages: bytes
-    #: These are `None` if the model has no such tags, or if its template has already closed them.
-    reasoning_tags: ReasoningTags | None
-    #: The template has opened the tag, so the reply starts with reasoning.
+    #: This is `None` if the model cannot reason, or if its template has already closed the reasoning.
+    reasoning_format: ReasoningFormat | None
+    #: The template has opened the reasoning, so the reply starts with it.
     opens_reasoning: bool
     #: The model expects its first token to start with a space, which is no part of the reply.
     expects_leading_space: bool
@@ -63,7 +56,9 @@ class PromptBuilder:
         # mistral-common builds its prompts in code and has no such attribute.
         self._has_template = bool(getattr(tokenizer, "chat_template", True))
         self._special_names = _SpecialNames(vocabulary)
-        self._reasoning_tags = _find_reasoning_tags(vocabulary)
+        self._reasoning_format = find_reasoning_format(tokenizer, vocabulary)
+        self._efforts = {effort: self._nearest_effort(effort) for effort in ("low", "medium", "high")}
+        self._needs_parts = self._drops_plain_content()
 
     def build(
         self,
@@ -83,17 +78,22 @@ class PromptBuilder:
             raise self._too_long(f"{len(all_messages):,} bytes")
         tokens = self._tokenize(chat, self._template_settings(reasoning, template_tools))
 
-        ending = self._vocabulary.decode(tokens[-4:])
-        tags, pieces = self._reasoning_tags, self._vocabulary.pieces
-        if tags and ending.rstrip().endswith(pieces[tags.closer]):
-            tags = None
+        ending = self._vocabulary.decode(tokens[-_ENDING:])
+        marks = self._reasoning_format
+        if marks and ending.rstrip().endswith(marks.closer):
+            marks = None
+        opens_reasoning = marks is not None and ending.rstrip().endswith(marks.opener)
+        if marks and not opens_reasoning:
+            tokens += marks.lead_in
+        if len(tokens) >= self._context:
+            raise self._too_long(f"{len(tokens):,} tokens")
         starts_words_with_space = self._vocabulary.adds_space or not self._has_template
         return Prompt(
             tokens,
             last_message=texts[-1].encode(),
             all_messages=all_messages,
-            reasoning_tags=tags,
-            opens_reasoning=tags is not None and ending.rstrip().endswith(pieces[tags.opener]),
+            reasoning_format=marks,
+            opens_reasoning=opens_reasoning,
             expects_leading_space=starts_words_with_space and not ending[-1:].isspace(),
         )
 
@@ -103,10 +103,34 @@ class PromptBuilder:
             settings["tools"] = tools
         # A template ignores the variables that it does not know, but mistral-common refuses them.
         if reasoning and hasattr(self._tokenizer, "chat_template"):
-            settings["enable_thinking"] = reasoning != "none"
-            if reasoning != "none":
-                settings["reasoning_effort"] = reasoning
+            # DeepSeek's and Kimi's templates have the second name for the switch.
+            settings["enable_thinking"] = settings["thinking"] = reasoning != "none"
+            if effort := self._efforts.get(reasoning):
+                settings["reasoning_effort"] = effort
         return settings
+
+    def _nearest_effort(self, effort: str) -> str | None:
+        """Some templates refuse the efforts that they do not know. With `None`, the template's default applies."""
+        for candidate in (effort, "high"):
+            if self._try_template(_GREETING, enable_thinking=True, reasoning_effort=candidate):
+                return candidate
+        return None
+
+    def _drops_plain_content(self) -> bool:
+        """The templates of some vision-language models show a message only if its content is a list of parts."""
+        text = _GREETING[0]["content"]
+        return text not in self._try_template(_GREETING) and text in self._try_template(_in_parts(_GREETING))
+
+    def _try_template(self, chat: _Chat, **settings: Any) -> str:
+        """The prompt as text. It is empty if there is no template, or if the template refuses."""
+        if not getattr(self._tokenizer, "chat_template", None):
+            return ""
+        try:
+            return str(
+                self._tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True, **settings)
+            )
+        except Exception:
+            return ""
 
     def _tokenize(self, chat: _Chat, settings: dict[str, Any]) -> list[int]:
         safe_chat, safe_settings = self._special_names.disguise([chat, settings])
@@ -116,8 +140,6 @@ class PromptBuilder:
             tokens = self._as_plain_dialogue(safe_chat)
         if safe_chat != chat or safe_settings != settings:
             tokens = self._special_names.restore(tokens)
-        if len(tokens) >= self._context:
-            raise self._too_long(f"{len(tokens):,} tokens")
         if max(tokens) >= self._vocabulary.width:
             raise ConfigError(
                 "The tokenizer gave a token that the model lacks.", hint="Check that they belong together."
@@ -132,18 +154,21 @@ class PromptBuilder:
         """Apply the template to the messages as they are, or else to the simplest form of them."""
         # A template is a program, and may raise anything.
         with suppress(Exception):
-            tokens = list(self._tokenizer.apply_chat_template(chat, **settings))
+            tokens = self._run_template(chat, settings)
             if self._keeps_system_text(chat, tokens):
                 return tokens
         # The simplest form has no place for tool calls, and they must not be lost in silence.
         has_calls = any("tool_calls" in message for message in chat)
         try:
-            return list(self._tokenizer.apply_chat_template(chat if has_calls else _alternating(chat), **settings))
+            return self._run_template(chat if has_calls else _alternating(chat), settings)
         except Exception as error:
             raise ConfigError(
                 f"The model's chat template refused the messages: {error}",
                 hint="Let user and assistant take turns, and end with the user.",
             ) from error
+
+    def _run_template(self, chat: _Chat, settings: dict[str, Any]) -> list[int]:
+        return list(self._tokenizer.apply_chat_template(_in_parts(chat) if self._needs_parts else chat, **settings))
 
     def _keeps_system_text(self, chat: _Chat, tokens: list[int]) -> bool:
         """Some templates without a system role drop such messages in silence."""
@@ -198,14 +223,6 @@ class _SpecialNames:
         return name[0] + self._marker + name[1:]
 
 
-def _find_reasoning_tags(vocabulary: Vocabulary) -> ReasoningTags | None:
-    pieces = vocabulary.pieces
-    for opener, closer in _REASONING_TAGS:
-        if opener in pieces and closer in pieces:
-            return ReasoningTags(pieces.index(opener), pieces.index(closer), vocabulary.encode(b"\n\n"))
-    return None
-
-
 def _for_template(message: Message) -> dict[str, Any]:
     """A message as chat templates expect it: with a role that they know, plain text, and parsed arguments."""
     role = str(message.get("role", "user"))
@@ -245,6 +262,10 @@ def _text_of_part(part: object) -> str:
         f"The local engine reads text only, and a message has a part of type {kind!r}.",
         hint="Pass the file's text instead, or send images, PDFs and audio to a server through Remote.",
     )
+
+
+def _in_parts(chat: _Chat) -> _Chat:
+    return [{**message, "content": [{"type": "text", "text": message["content"]}]} for message in chat]
 
 
 def _alternating(chat: _Chat) -> _Chat:

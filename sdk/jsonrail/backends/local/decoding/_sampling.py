@@ -1,4 +1,4 @@
-"""Picks tokens from logits, under each request's logit mask, temperature and top-p.
+"""Picks tokens from logits, under each request's logit mask, temperature, top-k and top-p.
 
 On a GPU the masks are applied on the device, and reading the picks is the only time that a step waits for it.
 """
@@ -83,7 +83,12 @@ def _sample(logits: Tensor, requests: list[PickRequest]) -> Tensor:
     settings = [(min(request.temperature, _MAX_TEMPERATURE), request.top_p, request.draw) for request in requests]
     on_device = torch.tensor(settings, dtype=torch.float32).to(logits.device, non_blocking=True)
     temperature, top_p, draw = on_device.chunk(3, dim=1)
-    probabilities = (logits / temperature).softmax(dim=1)
+    scaled = logits / temperature
+    for row, request in enumerate(requests):
+        if request.top_k is not None and 0 < request.top_k < scaled.shape[1]:
+            lowest_kept = scaled[row].topk(request.top_k).values[-1]
+            scaled[row].masked_fill_(scaled[row] < lowest_kept, -torch.inf)
+    probabilities = scaled.softmax(dim=1)
     if any(request.top_p < 1 for request in requests):
         probabilities = _keep_nucleus(probabilities, top_p)
     # A parallel cumulative sum can drift across zeros, so tokens without probability are excluded explicitly.

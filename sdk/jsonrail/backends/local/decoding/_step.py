@@ -8,6 +8,14 @@ from typing import NamedTuple
 from jsonrail.backends.local.decoding._speculation import Guess
 
 
+class Sampling(NamedTuple):
+    """How tokens are drawn. The default is greedy."""
+
+    temperature: float = 0.0
+    top_p: float = 1.0
+    top_k: int | None = None
+
+
 class PickRequest(NamedTuple):
     """Asks the sampler for the token that follows the one at `position`."""
 
@@ -20,6 +28,8 @@ class PickRequest(NamedTuple):
     draw: float
     #: Whether the pick needs its probabilities even if the mask allows the argmax token.
     logprobs: bool = False
+    #: Only this many of the likeliest tokens can be sampled.
+    top_k: int | None = None
 
 
 class Pick(NamedTuple):

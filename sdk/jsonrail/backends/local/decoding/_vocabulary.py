@@ -36,6 +36,7 @@ class Vocabulary:
         self.pieces = (pieces + [b""] * width)[:width]
         self.special = frozenset(token for token in special if token < width) | self.end_tokens
         self._ids = {piece: token for token, piece in enumerate(self.pieces) if token not in self.special}
+        self._special_ids = {self.pieces[token]: token for token in self.special if self.pieces[token]}
         self._encode = _plain_encoder(tokenizer)
         #: The tokenizer puts a space before a text, so the model starts its replies with one.
         self.adds_space = self.decode(self._encode("a")) != b"a"
@@ -56,6 +57,14 @@ class Vocabulary:
             if data.startswith(written):
                 return tokens + self.byte_tokens(data[len(written) :])
         return self.byte_tokens(data)
+
+    def encode_with_special(self, data: bytes) -> list[int]:
+        """Like `encode`, but the name of a special token gives that token. This is never for a user's text."""
+        names = sorted((name for name in self._special_ids if name in data), key=len, reverse=True)
+        if not names:
+            return self.encode(data)
+        before, name, after = data.partition(names[0])
+        return [*self.encode_with_special(before), self._special_ids[name], *self.encode_with_special(after)]
 
     def byte_tokens(self, data: bytes) -> list[int]:
         """One token for each byte of `data`, up to the first byte that has no token."""

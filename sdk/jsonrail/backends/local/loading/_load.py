@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-import os
-import re
-import threading
+import logging
+import shutil
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-from transformers.utils.logging import set_tqdm_hook
 
 from jsonrail._types._errors import ConfigError, ModelNotFound
 from jsonrail.backends.local._config import Dtype, EngineConfig
-from jsonrail.backends.local._failures import is_out_of_memory, summary, translated
+from jsonrail.backends.local._failures import clear_locals, free_unused_memory, translated
+from jsonrail.backends.local.decoding._step import Sampling
 from jsonrail.backends.local.decoding._vocabulary import Vocabulary
+from jsonrail.backends.local.loading._checkpoint import Checkpoint
 from jsonrail.backends.local.loading._linear import bfloat16_is_faster, to_float32
 from jsonrail.backends.local.loading._probe import runner_for, unscaled_length
+from jsonrail.backends.local.runners._runner import Runner
 from jsonrail.backends.local.scheduling._engine import Engine
-from jsonrail_schema import JsonrailError
 
-# On CUDA every slot is allocated whole, so a model's full context would leave room for few of them.
+_logger = logging.getLogger("jsonrail")
+# On CUDA the cache must have room for one whole context, and a model's full context may not fit.
 _CUDA_CONTEXT = 8192
 _UNSTATED_CONTEXT = 2048
 _SAMPLE = b'The old map shows {"city": "Oslo", "year": 1952} in red ink.'
-# transformers changes settings of its own while it loads, so two loads must not overlap.
-_loading = threading.Lock()
 
 
 def load_engine(config: EngineConfig) -> Engine:
@@ -33,24 +31,25 @@ def load_engine(config: EngineConfig) -> Engine:
     try:
         return _load(config)
     except Exception as error:
+        # The caller may keep the error while it loads again, with a lower context for example.
+        clear_locals(error)
         failure = translated(error)
+    free_unused_memory()
     raise failure
 
 
 def _load(config: EngineConfig) -> Engine:
     device = _pick_device(config.device)
     dtype = pick_dtype(config.dtype, device)
-    _check_folder(config.model)
-    model_config = _fetch(AutoConfig, config)
-    context = _pick_context(model_config.get_text_config(), config.context, device)
-    tokenizer = _fetch(AutoTokenizer, config)
+    checkpoint = Checkpoint(config)
+    context = _pick_context(checkpoint.text_config, config.context, device)
+    tokenizer = checkpoint.load_tokenizer()
     # For float32 on the CPU, the weights are loaded as they were saved, so that 16-bit ones can be packed.
-    packs_weights = device.type == "cpu" and dtype == torch.float32
-    model = _load_model(config, model_config, "auto" if packs_weights else dtype)
+    packs_weights = device.type == "cpu" and dtype == torch.float32 and not checkpoint.is_quantized
+    model = checkpoint.load_model("auto" if packs_weights else dtype, device)
     parameters = model.num_parameters()
     if packs_weights:
         to_float32(model)
-    model.to(device)
     with torch.inference_mode():
         # Most models have more logits than their tokenizer has tokens, and only a pass tells for sure how many.
         width = model(input_ids=torch.tensor([[0, 1]], device=device)).logits.shape[-1]
@@ -59,85 +58,51 @@ def _load(config: EngineConfig) -> Engine:
         if len(sample) < 8:
             raise ModelNotFound(f"{config.model!r} has no usable tokenizer.", hint="Save it beside the model.")
         runner = runner_for(model, sample, slots=config.max_batch, context=context, parameters=parameters)
-    return Engine(runner, tokenizer, vocabulary, context, config)
+    _log_setup(config.model, device, dtype, runner, context)
+    return Engine(runner, tokenizer, vocabulary, context, config, _recommended_sampling(model.generation_config))
 
 
-def _check_folder(model: str) -> None:
-    """transformers takes whatever is not a folder for a hub id, and then complains about that."""
-    hint = "Pass a Hugging Face id, or the folder that holds config.json."
-    if os.path.isfile(model):
-        raise ModelNotFound(f"{model!r} is a file.", hint=f"{hint} For a GGUF file, run llama-server and use Remote.")
-    if os.path.isdir(model):
-        if not os.path.isfile(os.path.join(model, "config.json")):
-            raise ModelNotFound(f"The folder {model!r} holds no model.", hint=hint)
-    elif not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model):
-        raise ModelNotFound(f"There is no folder {model!r}, and it is not an id such as 'owner/name'.", hint=hint)
-
-
-def _load_model(config: EngineConfig, model_config: Any, dtype: torch.dtype | str) -> Any:
-    # Only eager attention caps its scores, and the plain pass is what our own is checked against.
-    attention = "eager" if getattr(model_config.get_text_config(), "attn_logit_softcapping", None) else None
-    # The bar for reading weights would fill the log of every run. Downloads have bars of their own.
-    with _loading:
-        previous_hook = set_tqdm_hook(_disabled_progress_bar)
-        try:
-            model, report = _fetch(
-                AutoModelForCausalLM, config, dtype=dtype, attn_implementation=attention, output_loading_info=True
-            )
-        finally:
-            set_tqdm_hook(previous_hook)
-    if missing := sorted(report["missing_keys"]):
-        raise ConfigError(
-            f"The model {config.model!r} lacks {len(missing)} weights, such as {missing[0]}, so it would write noise.",
-            hint="Use a whole checkpoint of a causal language model.",
-        )
-    return model
-
-
-def _disabled_progress_bar(make_bar: Any, args: Any, settings: Any) -> Any:
-    return make_bar(*args, **{**settings, "disable": True})
-
-
-def _fetch(loader: Any, config: EngineConfig, **settings: Any) -> Any:
-    try:
-        return loader.from_pretrained(
-            config.model, revision=config.revision, trust_remote_code=config.trust_remote_code, **settings
-        )
-    except Exception as error:
-        if is_out_of_memory(error):
-            raise
-        raise _unloadable(config.model, error) from error
-
-
-def _unloadable(model: str, error: Exception) -> JsonrailError:
-    if "trust_remote_code" in str(error):
-        return ConfigError(
-            f"The model {model!r} comes with code of its own, which was not run.",
-            hint="If you trust that code, pass trust_remote_code=True.",
-        )
-    if isinstance(error, OSError):
-        return ModelNotFound(
-            f"The model {model!r} cannot be fetched: {summary(error)}",
-            hint="Check the folder or the Hugging Face id, and the network. A gated model needs HF_TOKEN.",
-        )
-    return ConfigError(
-        f"The model {model!r} cannot be loaded: {summary(error)}",
-        hint="It must be a causal language model that transformers knows, saved with its tokenizer.",
-    )
+def _log_setup(model: str, device: torch.device, dtype: torch.dtype, runner: Runner, context: int) -> None:
+    if runner.slots > 1:
+        batching = f"{runner.slots} slots of up to {context:,} tokens. Requests are batched"
+    else:
+        batching = f"1 slot of up to {context:,} tokens. Requests run one at a time"
+    _logger.info("%s runs on %s in %s, with %s.", model, device, str(dtype).removeprefix("torch."), batching)
 
 
 def _pick_device(name: str) -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        if torch.cuda.is_available():
+            return torch.device("cuda")
+        _warn_of_unused_gpu()
+        return torch.device("cpu")
     if name == "cpu":
         return torch.device(name)
-    index, count = int(name.partition(":")[2] or 0), torch.cuda.device_count()
-    if index >= count:
+
+    kind, _, index = name.partition(":")
+    count = torch.mps.device_count() if kind == "mps" else torch.cuda.device_count()
+    if int(index or 0) >= count:
         raise ConfigError(
-            f"There is no device {name!r}: torch {torch.__version__} finds {count or 'no'} CUDA devices.",
+            f"There is no device {name!r}: torch {torch.__version__} finds {count or 'no'} {kind.upper()} devices.",
             hint='Use device="auto", or check the driver and that this build of torch supports it.',
         )
+    if kind == "mps":
+        _logger.warning('device="mps" is untested. Batched passes are used only if they match a plain pass there.')
     return torch.device(name)
+
+
+def _warn_of_unused_gpu() -> None:
+    """Say so if "auto" falls to the CPU on a machine that seems to have a GPU."""
+    if shutil.which("nvidia-smi"):
+        cause = "finds no CUDA device" if torch.backends.cuda.is_built() else "was built without CUDA"
+        _logger.warning(
+            "The model runs on the CPU: an NVIDIA driver is installed, but torch %s %s. "
+            'Pass device="cpu" if you want that.',
+            torch.__version__,
+            cause,
+        )
+    elif torch.backends.mps.is_available():
+        _logger.warning('The model runs on the CPU. Pass device="mps" to try the GPU, or device="cpu" to stay there.')
 
 
 def pick_dtype(name: Dtype, device: torch.device) -> torch.dtype:
@@ -146,6 +111,8 @@ def pick_dtype(name: Dtype, device: torch.device) -> torch.dtype:
         return {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}[name]
     if device.type == "cpu":
         return torch.bfloat16 if bfloat16_is_faster() else torch.float32
+    if device.type == "mps":
+        return torch.bfloat16  # Several models overflow in float16.
     # Before compute capability 8, bfloat16 is emulated.
     return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
 
@@ -160,6 +127,14 @@ def _pick_context(model_config: Any, wanted: int | None, device: torch.device) -
             f"context={wanted} is more than the model's {most:,} positions.", hint="Lower it or leave it out."
         )
     return wanted
+
+
+def _recommended_sampling(settings: Any) -> Sampling:
+    """What the model's generation_config.json says."""
+    if not settings.do_sample:
+        return Sampling()
+    temperature = 1.0 if settings.temperature is None else settings.temperature
+    return Sampling(temperature, settings.top_p or 1.0, settings.top_k)
 
 
 def _end_tokens(model: Any, tokenizer: Any) -> set[int]:

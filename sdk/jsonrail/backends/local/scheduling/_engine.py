@@ -7,6 +7,8 @@ A step is one forward pass for all running requests, in four parts:
 3. Run. The runner computes the logits, and the sampler picks the tokens.
 4. Settle. Each request takes its picks, and its new text goes to its caller's outbox.
 
+A request that has to sit a step out is told so, and its caller's deadline starts again.
+
 An error fails only the request that caused it. If a shared pass fails, each of its requests is run again alone.
 """
 
@@ -25,7 +27,7 @@ import torch
 from jsonrail._types._errors import ServerError
 from jsonrail.backends._base import Request
 from jsonrail.backends.local._config import EngineConfig
-from jsonrail.backends.local._failures import translated
+from jsonrail.backends.local._failures import free_unused_memory, translated
 from jsonrail.backends.local._threads import SharedSemaphore, in_thread
 from jsonrail.backends.local.decoding._compile import GrammarCompiler
 from jsonrail.backends.local.decoding._generation import Generation
@@ -33,7 +35,7 @@ from jsonrail.backends.local.decoding._grammar import GrammarState
 from jsonrail.backends.local.decoding._prompt import PromptBuilder
 from jsonrail.backends.local.decoding._sampling import pick_tokens
 from jsonrail.backends.local.decoding._speculation import AcceptanceRates
-from jsonrail.backends.local.decoding._step import Pick, StepPlan
+from jsonrail.backends.local.decoding._step import Pick, Sampling, StepPlan
 from jsonrail.backends.local.decoding._vocabulary import Vocabulary
 from jsonrail.backends.local.runners._runner import Feed, Runner
 from jsonrail.backends.local.scheduling._outbox import Outbox
@@ -54,7 +56,13 @@ class Engine:
     """A loaded model and the thread that runs it. `prepare`, `submit` and `close` may be called from any thread."""
 
     def __init__(
-        self, runner: Runner, tokenizer: Any, vocabulary: Vocabulary, context: int, config: EngineConfig
+        self,
+        runner: Runner,
+        tokenizer: Any,
+        vocabulary: Vocabulary,
+        context: int,
+        config: EngineConfig,
+        reasoning_sampling: Sampling,
     ) -> None:
         self.runner = runner
         self.compiler = GrammarCompiler(vocabulary, config.whitespace)
@@ -65,10 +73,10 @@ class Engine:
         self.call_format = find_call_format(tokenizer)
         self._context = context
         self._reasoning_tokens = config.reasoning_tokens
+        self._reasoning_sampling = reasoning_sampling
         self._prompt_builder = PromptBuilder(tokenizer, vocabulary, context)
         self._rates = AcceptanceRates()
-        can_copy = runner.step_cost is not None
-        self._scheduler = Scheduler(runner.slots, runner.chunk, runner.copy if can_copy else None)
+        self._scheduler = Scheduler(runner)
         #: `None` tells the decode thread to stop.
         self._arrivals: SimpleQueue[Job | None] = SimpleQueue()
         self._lock = RLock()
@@ -83,7 +91,13 @@ class Engine:
             prompt = self._prompt_builder.build(request.messages, reasoning, request.tools)
             grammar = GrammarState(self.compiler.compile(request.constraint), request.constraint)
             return Generation(
-                request, prompt, grammar, self._rates, context=self._context, reasoning_tokens=reasoning_tokens
+                request,
+                prompt,
+                grammar,
+                self._rates,
+                context=self._context,
+                reasoning_tokens=reasoning_tokens,
+                reasoning_sampling=self._reasoning_sampling,
             )
         except Exception as error:
             failure = translated(error)
@@ -114,7 +128,9 @@ class Engine:
             with torch.inference_mode():
                 while self._wait_for_work():
                     self._admit()
-                    self._step(self._plan())
+                    batch = self._plan()
+                    self._step(batch)
+                    self._tell_queued_jobs(batch)
         except Exception as error:
             # Even cleaning up after a request has failed, as it does after a fault in the device.
             failure = translated(error)
@@ -122,6 +138,9 @@ class Engine:
             self._wait_for_work()  # This collects the jobs that arrived before the engine closed.
         for job in self._scheduler.jobs():
             job.outbox.fail(copy(failure))
+        # Callers may still refer to the engine, and they must not keep the weights and the cache alive.
+        del self.runner, self._scheduler
+        free_unused_memory()
 
     def _wait_for_work(self) -> bool:
         """Collect the new jobs, and sleep while there are no jobs at all. Returns False once the engine is closed."""
@@ -137,8 +156,11 @@ class Engine:
             if job.outbox.abandoned:
                 self._scheduler.remove(job)
         for job in list(self._scheduler.waiting):
+            if not self._scheduler.has_room_for(job):
+                break  # Later jobs wait too, or a long prompt might never get its turn.
             with self._failing_only(job):
                 self._scheduler.admit(job)
+        self._scheduler.make_room_for_step()
 
     def _plan(self) -> list[_Work]:
         token_counts = self._scheduler.tokens_to_feed()
@@ -178,9 +200,16 @@ class Engine:
         # This stands outside the `except` block, whose traceback would keep the failed pass's tensors alive.
         self._recover(batch, failure)
 
+    def _tell_queued_jobs(self, batch: list[_Work]) -> None:
+        """Keep the step that has just run off the clocks of the jobs that had no part in it."""
+        served = {work.job for work in batch}
+        for job in self._scheduler.jobs():
+            if job not in served:
+                job.outbox.note_queued()
+
     def _recover(self, batch: list[_Work], failure: JsonrailError) -> None:
         """Free memory after a failed pass, and run each request alone, so that only the one at fault fails."""
-        has_freed_memory = self._evict_prefix_caches()
+        has_freed_memory = self._scheduler.evict_prefix_caches()
         if len(batch) == 1 and not has_freed_memory:
             self._fail(batch[0].job, failure)
             return
@@ -204,6 +233,7 @@ class Engine:
         if generation.is_over:
             self._scheduler.remove(job)
         if picks:
+            job.is_in_prefill = False
             _send_delta(job)
         if generation.error:
             job.outbox.fail(generation.error)
@@ -218,15 +248,7 @@ class Engine:
     def _fail(self, job: Job, error: Exception) -> None:
         job.outbox.fail(translated(error))
         self._scheduler.remove(job)
-        self._evict_prefix_caches()
-
-    def _evict_prefix_caches(self) -> bool:
-        """Empty the idle slots. Returns whether any of them held something."""
-        held_something = any(slot.tokens for slot in self._scheduler.idle)
-        for slot in self._scheduler.idle:
-            slot.tokens = []
-            self.runner.clear(slot.index)
-        return held_something
+        self._scheduler.evict_prefix_caches()
 
 
 def _send_delta(job: Job) -> None:

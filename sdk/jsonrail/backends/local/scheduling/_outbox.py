@@ -31,6 +31,13 @@ class Outbox:
             self._pending = delta
             self._wake()
 
+    def note_queued(self) -> None:
+        """Tell the reader that the request is waiting for its turn, unless there is something better to read."""
+        with self._lock:
+            if self._pending is None:
+                self._pending = Delta(queued=True)
+                self._wake()
+
     def fail(self, error: JsonrailError) -> None:
         with self._lock:
             self._error = error
