@@ -2,13 +2,14 @@
 
 import json
 import math
-from datetime import date
+from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Literal
 
 import pytest
 from pydantic import BaseModel
 
+from jsonrail import Tag, Tagged
 from jsonrail._compiling._output import compile_output
 from jsonrail._evidence import gather_evidence, most_agreed
 from jsonrail._sources import Source
@@ -77,6 +78,12 @@ def test_dates_and_decimals_are_found_in_the_spelling_of_the_source():
     assert [source[found.start : found.end] for found in evidence.values()] == ["5 March 2024", "1.234,50"]
 
 
+def test_times_and_datetimes_without_an_offset_are_found():
+    source = "Doors open at 7 pm. Sold on 5 March 2024, 09:15"
+    evidence = gather(["19:00:00", "2024-03-05T09:15:00"], source, tuple[time, datetime])
+    assert [source[found.start : found.end] for found in evidence.values()] == ["7 pm", "5 March 2024, 09:15"]
+
+
 def test_a_near_match_ranks_between_a_passage_and_an_invention():
     source = "Ana Silva of Northwind Traders"
     exact, near, invented = gather(["Ana Silva", "Northwind Trader", "Contoso"], source).values()
@@ -131,6 +138,27 @@ def test_of_two_fields_that_claim_one_passage_the_likelier_ranks_higher():
     )
     assert evidence["/city"].probability == pytest.approx(math.exp(-0.2))
     assert evidence["/day"].confidence > evidence["/city"].confidence > evidence["/country"].confidence
+
+
+def test_a_field_that_got_its_default_has_evidence():
+    class Order(BaseModel):
+        note: str | None = None
+        currency: str = "EUR"
+
+    evidence = gather([{}], "An order", list[Order], other_samples=[[{"currency": "EUR"}]])
+    assert {pointer: found.value for pointer, found in evidence.items()} == {"/0/note": None, "/0/currency": "EUR"}
+    assert all(found.agreement == 1 and found.confidence > 0.5 for found in evidence.values())
+    assert gather({}, output=Order.model_json_schema()) == {}
+
+
+def test_two_spellings_of_one_amount_or_time_agree():
+    evidence = gather(["1.00", "09:30"], output=tuple[Decimal, time], other_samples=[[1.0, "09:30:00"]])
+    assert [found.agreement for found in evidence.values()] == [1, 1]
+
+
+def test_the_tag_of_a_span_is_a_label():
+    value = {"spans": [{"begin": "<n>", "value": 7}]}
+    assert gather(value, "It is 7", Tagged(Tag("<n>", int, "</n>")))["/spans/0/begin"].confidence > 0.5
 
 
 def test_agreement_follows_items_that_moved():

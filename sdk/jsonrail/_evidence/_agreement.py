@@ -22,8 +22,6 @@ _MAX_SHARED = 32
 
 def agreements(value: Any, others: Sequence[Any]) -> dict[str, float]:
     """Return, for each scalar of a value, the share of all the samples that have it. The value is one of them."""
-    if not others:
-        return {}
     votes = Counter(pointer for sample in (value, *others) for pointer in _agreed(value, sample))
     return {pointer: count / (len(others) + 1) for pointer, count in votes.items()}
 

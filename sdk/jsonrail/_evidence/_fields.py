@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date, datetime, time
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import regex
 
 from jsonrail._compiling._output import CompiledOutput
+from jsonrail._evidence._schemas import (
+    applicable_nodes,
+    iso_moment,
+    item_nodes,
+    member_nodes,
+    root_nodes,
+    typed_reading,
+)
 from jsonrail._sources import Quotable
-from jsonrail._types._outputs import Choice
-from jsonrail_schema._for_sdk import Node, child_pointer, normalise, type_of
+from jsonrail_schema._for_sdk import Node, child_pointer
 
 
 class Kind(Enum):
@@ -25,7 +29,7 @@ class Kind(Enum):
 
     NULL = auto()
     BOOLEAN = auto()
-    #: One of a set of answers, such as an enum's value or a sentiment.
+    #: One of a set of answers, such as an enum's value, a field's default or a sentiment.
     LABEL = auto()
     #: Text in the model's own words, such as a summary.
     PROSE = auto()
@@ -42,6 +46,7 @@ class Field:
     kind: Kind
     #: What to look for in the source, the best reading first. A date is a string in JSON, but is looked up as a date.
     readings: tuple[Quotable, ...]
+    #: Whether the schema gives the string a format or a pattern.
     has_format: bool
     #: The pointer of the object or list that holds the value.
     parent: str
@@ -68,58 +73,22 @@ _LOWER_CASE_WORD = regex.compile(r"\m\p{Ll}+\M")
 _CASELESS_LETTER = regex.compile(r"\p{Lo}")
 _KEY_WORD = regex.compile(r"\p{Lu}+(?!\p{Ll})|\p{Lu}?[\p{Ll}\p{Lo}\p{M}]+")
 
-_FORMATS: dict[str | None, type[date | time]] = {"date": date, "time": time, "date-time": datetime}
-
-# The items of a quoted list are quoted.
-_QUOTED_ITEM = Node(quoted=True)
-
-# The schema tree of each output. An output's `shapes` is the part of it that is shared between calls.
-_trees: WeakKeyDictionary[object, Node] = WeakKeyDictionary()
-
 
 def list_fields(value: Any, compiled: CompiledOutput) -> list[Field]:
     """Return every scalar and null of a plain JSON value, in order."""
-    return list(_walk(value, _root_nodes(compiled), pointer="", keys=()))
-
-
-def _root_nodes(compiled: CompiledOutput) -> list[Node]:
-    if isinstance(compiled.output, Choice):
-        return [Node(enum=tuple(compiled.output.options))]
-    if compiled.schema is None:
-        return []
-    if compiled.shapes not in _trees:
-        _trees[compiled.shapes] = normalise(compiled.schema)
-    return [_trees[compiled.shapes]]
+    return list(_walk(value, root_nodes(compiled), pointer="", keys=()))
 
 
 def _walk(value: Any, nodes: Iterable[Node], pointer: str, keys: tuple[str, ...]) -> Iterator[Field]:
-    nodes = _applicable(nodes, value)
+    nodes = applicable_nodes(nodes, value)
     if isinstance(value, dict):
         for key, member in value.items():
-            inner = [child for node in nodes for child in node.for_key(key)]
-            yield from _walk(member, inner, child_pointer(pointer, key), (*keys[-1:], key))
+            yield from _walk(member, member_nodes(nodes, key), child_pointer(pointer, key), (*keys[-1:], key))
     elif isinstance(value, list):
         for index, item in enumerate(value):
-            inner = [child for node in nodes if (child := node.for_index(index))]
-            if any(node.quoted for node in nodes):
-                inner.append(_QUOTED_ITEM)
-            yield from _walk(item, inner, child_pointer(pointer, index), keys)
+            yield from _walk(item, item_nodes(nodes, index), child_pointer(pointer, index), keys)
     else:
         yield _field(value, nodes, pointer, keys)
-
-
-def _applicable(nodes: Iterable[Node], value: Any) -> list[Node]:
-    """Follow references and unions, and keep the nodes that do not rule out this value by its type or an enum."""
-    found: list[Node] = []
-    pending = list(nodes)
-    while pending:
-        node = pending.pop()
-        wrong_type = node.types is not None and type_of(value) not in node.types
-        if wrong_type or node in found or (node.enum is not None and value not in node.enum):
-            continue
-        found.append(node)
-        pending += (inner for inner in node.in_place() if inner not in (node.not_, node.if_))
-    return found
 
 
 def _field(value: Any, nodes: list[Node], pointer: str, keys: tuple[str, ...]) -> Field:
@@ -130,7 +99,7 @@ def _field(value: Any, nodes: list[Node], pointer: str, keys: tuple[str, ...]) -
         value=value,
         kind=_kind(value, nodes, key_words, description),
         readings=_readings(value, nodes),
-        has_format=any(node.format for node in nodes),
+        has_format=any(node.format or node.pattern for node in nodes),
         parent=pointer.rpartition("/")[0],
         key_words=key_words,
         outer_key_words=_words_of(keys[0]) if len(keys) > 1 else (),
@@ -148,7 +117,7 @@ def _kind(value: Any, nodes: list[Node], key_words: tuple[str, ...], description
         return Kind.NULL
     if isinstance(value, bool):
         return Kind.BOOLEAN
-    if any(node.enum is not None for node in nodes):
+    if any(node.enum is not None or value in node.default for node in nodes):
         return Kind.LABEL
     if any(node.quoted for node in nodes):
         return Kind.FACT
@@ -172,13 +141,9 @@ def _readings(value: Any, nodes: list[Node]) -> tuple[Quotable, ...]:
         return ()
     if not isinstance(value, str):
         return (value,)
-    for node in nodes:
-        with suppress(ValueError, InvalidOperation):
-            if node.format in _FORMATS:
-                return _FORMATS[node.format].fromisoformat(value.upper()), value
-            # A Decimal is a number or a string, and JSON keeps its digits only as a string.
-            if any("number" in (branch.types or ()) for branch in node.any_of):
-                return Decimal(value), value
+    typed = typed_reading(value, nodes)
+    if typed is not None:
+        return typed, value
     return (value, *_plain_string_readings(value))
 
 
@@ -186,7 +151,5 @@ def _plain_string_readings(text: str) -> list[Quotable]:
     """A model often rewrites a date or an amount in its standard form, even for a field that is only a string."""
     if regex.fullmatch(r"-?[0-9]+\.[0-9]+|-?[1-9][0-9]*", text):
         return [Decimal(text)]
-    if regex.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", text):
-        with suppress(ValueError):
-            return [date.fromisoformat(text)]
-    return []
+    moment = iso_moment(text)
+    return [] if moment is None else [moment]

@@ -12,6 +12,7 @@ from jsonrail._evidence._alignment import Token, logprobs_by_pointer
 from jsonrail._evidence._confidence import Rival, Signs, confidence
 from jsonrail._evidence._fields import list_fields
 from jsonrail._evidence._places import find_rivals, place_fields
+from jsonrail._evidence._schemas import comparable, with_defaults
 from jsonrail._sources import Source
 from jsonrail._types._evidence import Evidence
 
@@ -39,12 +40,13 @@ def gather_evidence(
         logprobs: The reply's tokens.
         other_samples: The plain values of the other samples.
     """
+    value = with_defaults(value, compiled)
     fields = list_fields(value, compiled)
     places = place_fields(fields, source) if source else {}
     rivals = find_rivals(fields, places)
     token_logprobs = logprobs_by_pointer(logprobs, text, reasoning, positions or {})
     probabilities = {pointer: math.exp(sum(each)) for pointer, each in token_logprobs.items()}
-    shares = agreements(value, other_samples)
+    shares = _agreements(value, other_samples, compiled)
 
     evidence = {}
     for field in fields:
@@ -69,3 +71,10 @@ def gather_evidence(
             confidence=confidence(signs),
         )
     return evidence
+
+
+def _agreements(value: Any, other_samples: Sequence[Any], compiled: CompiledOutput) -> dict[str, float]:
+    if not other_samples:
+        return {}
+    others = [comparable(with_defaults(sample, compiled), compiled) for sample in other_samples]
+    return agreements(comparable(value, compiled), others)
