@@ -50,9 +50,11 @@ class Correction:
     def messages(self) -> list[Message]:
         """Return the two turns that end the next request: the rejected reply, and what was wrong with it."""
         complaint = self.complaint("That reply", self.error.pointer, "Write the whole reply again, corrected.")
+        # A small model that is shown a value which the source lacks copies it from there, whatever it is told.
+        reply = "" if self.error.keyword == "quoted" else self.reply.strip()
         # Servers refuse an empty turn, and some templates refuse two user turns in a row.
         return [
-            {"role": "assistant", "content": _shortened(self.reply.strip()) or "(omitted)"},
+            {"role": "assistant", "content": _shortened(reply) or "(omitted)"},
             {"role": "user", "content": complaint},
         ]
 

@@ -173,17 +173,18 @@ class QuotingBuilder(Builder):
     def _miss(self, written: Any) -> None:
         """The source lacks the value that is being read."""
         pointer = self.pointer()
-        message = f"{abbreviate(written)} is not in the source text. {self._advice(written)}"
+        message = self._complaint(written)
         if self._doom_nearest(invalid(message, "quoted", pointer)):
             self.repairs.append(Repair("not_in_source", self._scalar_offset, pointer, written))
 
-    def _advice(self, written: Any) -> str:
-        """A small model that is only told to copy writes the same again, so name the passage that it may mean."""
+    def _complaint(self, written: Any) -> str:
+        """A small model copies what the message quotes, so quote the passage that it may mean if there is one."""
         is_text = isinstance(written, str) and not any(reads_as_value(shape) for shape in self._places[-1].shapes)
         suggestion = self._source.suggest(written) if is_text else None
         if suggestion is None:
-            return "Copy the value from there exactly."
-        return f"The text has {abbreviate(suggestion, _MAX_SUGGESTION_LENGTH)}. Copy the value exactly."
+            return f"{abbreviate(written)} is not in the source text. Copy the value from there exactly."
+        passage = abbreviate(suggestion, _MAX_SUGGESTION_LENGTH)
+        return f"The value is not in the source text. Copy it exactly as it is written there: {passage}."
 
     def _doom_nearest(self, error: InvalidOutput) -> bool:
         """Mark the nearest value that may be left out. If there is none, reject the reply and return False."""
