@@ -40,10 +40,15 @@ SENTENCES = {
         "money": [
             ("vendor", "total", "Invoice from Nordic Tiles. Total due: {}. Thank you for your order."),
             ("payee", "amount", "Please transfer {} to Marta Kowalski by Friday."),
+            ("address", "asking_price", "14 Mill Lane, three bedrooms, is on the market at {}."),
+            ("charity", "raised", "Thanks to you, River Aid raised {} this spring!"),
+            ("claimant", "claim_value", "Claim 2290 by Ivo Marek, water damage, assessed at {}, approved."),
+            ("department", "budget", "Marketing has {} to spend next year, says the board."),
         ],
         "count": [
             ("city", "population", "Ravensford is a town of {} people on the river Ald."),
             ("item", "quantity", "We ordered {} steel bolts for the new bridge."),
+            ("title", "copies_sold", "The novel Salt Roads has sold {} copies so far."),
         ],
     },
     "report": {

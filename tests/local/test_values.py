@@ -169,6 +169,7 @@ def test_a_comma_in_a_list_separates_items_unless_the_amount_was_copied(bench, m
         ("Total -12.469,28", NUMBER, "-12.46928", '"-12.469,28"', "-12469.28"),
         ("Total 1.262,80", DECIMAL, '"1.2628"', '"1.262,80"', '"1262.80"'),
         ("23,907 bolts", INTEGER, "23", '"23,907"', "23907"),
+        ("Total 834,50", NUMBER, "83450", '"834,50"', "834.50"),
         ("On 5 May 2031", DATE, '"2021-05-05"', '"5 May 2031"', '"2031-05-05"'),
         ("At 10 pm", TIME, '"10:00:00"', '"10 pm"', '"22:00:00"'),
         # The model means these, so they stay.
@@ -177,6 +178,8 @@ def test_a_comma_in_a_list_separates_items_unless_the_amount_was_copied(bench, m
         ("A year after 5 May 2031", DATE, '"2032-05-05"', '"5 May 2032"', '"2032-05-05"'),
         # These are conversions or stand in the prompt, so the model is not even asked.
         ("In cents: $1,234.00", INTEGER, "123400", '"1,234.00"', "123400"),
+        ("In cents: 834,00 €", INTEGER, "83400", '"834,00"', "83400"),
+        ("In thousands: 24,508", NUMBER, "24.508", '"24,508"', "24.508"),
         ("Rounded: 1,226.12", NUMBER, "1226", '"1,226.12"', "1226"),
         ("23 of 23,907 bolts", INTEGER, "23", '"23,907"', "23"),
     ],

@@ -10,6 +10,7 @@ from enum import Enum, auto
 from jsonrail.backends.local.decoding._step import Pick
 from jsonrail.backends.local.decoding._transcript import Transcript
 from jsonrail.backends.local.decoding._vocabulary import Vocabulary
+from jsonrail.backends.local.decoding.intent._miscopies import Original
 
 #: The most bytes of a value that can be respelled. No date or amount is longer.
 MAX_VALUE_LENGTH = 64
@@ -87,17 +88,17 @@ class FreeNumber(Detour):
 
 
 class SecondLook(Detour):
-    """Checks whether the model writes the text `disputed`, once it has been started on the prompt's spelling.
+    """Checks whether the model writes the disputed part of a passage, once it has been started on the passage.
 
-    The model is offered that text token by token. Its punctuation may differ from the model's first choice, but its
+    The model is offered that part token by token. Its punctuation may differ from the model's first choice, but its
     digits and words may not. So a model that meant 1500, the sum of `1,200` and `300`, goes on from `1,` with `500`,
-    and the detour is given up. `value` is what the model means if it gets to the end.
+    and the detour is given up.
     """
 
-    def __init__(self, disputed: bytes, value: str, transcript: Transcript, vocabulary: Vocabulary) -> None:
+    def __init__(self, original: Original, transcript: Transcript, vocabulary: Vocabulary) -> None:
         super().__init__(b"", transcript, vocabulary)
-        self.value = value
-        self._disputed = disputed
+        self.original = original
+        self._disputed = original.disputed.encode()
 
     def mask(self) -> bytes:
         rest = self._disputed[len(self.text) :]
@@ -105,12 +106,16 @@ class SecondLook(Detour):
         return self._vocabulary.mask_of(token for token in tokens if token is not None)
 
     def take(self, pick: Pick) -> Progress:
-        pieces = self._vocabulary.pieces
-        if _CONTENT.search(pieces[pick.token]) and _CONTENT.search(pieces[pick.argmax]):
-            agrees = pick.token == pick.argmax
-        else:
-            agrees = pick.logprob >= _MIN_OFFERED_LOGPROB
-        if not agrees:
+        if not self._agrees(pick):
             return Progress.GIVEN_UP
         self._append(pick.token, pick.logprob)
         return Progress.FINISHED if self.text == self._disputed else Progress.GOING_ON
+
+    def _agrees(self, pick: Pick) -> bool:
+        pieces = self._vocabulary.pieces
+        is_likely_enough = pick.logprob >= _MIN_OFFERED_LOGPROB
+        if not _CONTENT.search(pieces[pick.token]):
+            return is_likely_enough or self.original.is_close
+        if _CONTENT.search(pieces[pick.argmax]):
+            return pick.token == pick.argmax
+        return is_likely_enough

@@ -55,7 +55,7 @@ class Judge:
         if progress is Progress.GIVEN_UP:
             return LeaveToMask.NEXT_TOKEN if isinstance(detour, SecondLook) else self._string(text, is_whole=False)
         if isinstance(detour, SecondLook):
-            return self._second_look(detour.value)
+            return self._second_look(detour.original.value)
         return self._string(text, is_whole=True)
 
     def _string(self, text: str, *, is_whole: bool) -> str | LeaveToMask:

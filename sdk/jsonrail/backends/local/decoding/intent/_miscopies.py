@@ -5,6 +5,7 @@ the mask ever stepping in:
 
     1,226.12     becomes 1246.12       a digit is lost along with the separator
     12.469,28    becomes 12.46928      the separators are misread
+    834,50       becomes 83450         the decimal comma is dropped
     23,907       becomes 23            the number ends at the separator
     5 May 2031   becomes 2021-05-05    the year is written before the model has looked for it
     10 pm        becomes 10:00:00      so is the hour
@@ -40,6 +41,7 @@ _SEPARATED_NUMBER = re.compile(
 _PLAIN_NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
 _MIN_SIMILARITY = 0.6
 _MIN_DIGITS_FOR_SIMILARITY = 4
+_ASKS_FOR_CENTS = re.compile(r"(?<![a-z])(cents?|minor|smallest)(?![a-z])|[a-z]Cents")
 
 _ISO_MOMENT = re.compile(r"(?P<date>\d{4}-\d\d-\d\d)?T?(?P<time>\d\d:\d\d(:\d\d)?)?")
 _YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
@@ -57,6 +59,8 @@ class Original(NamedTuple):
     disputed: str
     #: What the value becomes if the model does write that.
     value: str
+    #: The value has so many of the passage's digits that the model need not approve of its separators as well.
+    is_close: bool = False
 
 
 class PromptValues:
@@ -87,10 +91,32 @@ class PromptValues:
             for original in self._separated_numbers.get(digits[:length], ())
         }
         best = max(scores, key=lambda original: scores[original], default=None)
-        if best is None or scores[best] < _MIN_SIMILARITY or _is_converted(written, best):
+        if best is None or scores[best] < _MIN_SIMILARITY or self._may_be_converted(written, best):
             return None
-        is_in_prompt = self.source.find(Decimal(written)) or self.source.find(-Decimal(written))
-        return None if is_in_prompt else Original(_first_group(best), best.removeprefix(_first_group(best)), best)
+        if self.source.find(Decimal(written)) or self.source.find(-Decimal(written)):
+            return None
+        agreed = _first_group(best)
+        return Original(agreed, best.removeprefix(agreed), best, is_close=len(digits) >= _MIN_DIGITS_FOR_SIMILARITY)
+
+    def _may_be_converted(self, written: str, original: str) -> bool:
+        """Whether the number may be the original on purpose: rounded, or in another unit such as cents or thousands."""
+        from jsonrail._sources import read_numbers
+
+        if written == _first_group(original):
+            return False
+        whole, point, _ = written.partition(".")
+        before_points = [_digits(original[: match.start()]) for match in re.finditer(r"\.", original)]
+        copies_a_point = bool(point) and whole in before_points
+        drops_decimal_comma = written == _digits(original) and re.search(r",\d\d?\Z", original)
+        if copies_a_point or (drops_decimal_comma and not _ASKS_FOR_CENTS.search(self._text)):
+            return False
+        number = Decimal(written)
+        for reading in read_numbers(original):
+            is_rounded = not point and abs(number - reading) < 1
+            is_scaled = number.normalize().as_tuple().digits == reading.normalize().as_tuple().digits
+            if is_rounded or is_scaled:
+                return True
+        return False
 
     def _original_of_moment(self, moment: _Moment) -> Original | None:
         # Each alternative comes with a pattern for the part of a passage in which it differs.
@@ -149,24 +175,6 @@ def _similarity(digits: str, original: str) -> float:
     if len(digits) < _MIN_DIGITS_FOR_SIMILARITY:
         return 0.0
     return SequenceMatcher(None, digits, _digits(original)).ratio()
-
-
-def _is_converted(written: str, original: str) -> bool:
-    """Whether the number may be the original on purpose: rounded, or in cents or thousands."""
-    from jsonrail._sources import read_numbers
-
-    if written == _first_group(original):
-        return False
-    # A point where the original has its first point was copied, and is no change of unit.
-    up_to_point = _first_group(original) + "."
-    copies_point = written.startswith(up_to_point) and original.startswith(up_to_point)
-    number = Decimal(written)
-    for reading in read_numbers(original):
-        is_rounded = "." not in written and abs(number - reading) < 1
-        is_scaled = number.normalize().as_tuple().digits == reading.normalize().as_tuple().digits
-        if is_rounded or (is_scaled and not copies_point):
-            return True
-    return False
 
 
 def _digits(text: str) -> str:

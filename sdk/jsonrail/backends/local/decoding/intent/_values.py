@@ -235,13 +235,15 @@ class ValueKeeper:
         sign = "-" if content.startswith("-") else ""
         original = self._prompt_values.original_of(content.removeprefix(sign))
         # There must be room for the detour, and for the value that may come of it.
-        if original is None or self._transcript.room <= len("".join(original).encode()):
+        if original is None or self._transcript.room <= 2 * len(original.value.encode()) + len(
+            original.agreed.encode()
+        ):
             return None
         self._note_departure(pick)
         opening = self._departure.lead + f'"{sign}{original.agreed}'.encode()
         self._transcript.cut(self._departure.base)
         self._transcript.extend(self._vocabulary.encode(opening))
-        self.detour = SecondLook(original.disputed.encode(), sign + original.value, self._transcript, self._vocabulary)
+        self.detour = SecondLook(original._replace(value=sign + original.value), self._transcript, self._vocabulary)
         return Progress.GOING_ON
 
     def _note_departure(self, pick: Pick) -> None:
