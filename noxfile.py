@@ -18,6 +18,17 @@ PYTHONS = nox.project.python_versions(PROJECT)
 TORCH = "torch==2.13.0"
 SMALLEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PEERS = ["instructor", "pydantic-ai-slim[openai]"]
+#: What the tests of `wrap` need. They run without torch.
+LIGHT_TEST_TOOLS = ["hypothesis", "pytest", "pytest-timeout"]
+FRAMEWORKS = [
+    *PEERS,
+    "langchain-openai",
+    "llama-index-llms-openai",
+    "openai-agents",
+    "openinference-instrumentation-openai",
+    "opentelemetry-instrumentation-openai-v2",
+    "opentelemetry-sdk",
+]
 #: Each module of tests/benchmarks, with the packages that it compares against.
 BENCHMARKS = {
     "against_release": [],
@@ -93,6 +104,21 @@ def transformers(session, release):
     """The engine's tests on the oldest and the newest transformers."""
     install(session, release)
     session.run("pytest", "-m", "not cuda", "tests/local", *session.posargs)
+
+
+@nox.session(name="openai")
+@nox.parametrize("release", ["openai==1.109.*", "openai==2.*", "openai==3.*"], ids=["1.109", "2", "3"])
+def openai_releases(session, release):
+    """The tests of `wrap` on each major version of the openai package."""
+    session.install(".", release, *LIGHT_TEST_TOOLS)
+    session.run("pytest", "-m", "not live and not model", "tests/wrap", *session.posargs)
+
+
+@nox.session
+def frameworks(session):
+    """Agent frameworks and tracers with a wrapped client, on loopback."""
+    session.install(".[openai]", *FRAMEWORKS, *LIGHT_TEST_TOOLS)
+    session.run("pytest", "tests/frameworks", *session.posargs, env={"JSONRAIL_FRAMEWORKS": "1"})
 
 
 @nox.session

@@ -5,10 +5,9 @@ from hypothesis import strategies as st
 
 from jsonrail._compiling._output import compile_output
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail._wrap._channel import Channel
+from jsonrail._wrap._channel import Channel, Reading
 from jsonrail.backends import Profile
 from jsonrail.calls._modes import Mode
-from jsonrail.calls._reading import GuardedReply
 
 VALUES = st.recursive(
     st.none()
@@ -21,9 +20,7 @@ VALUES = st.recursive(
 
 
 def through(text, size):
-    channel = Channel(
-        GuardedReply("test", Profile(), Mode("prompt", compile_output({})), GuardOptions(), None), live=True
-    )
+    channel = Channel(Reading("test", Profile(), GuardOptions()), Mode("prompt", compile_output({})), live=True)
     return "".join(channel.feed(text[start : start + size]) for start in range(0, len(text), size)) + channel.close()
 
 

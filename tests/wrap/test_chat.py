@@ -175,15 +175,15 @@ async def test_a_refusal_stays_in_the_message(serve):
     ("reply", "theirs", "ours", "requests"),
     [
         (Reply(fault="no_headers"), openai.APITimeoutError, jsonrail.FirstTokenTimeout, 3),
-        (Reply(status=429, error="Slow down"), openai.RateLimitError, jsonrail.RateLimited, 3),
-        (Reply(status=500, error="Oops"), openai.InternalServerError, jsonrail.ServerError, 3),
+        (Reply(status=429, error="Slow down"), openai.RateLimitError, jsonrail.RateLimited, 6),
+        (Reply(status=500, error="Oops"), openai.InternalServerError, jsonrail.ServerError, 6),
         (
             Reply(status=401, error="Bad key sk-test-secret-key"),
             openai.AuthenticationError,
             jsonrail.AuthenticationError,
             1,
         ),
-        (Reply('{"na', error="Oops"), openai.InternalServerError, jsonrail.ServerError, 3),
+        (Reply('{"na', error="Oops"), openai.InternalServerError, jsonrail.ServerError, 6),
         (Reply('{"na', finish="length"), openai.LengthFinishReasonError, jsonrail.Truncated, 1),
         (Reply('{"na', finish="refused"), openai.ContentFilterFinishReasonError, jsonrail.Refused, 1),
         (Reply(WRONG_ENUM), openai.OpenAIError, jsonrail.InvalidOutput, 3),

@@ -6,13 +6,13 @@ from decimal import Decimal
 from unittest.mock import ANY
 
 import anyio
-import httpx2
 import openai
 import pytest
 from pydantic import BaseModel
 
 import jsonrail
 from jsonrail import wrap
+from jsonrail._wrap._http import http
 from jsonrail.testing import Reply, ScriptedServer
 from jsonrail_schema import simplify
 from tests.support.models import GOOD, Hero
@@ -35,12 +35,12 @@ def chunk(delta, finish=None, usage=None, **more):
 
 
 def events(*frames):
-    return httpx2.Response(200, text="".join(f"data: {json.dumps(frame)}\n\n" for frame in frames) + "data: [DONE]\n\n")
+    return http.Response(200, text="".join(f"data: {json.dumps(frame)}\n\n" for frame in frames) + "data: [DONE]\n\n")
 
 
 def plain(handler):
-    transport = httpx2.MockTransport(lambda request: handler(json.loads(request.content)))
-    http_client = httpx2.AsyncClient(transport=transport)
+    transport = http.MockTransport(lambda request: handler(json.loads(request.content)))
+    http_client = http.AsyncClient(transport=transport)
     return openai.AsyncOpenAI(base_url="http://127.0.0.1:9/v1", api_key="k", http_client=http_client)
 
 
@@ -56,7 +56,7 @@ def completion(content, finish="stop"):
 
 @pytest.mark.parametrize("asked", [{}, {"response_format": FORMAT}, {"tools": TOOLS}, {"n": 2}])
 async def test_a_whole_reply_comes_back_field_for_field(asked):
-    client = plain(lambda _: httpx2.Response(200, json=completion(GOOD)))
+    client = plain(lambda _: http.Response(200, json=completion(GOOD)))
     assert (await wrap(client).chat.completions.create(**ASK, **asked)).to_dict() == completion(GOOD)
 
 
@@ -78,10 +78,11 @@ async def test_what_every_chunk_repeats_is_not_joined(asked):
         ({"server": "llama.cpp"}, {}, {}, "json_schema"),
         ({"x-compute-type": "gpu"}, {}, {}, "value"),
         ({}, {"system_fingerprint": "vllm-0.35.0"}, {}, "json_schema"),
+        ({}, {"prompt_token_ids": None}, {}, "json_schema"),
         ({}, {"system_fingerprint": "fp_ollama"}, {}, "json_schema"),
         ({}, {}, {"matched_stop": None}, "json_schema"),
     ],
-    ids=["llamacpp", "tgi", "vllm", "ollama", "sglang"],
+    ids=["llamacpp", "tgi", "vllm", "vllm's first chunk", "ollama", "sglang"],
 )
 async def test_a_server_is_recognised_by_its_first_reply(headers, frame, choice, field):
     def handler(body):
@@ -188,8 +189,8 @@ async def test_a_plain_stream_of_events_still_ends_with_its_failure():
 async def test_a_server_that_will_not_stream_is_asked_as_the_caller_would_have(asked, complaint):
     def handler(body):
         if body.get("stream") or "stream_options" in body:
-            return httpx2.Response(400, json={"error": {"message": complaint}})
-        return httpx2.Response(200, json=completion(GOOD))
+            return http.Response(400, json={"error": {"message": complaint}})
+        return http.Response(200, json=completion(GOOD))
 
     answer = await wrap(plain(handler)).chat.completions.create(**ASK, **asked)
     assert answer.choices[0].message.content == GOOD

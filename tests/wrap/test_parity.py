@@ -1,11 +1,11 @@
 """The same bytes from a server end the same way through `Remote` and through `wrap`."""
 
 import httpx
-import httpx2
 import openai
 import pytest
 
 from jsonrail import Client, JsonrailError, Remote, wrap
+from jsonrail._wrap._http import http
 from jsonrail.backends.protocols._reader import _ABORTS, _FINISHES
 from tests.remote.wire import stream_of
 
@@ -32,8 +32,8 @@ async def through_remote(respond, api):
 
 
 async def through_wrap(respond, api):
-    transport = httpx2.MockTransport(lambda _: httpx2.Response(**respond()))
-    http_client = httpx2.AsyncClient(transport=transport, trust_env=False)
+    transport = http.MockTransport(lambda _: http.Response(**respond()))
+    http_client = http.AsyncClient(transport=transport, trust_env=False)
     client = wrap(openai.AsyncOpenAI(base_url=URL, api_key="test-key", http_client=http_client), backoff=0)
     named = {"name": "o", "schema": SCHEMA}
     if api == "chat":

@@ -3,15 +3,17 @@
 This package holds only what is particular to the openai package. The protocols themselves are read in
 `jsonrail.backends.protocols`, as they are for `Remote`.
 
-- `_client` takes over the client's requests, and `_call` runs each through the loop.
-- `_requests` and `_job` vary the program's request for each attempt, and `_backend` sends it through the client.
+- `_client` takes over the client's requests, and `_call` runs each through the loop. `_stand_in`, `_observers` and
+  `_policy` keep what the program has set up around its client, and `_resources` brings its Python types along.
+- `_requests`, `_tools` and `_job` vary the program's request for each attempt, and `_backend` sends it.
 - `_reply`, with a subclass for each API, passes the server's frames on. A `_channel` checks each document in them.
+- `_retries` answers a failed reply's tool calls, and keeps the valid ones.
 """
 
 from __future__ import annotations
 
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._options import Hook, Options, Settings, Timeouts
@@ -36,6 +38,7 @@ def wrap(
     limits: Limits | None = None,
     schema_in_prompt: bool = False,
     on_attempt: Hook | None = None,
+    on_invalid: Literal["raise", "return"] = "raise",
 ) -> ClientT:
     """A copy of `client` whose calls get jsonrail's rewriting, deadlines, validation and retries.
 
@@ -46,20 +49,25 @@ def wrap(
         dialect: The kind of server, as a name or a `Dialect`. "auto" goes by the host's name, and then by the marks on
             the server's replies. The address, the key and the headers are always the client's own.
         timeouts: The deadlines of each call.
-        max_attempts: How many requests a call with a schema or tools may make, 3 by default. If it is given, it also
-            caps the client's own retries of other calls.
+        max_attempts: How many replies a call with a schema or tools may ask for, 3 by default. The client's
+            `max_retries` then counts the server's failures. If it is given, no call makes more requests in all.
         backoff: The seconds to wait before the first retry of a server's error.
         repair: Whether to read text that is almost JSON.
         limits: The limits on a reply's size and on its loops.
         schema_in_prompt: Whether to describe the output in the prompt even when the server enforces it.
         on_attempt: A function, sync or async, that is called with each `Attempt`.
+        on_invalid: What happens when no reply is valid. "return" hands the last whole reply to the program's own
+            checks, which suits a framework that tells the model of a mistake and asks again.
 
     Raises:
         ConfigError: The openai package is not installed, or an argument cannot be used.
     """
     if find_spec("openai") is None:
         raise ConfigError("wrap needs the openai package.", hint='In a clone of jsonrail, run: pip install ".[openai]"')
+    if on_invalid not in ("raise", "return"):
+        raise ConfigError(f"on_invalid is {on_invalid!r}.", hint='Give "raise" or "return".')
     from jsonrail._wrap._client import guarded
+    from jsonrail._wrap._policy import Policy
 
     options = Options(
         timeouts=timeouts or Timeouts(),
@@ -71,4 +79,10 @@ def wrap(
     )
     if max_attempts is not None:
         options["max_attempts"] = max_attempts
-    return guarded(client, dialect, Settings().updated(options), capped=max_attempts is not None)
+    policy = Policy(
+        Settings().updated(options),
+        has_max_attempts=max_attempts is not None,
+        has_timeouts=timeouts is not None,
+        returns_invalid=on_invalid == "return",
+    )
+    return guarded(client, dialect, policy)

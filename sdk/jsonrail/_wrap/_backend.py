@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Callable
 from functools import partial
 
+import anyio
 import httpx
-import httpx2
 import openai
 
 from jsonrail._types._errors import ConnectionFailed
 from jsonrail._wrap._connection import Connection
+from jsonrail._wrap._http import http
 from jsonrail._wrap._job import WrappedJob, WrappedRequest
+from jsonrail._wrap._observers import Observers
+from jsonrail._wrap._policy import Policy
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._server import Server
 from jsonrail.backends._base import Backend, Delta, Profile, Request
@@ -28,16 +31,18 @@ class ClientBackend(Backend):
         request: ProgramRequest,
         job: WrappedJob,
         server: Server,
+        policy: Policy,
+        observers: Observers,
     ) -> None:
         self._client = client
         self._connect = connect
         self._request = request
         self._job = job
         self._server = server
+        self._reply_timeout = policy.reply_timeout
+        self._observers = observers
         self.model = request.body.get("model")
         self.provider = server.dialect_for(request).name
-        #: The server's latest response.
-        self.response: httpx2.Response | None = None
 
     @property
     def name(self) -> str:
@@ -53,12 +58,15 @@ class ClientBackend(Backend):
     async def _send(self, request: Request, body: Fields) -> AsyncGenerator[Delta, None]:
         """Make one HTTP request, and yield a delta for each read from the network."""
         connection, reply = self._connect(body), self._job.reply
+        deadline = anyio.current_time() + self._reply_timeout if self._reply_timeout else None
+        self._observers.sending()
         try:
-            self.response = response = await connection.open()
+            reply.response = response = await connection.open()
+            self._observers.answered(response)
             head, reader = self._head(response, request), reply.new_reader()
             request_id, quotas = head.request_id, head.quotas
             while not reader.done:
-                delta = reply.receive(reader, await connection.read())
+                delta = reply.receive(reader, await _read(connection, deadline))
                 delta.request_id = request_id
                 if quotas:
                     delta.quotas, quotas = quotas, []
@@ -68,36 +76,38 @@ class ClientBackend(Backend):
             if reader.ended_by_server:
                 await connection.drain()
         except openai.APIStatusError as error:
+            self._observers.answered(error.response)
             self._server.notice(error.response.headers)
             rejection = self._head(error.response, request).rejection(error.response.content)
             rejection.error.__cause__ = error
             raise rejection from None
-        except (httpx2.TimeoutException, httpx.TimeoutException) as error:
+        except (http.TimeoutException, httpx.TimeoutException) as error:
             raise self._lost(error) from openai.APITimeoutError(response.request)
-        except (openai.APIConnectionError, httpx2.RequestError, httpx.RequestError) as error:
+        except (openai.APIConnectionError, http.RequestError, httpx.RequestError) as error:
             raise self._lost(error) from error
         finally:
             await connection.aclose()
 
-    def _head(self, response: httpx2.Response, request: Request) -> ResponseHead:
+    def _head(self, response: http.Response, request: Request) -> ResponseHead:
         secrets = [self._client.api_key] if self._client.api_key else []
-        return ResponseHead(response.status_code, response.headers, self.name, secrets, request.constraint is not None)
+        constrained, has_tools = request.constraint is not None, bool(request.tools)
+        return ResponseHead(response.status_code, response.headers, self.name, secrets, constrained, has_tools)
 
-    def _raise_for_failure(self, reader: ReplyReader, head: ResponseHead, response: httpx2.Response) -> None:
+    def _raise_for_failure(self, reader: ReplyReader, head: ResponseHead, response: http.Response) -> None:
         try:
             reader.raise_for_failure(head)
         except Rejection as rejection:
             rejection.error.__cause__ = self._package_error(rejection, response)
             raise
 
-    def _package_error(self, rejection: Rejection, response: httpx2.Response) -> openai.APIError:
+    def _package_error(self, rejection: Rejection, response: http.Response) -> openai.APIError:
         """The package's error for one inside a 200 stream."""
         message, frame = rejection.error.message, rejection.body
         assert isinstance(frame, dict)
         if self._request.streamed:
             return openai.APIError(message, response.request, body=frame.get("error", frame))
         # The program asked for no stream, and so expects this as a status.
-        failed = httpx2.Response(rejection.status, headers=response.headers, request=response.request)
+        failed = http.Response(rejection.status, headers=response.headers, request=response.request)
         return self._client._make_status_error(message, body=frame, response=failed)
 
     def _lost(self, error: Exception) -> ConnectionFailed:
@@ -106,3 +116,12 @@ class ClientBackend(Backend):
             hint="Check the client's base_url and timeout, and that the server is running.",
             retryable=True,
         )
+
+
+async def _read(connection: Connection, deadline: float | None) -> bytes:
+    if deadline is None:
+        return await connection.read()
+    if anyio.current_time() < deadline:
+        with anyio.CancelScope(deadline=deadline):
+            return await connection.read()
+    raise http.ReadTimeout("The reply was not whole within the client's timeout.")

@@ -8,16 +8,19 @@ from datetime import timedelta
 from typing import Any, Self
 
 import anyio
-import httpx2
 import openai
 
-from jsonrail._types._errors import ConnectionFailed
-from jsonrail._types._options import Settings
+from jsonrail._types._errors import ConnectionFailed, DeadlineExceeded, Runaway, ServerError
 from jsonrail._wrap._backend import ClientBackend
 from jsonrail._wrap._connection import Connection
 from jsonrail._wrap._errors import for_both
-from jsonrail._wrap._job import OutputTypes, WrappedJob
+from jsonrail._wrap._http import http
+from jsonrail._wrap._job import WrappedJob
+from jsonrail._wrap._observers import Observers
+from jsonrail._wrap._policy import Policy
+from jsonrail._wrap._reply import WrappedReply
 from jsonrail._wrap._requests import ProgramRequest
+from jsonrail._wrap._resources import OutputTypes
 from jsonrail._wrap._server import Server
 from jsonrail.backends.protocols import Fields
 from jsonrail.calls._endpoint import Endpoint
@@ -26,8 +29,9 @@ from jsonrail.calls._traits import CallTraits
 from jsonrail.guard import Restart
 from jsonrail_schema import JsonrailError
 
-# By these two the package asks itself for a raw response. They are meant for our response, not the server's.
-_RAW_HEADER, _CAST_HEADER = "X-Stainless-Raw-Response", "____stainless_override_cast_to"
+# By this header the package asks itself for a raw response. It is meant for our response, not the server's.
+_RAW_HEADER = "X-Stainless-Raw-Response"
+_RETRY_COUNT_HEADER = "x-stainless-retry-count"
 _FRAMING_HEADERS = ("content-length", "content-encoding", "content-type", "transfer-encoding")
 
 
@@ -45,56 +49,57 @@ class WrappedCall:
         types: OutputTypes,
         connection: Callable[[Any], Connection],
         server: Server,
-        settings: Settings,
+        policy: Policy,
+        observers: Observers,
     ) -> None:
         self._options = options
+        self._connection = connection
+        self._policy = policy
+        self._observers = observers
         self._streamed = request.streamed
         self._url = client.base_url.join(options.url.lstrip("/"))
-        headers = dict(options.headers or {})
-        self._raw = {name: headers.pop(name) for name in (_RAW_HEADER, _CAST_HEADER) if name in headers}
+        self._headers = dict(options.headers or {})
+        self._raw_header = self._headers.pop(_RAW_HEADER, None)
+        self.timeouts = policy.settings.timeouts
         try:
-            self._job = WrappedJob(request, types, server, settings)
+            self._job = WrappedJob(request, types, server, policy)
         except JsonrailError as error:
-            raise for_both(error, httpx2.Request("POST", self._url), {}) from error.__cause__
+            raise for_both(error, http.Request("POST", self._url), dict) from error.__cause__
 
-        def connect(body: Fields) -> Connection:
-            # The loop does the retrying, or attempts would multiply.
-            sent = {"json_data": body, "extra_json": None, "headers": headers, "max_retries": 0}
-            return connection(options.model_copy(update=sent))
-
-        self._backend = ClientBackend(client, connect, request, self._job, server)
-        traits = CallTraits(kind=request.kind, large=self._job.is_large)
-        self._call = Call([Endpoint(self._backend, server.avoided)], self._job, settings, traits)
+        self._backend = ClientBackend(client, self._connect, request, self._job, server, policy, observers)
+        traits = CallTraits(
+            kind=request.kind,
+            large=self._job.is_large,
+            server_retries=policy.server_retries,
+            can_retry=lambda: self.reply.can_be_retried,
+            on_retry=self._report_retry,
+        )
+        self._call = Call([Endpoint(self._backend, server.avoided)], self._job, policy.settings, traits)
         self._steps = self._call.steps()
         #: The frames that `start` had to read before it could return a stream.
         self._first: list[Fields] | None = None
-        self._trailer = self._job.reply.trailer
+        self._trailer = self.reply.trailer
         #: It is set while a task waits for the next frames.
         self._reading: anyio.CancelScope | None = None
 
-    async def start(self, body: httpx2.AsyncByteStream | httpx2.SyncByteStream) -> httpx2.Response:
+    @property
+    def reply(self) -> WrappedReply[Any]:
+        return self._job.reply
+
+    async def start(self, body: http.AsyncByteStream | http.SyncByteStream) -> http.Response:
         """Run until there is a whole reply or, for a stream, a first chunk. The rest then comes through `body`."""
         frames = await self._next() or []
         if self._streamed:
             self._first = frames
-            self._call.committed = True
             return self._response("text/event-stream", stream=body)
         while (more := await self._next()) is not None:
             frames += more
-        return self._response("application/json", content=json.dumps(self._job.reply.whole(frames)).encode())
+        return self._response("application/json", content=json.dumps(self.reply.whole(frames)).encode())
 
-    def parsing_arguments(
-        self, cast_to: Any, response: httpx2.Response, stream: bool, stream_cls: Any
-    ) -> dict[str, Any]:
-        """The arguments with which the package turns a response into its return value."""
-        return {
-            "cast_to": self._raw.get(_CAST_HEADER, cast_to),
-            "options": self._options_for_parsing(),
-            "response": response,
-            "stream": stream,
-            "stream_cls": stream_cls,
-            "retries_taken": len([attempt for attempt in self._call.attempts if attempt.error]),
-        }
+    def parsing_arguments(self, response: http.Response) -> dict[str, Any]:
+        """Our part of the arguments with which the package turns a response into its return value."""
+        retries_taken = len([attempt for attempt in self._call.attempts if attempt.error])
+        return {"options": self._options_for_parsing(), "response": response, "retries_taken": retries_taken}
 
     def __aiter__(self) -> Self:
         return self
@@ -103,7 +108,7 @@ class WrappedCall:
         frames = self._first or await self._next()
         self._first = None
         if frames is not None:
-            return b"".join(map(self._job.reply.encode, frames))
+            return b"".join(map(self.reply.encode, frames))
         trailer, self._trailer = self._trailer, b""
         if not trailer:
             raise StopAsyncIteration
@@ -116,18 +121,27 @@ class WrappedCall:
         else:
             await self._steps.aclose()
 
+    def _connect(self, body: Fields) -> Connection:
+        headers = self._headers
+        if all(name.lower() != _RETRY_COUNT_HEADER for name in headers):
+            headers = {**headers, _RETRY_COUNT_HEADER: str(len(self._call.attempts))}
+        # The loop does the retrying, or attempts would multiply.
+        sent = {"json_data": body, "extra_json": None, "headers": headers, "max_retries": 0}
+        return self._connection(self._options.model_copy(update=sent))
+
+    async def _report_retry(self, error: JsonrailError, delay: float) -> None:
+        if isinstance(error, DeadlineExceeded) or (isinstance(error, ServerError) and error.retryable):
+            attempt = len(self._call.attempts)
+            max_retries = self._policy.server_retries or self._policy.settings.max_attempts - 1
+            await self._observers.retrying(error, delay, attempt, max(max_retries, attempt))
+
     def _options_for_parsing(self) -> Any:
         """The package's `parse` methods make their typed result in the option `post_parser`."""
-        post_parser, reply = self._options.post_parser, self._job.reply
+        post_parser, reply = self._options.post_parser, self.reply
         if self._streamed or not callable(post_parser):
             return self._options
-
-        def parse(completion: Any) -> Any:
-            parsed = post_parser(completion)
-            reply.restore_classes(parsed)
-            return parsed
-
-        return self._options.model_copy(update={"post_parser": parse})
+        restoring = {"post_parser": lambda whole: reply.with_classes_restored(post_parser(whole))}
+        return self._options.model_copy(update=restoring)
 
     async def _next(self) -> list[Fields] | None:
         """The next frames for the program, or `None` once the call is over."""
@@ -137,21 +151,38 @@ class WrappedCall:
                     if not isinstance(step, Restart):
                         return step
                 return None
-            raise ConnectionFailed("The stream was closed while it was being read.")
         except JsonrailError as error:
-            both = for_both(error, httpx2.Request("POST", self._url), self._job.reply.cut_completion())
+            if frames := self._in_place_of(error):
+                return frames
+            self._observers.gave_up(error)
+            both = self._for_both(error)
             raise both from both.__cause__
         finally:
             self._reading = None
+        raise self._for_both(ConnectionFailed("The stream was closed while it was being read."))
 
-    def _response(self, content_type: str, **body: Any) -> httpx2.Response:
+    def _in_place_of(self, error: JsonrailError) -> list[Fields]:
+        """With `on_invalid="return"`, the frames that leave a failed call to the program's own checks, if any do."""
+        if not self._policy.returns_invalid:
+            return []
+        if isinstance(error, Runaway) and self.reply.has_streamed_a_document:
+            # It cannot be retried. Unwrapped, it would have run on to the token limit, so it ends as if it had.
+            return self.reply.cut_off()
+        whole = self._job.go_back_to_whole_reply()
+        return whole.unjudged() if whole else []
+
+    def _for_both(self, error: JsonrailError) -> JsonrailError:
+        return for_both(error, http.Request("POST", self._url), self.reply.cut_completion)
+
+    def _response(self, content_type: str, **body: Any) -> http.Response:
         """A response with our body and the server's headers."""
-        served = self._backend.response
+        served = self.reply.response
         assert served
-        request = httpx2.Request("POST", str(served.request.url), headers=served.request.headers.raw)
-        request.headers.update({name: value for name, value in self._raw.items() if isinstance(value, str)})
+        request = http.Request("POST", str(served.request.url), headers=served.request.headers.raw)
+        if isinstance(self._raw_header, str):
+            request.headers[_RAW_HEADER] = self._raw_header
         headers = [(name, value) for name, value in served.headers.raw if name.decode().lower() not in _FRAMING_HEADERS]
-        response = httpx2.Response(
+        response = http.Response(
             200, headers=[*headers, (b"content-type", content_type.encode())], request=request, **body
         )
         response.elapsed = timedelta(seconds=self._call.timings.total)

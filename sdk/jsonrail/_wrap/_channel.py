@@ -1,33 +1,77 @@
-"""One JSON document inside a reply, such as a message's content or a tool call's arguments."""
+"""One JSON document inside a reply, such as a message's content or a tool call's arguments.
+
+A channel takes the model's text and gives clean JSON in the program's shape. A document that fails normally ends the
+reply at once. With `on_invalid="return"` the program may yet be given that reply, so the channel notes the error and
+reads on, watching only for a runaway. It then gives what the model wrote, in the program's shape if it was JSON at all.
+"""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
+from jsonrail._compiling._output import CompiledOutput, CompiledTool, compile_output
+from jsonrail._types._errors import InvalidOutput, OutputError, Runaway
+from jsonrail._types._events import Event
+from jsonrail._types._guard_options import GuardOptions
+from jsonrail._types._outputs import Regex
 from jsonrail._wrap._json_writer import JsonWriter
-from jsonrail.backends._base import Delta
+from jsonrail._wrap._tools import Functions
+from jsonrail.backends._base import Delta, Profile
+from jsonrail.calls._modes import Mode
 from jsonrail.calls._pacing import Pacer
+from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.calls._reading import GuardedReply, taken_back
-from jsonrail.guard import Restart
+from jsonrail.calls.tools._call import PendingCall, new_call_id
+from jsonrail.guard import Guard, Restart
 from jsonrail_schema._for_sdk import dumps
+
+_ANY_TEXT = Regex(r"[\s\S]*")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How the documents of one reply are read."""
+
+    backend: str
+    profile: Profile
+    options: GuardOptions
+    passages: QuotedPassages | None = None
+    #: A document that has failed is read to its end.
+    reads_on: bool = False
+
+    def guard(self, output: Any, plan: Any = None) -> Guard[Any]:
+        return Guard._with_options(compile_output(output), plan, self.options)
 
 
 class Channel:
-    """Takes the model's text and gives clean JSON in the program's shape: as it grows if `live`, or else at the end."""
+    """Gives its JSON as it grows if `live`, or else at the end."""
 
-    def __init__(self, reading: GuardedReply, *, live: bool, tool: str | None = None) -> None:
-        self.reading = reading
-        #: The tool whose arguments these are, or `None` for a message's content.
-        self.tool = tool
+    def __init__(self, how: Reading, mode: Mode, *, live: bool = False, blames: bool = False) -> None:
+        self._how = how
+        self._plan = mode.plan
+        self.reading = GuardedReply(how.backend, how.profile, mode, how.options, how.passages, blames=blames)
         self.closed = False
+        #: Why the document failed, if it did.
+        self.error: OutputError | None = None
         # A value that is not in the source takes the list item around it along, which a stream could not take back.
-        self._live = live and not reading.compiled.has_quoted
+        self._live = live and not mode.compiled.has_quoted
         # Pydantic reads a JSON number as a float, so a Decimal keeps its digits only in a string.
-        self._dump = _dumps_quoting_decimals if reading.compiled.has_decimals else dumps
+        self._dump = _dumps_quoting_decimals if mode.compiled.has_decimals else dumps
         self._writer = JsonWriter(self._dump)
         self._pacer = Pacer(exact=True)
+        self._text: list[str] = []
         self._written: list[str] = []
+        #: It reads the text of a document that has failed.
+        self._runaway_guard: Guard[Any] | None = None
+
+    @property
+    def text(self) -> str:
+        """The model's text."""
+        return "".join(self._text)
 
     @property
     def written(self) -> str:
@@ -35,44 +79,93 @@ class Channel:
         return "".join(self._written)
 
     @property
-    def labelled_text(self) -> str:
-        """The model's text, as it is shown to the model again if it fails."""
-        return self.reading.text if self.tool is None else f"Call to {self.tool}: {self.reading.text}"
+    def is_valid(self) -> bool:
+        return self.closed and self.error is None
+
+    @property
+    def ran_away(self) -> bool:
+        return isinstance(self.error, Runaway)
+
+    @property
+    def complete(self) -> bool:
+        return self.error is None and self.reading.complete
 
     @property
     def text_hides_classes(self) -> bool:
         """Whether the text fits several classes of a union, so that only `reading.value` has the one that was meant."""
-        return self.reading.value is not None and bool(self.reading.guard._branch_choices())
+        return self.is_valid and self.reading.value is not None and bool(self.reading.guard._branch_choices())
 
     def feed(self, text: str) -> str:
         """Check more of the model's text, and return what can be given out for it."""
         if self.closed:
             return ""
-        for events in self.reading.feed(Delta(text=text)):
-            if self._written and any(type(event) is Restart for event in events):
-                raise taken_back()
-        if not self._live or self.reading.guard.tentative:
-            return ""
-        partial = self._pacer.partial(self.reading)
-        if partial is Pacer.NOTHING:
-            return ""
-        return self._give(self._writer.extend(partial, whole=False))
+        self._text.append(text)
+        with self._judging():
+            if self._runaway_guard:
+                self._runaway_guard.feed(text)
+                return ""
+            for events in self._check(text):
+                if self._written and any(type(event) is Restart for event in events):
+                    raise taken_back()
+            if self._live and not self.reading.guard.tentative:
+                partial = self._pacer.partial(self.reading)
+                if partial is not Pacer.NOTHING:
+                    return self._give(self._writer.extend(partial, whole=False))
+        return ""
 
     def close(self) -> str:
         """Validate the document, and return the rest of its text. Only then does the text become whole JSON."""
         if self.closed:
             return ""
-        list(self.reading.finish())
+        if self.error is None:
+            with self._judging():
+                self._validate()
+                self.closed = True
+                return self._give(self._rest_of_valid_text())
         self.closed = True
-        value = self.reading.guard.snapshot(exact=True)
-        if self._written or self._differs_from_text(value):
-            return self._give(self._writer.extend(value, whole=True))
-        return self._give(self.reading.text)
+        return self._give(self._rest_of_failed_text())
 
     def set_aside(self) -> str:
         """Close on text that is no answer. It is left out if the package would try to parse it as a Python type."""
-        self.closed = True
-        return self._give(self.reading.text) if self.reading.compiled.adapter is None else ""
+        self.closed, self.error = True, None
+        return self._give(self.text) if self.reading.compiled.adapter is None else ""
+
+    def fail(self, error: OutputError) -> None:
+        """Note why the document has failed, and raise that unless it is to be read on."""
+        self.error = error
+        if not self._how.reads_on or isinstance(error, Runaway):
+            raise error
+        self._runaway_guard = self._how.guard(_ANY_TEXT)
+        self._runaway_guard.feed(self.text)
+
+    def _check(self, text: str) -> Iterator[list[Event]]:
+        return self.reading.feed(Delta(text=text))
+
+    def _validate(self) -> None:
+        list(self.reading.finish())
+
+    @contextmanager
+    def _judging(self) -> Iterator[None]:
+        try:
+            yield
+        except OutputError as error:
+            self.fail(error)
+
+    def _rest_of_valid_text(self) -> str:
+        value = self.reading.guard.snapshot(exact=True)
+        if self._written or self._differs_from_text(value):
+            return self._writer.extend(value, whole=True)
+        return self.reading.text
+
+    def _rest_of_failed_text(self) -> str:
+        """A document that was cut off, or is no JSON, is never closed up."""
+        if self._written or self.reading.reshapes:
+            with suppress(OutputError):
+                any_json = self._how.guard({}, self._plan)
+                any_json.feed(self.text)
+                any_json.finish()
+                return self._writer.extend(any_json.snapshot(exact=True), whole=True)
+        return "" if self._written else self.text
 
     def _differs_from_text(self, value: Any) -> bool:
         """Whether the program would get another value if it parsed the model's own text."""
@@ -82,8 +175,83 @@ class Channel:
         return self._dump is not dumps and self._dump(value) != dumps(value)
 
     def _give(self, text: str) -> str:
-        self._written.append(text)
+        if text:
+            self._written.append(text)
         return text
+
+
+class CallChannel(Channel):
+    """A tool call's arguments, which are held until their verdict. `exact` is the tool's schema to the letter."""
+
+    def __init__(self, how: Reading, mode: Mode, name: str, exact: CompiledOutput) -> None:
+        super().__init__(how, mode)
+        self._exact = exact
+        self._call = PendingCall(new_call_id(), CompiledTool(name, name, None, mode.compiled), self.reading)
+        self._call.pointer = ""
+
+    def fail(self, error: OutputError) -> None:
+        super().fail(self._in_the_schemas_words(error))
+
+    def _check(self, text: str) -> Iterator[list[Event]]:
+        return self._call.feed(text)
+
+    def _validate(self) -> None:
+        list(self._call.finish())
+
+    def _in_the_schemas_words(self, error: OutputError) -> OutputError:
+        """A loose check says that "many" does not match a pattern. The model should hear that it is no integer."""
+        if self._exact is self.reading.compiled or type(error) is not InvalidOutput:
+            return error
+        try:
+            guard = self._how.guard(self._exact, self._plan)
+            guard.feed(self.text)
+            guard.finish()
+        except OutputError as exact_error:
+            if isinstance(exact_error, InvalidOutput) and (exact_error.pointer or "") == error.pointer:
+                return exact_error
+        return error
+
+
+class Channels:
+    """Opens the channels of one reply. It gives `None` for a text that is not checked."""
+
+    def __init__(
+        self, how: Reading, content: Mode | None, functions: Functions, tool_modes: Mapping[str, Mode], *, live: bool
+    ) -> None:
+        self._how = how
+        self._content = content
+        self._functions = functions
+        self._tool_modes = tool_modes
+        self._live = live
+
+    def for_content(self) -> Channel | None:
+        if self._content is None:
+            return None
+        # Beside tools, prose is a right answer too, so it proves nothing against the server.
+        return Channel(self._how, self._content, live=self._live, blames=not self._functions.names)
+
+    def for_call(self, name: str) -> CallChannel | None:
+        function = self._functions.checked.get(name)
+        if function:
+            mode = self._tool_modes.get(name) or Mode("prompt", function.check)
+            return CallChannel(self._how, mode, name, function.exact)
+        if self._functions.could_have(name):
+            return None
+        any_json = compile_output({})
+        channel = CallChannel(replace(self._how, reads_on=True), Mode("prompt", any_json), name, any_json)
+        channel.fail(self._unknown_tool(name))
+        return channel
+
+    @property
+    def reads_on(self) -> bool:
+        return self._how.reads_on
+
+    def _unknown_tool(self, name: str) -> InvalidOutput:
+        return InvalidOutput(
+            f"The model called {name!r}, which is not one of its functions ({', '.join(self._functions.names)}).",
+            keyword="tool",
+            hint="Describe the tools more clearly, or set tool_choice.",
+        )
 
 
 def _dumps_quoting_decimals(value: Any) -> str:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from jsonrail._wrap._channel import Channel
+from jsonrail._wrap._channel import Channels
 from jsonrail._wrap._completion import join_chunks
-from jsonrail._wrap._reply import OpenChannel, Place, WrappedReply
+from jsonrail._wrap._reply import Place, Transcript, WrappedReply, restore_class
 from jsonrail._wrap._requests import ProgramRequest
+from jsonrail._wrap._retries import MadeCall
 from jsonrail.backends._base import Delta, Finish
 from jsonrail.backends.protocols import ChatReader, Fields, ReplyReader, content_text, finish_of, without
+
+T = TypeVar("T")
 
 _UNCHECKED_OUTPUT = ("refusal", "reasoning", "reasoning_content", "function_call")
 
@@ -38,6 +41,12 @@ class _ChunkReader(ChatReader):
         self._checked = request.checked
         self._wants_json = request.wants_json
         self._chunks = chunks
+        if self._checked:
+            self.gather_state("wrap")
+
+    def unfinished_state(self) -> Fields:
+        """The reasoning state of a reply that is stopped before its end."""
+        return self._chat_state.data()
 
     def read(self, frame: Fields) -> None:
         for choice in frame.get("choices") or ():
@@ -67,18 +76,50 @@ class _ChunkReader(ChatReader):
         return "stop" if finishes and None not in finishes else None
 
 
-class ChatReply(WrappedReply):
-    """The finish reasons, and the chunks after them, wait until every document has been validated."""
+class ChatTranscript(Transcript):
+    def __init__(self) -> None:
+        self._header: Fields = {}
+        self._choices: set[int] = set()
+        self._has_content = False
+
+    def record(self, frames: list[Fields]) -> None:
+        for frame in frames:
+            for choice in frame.get("choices") or ():
+                self._header = self._header or without(frame, "choices", "usage")
+                self._choices.add(choice["index"])
+                self._has_content = self._has_content or bool(choice["delta"].get("content"))
+
+    def continued_by(self, frames: list[Fields]) -> list[Fields]:
+        """The role and the reasoning have been given, and so have the words that introduce the calls, if any were."""
+        choices = [choice for frame in frames for choice in frame.get("choices") or ()]
+        wanted = ["tool_calls", "function_call", "refusal"]
+        if not (self._has_content and any(choice["delta"].get("tool_calls") for choice in choices)):
+            wanted.append("content")
+        for choice in choices:
+            choice["delta"] = {key: value for key, value in choice["delta"].items() if key in wanted}
+        same_id = {"id": self._header["id"]} if "id" in self._header else {}
+        return [frame | same_id for frame in frames]
+
+    def cut_off(self) -> list[Fields]:
+        choices = [{"index": index, "delta": {}, "finish_reason": "length"} for index in sorted(self._choices)]
+        return [{**self._header, "choices": choices}]
+
+
+class ChatReply(WrappedReply[ChatTranscript]):
+    """The function calls, the finish reasons and the chunks after them wait until every document has been validated."""
 
     trailer = b"data: [DONE]\n\n"
 
-    def __init__(self, request: ProgramRequest, open_channel: OpenChannel) -> None:
-        super().__init__(request, open_channel)
+    def __init__(
+        self, request: ProgramRequest, channels: Channels | None, transcript: ChatTranscript, kept: Sequence[MadeCall]
+    ) -> None:
+        super().__init__(request, channels, transcript, kept)
         self._reader = _ChunkReader(request, self._received)
         #: The fields that every chunk repeats, for the chunks that are made here.
         self._header: Fields = {}
         self._usage: Fields | None = None
-        self._started_calls: set[Place] = set()
+        #: The pieces of each tool call whose name has not come yet, or that is not a function's.
+        self._other_pieces: defaultdict[Place, list[Fields]] = defaultdict(list)
         self._finish_chunks: dict[int, Fields] = {}
         self._last_chunks: list[Fields] = []
 
@@ -92,11 +133,27 @@ class ChatReply(WrappedReply):
     def cut_completion(self) -> Fields:
         return {**self._header, **super().cut_completion(), "usage": self._usage}
 
-    def _parsed_values(self, parsed: Any) -> Iterator[tuple[Place, Any, str]]:
-        for choice in parsed.choices:
-            yield (choice.index, None), choice.message, "parsed"
-            for number, call in enumerate(choice.message.tool_calls or ()):
-                yield (choice.index, number), getattr(call, "function", None), "parsed_arguments"
+    @property
+    def reasoning_state(self) -> list[Any]:
+        # What belongs to single calls goes back with those calls.
+        blocks = [without(data, "of_calls") for data in (*self._state, self._reader.unfinished_state())]
+        return [data for data in blocks if data]
+
+    def with_classes_restored(self, parsed: T) -> T:
+        for choice in cast(Any, parsed).choices:
+            restore_class(choice.message, "parsed", self._contents.get((choice.index, 0)))
+            for entry, call in zip(choice.message.tool_calls or (), self._calls_to_give(choice.index), strict=False):
+                restore_class(entry.function, "parsed_arguments", call.channel)
+        return parsed
+
+    def restore_class_in_event(self, event: Any, frame: Any) -> None:
+        if event.type == "content.done":
+            restore_class(event, "parsed", self._contents.get((frame.choices[0].index, 0)))
+        elif event.type == "tool_calls.function.arguments.done":
+            restore_class(event, "parsed_arguments", self._calls_to_give(frame.choices[0].index)[event.index].channel)
+
+    def _choice_of(self, place: Place) -> int:
+        return place[0]
 
     def _finish(self, delta: Delta, reader: ReplyReader) -> Finish | None:
         if reader.ended_by_server and not self._checked:
@@ -104,7 +161,11 @@ class ChatReply(WrappedReply):
         choices = self._reader.choices.values()
         all_finished = len(choices) >= self._request.choices and all(choice.has_finish_reason for choice in choices)
         # A server may ignore `n`, so the end of the stream also counts.
-        return self._reader.verdict() if all_finished or reader.done else None
+        if not (all_finished or reader.done):
+            return None
+        if reader.ended_by_server and choices and not any(map(self._reader.owes_json, choices)):
+            return "stop"  # Prose needs no finish reason, whether or not tools were offered.
+        return self._reader.verdict()
 
     def _rewrite(self, frame: Fields) -> Iterator[Fields]:
         self._usage = frame.get("usage") or self._usage
@@ -119,7 +180,9 @@ class ChatReply(WrappedReply):
         for choice in frame["choices"]:
             index, delta = choice["index"], choice["delta"]
             self._rewrite_content(index, delta)
-            yield from self._rewrite_calls(index, delta)
+            if delta.get("tool_calls"):
+                for piece in delta.pop("tool_calls"):
+                    self._take_piece((index, piece["index"]), piece)
             if choice.get("finish_reason"):
                 self._finish_chunks[index] = {**frame, "choices": [{**choice, "delta": {}, "logprobs": None}]}
                 choice["finish_reason"] = None
@@ -128,80 +191,71 @@ class ChatReply(WrappedReply):
                 kept.append(choice)
         if kept:
             yield {**frame, "choices": kept}
+        elif frame.get("usage") and self._finish_chunks:
+            self._last_chunks.append(frame)  # OpenRouter's chunk of usage has an empty choice.
 
     def _rewrite_content(self, index: int, delta: Fields) -> None:
         if not self._has_output:
             self._has_output = any(delta.get(key) for key in _UNCHECKED_OUTPUT)
         if content := delta.get("content"):
-            channel = self._channel((index, None))
+            channel = self._content_channel((index, 0))
             if channel and isinstance(content, list):
                 content = content_text(content)
             delta["content"] = self._through(channel, content)
 
-    def _rewrite_calls(self, index: int, delta: Fields) -> Iterator[Fields]:
-        """Change the delta's tool calls in place, and yield the chunks that have to go before it."""
-        for call in delta.get("tool_calls") or ():
-            place, function = (index, call["index"]), call.get("function") or {}
-            if place not in self._started_calls:
-                self._started_calls.add(place)
-                yield from self._close_earlier_documents(index, delta)
-            if function.get("name") or function.get("arguments"):
-                channel = self._channel(place, function.get("name") or "")
-                function["arguments"] = self._through(channel, function.get("arguments") or "")
+    def _take_piece(self, place: Place, piece: Fields) -> None:
+        """Add a piece of a tool call to what is held of that call."""
+        function = piece.get("function") or {}
+        call = self._calls.get(place)
+        if call is None and not function.get("name"):
+            self._other_pieces[place].append(piece)
+            return
+        call = call or self._begin_call(place, piece.get("id"), function["name"], {})
+        for each in [*self._other_pieces.pop(place, ()), piece]:
+            call.id = call.id or each.get("id")
+            call.fields |= {key: value for key, value in each.items() if value or key not in call.fields}
+            call.feed((each.get("function") or {}).get("arguments") or "")
 
-    def _close_earlier_documents(self, index: int, delta: Fields) -> Iterator[Fields]:
-        """A call starts in this delta. The package then parses the documents before it, so they have to be whole."""
-        for call_number, channel in self._unclosed(index):
-            if call_number is not None and not channel.reading.complete:
-                continue  # The server interleaves its calls.
-            rest = self._close_in_choice(index, channel)
-            if not _append_in_place(delta, call_number, rest):
-                yield self._chunk(index, call_number, rest)
-
-    def _ending(self) -> Iterator[Fields]:
+    def _add_ending(self) -> None:
         for index in sorted(self._reader.choices) or [0]:
-            choice = self._reader.choices[index]
-            if not (choice.calls_tools or choice.refuses):
-                self._channel((index, None))  # A reply without any content has to fail too.
-            for call_number, channel in self._unclosed(index):
-                yield self._chunk(index, call_number, self._close_in_choice(index, channel))
-            chunk = self._finish_chunks.get(index) or {**self._header, "choices": [{"index": index, "delta": {}}]}
-            # The documents are whole and valid, even if whitespace then ran on to the limit.
-            ended_well = choice.finish == "stop" and index in self._finish_chunks
-            if self._reader.owes_json(choice) and not ended_well:
-                chunk["choices"][0]["finish_reason"] = "stop"
-            yield chunk
-        yield from self._last_chunks
+            self._held += self._last_content(index)
+            self._held += self._tool_calls(index)
+        self._held += map(self._finish_chunk, sorted(self._reader.choices) or [0])
+        self._held += self._last_chunks
 
-    def _unclosed(self, index: int) -> list[tuple[int | None, Channel]]:
-        """The open documents of a choice, each with the number of its tool call, or `None` for the content."""
-        return [
-            (call_number, channel)
-            for (choice_index, call_number), channel in self._channels.items()
-            if choice_index == index and channel and not channel.closed
-        ]
-
-    def _close_in_choice(self, index: int, channel: Channel) -> str:
+    def _last_content(self, index: int) -> Iterator[Fields]:
         choice = self._reader.choices[index]
-        return self._close(channel, beside_calls=choice.calls_tools or choice.refuses)
+        has_other_answer = bool(choice.calls_tools or choice.refuses or self._kept)
+        # A reply without any content has to fail too.
+        channel = self._contents.get((index, 0)) if has_other_answer else self._content_channel((index, 0))
+        if channel:
+            yield self._chunk(index, {"content": self._close(channel, beside_calls=has_other_answer)})
 
-    def _chunk(self, index: int, call_number: int | None, text: str) -> Fields:
-        """A chunk of our own, with more text for a document."""
-        delta: Fields = {"content": text}
-        if call_number is not None:
-            delta = {"tool_calls": [{"index": call_number, "function": {"arguments": text}}]}
+    def _tool_calls(self, index: int) -> Iterator[Fields]:
+        """Each function call as OpenAI streams it, with its name and then its arguments. Other calls follow."""
+        for (choice_index, _), call in self._calls.items():
+            if choice_index == index and call.channel:
+                self._close(call.channel)
+        calls = self._calls_to_give(index)
+        for number, call in enumerate(calls):
+            opening = {**call.fields, "index": number, "id": call.id, "function": {"name": call.name, "arguments": ""}}
+            yield self._chunk(index, {"tool_calls": [opening]})
+            yield self._chunk(index, {"tool_calls": [{"index": number, "function": {"arguments": call.arguments}}]})
+        others = [pieces for (choice_index, _), pieces in self._other_pieces.items() if choice_index == index]
+        for number, pieces in enumerate(others, len(calls)):
+            for piece in pieces:
+                yield self._chunk(index, {"tool_calls": [{**piece, "index": number}]})
+
+    def _finish_chunk(self, index: int) -> Fields:
+        choice = self._reader.choices[index]
+        chunk = self._finish_chunks.get(index) or self._chunk(index, {})
+        said_stop = choice.finish == "stop" and index in self._finish_chunks
+        if self._kept and not choice.calls_tools:
+            chunk["choices"][0]["finish_reason"] = "tool_calls"
+        elif self._reader.owes_json(choice) and self._ended_well and not said_stop and not choice.calls_tools:
+            chunk["choices"][0]["finish_reason"] = "stop"
+        return chunk
+
+    def _chunk(self, index: int, delta: Fields) -> Fields:
+        """A chunk of our own."""
         return {**self._header, "choices": [{"index": index, "delta": delta, "finish_reason": None}]}
-
-
-def _append_in_place(delta: Fields, call_number: int | None, text: str) -> bool:
-    """If this delta already holds a piece of the document, add the text to that piece. Say whether it did."""
-    if call_number is None:
-        if not isinstance(delta.get("content"), str):
-            return False
-        delta["content"] += text
-        return True
-    for call in delta["tool_calls"]:
-        if call["index"] == call_number and call.get("function"):
-            call["function"]["arguments"] = (call["function"].get("arguments") or "") + text
-            return True
-    return False

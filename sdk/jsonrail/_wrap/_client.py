@@ -7,30 +7,31 @@ making, leaves arguments, return types, stream helpers and raw responses to the 
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
-import httpx2
 import openai
+from openai._base_client import AsyncAPIClient, SyncAPIClient
 
 from jsonrail._client._portal import Portal
 from jsonrail._types._errors import ConfigError
-from jsonrail._types._options import Settings
 from jsonrail._wrap._call import WrappedCall
 from jsonrail._wrap._connection import AsyncConnection, BlockingConnection, Connection
-from jsonrail._wrap._job import OutputTypes
+from jsonrail._wrap._http import OPENAI_VERSION, http
+from jsonrail._wrap._observers import Observers, unobserved
+from jsonrail._wrap._policy import Policy, timeout_phases
 from jsonrail._wrap._requests import ChatRequest, ProgramRequest, ResponsesRequest
+from jsonrail._wrap._resources import OutputTypes, carry_types, take_types
 from jsonrail._wrap._server import Server
+from jsonrail._wrap._stand_in import AsyncStandIn, BlockingStandIn
 from jsonrail.backends.protocols import DIALECTS, Dialect, choose_dialect, dialect_of_address
 
 T = TypeVar("T")
 
-# The key of `extra_body` under which a call's `OutputTypes` travel. See `_carry_types`.
-_TYPES_KEY = "jsonrail.types"
 _REQUESTS: dict[str, type[ProgramRequest]] = {"/chat/completions": ChatRequest, "/responses": ResponsesRequest}
 _REMEMBERED_SERVERS = 64
+_OLDEST_VERSION = (1, 109)
 
 
 @dataclass(frozen=True)
@@ -38,27 +39,29 @@ class _Shared:
     """What a wrapped client and its `with_options` copies have in common."""
 
     unwrapped_class: type
+    stand_in_class: Any
     #: Without one, the client's class or its host decides.
     dialect: Dialect | None
-    settings: Settings
-    #: `max_attempts` was given, so it also caps the client's own retries.
-    capped: bool
+    policy: Policy
     #: A cached `_new_server`. Each model has its own, since a gateway may route each to another server.
-    server: Callable[[httpx2.URL, str, Dialect | None], Server]
+    server: Callable[[http.URL, str, Dialect | None], Server]
     portal: Portal = field(default_factory=Portal)
 
 
-def guarded(client: T, dialect: str | Dialect, settings: Settings, *, capped: bool) -> T:
+def guarded(client: T, dialect: str | Dialect, policy: Policy) -> T:
     """A copy of the client, whose class is a new subclass of the client's with one of the mixins below."""
+    if OPENAI_VERSION < _OLDEST_VERSION:
+        raise ConfigError(f"wrap does not work with openai {openai.__version__}.", hint="Install 1.109 or later.")
     if not isinstance(client, openai.OpenAI | openai.AsyncOpenAI):
         raise ConfigError(
             f"Cannot wrap a {type(client).__name__}.", hint="Pass an OpenAI or AsyncOpenAI client, or an Azure one."
         )
     base = client._jsonrail.unwrapped_class if isinstance(client, _Guarded) else type(client)
-    mixin = _Async if isinstance(client, openai.AsyncOpenAI) else _Blocking
+    is_async = isinstance(client, openai.AsyncOpenAI)
+    stand_in_class = type(base.__name__, (AsyncStandIn if is_async else BlockingStandIn, base), {})
     servers = functools.lru_cache(_REMEMBERED_SERVERS)(_new_server)
-    shared = _Shared(base, choose_dialect(dialect), settings, capped, servers)
-    copy: T = object.__new__(type(base.__name__, (mixin, base), {"_jsonrail": shared}))
+    shared = _Shared(base, stand_in_class, choose_dialect(dialect), policy, servers)
+    copy: T = object.__new__(type(base.__name__, (_Async if is_async else _Blocking, base), {"_jsonrail": shared}))
     vars(copy).update(vars(client.copy()))
     return copy
 
@@ -67,64 +70,73 @@ class _Guarded:
     """What the async and the blocking mixin share."""
 
     _jsonrail: _Shared
+    _answer: Callable[..., Any]
 
     @functools.cached_property
     def chat(self) -> Any:
         chat = cast(Any, super()).chat
-        _carry_types(chat.completions, "response_format")
+        carry_types(chat.completions, "response_format")
         return chat
 
     @functools.cached_property
     def responses(self) -> Any:
-        return _carry_types(cast(Any, super()).responses, "text_format")
+        return carry_types(cast(Any, super()).responses, "text_format")
 
-    def _call(self, options: Any, connection: Callable[[Any], Connection]) -> WrappedCall | None:
-        """The guarded call for this request, or `None` if it passes through."""
-        types = _take_types(options)
-        request = _program_request(options)
-        if request is None:
-            return None
+    def _own_request(self, options: Any) -> Callable[..., Any]:
+        """The package's `request` method, bound to a stand-in if this request is guarded."""
+        types = take_types(options)
+        if not _is_guarded(options):
+            return cast(Callable[..., Any], cast(Any, super()).request)
+        stand_in = self._jsonrail.stand_in_class(self, functools.partial(self._answer, types))
+        return cast(Callable[..., Any], super(type(stand_in), stand_in).request)
+
+    def _call(
+        self, types: OutputTypes, observation: Any, options: Any, connection: Callable[[Any], Connection]
+    ) -> WrappedCall:
         shared, client = self._jsonrail, cast("openai.OpenAI", self)
+        request = _REQUESTS[options.url](_body(options))
         model = str(request.body.get("model", "The model"))
         server = shared.server(client.base_url, model, shared.dialect or _dialect_of(client))
-        settings = shared.settings
-        if not request.checked:
-            # A plain call is retried as often as the client itself would retry it.
-            attempts = options.get_max_retries(client.max_retries) + 1
-            if shared.capped:
-                attempts = min(attempts, settings.max_attempts)
-            settings = replace(settings, max_attempts=attempts)
-        return WrappedCall(client, options, request, types, connection, server, settings)
+        policy = shared.policy.for_call(client, options, request)
+        observers = Observers(client, observation)
+        types.call = WrappedCall(client, options, request, types, connection, server, policy, observers)
+        return types.call
 
 
 class _Async(_Guarded):
-    async def request(self, cast_to: Any, options: Any, *, stream: bool = False, stream_cls: Any = None) -> Any:
-        client = cast(Any, super())
-        call = self._call(options, lambda sent: AsyncConnection(client.request, sent))
-        if call is None:
-            return await client.request(cast_to, options, stream=stream, stream_cls=stream_cls)
+    async def request(self, cast_to: Any, options: Any, **arguments: Any) -> Any:
+        return await self._own_request(options)(cast_to, options, **arguments)
+
+    async def _answer(self, types: OutputTypes, observation: Any, *, options: Any, **parsing: Any) -> Any:
+        send = functools.partial(AsyncAPIClient.request, cast(Any, unobserved(self)))
+        call = self._call(types, observation, options, lambda sent: AsyncConnection(send, sent))
         response = await call.start(_AsyncBody(call))
-        return await client._process_response(**call.parsing_arguments(cast_to, response, stream, stream_cls))
+        return await cast(Any, self)._process_response(**parsing | call.parsing_arguments(response))
 
 
 class _Blocking(_Guarded):
     """The attempt loop is async, so it runs in a portal's thread."""
 
-    def request(self, cast_to: Any, options: Any, *, stream: bool = False, stream_cls: Any = None) -> Any:
-        client, shared = cast(Any, super()), self._jsonrail
-        timeouts, own = shared.settings.timeouts, cast("openai.OpenAI", self).timeout
-        call = self._call(options, lambda sent: BlockingConnection(client.request, sent, timeouts, own))
-        if call is None:
-            return client.request(cast_to, options, stream=stream, stream_cls=stream_cls)
-        response = shared.portal.call(lambda: call.start(_BlockingBody(call, shared.portal)))
-        return client._process_response(**call.parsing_arguments(cast_to, response, stream, stream_cls))
+    def request(self, cast_to: Any, options: Any, **arguments: Any) -> Any:
+        return self._own_request(options)(cast_to, options, **arguments)
+
+    def _answer(self, types: OutputTypes, observation: Any, *, options: Any, **parsing: Any) -> Any:
+        send = functools.partial(SyncAPIClient.request, cast(Any, unobserved(self)))
+        portal, phases = self._jsonrail.portal, timeout_phases(self, options)
+
+        def connection(sent: Any) -> Connection:
+            return BlockingConnection(send, sent, call.timeouts, phases)
+
+        call = self._call(types, observation, options, connection)
+        response = portal.call(lambda: call.start(_BlockingBody(call, portal)))
+        return cast(Any, self)._process_response(**parsing | call.parsing_arguments(response))
 
     def close(self) -> None:
         self._jsonrail.portal.close()
         cast(Any, super()).close()
 
 
-class _AsyncBody(httpx2.AsyncByteStream):
+class _AsyncBody(http.AsyncByteStream):
     def __init__(self, call: WrappedCall) -> None:
         self._call = call
 
@@ -135,7 +147,7 @@ class _AsyncBody(httpx2.AsyncByteStream):
         await self._call.aclose()
 
 
-class _BlockingBody(httpx2.SyncByteStream):
+class _BlockingBody(http.SyncByteStream):
     def __init__(self, call: WrappedCall, portal: Portal) -> None:
         self._call = call
         self._portal = portal
@@ -147,7 +159,7 @@ class _BlockingBody(httpx2.SyncByteStream):
         self._portal.finish(self._call.aclose)
 
 
-def _new_server(base_url: httpx2.URL, model: str, dialect: Dialect | None) -> Server:
+def _new_server(base_url: http.URL, model: str, dialect: Dialect | None) -> Server:
     return Server(f"{model} at {base_url.netloc.decode()}", dialect)
 
 
@@ -157,53 +169,15 @@ def _dialect_of(client: openai.OpenAI) -> Dialect | None:
     return dialect_of_address(client.base_url.host)
 
 
-def _program_request(options: Any) -> ProgramRequest | None:
-    """The request that the package's options describe, if it is of a kind that is guarded."""
-    request_class = _REQUESTS.get(options.url)
-    if request_class is None or options.method.lower() != "post" or not isinstance(options.json_data, Mapping):
-        return None
-    given = {**options.json_data, **(options.extra_json or {})}
-    body = {key: value for key, value in given.items() if not isinstance(value, openai.Omit | openai.NotGiven)}
+def _is_guarded(options: Any) -> bool:
+    if options.url not in _REQUESTS or options.method.lower() != "post" or not isinstance(options.json_data, Mapping):
+        return False
+    body = _body(options)
     # These cannot be streamed, or outlive the request by design.
-    if body.get("background") or "audio" in body:
-        return None
-    return request_class(body)
+    return not (body.get("background") or body.get("audio"))
 
 
-def _take_types(options: Any) -> OutputTypes:
-    """Take out of the options what `_carry_types` put in."""
-    extra_body = dict(options.extra_json or {})
-    if _TYPES_KEY not in extra_body:
-        return OutputTypes()
-    types: OutputTypes = extra_body.pop(_TYPES_KEY)
-    options.extra_json = extra_body or None
-    return types
-
-
-def _carry_types(resource: T, argument: str) -> T:
-    """The package turns Pydantic types into schemas before `request`, so they travel there in `extra_body`."""
-
-    def carrying(method: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(method)
-        def call(**arguments: Any) -> Any:
-            extra = arguments.get("extra_body") or {}
-            if _TYPES_KEY not in extra:
-                if arguments.get("tools"):
-                    arguments["tools"] = list(arguments["tools"])  # It may be an iterator, and is read twice.
-                types = OutputTypes.of(arguments.get(argument), arguments.get("tools") or ())
-                if types != OutputTypes() and "response_id" not in arguments:
-                    arguments["extra_body"] = {**extra, _TYPES_KEY: types}
-            return method(**arguments)
-
-        if not inspect.iscoroutinefunction(inspect.unwrap(method)):
-            return call
-
-        @functools.wraps(method)
-        async def awaited(**arguments: Any) -> Any:
-            return await call(**arguments)
-
-        return awaited
-
-    for name in ("create", "parse", "stream"):
-        setattr(resource, name, carrying(getattr(resource, name)))
-    return resource
+def _body(options: Any) -> dict[str, Any]:
+    """The body that the package would send for its record of a request."""
+    given = {**options.json_data, **(options.extra_json or {})}
+    return {key: value for key, value in given.items() if not isinstance(value, openai.Omit | openai.NotGiven)}

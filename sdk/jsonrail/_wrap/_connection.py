@@ -9,10 +9,9 @@ from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
 import anyio
-import httpx2
-import openai
 
 from jsonrail._types._options import Timeouts
+from jsonrail._wrap._http import http
 
 R = TypeVar("R")
 
@@ -22,7 +21,7 @@ _DRAIN_SECONDS = 0.1
 class Connection(Protocol):
     """One request and its response."""
 
-    async def open(self) -> httpx2.Response:
+    async def open(self) -> http.Response:
         """Send the request, and wait for the response's headers."""
 
     async def read(self) -> bytes:
@@ -43,11 +42,11 @@ class AsyncConnection(Connection):
     def __init__(self, request: Callable[..., Any], options: Any) -> None:
         self._request = request
         self._options = options
-        self._response: httpx2.Response | None = None
+        self._response: http.Response | None = None
         self._chunks: AsyncIterator[bytes]
 
-    async def open(self) -> httpx2.Response:
-        response: httpx2.Response = await self._request(httpx2.Response, self._options, stream=True)
+    async def open(self) -> http.Response:
+        response: http.Response = await self._request(http.Response, self._options, stream=True)
         self._response, self._chunks = response, response.aiter_bytes()
         return response
 
@@ -62,12 +61,17 @@ class AsyncConnection(Connection):
 
 
 class BlockingConnection(Connection):
-    """Blocks in a worker thread, which a deadline abandons. Whichever side is last closes the response."""
+    """Blocks in a worker thread, which a deadline abandons. Whichever side is last closes the response.
 
-    def __init__(self, request: Callable[..., Any], options: Any, timeouts: Timeouts, default_timeout: Any) -> None:
+    `phases` are the program's own timeouts.
+    """
+
+    def __init__(
+        self, request: Callable[..., Any], options: Any, timeouts: Timeouts, phases: dict[str, float | None]
+    ) -> None:
         self._request = request
         self._options = options
-        self._response: httpx2.Response | None = None
+        self._response: http.Response | None = None
         self._chunks: Iterator[bytes]
         self._lock = threading.Lock()
         #: A worker thread is inside a blocking call.
@@ -75,10 +79,11 @@ class BlockingConnection(Connection):
         self._closed = False
         # Before the headers there is no socket to shut down, so only a timeout frees an abandoned thread.
         if timeouts.first_token and timeouts.between_tokens:
-            own = default_timeout if isinstance(options.timeout, openai.NotGiven) else options.timeout
-            options.timeout = _capped(own, max(timeouts.first_token, timeouts.between_tokens) + 1)
+            longest = max(timeouts.first_token, timeouts.between_tokens) + 1
+            capped = {phase: min(seconds or longest, longest) for phase, seconds in phases.items()}
+            options.timeout = http.Timeout(**capped)
 
-    async def open(self) -> httpx2.Response:
+    async def open(self) -> http.Response:
         return await self._in_thread(self._open)
 
     async def read(self) -> bytes:
@@ -92,8 +97,8 @@ class BlockingConnection(Connection):
             elif self._response:
                 self._response.close()
 
-    def _open(self) -> httpx2.Response:
-        response: httpx2.Response = self._request(httpx2.Response, self._options, stream=True)
+    def _open(self) -> http.Response:
+        response: http.Response = self._request(http.Response, self._options, stream=True)
         self._response, self._chunks = response, response.iter_bytes()
         return response
 
@@ -112,13 +117,7 @@ class BlockingConnection(Connection):
         return await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
 
 
-def _capped(timeout: Any, longest: float) -> httpx2.Timeout:
-    """The program's timeout, which is a number or a `Timeout` of httpx or httpx2, with no phase above `longest`."""
-    phases = timeout.as_dict() if hasattr(timeout, "as_dict") else httpx2.Timeout(timeout).as_dict()
-    return httpx2.Timeout(**{phase: min(seconds or longest, longest) for phase, seconds in phases.items()})
-
-
-def _interrupt(response: httpx2.Response) -> None:
+def _interrupt(response: http.Response) -> None:
     """Wake a thread that is blocked on the socket. Under HTTP/2 other requests share it, so it is left alone."""
     stream = response.extensions.get("network_stream")
     if stream and response.http_version != "HTTP/2":

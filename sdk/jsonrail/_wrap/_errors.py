@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, cast
 
-import httpx2
 import openai
 from openai.types.chat import ChatCompletion
 
 from jsonrail._types._errors import ConnectionFailed, DeadlineExceeded, Refused, ServerError, Truncated
+from jsonrail._wrap._http import http
 from jsonrail_schema import JsonrailError
 
 
-def for_both(error: JsonrailError, request: httpx2.Request, completion: dict[str, Any]) -> JsonrailError:
-    """A copy of our error that is also the package's. `completion` is what a cut reply's error carries."""
+def for_both(error: JsonrailError, request: http.Request, completion: Callable[[], dict[str, Any]]) -> JsonrailError:
+    """A copy of our error that is also the package's. `completion` makes what a cut reply's error carries."""
     theirs = _counterpart(error, request, completion)
     kind = _common_subclass(cast(Any, type(error)), cast(Any, type(theirs)))
     both = kind.__new__(kind)
@@ -28,16 +29,20 @@ def for_both(error: JsonrailError, request: httpx2.Request, completion: dict[str
     return both
 
 
-def _counterpart(error: JsonrailError, request: httpx2.Request, completion: dict[str, Any]) -> openai.OpenAIError:
+def _counterpart(
+    error: JsonrailError, request: http.Request, completion: Callable[[], dict[str, Any]]
+) -> openai.OpenAIError:
     if isinstance(error.__cause__, openai.OpenAIError):
         return error.__cause__
     match error:
         case DeadlineExceeded():
             return openai.APITimeoutError(request)
         case Truncated(keyword="max_tokens"):
-            return openai.LengthFinishReasonError(completion=ChatCompletion.construct(**completion))
+            return openai.LengthFinishReasonError(completion=ChatCompletion.construct(**completion()))
         case Refused():
-            return openai.ContentFilterFinishReasonError()
+            filtered = openai.ContentFilterFinishReasonError()
+            filtered.completion = ChatCompletion.construct(**completion())  # Older versions take no such argument.
+            return filtered
         case ConnectionFailed() | JsonrailError(__cause__=ConnectionFailed()):
             return openai.APIConnectionError(request=request)
         case ServerError():

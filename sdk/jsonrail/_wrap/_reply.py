@@ -7,26 +7,34 @@ twice:
    attempt loop runs its clocks, and the frames ride along in that delta.
 2. The loop calls `feed` with the delta. Each JSON document in the frames goes through a `Channel`, which checks it,
    and the frames are given out with the channel's text in place of the model's.
+
+A stream flows until a tool call begins, and the rest is held until the verdict. So the program may have had the words
+"Let me look." of a reply whose call then fails. The retry is held whole, and a `Transcript` of what the program has had
+fits it on to those words. The program sees one reply: the words, the calls that were valid, and the corrected call.
 """
 
 from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from jsonrail._wrap._channel import Channel
+from jsonrail._types._errors import OutputError, Truncated
+from jsonrail._wrap._channel import Channel, Channels
+from jsonrail._wrap._http import http
 from jsonrail._wrap._requests import ProgramRequest
+from jsonrail._wrap._retries import MadeCall
 from jsonrail.backends._base import Delta, Finish
 from jsonrail.backends.protocols import Fields, ReplyReader
+from jsonrail.calls.tools._call import new_call_id
 
-#: Opens the channel for the named tool's arguments or, given `None`, for a message's content. It returns `None` if that
-#: text is not to be checked.
-OpenChannel = Callable[[str | None], Channel | None]
-#: Where a document is in a reply: a choice and a tool call (`None` for the content), or an output item and its part.
-Place = tuple[int, int | None]
+T = TypeVar("T")
+
+#: Where a document is in a reply: a choice and a number in it, or an output item and its part.
+Place = tuple[int, int]
 
 
 @dataclass(slots=True)
@@ -36,23 +44,56 @@ class DeltaWithFrames(Delta):
     frames: Sequence[Fields] = ()
 
 
-class WrappedReply(ABC):
-    """A `ReplyHandler` whose steps are lists of frames for the program."""
+class Transcript(ABC):
+    """What the program has been given of a stream, over all the attempts of a call."""
+
+    #: The reply that gave the first frames.
+    author: object = None
+
+    @abstractmethod
+    def record(self, frames: list[Fields]) -> None: ...
+
+    @abstractmethod
+    def continued_by(self, frames: list[Fields]) -> list[Fields]:
+        """All the frames of a later reply, changed so that they go on from the recorded ones."""
+
+    @abstractmethod
+    def cut_off(self) -> list[Fields]:
+        """The frames that end the stream as the token limit would."""
+
+
+TranscriptT = TypeVar("TranscriptT", bound=Transcript)
+
+
+class WrappedReply(ABC, Generic[TranscriptT]):
+    """A `ReplyHandler` whose steps are lists of frames for the program. Without `channels`, nothing is checked."""
 
     #: What follows the last frame of a stream.
     trailer = b""
 
-    def __init__(self, request: ProgramRequest, open_channel: OpenChannel) -> None:
+    def __init__(
+        self, request: ProgramRequest, channels: Channels | None, transcript: TranscriptT, kept: Sequence[MadeCall]
+    ) -> None:
         self._request = request
         self._checked = request.checked
-        self._open_channel = open_channel
-        self._channels: dict[Place, Channel | None] = {}
+        self._opener = channels
+        self._transcript = transcript
+        self._kept = kept
+        self._contents: dict[Place, Channel | None] = {}
+        self._calls: dict[Place, MadeCall] = {}
         self._latest: Channel | None = None
         #: The frames that the reader has read since the last delta.
         self._received: list[Fields] = []
-        # A stream can be retried only until its first frame is out, so frames are held until one has real output.
+        # Frames are held until one has real output, since a stream that has given nothing can always be retried.
         self._held: list[Fields] = []
         self._has_output = False
+        self._has_ending = False
+        self._words: list[str] = []
+        self._state: list[Any] = []
+        #: How the server has ended the reply, if it has.
+        self._how_finished: Finish | None = None
+        #: The server's response, once its headers have come.
+        self.response: http.Response | None = None
 
     @abstractmethod
     def new_reader(self) -> ReplyReader:
@@ -63,8 +104,16 @@ class WrappedReply(ABC):
         """The body of an unstreamed response."""
 
     @abstractmethod
-    def _parsed_values(self, parsed: Any) -> Iterator[tuple[Place, Any, str]]:
-        """Where the package's `parse` has put the value of each document: its place, an object and an attribute."""
+    def with_classes_restored(self, parsed: T) -> T:
+        """Put the guard's values in what the package has parsed, wherever its own may be of the wrong class.
+
+        The model shows which class of a union it means by the keys that it writes, even as null. The program's shape
+        leaves such keys out, and the package parses that text.
+        """
+
+    @abstractmethod
+    def restore_class_in_event(self, event: Any, frame: Any) -> None:
+        """Do the same for an event that a `stream` helper has made of this frame."""
 
     @abstractmethod
     def _finish(self, delta: Delta, reader: ReplyReader) -> Finish | None:
@@ -75,13 +124,18 @@ class WrappedReply(ABC):
         """The frames to give out for this one, in a checked reply."""
 
     @abstractmethod
-    def _ending(self) -> Iterator[Fields]:
-        """Close every document of a checked reply, and give the frames that were waiting for the verdict."""
+    def _add_ending(self) -> None:
+        """Close every document of a checked reply, and complete `_held` with all that was waiting for the verdict."""
+
+    # For the backend and the call
 
     def receive(self, reader: ReplyReader, data: bytes) -> DeltaWithFrames:
         delta = reader.feed(data)
         frames = self._received.copy()
         self._received.clear()
+        if self._checked:
+            self._words.append(delta.text)
+            self._state += [block["data"] for block in delta.reasoning_state]
         ends_as_it_will = reader.done and self._request.passes_through
         return DeltaWithFrames(
             text=delta.text + delta.refusal,  # To the program, a refusal is an answer like any other.
@@ -94,28 +148,77 @@ class WrappedReply(ABC):
             frames=frames,
         )
 
-    def restore_classes(self, parsed: Any) -> None:
-        """Put the guard's values in what the package's `parse` returns, wherever its own may be of the wrong class.
-
-        The model shows which class of a union it means by the keys that it writes, even as null. The program's shape
-        leaves such keys out, and the package parses that text.
-        """
-        for place, holder, attribute in self._parsed_values(parsed):
-            channel = self._channels.get(place)
-            if channel and getattr(holder, attribute, None) is not None and channel.text_hides_classes:
-                setattr(holder, attribute, channel.reading.value)
-
     def encode(self, frame: Fields) -> bytes:
         return b"data: %s\n\n" % json.dumps(frame).encode()
 
     def cut_completion(self) -> Fields:
-        """What the package's `LengthFinishReasonError` carries."""
-        choice = {"index": 0, "finish_reason": "length", "message": {"role": "assistant", "content": self.text}}
-        return {"object": "chat.completion", "choices": [choice]}
+        """The completion that the package's errors for a finish reason carry."""
+        message: Fields = {"role": "assistant", "content": self.words or None}
+        if self._calls:
+            message["tool_calls"] = [
+                {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.text}}
+                for call in self._calls.values()
+            ]
+        reason = "content_filter" if self._how_finished == "refused" else "length"
+        return {"object": "chat.completion", "choices": [{"index": 0, "finish_reason": reason, "message": message}]}
+
+    @property
+    def has_streamed_a_document(self) -> bool:
+        return self._transcript.author is self and any(channel.written for channel in self._content_channels())
+
+    @property
+    def can_be_retried(self) -> bool:
+        """Whether another reply could go on from what the program has been given."""
+        if self._transcript.author is not self:
+            return True
+        return bool(self._calls) and self._request.choices == 1 and not self.has_streamed_a_document
+
+    @property
+    def was_finished(self) -> bool:
+        """Whether the server has ended the reply, and all of it has been read."""
+        return self._how_finished is not None and not any(channel.ran_away for channel in self._channels())
+
+    def unjudged(self) -> list[Fields]:
+        """The rest of a reply that has failed, for the program's own checks."""
+        if self._how_finished != "stop":
+            for channel in self._channels():
+                if not (channel.closed or channel.complete or channel.error):
+                    channel.fail(Truncated("The reply was cut."))
+        self._end()
+        return self._give_held()
+
+    def cut_off(self) -> list[Fields]:
+        return self._give_held() + self._transcript.cut_off()
+
+    # For the next attempt
+
+    @property
+    def words(self) -> str:
+        """The model's text outside its calls."""
+        return "".join(self._words)
+
+    @property
+    def reasoning_state(self) -> list[Any]:
+        """The reasoning that the server wants back with the results of these calls."""
+        return self._state
+
+    def calls_to_answer(self) -> list[MadeCall]:
+        """The calls of a failed reply that a retry shows: those of the choice that failed, but for repeats."""
+        for call in self._calls.values():
+            if call.channel and call.channel.complete:
+                with suppress(OutputError):  # The channel keeps its error.
+                    call.channel.close()
+        failed = (place for place, call in self._calls.items() if call.channel and call.channel.error)
+        choice = self._choice_of(next(failed, (0, 0)))
+        return [call for call in self._calls_to_give(choice) if call not in self._kept]
+
+    # For the attempt loop
 
     @property
     def text(self) -> str:
-        return self._latest.labelled_text if self._latest else ""
+        if not self._calls:
+            return self._latest.text if self._latest else ""
+        return "\n".join(f"Call to {call.name}: {call.text}" for call in self._calls.values())
 
     @property
     def thinking(self) -> bool:
@@ -123,11 +226,11 @@ class WrappedReply(ABC):
 
     @property
     def complete(self) -> bool:
-        return self._is_only_content and all(channel.reading.complete for channel in self._open_channels())
+        return self._is_only_content and all(channel.complete for channel in self._content_channels())
 
     @property
     def settled(self) -> bool:
-        return self._is_only_content and all(channel.reading.settled for channel in self._open_channels())
+        return self._is_only_content and all(channel.reading.settled for channel in self._content_channels())
 
     def snapshot(self) -> Any:
         return self._latest.reading.snapshot() if self._latest else None
@@ -137,36 +240,92 @@ class WrappedReply(ABC):
         if self._checked:
             for frame in delta.frames:
                 self._held += self._rewrite(frame)
+            self._how_finished = delta.finish or self._how_finished
         else:
             self._held += delta.frames
             # The input of a hosted tool is no output in a `Delta`, but the program is waiting to show it.
             if not self._has_output:
                 self._has_output = delta.has_output or any(frame.get("delta") for frame in delta.frames)
-        if self._has_output and self._held and self._request.streamed:
-            frames, self._held = self._held, []
-            yield frames
+        if self._held and self._is_flowing:
+            yield self._give_held()
 
     def finish(self) -> Iterator[list[Fields]]:
         if self._checked:
-            self._held += self._ending()
-        yield self._held
+            self._end()
+        if self._failure:
+            raise self._failure
+        yield self._give_held()
+
+    @property
+    def _is_flowing(self) -> bool:
+        is_first = self._transcript.author in (None, self) and not self._kept
+        return self._request.streamed and self._has_output and is_first and not self._calls
+
+    def _give_held(self) -> list[Fields]:
+        frames, self._held = self._held, []
+        if self._transcript.author not in (None, self):
+            return self._transcript.continued_by(frames)
+        if self._request.streamed:
+            self._transcript.author = self
+            if self._checked:
+                self._transcript.record(frames)
+        return frames
+
+    def _end(self) -> None:
+        if not self._has_ending:
+            self._has_ending = True
+            self._add_ending()
+
+    @property
+    def _failure(self) -> OutputError | None:
+        """The first error of a document that was read on."""
+        return next((channel.error for channel in self._channels() if channel.error), None)
+
+    @property
+    def _ended_well(self) -> bool:
+        """The documents are whole and valid, even if whitespace then ran on to the limit."""
+        return self._failure is None and self._how_finished not in ("refused", "invalid")
 
     @property
     def _is_only_content(self) -> bool:
         """Each choice has one checked document, and no tool call. After a call another may always follow."""
-        if len(self._channels) != self._request.choices:
-            return False
-        return all(channel and channel.tool is None for channel in self._channels.values())
+        return not self._calls and len(self._contents) == self._request.choices and all(self._contents.values())
 
-    def _open_channels(self) -> list[Channel]:
-        return [channel for channel in self._channels.values() if channel]
+    # Documents
 
-    def _channel(self, place: Place, tool: str | None = None) -> Channel | None:
-        """The channel of the document at this place, which is opened at its first use."""
-        if place not in self._channels:
-            self._channels[place] = self._open_channel(tool)
-        self._latest = self._channels[place] or self._latest
-        return self._channels[place]
+    def _choice_of(self, place: Place) -> int:
+        return 0
+
+    def _calls_to_give(self, choice: int = 0) -> list[MadeCall]:
+        """The calls that earlier replies left, and then those of this one that do not repeat them."""
+        own = [call for place, call in self._calls.items() if self._choice_of(place) == choice]
+        own = [call for call in own if not any(call.repeats(kept) for kept in self._kept)]
+        for kept in self._kept:
+            if any(kept.id == other.id for other in [*self._kept, *own] if other is not kept):
+                kept.id = new_call_id()
+        return [*self._kept, *own]
+
+    def _content_channels(self) -> list[Channel]:
+        return [channel for channel in self._contents.values() if channel]
+
+    def _channels(self) -> list[Channel]:
+        return [*self._content_channels(), *(call.channel for call in self._calls.values() if call.channel)]
+
+    def _content_channel(self, place: Place) -> Channel | None:
+        """The channel of the content at this place, which is opened at its first use."""
+        if place not in self._contents:
+            self._contents[place] = self._opener.for_content() if self._opener else None
+        self._latest = self._contents[place] or self._latest
+        return self._contents[place]
+
+    def _begin_call(self, place: Place, call_id: str | None, name: str, fields: Fields) -> MadeCall:
+        assert self._opener
+        channel = self._opener.for_call(name)
+        call = self._calls[place] = MadeCall(call_id, name, channel, fields)
+        self._latest = channel or self._latest
+        if channel and channel.error and not self._opener.reads_on:
+            raise channel.error
+        return call
 
     def _through(self, channel: Channel | None, text: str) -> str:
         """The text to give out for this piece of the model's."""
@@ -179,11 +338,12 @@ class WrappedReply(ABC):
     def _close(self, channel: Channel, *, beside_calls: bool = False) -> str:
         """Validate a document, and return the rest of its text."""
         self._latest = channel
-        if channel.tool is not None:
-            if not channel.closed and not channel.reading.text.strip():
-                # Servers send no text at all for a function without arguments.
-                return channel.feed("{}") + channel.close()
-        elif beside_calls and not channel.written and not channel.reading.complete:
+        if beside_calls and not channel.written and not channel.complete:
             # Words that introduce a tool call are not an answer.
             return channel.set_aside()
         return channel.close()
+
+
+def restore_class(holder: Any, attribute: str, channel: Channel | None) -> None:
+    if channel and getattr(holder, attribute, None) is not None and channel.text_hides_classes:
+        setattr(holder, attribute, channel.reading.value)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from jsonrail._wrap._own_schema import find_own_schema
 from jsonrail.backends._base import Message
-from jsonrail.backends.protocols import Api, Fields, without
+from jsonrail.backends.protocols import STATE_KEY, Api, Fields, input_items, with_state_restored, without
 from jsonrail.calls._modes import Mode
 from jsonrail.calls._prompt import describe, instructed
+
+#: Fields that point to what the server has stored, or that declare tools in the older form.
+_OTHER_SOURCES_OF_TOOLS = ("previous_response_id", "conversation", "prompt", "functions")
 
 
 @dataclass(frozen=True)
@@ -19,12 +22,15 @@ class Variation:
 
     #: The output format to ask for, in the form of `ProgramRequest.format`. `None` asks for none.
     format: Fields | None
-    #: The function tools to send, by name.
+    #: The function tools that are sent in another form, by name.
     functions: dict[str, Fields]
     #: The mode whose output is to be described in the prompt, if any.
     described: Mode | None
-    #: A failed reply and its fault, to follow the program's messages.
-    correction: Sequence[Message]
+    #: Failed replies and their faults, as chat messages, to follow the program's.
+    retry_turns: Sequence[Message]
+
+    def sent_for(self, function: Fields) -> Fields:
+        return self.functions.get(function["name"], function)
 
 
 class ProgramRequest(ABC):
@@ -57,7 +63,32 @@ class ProgramRequest(ABC):
 
     @property
     def wants_json(self) -> bool:
-        return self.format.get("type") in ("json_schema", "json_object")
+        """Whether the format asks for JSON, and no item of the conversation has put another in its place."""
+        if self.format.get("type") not in ("json_schema", "json_object"):
+            return False
+        return not any(item.get("type") == "configuration_update" and item.get("text") for item in self._items)
+
+    @property
+    def forces_a_call(self) -> bool:
+        choice = self.body.get("tool_choice")
+        is_named = isinstance(choice, Mapping) and choice.get("type") == "function"
+        return bool(self.functions) and (choice == "required" or is_named)
+
+    @property
+    def names_declared_elsewhere(self) -> set[str]:
+        """The names in the tools that items of the conversation add, replace or remove."""
+        return {name for item in self._items for name in _names_in(item.get("tools"))}
+
+    @property
+    def may_have_other_tools(self) -> bool:
+        """Whether the model may have been offered tools that are not among `functions`."""
+        if len(self.body.get("tools") or ()) > len(self.functions) or any(map(self.body.get, _OTHER_SOURCES_OF_TOOLS)):
+            return True
+        return any(item.get("tools") or item.get("type") == "item_reference" for item in self._items)
+
+    @property
+    def _items(self) -> list[Message]:
+        return [message for message in self.messages if isinstance(message, Mapping)]
 
     @property
     def checked(self) -> bool:
@@ -76,7 +107,7 @@ class ProgramRequest(ABC):
     @property
     def kind(self) -> Hashable:
         """What sets this request apart from others, for a server that takes a schema in some and not in others."""
-        contents = [message.get("content") for message in self.messages if isinstance(message, Mapping)]
+        contents = [message.get("content") for message in self._items]
         parts = [part for content in contents if isinstance(content, list) for part in content]
         part_types = frozenset(str(part.get("type")) for part in parts if isinstance(part, Mapping))
         return frozenset(self.body), part_types
@@ -103,7 +134,7 @@ class ChatRequest(ProgramRequest):
 
     @property
     def functions(self) -> list[Fields]:
-        return [tool["function"] for tool in self.body.get("tools") or () if _is_function(tool)]
+        return [tool["function"] for tool in self.body.get("tools") or () if _is_chat_function(tool)]
 
     @property
     def messages(self) -> Sequence[Message]:
@@ -115,11 +146,12 @@ class ChatRequest(ProgramRequest):
             body["stream_options"] = {"include_usage": True}
         if variation.functions:
             body["tools"] = [
-                {**tool, "function": variation.functions[tool["function"]["name"]]} if _is_function(tool) else tool
+                {**tool, "function": variation.sent_for(tool["function"])} if _is_chat_function(tool) else tool
                 for tool in body["tools"]
             ]
         messages = instructed(self.messages, variation.described) if variation.described else self.messages
-        body["messages"] = [*messages, *variation.correction]
+        turns = [with_state_restored(turn) if STATE_KEY in turn else turn for turn in variation.retry_turns]
+        body["messages"] = [*messages, *turns]
         return body
 
     def _with_format(self, wanted: Fields | None) -> Fields:
@@ -156,13 +188,11 @@ class ResponsesRequest(ProgramRequest):
 
     def varied(self, variation: Variation) -> Fields:
         body = {**self.body, "stream": True}
-        if variation.format != self.format:
+        if self.wants_json and variation.format != self.format:
             body["text"] = {**body.get("text", {}), "format": variation.format or {"type": "text"}}
         if variation.functions:
-            body["tools"] = [
-                variation.functions[tool["name"]] if _is_function(tool) else tool for tool in body["tools"]
-            ]
-        added = list(variation.correction)
+            body["tools"] = [variation.sent_for(tool) if _is_function(tool) else tool for tool in body["tools"]]
+        added = [item for turn in variation.retry_turns for item in input_items(turn)]
         if variation.described:
             # It goes in the input, since JSON mode looks for the word "JSON" only there.
             added.insert(0, {"role": "system", "content": describe(variation.described)})
@@ -171,5 +201,22 @@ class ResponsesRequest(ProgramRequest):
         return body
 
 
-def _is_function(tool: Fields) -> bool:
-    return tool.get("type") == "function"
+def _is_function(tool: object) -> bool:
+    return isinstance(tool, Mapping) and tool.get("type") == "function" and isinstance(tool.get("name"), str)
+
+
+def _is_chat_function(tool: object) -> bool:
+    match tool:
+        case {"type": "function", "function": {"name": str()}}:
+            return True
+    return False
+
+
+def _names_in(value: object) -> Iterator[str]:
+    if isinstance(value, list | tuple):
+        for member in value:
+            yield from _names_in(member)
+    elif isinstance(value, Mapping):
+        if isinstance(value.get("name"), str):
+            yield value["name"]
+        yield from _names_in(list(without(dict(value), "parameters").values()))

@@ -9,18 +9,28 @@ which may say that the reply was cut.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator
-from itertools import count
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
 
-from jsonrail._wrap._channel import Channel
-from jsonrail._wrap._reply import OpenChannel, Place, WrappedReply
+from jsonrail._wrap._channel import CallChannel, Channel, Channels
+from jsonrail._wrap._reply import WrappedReply, restore_class
 from jsonrail._wrap._requests import ProgramRequest
+from jsonrail._wrap._responses_transcript import (
+    ARGUMENTS,
+    LAST_EVENTS,
+    TEXT,
+    ResponsesTranscript,
+    closing_events,
+    is_last,
+    item_events,
+    with_items_ahead,
+)
+from jsonrail._wrap._retries import MadeCall
 from jsonrail.backends._base import Delta, Finish
 from jsonrail.backends.protocols import Fields, ReplyReader, ResponsesReader
 
-_LAST_EVENTS = ("response.completed", "response.incomplete")
-_TEXT, _ARGUMENTS = "response.output_text", "response.function_call_arguments"
+T = TypeVar("T")
+
 _POSITION_FIELDS = ("item_id", "output_index", "content_index")
 
 
@@ -40,6 +50,8 @@ class _EventReader(ResponsesReader):
         super().__init__()
         self._passes_through = request.passes_through
         self._events = events
+        if request.checked:
+            self.gather_state("wrap")
 
     def error_in(self, frame: Fields) -> Fields | None:
         if self._passes_through and not frame.get("error"):
@@ -55,38 +67,55 @@ class _EventReader(ResponsesReader):
             self._events.append(frame)
 
 
-class ResponsesReply(WrappedReply):
-    def __init__(self, request: ProgramRequest, open_channel: OpenChannel) -> None:
-        super().__init__(request, open_channel)
+class ResponsesReply(WrappedReply[ResponsesTranscript]):
+    def __init__(
+        self,
+        request: ProgramRequest,
+        channels: Channels | None,
+        transcript: ResponsesTranscript,
+        kept: Sequence[MadeCall],
+    ) -> None:
+        super().__init__(request, channels, transcript, kept)
         self._owes_json = request.wants_json
         #: The response as the latest event gave it, and its output items by their index.
         self._response: Fields = {}
         self._items: dict[int, Fields] = {}
         self._waiting: deque[Fields] = deque()
-        self._sequence_numbers = count()
 
     def new_reader(self) -> ReplyReader:
         return _EventReader(self._request, self._received)
 
     def whole(self, frames: list[Fields]) -> Fields:
-        response: Fields = next(frame["response"] for frame in reversed(frames) if _is_last(frame))
+        response: Fields = next(frame["response"] for frame in reversed(frames) if is_last(frame))
         if response.get("output") is None:
             response["output"] = [frame["item"] for frame in frames if frame["type"] == "response.output_item.done"]
         return response
 
     def encode(self, frame: Fields) -> bytes:
         if self._checked:
-            frame["sequence_number"] = next(self._sequence_numbers)
+            frame["sequence_number"] = next(self._transcript.sequence_numbers)
         name = " ".join(frame.get("type", "").split())  # A line break would start another field of the event.
         return b"event: %s\n%s" % (name.encode(), super().encode(frame))
 
-    def _parsed_values(self, parsed: Any) -> Iterator[tuple[Place, Any, str]]:
-        for index, item in enumerate(parsed.output):
-            if item.type == "function_call":
-                yield (index, 0), item, "parsed_arguments"
-            elif item.type == "message":
-                for content_index, part in enumerate(item.content):
-                    yield (index, content_index), part, "parsed"
+    def with_classes_restored(self, parsed: T) -> T:
+        output = cast(Any, parsed).output
+        calls = [item for item in output if item.type == "function_call" and not getattr(item, "namespace", None)]
+        for item, call in zip(calls, self._calls_to_give(), strict=False):
+            restore_class(item, "parsed_arguments", call.channel)
+        for part in (part for item in output if item.type == "message" for part in item.content):
+            self._restore_class_of_text(part)
+        return parsed
+
+    def restore_class_in_event(self, event: Any, frame: Any) -> None:
+        if event.type == f"{TEXT}.done":
+            self._restore_class_of_text(event)
+        elif event.type == "response.completed":
+            self.with_classes_restored(event.response)
+
+    def _restore_class_of_text(self, holder: Any) -> None:
+        for channel in self._content_channels():
+            if channel.written == getattr(holder, "text", None):
+                restore_class(holder, "parsed", channel)
 
     def _finish(self, delta: Delta, reader: ReplyReader) -> Finish | None:
         if delta.tool_calls and self._checked:
@@ -101,8 +130,10 @@ class ResponsesReply(WrappedReply):
             self._response = frame["response"]
             self._restore_schemas(self._response)
         if kind == "response.output_item.added":
-            self._items[frame["output_index"]] = frame.get("item") or {}
-        if kind in (f"{_TEXT}.delta", f"{_ARGUMENTS}.delta"):
+            item = self._items[frame["output_index"]] = frame.get("item") or {}
+            if item.get("type") == "function_call" and item.get("name") and self._channel_at(frame):
+                frame["item"] = {**item, "arguments": ""}  # Some servers have them here too, but they come in a delta.
+        if kind in (f"{TEXT}.delta", f"{ARGUMENTS}.delta"):
             frame["delta"] = self._through(self._channel_at(frame), frame.get("delta") or "")
             if not frame["delta"] and not frame.get("logprobs"):
                 return
@@ -119,54 +150,62 @@ class ResponsesReply(WrappedReply):
         functions = {function["name"]: function for function in self._request.functions}
         for tool in response.get("tools") or ():
             if tool.get("type") == "function":
-                tool |= functions.get(tool.get("name"), {})
+                own = functions.get(tool.get("name"), {})
+                if "parameters" in own and tool.get("parameters") != own["parameters"]:
+                    tool["strict"] = own.get("strict", False)
+                tool |= own
 
-    def _ending(self) -> Iterator[Fields]:
+    def _add_ending(self) -> None:
         frames = list(self._waiting)
-        if not any(map(_is_last, frames)):
+        if not any(map(is_last, frames)):
             frames += self._missing_ending()
         for frame in frames:
-            yield from self._release(frame)
+            self._held += self._release(frame)
+        if self._kept:
+            self._put_kept_calls_first()
+
+    def _put_kept_calls_first(self) -> None:
+        given = self._calls_to_give()
+        repeats = {index for (index, _), call in self._calls.items() if call not in given}
+        items: list[Fields] = []
+        for call in self._kept:
+            items += [item for item in call.reasoning if not self._transcript.has(item)]
+            items.append({**call.fields, "call_id": call.id, "arguments": call.arguments, "status": "completed"})
+        events = [event for index, item in enumerate(items) for event in item_events(index, item)]
+        self._held = with_items_ahead(self._held, items, events, left_out=repeats)
 
     def _missing_ending(self) -> list[Fields]:
         """The events that a server would have ended with, for one whole document that it never ended."""
-        [((output_index, content_index), channel)] = self._channels.items()
+        [((output_index, _), channel)] = self._contents.items()
         assert channel
         part = {"type": "output_text", "text": "", "annotations": []}
         known = self._items.get(output_index, {})
         item = {"type": "message", "role": "assistant", **known, "status": "completed", "content": [part]}
         self._items[output_index] = item
-        events: list[Fields] = []
-        if not channel.closed:
-            position = {"item_id": item.get("id"), "output_index": output_index, "content_index": content_index}
-            events = [
-                {"type": f"{_TEXT}.done", **position, "text": "", "logprobs": []},
-                {"type": "response.content_part.done", **position, "part": part},
-                {"type": "response.output_item.done", "output_index": output_index, "item": item},
-            ]
+        events = [] if channel.closed else closing_events(output_index, item)
         output = [self._items[index] for index in sorted(self._items)]
         response = {**self._response, "status": "completed", "output": output}
         return [*events, {"type": "response.completed", "response": response}]
 
     def _must_wait(self, frame: Fields) -> bool:
-        if _is_last(frame):
+        if is_last(frame):
             return True
-        return any(not (channel.closed or channel.reading.complete) for channel, _ in self._documents(frame))
+        return any(not (channel.closed or channel.complete) for channel, _ in self._documents(frame))
 
     def _release(self, frame: Fields) -> Iterator[Fields]:
         """The event with its documents in the program's shape, after the rest of their deltas."""
         for channel, (holder, key, position) in self._documents(frame):
             if not channel.closed:
                 # A document that had no deltas is read from its repetition.
-                rest = "" if channel.reading.text else channel.feed(holder.get(key) or "")
-                rest += self._close(channel, beside_calls=self._calls_tools(frame))
-                if not _is_last(frame):
+                rest = "" if channel.text else channel.feed(holder.get(key) or "")
+                is_content = not isinstance(channel, CallChannel)
+                rest += self._close(channel, beside_calls=is_content and self._calls_tools(frame))
+                if not is_last(frame):
                     yield _delta_event(channel, position, rest)
             holder[key] = channel.written
-        if _is_last(frame):
+        if is_last(frame):
             self._require_answer(frame["response"])
-            if self._open_channels():
-                # The documents are whole and valid, even if whitespace then ran on to the limit.
+            if self._is_only_content and self._ended_well:
                 frame["type"] = "response.completed"
                 frame["response"] |= {"status": "completed", "incomplete_details": None}
         yield frame
@@ -175,14 +214,14 @@ class ResponsesReply(WrappedReply):
         """Fail a response that has no document, no call and no refusal, by closing an empty document."""
         has_call = any(item.get("type") not in ("message", "reasoning") for item in self._output(response))
         parts = [part for item in response.get("output") or () for part in item.get("content") or ()]
-        if self._channels or has_call or any(part.get("type") == "refusal" for part in parts):
+        if self._contents or self._kept or has_call or any(part.get("type") == "refusal" for part in parts):
             return
-        if channel := self._channel((0, 0)):
+        if channel := self._content_channel((0, 0)):
             self._close(channel)
 
     def _calls_tools(self, frame: Fields) -> bool:
         items = self._output(frame.get("response") or self._response)
-        return any(str(item.get("type")).endswith("_call") for item in items)
+        return bool(self._kept) or any(str(item.get("type")).endswith("_call") for item in items)
 
     def _output(self, response: Fields) -> Iterable[Fields]:
         """The response's items. Some servers list none in it, and then those that were streamed count."""
@@ -195,15 +234,15 @@ class ResponsesReply(WrappedReply):
 
     def _repetitions(self, frame: Fields) -> Iterator[_Repetition]:
         kind = frame.get("type")
-        if kind == f"{_TEXT}.done":
+        if kind == f"{TEXT}.done":
             yield _Repetition(frame, "text", frame)
-        elif kind == f"{_ARGUMENTS}.done":
+        elif kind == f"{ARGUMENTS}.done":
             yield _Repetition(frame, "arguments", frame)
         elif kind == "response.content_part.done" and frame["part"].get("type") == "output_text":
             yield _Repetition(frame["part"], "text", frame)
         elif kind == "response.output_item.done":
             yield from self._repetitions_in_item(frame["output_index"], frame["item"])
-        elif kind in _LAST_EVENTS:
+        elif kind in LAST_EVENTS:
             for index, item in enumerate(frame["response"].get("output") or ()):
                 yield from self._repetitions_in_item(index, item)
 
@@ -223,15 +262,26 @@ class ResponsesReply(WrappedReply):
         # Commentary is not the answer, and a namespaced tool is not among the request's functions.
         if item.get("phase") == "commentary" or item.get("namespace"):
             return None
-        tool = item.get("name", "") if item.get("type") == "function_call" else None
-        return self._channel((index, position.get("content_index", 0)), tool)
+        if item.get("type") == "function_call":
+            return self._call_at(index).channel
+        return self._content_channel((index, position.get("content_index", 0)))
 
-
-def _is_last(frame: Fields) -> bool:
-    return frame.get("type") in _LAST_EVENTS
+    def _call_at(self, index: int) -> MadeCall:
+        """The call that is the output item of this index, with the item as the latest event gave it."""
+        item = self._items[index]
+        call = self._calls.get((index, 0))
+        if call is None:
+            since = max((earlier for earlier, _ in self._calls), default=-1)
+            before = [self._items[earlier] for earlier in sorted(self._items) if since < earlier < index]
+            call = self._begin_call((index, 0), item.get("call_id"), item.get("name") or "", item)
+            call.reasoning = [earlier for earlier in before if earlier.get("type") == "reasoning"]
+        call.fields = item
+        if call.channel is None and item.get("arguments"):
+            call.unchecked_pieces = [item["arguments"]]
+        return call
 
 
 def _delta_event(channel: Channel, position: Fields, text: str) -> Fields:
-    kind = _TEXT if channel.tool is None else _ARGUMENTS
+    kind = ARGUMENTS if isinstance(channel, CallChannel) else TEXT
     where = {name: position[name] for name in _POSITION_FIELDS if name in position}
     return {"type": f"{kind}.delta", **where, "delta": text, "logprobs": []}

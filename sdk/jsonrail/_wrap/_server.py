@@ -5,14 +5,16 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile
 from jsonrail.backends.protocols import GENERIC, Amender, Dialect, Fields, dialect_of_reply, profile_of
-from jsonrail.calls._endpoint import Avoided
+from jsonrail.calls._avoided import Avoided
 
 logger = logging.getLogger("jsonrail")
+
+_REMEMBERED_WARNINGS = 1024
 
 
 class Server:
@@ -23,6 +25,8 @@ class Server:
         self.avoided = Avoided()
         self.amender = Amender(partial(logger.warning, "%s %s.", name))
         self._dialect = dialect
+        #: Logs a warning, unless it has been logged lately.
+        self.warn_once = lru_cache(_REMEMBERED_WARNINGS)(partial(logger.warning, "%s"))
 
     def dialect_for(self, request: ProgramRequest) -> Dialect:
         """The dialect, speaking the request's protocol. The package has neither Anthropic's own nor Ollama's."""

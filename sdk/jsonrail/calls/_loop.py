@@ -94,6 +94,8 @@ class Call(Generic[Step]):
                 if exchange.had_output:
                     yield Restart(error.message)
                 recovery = following
+                if self._traits.on_retry:
+                    await self._traits.on_retry(error, recovery.delay)
                 await anyio.sleep(recovery.delay)
 
     def _next_recovery(
@@ -142,6 +144,8 @@ class Call(Generic[Step]):
 
     def _is_too_late_to_retry(self, error: JsonrailError, exchange: Exchange[Step]) -> bool:
         if self._traits.has_side_effects and exchange.was_validated:
+            return True
+        if self._traits.can_retry and not self._traits.can_retry():
             return True
         # A cut string is only a suspicion. The reply may be right, and a second one can show that.
         if isinstance(error, StringCut) and self.can_resume:

@@ -44,6 +44,11 @@ class Mode:
         """Whether the request has something that a server could refuse, and a lower mode could do without."""
         return self.constraint is not None or bool(self.tools)
 
+    @property
+    def is_enforced(self) -> bool:
+        """Whether the reply is written under a grammar."""
+        return self.constraint is not None or any(tool.strict for tool in self.tools)
+
     @cached_property
     def fingerprint(self) -> bytes:
         """Identifies the constraint, so that an endpoint can remember it in little memory."""

@@ -58,6 +58,7 @@ class GuardedReply:
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reasoning_state: list[Mapping[str, Any]] = []
+        self._called_tool: str | None = None
 
     @property
     def text(self) -> str:
@@ -137,6 +138,8 @@ class GuardedReply:
             self.logprobs += delta.logprobs
         if delta.reasoning_state:
             self._reasoning_state += delta.reasoning_state
+        if delta.tool_calls:
+            self._called_tool = self._called_tool or delta.tool_calls[0].name
         text = delta.text
         for start in range(0, len(text), PIECE):
             piece = text[start : start + PIECE]
@@ -157,6 +160,8 @@ class GuardedReply:
         try:
             self.value = self.guard.finish()
         except OutputError as error:
+            if self._called_tool:
+                raise _tool_call_for_an_answer(self._called_tool) from error
             self._raise_if_ignored(error)
             raise
         # A repair could take the start of a second document for a part of the first.
@@ -193,6 +198,14 @@ class GuardedReply:
             return
         if may_have_restarted(self._mode, self.text, self._profile) and not is_start_of_json(self.text):
             raise restarted(self._backend, self._profile)
+
+
+def _tool_call_for_an_answer(name: str) -> InvalidOutput:
+    return InvalidOutput(
+        f"The model called the tool {name!r:.100}, and gave no answer.",
+        keyword="tool_call",
+        hint="To offer tools, ask for the output Tools(..., answer=...), and leave them out of extra_body.",
+    )
 
 
 def _string_cut(event: ValueDone) -> StringCut:

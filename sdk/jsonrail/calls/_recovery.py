@@ -57,6 +57,8 @@ class Recovery:
         self.turns = Turns(endpoint.throttle, patience or self._longest_wait, bulk=traits.bulk)
         self._last = last
         self._attempts_left = settings.max_attempts
+        self._server_retries_left = traits.server_retries
+        self._failures = 0
         self._profile: Profile | None = None
         self._mode: Mode | None = None
         self._lower_modes: Iterator[Mode] = iter(())
@@ -101,12 +103,18 @@ class Recovery:
         if isinstance(failure, errors.ServerError) and failure.retryable and self.turns.waits_out(failure):
             return Next.RETRY
 
-        self._attempts_left -= 1
+        self._failures += 1
+        if self._server_retries_left is not None and isinstance(error, errors.ServerError):
+            self._server_retries_left -= 1
+            has_tries_left = self._server_retries_left >= 0
+        else:
+            self._attempts_left -= 1
+            has_tries_left = self._attempts_left > 0
         if isinstance(error, errors.OutputError):
             decision = self._after_output_error(error, reply)
         else:
             decision = self._after_server_error(error)
-        if decision is Next.RETRY and (self._attempts_left <= 0 or self.delay >= seconds_left):
+        if decision is Next.RETRY and (not has_tries_left or self.delay >= seconds_left):
             return Next.FAIL_OVER
         return decision
 
@@ -129,9 +137,10 @@ class Recovery:
             case errors.InvalidOutput(keyword=_blame.RESTARTED):
                 self._mode = list(self._lower_modes)[-1]
                 return Next.RETRY
+            case errors.InvalidOutput() if error.keyword == "tool_call":
+                return Next.RAISE
             case errors.StringCut():
-                # Neither tools that are not strict nor the lowest mode have a grammar that could cut a string.
-                self._mode = next(self._lower_modes) if self._mode.tools else list(self._lower_modes)[-1]
+                self._mode = next(mode for mode in self._lower_modes if not mode.is_enforced)
                 return Next.RETRY
             case errors.Runaway(kind="whitespace" | "digits") if self._mode.constraint and self._profile.cuts_strings:
                 self._mode = with_fixed_separators(self._mode, self._profile) or next(self._lower_modes)
@@ -192,7 +201,7 @@ class Recovery:
         import tenacity
 
         state = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
-        state.attempt_number = self._settings.max_attempts - self._attempts_left
+        state.attempt_number = self._failures
         exponential = tenacity.wait_exponential(self._settings.backoff, _LONGEST_BACKOFF)
         jitter = tenacity.wait_random(0.75, 1)
         return exponential(state) * jitter(state)

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from jsonrail_schema import JsonrailError
+
 
 @dataclass(frozen=True, kw_only=True)
 class CallTraits:
@@ -22,3 +24,9 @@ class CallTraits:
     task_id: Any = None
     #: It is awaited after each valid reply, and fails the attempt by raising an `InvalidOutput`.
     review: Callable[[], Awaitable[None]] | None = None
+    #: How often a `ServerError` is retried, if that is counted apart from `max_attempts`.
+    server_retries: int | None = None
+    #: Says whether the consumer could still use another reply, where that changes in the course of one.
+    can_retry: Callable[[], bool] | None = None
+    #: It is awaited before each retry, with the error and the seconds of the wait that follows.
+    on_retry: Callable[[JsonrailError, float], Awaitable[None]] | None = None

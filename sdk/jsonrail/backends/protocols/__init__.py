@@ -11,6 +11,7 @@ A request goes through it in this order:
 
 from jsonrail.backends.protocols._amender import Amender
 from jsonrail.backends.protocols._chat import ChatReader, content_text
+from jsonrail.backends.protocols._chat_state import with_state_restored
 from jsonrail.backends.protocols._complaints import quote
 from jsonrail.backends.protocols._dialect import (
     Api,
@@ -24,6 +25,7 @@ from jsonrail.backends.protocols._dialect import (
 )
 from jsonrail.backends.protocols._failures import Rejection, ResponseHead, classify
 from jsonrail.backends.protocols._fields import Fields, without
+from jsonrail.backends.protocols._history import STATE_KEY
 from jsonrail.backends.protocols._misplaced import MisplacedAnswer
 from jsonrail.backends.protocols._protocol import PROTOCOLS, WireProtocol, with_extra_body
 from jsonrail.backends.protocols._providers import (
@@ -36,12 +38,13 @@ from jsonrail.backends.protocols._providers import (
     suspects_for_model_list,
 )
 from jsonrail.backends.protocols._reader import ReplyReader, finish_of
-from jsonrail.backends.protocols._responses import ResponsesReader
+from jsonrail.backends.protocols._responses import ResponsesReader, input_items
 
 __all__ = [
     "DIALECTS",
     "GENERIC",
     "PROTOCOLS",
+    "STATE_KEY",
     "Amender",
     "Api",
     "ChatReader",
@@ -63,11 +66,13 @@ __all__ = [
     "dialect_of_model_list",
     "dialect_of_reply",
     "finish_of",
+    "input_items",
     "is_self_hosted",
     "owns_host",
     "profile_of",
     "quote",
     "suspects_for_model_list",
     "with_extra_body",
+    "with_state_restored",
     "without",
 ]

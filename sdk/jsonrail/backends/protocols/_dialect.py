@@ -103,6 +103,8 @@ class Quirks:
     takes_top_p_of_one: bool = True
     has_developer_role: bool = False
     takes_tools: bool = True
+    #: It can hold a call to its tool's schema, and can be made to call a tool.
+    enforces_tools: bool = True
     #: The ids that it takes for tool calls, where it is particular about them.
     call_id_pattern: str | None = None
     #: The type of the chat part that carries a PDF, if the server takes any.

@@ -16,13 +16,19 @@ GENERIC = Dialect("generic")
 # Builds from source call themselves 0.0 or 0.1, and are taken to be recent.
 _FROM_SOURCE = (0, 1)
 
+
+def _is_vllm_frame(frame: Fields) -> bool:
+    """The fingerprint comes only in the last chunk, which a reply that is stopped early never reaches."""
+    return "prompt_token_ids" in frame or str(frame.get("system_fingerprint")).startswith("vllm-")
+
+
 _SERVERS = (
     Dialect(
         "vllm",
         base_url="http://127.0.0.1:8000/v1",
         target="vllm",
         quirks=Quirks(
-            signs=Signs(owner="vllm", in_frame=lambda frame: str(frame.get("system_fingerprint")).startswith("vllm-")),
+            signs=Signs(owner="vllm", in_frame=_is_vllm_frame),
             version_page=VersionPage("/version", "version"),
             releases=(
                 ReleaseChange(
@@ -102,6 +108,7 @@ _SERVERS = (
                 in_frame=lambda frame: frame.get("system_fingerprint") == "fp_ollama",
             ),
             version_page=VersionPage("/api/version", "version"),
+            enforces_tools=False,
             file_part=None,
             too_long_hint=(
                 'Ollama\'s default context is small. Pass extra_body={"options": {"num_ctx": 16384}}, or more.'

@@ -25,7 +25,7 @@ _HIDDEN_WORK = re.compile(r"reasoning|(?<!function)(?<!custom_tool)_call")
 
 def responses_fields(request: Request, dialect: Dialect) -> Fields:
     fields = without_none(
-        input=[item for message in request.messages for item in _items(message)],
+        input=[item for message in request.messages for item in input_items(message)],
         store=False,  # By default the provider keeps every request and reply.
         max_output_tokens=request.max_tokens,
         temperature=request.temperature,
@@ -46,7 +46,7 @@ def responses_fields(request: Request, dialect: Dialect) -> Fields:
     return fields
 
 
-def _items(message: Message) -> Iterator[Fields]:
+def input_items(message: Message) -> Iterator[Fields]:
     """The input items for a message. Tool calls and their results are items of their own."""
     if message["role"] == "tool":
         yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": _content(message)}

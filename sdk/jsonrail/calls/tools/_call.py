@@ -17,6 +17,8 @@ from jsonrail.calls._reading import GuardedReply, taken_back
 
 Placed = TypeVar("Placed", bound=Event | Repair)
 
+_LONGEST_OPENING = 16
+
 
 def new_call_id() -> str:
     # Mistral takes only ids of nine letters and digits, and every other server takes those too.
@@ -35,8 +37,15 @@ class PendingCall:
         self.is_rejected = False
         #: `items()` has given this call to the caller, who may have run it.
         self.is_handed_out = False
+        #: The text is held here for as long as it may mean that there are no arguments.
+        self._opening: str | None = None if tool.is_answer else ""
 
     def feed(self, text: str) -> Iterator[list[Event]]:
+        if self._opening is not None:
+            self._opening += text
+            if len(self._opening) < _LONGEST_OPENING and "null".startswith(self._opening.strip()):
+                return
+            text, self._opening = self._opening, None
         if self.is_valid and not text.strip():
             return
         with self._naming_the_call():
@@ -46,9 +55,11 @@ class PendingCall:
                 yield self.placed(events)
 
     def finish(self) -> Iterator[list[Event]]:
-        if not self.arguments.text.strip():
-            # Servers send nothing for a call without arguments.
-            yield from self.feed("{}")
+        text, self._opening = self._opening or "", None
+        # Servers send nothing for a call without arguments, and Groq sends "null".
+        if text.strip() in ("", "null") and not self.arguments.text.strip():
+            text = "{}"
+        yield from self.feed(text)
         with self._naming_the_call():
             for events in self.arguments.finish():
                 self.is_valid = True

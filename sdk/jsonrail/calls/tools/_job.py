@@ -9,15 +9,14 @@ from jsonrail._types._prompts import Message
 from jsonrail.backends._base import Profile, Request
 from jsonrail.calls._correction import Correction
 from jsonrail.calls._job import OutputJob
-from jsonrail.calls._messages import with_text
 from jsonrail.calls._modes import Mode
 from jsonrail.calls._prompt import with_instruction
 from jsonrail.calls.tools._call import PendingCall
 from jsonrail.calls.tools._history import call_entry, call_ids, for_mode
 from jsonrail.calls.tools._modes import describe_tools, needs_a_call, tool_modes
 from jsonrail.calls.tools._reply import ToolsReply
+from jsonrail.calls.tools._retry import ACCEPTED, rejection, rest_rejected, tool_exchange
 
-_ACCEPTED = "This call is valid, and will be run later. Do not make it again."
 _INTERRUPTED = "Your reply was interrupted here. Make any further calls that you need."
 
 
@@ -84,8 +83,7 @@ class ToolsJob(OutputJob):
             results = [(call, _rejection(call, correction)) for call in rejected]
             self._add_exchange(failed, accepted, results, "")
         elif accepted:
-            note = f"The rest of your reply was rejected: {correction.error.message} Write that again."
-            self._add_exchange(failed, accepted, [], note)
+            self._add_exchange(failed, accepted, [], rest_rejected(correction))
         else:
             self._retry_turns = (*self._retry_turns, *correction.messages())
 
@@ -93,22 +91,15 @@ class ToolsJob(OutputJob):
         self, failed: ToolsReply, accepted: list[PendingCall], rejected: list[tuple[PendingCall, str]], note: str
     ) -> None:
         """Add the failed reply as an assistant turn, and a result for each call. `note` ends the last result."""
-        verdicts = [(call, _ACCEPTED) for call in accepted] + rejected
+        verdicts = [(call, ACCEPTED) for call in accepted] + rejected
         if not verdicts:
             return
         # Servers parse the arguments of earlier calls, so a rejected one is given as far as it was JSON.
-        entries = [call_entry(call.id, call.tool.name, call.arguments.data) for call, _ in verdicts]
-        turn: dict[str, object] = {"role": "assistant", "content": failed.content or None, "tool_calls": entries}
-        if failed.reasoning_state:
-            turn["reasoning_state"] = failed.reasoning_state
-        results: list[Message] = [call.as_tool_call().reply(verdict) for call, verdict in verdicts]
-        results[-1] = with_text(results[-1], note)
-        self._retry_turns = (*self._retry_turns, turn, *results)
+        results = [(call_entry(call.id, call.tool.name, call.arguments.data), verdict) for call, verdict in verdicts]
+        self._retry_turns += tuple(tool_exchange(failed.content, failed.reasoning_state, results, note))
         self._kept = (*self._kept, *accepted)
 
 
 def _rejection(call: PendingCall, correction: Correction) -> str:
     pointer = (correction.error.pointer or "").removeprefix(call.pointer)
-    return correction.complaint(
-        "This call", pointer, "Make it again, corrected, and then any further calls that you need."
-    )
+    return rejection(correction, correction.error, pointer)

@@ -32,14 +32,13 @@ def begin_tag(name: str) -> str:
 
 def tool_modes(compiled: CompiledOutput, profile: Profile) -> Iterator[Mode]:
     """Yield the modes. Each has one plan for each tool."""
-    target = TARGETS[profile.target] if isinstance(profile.target, str) else profile.target
     if profile.takes_tools:
-        plans = _plans(compiled.tools, _shared(target, len(compiled.tools)))
+        plans = _plans(compiled.tools, shared_target(profile, len(compiled.tools)))
         yield Mode("full", compiled, plan=plans, tools=_definitions(compiled.tools, plans, strict=True))
         # Rewriting keeps the schemas safe for a server that compiles them even when it is not asked to.
         yield Mode("structure", compiled, plan=plans, tools=_definitions(compiled.tools, plans, strict=False))
     if Tagged in profile.takes:
-        plans = _plans(compiled.tools, target)
+        plans = _plans(compiled.tools, _target_of(profile))
         tags = tagged(compiled.tools, [plan.schema for plan in plans], at_least_one=needs_a_call(compiled))
         yield from and_as_grammar(Mode("grammar", compiled, tags, plans), profile)
     yield Mode("prompt", compiled)
@@ -81,8 +80,13 @@ def _plans(tools: Sequence[CompiledTool], target: Target) -> tuple[Plan, ...]:
     return tuple(simplify(tool.arguments.schema or {}, target) for tool in tools)
 
 
-def _shared(target: Target, count: int) -> Target:
+def _target_of(profile: Profile) -> Target:
+    return TARGETS[profile.target] if isinstance(profile.target, str) else profile.target
+
+
+def shared_target(profile: Profile, count: int) -> Target:
     """A server's limits hold for all the schemas of a request together, so each tool gets an equal share."""
+    target = _target_of(profile)
     limits = target.limits
     names = ("properties", "enum_values", "characters", "optional", "unions")
     return replace(target, limits=replace(limits, **{name: getattr(limits, name) / count for name in names}))
