@@ -192,17 +192,20 @@ def test_a_forgotten_engine_stops_its_thread(folder):
 
 
 @flash_on_cpu()
-def test_the_paged_path_gives_the_same_replies(bench, folder, new_bench, monkeypatch):
+@pytest.mark.parametrize("pages", [8, 3, 2])
+def test_the_paged_path_gives_the_same_replies(bench, folder, new_bench, monkeypatch, pages):
+    """With few pages, requests have to wait for room, and prefix caches are evicted."""
+
     def paged(model, sample, *, slots, context, **settings):
         runner_for(model, sample, slots=slots, context=context, **settings)
-        return Paged(model, slots, context, pages=2 * slots, graphs=None)
+        return Paged(model, slots, context, pages, graphs=None)
 
     runner_for = _load.runner_for
     monkeypatch.setattr(_load, "runner_for", paged)
     constraint = record(a={"type": "string", "maxLength": 20}, b="boolean")
     texts = [
         [reply.text for reply in anyio.run(together, *(ask(local, each, constraint) for each, _ in extractions(6)))]
-        for local in (bench.local, new_bench(folder).local)
+        for local in (bench.local, new_bench(folder, context=512).local)
     ]
     assert texts[0] == texts[1]
 

@@ -95,7 +95,7 @@ def _check_window(attention: LayerAttention, dtype: torch.dtype, device: torch.d
         pages=integers([[0]]),
     )
     first = attention.first_visible(PAGE - 1)
-    by_head = [tensor.transpose(0, 1) for tensor in (queries, keys[first:], values[first:])]
-    expected = scaled_dot_product_attention(*by_head, scale=attention.scale, enable_gqa=True)
+    queries, keys, values = (tensor.transpose(0, 1) for tensor in (queries, keys[first:], values[first:]))
+    expected = scaled_dot_product_attention(queries, keys, values, scale=attention.scale, enable_gqa=True)
     if not agree(output.flatten(), expected.flatten()):
         raise NotImplementedError("torch's paged attention does not keep to a sliding window")
