@@ -27,6 +27,7 @@ FRAMEWORKS = [
     "openai-agents",
     "openinference-instrumentation-openai",
     "opentelemetry-instrumentation-openai-v2",
+    "opentelemetry-util-genai==0.4b0",  # Later ones lack a module that the instrumentation imports.
     "opentelemetry-sdk",
 ]
 #: Each module of tests/benchmarks, with the packages that it compares against.

@@ -356,3 +356,17 @@ async def test_a_dialect_of_ones_own_brings_its_rules_and_its_fields(serve):
     sent = server.requests[0].json
     assert sent["response_format"] == {"type": "json", "value": simplify(STOCK, "vllm").schema}
     assert (sent["berth"], sent["user"]) == (4, "program")
+
+
+@pytest.mark.parametrize("asked", [{}, {"tools": TOOLS}])
+async def test_a_completion_that_came_whole_needs_no_finish_reason(asked):
+    client = wrap(plain(lambda _: http.Response(200, json=completion("Hello", finish=""))), max_attempts=1)
+    assert (await client.chat.completions.create(**ASK, **asked)).choices[0].message.content == "Hello"
+
+
+async def test_whole_calls_need_no_finish_reason_but_a_cut_one_fails():
+    whole, cut = (sending(chunk({"tool_calls": [call(text, "hero", **FIRST)]})) for text in (GOOD, GOOD[:9]))
+    answer = await whole.chat.completions.create(**ASK, tools=TOOLS)
+    assert answer.choices[0].message.tool_calls[0].function.arguments == GOOD
+    with pytest.raises(jsonrail.Truncated):
+        await cut.chat.completions.create(**ASK, tools=TOOLS)

@@ -26,6 +26,8 @@ class _Choice:
 
     calls_tools: bool = False
     refuses: bool = False
+    #: The server did not stream it, so nothing of it can be missing.
+    came_whole: bool = False
     has_finish_reason: bool = False
     finish: Finish | None = None
 
@@ -54,8 +56,10 @@ class _ChunkReader(ChatReader):
             state, said = self.choices[choice["index"]], choice.get("delta") or choice.get("message") or {}
             if said.get("refusal"):
                 state.refuses = True
-            if said.get("tool_calls") or said.get("function_call"):
+            if said.get("tool_calls") or any((said.get("function_call") or {}).values()):
                 state.calls_tools = True
+            if frame.get("object") == "chat.completion" and choice.get("message") and not self._streamed:
+                state.came_whole = True
         super().read(frame)
         self._chunks.append(frame)
 
@@ -152,6 +156,13 @@ class ChatReply(WrappedReply[ChatTranscript]):
         elif event.type == "tool_calls.function.arguments.done":
             restore_class(event, "parsed_arguments", self._calls_to_give(frame.choices[0].index)[event.index].channel)
 
+    @property
+    def complete(self) -> bool:
+        """Calls need no finish reason either, if the server has ended the stream and each of them is whole."""
+        if not (self._calls and self._reader.ended_by_server) or self._finish_chunks:
+            return super().complete
+        return all(call.is_valid or (call.channel and call.channel.complete) for call in self._calls.values())
+
     def _choice_of(self, place: Place) -> int:
         return place[0]
 
@@ -163,9 +174,11 @@ class ChatReply(WrappedReply[ChatTranscript]):
         # A server may ignore `n`, so the end of the stream also counts.
         if not (all_finished or reader.done):
             return None
-        if reader.ended_by_server and choices and not any(map(self._reader.owes_json, choices)):
-            return "stop"  # Prose needs no finish reason, whether or not tools were offered.
-        return self._reader.verdict()
+        if verdict := self._reader.verdict():
+            return verdict
+        # Some servers give no finish reason. Prose needs none, whether or not tools were offered.
+        is_prose = reader.ended_by_server and not any(map(self._reader.owes_json, choices))
+        return "stop" if choices and (is_prose or all(choice.came_whole for choice in choices)) else None
 
     def _rewrite(self, frame: Fields) -> Iterator[Fields]:
         self._usage = frame.get("usage") or self._usage

@@ -88,7 +88,7 @@ class _Guarded:
         if not _is_guarded(options):
             return cast(Callable[..., Any], cast(Any, super()).request)
         stand_in = self._jsonrail.stand_in_class(self, functools.partial(self._answer, types))
-        return cast(Callable[..., Any], super(type(stand_in), stand_in).request)
+        return cast(Callable[..., Any], cast(Any, super(type(stand_in), stand_in)).request)
 
     def _call(
         self, types: OutputTypes, observation: Any, options: Any, connection: Callable[[Any], Connection]

@@ -59,12 +59,15 @@ class _EventReader(ResponsesReader):
         return super().error_in(frame)
 
     def read(self, frame: Fields) -> None:
-        super().read(frame)
-        if frame.get("object") == "response":  # The server does not stream.
-            self._events.append({"type": "response.created", "response": {**frame, "output": []}})
-            self._events.append({"type": f"response.{frame.get('status') or 'completed'}", "response": frame})
-        else:
+        if frame.get("object") != "response":
+            super().read(frame)
             self._events.append(frame)
+            return
+        # The server does not stream. Its response is all that will come, whatever it calls the status.
+        status = "incomplete" if frame.get("status") == "incomplete" else "completed"
+        super().read({**frame, "status": status})
+        self._events.append({"type": "response.created", "response": {**frame, "output": []}})
+        self._events.append({"type": f"response.{status}", "response": frame})
 
 
 class ResponsesReply(WrappedReply[ResponsesTranscript]):
