@@ -3,6 +3,7 @@ import inspect
 
 import openai
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from jsonrail import wrap
 from jsonrail.testing import ScriptedServer
@@ -43,3 +44,11 @@ async def serve(request):
             return server, wrap(client, **{"backoff": 0, **options})
 
         yield start
+
+
+async def accumulated(request):
+    """The completion that the package makes of a stream. Its older `stream` helpers take only strict tools."""
+    state = ChatCompletionStreamState()
+    async for chunk in each(await done(request)):
+        state.handle_chunk(chunk)
+    return state.current_completion_snapshot

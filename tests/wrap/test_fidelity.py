@@ -16,7 +16,7 @@ from jsonrail._wrap._http import http
 from jsonrail.testing import Reply, ScriptedServer
 from jsonrail_schema import simplify
 from tests.support.models import GOOD, Hero
-from tests.wrap.conftest import done, each
+from tests.wrap.conftest import accumulated, done, each
 
 pytestmark = pytest.mark.anyio
 
@@ -129,8 +129,7 @@ async def test_tool_calls_are_told_apart_however_they_are_numbered(pieces, strea
     frames = [chunk({"tool_calls": calls}) for calls in pieces]
     completions = sending(chunk({"role": "assistant"}), *frames, chunk({}, "tool_calls")).chat.completions
     if streamed:
-        async with completions.stream(**ASK, tools=[{"type": "function", "function": {**FUNCTION}}]) as stream:
-            answer = await stream.get_final_completion()
+        answer = await accumulated(completions.create(**ASK, tools=TOOLS, stream=True))
     else:
         answer = await completions.create(**ASK, tools=TOOLS)
     calls = answer.choices[0].message.tool_calls

@@ -10,7 +10,7 @@ import jsonrail
 from jsonrail.testing import Reply
 from jsonrail_schema import simplify
 from tests.support.models import STOCK, STOCK_VALUE, WRONG_ENUM, Hero
-from tests.wrap.conftest import done, each, inside
+from tests.wrap.conftest import accumulated, done, each
 
 pytestmark = pytest.mark.anyio
 
@@ -37,9 +37,7 @@ async def chat(client, functions, streamed, **more):
         **more,
     }
     if streamed:
-        async with inside(client.chat.completions.stream(**ask)) as stream:
-            [event async for event in each(stream)]
-            completion = stream.current_completion_snapshot
+        completion = await accumulated(client.chat.completions.create(**ask, stream=True))
     else:
         completion = await done(client.chat.completions.create(**ask))
     message = completion.choices[0].message
