@@ -19,7 +19,7 @@ from transformers import (
     AutoTokenizer,
 )
 from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
-from transformers.utils import cached_file
+from transformers.utils.hub import cached_file
 from transformers.utils.logging import set_tqdm_hook
 
 from jsonrail._types._errors import ConfigError, ModelNotFound
@@ -95,7 +95,7 @@ class Checkpoint:
         """Gemma 3n's vision tower cannot even be built without timm and torchvision, so only its text is loaded."""
         from transformers import Gemma3nForCausalLM
 
-        class Gemma3nText(Gemma3nForCausalLM):
+        class Gemma3nText(Gemma3nForCausalLM):  # type: ignore[no-untyped-call]
             _keys_to_ignore_on_load_unexpected = [r"vision", r"audio"]  # noqa: RUF012
 
         if self.is_quantized:

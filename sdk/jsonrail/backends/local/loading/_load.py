@@ -94,7 +94,7 @@ def _pick_device(name: str) -> torch.device:
 def _warn_of_unused_gpu() -> None:
     """Say so if "auto" falls to the CPU on a machine that seems to have a GPU."""
     if shutil.which("nvidia-smi"):
-        cause = "finds no CUDA device" if torch.backends.cuda.is_built() else "was built without CUDA"
+        cause = "finds no CUDA device" if torch.version.cuda else "was built without CUDA"
         _logger.warning(
             "The model runs on the CPU: an NVIDIA driver is installed, but torch %s %s. "
             'Pass device="cpu" if you want that.',
