@@ -18,10 +18,11 @@ MODELS = {
     "one bad": [BAD, GOOD],
     "three bad": [BAD, BAD, BAD, GOOD],
     "only bad": [BAD],
-    "stall": [('{"cou', {"fault": "stall", "lasts": 2}), GOOD],
+    "stall": [('{"cou', {"fault": "stall"}), GOOD],
     "runaway": [('{"count":' + " " * 2000, {"finish": "length", "chunk": 200}), GOOD],
     "token limit": [('{"cou', {"finish": "length"}), GOOD],
     "dropped": [('{"cou', {"fault": "drop"}), GOOD],
+    "closed": [('{"cou', {"fault": "close"}), GOOD],
 }
 WRONG, RAISES, NOTHING, RIGHT = "a wrong order", "an error", "no order", "the right order"
 
@@ -43,7 +44,7 @@ def scripted(answers):
 
 async def outcome(program, answers, streamed, prepare):
     with ScriptedServer(scripted(answers)) as server:
-        async with openai.AsyncOpenAI(base_url=server.base_url, api_key="test-key") as client:
+        async with openai.AsyncOpenAI(base_url=server.base_url, api_key="test-key", timeout=2) as client:
             try:
                 counts = await program(prepare(client), streamed)
             except Exception:

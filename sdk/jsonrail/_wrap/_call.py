@@ -10,7 +10,7 @@ from typing import Any, Self
 import anyio
 import openai
 
-from jsonrail._types._errors import ConnectionFailed, DeadlineExceeded, Runaway, ServerError
+from jsonrail._types._errors import ConnectionFailed, DeadlineExceeded, Runaway, ServerError, Truncated
 from jsonrail._wrap._backend import ClientBackend
 from jsonrail._wrap._connection import Connection
 from jsonrail._wrap._errors import for_both
@@ -165,11 +165,12 @@ class WrappedCall:
         """With `on_invalid="return"`, the frames that leave a failed call to the program's own checks, if any do."""
         if not self._policy.returns_invalid:
             return []
-        if isinstance(error, Runaway) and self.reply.has_streamed_a_document:
-            # It cannot be retried. Unwrapped, it would have run on to the token limit, so it ends as if it had.
+        if whole := self._job.go_back_to_whole_reply():
+            return whole.unjudged()
+        if isinstance(error, Runaway | Truncated) and self.reply.has_streamed_a_document:
+            # It cannot be retried. Unwrapped, its stream would end without an error, and the program could ask again.
             return self.reply.cut_off()
-        whole = self._job.go_back_to_whole_reply()
-        return whole.unjudged() if whole else []
+        return []
 
     def _for_both(self, error: JsonrailError) -> JsonrailError:
         return for_both(error, http.Request("POST", self._url), self.reply.cut_completion)
