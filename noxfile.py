@@ -140,6 +140,19 @@ def installed(session, source):
 
 
 @nox.session
+def servers(session):
+    """The live tests on vLLM and SGLang, on the CPU. JSONRAIL_SERVERS may name a folder that keeps them."""
+    install(session)
+    folder = Path(os.environ.get("JSONRAIL_SERVERS") or Path(session.create_tmp(), "servers")).resolve()
+    # The script installs uvicorn in its last step.
+    if not (folder / "bin" / "uvicorn").exists():
+        session.run("sh", "tests/servers/install.sh", folder, external=True)
+    # A test's time limit leaves out the start of its server, which has a limit of its own.
+    arguments = ["-m", "servers", "-o", "timeout_func_only=true", *session.posargs]
+    session.run("pytest", *arguments, env={"JSONRAIL_SERVERS": str(folder), "JSONRAIL_NO_SKIP": "1"})
+
+
+@nox.session
 @nox.parametrize("name", list(BENCHMARKS), ids=list(BENCHMARKS))
 def bench(session, name):
     """One benchmark. Arguments after `--` go to it."""

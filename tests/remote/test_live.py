@@ -1,4 +1,4 @@
-"""Real llama-server and real Ollama, running SmolLM2-135M."""
+"""Real servers, running SmolLM2-135M. What only vLLM and SGLang are tested for is in tests/servers."""
 
 import json
 import re
@@ -18,42 +18,22 @@ from jsonrail import (
     ServerError,
     Tag,
     Tagged,
-    Timeouts,
     Truncated,
 )
 from jsonrail.backends._base import JsonSchema
-from tests.remote.wire import ask, at
+from tests.remote.wire import ask
 from tests.support.cases import CHARACTER, SPARQL, TWELVE_LISTS
+from tests.support.live import at, by_example, client_of, generate, holding, modes_of
+from tests.support.servers import QUICK, SLOW, WITH_XGRAMMAR, on
 
 pytestmark = [pytest.mark.anyio, pytest.mark.live]
 
 ONE_PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
-SETTINGS = {"temperature": 0, "seed": 1, "max_tokens": 250, "timeouts": Timeouts(total=500)}
 
-
-@pytest.fixture(params=["llama_server", "ollama_server"])
-def server(request):
-    server = request.getfixturevalue(request.param)
-    yield server
-    assert server.alive()
-
-
-async def generate(server, prompt, output, **settings):
-    async with Client(at(server), **SETTINGS | settings) as client:
-        return await client.generate(prompt, output)
-
-
-def holding(value):
-    return {"type": "object", "properties": {"value": value}, "required": ["value"]}
-
-
-def by_example(question, answer, *topics):
-    """A model this small fills an open list for ever, unless it has seen answers that end."""
-    messages = []
-    for topic in topics:
-        messages.append({"role": "user", "content": question.format(topic)})
-        messages.append({"role": "assistant", "content": json.dumps(answer(topic))})
-    return messages[:-1]
+everywhere = on(*QUICK, *SLOW)
+#: For tests that are long, or do not depend on the grammar back end.
+on_each_program = on(*QUICK, *WITH_XGRAMMAR)
+with_grammars = on("llamacpp", *SLOW)
 
 
 def lists(**filled):
@@ -65,9 +45,10 @@ def analysis(book):
     return empty | {"main_intent": "author", "key_entities": [book], "properties": "wrote"}
 
 
-async def test_the_server_is_identified(server, request):
+@on_each_program
+async def test_the_server_is_identified(server):
     identity = await at(server).identify()
-    assert identity.dialect == ("llamacpp" if "llama_server" in request.node.callspec.params.values() else "ollama")
+    assert identity.dialect == server.dialect
     assert identity.version
     assert identity.models[0].startswith(server.model)
 
@@ -81,10 +62,11 @@ async def test_the_server_is_identified(server, request):
     ],
     ids=["character", "twelve lists", "sparql"],
 )
+@on_each_program
 async def test_schemas_that_hang_servers_and_loop_models(server, prompt, schema):
     result = await generate(server, prompt, schema)
     jsonschema.validate(result.value, schema)
-    assert [attempt.mode for attempt in result.attempts] == ["full"]
+    assert modes_of(result) == ["full"]
     assert result.usage.input_tokens > result.usage.cached_tokens >= 0
     assert result.usage.output_tokens > 0
 
@@ -107,18 +89,21 @@ TREE = {
     ],
     ids=["digit class", "long maximum", "lookahead", "unanchored", "root reference"],
 )
+@everywhere
 async def test_schemas_that_disarm_or_crash_servers(server, prompt, schema):
     result = await generate(server, prompt, schema, max_attempts=1)
     jsonschema.validate(result.value, schema)
-    assert [attempt.mode for attempt in result.attempts] == ["full"]
+    assert modes_of(result) == ["full"]
 
 
+@everywhere
 async def test_the_constraint_is_what_shapes_the_reply(server):
     schema = holding({"type": "string", "pattern": r"^Q\d{3}-z$"})
     result = await generate(server, "Say hello.", schema, schema_in_prompt=False, max_attempts=1)
     assert re.fullmatch(r"Q\d{3}-z", result.value["value"])
 
 
+@everywhere
 async def test_a_choice(server):
     assert (await generate(server, "Say hello.", Choice('a "b"', "c.d"), max_attempts=1)).value in ('a "b"', "c.d")
 
@@ -129,20 +114,27 @@ async def test_a_choice(server):
         Regex(r"Q\d{3}-[xyz]"),
         Grammar('start: "Q" DIGIT~3 "-" ("x" | "y" | "z")\n%import common.DIGIT'),
         Grammar('root ::= "Q" [0-9]{3} "-" [xyz]', "gbnf"),
+        Grammar('root ::= true "-" false\ntrue ::= "Q" [0-9]{3}\nfalse ::= [xyz]', "gbnf"),
     ],
-    ids=["regex", "lark", "gbnf"],
+    ids=["regex", "lark", "gbnf", "rules named like keywords"],
 )
-async def test_text_outputs_on_llama_server(llama_server, output):
-    result = await generate(llama_server, "Say hello.", output, schema_in_prompt=False, max_attempts=1)
+@with_grammars
+async def test_text_outputs(server, output):
+    result = await generate(server, "Say hello.", output, schema_in_prompt=False, max_attempts=1)
     assert re.fullmatch(r"Q\d{3}-[xyz]", result.value)
+    assert modes_of(result) == ["full"]
 
 
-async def test_tags_on_llama_server(llama_server):
+@with_grammars
+async def test_tags(server):
     output = Tagged(Tag("<call>", CHARACTER, "</call>"), at_least_one=True, stop_after_first=True)
-    (span,) = (await generate(llama_server, "Give me a character.", output, max_attempts=1)).value.spans
+    result = await generate(server, "Give me a character.", output, max_attempts=1)
+    (span,) = result.value.spans
     jsonschema.validate(span.value, CHARACTER)
+    assert result.attempts[-1].mode != "prompt"
 
 
+@everywhere
 async def test_logprobs_spell_the_reply(server):
     reply = await ask(at(server), JsonSchema(holding({"enum": ["tea", "café"]})), logprobs=True, max_tokens=40)
     tokens = [token.token if isinstance(token.token, bytes) else token.token.encode() for token in reply.logprobs]
@@ -154,6 +146,7 @@ async def test_logprobs_spell_the_reply(server):
 
 
 @pytest.mark.parametrize("effort", ["none", "low"])
+@on_each_program
 async def test_a_model_that_cannot_reason_still_answers(server, effort):
     result = await generate(server, "Say hello.", Choice("a", "b"), reasoning=effort, max_attempts=1)
     assert result.value in ("a", "b")
@@ -166,8 +159,9 @@ async def test_an_image_for_a_model_without_eyes_is_blamed_on_the_image(llama_se
     assert len(raised.value.attempts) == 1
 
 
+@on_each_program
 async def test_the_responses_api(server):
-    async with Client(at(server, api="responses"), max_tokens=100, temperature=0) as client:
+    async with client_of(at(server, api="responses"), max_tokens=100) as client:
         result = await client.generate(
             by_example("Name: {}", lambda name: {"value": name}, "a", "b", "c"), holding({"type": "string"})
         )
@@ -175,23 +169,27 @@ async def test_the_responses_api(server):
     assert result.usage.output_tokens > 0
 
 
+@on_each_program
 async def test_the_token_limit(server):
     with pytest.raises(Truncated, match="max_tokens") as raised:
         await generate(server, "Give me a character description", CHARACTER, max_tokens=5)
     assert [attempt.usage.output_tokens for attempt in raised.value.attempts] == [5]
 
 
+@on_each_program
 async def test_a_prompt_that_is_too_long_is_not_cut(server):
-    with pytest.raises(PromptTooLong, match="ctx"):
+    with pytest.raises(PromptTooLong, match="ctx" if server.dialect in QUICK else "context length"):
         await generate(server, "The quick brown fox. " * 2500, CHARACTER)
 
 
+@everywhere
 async def test_a_refused_schema(server):
     with pytest.raises(ConstraintRefused):
         await ask(at(server), JsonSchema(holding({"type": "nonsense"})), max_tokens=5)
 
 
-async def test_an_unknown_model_on_ollama(ollama_server):
-    async with Client(Remote("no-such-model", base_url=ollama_server.origin)) as client:
-        with pytest.raises(ModelNotFound, match=ollama_server.model):
+@on("ollama", "vllm")
+async def test_an_unknown_model(server):
+    async with Client(Remote("no-such-model", base_url=server.origin, api_key=server.api_key)) as client:
+        with pytest.raises(ModelNotFound, match=server.model):
             await client.structured("Say hello.", CHARACTER)

@@ -5,8 +5,9 @@ import openai
 import pytest
 from pydantic import BaseModel, Field
 
-from jsonrail import wrap
+from jsonrail import Runaway, wrap
 from tests.support.cases import CHARACTER
+from tests.support.servers import WITH_XGRAMMAR, on
 
 pytestmark = pytest.mark.live
 
@@ -17,12 +18,14 @@ class Booking(BaseModel):
     guest: str = Field(max_length=5000)
 
 
-@pytest.mark.parametrize("dialect", ["auto", "llamacpp"])
-def test_llama_server_through_a_wrapped_client(llama_server, dialect):
+@on("llamacpp", *WITH_XGRAMMAR)
+@pytest.mark.parametrize("named", [False, True], ids=["auto", "named"])
+def test_a_server_through_a_wrapped_client(server, named):
+    dialect = server.dialect if named else "auto"
     attempts = []
-    ask = {"model": llama_server.model, "temperature": 0, "max_tokens": 200}
+    ask = {"model": server.model, "temperature": 0, "max_tokens": 200}
     booking = [{"role": "user", "content": "As JSON, the code and the guest: booking QX441 is for Ada."}]
-    with openai.OpenAI(base_url=llama_server.base_url, api_key="none") as original:
+    with openai.OpenAI(base_url=server.base_url, api_key=server.api_key or "none") as original:
         client = wrap(original, dialect=dialect, on_attempt=attempts.append)
         completion = client.chat.completions.create(
             **ask,
@@ -34,4 +37,9 @@ def test_llama_server_through_a_wrapped_client(llama_server, dialect):
             assert isinstance(stream.get_final_completion().choices[0].message.parsed, Booking)
     jsonschema.validate(json.loads(completion.choices[0].message.content), CHARACTER)
     assert completion.usage.completion_tokens > 0
-    assert [(attempt.mode, attempt.error) for attempt in attempts] == [("full", None)] * 2
+    if server.name == "llamacpp":
+        assert [(attempt.mode, attempt.error) for attempt in attempts] == [("full", None)] * 2
+    else:
+        # xgrammar lets an integer have any number of digits, and this model may not stop writing them.
+        assert all(attempt.error is None or isinstance(attempt.error, Runaway) for attempt in attempts)
+        assert (attempts[-1].mode, attempts[-1].error) == ("full", None)
