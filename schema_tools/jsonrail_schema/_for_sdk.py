@@ -17,7 +17,7 @@ from jsonrail_schema.grammars import (
 from jsonrail_schema.reading._formats import matches_format
 from jsonrail_schema.reading._keywords import to_keywords
 from jsonrail_schema.reading._node import TYPES, Node, walk
-from jsonrail_schema.reading._patterns import SlowPattern, compile_pattern, search_pattern, shared_allowance
+from jsonrail_schema.reading._patterns import SlowPattern, search_pattern, shared_allowance
 from jsonrail_schema.reading._tree import normalise
 from jsonrail_schema.reading._validate import Validator
 from jsonrail_schema.rewrite._chosen import BranchChoice, BranchRecorder
@@ -34,6 +34,7 @@ from jsonrail_schema.rewrite._formats import (
     TIMEDELTA_PATTERN,
     URL_PATTERN,
     WEB_URL_PATTERN,
+    format_hint,
 )
 from jsonrail_schema.rewrite._sketch import sketch
 from jsonrail_schema.rewrite._targets import TARGETS, Target
@@ -82,13 +83,13 @@ __all__ = [
     "child_pointer",
     "choice_to_gbnf",
     "choice_to_regex",
-    "compile_pattern",
     "describe_choices",
     "describe_rule",
     "dumps",
     "equality_key",
     "exact_decimal",
     "feed_value",
+    "format_hint",
     "gbnf_to_lark",
     "is_multiple",
     "lark_to_gbnf",

@@ -14,8 +14,7 @@ from jsonrail._types._outputs import Tagged
 from jsonrail.backends._base import JsonSchema
 from jsonrail.backends.local.decoding._grammar import GrammarState
 from jsonrail.backends.local.decoding.intent._open_value import OpenValue
-from jsonrail_schema._for_sdk import Node, Validator, abbreviate, child_pointer, normalise, type_of
-from jsonrail_schema.rewrite._formats import format_hint
+from jsonrail_schema._for_sdk import Node, Validator, abbreviate, child_pointer, format_hint, normalise, type_of
 
 _HINT = (
     "The grammar would have turned this into another value. Loosen the field, or say in its description what to write."
