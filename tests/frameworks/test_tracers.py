@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from jsonrail import Usage, wrap
 from jsonrail.testing import Reply, ScriptedServer
-from tests.wrap.conftest import done, each
+from tests.wrap.conftest import done
 
 pytestmark = pytest.mark.anyio
 
@@ -26,8 +26,10 @@ GOOD, BAD = (Reply(tool_calls=[("order", text)], usage=Usage(3, 4)) for text in 
 async def ask(client, streamed):
     options = {"stream": True, "stream_options": {"include_usage": True}} if streamed else {}
     answer = await done(client.chat.completions.create(**ASK, **options))
-    if streamed:
-        [chunk async for chunk in each(answer)]
+    if streamed and isinstance(client, openai.AsyncOpenAI):
+        [chunk async for chunk in answer]
+    elif streamed:
+        list(answer)
 
 
 def content(span):

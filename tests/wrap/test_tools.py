@@ -141,9 +141,8 @@ async def test_returned_content_is_whole(serve, streamed):
     assert await chat(client, [], streamed, response_format=form) == (WRONG_ENUM, [])
 
 
-@pytest.mark.parametrize("ending", [{"tail": " " * 20}, {"fault": "close"}])
-async def test_streamed_content_that_cannot_be_retried_ends_as_cut(serve, ending):
-    _, client = serve(Reply('{"name": "Ada", ', delay=0.02, **ending), on_invalid="return")
+async def test_streamed_content_that_runs_away_ends_as_cut(serve):
+    _, client = serve(Reply('{"name": "Ada", ', delay=0.02, tail=" " * 20), on_invalid="return")
     form = {"name": "hero", "schema": Hero.model_json_schema()}
     ask = {"model": "m", "stream": True}
     chunks = client.chat.completions.create(
@@ -154,6 +153,11 @@ async def test_streamed_content_that_cannot_be_retried_ends_as_cut(serve, ending
     response = [event async for event in each(events)][-1].response
     assert (choice.finish_reason, response.status) == ("length", "incomplete")
     assert choice.message.content == response.output_text == '{"name": "Ada'
+
+
+async def test_streamed_content_that_the_server_ends_early_ends_there(serve):
+    _, client = serve(Reply('{"name": "Ada', delay=0.02, fault="close"), on_invalid="return")
+    assert await chat(client, [], True, response_format={"type": "json_object"}) == ('{"name": "Ada', [])
 
 
 async def test_without_a_whole_reply_there_is_still_an_error(serve, ask):

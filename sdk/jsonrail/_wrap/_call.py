@@ -152,7 +152,7 @@ class WrappedCall:
                         return step
                 return None
         except JsonrailError as error:
-            if frames := self._in_place_of(error):
+            if (frames := self._in_place_of(error)) is not None:
                 return frames
             self._observers.gave_up(error)
             both = self._for_both(error)
@@ -161,16 +161,18 @@ class WrappedCall:
             self._reading = None
         raise self._for_both(ConnectionFailed("The stream was closed while it was being read."))
 
-    def _in_place_of(self, error: JsonrailError) -> list[Fields]:
+    def _in_place_of(self, error: JsonrailError) -> list[Fields] | None:
         """With `on_invalid="return"`, the frames that leave a failed call to the program's own checks, if any do."""
         if not self._policy.returns_invalid:
-            return []
+            return None
         if whole := self._job.go_back_to_whole_reply():
             return whole.unjudged()
-        if isinstance(error, Runaway | Truncated) and self.reply.has_streamed_a_document:
-            # It cannot be retried. Unwrapped, its stream would end without an error, and the program could ask again.
+        if not self.reply.has_streamed_a_document:
+            return None
+        # It cannot be retried, so it ends as it would unwrapped: at the token limit, or where the server ended it.
+        if isinstance(error, Runaway):
             return self.reply.cut_off()
-        return []
+        return [] if isinstance(error, Truncated) else None
 
     def _for_both(self, error: JsonrailError) -> JsonrailError:
         return for_both(error, http.Request("POST", self._url), self.reply.cut_completion)
