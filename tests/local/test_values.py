@@ -226,11 +226,18 @@ def test_free_text_streams_while_it_is_written(bench, model):
     model('{"a": "one two three four"}')
     generation = bench.engine.prepare(Request([{"content": "Go"}], record(a={"type": "string", "maxLength": 99})))
     sent, take_delta = [], generation.take_delta
-    generation.take_delta = lambda: sent.append(delta := take_delta()) or delta
+
+    def recording():
+        # The outbox joins deltas for a slow reader, so each one's text is noted before it gets there.
+        delta = take_delta()
+        sent.append(delta and delta.text)
+        return delta
+
+    generation.take_delta = recording
     outbox = bench.engine.submit(generation)
     while not anyio.run(outbox.get).finish:
         pass
-    assert " two" in [delta.text for delta in sent if delta]
+    assert " two" in sent
 
 
 def test_a_serial_model_takes_detours_too(tmp_path, tokenizer, new_bench):
