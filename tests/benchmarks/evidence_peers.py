@@ -5,24 +5,32 @@ python -m tests.benchmarks.evidence_peers [--model ID] [--rows N]
 
 import argparse
 import json
+import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 import anyio
 from pydantic import Field, create_model
 
 from jsonrail import Client, Remote
 from tests.benchmarks import evidence_data as data
-from tests.benchmarks.evidence import SETTINGS, extract, print_unmarked, values_of
-from tests.support import servers
+from tests.benchmarks.evidence import SETTINGS, Cached, extract, print_unmarked, values_of
+from tests.support import needs, servers
 
 
 def with_jsonrail(server, rows):
-    async def run(**options):
-        async with Client(Remote(server.model, base_url=server.base_url), temperature=0, **SETTINGS) as client:
-            return [(await extract(client, [row], examples=True, **options))[0] for row in rows]
+    """Quoted fields are asked for in the same words as unmarked ones, so each reply is generated once for both."""
 
-    print_unmarked(rows, anyio.run(run))
-    return values_of(anyio.run(lambda: run(quoted=True)))
+    async def run(folder):
+        remote = Remote(server.model, base_url=server.base_url)
+        client = Client(Cached(remote, Path(folder)), temperature=0, **SETTINGS)
+        print_unmarked(rows, [(await extract(client, [row], examples=True))[0] for row in rows])
+        results = await extract(client, rows, examples=True, quoted=True)
+        await remote.aclose()
+        return values_of(results)
+
+    with tempfile.TemporaryDirectory() as folder:
+        return anyio.run(run, folder)
 
 
 def with_instructor(server, rows):
@@ -85,8 +93,8 @@ CONTENDERS = {"jsonrail": with_jsonrail, "instructor": with_instructor, "langext
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="a SmolLM2 model")
-    parser.add_argument("--rows", type=int, default=70)
+    parser.add_argument("--model", default=needs.MODEL, help="a SmolLM2 model")
+    parser.add_argument("--rows", type=int, default=21)
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     arguments = parser.parse_args()
     rows = data.requests("report", arguments.rows)
