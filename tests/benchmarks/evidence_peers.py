@@ -36,6 +36,7 @@ def with_jsonrail(server, rows):
 def with_instructor(server, rows):
     import instructor
     import openai
+    from instructor.core import IncompleteOutputException, InstructorRetryException
 
     client = instructor.from_openai(
         openai.OpenAI(base_url=server.base_url, api_key="none"), instructor.Mode.JSON_SCHEMA
@@ -54,7 +55,7 @@ def with_instructor(server, rows):
             messages.append({"role": "assistant", "content": json.dumps(example.value, ensure_ascii=False)})
         messages.append({"role": "user", "content": row.text})
         values.append({})
-        with suppress(instructor.core.InstructorRetryException, instructor.core.IncompleteOutputException):
+        with suppress(InstructorRetryException, IncompleteOutputException):
             settings = {"model": server.model, "temperature": 0, "max_tokens": SETTINGS["max_tokens"]}
             values[-1] = client.chat.completions.create(
                 messages=messages, response_model=model, **settings
