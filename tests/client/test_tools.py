@@ -111,7 +111,8 @@ async def test_an_answer_that_is_no_object_is_wrapped_in_one():
 
 async def test_without_an_answer_a_call_is_demanded(model):
     result = await Client(model("Hello.", calls(ORDER))).generate("Go", Tools(get_order, answer=None))
-    assert [attempt.error and attempt.error.keyword for attempt in result.attempts] == ["tool", None]
+    assert [attempt.error and attempt.error.keyword for attempt in result.attempts] == ["no_call", None]
+    assert result.attempts[1].mode in ("grammar", "prompt")
 
 
 async def test_a_call_without_arguments_may_have_no_text():

@@ -45,10 +45,7 @@ PROMPT = [*earlier_turn("Lima"), *earlier_turn("Rome"), {"role": "user", "conten
 
 @on(*QUICK, *SLOW)
 @pytest.mark.parametrize("remote_of", [at, without_own_tools])
-async def test_a_call_and_a_turn_after_its_result(server, remote_of, request):
-    if (server.name, remote_of) == ("llamacpp", at):
-        reason = "With this model's template llama-server does not enforce a required call, and no step down follows."
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=InvalidOutput))
+async def test_a_call_and_a_turn_after_its_result(server, remote_of):
     async with client_of(remote_of(server), max_tokens=60) as client:
         first = await client.generate(PROMPT, Tools(Weather, answer=None))
         assert first.value.calls

@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 from jsonrail._types import _errors as errors
 from jsonrail._types._options import Settings
+from jsonrail._types._outputs import Tagged
 from jsonrail.backends._base import JsonObject, Profile
 from jsonrail.calls import _blame
 from jsonrail.calls._avoided import INFERRED, STATED
@@ -150,6 +151,9 @@ class Recovery:
                 reason = f"{self.endpoint.backend.name} ignored a constraint"
                 self.endpoint.avoided.suspect(self._mode, self._kind, reason)
                 self._step_down()
+            case errors.InvalidOutput(keyword="no_call") if self._mode.tools and Tagged in self._profile.takes:
+                # The server takes tools but does not enforce a required call, which a grammar for tags does.
+                self._mode = next(mode for mode in self._lower_modes if not mode.tools)
             case errors.InvalidOutput() if self._attempts_left > 0:
                 stricter = with_withheld_constraints(self._mode, self._profile, error.keyword)
                 if stricter and not self.endpoint.avoided.includes(stricter, self._kind):

@@ -282,7 +282,7 @@ class ToolsReply:
             self.value = Step((), self.content)
             yield [ValueDone("/answer", self.content)]
         else:
-            raise InvalidOutput("The reply calls none of the tools.", keyword="tool", hint="Ask again.")
+            raise InvalidOutput("The reply calls none of the tools.", keyword="no_call", hint="Ask again.")
         self.revision += 1
         yield [ValueDone("", self.snapshot())]
 
