@@ -136,7 +136,8 @@ async def test_tags(server):
 
 @everywhere
 async def test_logprobs_spell_the_reply(server):
-    reply = await ask(at(server), JsonSchema(holding({"enum": ["tea", "café"]})), logprobs=True, max_tokens=40)
+    schema = holding({"enum": ["tea", "café"]}) | {"additionalProperties": False}
+    reply = await ask(at(server), JsonSchema(schema), logprobs=True, max_tokens=40, temperature=0)
     tokens = [token.token if isinstance(token.token, bytes) else token.token.encode() for token in reply.logprobs]
     # The grammar of llama-server lets the model open a code fence, which is in the tokens and not in the text.
     assert json.loads(reply.text)
