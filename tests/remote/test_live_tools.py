@@ -7,7 +7,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from jsonrail import Dialect, InvalidOutput, Tools
+from jsonrail import Dialect, InvalidOutput, Tools, Truncated
 from jsonrail.backends.remote import DIALECTS
 from tests.support.live import at, client_of, modes_of
 from tests.support.servers import QUICK, SLOW, WITH_XGRAMMAR, on
@@ -45,7 +45,10 @@ PROMPT = [*earlier_turn("Lima"), *earlier_turn("Rome"), {"role": "user", "conten
 
 @on(*QUICK, *SLOW)
 @pytest.mark.parametrize("remote_of", [at, without_own_tools])
-async def test_a_call_and_a_turn_after_its_result(server, remote_of):
+async def test_a_call_and_a_turn_after_its_result(server, remote_of, request):
+    if (server.name, remote_of) == ("sglang-llguidance", at):
+        reason = "Without a parser SGLang sends a required call as text, and no step down follows."
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=(InvalidOutput, Truncated)))
     async with client_of(remote_of(server), max_tokens=60) as client:
         first = await client.generate(PROMPT, Tools(Weather, answer=None))
         assert first.value.calls
