@@ -120,13 +120,16 @@ class Call(Generic[Step]):
             return
 
         endpoints = in_order(self._endpoints)
+        limited = []
         for endpoint in endpoints:
             yield recovery_at(endpoint, last=endpoint is endpoints[-1])
+            # This is noted now, since another call may have been answered there by the time that this one returns.
+            if endpoint.throttle.is_worth_waiting_for(patience):
+                limited.append(endpoint)
         if self._traits.bulk:
             # No fallback could help. Of the endpoints that are limited or down, wait for the one that answered last.
-            failing = [endpoint for endpoint in self._endpoints if endpoint.throttle.is_worth_waiting_for(patience)]
-            if failing:
-                likeliest = max(failing, key=lambda endpoint: endpoint.throttle.last_answer)
+            if limited:
+                likeliest = max(limited, key=lambda endpoint: endpoint.throttle.last_answer)
                 yield recovery_at(likeliest, last=True, patience=patience)
 
     @contextmanager

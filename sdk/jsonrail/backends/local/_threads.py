@@ -61,8 +61,9 @@ def in_thread(work: Callable[[], T], name: str, stop: Callable[[], None] | None 
 
     thread = _Thread(target=run, name=f"jsonrail-{name}", daemon=True)
     thread.stop = stop or thread.interrupt
-    thread.start()
+    # The thread is noted before it starts, since another thread may fork as soon as the work has begun.
     _threads.add(thread)
+    thread.start()
     return future
 
 
@@ -70,6 +71,8 @@ def in_thread(work: Callable[[], T], name: str, stop: Callable[[], None] | None 
 def _stop_threads() -> None:
     """End our threads before the interpreter does: a daemon thread that is inside torch then aborts the process."""
     for thread in list(_threads):
+        if not thread.is_alive():
+            continue
         if stop := thread.stop:
             stop()
         thread.join(_EXIT_WAIT)
