@@ -126,11 +126,10 @@ class Call(Generic[Step]):
             # This is noted now, since another call may have been answered there by the time that this one returns.
             if endpoint.throttle.is_worth_waiting_for(patience):
                 limited.append(endpoint)
-        if self._traits.bulk:
+        if self._traits.bulk and limited:
             # No fallback could help. Of the endpoints that are limited or down, wait for the one that answered last.
-            if limited:
-                likeliest = max(limited, key=lambda endpoint: endpoint.throttle.last_answer)
-                yield recovery_at(likeliest, last=True, patience=patience)
+            likeliest = max(limited, key=lambda endpoint: endpoint.throttle.last_answer)
+            yield recovery_at(likeliest, last=True, patience=patience)
 
     @contextmanager
     def _traced(self) -> Iterator[None]:
