@@ -99,12 +99,13 @@ def test_a_number_ends_where_the_model_leaves_it(bench, after, second):
         assert ask_now(bench.local, "Go", constraint, max_tokens=12).text == written
 
 
-def test_a_number_goes_on_past_a_grouping_comma_but_is_not_stretched_to_its_minimum(bench):
+def test_a_number_goes_on_past_a_grouping_comma_and_is_stretched_to_its_minimum_only_if_it_is_made_up(bench):
     bench.wants("1,000", second="0")
     assert ask_now(bench.local, "Go", JsonSchema({"type": "integer"})).text.startswith("1000")
     bench.wants("1 a b c d", second="0")
+    assert ask_now(bench.local, "Go", JsonSchema({"type": "integer", "minimum": 100})).text == "100"
     with pytest.raises(InvalidOutput, match="1 must be at least 100"):
-        ask_now(bench.local, "Go", JsonSchema({"type": "integer", "minimum": 100}))
+        ask_now(bench.local, "There is 1.", JsonSchema({"type": "integer", "minimum": 100}))
 
 
 @pytest.mark.parametrize(

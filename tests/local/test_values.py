@@ -124,7 +124,7 @@ def test_a_value_without_one_reading_is_an_error(bench, model, schema, written, 
     for constrain, before, after in PLACES:
         model(before + written + after)
         with pytest.raises(InvalidOutput) as caught:
-            ask_now(bench.local, "USD or EUR? It is in GBP.", constrain(schema), max_tokens=60)
+            ask_now(bench.local, "USD or EUR? It is in GBP: 150, 8, 12 or -4.5.", constrain(schema), max_tokens=60)
         assert (caught.value.keyword, caught.value.pointer) == (keyword, "/a" if before else "")
         assert words in caught.value.message
 

@@ -21,6 +21,7 @@ from jsonrail.backends.local.decoding.intent._open_value import OpenValue
 from jsonrail.backends.local.decoding.intent._readings import ValueReader
 
 _LIST_OF_SMALL_NUMBERS = re.compile(r"\d,\d\d?,\d\d?(?!\d)")
+_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 
 
 class LeaveToMask(Enum):
@@ -40,6 +41,7 @@ class Judge:
         self._value = value
         self._prompt = prompt
         self._was_sure = was_sure
+        self._source = source
         self._reader = ValueReader(grammar, source)
         self._written = value.content(grammar).decode(errors="replace")
 
@@ -110,6 +112,10 @@ class Judge:
         # A text with several readings is a real value, so the mask must not garble it even if the model was unsure.
         if readings:
             raise ambiguous(self._grammar, self._value, text, readings)
-        if self._was_sure:
-            raise not_allowed(self._grammar, self._value, value)
-        return LeaveToMask.NEXT_TOKEN
+        if not self._was_sure:
+            return LeaveToMask.NEXT_TOKEN
+        error = not_allowed(self._grammar, self._value, value)
+        if error.keyword in _BOUNDS and not self._source.find(value):
+            # The model has made this number up, as it does for a character's strength, so there is no fact to bend.
+            return LeaveToMask.WHOLE_VALUE
+        raise error
