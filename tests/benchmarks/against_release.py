@@ -44,6 +44,8 @@ async def local_calls(model):
         seconds = time.perf_counter() - started
         right = 0
         for result, (_, value) in zip(results, cases, strict=True):
+            if isinstance(result, jsonrail.OutputError):
+                continue  # A call without a value has no right fields.
             if isinstance(result, Exception):
                 raise result
             right += right_fields(json.dumps(result.value), value)
