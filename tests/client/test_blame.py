@@ -7,7 +7,7 @@ import pytest
 
 from jsonrail import Client, ConstraintRefused, ReasoningTimeout, Timeouts, Truncated
 from jsonrail.backends import Backend, Delta
-from jsonrail.calls import _avoided
+from jsonrail.calls.recovery import _avoided
 from jsonrail.testing import Reply, ScriptedBackend
 from tests.support.models import GOOD, HERO, WRONG_ENUM, Hero
 

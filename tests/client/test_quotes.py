@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from jsonrail import Client, InvalidOutput, Quoted, Remote, StringCut
-from jsonrail.calls._quotes import QuotedPassages
+from jsonrail.calls.judging._cut_strings import CutStringDetector
 from jsonrail.testing import ScriptedBackend
 from tests.support.cases import QUOTES
 
@@ -17,7 +17,7 @@ class Copy(BaseModel):
 @pytest.mark.parametrize("sentence", QUOTES)
 @pytest.mark.parametrize("frame", ["{}".format, "Copy: {}\nThanks".format, 'Copy "{}" here'.format, json.dumps])
 def test_a_cut_is_seen_however_the_prompt_holds_the_sentence(sentence, frame):
-    passages = QuotedPassages([frame(sentence)])
+    passages = CutStringDetector([frame(sentence)])
     assert passages.cuts(sentence.partition('"')[0])
     assert not passages.cuts(sentence)
 
@@ -39,7 +39,7 @@ def test_a_cut_is_seen_however_the_prompt_holds_the_sentence(sentence, frame):
     ],
 )
 def test_other_cuts(prompt, string):
-    assert QuotedPassages([prompt]).cuts(string)
+    assert CutStringDetector([prompt]).cuts(string)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_other_cuts(prompt, string):
     ],
 )
 def test_a_right_answer_next_to_a_quote_is_not_a_cut(prompt, string):
-    assert not QuotedPassages([prompt]).cuts(string)
+    assert not CutStringDetector([prompt]).cuts(string)
 
 
 @pytest.mark.anyio

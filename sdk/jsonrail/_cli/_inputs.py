@@ -13,7 +13,7 @@ from jsonrail._cli._tables import TABLE_SUFFIXES, read_table
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._task import Task
-from jsonrail.calls._messages import to_messages
+from jsonrail.calls.prompting._messages import to_messages
 
 _TEXT_SUFFIXES = {".txt", ".md", ".text", ".eml", ".html"}
 #: Without a template, the prompt is the first of these that a row has.

@@ -13,9 +13,9 @@ from jsonrail._types._options import Settings
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result
 from jsonrail._types._task import Task
-from jsonrail.calls._endpoint import Endpoint
 from jsonrail.calls._job import OutputJob
 from jsonrail.calls._size import in_thread, is_large_output
+from jsonrail.calls.recovery._endpoint import Endpoint
 
 
 def job_for(prompt: Prompt, output: Any, settings: Settings) -> OutputJob:

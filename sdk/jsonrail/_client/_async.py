@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 import anyio
 from typing_extensions import TypeForm
 
-from jsonrail._client import _bulk
 from jsonrail._client._answer import answer, job_for, make_job
 from jsonrail._client._bulk_run import BulkRun
+from jsonrail._client._pool import Pool, Prompts, check_arguments
 from jsonrail._client._stream import Stream
 from jsonrail._compiling._output import compile_output
 from jsonrail._types._errors import ConfigError
@@ -24,9 +24,9 @@ from jsonrail._types._result import Result
 from jsonrail.backends._base import Backend
 from jsonrail.backends.local import Local
 from jsonrail.backends.remote import DIALECTS, Remote
-from jsonrail.calls._endpoint import Endpoint
-from jsonrail.calls._examples import Examples
 from jsonrail.calls._size import in_thread, is_large_output
+from jsonrail.calls.prompting._examples import Examples
+from jsonrail.calls.recovery._endpoint import Endpoint
 from jsonrail_schema import JsonrailError
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class Client:
     @overload
     async def map(
         self,
-        prompts: _bulk.Prompts,
+        prompts: Prompts,
         output: Output[T],
         *,
         concurrency: int = ...,
@@ -114,7 +114,7 @@ class Client:
     @overload
     async def map(
         self,
-        prompts: _bulk.Prompts,
+        prompts: Prompts,
         output: TypeForm[T],
         *,
         concurrency: int = ...,
@@ -125,7 +125,7 @@ class Client:
     ) -> list[Result[T] | JsonrailError]: ...
     async def map(
         self,
-        prompts: _bulk.Prompts,
+        prompts: Prompts,
         output: Any,
         *,
         concurrency: int = 16,
@@ -168,7 +168,7 @@ class Client:
     @overload
     def as_completed(
         self,
-        prompts: _bulk.Prompts,
+        prompts: Prompts,
         output: Output[T],
         *,
         concurrency: int = ...,
@@ -180,7 +180,7 @@ class Client:
     @overload
     def as_completed(
         self,
-        prompts: _bulk.Prompts,
+        prompts: Prompts,
         output: TypeForm[T],
         *,
         concurrency: int = ...,
@@ -191,7 +191,7 @@ class Client:
     ) -> AbstractAsyncContextManager[AsyncIterator[tuple[int, Result[T] | JsonrailError]]]: ...
     def as_completed(
         self,
-        prompts: _bulk.Prompts,
+        prompts: Prompts,
         output: Any,
         *,
         concurrency: int = 16,
@@ -211,7 +211,7 @@ class Client:
     @asynccontextmanager
     async def _run_bulk(
         self,
-        prompts: _bulk.Prompts,
+        prompts: Prompts,
         output: Any,
         settings: Settings,
         concurrency: int,
@@ -219,7 +219,7 @@ class Client:
         store: Store | None,
     ) -> AsyncIterator[AsyncIterator[tuple[int, Result[Any] | JsonrailError]]]:
         # A mistake in the arguments, the output or the examples would fail every prompt, so it raises here.
-        _bulk.check_arguments(prompts, concurrency)
+        check_arguments(prompts, concurrency)
         compiled = await in_thread(compile_output, output) if is_large_output(output) else compile_output(output)
         Examples(settings.examples, compiled)
         run = BulkRun(self._endpoints, compiled, settings, store)
@@ -228,7 +228,7 @@ class Client:
                 backend = self._endpoints[0].backend
                 await store.open(compiled, settings, str(backend.model or backend.name))
                 stack.callback(store.file.close)
-            pool = _bulk.Pool(run.outcome_of, concurrency, store.file.remove_superseded if store else None)
+            pool = Pool(run.outcome_of, concurrency, store.file.remove_superseded if store else None)
             async with pool.running(prompts, progress=progress) as outcomes:
                 yield outcomes
 

@@ -13,8 +13,8 @@ from jsonrail._types._options import Settings
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result
 from jsonrail._types._task import Task
-from jsonrail.calls._endpoint import Endpoint
 from jsonrail.calls._job import OutputJob
+from jsonrail.calls.recovery._endpoint import Endpoint
 from jsonrail_schema import JsonrailError, SchemaError
 
 if TYPE_CHECKING:

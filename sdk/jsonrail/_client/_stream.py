@@ -19,11 +19,11 @@ from jsonrail._types._outputs import T
 from jsonrail._types._result import Result
 from jsonrail._types._task import Task
 from jsonrail._types._tools import ToolCall
-from jsonrail.calls._endpoint import Endpoint
 from jsonrail.calls._job import OutputJob
 from jsonrail.calls._loop import Call
-from jsonrail.calls._pacing import Pacer
 from jsonrail.calls._size import in_thread
+from jsonrail.calls.judging._partials import PartialValues
+from jsonrail.calls.recovery._endpoint import Endpoint
 from jsonrail.guard import Event, Restart
 from jsonrail_schema import JsonrailError
 
@@ -72,13 +72,13 @@ class Stream(Generic[T]):
 
     async def partials(self) -> AsyncIterator[Any]:
         """Yield the value so far, as plain dicts and lists that never change. The last one is the whole value."""
-        pacer = Pacer()
+        values = PartialValues()
         is_running = True
         while is_running:
             is_running = await self._advance()
             self._unread.clear()
-            partial = pacer.partial(self._job.reply, final=not is_running)
-            if partial is not Pacer.NOTHING:
+            partial = values.partial(self._job.reply, final=not is_running)
+            if partial is not PartialValues.NOTHING:
                 yield partial
 
     async def items(self, pointer: str = "") -> AsyncIterator[Any]:

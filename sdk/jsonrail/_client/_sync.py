@@ -9,7 +9,7 @@ from typing import Any, Generic, Self, Unpack, overload
 from typing_extensions import TypeForm
 
 from jsonrail._client._async import Client, StorePath
-from jsonrail._client._bulk import Prompts
+from jsonrail._client._pool import Prompts
 from jsonrail._client._portal import Portal
 from jsonrail._client._stream import Stream
 from jsonrail._types._options import Options

@@ -19,8 +19,8 @@ from jsonrail._types._errors import ConfigError
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result
 from jsonrail._types._task import Task
-from jsonrail.calls._examples import json_data
-from jsonrail.calls._messages import to_messages
+from jsonrail.calls.prompting._examples import json_data
+from jsonrail.calls.prompting._messages import to_messages
 from jsonrail_schema import JsonrailError
 
 _PAIRS_HINT = 'Give a list of (prompt, expected value) pairs, such as [("Send it to Oslo.", {"city": "Oslo"})].'

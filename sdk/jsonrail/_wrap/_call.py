@@ -23,9 +23,9 @@ from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._resources import OutputTypes
 from jsonrail._wrap._server import Server
 from jsonrail.backends.protocols import Fields
-from jsonrail.calls._endpoint import Endpoint
 from jsonrail.calls._loop import Call
 from jsonrail.calls._traits import CallTraits
+from jsonrail.calls.recovery._endpoint import Endpoint
 from jsonrail.guard import Restart
 from jsonrail_schema import JsonrailError
 

@@ -22,9 +22,9 @@ from jsonrail._wrap._json_writer import JsonWriter
 from jsonrail._wrap._tools import Functions
 from jsonrail.backends._base import Delta, Profile
 from jsonrail.calls._modes import Mode
-from jsonrail.calls._pacing import Pacer
-from jsonrail.calls._quotes import QuotedPassages
-from jsonrail.calls._reading import GuardedReply, taken_back
+from jsonrail.calls.judging._cut_strings import CutStringDetector
+from jsonrail.calls.judging._guarded_reply import GuardedReply, taken_back
+from jsonrail.calls.judging._partials import PartialValues
 from jsonrail.calls.tools._call import PendingCall, new_call_id
 from jsonrail.guard import Guard, Restart
 from jsonrail_schema._for_sdk import dumps
@@ -39,7 +39,7 @@ class Reading:
     backend: str
     profile: Profile
     options: GuardOptions
-    passages: QuotedPassages | None = None
+    passages: CutStringDetector | None = None
     #: A document that has failed is read to its end.
     reads_on: bool = False
 
@@ -62,7 +62,7 @@ class Channel:
         # Pydantic reads a JSON number as a float, so a Decimal keeps its digits only in a string.
         self._dump = _dumps_quoting_decimals if mode.compiled.has_decimals else dumps
         self._writer = JsonWriter(self._dump)
-        self._pacer = Pacer(exact=True)
+        self._pacer = PartialValues(exact=True)
         self._text: list[str] = []
         self._written: list[str] = []
         #: It reads the text of a document that has failed.
@@ -109,7 +109,7 @@ class Channel:
                     raise taken_back()
             if self._live and not self.reading.guard.tentative:
                 partial = self._pacer.partial(self.reading)
-                if partial is not Pacer.NOTHING:
+                if partial is not PartialValues.NOTHING:
                     return self._give(self._writer.extend(partial, whole=False))
         return ""
 

@@ -22,11 +22,11 @@ from jsonrail._wrap._server import Server
 from jsonrail._wrap._tools import Functions
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile, Request, ToolDefinition
 from jsonrail.backends.protocols import Fields, constraint_fields, is_self_hosted
-from jsonrail.calls._correction import Correction
-from jsonrail.calls._messages import last_user_text, texts
 from jsonrail.calls._modes import Mode, modes
-from jsonrail.calls._quotes import QuotedPassages
 from jsonrail.calls._size import LONG_SOURCE, has_many_quotes, is_large_output
+from jsonrail.calls.judging._cut_strings import CutStringDetector
+from jsonrail.calls.prompting._correction import Correction
+from jsonrail.calls.prompting._messages import last_user_text, texts
 
 if TYPE_CHECKING:
     from jsonrail._sources import Source
@@ -189,8 +189,8 @@ class WrappedJob:
         return tuple(texts(self._request.messages))
 
     @cached_property
-    def _passages(self) -> QuotedPassages:
-        return QuotedPassages(self._prompt_texts)
+    def _passages(self) -> CutStringDetector:
+        return CutStringDetector(self._prompt_texts)
 
 
 def _source_of(request: ProgramRequest) -> Source:

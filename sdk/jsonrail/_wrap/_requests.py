@@ -10,7 +10,7 @@ from jsonrail._wrap._own_schema import find_own_schema
 from jsonrail.backends._base import Message
 from jsonrail.backends.protocols import STATE_KEY, Api, Fields, input_items, with_state_restored, without
 from jsonrail.calls._modes import Mode
-from jsonrail.calls._prompt import describe, instructed
+from jsonrail.calls.prompting._instructions import describe, instructed
 
 #: Fields that point to what the server has stored, or that declare tools in the older form.
 _OTHER_SOURCES_OF_TOOLS = ("previous_response_id", "conversation", "prompt", "functions")

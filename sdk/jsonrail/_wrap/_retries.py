@@ -12,7 +12,7 @@ from jsonrail._compiling._tools import safe_name
 from jsonrail._wrap._channel import CallChannel
 from jsonrail.backends._base import Message
 from jsonrail.backends.protocols import Fields
-from jsonrail.calls._correction import Correction
+from jsonrail.calls.prompting._correction import Correction
 from jsonrail.calls.tools._call import new_call_id
 from jsonrail.calls.tools._retry import ACCEPTED, rejection, rest_rejected, tool_exchange
 

@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile
 from jsonrail.backends.protocols import GENERIC, Amender, Dialect, Fields, dialect_of_reply, profile_of
-from jsonrail.calls._avoided import Avoided
+from jsonrail.calls.recovery._avoided import Avoided
 
 logger = logging.getLogger("jsonrail")
 

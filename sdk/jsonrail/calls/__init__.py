@@ -1,5 +1,11 @@
 """One call, from its prompt to its result.
 
-`_loop` is the attempt loop. For each attempt it asks `_recovery` which of the `_modes` to use, has the `_job` build a
-request, and lets an `_exchange` send it under the `_clocks`. The reply passes through the guard in `_reading`.
+Start at `_loop`, the attempt loop. Each attempt is one `_exchange`, which goes through these steps:
+
+1. It waits for its turn at the endpoint (`throttling`).
+2. The `_job` builds a request in one of the `_modes`, with the messages that `prompting` makes.
+3. The backend's reply arrives under the `deadlines`, and `judging` passes it through the guard.
+4. If that fails, `recovery` decides whether to ask again, in which mode and where.
+
+`tools` has the job and the reply for a `Tools` output.
 """

@@ -13,13 +13,13 @@ from jsonrail._types._errors import ConnectionFailed, FirstTokenTimeout, Invalid
 from jsonrail._types._prompts import Message
 from jsonrail._types._result import Attempt, Timings, Usage
 from jsonrail.backends._base import Backend, Delta, Finish, Profile, Request
-from jsonrail.calls._clocks import CallClock, ReplyClock
-from jsonrail.calls._correction import Correction
-from jsonrail.calls._messages import texts
 from jsonrail.calls._modes import Mode
-from jsonrail.calls._recovery import Recovery
 from jsonrail.calls._size import estimate_tokens, in_thread
 from jsonrail.calls._traits import CallTraits
+from jsonrail.calls.deadlines._clocks import CallClock, ReplyClock
+from jsonrail.calls.prompting._correction import Correction
+from jsonrail.calls.prompting._messages import texts
+from jsonrail.calls.recovery._policy import Recovery
 from jsonrail_schema import JsonrailError
 
 # After the finish reason only the usage is still to come, and it is not worth a long wait.

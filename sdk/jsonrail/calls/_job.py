@@ -16,16 +16,16 @@ from jsonrail._types._options import Settings
 from jsonrail._types._prompts import Message, Prompt
 from jsonrail._types._task import Task
 from jsonrail.backends._base import JsonSchema, Profile, Request
-from jsonrail.calls._correction import Correction
-from jsonrail.calls._examples import Examples
-from jsonrail.calls._messages import last_user_text, texts, to_messages, with_system
 from jsonrail.calls._modes import Mode, modes
-from jsonrail.calls._prompt import instructed
-from jsonrail.calls._quotes import QuotedPassages
-from jsonrail.calls._reading import GuardedReply
-from jsonrail.calls._reply import OutputReply
 from jsonrail.calls._size import LONG_SOURCE, estimate_tokens, has_many_quotes, is_large_output
 from jsonrail.calls._traits import CallTraits
+from jsonrail.calls.judging._cut_strings import CutStringDetector
+from jsonrail.calls.judging._guarded_reply import GuardedReply
+from jsonrail.calls.judging._output_reply import OutputReply
+from jsonrail.calls.prompting._correction import Correction
+from jsonrail.calls.prompting._examples import Examples
+from jsonrail.calls.prompting._instructions import instructed
+from jsonrail.calls.prompting._messages import last_user_text, texts, to_messages, with_system
 
 if TYPE_CHECKING:
     from jsonrail._sources import Source
@@ -120,7 +120,7 @@ class OutputJob:
 
     def _prepare_reading(
         self, profile: Profile, correction: Correction | None
-    ) -> tuple[GuardOptions, QuotedPassages | None]:
+    ) -> tuple[GuardOptions, CutStringDetector | None]:
         if self.source and self._quotes_from_long_source:
             # This method then runs in a worker thread, while the guard's lookups will not.
             self.source.prepare()
@@ -187,8 +187,8 @@ class OutputJob:
         return given
 
     @cached_property
-    def _passages(self) -> QuotedPassages:
-        return QuotedPassages(self._texts)
+    def _passages(self) -> CutStringDetector:
+        return CutStringDetector(self._texts)
 
 
 def _is_false(verdict: object) -> bool:

@@ -24,12 +24,12 @@ from jsonrail._types._errors import Abandoned, StringCut
 from jsonrail._types._events import Restart
 from jsonrail._types._options import Settings
 from jsonrail._types._result import Attempt, Timings
-from jsonrail.calls._clocks import CallClock, seconds_or_infinity
-from jsonrail.calls._endpoint import Endpoint, in_order
 from jsonrail.calls._exchange import Exchange, Job, Step
-from jsonrail.calls._recovery import Next, Recovery
 from jsonrail.calls._tracing import CallTrace, start_trace
 from jsonrail.calls._traits import CallTraits
+from jsonrail.calls.deadlines._clocks import CallClock, seconds_or_infinity
+from jsonrail.calls.recovery._endpoint import Endpoint, in_order
+from jsonrail.calls.recovery._policy import Next, Recovery
 from jsonrail_schema import JsonrailError
 
 logger = logging.getLogger("jsonrail")

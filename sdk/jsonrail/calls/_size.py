@@ -18,7 +18,7 @@ from jsonrail._compiling._output import CompiledOutput
 from jsonrail._types._outputs import Grammar, Regex, Tagged
 from jsonrail._types._prompts import Message
 from jsonrail._types._tools import Tools
-from jsonrail.calls._messages import texts
+from jsonrail.calls.prompting._messages import texts
 
 R = TypeVar("R")
 

@@ -15,7 +15,7 @@ from typing import Any
 from jsonrail._types._options import Settings
 from jsonrail._types._result import Attempt, Usage
 from jsonrail.backends._base import Backend
-from jsonrail.calls._messages import texts
+from jsonrail.calls.prompting._messages import texts
 
 #: The conventions' own switch for recording prompts and replies, and its values that put them on spans.
 _CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"

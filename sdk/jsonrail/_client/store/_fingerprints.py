@@ -20,8 +20,8 @@ from jsonrail._compiling._output import CompiledOutput
 from jsonrail._types._options import Settings
 from jsonrail._types._outputs import Tagged
 from jsonrail._types._prompts import Prompt
-from jsonrail.calls._examples import json_data
-from jsonrail.calls._messages import to_messages
+from jsonrail.calls.prompting._examples import json_data
+from jsonrail.calls.prompting._messages import to_messages
 
 #: The options that change what a right answer is, or what a record holds. Limits and deadlines do neither.
 _OPTIONS_THAT_MATTER = (

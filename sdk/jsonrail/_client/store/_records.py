@@ -16,7 +16,7 @@ from jsonrail._types._guard_options import Limits
 from jsonrail._types._outputs import Choice, Grammar, Regex, Span, TaggedText
 from jsonrail._types._result import Result, Timings, Usage, total_cost
 from jsonrail.calls._job import OutputJob
-from jsonrail.calls._reading import GuardedReply
+from jsonrail.calls.judging._guarded_reply import GuardedReply
 from jsonrail.guard import Guard
 from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import BranchChoice, dumps

@@ -22,8 +22,8 @@ from jsonrail._types._options import Settings
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result
 from jsonrail._types._task import Task
-from jsonrail.calls._examples import json_data
 from jsonrail.calls._job import OutputJob
+from jsonrail.calls.prompting._examples import json_data
 from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import Validator, dumps
 

@@ -24,7 +24,7 @@ import anyio
 
 from jsonrail._types._errors import RateLimited, ServerError
 from jsonrail.backends._base import Backend, Quota
-from jsonrail.calls._watchdog import running_loop
+from jsonrail.calls.deadlines._watchdog import running_loop
 from jsonrail.calls.throttling._learned_rate import LearnedRate
 
 logger = logging.getLogger("jsonrail")

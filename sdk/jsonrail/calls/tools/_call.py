@@ -13,7 +13,7 @@ from jsonrail._types._errors import OutputError
 from jsonrail._types._events import Event, Repair
 from jsonrail._types._tools import ToolCall
 from jsonrail.backends._base import Delta
-from jsonrail.calls._reading import GuardedReply, taken_back
+from jsonrail.calls.judging._guarded_reply import GuardedReply, taken_back
 
 Placed = TypeVar("Placed", bound=Event | Repair)
 

@@ -14,8 +14,8 @@ from typing import Any
 
 from jsonrail._compiling._tools import safe_name
 from jsonrail._types._prompts import Message
-from jsonrail.calls._messages import texts, with_text
 from jsonrail.calls._modes import Mode
+from jsonrail.calls.prompting._messages import texts, with_text
 from jsonrail.calls.tools._modes import END_TAG, begin_tag
 from jsonrail_schema import SchemaError
 from jsonrail_schema._for_sdk import dumps

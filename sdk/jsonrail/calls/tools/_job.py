@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from jsonrail._types._prompts import Message
 from jsonrail.backends._base import Profile, Request
-from jsonrail.calls._correction import Correction
 from jsonrail.calls._job import OutputJob
 from jsonrail.calls._modes import Mode
-from jsonrail.calls._prompt import with_instruction
+from jsonrail.calls.prompting._correction import Correction
+from jsonrail.calls.prompting._instructions import with_instruction
 from jsonrail.calls.tools._call import PendingCall
 from jsonrail.calls.tools._history import call_entry, call_ids, for_mode
 from jsonrail.calls.tools._modes import describe_tools, needs_a_call, tool_modes

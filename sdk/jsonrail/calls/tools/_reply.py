@@ -28,8 +28,8 @@ from jsonrail._types._prompts import Message
 from jsonrail._types._tools import Step
 from jsonrail.backends._base import Delta, JsonSchema, Profile, TokenLogprob, ToolCallDelta
 from jsonrail.calls._modes import Mode
-from jsonrail.calls._quotes import QuotedPassages
-from jsonrail.calls._reading import GuardedReply
+from jsonrail.calls.judging._cut_strings import CutStringDetector
+from jsonrail.calls.judging._guarded_reply import GuardedReply
 from jsonrail.calls.tools._call import PendingCall, new_call_id
 from jsonrail.calls.tools._history import call_entry
 from jsonrail.calls.tools._tags import TagSplitter
@@ -65,7 +65,7 @@ class ToolsReply:
         profile: Profile,
         mode: Mode,
         options: GuardOptions,
-        passages: QuotedPassages | None,
+        passages: CutStringDetector | None,
         kept: Sequence[PendingCall],
         taken_ids: Iterable[str],
     ) -> None:

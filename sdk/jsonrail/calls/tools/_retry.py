@@ -12,8 +12,8 @@ from typing import Any
 
 from jsonrail._types._errors import OutputError
 from jsonrail._types._prompts import Message
-from jsonrail.calls._correction import Correction
-from jsonrail.calls._messages import with_text
+from jsonrail.calls.prompting._correction import Correction
+from jsonrail.calls.prompting._messages import with_text
 
 ACCEPTED = "This call is valid, and will be run later. Do not make it again."
 

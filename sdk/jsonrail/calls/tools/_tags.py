@@ -13,7 +13,7 @@ from dataclasses import replace
 from jsonrail._compiling._output import CompiledOutput, compile_output
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail.backends._base import Delta, ToolCallDelta
-from jsonrail.calls._reading import PIECE
+from jsonrail.calls.judging._guarded_reply import PIECE
 from jsonrail.calls.tools._modes import begin_tag, tagged
 from jsonrail.guard import Guard
 

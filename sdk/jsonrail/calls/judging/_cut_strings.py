@@ -22,7 +22,7 @@ _AFTER_CLOSING = re.compile(r"[\s,:;)\]}>]|[.!?](?![\w./])|\Z")
 _COMPARED = 12
 
 
-class QuotedPassages:
+class CutStringDetector:
     """The endings of the passages of a prompt that run up to a quote."""
 
     def __init__(self, texts: Iterable[str]) -> None:

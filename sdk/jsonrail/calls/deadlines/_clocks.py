@@ -10,7 +10,7 @@ import anyio
 
 from jsonrail._types._errors import DeadlineExceeded, FirstTokenTimeout, ReasoningTimeout, StallTimeout, TotalTimeout
 from jsonrail._types._options import Timeouts
-from jsonrail.calls._watchdog import Watchdog, running_loop
+from jsonrail.calls.deadlines._watchdog import Watchdog, running_loop
 
 R = TypeVar("R")
 

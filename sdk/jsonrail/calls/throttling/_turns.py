@@ -9,8 +9,8 @@ from __future__ import annotations
 import math
 
 from jsonrail._types._errors import ConnectionFailed, RateLimited, ServerError
-from jsonrail.calls._clocks import CallClock
-from jsonrail.calls.throttling import Throttle, Ticket
+from jsonrail.calls.deadlines._clocks import CallClock
+from jsonrail.calls.throttling._throttle import Throttle, Ticket
 
 #: These statuses are about the server as a whole. A plain 500 may be about one request.
 _OUTAGE_STATUSES = {502, 503, 504, 529}

@@ -16,8 +16,8 @@ from jsonrail._compiling._output import CompiledOutput
 from jsonrail._types._errors import ConfigError, OutputError
 from jsonrail._types._outputs import Tagged, TaggedText
 from jsonrail._types._prompts import Message, Prompt
-from jsonrail.calls._messages import SYSTEM_ROLES, to_messages
 from jsonrail.calls._modes import Mode
+from jsonrail.calls.prompting._messages import SYSTEM_ROLES, to_messages
 from jsonrail.guard import Guard
 from jsonrail_schema import Plan, SchemaError
 from jsonrail_schema._for_sdk import ClassFields, Validator, dumps

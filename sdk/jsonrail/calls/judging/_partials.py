@@ -14,13 +14,13 @@ from __future__ import annotations
 import time
 from typing import Any, Final
 
-from jsonrail.calls._reply import OutputReply
+from jsonrail.calls.judging._output_reply import OutputReply
 
 _GROWTH = 1 / 64
 _TIME_SHARE = 1 / 50
 
 
-class Pacer:
+class PartialValues:
     """Hands out the partial values of one call. With `exact`, they have a Decimal where a float would lose digits."""
 
     #: What `partial` returns when it has no new value. `None` cannot say that, since it is JSON's null.

@@ -11,9 +11,15 @@ from jsonrail._types._evidence import Evidence
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._prompts import JsonContent, Message
 from jsonrail.backends._base import Delta, Profile, TokenLogprob
-from jsonrail.calls._blame import as_ignored, ignored_constraint, is_start_of_json, may_have_restarted, restarted
 from jsonrail.calls._modes import Mode
-from jsonrail.calls._quotes import QuotedPassages
+from jsonrail.calls.judging._blame import (
+    as_ignored,
+    ignored_constraint,
+    is_start_of_json,
+    may_have_restarted,
+    restarted,
+)
+from jsonrail.calls.judging._cut_strings import CutStringDetector
 from jsonrail.guard import Guard
 from jsonrail_schema import Plan
 
@@ -37,7 +43,7 @@ class GuardedReply:
         profile: Profile,
         mode: Mode,
         options: GuardOptions,
-        passages: QuotedPassages | None,
+        passages: CutStringDetector | None,
         *,
         blames: bool = True,
     ) -> None:

@@ -8,8 +8,8 @@ from functools import lru_cache
 
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail._types._prompts import Message
-from jsonrail.calls._messages import SYSTEM_ROLES, texts, with_text
 from jsonrail.calls._modes import Mode
+from jsonrail.calls.prompting._messages import SYSTEM_ROLES, texts, with_text
 from jsonrail_schema import Plan
 from jsonrail_schema._for_sdk import sketch
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import anyio
 
-from jsonrail._client._tasks import ungrouped
+from jsonrail._client._task_groups import ungrouped
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result

@@ -9,13 +9,13 @@ from jsonrail._types import _errors as errors
 from jsonrail._types._options import Settings
 from jsonrail._types._outputs import Tagged
 from jsonrail.backends._base import JsonObject, Profile
-from jsonrail.calls import _blame
-from jsonrail.calls._avoided import INFERRED, STATED
-from jsonrail.calls._correction import Correction
-from jsonrail.calls._endpoint import Endpoint
 from jsonrail.calls._modes import Mode, with_fixed_separators, with_withheld_constraints
 from jsonrail.calls._traits import CallTraits
-from jsonrail.calls._turns import Turns
+from jsonrail.calls.judging import _blame
+from jsonrail.calls.prompting._correction import Correction
+from jsonrail.calls.recovery._avoided import INFERRED, STATED
+from jsonrail.calls.recovery._endpoint import Endpoint
+from jsonrail.calls.throttling._turns import Turns
 from jsonrail_schema import JsonrailError
 
 _LONGEST_BACKOFF = 8.0

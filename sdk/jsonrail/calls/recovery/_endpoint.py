@@ -15,8 +15,8 @@ from weakref import WeakKeyDictionary
 from anyio.lowlevel import RunVar
 
 from jsonrail.backends._base import Backend
-from jsonrail.calls._avoided import Avoided
-from jsonrail.calls.throttling import Throttle
+from jsonrail.calls.recovery._avoided import Avoided
+from jsonrail.calls.throttling._throttle import Throttle
 
 _FAILURES_TO_OPEN = 2
 _FIRST_COOLDOWN = 15.0
