@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
+from jsonrail._types._result import Finish
 from jsonrail._wrap._channel import Channels
 from jsonrail._wrap._completion import join_chunks
 from jsonrail._wrap._reply import Place, Transcript, WrappedReply, restore_class
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._retries import MadeCall
-from jsonrail.backends._base import Delta, Finish
+from jsonrail.backends._base import Delta
 from jsonrail.backends.protocols import ChatReader, Fields, ReplyReader, content_text, finish_of, without
 
 T = TypeVar("T")

@@ -23,11 +23,12 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from jsonrail._types._errors import OutputError, Truncated
+from jsonrail._types._result import Finish
 from jsonrail._wrap._channel import Channel, Channels
 from jsonrail._wrap._http import http
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._retries import MadeCall
-from jsonrail.backends._base import Delta, Finish
+from jsonrail.backends._base import Delta
 from jsonrail.backends.protocols import Fields, ReplyReader
 from jsonrail.calls.tools._call import new_call_id
 

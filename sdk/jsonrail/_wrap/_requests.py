@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from jsonrail._types._prompts import Message
 from jsonrail._wrap._own_schema import find_own_schema
-from jsonrail.backends._base import Message
 from jsonrail.backends.protocols import STATE_KEY, Api, Fields, input_items, with_state_restored, without
 from jsonrail.calls._modes import Mode
 from jsonrail.calls.prompting._instructions import describe, instructed

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
+from jsonrail._types._result import Finish
 from jsonrail._wrap._channel import CallChannel, Channel, Channels
 from jsonrail._wrap._reply import WrappedReply, restore_class
 from jsonrail._wrap._requests import ProgramRequest
@@ -26,7 +27,7 @@ from jsonrail._wrap._responses_transcript import (
     with_items_ahead,
 )
 from jsonrail._wrap._retries import MadeCall
-from jsonrail.backends._base import Delta, Finish
+from jsonrail.backends._base import Delta
 from jsonrail.backends.protocols import Fields, ReplyReader, ResponsesReader
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._compiling._tools import safe_name
+from jsonrail._types._prompts import Message
 from jsonrail._wrap._channel import CallChannel
-from jsonrail.backends._base import Message
 from jsonrail.backends.protocols import Fields
 from jsonrail.calls.prompting._correction import Correction
 from jsonrail.calls.tools._call import new_call_id

@@ -10,9 +10,8 @@ from typing import Any, Literal
 
 from jsonrail._types._options import ReasoningEffort
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
-from jsonrail._types._prompts import Message as Message
-from jsonrail._types._result import Finish as Finish
-from jsonrail._types._result import Usage
+from jsonrail._types._prompts import Message
+from jsonrail._types._result import Finish, Usage
 from jsonrail_schema._for_sdk import Target
 
 

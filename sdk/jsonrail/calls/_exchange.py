@@ -11,8 +11,8 @@ import anyio
 
 from jsonrail._types._errors import ConnectionFailed, FirstTokenTimeout, InvalidOutput, Refused, StallTimeout, Truncated
 from jsonrail._types._prompts import Message
-from jsonrail._types._result import Attempt, Timings, Usage
-from jsonrail.backends._base import Backend, Delta, Finish, Profile, Request
+from jsonrail._types._result import Attempt, Finish, Timings, Usage
+from jsonrail.backends._base import Backend, Delta, Profile, Request
 from jsonrail.calls._modes import Mode
 from jsonrail.calls._size import estimate_tokens, in_thread
 from jsonrail.calls._traits import CallTraits

@@ -15,8 +15,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, Literal, NamedTuple, TypeVar, get_args
 
 from jsonrail._types._errors import ConfigError
-from jsonrail._types._result import Usage
-from jsonrail.backends._base import Finish
+from jsonrail._types._result import Finish, Usage
 
 Fault = Literal["no_headers", "stall", "keep_alives", "empty_deltas", "endless_reasoning", "drop", "close", "linger"]
 #: What a step sends. "tool" starts a tool call and carries the tool's name, and "nothing" is only a pause.

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from jsonrail._types._prompts import Message
 from jsonrail._types._result import Usage
-from jsonrail.backends._base import Message, Request, ToolDefinition
+from jsonrail.backends._base import Request, ToolDefinition
 from jsonrail.backends.protocols._dialect import Dialect
 from jsonrail.backends.protocols._fields import Fields, token_count, without_none
 from jsonrail.backends.protocols._history import STATE_KEY

@@ -6,8 +6,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from jsonrail._types._prompts import Message
 from jsonrail._types._result import Usage
-from jsonrail.backends._base import Message, Request, ToolDefinition
+from jsonrail.backends._base import Request, ToolDefinition
 from jsonrail.backends.protocols._chat_state import ChatState, with_state_restored
 from jsonrail.backends.protocols._dialect import Dialect
 from jsonrail.backends.protocols._fields import Fields, token_count, without_none

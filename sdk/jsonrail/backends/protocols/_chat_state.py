@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import groupby
 
-from jsonrail.backends._base import Message
+from jsonrail._types._prompts import Message
 from jsonrail.backends.protocols._fields import Fields, without, without_none
 from jsonrail.backends.protocols._history import STATE_KEY
 

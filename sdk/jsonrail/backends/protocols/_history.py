@@ -15,7 +15,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 
-from jsonrail.backends._base import Message
+from jsonrail._types._prompts import Message
 from jsonrail.backends.protocols._dialect import Dialect
 from jsonrail.backends.protocols._fields import without
 

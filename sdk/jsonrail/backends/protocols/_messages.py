@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from jsonrail._types._errors import ConfigError
-from jsonrail.backends._base import Message, ToolDefinition
+from jsonrail._types._prompts import Message
+from jsonrail.backends._base import ToolDefinition
 from jsonrail.backends.protocols._fields import Fields, without_none
 
 #: A part of a message's content, such as `{"type": "text", "text": "Hello"}`.

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from jsonrail._types._errors import ConfigError
+from jsonrail._types._prompts import Message
 from jsonrail._types._result import Usage
-from jsonrail.backends._base import Message, Request
+from jsonrail.backends._base import Request
 from jsonrail.backends.protocols._dialect import Dialect
 from jsonrail.backends.protocols._fields import Fields, token_count, without_none
 from jsonrail.backends.protocols._logprobs import read_logprobs

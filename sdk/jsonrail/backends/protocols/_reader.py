@@ -19,8 +19,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
-from jsonrail._types._result import Usage
-from jsonrail.backends._base import Delta, Finish, TokenLogprob, ToolCallDelta
+from jsonrail._types._result import Finish, Usage
+from jsonrail.backends._base import Delta, TokenLogprob, ToolCallDelta
 from jsonrail.backends.protocols._failures import ResponseHead
 from jsonrail.backends.protocols._fields import Fields
 from jsonrail.backends.protocols._framing import DONE, BadFrame, Framer

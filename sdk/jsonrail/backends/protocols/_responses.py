@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from jsonrail._types._prompts import Message
 from jsonrail._types._result import Usage
-from jsonrail.backends._base import Message, Request
+from jsonrail.backends._base import Request
 from jsonrail.backends.protocols._dialect import Dialect
 from jsonrail.backends.protocols._fields import Fields, token_count, without, without_none
 from jsonrail.backends.protocols._history import STATE_KEY

@@ -21,8 +21,8 @@ import codecs
 import random
 
 from jsonrail._types._errors import InvalidOutput
-from jsonrail._types._result import Usage
-from jsonrail.backends._base import Delta, Finish, Request, TokenLogprob
+from jsonrail._types._result import Finish, Usage
+from jsonrail.backends._base import Delta, Request, TokenLogprob
 from jsonrail.backends.local.decoding._grammar import GrammarState
 from jsonrail.backends.local.decoding._logprobs import LogprobQueue
 from jsonrail.backends.local.decoding._prompt import Prompt

@@ -14,7 +14,8 @@ from typing import Any
 
 from jsonrail._types._errors import ConfigError, PromptTooLong
 from jsonrail._types._options import ReasoningEffort
-from jsonrail.backends._base import Message, ToolDefinition
+from jsonrail._types._prompts import Message
+from jsonrail.backends._base import ToolDefinition
 from jsonrail.backends.local.decoding._reasoning_format import ReasoningFormat, find_reasoning_format
 from jsonrail.backends.local.decoding._vocabulary import Vocabulary
 from jsonrail.backends.local.tools._format import as_template_tool
