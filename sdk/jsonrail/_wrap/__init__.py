@@ -6,7 +6,7 @@ This package holds only what is particular to the openai package. The protocols 
 - `_client` takes over the client's requests, and `_call` runs each through the loop. `_stand_in`, `_observers` and
   `_policy` keep what the program has set up around its client, and `_resources` brings its Python types along.
 - `_requests`, `_tools` and `_job` vary the program's request for each attempt, and `_backend` sends it.
-- `_reply`, with a subclass for each API, passes the server's frames on. A `_channel` checks each document in them.
+- `_reply`, with a subclass for each API, passes the server's frames on. `_document` checks the JSON in them.
 - `_retries` answers a failed reply's tool calls, and keeps the valid ones.
 """
 
@@ -66,8 +66,8 @@ def wrap(
         raise ConfigError("wrap needs the openai package.", hint='In a clone of jsonrail, run: pip install ".[openai]"')
     if on_invalid not in ("raise", "return"):
         raise ConfigError(f"on_invalid is {on_invalid!r}.", hint='Give "raise" or "return".')
-    from jsonrail._wrap._client import guarded
-    from jsonrail._wrap._policy import Policy
+    from jsonrail._wrap._client import wrapped_copy
+    from jsonrail._wrap._policy import CallPolicy
 
     options = Options(
         timeouts=timeouts or Timeouts(),
@@ -79,10 +79,10 @@ def wrap(
     )
     if max_attempts is not None:
         options["max_attempts"] = max_attempts
-    policy = Policy(
+    policy = CallPolicy(
         Settings().updated(options),
         has_max_attempts=max_attempts is not None,
         has_timeouts=timeouts is not None,
         returns_invalid=on_invalid == "return",
     )
-    return guarded(client, dialect, policy)
+    return wrapped_copy(client, dialect, policy)

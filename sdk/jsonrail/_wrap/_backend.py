@@ -14,9 +14,9 @@ from jsonrail._wrap._connection import Connection
 from jsonrail._wrap._http import http
 from jsonrail._wrap._job import WrappedJob, WrappedRequest
 from jsonrail._wrap._observers import Observers
-from jsonrail._wrap._policy import Policy
+from jsonrail._wrap._policy import CallPolicy
 from jsonrail._wrap._requests import ProgramRequest
-from jsonrail._wrap._server import Server
+from jsonrail._wrap._server import KnownServer
 from jsonrail.backends._base import Backend, Delta, Profile, Request
 from jsonrail.backends.protocols import Fields, Rejection, ReplyReader, ResponseHead
 
@@ -30,8 +30,8 @@ class ClientBackend(Backend):
         connect: Callable[[Fields], Connection],
         request: ProgramRequest,
         job: WrappedJob,
-        server: Server,
-        policy: Policy,
+        server: KnownServer,
+        policy: CallPolicy,
         observers: Observers,
     ) -> None:
         self._client = client

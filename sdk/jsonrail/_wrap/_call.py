@@ -13,15 +13,15 @@ import openai
 from jsonrail._types._errors import ConnectionFailed, DeadlineExceeded, Runaway, ServerError, Truncated
 from jsonrail._wrap._backend import ClientBackend
 from jsonrail._wrap._connection import Connection
-from jsonrail._wrap._errors import for_both
+from jsonrail._wrap._errors import with_openai_class
 from jsonrail._wrap._http import http
 from jsonrail._wrap._job import WrappedJob
 from jsonrail._wrap._observers import Observers
-from jsonrail._wrap._policy import Policy
+from jsonrail._wrap._policy import CallPolicy
 from jsonrail._wrap._reply import WrappedReply
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._resources import OutputTypes
-from jsonrail._wrap._server import Server
+from jsonrail._wrap._server import KnownServer
 from jsonrail.backends.protocols import Fields
 from jsonrail.calls._loop import Call
 from jsonrail.calls._traits import CallTraits
@@ -48,8 +48,8 @@ class WrappedCall:
         request: ProgramRequest,
         types: OutputTypes,
         connection: Callable[[Any], Connection],
-        server: Server,
-        policy: Policy,
+        server: KnownServer,
+        policy: CallPolicy,
         observers: Observers,
     ) -> None:
         self._options = options
@@ -64,7 +64,7 @@ class WrappedCall:
         try:
             self._job = WrappedJob(request, types, server, policy)
         except JsonrailError as error:
-            raise for_both(error, http.Request("POST", self._url), dict) from error.__cause__
+            raise with_openai_class(error, http.Request("POST", self._url), dict) from error.__cause__
 
         self._backend = ClientBackend(client, self._connect, request, self._job, server, policy, observers)
         traits = CallTraits(
@@ -152,21 +152,20 @@ class WrappedCall:
                         return step
                 return None
         except JsonrailError as error:
-            if (frames := self._in_place_of(error)) is not None:
+            if (frames := self._frames_in_place_of(error)) is not None:
                 return frames
             self._observers.gave_up(error)
-            both = self._for_both(error)
-            raise both from both.__cause__
+            raise self._with_openai_class(error) from error.__cause__
         finally:
             self._reading = None
-        raise self._for_both(ConnectionFailed("The stream was closed while it was being read."))
+        raise self._with_openai_class(ConnectionFailed("The stream was closed while it was being read."))
 
-    def _in_place_of(self, error: JsonrailError) -> list[Fields] | None:
+    def _frames_in_place_of(self, error: JsonrailError) -> list[Fields] | None:
         """With `on_invalid="return"`, the frames that leave a failed call to the program's own checks, if any do."""
         if not self._policy.returns_invalid:
             return None
         if whole := self._job.go_back_to_whole_reply():
-            return whole.unjudged()
+            return whole.unchecked_rest()
         if not self.reply.has_streamed_a_document:
             return None
         # It cannot be retried, so it ends as it would unwrapped: at the token limit, or where the server ended it.
@@ -174,8 +173,8 @@ class WrappedCall:
             return self.reply.cut_off()
         return [] if isinstance(error, Truncated) else None
 
-    def _for_both(self, error: JsonrailError) -> JsonrailError:
-        return for_both(error, http.Request("POST", self._url), self.reply.cut_completion)
+    def _with_openai_class(self, error: JsonrailError) -> JsonrailError:
+        return with_openai_class(error, http.Request("POST", self._url), self.reply.cut_completion)
 
     def _response(self, content_type: str, **body: Any) -> http.Response:
         """A response with our body and the server's headers."""

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from jsonrail._types._result import Finish
-from jsonrail._wrap._channel import Channels
 from jsonrail._wrap._completion import join_chunks
-from jsonrail._wrap._reply import Place, Transcript, WrappedReply, restore_class
+from jsonrail._wrap._document import DocumentOpener
+from jsonrail._wrap._reply import Place, StreamTranscript, WrappedReply, restore_class
 from jsonrail._wrap._requests import ProgramRequest
-from jsonrail._wrap._retries import MadeCall
+from jsonrail._wrap._retries import FunctionCall
 from jsonrail.backends._base import Delta
 from jsonrail.backends.protocols import ChatReader, Fields, ReplyReader, content_text, finish_of, without
 
@@ -22,7 +22,7 @@ _UNCHECKED_OUTPUT = ("refusal", "reasoning", "reasoning_content", "function_call
 
 
 @dataclass
-class _Choice:
+class _ChoiceState:
     """What is known of one choice of a completion."""
 
     calls_tools: bool = False
@@ -40,7 +40,7 @@ class _ChunkReader(ChatReader):
 
     def __init__(self, request: ProgramRequest, chunks: list[Fields]) -> None:
         super().__init__()
-        self.choices: defaultdict[int, _Choice] = defaultdict(_Choice)
+        self.choices: defaultdict[int, _ChoiceState] = defaultdict(_ChoiceState)
         self._checked = request.checked
         self._wants_json = request.wants_json
         self._chunks = chunks
@@ -54,10 +54,11 @@ class _ChunkReader(ChatReader):
     def read(self, frame: Fields) -> None:
         for choice in frame.get("choices") or ():
             choice["index"] = choice.get("index") or 0  # The package needs it, and some servers leave it out.
-            state, said = self.choices[choice["index"]], choice.get("delta") or choice.get("message") or {}
-            if said.get("refusal"):
+            state = self.choices[choice["index"]]
+            message = choice.get("delta") or choice.get("message") or {}
+            if message.get("refusal"):
                 state.refuses = True
-            if said.get("tool_calls") or any((said.get("function_call") or {}).values()):
+            if message.get("tool_calls") or any((message.get("function_call") or {}).values()):
                 state.calls_tools = True
             if frame.get("object") == "chat.completion" and choice.get("message") and not self._streamed:
                 state.came_whole = True
@@ -67,9 +68,9 @@ class _ChunkReader(ChatReader):
     def choice_finished(self, index: int, reason: str) -> None:
         choice = self.choices[index]
         choice.has_finish_reason = True
-        choice.finish = finish_of(reason) if self.owes_json(choice) else "stop"
+        choice.finish = finish_of(reason) if self.needs_json(choice) else "stop"
 
-    def owes_json(self, choice: _Choice) -> bool:
+    def needs_json(self, choice: _ChoiceState) -> bool:
         return self._checked and (choice.calls_tools or (self._wants_json and not choice.refuses))
 
     def verdict(self) -> Finish | None:
@@ -81,7 +82,7 @@ class _ChunkReader(ChatReader):
         return "stop" if finishes and None not in finishes else None
 
 
-class ChatTranscript(Transcript):
+class ChatTranscript(StreamTranscript):
     def __init__(self) -> None:
         self._header: Fields = {}
         self._choices: set[int] = set()
@@ -116,9 +117,13 @@ class ChatReply(WrappedReply[ChatTranscript]):
     trailer = b"data: [DONE]\n\n"
 
     def __init__(
-        self, request: ProgramRequest, channels: Channels | None, transcript: ChatTranscript, kept: Sequence[MadeCall]
+        self,
+        request: ProgramRequest,
+        opener: DocumentOpener | None,
+        transcript: ChatTranscript,
+        kept: Sequence[FunctionCall],
     ) -> None:
-        super().__init__(request, channels, transcript, kept)
+        super().__init__(request, opener, transcript, kept)
         self._reader = _ChunkReader(request, self._received)
         #: The fields that every chunk repeats, for the chunks that are made here.
         self._header: Fields = {}
@@ -148,21 +153,21 @@ class ChatReply(WrappedReply[ChatTranscript]):
         for choice in cast(Any, parsed).choices:
             restore_class(choice.message, "parsed", self._contents.get((choice.index, 0)))
             for entry, call in zip(choice.message.tool_calls or (), self._calls_to_give(choice.index), strict=False):
-                restore_class(entry.function, "parsed_arguments", call.channel)
+                restore_class(entry.function, "parsed_arguments", call.document)
         return parsed
 
     def restore_class_in_event(self, event: Any, frame: Any) -> None:
         if event.type == "content.done":
             restore_class(event, "parsed", self._contents.get((frame.choices[0].index, 0)))
         elif event.type == "tool_calls.function.arguments.done":
-            restore_class(event, "parsed_arguments", self._calls_to_give(frame.choices[0].index)[event.index].channel)
+            restore_class(event, "parsed_arguments", self._calls_to_give(frame.choices[0].index)[event.index].document)
 
     @property
     def complete(self) -> bool:
         """Calls need no finish reason either, if the server has ended the stream and each of them is whole."""
         if not (self._calls and self._reader.ended_by_server) or self._finish_chunks:
             return super().complete
-        return all(call.is_valid or (call.channel and call.channel.complete) for call in self._calls.values())
+        return all(call.is_valid or (call.document and call.document.complete) for call in self._calls.values())
 
     def _choice_of(self, place: Place) -> int:
         return place[0]
@@ -178,7 +183,7 @@ class ChatReply(WrappedReply[ChatTranscript]):
         if verdict := self._reader.verdict():
             return verdict
         # Some servers give no finish reason. Prose needs none, whether or not tools were offered.
-        is_prose = reader.ended_by_server and not any(map(self._reader.owes_json, choices))
+        is_prose = reader.ended_by_server and not any(map(self._reader.needs_json, choices))
         return "stop" if choices and (is_prose or all(choice.came_whole for choice in choices)) else None
 
     def _rewrite(self, frame: Fields) -> Iterator[Fields]:
@@ -190,7 +195,7 @@ class ChatReply(WrappedReply[ChatTranscript]):
                 yield frame
             return
         self._header = without(frame, "choices", "usage")
-        kept = []
+        to_pass_on = []
         for choice in frame["choices"]:
             index, delta = choice["index"], choice["delta"]
             self._rewrite_content(index, delta)
@@ -202,9 +207,9 @@ class ChatReply(WrappedReply[ChatTranscript]):
                 choice["finish_reason"] = None
                 frame = without(frame, "usage")  # It goes out with the finish reason.
             if any(delta.values()) or choice.get("logprobs") or choice.get("content_filter_results"):
-                kept.append(choice)
-        if kept:
-            yield {**frame, "choices": kept}
+                to_pass_on.append(choice)
+        if to_pass_on:
+            yield {**frame, "choices": to_pass_on}
         elif frame.get("usage") and self._finish_chunks:
             self._last_chunks.append(frame)  # OpenRouter's chunk of usage has an empty choice.
 
@@ -212,10 +217,10 @@ class ChatReply(WrappedReply[ChatTranscript]):
         if not self._has_output:
             self._has_output = any(delta.get(key) for key in _UNCHECKED_OUTPUT)
         if content := delta.get("content"):
-            channel = self._content_channel((index, 0))
-            if channel and isinstance(content, list):
+            document = self._content_document((index, 0))
+            if document and isinstance(content, list):
                 content = content_text(content)
-            delta["content"] = self._through(channel, content)
+            delta["content"] = self._checked_text(document, content)
 
     def _take_piece(self, place: Place, piece: Fields) -> None:
         """Add a piece of a tool call to what is held of that call."""
@@ -231,25 +236,26 @@ class ChatReply(WrappedReply[ChatTranscript]):
             call.feed((each.get("function") or {}).get("arguments") or "")
 
     def _add_ending(self) -> None:
-        for index in sorted(self._reader.choices) or [0]:
+        indexes = sorted(self._reader.choices) or [0]
+        for index in indexes:
             self._held += self._last_content(index)
             self._held += self._tool_calls(index)
-        self._held += map(self._finish_chunk, sorted(self._reader.choices) or [0])
+        self._held += map(self._finish_chunk, indexes)
         self._held += self._last_chunks
 
     def _last_content(self, index: int) -> Iterator[Fields]:
         choice = self._reader.choices[index]
         has_other_answer = bool(choice.calls_tools or choice.refuses or self._kept)
         # A reply without any content has to fail too.
-        channel = self._contents.get((index, 0)) if has_other_answer else self._content_channel((index, 0))
-        if channel:
-            yield self._chunk(index, {"content": self._close(channel, beside_calls=has_other_answer)})
+        document = self._contents.get((index, 0)) if has_other_answer else self._content_document((index, 0))
+        if document:
+            yield self._chunk(index, {"content": self._close(document, beside_calls=has_other_answer)})
 
     def _tool_calls(self, index: int) -> Iterator[Fields]:
         """Each function call as OpenAI streams it, with its name and then its arguments. Other calls follow."""
         for (choice_index, _), call in self._calls.items():
-            if choice_index == index and call.channel:
-                self._close(call.channel)
+            if choice_index == index and call.document:
+                self._close(call.document)
         calls = self._calls_to_give(index)
         for number, call in enumerate(calls):
             opening = {**call.fields, "index": number, "id": call.id, "function": {"name": call.name, "arguments": ""}}
@@ -261,12 +267,15 @@ class ChatReply(WrappedReply[ChatTranscript]):
                 yield self._chunk(index, {"tool_calls": [{**piece, "index": number}]})
 
     def _finish_chunk(self, index: int) -> Fields:
+        """The server's finish reason, unless the program gets calls or a whole document that it does not show."""
         choice = self._reader.choices[index]
         chunk = self._finish_chunks.get(index) or self._chunk(index, {})
         said_stop = choice.finish == "stop" and index in self._finish_chunks
-        if self._kept and not choice.calls_tools:
+        if choice.calls_tools:
+            return chunk
+        if self._kept:
             chunk["choices"][0]["finish_reason"] = "tool_calls"
-        elif self._reader.owes_json(choice) and self._ended_well and not said_stop and not choice.calls_tools:
+        elif self._reader.needs_json(choice) and self._ended_well and not said_stop:
             chunk["choices"][0]["finish_reason"] = "stop"
         return chunk
 

@@ -20,10 +20,10 @@ from jsonrail._wrap._call import WrappedCall
 from jsonrail._wrap._connection import AsyncConnection, BlockingConnection, Connection
 from jsonrail._wrap._http import OPENAI_VERSION, http
 from jsonrail._wrap._observers import Observers, unobserved
-from jsonrail._wrap._policy import Policy, timeout_phases
+from jsonrail._wrap._policy import CallPolicy, timeout_phases
 from jsonrail._wrap._requests import ChatRequest, ProgramRequest, ResponsesRequest
 from jsonrail._wrap._resources import OutputTypes, carry_types, take_types
-from jsonrail._wrap._server import Server
+from jsonrail._wrap._server import KnownServer
 from jsonrail._wrap._stand_in import AsyncStandIn, BlockingStandIn
 from jsonrail.backends.protocols import DIALECTS, Dialect, choose_dialect, dialect_of_address
 
@@ -35,20 +35,20 @@ _OLDEST_VERSION = (1, 109)
 
 
 @dataclass(frozen=True)
-class _Shared:
+class _SharedState:
     """What a wrapped client and its `with_options` copies have in common."""
 
     unwrapped_class: type
     stand_in_class: Any
     #: Without one, the client's class or its host decides.
     dialect: Dialect | None
-    policy: Policy
+    policy: CallPolicy
     #: A cached `_new_server`. Each model has its own, since a gateway may route each to another server.
-    server: Callable[[http.URL, str, Dialect | None], Server]
+    server: Callable[[http.URL, str, Dialect | None], KnownServer]
     portal: Portal = field(default_factory=Portal)
 
 
-def guarded(client: T, dialect: str | Dialect, policy: Policy) -> T:
+def wrapped_copy(client: T, dialect: str | Dialect, policy: CallPolicy) -> T:
     """A copy of the client, whose class is a new subclass of the client's with one of the mixins below."""
     if OPENAI_VERSION < _OLDEST_VERSION:
         raise ConfigError(f"wrap does not work with openai {openai.__version__}.", hint="Install 1.109 or later.")
@@ -56,20 +56,23 @@ def guarded(client: T, dialect: str | Dialect, policy: Policy) -> T:
         raise ConfigError(
             f"Cannot wrap a {type(client).__name__}.", hint="Pass an OpenAI or AsyncOpenAI client, or an Azure one."
         )
-    base = client._jsonrail.unwrapped_class if isinstance(client, _Guarded) else type(client)
+    base = client._jsonrail.unwrapped_class if isinstance(client, _WrappedClient) else type(client)
     is_async = isinstance(client, openai.AsyncOpenAI)
-    stand_in_class = type(base.__name__, (AsyncStandIn if is_async else BlockingStandIn, base), {})
+    client_mixin = _AsyncWrappedClient if is_async else _BlockingWrappedClient
+    stand_in_mixin = AsyncStandIn if is_async else BlockingStandIn
+    stand_in_class = type(base.__name__, (stand_in_mixin, base), {})
     servers = functools.lru_cache(_REMEMBERED_SERVERS)(_new_server)
-    shared = _Shared(base, stand_in_class, choose_dialect(dialect), policy, servers)
-    copy: T = object.__new__(type(base.__name__, (_Async if is_async else _Blocking, base), {"_jsonrail": shared}))
+    shared = _SharedState(base, stand_in_class, choose_dialect(dialect), policy, servers)
+    wrapped_class = type(base.__name__, (client_mixin, base), {"_jsonrail": shared})
+    copy: T = object.__new__(wrapped_class)
     vars(copy).update(vars(client.copy()))
     return copy
 
 
-class _Guarded:
+class _WrappedClient:
     """What the async and the blocking mixin share."""
 
-    _jsonrail: _Shared
+    _jsonrail: _SharedState
     _answer: Callable[..., Any]
 
     @functools.cached_property
@@ -103,7 +106,7 @@ class _Guarded:
         return types.call
 
 
-class _Async(_Guarded):
+class _AsyncWrappedClient(_WrappedClient):
     async def request(self, cast_to: Any, options: Any, **arguments: Any) -> Any:
         return await self._own_request(options)(cast_to, options, **arguments)
 
@@ -114,7 +117,7 @@ class _Async(_Guarded):
         return await cast(Any, self)._process_response(**parsing | call.parsing_arguments(response))
 
 
-class _Blocking(_Guarded):
+class _BlockingWrappedClient(_WrappedClient):
     """The attempt loop is async, so it runs in a portal's thread."""
 
     def request(self, cast_to: Any, options: Any, **arguments: Any) -> Any:
@@ -159,8 +162,8 @@ class _BlockingBody(http.SyncByteStream):
         self._portal.finish(self._call.aclose)
 
 
-def _new_server(base_url: http.URL, model: str, dialect: Dialect | None) -> Server:
-    return Server(f"{model} at {base_url.netloc.decode()}", dialect)
+def _new_server(base_url: http.URL, model: str, dialect: Dialect | None) -> KnownServer:
+    return KnownServer(f"{model} at {base_url.netloc.decode()}", dialect)
 
 
 def _dialect_of(client: openai.OpenAI) -> Dialect | None:

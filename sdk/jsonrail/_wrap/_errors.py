@@ -14,7 +14,9 @@ from jsonrail._wrap._http import http
 from jsonrail_schema import JsonrailError
 
 
-def for_both(error: JsonrailError, request: http.Request, completion: Callable[[], dict[str, Any]]) -> JsonrailError:
+def with_openai_class(
+    error: JsonrailError, request: http.Request, completion: Callable[[], dict[str, Any]]
+) -> JsonrailError:
     """A copy of our error that is also the package's. `completion` makes what a cut reply's error carries."""
     theirs = _counterpart(error, request, completion)
     kind = _common_subclass(cast(Any, type(error)), cast(Any, type(theirs)))

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from jsonrail._compiling._output import CompiledOutput, compile_output
 from jsonrail._types._errors import ConfigError
-from jsonrail._wrap._channel import Channels, Reading
 from jsonrail._wrap._chat_reply import ChatReply, ChatTranscript
-from jsonrail._wrap._policy import Policy
+from jsonrail._wrap._document import DocumentOpener, ReadingSettings
+from jsonrail._wrap._policy import CallPolicy
 from jsonrail._wrap._reply import WrappedReply
 from jsonrail._wrap._requests import ProgramRequest, Variation
 from jsonrail._wrap._resources import OutputTypes
 from jsonrail._wrap._responses_reply import ResponsesReply
 from jsonrail._wrap._responses_transcript import ResponsesTranscript
-from jsonrail._wrap._retries import Retries
-from jsonrail._wrap._server import Server
-from jsonrail._wrap._tools import Functions
+from jsonrail._wrap._retries import RetryHistory
+from jsonrail._wrap._server import KnownServer
+from jsonrail._wrap._tools import ANY_OBJECT, ProgramTools
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile, Request, ToolDefinition
 from jsonrail.backends.protocols import Fields, constraint_fields, is_self_hosted
 from jsonrail.calls._modes import Mode, modes
@@ -30,8 +30,6 @@ from jsonrail.calls.prompting._messages import last_user_text, texts
 
 if TYPE_CHECKING:
     from jsonrail._sources import Source
-
-_ANY_OBJECT = {"type": "object"}
 
 
 @dataclass(frozen=True)
@@ -60,19 +58,19 @@ class WrappedMode(Mode):
 class WrappedJob:
     """A `Job` whose steps are lists of frames for the program."""
 
-    def __init__(self, request: ProgramRequest, types: OutputTypes, server: Server, policy: Policy) -> None:
+    def __init__(self, request: ProgramRequest, types: OutputTypes, server: KnownServer, policy: CallPolicy) -> None:
         self._request = request
         self._server = server
         self._policy = policy
         self._content: CompiledOutput | None = None
         if request.wants_json:
-            self._content = compile_output(types.content or request.format.get("schema", _ANY_OBJECT))
-        self._functions = Functions(request, types.tools, server)
+            self._content = compile_output(types.content or request.format.get("schema", ANY_OBJECT))
+        self._functions = ProgramTools(request, types.tools, server)
         self._outputs = [function.exact for function in self._functions.checked.values()]
         if self._content:
             self._outputs.append(self._content)
         self._source = _source_of(request) if any(compiled.has_quoted for compiled in self._outputs) else None
-        self._retries = Retries(keeps_calls=request.choices == 1)
+        self._retries = RetryHistory(keeps_calls=request.choices == 1)
         self._transcript = ChatTranscript() if request.api == "chat" else ResponsesTranscript()
         self._earlier_replies: list[WrappedReply[Any]] = []
         #: The latest reply.
@@ -106,12 +104,12 @@ class WrappedJob:
             of_tools = self._functions.modes(profile, dialect, structure_only=content.name == "structure")
             if content.constraint or of_tools:
                 yield WrappedMode.of(content, of_tools)
-        yield WrappedMode("prompt", self._content or compile_output(_ANY_OBJECT))
+        yield WrappedMode("prompt", self._content or compile_output(ANY_OBJECT))
 
     def _content_modes(self, profile: Profile) -> Iterator[Mode]:
-        if self._content is None or self._format_is_idle:
+        if self._content is None or self._format_is_unused:
             # These modes ask nothing of the content, and are named for what they ask of the tools.
-            compiled = self._content or compile_output(_ANY_OBJECT)
+            compiled = self._content or compile_output(ANY_OBJECT)
             yield from (Mode("full", compiled), Mode("structure", compiled))
         elif "schema" in self._request.format:
             yield from modes(self._content, profile)
@@ -119,7 +117,7 @@ class WrappedJob:
             yield from (Mode("json", self._content, JsonObject()), Mode("prompt", self._content))
 
     @property
-    def _format_is_idle(self) -> bool:
+    def _format_is_unused(self) -> bool:
         """The reply will be a call, so the format has no use. Self-hosted servers refuse the two together."""
         dialect = self._server.dialect_for(self._request)
         return self._request.forces_a_call and is_self_hosted(dialect) and dialect.quirks.enforces_tools
@@ -132,7 +130,7 @@ class WrappedJob:
             self._source.prepare()  # This method then runs in a worker thread, while the guard's lookups will not.
         self._retries.learn(self.reply, correction)
         self._earlier_replies.append(self.reply)
-        channels = None
+        opener = None
         if self._request.checked:
             all_errors = correction is not None and correction.collect_all_errors
             options = replace(
@@ -141,17 +139,17 @@ class WrappedJob:
                 source=self._source,
                 all_errors=all_errors,
             )
-            reading = Reading(backend, profile, options, self._passages, reads_on=self._policy.returns_invalid)
+            settings = ReadingSettings(backend, profile, options, self._passages, reads_on=self._policy.returns_invalid)
             content = mode if self._content else None
-            channels = Channels(reading, content, self._functions, mode.of_tools, live=self._request.streamed)
-        self.reply = self._new_reply(channels)
+            opener = DocumentOpener(settings, content, self._functions, mode.of_tools, live=self._request.streamed)
+        self.reply = self._new_reply(opener)
         request = WrappedRequest(self._request.messages, mode.constraint, tools=mode.tools, body=self._body(mode))
         return request, self.reply
 
-    def _new_reply(self, channels: Channels | None) -> WrappedReply[Any]:
+    def _new_reply(self, opener: DocumentOpener | None) -> WrappedReply[Any]:
         if isinstance(self._transcript, ChatTranscript):
-            return ChatReply(self._request, channels, self._transcript, self._retries.kept)
-        return ResponsesReply(self._request, channels, self._transcript, self._retries.kept)
+            return ChatReply(self._request, opener, self._transcript, self._retries.kept)
+        return ResponsesReply(self._request, opener, self._transcript, self._retries.kept)
 
     def _body(self, mode: WrappedMode) -> Fields:
         output_format, own_fields = self._format(mode)

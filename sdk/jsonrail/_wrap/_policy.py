@@ -13,7 +13,7 @@ from jsonrail._wrap._requests import ProgramRequest
 
 
 @dataclass(frozen=True)
-class Policy:
+class CallPolicy:
     """How long a call may take, how often it is retried, and what happens when no reply is valid."""
 
     settings: Settings
@@ -27,7 +27,7 @@ class Policy:
     #: The seconds in which each reply must be whole.
     reply_timeout: float | None = None
 
-    def for_call(self, client: Any, options: Any, request: ProgramRequest) -> Policy:
+    def for_call(self, client: Any, options: Any, request: ProgramRequest) -> CallPolicy:
         """The policy of one call. `options` is the package's record of its request."""
         retries = options.get_max_retries(client.max_retries)
         attempts, server_retries = self.settings.max_attempts, None
@@ -36,15 +36,15 @@ class Policy:
         elif not self.has_max_attempts:
             server_retries = retries
 
-        timeouts, patience = self.settings.timeouts, _read_timeout(client, options)
-        if patience and not self.has_timeouts:
-            timeouts = _at_least(timeouts, patience, requests=retries + 1)
+        timeouts, read_timeout = self.settings.timeouts, _chosen_read_timeout(client, options)
+        if read_timeout and not self.has_timeouts:
+            timeouts = _at_least(timeouts, read_timeout, requests=retries + 1)
         return replace(
             self,
             settings=replace(self.settings, max_attempts=attempts, timeouts=timeouts),
             server_retries=server_retries,
             # Unwrapped, the server would be silent until its reply is whole, so the read timeout would bound all of it.
-            reply_timeout=None if request.streamed else patience,
+            reply_timeout=None if request.streamed else read_timeout,
         )
 
 
@@ -55,17 +55,17 @@ def timeout_phases(client: Any, options: Any) -> dict[str, float | None]:
     return phases
 
 
-def _read_timeout(client: Any, options: Any) -> float | None:
+def _chosen_read_timeout(client: Any, options: Any) -> float | None:
     """The read timeout, if the program has chosen one."""
     phases = timeout_phases(client, options)
     return None if phases == openai.DEFAULT_TIMEOUT.as_dict() else phases["read"]
 
 
-def _at_least(defaults: Timeouts, patience: float, *, requests: int) -> Timeouts:
+def _at_least(defaults: Timeouts, read_timeout: float, *, requests: int) -> Timeouts:
     """Our default deadlines must not end a call that the program has said it will wait for."""
     return replace(
         defaults,
-        first_token=max(defaults.first_token or 0, patience),
-        reasoning=max(defaults.reasoning or 0, patience),
-        total=max(defaults.total or 0, patience * requests),
+        first_token=max(defaults.first_token or 0, read_timeout),
+        reasoning=max(defaults.reasoning or 0, read_timeout),
+        total=max(defaults.total or 0, read_timeout * requests),
     )

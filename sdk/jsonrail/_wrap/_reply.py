@@ -5,12 +5,12 @@ twice:
 
 1. The backend calls `receive` with the bytes of each read. The protocol's reader makes a delta of them, by which the
    attempt loop runs its clocks, and the frames ride along in that delta.
-2. The loop calls `feed` with the delta. Each JSON document in the frames goes through a `Channel`, which checks it,
-   and the frames are given out with the channel's text in place of the model's.
+2. The loop calls `feed` with the delta. Each JSON document in the frames goes through a `CheckedDocument`, and the
+   frames are given out with the checked text in place of the model's.
 
 A stream flows until a tool call begins, and the rest is held until the verdict. So the program may have had the words
-"Let me look." of a reply whose call then fails. The retry is held whole, and a `Transcript` of what the program has had
-fits it on to those words. The program sees one reply: the words, the calls that were valid, and the corrected call.
+"Let me look." of a reply whose call then fails. The retry is held whole, and a `StreamTranscript` of what the program
+has had fits it on to those words. The program sees one reply: the words, the valid calls, and the corrected call.
 """
 
 from __future__ import annotations
@@ -24,10 +24,10 @@ from typing import Any, Generic, TypeVar
 
 from jsonrail._types._errors import OutputError, Truncated
 from jsonrail._types._result import Finish
-from jsonrail._wrap._channel import Channel, Channels
+from jsonrail._wrap._document import CheckedDocument, DocumentOpener
 from jsonrail._wrap._http import http
 from jsonrail._wrap._requests import ProgramRequest
-from jsonrail._wrap._retries import MadeCall
+from jsonrail._wrap._retries import FunctionCall
 from jsonrail.backends._base import Delta
 from jsonrail.backends.protocols import Fields, ReplyReader
 from jsonrail.calls.tools._call import new_call_id
@@ -45,11 +45,11 @@ class DeltaWithFrames(Delta):
     frames: Sequence[Fields] = ()
 
 
-class Transcript(ABC):
+class StreamTranscript(ABC):
     """What the program has been given of a stream, over all the attempts of a call."""
 
     #: The reply that gave the first frames.
-    author: object = None
+    first_reply: object = None
 
     @abstractmethod
     def record(self, frames: list[Fields]) -> None: ...
@@ -63,26 +63,30 @@ class Transcript(ABC):
         """The frames that end the stream as the token limit would."""
 
 
-TranscriptT = TypeVar("TranscriptT", bound=Transcript)
+TranscriptT = TypeVar("TranscriptT", bound=StreamTranscript)
 
 
 class WrappedReply(ABC, Generic[TranscriptT]):
-    """A `ReplyHandler` whose steps are lists of frames for the program. Without `channels`, nothing is checked."""
+    """A `ReplyHandler` whose steps are lists of frames for the program. Without an `opener`, nothing is checked."""
 
     #: What follows the last frame of a stream.
     trailer = b""
 
     def __init__(
-        self, request: ProgramRequest, channels: Channels | None, transcript: TranscriptT, kept: Sequence[MadeCall]
+        self,
+        request: ProgramRequest,
+        opener: DocumentOpener | None,
+        transcript: TranscriptT,
+        kept: Sequence[FunctionCall],
     ) -> None:
         self._request = request
         self._checked = request.checked
-        self._opener = channels
+        self._opener = opener
         self._transcript = transcript
         self._kept = kept
-        self._contents: dict[Place, Channel | None] = {}
-        self._calls: dict[Place, MadeCall] = {}
-        self._latest: Channel | None = None
+        self._contents: dict[Place, CheckedDocument | None] = {}
+        self._calls: dict[Place, FunctionCall] = {}
+        self._latest: CheckedDocument | None = None
         #: The frames that the reader has read since the last delta.
         self._received: list[Fields] = []
         # Frames are held until one has real output, since a stream that has given nothing can always be retried.
@@ -92,7 +96,7 @@ class WrappedReply(ABC, Generic[TranscriptT]):
         self._words: list[str] = []
         self._state: list[Any] = []
         #: How the server has ended the reply, if it has.
-        self._how_finished: Finish | None = None
+        self._finish_reason: Finish | None = None
         #: The server's response, once its headers have come.
         self.response: http.Response | None = None
 
@@ -137,7 +141,7 @@ class WrappedReply(ABC, Generic[TranscriptT]):
         if self._checked:
             self._words.append(delta.text)
             self._state += [block["data"] for block in delta.reasoning_state]
-        ends_as_it_will = reader.done and self._request.passes_through
+        may_end_anywhere = reader.done and self._request.passes_through
         return DeltaWithFrames(
             text=delta.text + delta.refusal,  # To the program, a refusal is an answer like any other.
             reasoning=delta.reasoning,
@@ -145,7 +149,7 @@ class WrappedReply(ABC, Generic[TranscriptT]):
             usage=delta.usage,
             busy=delta.busy,
             model=delta.model,
-            finish="stop" if ends_as_it_will else self._finish(delta, reader),
+            finish="stop" if may_end_anywhere else self._finish(delta, reader),
             frames=frames,
         )
 
@@ -160,31 +164,31 @@ class WrappedReply(ABC, Generic[TranscriptT]):
                 {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.text}}
                 for call in self._calls.values()
             ]
-        reason = "content_filter" if self._how_finished == "refused" else "length"
+        reason = "content_filter" if self._finish_reason == "refused" else "length"
         return {"object": "chat.completion", "choices": [{"index": 0, "finish_reason": reason, "message": message}]}
 
     @property
     def has_streamed_a_document(self) -> bool:
-        return self._transcript.author is self and any(channel.written for channel in self._content_channels())
+        return self._transcript.first_reply is self and any(document.written for document in self._content_documents())
 
     @property
     def can_be_retried(self) -> bool:
         """Whether another reply could go on from what the program has been given."""
-        if self._transcript.author is not self:
+        if self._transcript.first_reply is not self:
             return True
         return bool(self._calls) and self._request.choices == 1 and not self.has_streamed_a_document
 
     @property
     def was_finished(self) -> bool:
         """Whether the server has ended the reply, and all of it has been read."""
-        return self._how_finished is not None and not any(channel.ran_away for channel in self._channels())
+        return self._finish_reason is not None and not any(document.ran_away for document in self._documents())
 
-    def unjudged(self) -> list[Fields]:
+    def unchecked_rest(self) -> list[Fields]:
         """The rest of a reply that has failed, for the program's own checks."""
-        if self._how_finished != "stop":
-            for channel in self._channels():
-                if not (channel.closed or channel.complete or channel.error):
-                    channel.fail(Truncated("The reply was cut."))
+        if self._finish_reason != "stop":
+            for document in self._documents():
+                if not (document.closed or document.complete or document.error):
+                    document.fail(Truncated("The reply was cut."))
         self._end()
         return self._give_held()
 
@@ -203,13 +207,13 @@ class WrappedReply(ABC, Generic[TranscriptT]):
         """The reasoning that the server wants back with the results of these calls."""
         return self._state
 
-    def calls_to_answer(self) -> list[MadeCall]:
+    def calls_to_answer(self) -> list[FunctionCall]:
         """The calls of a failed reply that a retry shows: those of the choice that failed, but for repeats."""
         for call in self._calls.values():
-            if call.channel and call.channel.complete:
-                with suppress(OutputError):  # The channel keeps its error.
-                    call.channel.close()
-        failed = (place for place, call in self._calls.items() if call.channel and call.channel.error)
+            if call.document and call.document.complete:
+                with suppress(OutputError):  # The document keeps its error.
+                    call.document.close()
+        failed = (place for place, call in self._calls.items() if call.document and call.document.error)
         choice = self._choice_of(next(failed, (0, 0)))
         return [call for call in self._calls_to_give(choice) if call not in self._kept]
 
@@ -223,25 +227,25 @@ class WrappedReply(ABC, Generic[TranscriptT]):
 
     @property
     def thinking(self) -> bool:
-        return self._latest is not None and self._latest.reading.thinking
+        return self._latest is not None and self._latest.guarded.thinking
 
     @property
     def complete(self) -> bool:
-        return self._is_only_content and all(channel.complete for channel in self._content_channels())
+        return self._is_only_content and all(document.complete for document in self._content_documents())
 
     @property
     def settled(self) -> bool:
-        return self._is_only_content and all(channel.reading.settled for channel in self._content_channels())
+        return self._is_only_content and all(document.guarded.settled for document in self._content_documents())
 
     def snapshot(self) -> Any:
-        return self._latest.reading.snapshot() if self._latest else None
+        return self._latest.guarded.snapshot() if self._latest else None
 
     def feed(self, delta: Delta) -> Iterator[list[Fields]]:
         assert isinstance(delta, DeltaWithFrames)
         if self._checked:
             for frame in delta.frames:
                 self._held += self._rewrite(frame)
-            self._how_finished = delta.finish or self._how_finished
+            self._finish_reason = delta.finish or self._finish_reason
         else:
             self._held += delta.frames
             # The input of a hosted tool is no output in a `Delta`, but the program is waiting to show it.
@@ -259,15 +263,15 @@ class WrappedReply(ABC, Generic[TranscriptT]):
 
     @property
     def _is_flowing(self) -> bool:
-        is_first = self._transcript.author in (None, self) and not self._kept
+        is_first = self._transcript.first_reply in (None, self) and not self._kept
         return self._request.streamed and self._has_output and is_first and not self._calls
 
     def _give_held(self) -> list[Fields]:
         frames, self._held = self._held, []
-        if self._transcript.author not in (None, self):
+        if self._transcript.first_reply not in (None, self):
             return self._transcript.continued_by(frames)
         if self._request.streamed:
-            self._transcript.author = self
+            self._transcript.first_reply = self
             if self._checked:
                 self._transcript.record(frames)
         return frames
@@ -280,12 +284,12 @@ class WrappedReply(ABC, Generic[TranscriptT]):
     @property
     def _failure(self) -> OutputError | None:
         """The first error of a document that was read on."""
-        return next((channel.error for channel in self._channels() if channel.error), None)
+        return next((document.error for document in self._documents() if document.error), None)
 
     @property
     def _ended_well(self) -> bool:
         """The documents are whole and valid, even if whitespace then ran on to the limit."""
-        return self._failure is None and self._how_finished not in ("refused", "invalid")
+        return self._failure is None and self._finish_reason not in ("refused", "invalid")
 
     @property
     def _is_only_content(self) -> bool:
@@ -297,7 +301,7 @@ class WrappedReply(ABC, Generic[TranscriptT]):
     def _choice_of(self, place: Place) -> int:
         return 0
 
-    def _calls_to_give(self, choice: int = 0) -> list[MadeCall]:
+    def _calls_to_give(self, choice: int = 0) -> list[FunctionCall]:
         """The calls that earlier replies left, and then those of this one that do not repeat them."""
         own = [call for place, call in self._calls.items() if self._choice_of(place) == choice]
         own = [call for call in own if not any(call.repeats(kept) for kept in self._kept)]
@@ -306,45 +310,45 @@ class WrappedReply(ABC, Generic[TranscriptT]):
                 kept.id = new_call_id()
         return [*self._kept, *own]
 
-    def _content_channels(self) -> list[Channel]:
-        return [channel for channel in self._contents.values() if channel]
+    def _content_documents(self) -> list[CheckedDocument]:
+        return [document for document in self._contents.values() if document]
 
-    def _channels(self) -> list[Channel]:
-        return [*self._content_channels(), *(call.channel for call in self._calls.values() if call.channel)]
+    def _documents(self) -> list[CheckedDocument]:
+        return [*self._content_documents(), *(call.document for call in self._calls.values() if call.document)]
 
-    def _content_channel(self, place: Place) -> Channel | None:
-        """The channel of the content at this place, which is opened at its first use."""
+    def _content_document(self, place: Place) -> CheckedDocument | None:
+        """The document of the content at this place, which is opened at its first use."""
         if place not in self._contents:
             self._contents[place] = self._opener.for_content() if self._opener else None
         self._latest = self._contents[place] or self._latest
         return self._contents[place]
 
-    def _begin_call(self, place: Place, call_id: str | None, name: str, fields: Fields) -> MadeCall:
+    def _begin_call(self, place: Place, call_id: str | None, name: str, fields: Fields) -> FunctionCall:
         assert self._opener
-        channel = self._opener.for_call(name)
-        call = self._calls[place] = MadeCall(call_id, name, channel, fields)
-        self._latest = channel or self._latest
-        if channel and channel.error and not self._opener.reads_on:
-            raise channel.error
+        document = self._opener.for_call(name)
+        call = self._calls[place] = FunctionCall(call_id, name, document, fields)
+        self._latest = document or self._latest
+        if document and document.error and not self._opener.reads_on:
+            raise document.error
         return call
 
-    def _through(self, channel: Channel | None, text: str) -> str:
+    def _checked_text(self, document: CheckedDocument | None, text: str) -> str:
         """The text to give out for this piece of the model's."""
-        if channel:
-            text = channel.feed(text)
+        if document:
+            text = document.feed(text)
         if text:
             self._has_output = True
         return text
 
-    def _close(self, channel: Channel, *, beside_calls: bool = False) -> str:
+    def _close(self, document: CheckedDocument, *, beside_calls: bool = False) -> str:
         """Validate a document, and return the rest of its text."""
-        self._latest = channel
-        if beside_calls and not channel.written and not channel.complete:
+        self._latest = document
+        if beside_calls and not document.written and not document.complete:
             # Words that introduce a tool call are not an answer.
-            return channel.set_aside()
-        return channel.close()
+            return document.set_aside()
+        return document.close()
 
 
-def restore_class(holder: Any, attribute: str, channel: Channel | None) -> None:
-    if channel and getattr(holder, attribute, None) is not None and channel.text_hides_classes:
-        setattr(holder, attribute, channel.reading.value)
+def restore_class(holder: Any, attribute: str, document: CheckedDocument | None) -> None:
+    if document and getattr(holder, attribute, None) is not None and document.text_hides_classes:
+        setattr(holder, attribute, document.guarded.value)

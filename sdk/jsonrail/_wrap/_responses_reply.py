@@ -1,7 +1,7 @@
 """Passes the events of a response on to the program, with their documents checked.
 
 The Responses API says everything several times: in deltas, in a `.done` event for the text, for its part and for its
-item, and in the last event. All of them have to tell the same story, so each repetition gets the channel's text in
+item, and in the last event. All of them have to tell the same story, so each repetition gets the checked text in
 place of the model's. An event that repeats an unfinished document waits, with all that follow it, for the last event,
 which may say that the reply was cut.
 """
@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 from jsonrail._types._result import Finish
-from jsonrail._wrap._channel import CallChannel, Channel, Channels
+from jsonrail._wrap._document import CheckedArguments, CheckedDocument, DocumentOpener
 from jsonrail._wrap._reply import WrappedReply, restore_class
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._responses_transcript import (
@@ -26,7 +26,7 @@ from jsonrail._wrap._responses_transcript import (
     item_events,
     with_items_ahead,
 )
-from jsonrail._wrap._retries import MadeCall
+from jsonrail._wrap._retries import FunctionCall
 from jsonrail.backends._base import Delta
 from jsonrail.backends.protocols import Fields, ReplyReader, ResponsesReader
 
@@ -75,12 +75,12 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
     def __init__(
         self,
         request: ProgramRequest,
-        channels: Channels | None,
+        opener: DocumentOpener | None,
         transcript: ResponsesTranscript,
-        kept: Sequence[MadeCall],
+        kept: Sequence[FunctionCall],
     ) -> None:
-        super().__init__(request, channels, transcript, kept)
-        self._owes_json = request.wants_json
+        super().__init__(request, opener, transcript, kept)
+        self._needs_json = request.wants_json
         #: The response as the latest event gave it, and its output items by their index.
         self._response: Fields = {}
         self._items: dict[int, Fields] = {}
@@ -105,7 +105,7 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
         output = cast(Any, parsed).output
         calls = [item for item in output if item.type == "function_call" and not getattr(item, "namespace", None)]
         for item, call in zip(calls, self._calls_to_give(), strict=False):
-            restore_class(item, "parsed_arguments", call.channel)
+            restore_class(item, "parsed_arguments", call.document)
         for part in (part for item in output if item.type == "message" for part in item.content):
             self._restore_class_of_text(part)
         return parsed
@@ -117,14 +117,14 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
             self.with_classes_restored(event.response)
 
     def _restore_class_of_text(self, holder: Any) -> None:
-        for channel in self._content_channels():
-            if channel.written == getattr(holder, "text", None):
-                restore_class(holder, "parsed", channel)
+        for document in self._content_documents():
+            if document.written == getattr(holder, "text", None):
+                restore_class(holder, "parsed", document)
 
     def _finish(self, delta: Delta, reader: ReplyReader) -> Finish | None:
         if delta.tool_calls and self._checked:
-            self._owes_json = True
-        if delta.finish and not self._owes_json:
+            self._needs_json = True
+        if delta.finish and not self._needs_json:
             return "stop"
         return delta.finish
 
@@ -135,10 +135,10 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
             self._restore_schemas(self._response)
         if kind == "response.output_item.added":
             item = self._items[frame["output_index"]] = frame.get("item") or {}
-            if item.get("type") == "function_call" and item.get("name") and self._channel_at(frame):
+            if item.get("type") == "function_call" and item.get("name") and self._document_at(frame):
                 frame["item"] = {**item, "arguments": ""}  # Some servers have them here too, but they come in a delta.
         if kind in (f"{TEXT}.delta", f"{ARGUMENTS}.delta"):
-            frame["delta"] = self._through(self._channel_at(frame), frame.get("delta") or "")
+            frame["delta"] = self._checked_text(self._document_at(frame), frame.get("delta") or "")
             if not frame["delta"] and not frame.get("logprobs"):
                 return
         elif frame.get("delta"):
@@ -180,13 +180,13 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
 
     def _missing_ending(self) -> list[Fields]:
         """The events that a server would have ended with, for one whole document that it never ended."""
-        [((output_index, _), channel)] = self._contents.items()
-        assert channel
+        [((output_index, _), document)] = self._contents.items()
+        assert document
         part = {"type": "output_text", "text": "", "annotations": []}
         known = self._items.get(output_index, {})
         item = {"type": "message", "role": "assistant", **known, "status": "completed", "content": [part]}
         self._items[output_index] = item
-        events = [] if channel.closed else closing_events(output_index, item)
+        events = [] if document.closed else closing_events(output_index, item)
         output = [self._items[index] for index in sorted(self._items)]
         response = {**self._response, "status": "completed", "output": output}
         return [*events, {"type": "response.completed", "response": response}]
@@ -194,19 +194,19 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
     def _must_wait(self, frame: Fields) -> bool:
         if is_last(frame):
             return True
-        return any(not (channel.closed or channel.complete) for channel, _ in self._documents(frame))
+        return any(not (document.closed or document.complete) for document, _ in self._checked_repetitions(frame))
 
     def _release(self, frame: Fields) -> Iterator[Fields]:
         """The event with its documents in the program's shape, after the rest of their deltas."""
-        for channel, (holder, key, position) in self._documents(frame):
-            if not channel.closed:
+        for document, (holder, key, position) in self._checked_repetitions(frame):
+            if not document.closed:
                 # A document that had no deltas is read from its repetition.
-                rest = "" if channel.text else channel.feed(holder.get(key) or "")
-                is_content = not isinstance(channel, CallChannel)
-                rest += self._close(channel, beside_calls=is_content and self._calls_tools(frame))
+                rest = "" if document.text else document.feed(holder.get(key) or "")
+                is_content = not isinstance(document, CheckedArguments)
+                rest += self._close(document, beside_calls=is_content and self._calls_tools(frame))
                 if not is_last(frame):
-                    yield _delta_event(channel, position, rest)
-            holder[key] = channel.written
+                    yield _delta_event(document, position, rest)
+            holder[key] = document.written
         if is_last(frame):
             self._require_answer(frame["response"])
             if self._is_only_content and self._ended_well:
@@ -220,8 +220,8 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
         parts = [part for item in response.get("output") or () for part in item.get("content") or ()]
         if self._contents or self._kept or has_call or any(part.get("type") == "refusal" for part in parts):
             return
-        if channel := self._content_channel((0, 0)):
-            self._close(channel)
+        if document := self._content_document((0, 0)):
+            self._close(document)
 
     def _calls_tools(self, frame: Fields) -> bool:
         items = self._output(frame.get("response") or self._response)
@@ -231,10 +231,10 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
         """The response's items. Some servers list none in it, and then those that were streamed count."""
         return response.get("output") or self._items.values()
 
-    def _documents(self, frame: Fields) -> list[tuple[Channel, _Repetition]]:
+    def _checked_repetitions(self, frame: Fields) -> list[tuple[CheckedDocument, _Repetition]]:
         """The checked documents that the event holds whole."""
-        documents = [(self._channel_at(found.position), found) for found in self._repetitions(frame)]
-        return [(channel, found) for channel, found in documents if channel]
+        pairs = [(self._document_at(found.position), found) for found in self._repetitions(frame)]
+        return [(document, found) for document, found in pairs if document]
 
     def _repetitions(self, frame: Fields) -> Iterator[_Repetition]:
         kind = frame.get("type")
@@ -260,17 +260,17 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
                 if part.get("type") == "output_text":
                     yield _Repetition(part, "text", {**position, "content_index": content_index})
 
-    def _channel_at(self, position: Fields) -> Channel | None:
+    def _document_at(self, position: Fields) -> CheckedDocument | None:
         index = position.get("output_index", 0)
         item = self._items.get(index, {})
         # Commentary is not the answer, and a namespaced tool is not among the request's functions.
         if item.get("phase") == "commentary" or item.get("namespace"):
             return None
         if item.get("type") == "function_call":
-            return self._call_at(index).channel
-        return self._content_channel((index, position.get("content_index", 0)))
+            return self._call_at(index).document
+        return self._content_document((index, position.get("content_index", 0)))
 
-    def _call_at(self, index: int) -> MadeCall:
+    def _call_at(self, index: int) -> FunctionCall:
         """The call that is the output item of this index, with the item as the latest event gave it."""
         item = self._items[index]
         call = self._calls.get((index, 0))
@@ -280,12 +280,12 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
             call = self._begin_call((index, 0), item.get("call_id"), item.get("name") or "", item)
             call.reasoning = [earlier for earlier in before if earlier.get("type") == "reasoning"]
         call.fields = item
-        if call.channel is None and item.get("arguments"):
+        if call.document is None and item.get("arguments"):
             call.unchecked_pieces = [item["arguments"]]
         return call
 
 
-def _delta_event(channel: Channel, position: Fields, text: str) -> Fields:
-    kind = ARGUMENTS if isinstance(channel, CallChannel) else TEXT
+def _delta_event(document: CheckedDocument, position: Fields, text: str) -> Fields:
+    kind = ARGUMENTS if isinstance(document, CheckedArguments) else TEXT
     where = {name: position[name] for name in _POSITION_FIELDS if name in position}
     return {"type": f"{kind}.delta", **where, "delta": text, "logprobs": []}

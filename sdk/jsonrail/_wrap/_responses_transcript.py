@@ -15,10 +15,12 @@ from collections import defaultdict
 from collections.abc import Collection
 from itertools import count
 
-from jsonrail._wrap._reply import Transcript
+from jsonrail._wrap._reply import StreamTranscript
 from jsonrail.backends.protocols import Fields
 
-TEXT, ARGUMENTS = "response.output_text", "response.function_call_arguments"
+#: How the names of the events for a message's text, and for a call's arguments, begin.
+TEXT = "response.output_text"
+ARGUMENTS = "response.function_call_arguments"
 LAST_EVENTS = ("response.completed", "response.incomplete")
 _OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress")
 
@@ -27,7 +29,7 @@ def is_last(frame: Fields) -> bool:
     return frame.get("type") in LAST_EVENTS
 
 
-class ResponsesTranscript(Transcript):
+class ResponsesTranscript(StreamTranscript):
     def __init__(self) -> None:
         self.sequence_numbers = count()
         self._response: Fields = {}
@@ -41,7 +43,8 @@ class ResponsesTranscript(Transcript):
             if kind in _OPENING_EVENTS:
                 self._response = frame.get("response") or {}
             elif kind == "response.output_item.added":
-                self._items[index], self._open_texts[index] = frame.get("item") or {}, []
+                self._items[index] = frame.get("item") or {}
+                self._open_texts[index] = []
             elif kind == f"{TEXT}.delta":
                 self._open_texts[index].append(frame["delta"])
             elif kind == "response.output_item.done":

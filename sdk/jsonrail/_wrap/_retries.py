@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from jsonrail._compiling._tools import safe_name
 from jsonrail._types._prompts import Message
-from jsonrail._wrap._channel import CallChannel
+from jsonrail._wrap._document import CheckedArguments
 from jsonrail.backends.protocols import Fields
 from jsonrail.calls.prompting._correction import Correction
-from jsonrail.calls.tools._call import new_call_id
+from jsonrail.calls.tools._call import claim_call_id
+from jsonrail.calls.tools._history import call_entry
 from jsonrail.calls.tools._retry import ACCEPTED, rejection, rest_rejected, tool_exchange
 
 if TYPE_CHECKING:
@@ -23,16 +24,16 @@ _NOT_RUN = "This call was not run. Make it again if you still need it."
 
 
 @dataclass(eq=False)
-class MadeCall:
+class FunctionCall:
     """A function call in a reply."""
 
     id: str | None
     name: str
     #: It is `None` for a tool that is not checked.
-    channel: CallChannel | None
+    document: CheckedArguments | None
     #: The call as the server's API has it, for the fields that are not ours to check.
     fields: Fields
-    #: The arguments of a call that has no channel.
+    #: The arguments of a call that is not checked.
     unchecked_pieces: list[str] = field(default_factory=list)
     #: The items of reasoning that a response has before this call, and wants back with it.
     reasoning: Sequence[Fields] = ()
@@ -40,40 +41,39 @@ class MadeCall:
     @property
     def text(self) -> str:
         """The arguments as the model wrote them."""
-        return self.channel.text if self.channel else "".join(self.unchecked_pieces)
+        return self.document.text if self.document else "".join(self.unchecked_pieces)
 
     @property
     def arguments(self) -> str:
         """The arguments that the program gets."""
-        return self.channel.written if self.channel else "".join(self.unchecked_pieces)
+        return self.document.written if self.document else "".join(self.unchecked_pieces)
 
     @property
     def is_valid(self) -> bool:
-        return self.channel.is_valid if self.channel else _object_in(self.text) is not None
+        return self.document.is_valid if self.document else _object_in(self.text) is not None
 
     def feed(self, text: str) -> None:
-        if self.channel:
-            self.channel.feed(text)
+        if self.document:
+            self.document.feed(text)
         else:
             self.unchecked_pieces.append(text)
 
-    def repeats(self, other: MadeCall) -> bool:
+    def repeats(self, other: FunctionCall) -> bool:
         return self.is_valid and (self.name, _object_in(self.arguments)) == (other.name, _object_in(other.arguments))
 
     def as_shown(self, call_id: str) -> Fields:
         """The call as the model is shown it again. Servers parse its arguments, so they have to be an object."""
         data: Any = _object_in(self.text)
-        if data is None and self.channel and not self.channel.ran_away:  # A model that is shown its loop goes on.
-            data = self.channel.reading.snapshot()
-        arguments = json.dumps(data if isinstance(data, dict) else {}, ensure_ascii=False)
-        name = safe_name(self.name) if self.channel and self.channel.error else self.name
-        entry = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+        if data is None and self.document and not self.document.ran_away:  # A model that is shown its loop goes on.
+            data = self.document.guarded.snapshot()
+        name = safe_name(self.name) if self.document and self.document.error else self.name
+        entry = call_entry(call_id, name, data if isinstance(data, dict) else {})
         if self.fields.get("extra_content"):
             entry["extra_content"] = self.fields["extra_content"]  # Gemini wants its thought signature back.
         return entry
 
 
-class Retries:
+class RetryHistory:
     """A retry is a tool exchange if the failed reply has calls. With several choices, no call of one is kept."""
 
     def __init__(self, *, keeps_calls: bool) -> None:
@@ -84,7 +84,7 @@ class Retries:
         #: The turns that follow the program's messages.
         self.turns: Sequence[Message] = ()
         #: The valid calls of failed replies. They go ahead of the calls of the reply that succeeds.
-        self.kept: tuple[MadeCall, ...] = ()
+        self.kept: tuple[FunctionCall, ...] = ()
 
     def learn(self, failed: WrappedReply[Any], correction: Correction | None) -> None:
         """Prepare the next request. The correction is the same as before if the model was not at fault."""
@@ -95,24 +95,18 @@ class Retries:
         if not verdicts:
             self.turns = [*self._exchanges, *correction.messages()]
             return
-        has_rejection = any(call.channel and call.channel.error for call, _ in verdicts)
-        results = [(call.as_shown(self._new_id(call)), verdict) for call, verdict in verdicts]
+        has_rejection = any(call.document and call.document.error for call, _ in verdicts)
+        results = [(call.as_shown(claim_call_id(call.id, self._shown_ids)), verdict) for call, verdict in verdicts]
         note = "" if has_rejection else rest_rejected(correction)
         self._exchanges += tool_exchange(failed.words, failed.reasoning_state, results, note)
         self.turns = list(self._exchanges)
         self.kept += tuple(call for call, verdict in verdicts if verdict == ACCEPTED)
 
-    def _verdict(self, call: MadeCall, correction: Correction) -> str:
-        error = call.channel.error if call.channel else None
+    def _verdict(self, call: FunctionCall, correction: Correction) -> str:
+        error = call.document.error if call.document else None
         if error:
             return rejection(correction, error, error.pointer or "")
         return ACCEPTED if call.is_valid and self._keeps_calls else _NOT_RUN
-
-    def _new_id(self, call: MadeCall) -> str:
-        # Some servers give no ids, and some give the same one to the first call of every reply.
-        call_id = call.id if call.id and call.id not in self._shown_ids else new_call_id()
-        self._shown_ids.add(call_id)
-        return call_id
 
 
 def _object_in(text: str) -> dict[str, Any] | None:

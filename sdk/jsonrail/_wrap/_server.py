@@ -17,7 +17,7 @@ logger = logging.getLogger("jsonrail")
 _REMEMBERED_WARNINGS = 1024
 
 
-class Server:
+class KnownServer:
     """One model at one address. Without a dialect, it counts as generic until a reply shows what it is."""
 
     def __init__(self, name: str, dialect: Dialect | None) -> None:

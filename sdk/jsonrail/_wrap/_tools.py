@@ -15,7 +15,7 @@ from functools import lru_cache
 from jsonrail._compiling._output import CompiledOutput, compile_output
 from jsonrail._compiling._slots import Shapes
 from jsonrail._wrap._requests import ProgramRequest
-from jsonrail._wrap._server import Server
+from jsonrail._wrap._server import KnownServer
 from jsonrail.backends._base import JsonSchema, Profile
 from jsonrail.backends.protocols import Dialect, Fields, is_self_hosted
 from jsonrail.calls._modes import Mode, schema_mode
@@ -23,9 +23,10 @@ from jsonrail.calls.tools._modes import shared_target
 from jsonrail_schema import SchemaError
 from jsonrail_schema._for_sdk import Node, normalise, walk
 
-_ANY_OBJECT = {"type": "object"}
+#: The schema of a format or a tool that gives none.
+ANY_OBJECT = {"type": "object"}
 #: The strings that stand for a value of each type.
-_SPELLINGS = {
+_STRING_FORMS = {
     "integer": r"[+-]?[0-9]+(?:\.0+)?",
     "number": r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?",
     "boolean": r"[Tt]rue|[Ff]alse",
@@ -33,32 +34,32 @@ _SPELLINGS = {
 
 
 @dataclass(frozen=True)
-class Function:
+class CheckedTool:
     """A tool whose calls are checked."""
 
     #: The tool as the program wrote it, in one flat object.
     fields: Fields
     #: Its schema or type to the letter.
     exact: CompiledOutput
-    #: What its arguments have to pass.
-    check: CompiledOutput
+    #: What its arguments have to pass, which is looser if the tool is not strict.
+    required: CompiledOutput
 
 
-class Functions:
+class ProgramTools:
     """The request's function tools. Those that are not `checked` go to the server, and come back, as they are."""
 
-    def __init__(self, request: ProgramRequest, types: Mapping[str, type], server: Server) -> None:
+    def __init__(self, request: ProgramRequest, types: Mapping[str, type], server: KnownServer) -> None:
         self._request = request
         self._server = server
         self.names = Counter(function["name"] for function in request.functions)
-        self.checked: dict[str, Function] = {}
+        self.checked: dict[str, CheckedTool] = {}
         declared_elsewhere = request.names_declared_elsewhere
         for fields in request.functions:
             name = fields["name"]
             if self.names[name] > 1 or name in declared_elsewhere:
                 continue  # Only the server knows which declaration counts.
             try:
-                self.checked[name] = _function(fields, types.get(name))
+                self.checked[name] = _checked_tool(fields, types.get(name))
             except SchemaError as error:
                 self._warn(name, error)
 
@@ -83,7 +84,7 @@ class Functions:
                 del self.checked[name]
                 self._warn(name, error)
             else:
-                modes[name] = replace(mode, compiled=function.check)
+                modes[name] = replace(mode, compiled=function.required)
         return modes
 
     def to_send(self, modes: Mapping[str, Mode]) -> Iterator[Fields]:
@@ -100,15 +101,15 @@ class Functions:
         self._server.warn_once(f"The tool {name!r} goes through unchecked. {error.message}")
 
 
-def _function(fields: Fields, model: type | None) -> Function:
-    parameters = fields.get("parameters") or _ANY_OBJECT
+def _checked_tool(fields: Fields, model: type | None) -> CheckedTool:
+    parameters = fields.get("parameters") or ANY_OBJECT
     if not isinstance(parameters, Mapping):
         raise SchemaError("Its parameters are not a JSON Schema.")
     exact = compile_output(model or parameters)
     if model or fields.get("strict") or exact.has_quoted:
-        return Function(fields, exact, exact)
+        return CheckedTool(fields, exact, exact)
     assert exact.shapes
-    return Function(fields, exact, replace(exact, shapes=_loose_shapes(json.dumps(exact.schema, default=str))))
+    return CheckedTool(fields, exact, replace(exact, shapes=_loose_shapes(json.dumps(exact.schema, default=str))))
 
 
 def _is_enforced(fields: Fields, dialect: Dialect) -> bool:
@@ -138,7 +139,7 @@ def _loosen(node: Node) -> None:
         node.any_of, node.one_of = node.one_of, ()
     if node.enum:
         node.enum = (*node.enum, *(json.dumps(value) for value in node.enum if isinstance(value, int | float)))
-    spellings = [pattern for kind, pattern in _SPELLINGS.items() if kind in (node.types or ())]
-    if node.types and spellings and "string" not in node.types:
+    patterns = [pattern for kind, pattern in _STRING_FORMS.items() if kind in (node.types or ())]
+    if node.types and patterns and "string" not in node.types:
         node.types |= {"string"}
-        node.pattern, node.min_length, node.max_length = f"^(?:{'|'.join(spellings)})$", 0, None
+        node.pattern, node.min_length, node.max_length = f"^(?:{'|'.join(patterns)})$", 0, None

@@ -15,8 +15,9 @@ from jsonrail._types._tools import ToolCall
 from jsonrail.backends._base import Delta
 from jsonrail.calls.judging._guarded_reply import GuardedReply, taken_back
 
-Placed = TypeVar("Placed", bound=Event | Repair)
+EventOrRepair = TypeVar("EventOrRepair", bound=Event | Repair)
 
+#: The most characters that are held back while the arguments may still be blank or "null".
 _LONGEST_OPENING = 16
 
 
@@ -25,8 +26,18 @@ def new_call_id() -> str:
     return secrets.token_hex(5)[:9]
 
 
+def claim_call_id(given: str | None, taken: set[str]) -> str:
+    """Return the server's id for a call, or a new one if that is missing or `taken`. The id is added to `taken`.
+
+    Some servers give no ids, and some give the same one to every call, or to the first of every reply.
+    """
+    call_id = given if given and given not in taken else new_call_id()
+    taken.add(call_id)
+    return call_id
+
+
 class PendingCall:
-    """A call whose arguments stand at `pointer` in the step. A typed answer is one too, and is never moved."""
+    """A call whose arguments stand at `pointer` in the step. A typed answer is such a call, and stays at /answer."""
 
     def __init__(self, call_id: str, tool: CompiledTool, arguments: GuardedReply) -> None:
         self.id = call_id
@@ -48,11 +59,11 @@ class PendingCall:
             text, self._opening = self._opening, None
         if self.is_valid and not text.strip():
             return
-        with self._naming_the_call():
+        with self._locating_errors():
             if self.is_valid:
                 raise taken_back()
             for events in self.arguments.feed(Delta(text=text)):
-                yield self.placed(events)
+                yield self.with_step_pointers(events)
 
     def finish(self) -> Iterator[list[Event]]:
         text, self._opening = self._opening or "", None
@@ -60,10 +71,10 @@ class PendingCall:
         if text.strip() in ("", "null") and not self.arguments.text.strip():
             text = "{}"
         yield from self.feed(text)
-        with self._naming_the_call():
+        with self._locating_errors():
             for events in self.arguments.finish():
                 self.is_valid = True
-                yield self.placed(events)
+                yield self.with_step_pointers(events)
 
     def move_to(self, position: int) -> None:
         self.pointer = f"/calls/{position}/arguments"
@@ -73,7 +84,7 @@ class PendingCall:
         """The pointer of the whole call, with its name."""
         return self.pointer.removesuffix("/arguments")
 
-    def placed(self, records: Iterable[Placed]) -> list[Placed]:
+    def with_step_pointers(self, records: Iterable[EventOrRepair]) -> list[EventOrRepair]:
         """Give events or repairs their pointers in the step."""
         return [replace(record, pointer=self.pointer + record.pointer) for record in records]
 
@@ -85,7 +96,8 @@ class PendingCall:
         return {"name": self.tool.name} if arguments is None else {"name": self.tool.name, "arguments": arguments}
 
     @contextmanager
-    def _naming_the_call(self) -> Iterator[None]:
+    def _locating_errors(self) -> Iterator[None]:
+        """Mark the call as rejected on an error, and give the error its pointer in the step."""
         try:
             yield
         except OutputError as error:

@@ -43,8 +43,9 @@ def _share_out_tokens(logprobs: Sequence[TokenLogprob], calls: Sequence[PendingC
             continue
         limit = start
         for entry, spelling, end in zip(logprobs, spellings, ends, strict=True):
+            # A token may reach beyond the arguments at either end, and only its part inside them counts.
             token_start = end - len(spelling)
-            inside = spelling[max(start - token_start, 0) : max(start + len(text) - token_start, 0)]
+            inside = whole[max(token_start, start) : min(end, start + len(text))]
             if inside:
                 call.arguments.logprobs.append(TokenLogprob(inside, entry.logprob))
 

@@ -46,7 +46,8 @@ def as_plain_turns(messages: Sequence[Message]) -> list[Message]:
         if message.get("tool_calls"):
             lines = list(texts(message))
             for call in message["tool_calls"]:
-                name = names[call.get("id")] = call["function"]["name"]
+                name = call["function"]["name"]
+                names[call.get("id")] = name
                 lines.append(begin_tag(name) + _arguments_text(call["function"]) + END_TAG)
             turns.append({"role": "assistant", "content": "\n".join(lines).strip()})
         elif is_result:

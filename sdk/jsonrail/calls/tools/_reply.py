@@ -30,7 +30,7 @@ from jsonrail.backends._base import Delta, JsonSchema, Profile, TokenLogprob, To
 from jsonrail.calls._modes import Mode
 from jsonrail.calls.judging._cut_strings import CutStringDetector
 from jsonrail.calls.judging._guarded_reply import GuardedReply
-from jsonrail.calls.tools._call import PendingCall, new_call_id
+from jsonrail.calls.tools._call import PendingCall, claim_call_id, new_call_id
 from jsonrail.calls.tools._history import call_entry
 from jsonrail.calls.tools._tags import TagSplitter
 from jsonrail.guard._faults import runaway
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from jsonrail._types._evidence import Evidence
 
 #: A guard for any text still removes reasoning, and stops a runaway.
-_ANY_TEXT = Regex(r"[\s\S]*")
+ANY_TEXT = Regex(r"[\s\S]*")
 #: A model may well make one call ten times, as for ten equal lines of a receipt. More than this is a loop.
 _MOST_EQUAL_CALLS = 24
 
@@ -76,7 +76,7 @@ class ToolsReply:
         self._passages = passages
         self._taken_ids = set(taken_ids)
         self._splitter = None if mode.tools else TagSplitter(mode.compiled, options)
-        any_text = Mode("prompt", compile_output(_ANY_TEXT))
+        any_text = Mode("prompt", compile_output(ANY_TEXT))
         self._content = GuardedReply(backend, profile, any_text, replace(options, always_skip_reasoning=True), None)
         self._kept = tuple(kept)
         #: The calls of the step, in order, and how many of them have had their `ValueDone`.
@@ -120,7 +120,7 @@ class ToolsReply:
 
     @property
     def repairs(self) -> tuple[Repair, ...]:
-        return tuple(repair for call in self._parts() for repair in call.placed(call.arguments.repairs))
+        return tuple(repair for call in self._parts() for repair in call.with_step_pointers(call.arguments.repairs))
 
     @property
     def data(self) -> Any:
@@ -215,9 +215,7 @@ class ToolsReply:
 
     def _new_call(self, piece: ToolCallDelta) -> PendingCall:
         tool, plan = self._tool_named(piece.name)
-        # Some servers give no ids, and some give the same one to every call, or to the first of every reply.
-        call_id = piece.id if piece.id and piece.id not in self._taken_ids else new_call_id()
-        self._taken_ids.add(call_id)
+        call_id = claim_call_id(piece.id, self._taken_ids)
         is_enforced = self._mode.name in ("full", "grammar")
         constraint = JsonSchema(plan.schema) if plan and is_enforced else None
         return PendingCall(call_id, tool, self._guarded(Mode(self._mode.name, tool.arguments, constraint, plan)))

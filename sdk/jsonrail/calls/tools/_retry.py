@@ -33,10 +33,12 @@ def tool_exchange(
     content: str, reasoning_state: Sequence[Any], verdicts: Sequence[tuple[Mapping[str, Any], str]], note: str
 ) -> list[Message]:
     """Return the turn and its results, of which `note` ends the last. Each verdict comes with its call's entry."""
-    turn = {"role": "assistant", "content": content or None, "tool_calls": [entry for entry, _ in verdicts]}
-    state = {"reasoning_state": reasoning_state} if reasoning_state else {}
+    turn: dict[str, Any] = {"role": "assistant", "content": content or None}
+    turn["tool_calls"] = [entry for entry, _ in verdicts]
+    if reasoning_state:
+        turn["reasoning_state"] = reasoning_state
     results: list[Message] = [
         {"role": "tool", "tool_call_id": entry["id"], "content": verdict} for entry, verdict in verdicts
     ]
     results[-1] = with_text(results[-1], note)
-    return [{**turn, **state}, *results]
+    return [turn, *results]

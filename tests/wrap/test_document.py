@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from jsonrail._compiling._output import compile_output
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail._wrap._channel import Channel, Reading
+from jsonrail._wrap._document import CheckedDocument, ReadingSettings
 from jsonrail.backends import Profile
 from jsonrail.calls._modes import Mode
 
@@ -20,12 +20,14 @@ VALUES = st.recursive(
 
 
 def through(text, size):
-    channel = Channel(Reading("test", Profile(), GuardOptions()), Mode("prompt", compile_output({})), live=True)
-    return "".join(channel.feed(text[start : start + size]) for start in range(0, len(text), size)) + channel.close()
+    document = CheckedDocument(
+        ReadingSettings("test", Profile(), GuardOptions()), Mode("prompt", compile_output({})), live=True
+    )
+    return "".join(document.feed(text[start : start + size]) for start in range(0, len(text), size)) + document.close()
 
 
 @given(VALUES, st.integers(1, 9))
-def test_the_pieces_of_a_live_channel_add_up_to_the_value(value, size):
+def test_the_pieces_of_a_live_document_add_up_to_the_value(value, size):
     assert json.loads(through(json.dumps(value, indent=1), size)) == value
 
 

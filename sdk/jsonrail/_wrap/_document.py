@@ -1,8 +1,9 @@
 """One JSON document inside a reply, such as a message's content or a tool call's arguments.
 
-A channel takes the model's text and gives clean JSON in the program's shape. A document that fails normally ends the
-reply at once. With `on_invalid="return"` the program may yet be given that reply, so the channel notes the error and
-reads on, watching only for a runaway. It then gives what the model wrote, in the program's shape if it was JSON at all.
+A `CheckedDocument` takes the model's text and gives clean JSON in the program's shape. A document that fails normally
+ends the reply at once. With `on_invalid="return"` the program may yet be given that reply, so the error is noted and
+the text is read on, with only a watch for runaways. The program then gets what the model wrote, in its own shape if
+that was JSON at all.
 """
 
 from __future__ import annotations
@@ -17,23 +18,21 @@ from jsonrail._compiling._output import CompiledOutput, CompiledTool, compile_ou
 from jsonrail._types._errors import InvalidOutput, OutputError, Runaway
 from jsonrail._types._events import Event
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail._types._outputs import Regex
 from jsonrail._wrap._json_writer import JsonWriter
-from jsonrail._wrap._tools import Functions
+from jsonrail._wrap._tools import ProgramTools
 from jsonrail.backends._base import Delta, Profile
 from jsonrail.calls._modes import Mode
 from jsonrail.calls.judging._cut_strings import CutStringDetector
 from jsonrail.calls.judging._guarded_reply import GuardedReply, taken_back
 from jsonrail.calls.judging._partials import PartialValues
 from jsonrail.calls.tools._call import PendingCall, new_call_id
+from jsonrail.calls.tools._reply import ANY_TEXT
 from jsonrail.guard import Guard, Restart
 from jsonrail_schema._for_sdk import dumps
 
-_ANY_TEXT = Regex(r"[\s\S]*")
-
 
 @dataclass(frozen=True)
-class Reading:
+class ReadingSettings:
     """How the documents of one reply are read."""
 
     backend: str
@@ -47,13 +46,15 @@ class Reading:
         return Guard._with_options(compile_output(output), plan, self.options)
 
 
-class Channel:
-    """Gives its JSON as it grows if `live`, or else at the end."""
+class CheckedDocument:
+    """It gives out its JSON as that grows if it is `live`, and otherwise at the end."""
 
-    def __init__(self, how: Reading, mode: Mode, *, live: bool = False, blames: bool = False) -> None:
-        self._how = how
+    def __init__(self, settings: ReadingSettings, mode: Mode, *, live: bool = False, blames: bool = False) -> None:
+        self._settings = settings
         self._plan = mode.plan
-        self.reading = GuardedReply(how.backend, how.profile, mode, how.options, how.passages, blames=blames)
+        self.guarded = GuardedReply(
+            settings.backend, settings.profile, mode, settings.options, settings.passages, blames=blames
+        )
         self.closed = False
         #: Why the document failed, if it did.
         self.error: OutputError | None = None
@@ -62,7 +63,7 @@ class Channel:
         # Pydantic reads a JSON number as a float, so a Decimal keeps its digits only in a string.
         self._dump = _dumps_quoting_decimals if mode.compiled.has_decimals else dumps
         self._writer = JsonWriter(self._dump)
-        self._pacer = PartialValues(exact=True)
+        self._partials = PartialValues(exact=True)
         self._text: list[str] = []
         self._written: list[str] = []
         #: It reads the text of a document that has failed.
@@ -88,27 +89,27 @@ class Channel:
 
     @property
     def complete(self) -> bool:
-        return self.error is None and self.reading.complete
+        return self.error is None and self.guarded.complete
 
     @property
     def text_hides_classes(self) -> bool:
-        """Whether the text fits several classes of a union, so that only `reading.value` has the one that was meant."""
-        return self.is_valid and self.reading.value is not None and bool(self.reading.guard._branch_choices())
+        """Whether the text fits several classes of a union, so that only `guarded.value` has the one that was meant."""
+        return self.is_valid and self.guarded.value is not None and bool(self.guarded.guard._branch_choices())
 
     def feed(self, text: str) -> str:
         """Check more of the model's text, and return what can be given out for it."""
         if self.closed:
             return ""
         self._text.append(text)
-        with self._judging():
+        with self._noting_errors():
             if self._runaway_guard:
                 self._runaway_guard.feed(text)
                 return ""
             for events in self._check(text):
                 if self._written and any(type(event) is Restart for event in events):
                     raise taken_back()
-            if self._live and not self.reading.guard.tentative:
-                partial = self._pacer.partial(self.reading)
+            if self._live and not self.guarded.guard.tentative:
+                partial = self._partials.partial(self.guarded)
                 if partial is not PartialValues.NOTHING:
                     return self._give(self._writer.extend(partial, whole=False))
         return ""
@@ -118,7 +119,7 @@ class Channel:
         if self.closed:
             return ""
         if self.error is None:
-            with self._judging():
+            with self._noting_errors():
                 self._validate()
                 self.closed = True
                 return self._give(self._rest_of_valid_text())
@@ -128,40 +129,40 @@ class Channel:
     def set_aside(self) -> str:
         """Close on text that is no answer. It is left out if the package would try to parse it as a Python type."""
         self.closed, self.error = True, None
-        return self._give(self.text) if self.reading.compiled.adapter is None else ""
+        return self._give(self.text) if self.guarded.compiled.adapter is None else ""
 
     def fail(self, error: OutputError) -> None:
         """Note why the document has failed, and raise that unless it is to be read on."""
         self.error = error
-        if not self._how.reads_on or isinstance(error, Runaway):
+        if not self._settings.reads_on or isinstance(error, Runaway):
             raise error
-        self._runaway_guard = self._how.guard(_ANY_TEXT)
+        self._runaway_guard = self._settings.guard(ANY_TEXT)
         self._runaway_guard.feed(self.text)
 
     def _check(self, text: str) -> Iterator[list[Event]]:
-        return self.reading.feed(Delta(text=text))
+        return self.guarded.feed(Delta(text=text))
 
     def _validate(self) -> None:
-        list(self.reading.finish())
+        list(self.guarded.finish())
 
     @contextmanager
-    def _judging(self) -> Iterator[None]:
+    def _noting_errors(self) -> Iterator[None]:
         try:
             yield
         except OutputError as error:
             self.fail(error)
 
     def _rest_of_valid_text(self) -> str:
-        value = self.reading.guard.snapshot(exact=True)
+        value = self.guarded.guard.snapshot(exact=True)
         if self._written or self._differs_from_text(value):
             return self._writer.extend(value, whole=True)
-        return self.reading.text
+        return self.guarded.text
 
     def _rest_of_failed_text(self) -> str:
         """A document that was cut off, or is no JSON, is never closed up."""
-        if self._written or self.reading.reshapes:
+        if self._written or self.guarded.reshapes:
             with suppress(OutputError):
-                any_json = self._how.guard({}, self._plan)
+                any_json = self._settings.guard({}, self._plan)
                 any_json.feed(self.text)
                 any_json.finish()
                 return self._writer.extend(any_json.snapshot(exact=True), whole=True)
@@ -170,7 +171,7 @@ class Channel:
     def _differs_from_text(self, value: Any) -> bool:
         """Whether the program would get another value if it parsed the model's own text."""
         # A quoted value comes back in the source's spelling, and that is not reported as a repair.
-        if self.reading.guard.repairs or self.reading.reshapes or self.reading.compiled.has_quoted:
+        if self.guarded.guard.repairs or self.guarded.reshapes or self.guarded.compiled.has_quoted:
             return True
         return self._dump is not dumps and self._dump(value) != dumps(value)
 
@@ -180,17 +181,17 @@ class Channel:
         return text
 
 
-class CallChannel(Channel):
+class CheckedArguments(CheckedDocument):
     """A tool call's arguments, which are held until their verdict. `exact` is the tool's schema to the letter."""
 
-    def __init__(self, how: Reading, mode: Mode, name: str, exact: CompiledOutput) -> None:
-        super().__init__(how, mode)
+    def __init__(self, settings: ReadingSettings, mode: Mode, name: str, exact: CompiledOutput) -> None:
+        super().__init__(settings, mode)
         self._exact = exact
-        self._call = PendingCall(new_call_id(), CompiledTool(name, name, None, mode.compiled), self.reading)
+        self._call = PendingCall(new_call_id(), CompiledTool(name, name, None, mode.compiled), self.guarded)
         self._call.pointer = ""
 
     def fail(self, error: OutputError) -> None:
-        super().fail(self._in_the_schemas_words(error))
+        super().fail(self._exact_error_for(error))
 
     def _check(self, text: str) -> Iterator[list[Event]]:
         return self._call.feed(text)
@@ -198,12 +199,12 @@ class CallChannel(Channel):
     def _validate(self) -> None:
         list(self._call.finish())
 
-    def _in_the_schemas_words(self, error: OutputError) -> OutputError:
+    def _exact_error_for(self, error: OutputError) -> OutputError:
         """A loose check says that "many" does not match a pattern. The model should hear that it is no integer."""
-        if self._exact is self.reading.compiled or type(error) is not InvalidOutput:
+        if self._exact is self.guarded.compiled or type(error) is not InvalidOutput:
             return error
         try:
-            guard = self._how.guard(self._exact, self._plan)
+            guard = self._settings.guard(self._exact, self._plan)
             guard.feed(self.text)
             guard.finish()
         except OutputError as exact_error:
@@ -212,39 +213,45 @@ class CallChannel(Channel):
         return error
 
 
-class Channels:
-    """Opens the channels of one reply. It gives `None` for a text that is not checked."""
+class DocumentOpener:
+    """Opens the documents of one reply. It gives `None` for a text that is not checked."""
 
     def __init__(
-        self, how: Reading, content: Mode | None, functions: Functions, tool_modes: Mapping[str, Mode], *, live: bool
+        self,
+        settings: ReadingSettings,
+        content: Mode | None,
+        functions: ProgramTools,
+        tool_modes: Mapping[str, Mode],
+        *,
+        live: bool,
     ) -> None:
-        self._how = how
+        self._settings = settings
         self._content = content
         self._functions = functions
         self._tool_modes = tool_modes
         self._live = live
 
-    def for_content(self) -> Channel | None:
+    def for_content(self) -> CheckedDocument | None:
         if self._content is None:
             return None
         # Beside tools, prose is a right answer too, so it proves nothing against the server.
-        return Channel(self._how, self._content, live=self._live, blames=not self._functions.names)
+        return CheckedDocument(self._settings, self._content, live=self._live, blames=not self._functions.names)
 
-    def for_call(self, name: str) -> CallChannel | None:
+    def for_call(self, name: str) -> CheckedArguments | None:
         function = self._functions.checked.get(name)
         if function:
-            mode = self._tool_modes.get(name) or Mode("prompt", function.check)
-            return CallChannel(self._how, mode, name, function.exact)
+            mode = self._tool_modes.get(name) or Mode("prompt", function.required)
+            return CheckedArguments(self._settings, mode, name, function.exact)
         if self._functions.could_have(name):
             return None
         any_json = compile_output({})
-        channel = CallChannel(replace(self._how, reads_on=True), Mode("prompt", any_json), name, any_json)
-        channel.fail(self._unknown_tool(name))
-        return channel
+        document = CheckedArguments(replace(self._settings, reads_on=True), Mode("prompt", any_json), name, any_json)
+        document.fail(self._unknown_tool(name))
+        return document
 
     @property
     def reads_on(self) -> bool:
-        return self._how.reads_on
+        return self._settings.reads_on
 
     def _unknown_tool(self, name: str) -> InvalidOutput:
         return InvalidOutput(
