@@ -3,7 +3,7 @@
 A `Reply` describes one answer. `steps` turns it into timed pieces, which `ScriptedBackend` yields as deltas and
 `ScriptedServer` writes as frames. For example, `Reply("[1, 2]", delay=0.1, fault="stall")` gives:
 
-    Step(0.1, "text", "[1, "), Step(0.1, "text", "2]"), Step(30.0, "nothing", "")
+    ScriptStep(0.1, "text", "[1, "), ScriptStep(0.1, "text", "2]"), ScriptStep(30.0, "nothing", "")
 """
 
 from __future__ import annotations
@@ -19,10 +19,10 @@ from jsonrail._types._result import Finish, Usage
 
 Fault = Literal["no_headers", "stall", "keep_alives", "empty_deltas", "endless_reasoning", "drop", "close", "linger"]
 #: What a step sends. "tool" starts a tool call and carries the tool's name, and "nothing" is only a pause.
-Kind = Literal["text", "reasoning", "refusal", "tool", "arguments", "keep_alive", "nothing"]
+PieceKind = Literal["text", "reasoning", "refusal", "tool", "arguments", "keep_alive", "nothing"]
 
 #: The kind and the text of the piece that each endless fault repeats.
-_ENDLESS_PIECES: dict[Fault | None, tuple[Kind, str]] = {
+_ENDLESS_PIECES: dict[Fault | None, tuple[PieceKind, str]] = {
     "keep_alives": ("keep_alive", ""),
     "empty_deltas": ("text", ""),
     "endless_reasoning": ("reasoning", "Hmm. "),
@@ -109,7 +109,7 @@ class ScriptStep(NamedTuple):
     """One thing to send, after a pause of so many seconds."""
 
     pause: float
-    kind: Kind
+    kind: PieceKind
     text: str = ""
     logprob: float | None = None
 
@@ -151,7 +151,7 @@ def steps(reply: Reply) -> Iterator[ScriptStep]:
         yield ScriptStep(reply.lasts, "nothing")
 
 
-def _endlessly(reply: Reply, kind: Kind, text: str) -> Iterator[ScriptStep]:
+def _endlessly(reply: Reply, kind: PieceKind, text: str) -> Iterator[ScriptStep]:
     end = time.monotonic() + reply.lasts
     while time.monotonic() < end:
         yield ScriptStep(reply.delay or _ENDLESS_DELAY, kind, text)

@@ -19,8 +19,8 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from jsonrail._types._errors import ConfigError
+from jsonrail.testing._dialects import VERSIONS, error_body, pages
 from jsonrail.testing._frames import Frames, dumps, frames_for_path
-from jsonrail.testing._quirks import VERSIONS, error_body, pages
 from jsonrail.testing._script import Reply, Script, finishes, steps, usage_of
 
 _CHUNKS_PER_WRITE = 64

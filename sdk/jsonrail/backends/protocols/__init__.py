@@ -27,15 +27,15 @@ from jsonrail.backends.protocols._failures import Rejection, ResponseHead, class
 from jsonrail.backends.protocols._fields import Fields, without
 from jsonrail.backends.protocols._history import STATE_KEY
 from jsonrail.backends.protocols._misplaced import MisplacedAnswer
-from jsonrail.backends.protocols._protocol import PROTOCOLS, WireProtocol, with_extra_body
+from jsonrail.backends.protocols._protocol import PROTOCOLS, with_extra_body
 from jsonrail.backends.protocols._providers import (
     DIALECTS,
     GENERIC,
+    candidates_for_model_list,
     choose_dialect,
     dialect_of_address,
     dialect_of_model_list,
     dialect_of_reply,
-    suspects_for_model_list,
 )
 from jsonrail.backends.protocols._reader import ReplyReader, finish_of
 from jsonrail.backends.protocols._responses import ResponsesReader, input_items
@@ -55,8 +55,8 @@ __all__ = [
     "ReplyReader",
     "ResponseHead",
     "ResponsesReader",
-    "WireProtocol",
     "at_version",
+    "candidates_for_model_list",
     "check_mappings",
     "choose_dialect",
     "classify",
@@ -71,7 +71,6 @@ __all__ = [
     "owns_host",
     "profile_of",
     "quote",
-    "suspects_for_model_list",
     "with_extra_body",
     "with_state_restored",
     "without",

@@ -1,4 +1,4 @@
-"""The corrections that can be made to a request which a server has rejected.
+"""The amendments that can be made to a request which a server has rejected.
 
 Each is a function from the rejection and the body to a better body, or to `None` if it has nothing to offer. They are
 tried in the order of `AMENDMENTS`.

@@ -123,7 +123,7 @@ class AnthropicReader(ReplyReader):
         self._may_draft = request.constraint is not None and _has_hosted_tools(request.extra_body)
         self._draft: list[str] = []
         self._counts: Fields = {}
-        self._calls = 0
+        self._call_count = 0
         #: The type of the latest content block.
         self._block_type = "text"
         #: The start and the deltas of the latest block, if it is thinking that has to be sent back.
@@ -174,8 +174,10 @@ class AnthropicReader(ReplyReader):
             self._add_state(block)
         if self._block_type == "tool_use":
             # In a stream the input starts as {}, and the real one follows as text.
-            self._begin_call(self._calls, block.get("id"), block["name"], arguments_text(block.get("input") or None))
-            self._calls += 1
+            self._begin_call(
+                self._call_count, block.get("id"), block["name"], arguments_text(block.get("input") or None)
+            )
+            self._call_count += 1
         elif self._block_type in _HOSTED_CALLS:
             self._reasoning += self._draft
             self._draft = []
@@ -191,7 +193,7 @@ class AnthropicReader(ReplyReader):
         elif thinking := content.get("thinking"):
             self._add_text(self._reasoning, thinking)
         elif self._block_type == "tool_use":
-            self._continue_call(self._calls - 1, arguments_text(content.get("partial_json")))
+            self._continue_call(self._call_count - 1, arguments_text(content.get("partial_json")))
 
     def _end_thinking(self) -> None:
         pieces, self._thinking = self._thinking, []

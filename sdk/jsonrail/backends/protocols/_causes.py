@@ -69,7 +69,7 @@ _SPENT = Cause(
 )
 _NO_MODEL = Cause(ModelNotFound, "Check the model's name. `jsonrail probe` lists what a server has.")
 _BAD_KEY = Cause(AuthenticationError, "Check the API key, and that it may use this model.")
-_PASSING = Cause(ServerError, "Try again later, or add a fallback backend.", retryable=True)
+_TRANSIENT = Cause(ServerError, "Try again later, or add a fallback backend.", retryable=True)
 _BAD_FIELD = Cause(ServerError, "Check the messages, the sampling settings and extra_body.")
 
 #: A 400 or 422 that blames nothing, in answer to a request with a constraint.
@@ -172,9 +172,9 @@ CAUSES = (
     Cause(ServerError, "Nothing answers chat requests at this path. Check base_url and dialect.", statuses=(404, 405)),
     # The server's own trouble. llama-server also answers 500 to some requests that can never work.
     replace(_BAD_FIELD, statuses=(500,), says=r"requires --jinja|cannot use both"),
-    replace(_PASSING, statuses=frozenset({408, 409, 424, *range(500, 1000)}) - {501}),
+    replace(_TRANSIENT, statuses=frozenset({408, 409, 424, *range(500, 1000)}) - {501}),
     replace(
-        _PASSING,
+        _TRANSIENT,
         says=r"overloaded|queue is full|loading model|server busy|failed during generation|incomplete.generation",
     ),
     # A bad request that blames something other than the constraint
@@ -192,9 +192,8 @@ CAUSES = (
 
 
 def find_cause(status: int, complaint: Complaint, *, constrained: bool, has_tools: bool, has_delay: bool) -> Cause:
+    constrained = constrained or has_tools  # The schemas of tools can be refused as any other can.
     for cause in CAUSES:
-        if cause.fits(
-            status, complaint, constrained=constrained or has_tools, has_tools=has_tools, has_delay=has_delay
-        ):
+        if cause.fits(status, complaint, constrained=constrained, has_tools=has_tools, has_delay=has_delay):
             return cause
     return _BAD_FIELD

@@ -23,7 +23,7 @@ from jsonrail_schema._for_sdk import (
 )
 
 #: For each kind of constraint, the function that writes its request fields.
-Spellings = Mapping[type[Constraint], Callable[[Any], Fields]]
+ConstraintWriters = Mapping[type[Constraint], Callable[[Any], Fields]]
 
 
 def _named_schema(constraint: JsonSchema) -> Fields:
@@ -79,53 +79,53 @@ def _newer_tag(tag: Tag) -> Fields:
     return {"type": "tag", "begin": tag.begin, "content": content, "end": tag.end}
 
 
-OPENAI: Spellings = {
+OPENAI: ConstraintWriters = {
     JsonSchema: _openai_schema,
     JsonObject: lambda _: {"response_format": {"type": "json_object"}},
 }
-VLLM: Spellings = {
+VLLM: ConstraintWriters = {
     **OPENAI,
     Regex: lambda regex: {"structured_outputs": {"regex": _regex(regex)}},
     Choice: lambda choice: {"structured_outputs": {"choice": choice.options}},
     Grammar: lambda grammar: {"structured_outputs": {"grammar": _gbnf(grammar)}},
     Tagged: _structural_tag,
 }
-VLLM_GUIDED: Spellings = {
+VLLM_GUIDED: ConstraintWriters = {
     **VLLM,
     JsonSchema: lambda constraint: {"guided_json": constraint.schema},
     Regex: lambda regex: {"guided_regex": _regex(regex)},
     Choice: lambda choice: {"guided_choice": choice.options},
     Grammar: lambda grammar: {"guided_grammar": _gbnf(grammar)},
 }
-SGLANG: Spellings = {
+SGLANG: ConstraintWriters = {
     **OPENAI,
     Regex: lambda regex: {"regex": _regex(regex)},
     Choice: lambda choice: {"regex": choice_to_regex(choice.options)},
     Grammar: lambda grammar: {"ebnf": _gbnf(grammar)},
     Tagged: _structural_tag,
 }
-TGI: Spellings = {
+TGI: ConstraintWriters = {
     JsonSchema: lambda constraint: {"response_format": {"type": "json", "value": constraint.schema}},
     Regex: lambda regex: {"response_format": {"type": "regex", "value": _regex(regex)}},
     Choice: lambda choice: {"response_format": {"type": "regex", "value": choice_to_regex(choice.options)}},
 }
-LLAMACPP: Spellings = {
+LLAMACPP: ConstraintWriters = {
     **OPENAI,
     Regex: lambda regex: {"grammar": _regex_as_gbnf(regex)},
     Choice: lambda choice: {"grammar": choice_to_gbnf(choice.options)},
     Grammar: lambda grammar: {"grammar": _gbnf(grammar)},
     Tagged: lambda tagged: {"grammar": _tags_as_gbnf(tagged)},
 }
-JSON_MODE_ONLY: Spellings = {JsonObject: OPENAI[JsonObject]}
-SCHEMA_ONLY: Spellings = {JsonSchema: _openai_schema}
-RESPONSES: Spellings = {
+JSON_MODE_ONLY: ConstraintWriters = {JsonObject: OPENAI[JsonObject]}
+SCHEMA_ONLY: ConstraintWriters = {JsonSchema: _openai_schema}
+RESPONSES: ConstraintWriters = {
     JsonSchema: lambda constraint: {"text": {"format": {"type": "json_schema", **_named_schema(constraint)}}},
     JsonObject: lambda _: {"text": {"format": {"type": "json_object"}}},
 }
-OLLAMA: Spellings = {
+OLLAMA: ConstraintWriters = {
     JsonSchema: lambda constraint: {"format": constraint.schema},
     JsonObject: lambda _: {"format": "json"},
 }
-ANTHROPIC: Spellings = {
+ANTHROPIC: ConstraintWriters = {
     JsonSchema: lambda constraint: {"output_config": {"format": {"type": "json_schema", "schema": constraint.schema}}},
 }

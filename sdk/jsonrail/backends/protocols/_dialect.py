@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from jsonrail._types._errors import ConfigError, ConstraintRefused
 from jsonrail.backends._base import Constraint, Profile
 from jsonrail.backends.protocols import _constraints, _reasoning
-from jsonrail.backends.protocols._constraints import Spellings
+from jsonrail.backends.protocols._constraints import ConstraintWriters
 from jsonrail.backends.protocols._fields import Fields
 from jsonrail_schema._for_sdk import TARGETS, Target
 
@@ -20,7 +20,7 @@ Api = Literal["chat", "responses", "anthropic", "ollama"]
 Release = tuple[int, int]
 
 # Only the chat protocol has extensions that differ from server to server.
-_FIXED_SPELLINGS: Mapping[Api, Spellings] = {
+_WRITERS_BY_PROTOCOL: Mapping[Api, ConstraintWriters] = {
     "responses": _constraints.RESPONSES,
     "anthropic": _constraints.ANTHROPIC,
     "ollama": _constraints.OLLAMA,
@@ -33,7 +33,7 @@ class VersionPage(NamedTuple):
     path: str
     field: str
     #: A field that tells this page from those that other servers have at the same path.
-    telltale: str | None = None
+    marker_field: str | None = None
 
 
 class ReleaseChange(NamedTuple):
@@ -44,13 +44,13 @@ class ReleaseChange(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Signs:
-    """What gives a server away, when the caller has not named it."""
+class ServerSigns:
+    """How to recognise a server that the caller has not named."""
 
     #: The provider's own hosts, with their subdomains.
     hosts: tuple[str, ...] = ()
     #: The path under which other providers' hosts offer this provider's protocol.
-    guest_path: str | None = None
+    path_on_other_hosts: str | None = None
     #: The name that it gives as the owner of its models, in `GET /v1/models`.
     owner: str | None = None
     #: Whether a model's name and owner in that list could be this server's. Its version page then decides.
@@ -66,12 +66,13 @@ class Quirks:
     """The internal part of a `Dialect`. The defaults describe a server that speaks chat completions and no more."""
 
     # The server
-    #: The dialect's own service, as opposed to the software that a `like` dialect shares with it.
-    signs: Signs = Signs()
+    #: These recognise the dialect's own service, so a dialect that is `like` it does not inherit them.
+    signs: ServerSigns = ServerSigns()
     #: The path that is added to a base URL which has none.
     usual_path: str = "/v1"
     #: Only self-hosted servers have one.
     version_page: VersionPage | None = None
+    #: The first of these that applies to the server's version overrides the fields below.
     releases: tuple[ReleaseChange, ...] = ()
     #: It is a hosted API, so a schema that is slow to compile does not hold up the caller's other requests.
     hosted: bool = False
@@ -81,7 +82,7 @@ class Quirks:
     bearer_tokens: bool = False
 
     # Constraints
-    chat_constraints: Spellings = field(default_factory=lambda: _constraints.OPENAI)
+    chat_constraints: ConstraintWriters = field(default_factory=lambda: _constraints.OPENAI)
     #: Its releases spell constraints other than JSON in different ways.
     renamed_constraints: bool = False
     #: Chat fields that go with every constraint.
@@ -98,7 +99,7 @@ class Quirks:
     seed_field: str = "seed"
     #: The chat fields that ask for token probabilities.
     logprobs_fields: Mapping[str, Any] = field(default_factory=lambda: {"logprobs": True})
-    reasoning_fields: _reasoning.ReasoningSpelling = _reasoning.openai
+    reasoning_fields: _reasoning.ReasoningWriter = _reasoning.openai
     takes_stream_options: bool = True
     takes_top_p_of_one: bool = True
     has_developer_role: bool = False
@@ -211,7 +212,7 @@ def _inheritance(like: str | Dialect | None) -> _Inheritance:
     from jsonrail.backends.protocols._providers import find_dialect  # That module is made of this one's records.
 
     parent = find_dialect(like)
-    quirks = replace(parent.quirks, signs=Signs(), usual_path="/v1")
+    quirks = replace(parent.quirks, signs=ServerSigns(), usual_path="/v1")
     return _Inheritance(parent.key_header, parent.headers, parent.extra_body, parent.api, parent.target, quirks)
 
 
@@ -259,15 +260,15 @@ def owns_host(dialect: Dialect, host: str) -> bool:
     return any(host == own or host.endswith(f".{own}") for own in dialect.quirks.signs.hosts)
 
 
-def spellings_of(dialect: Dialect) -> Spellings:
-    return _FIXED_SPELLINGS.get(dialect.api, dialect.quirks.chat_constraints)
+def _constraint_writers(dialect: Dialect) -> ConstraintWriters:
+    return _WRITERS_BY_PROTOCOL.get(dialect.api, dialect.quirks.chat_constraints)
 
 
 def profile_of(dialect: Dialect) -> Profile:
     quirks = dialect.quirks
     return Profile(
         dialect.target,
-        frozenset(spellings_of(dialect)),
+        frozenset(_constraint_writers(dialect)),
         keeps_compiling=not quirks.hosted,
         shows_schema=quirks.shows_schema,
         loose_enum_case=quirks.loose_enum_case,
@@ -280,10 +281,10 @@ def constraint_fields(dialect: Dialect, constraint: Constraint | None) -> Fields
     """The request fields for a constraint. One that would harm the server or cannot be converted is a `SchemaError`."""
     if constraint is None:
         return {}
-    spell = spellings_of(dialect).get(type(constraint))
-    if spell is None:
+    write = _constraint_writers(dialect).get(type(constraint))
+    if write is None:
         raise ConstraintRefused(f"The {dialect.name} dialect has no way to send a {type(constraint).__name__}.")
-    return spell(constraint)
+    return write(constraint)
 
 
 def at_version(dialect: Dialect, version: str | None) -> Dialect:

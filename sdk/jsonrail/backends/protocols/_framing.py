@@ -35,7 +35,7 @@ class BadFrame(Exception):
     """The stream cannot be read any further. To skip the frame would be to lose text without a sign."""
 
 
-class _State(Enum):
+class _FramerState(Enum):
     BETWEEN_FRAMES = auto()
     #: In an event whose data spans several lines.
     IN_EVENT = auto()
@@ -70,7 +70,7 @@ class Framer:
     def __init__(self) -> None:
         #: Some line was neither part of an event nor JSON, as in a proxy's page.
         self.saw_stray_line = False
-        self._state = _State.BETWEEN_FRAMES
+        self._state = _FramerState.BETWEEN_FRAMES
         self._line = _Buffer()
         self._frame = _Buffer()
         self._after_carriage_return = False
@@ -78,7 +78,7 @@ class Framer:
     def feed(self, data: bytes) -> Iterator[Any]:
         """The frames that these bytes complete."""
         lines, rest = self._split(data)
-        between_frames = _State.BETWEEN_FRAMES
+        between_frames = _FramerState.BETWEEN_FRAMES
         for line in lines:
             # Nearly every line is a whole frame or the blank line after one, so those two take a short path.
             if self._state is between_frames:
@@ -121,29 +121,29 @@ class Framer:
         line = line.removeprefix(codecs.BOM_UTF8)
         name, _, value = line.partition(b":")
         value = value.strip()
-        if self._state is _State.IN_DOCUMENT:
+        if self._state is _FramerState.IN_DOCUMENT:
             self._frame.add(line)
         elif not line:
             yield from self._end_event()
         elif name == b"data":
-            yield from self._read_data(value, _State.IN_EVENT)
+            yield from self._read_data(value, _FramerState.IN_EVENT)
         elif name == b"error":  # Older builds of llama.cpp send errors in a field of their own.
-            self._state = _State.IN_ERROR
-            yield from self._read_data(value, _State.IN_ERROR)
+            self._state = _FramerState.IN_ERROR
+            yield from self._read_data(value, _FramerState.IN_ERROR)
         elif name == b"event":
             self._name_event(value)
         elif line.lstrip().startswith(_OPENING_BRACKETS):
-            yield from self._read_data(line.strip(), _State.IN_DOCUMENT)
+            yield from self._read_data(line.strip(), _FramerState.IN_DOCUMENT)
         elif name not in (b"", b"id", b"retry"):
             self.saw_stray_line = True
 
     def _name_event(self, name: bytes) -> None:
         if name == b"error":
-            self._state = _State.IN_ERROR
+            self._state = _FramerState.IN_ERROR
         elif not self._frame.pieces:
-            self._state = _State.BETWEEN_FRAMES
+            self._state = _FramerState.BETWEEN_FRAMES
 
-    def _read_data(self, payload: bytes, state_if_unfinished: _State) -> Iterator[Any]:
+    def _read_data(self, payload: bytes, state_if_unfinished: _FramerState) -> Iterator[Any]:
         if self._frame.pieces:
             self._frame.add(payload)
         elif payload == b"[DONE]":
@@ -152,9 +152,9 @@ class Framer:
             yield frame
         elif payload.startswith(_OPENING_BRACKETS):
             self._frame.add(payload)
-            if self._state is _State.BETWEEN_FRAMES:
+            if self._state is _FramerState.BETWEEN_FRAMES:
                 self._state = state_if_unfinished
-        elif payload and self._state is _State.IN_ERROR:
+        elif payload and self._state is _FramerState.IN_ERROR:
             yield {"error": payload.decode(errors="replace")}
 
     def _end_event(self) -> Iterator[Any]:
@@ -163,11 +163,11 @@ class Framer:
             if frame is _NOT_JSON:
                 raise BadFrame("a frame that is not JSON")
             yield frame
-        self._state = _State.BETWEEN_FRAMES
+        self._state = _FramerState.BETWEEN_FRAMES
 
     def _parse(self, payload: bytes) -> Any:
         frame = _load(payload)
-        if frame is _NOT_JSON or self._state is not _State.IN_ERROR:
+        if frame is _NOT_JSON or self._state is not _FramerState.IN_ERROR:
             return frame
         says_error = isinstance(frame, dict) and "error" in frame
         return frame if says_error else {"error": frame}

@@ -21,7 +21,7 @@ from jsonrail.backends.protocols._fields import without
 
 STATE_KEY = "reasoning_state"
 # An id of this many hexadecimal digits suits every provider.
-_MENDED_ID_LENGTH = 9
+_NEW_ID_LENGTH = 9
 
 
 def issuer_of(dialect: Dialect, model: str) -> str:
@@ -37,7 +37,7 @@ def fitted_history(messages: Sequence[Message], dialect: Dialect, model: str) ->
         if STATE_KEY in message:
             message = _with_own_state(message, issuer_of(dialect, model))
         if dialect.quirks.call_id_pattern:
-            message = _with_mended_ids(message, dialect.quirks.call_id_pattern)
+            message = _with_accepted_ids(message, dialect.quirks.call_id_pattern)
         fitted.append(message)
     return fitted
 
@@ -47,17 +47,17 @@ def _with_own_state(message: Message, issuer: str) -> Message:
     return {**message, STATE_KEY: own} if own else without(message, STATE_KEY)
 
 
-def _with_mended_ids(message: Message, pattern: str) -> Message:
+def _with_accepted_ids(message: Message, pattern: str) -> Message:
     if message.get("tool_call_id"):
-        return {**message, "tool_call_id": _mended_id(message["tool_call_id"], pattern)}
+        return {**message, "tool_call_id": _accepted_id(message["tool_call_id"], pattern)}
     if message.get("tool_calls"):
-        calls = [{**call, "id": _mended_id(call["id"], pattern)} for call in message["tool_calls"]]
+        calls = [{**call, "id": _accepted_id(call["id"], pattern)} for call in message["tool_calls"]]
         return {**message, "tool_calls": calls}
     return message
 
 
-def _mended_id(call_id: str, pattern: str) -> str:
+def _accepted_id(call_id: str, pattern: str) -> str:
     """A digest gives a call and its result the same id, and the same one in every later request."""
     if re.fullmatch(pattern, call_id):
         return call_id
-    return hashlib.sha256(call_id.encode(errors="replace")).hexdigest()[:_MENDED_ID_LENGTH]
+    return hashlib.sha256(call_id.encode(errors="replace")).hexdigest()[:_NEW_ID_LENGTH]

@@ -82,7 +82,7 @@ class OllamaReader(ReplyReader):
 
     def __init__(self) -> None:
         super().__init__()
-        self._calls = 0
+        self._call_count = 0
 
     def read(self, frame: Fields) -> None:
         if message := frame.get("message"):
@@ -92,9 +92,9 @@ class OllamaReader(ReplyReader):
             for call in message.get("tool_calls") or ():
                 function = call["function"]
                 self._begin_call(
-                    self._calls, call.get("id"), function["name"], arguments_text(function.get("arguments"))
+                    self._call_count, call.get("id"), function["name"], arguments_text(function.get("arguments"))
                 )
-                self._calls += 1
+                self._call_count += 1
         if logprobs := frame.get("logprobs"):
             self._logprobs += read_logprobs(logprobs)
         if frame.get("done"):

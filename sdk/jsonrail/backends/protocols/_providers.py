@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from jsonrail._types._errors import ConfigError
 from jsonrail.backends.protocols import _constraints, _reasoning
-from jsonrail.backends.protocols._dialect import Dialect, Quirks, ReleaseChange, Signs, VersionPage, owns_host
+from jsonrail.backends.protocols._dialect import Dialect, Quirks, ReleaseChange, ServerSigns, VersionPage, owns_host
 from jsonrail.backends.protocols._fields import Fields
 from jsonrail_schema._for_sdk import TARGETS
 
@@ -28,7 +28,7 @@ _SERVERS = (
         base_url="http://127.0.0.1:8000/v1",
         target="vllm",
         quirks=Quirks(
-            signs=Signs(owner="vllm", in_frame=_is_vllm_frame),
+            signs=ServerSigns(owner="vllm", in_frame=_is_vllm_frame),
             version_page=VersionPage("/version", "version"),
             releases=(
                 ReleaseChange(
@@ -46,7 +46,7 @@ _SERVERS = (
         base_url="http://127.0.0.1:30000/v1",
         target="sglang",
         quirks=Quirks(
-            signs=Signs(
+            signs=ServerSigns(
                 owner="sglang",
                 in_frame=lambda frame: any("matched_stop" in choice for choice in frame.get("choices") or ()),
             ),
@@ -63,10 +63,10 @@ _SERVERS = (
         base_url="http://127.0.0.1:8080/v1",
         target="tgi",
         quirks=Quirks(
-            signs=Signs(
+            signs=ServerSigns(
                 could_list=lambda model, owner: model == owner, in_headers=lambda headers: "x-compute-type" in headers
             ),
-            version_page=VersionPage("/info", "version", telltale="router"),
+            version_page=VersionPage("/info", "version", marker_field="router"),
             releases=(
                 ReleaseChange(lambda release: _FROM_SOURCE < release < (2, 1), {"chat_constraints": {}}),
                 ReleaseChange(lambda release: release >= (3, 0), {"default_max_tokens": None}),
@@ -84,7 +84,7 @@ _SERVERS = (
         base_url="http://127.0.0.1:8080/v1",
         target="llamacpp",
         quirks=Quirks(
-            signs=Signs(owner="llamacpp", in_headers=lambda headers: headers.get("server") == "llama.cpp"),
+            signs=ServerSigns(owner="llamacpp", in_headers=lambda headers: headers.get("server") == "llama.cpp"),
             version_page=VersionPage("/props", "build_info"),
             chat_constraints=_constraints.LLAMACPP,
             # It lists 20 alternatives to each token by default, and gives no probabilities at all with 0.
@@ -102,7 +102,7 @@ _SERVERS = (
         api="ollama",  # Its OpenAI-style endpoint loses errors, and cannot be told not to cut the prompt.
         target="ollama",
         quirks=Quirks(
-            signs=Signs(
+            signs=ServerSigns(
                 hosts=("ollama.com",),
                 could_list=lambda model, owner: ":" in model or owner == "library",
                 in_frame=lambda frame: frame.get("system_fingerprint") == "fp_ollama",
@@ -140,7 +140,7 @@ _PROVIDERS = (
         url_variable="OPENAI_BASE_URL",
         key_variables="OPENAI_API_KEY",
         target="openai",
-        quirks=replace(_OPENAI_QUIRKS, signs=Signs(hosts=("api.openai.com",))),
+        quirks=replace(_OPENAI_QUIRKS, signs=ServerSigns(hosts=("api.openai.com",))),
     ),
     Dialect(
         "azure",
@@ -150,7 +150,7 @@ _PROVIDERS = (
         target="azure",
         quirks=replace(
             _OPENAI_QUIRKS,
-            signs=Signs(
+            signs=ServerSigns(
                 hosts=("openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com", "openai.azure.us")
             ),
             deployments=True,
@@ -167,7 +167,7 @@ _PROVIDERS = (
         api="anthropic",
         target="anthropic",
         quirks=Quirks(
-            signs=Signs(hosts=("api.anthropic.com",), guest_path="/anthropic"),
+            signs=ServerSigns(hosts=("api.anthropic.com",), path_on_other_hosts="/anthropic"),
             hosted=True,
             shows_schema=True,
             loose_enum_case=True,
@@ -180,7 +180,7 @@ _PROVIDERS = (
         key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
         target="gemini",
         quirks=Quirks(
-            signs=Signs(hosts=("generativelanguage.googleapis.com",)),
+            signs=ServerSigns(hosts=("generativelanguage.googleapis.com",)),
             usual_path="/v1beta/openai",
             hosted=True,
             shows_schema=True,
@@ -191,7 +191,7 @@ _PROVIDERS = (
         base_url="https://api.groq.com/openai/v1",
         key_variables="GROQ_API_KEY",
         quirks=Quirks(
-            signs=Signs(hosts=("api.groq.com",)),
+            signs=ServerSigns(hosts=("api.groq.com",)),
             usual_path="/openai/v1",
             hosted=True,
             logprobs_fields={},  # None of its models has them.
@@ -202,7 +202,7 @@ _PROVIDERS = (
         base_url="https://api.mistral.ai/v1",
         key_variables="MISTRAL_API_KEY",
         quirks=Quirks(
-            signs=Signs(hosts=("api.mistral.ai", "api.eu.mistral.ai", "api.us.mistral.ai")),
+            signs=ServerSigns(hosts=("api.mistral.ai", "api.eu.mistral.ai", "api.us.mistral.ai")),
             hosted=True,
             seed_field="random_seed",
             takes_stream_options=False,  # It refuses fields that it does not know, and reports usage unasked.
@@ -215,7 +215,7 @@ _PROVIDERS = (
         base_url="https://api.deepseek.com/v1",
         key_variables="DEEPSEEK_API_KEY",
         quirks=Quirks(
-            signs=Signs(hosts=("api.deepseek.com",)),
+            signs=ServerSigns(hosts=("api.deepseek.com",)),
             hosted=True,
             chat_constraints=_constraints.JSON_MODE_ONLY,
             reasoning_fields=_reasoning.deepseek,
@@ -226,7 +226,7 @@ _PROVIDERS = (
         base_url="https://openrouter.ai/api/v1",
         key_variables="OPENROUTER_API_KEY",
         quirks=Quirks(
-            signs=Signs(hosts=("openrouter.ai",)),
+            signs=ServerSigns(hosts=("openrouter.ai",)),
             usual_path="/api/v1",
             hosted=True,
             # Otherwise it may choose an upstream that takes no schemas, and drop the schema without a word.
@@ -239,14 +239,14 @@ _PROVIDERS = (
         base_url="https://api.x.ai/v1",
         key_variables="XAI_API_KEY",
         target=replace(TARGETS["generic"], name="xai", refs="none"),  # It refuses a cycle of references.
-        quirks=Quirks(signs=Signs(hosts=("api.x.ai",)), hosted=True),
+        quirks=Quirks(signs=ServerSigns(hosts=("api.x.ai",)), hosted=True),
     ),
     Dialect(
         "together",
         base_url="https://api.together.ai/v1",
         key_variables="TOGETHER_API_KEY",
         quirks=Quirks(
-            signs=Signs(hosts=("api.together.ai", "api.together.xyz")),
+            signs=ServerSigns(hosts=("api.together.ai", "api.together.xyz")),
             hosted=True,
             logprobs_fields={"logprobs": 1},  # Here the field is the number of alternatives.
             reasoning_fields=_reasoning.together,
@@ -256,19 +256,19 @@ _PROVIDERS = (
         "fireworks",
         base_url="https://api.fireworks.ai/inference/v1",
         key_variables="FIREWORKS_API_KEY",
-        quirks=Quirks(signs=Signs(hosts=("api.fireworks.ai",)), usual_path="/inference/v1", hosted=True),
+        quirks=Quirks(signs=ServerSigns(hosts=("api.fireworks.ai",)), usual_path="/inference/v1", hosted=True),
     ),
     Dialect(
         "cerebras",
         base_url="https://api.cerebras.ai/v1",
         key_variables="CEREBRAS_API_KEY",
-        quirks=Quirks(signs=Signs(hosts=("api.cerebras.ai",)), hosted=True),
+        quirks=Quirks(signs=ServerSigns(hosts=("api.cerebras.ai",)), hosted=True),
     ),
     Dialect(
         "perplexity",
         base_url="https://api.perplexity.ai",
         key_variables="PERPLEXITY_API_KEY",
-        quirks=Quirks(signs=Signs(hosts=("api.perplexity.ai",)), usual_path="", hosted=True, takes_tools=False),
+        quirks=Quirks(signs=ServerSigns(hosts=("api.perplexity.ai",)), usual_path="", hosted=True, takes_tools=False),
     ),
 )
 
@@ -304,8 +304,8 @@ def dialect_of_address(host: str, path: str = "") -> Dialect | None:
     if owner is None:
         return None
     for dialect in DIALECTS.values():
-        guest_path = dialect.quirks.signs.guest_path
-        if guest_path and f"{path}/".startswith(f"{guest_path}/"):
+        path_on_other_hosts = dialect.quirks.signs.path_on_other_hosts
+        if path_on_other_hosts and f"{path}/".startswith(f"{path_on_other_hosts}/"):
             return dialect
     return owner
 
@@ -326,11 +326,11 @@ def dialect_of_model_list(owners: Mapping[str, str]) -> Dialect | None:
     return next((dialect for dialect in _SERVERS if dialect.quirks.signs.owner in owners.values()), None)
 
 
-def suspects_for_model_list(owners: Mapping[str, str]) -> list[Dialect]:
+def candidates_for_model_list(owners: Mapping[str, str]) -> list[Dialect]:
     """The servers that do not name themselves as an owner, and could have written this list."""
-    suspects = []
+    candidates = []
     for dialect in _SERVERS:
         could_list = dialect.quirks.signs.could_list
         if could_list and all(could_list(model, owner) for model, owner in owners.items()):
-            suspects.append(dialect)
-    return suspects
+            candidates.append(dialect)
+    return candidates

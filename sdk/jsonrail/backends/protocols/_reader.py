@@ -121,7 +121,8 @@ class ReplyReader(ABC):
         try:
             self._read_frames(self._framer.feed(data) if data else self._framer.close())
             if self.done or not data:
-                self.ended_by_server, self.done = self.done, True
+                self.ended_by_server = self.done
+                self.done = True
                 self.end()
         except (ErrorFrame, BadFrame) as failure:
             self._failure, self.done = failure, True

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from jsonrail._types._options import ReasoningEffort
 from jsonrail.backends.protocols._fields import Fields
 
-ReasoningSpelling = Callable[[ReasoningEffort], Fields]
+ReasoningWriter = Callable[[ReasoningEffort], Fields]
 
 
 def openai(effort: ReasoningEffort) -> Fields:

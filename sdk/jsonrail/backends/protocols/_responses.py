@@ -159,7 +159,8 @@ class ResponsesReader(ReplyReader):
         if item.get("phase") == "commentary":
             self._commentary.add(index)
         if item.get("type") in _CALL_ITEMS and index not in self._call_numbers:
-            number = self._call_numbers[index] = len(self._call_numbers)
+            number = len(self._call_numbers)
+            self._call_numbers[index] = number
             self._begin_call(number, item.get("call_id"), item.get("name") or "", "")
 
     def _read_item(self, index: int, item: Fields) -> None:
@@ -188,7 +189,9 @@ class ResponsesReader(ReplyReader):
 
     def _read_response(self, response: Fields) -> None:
         # The last event may list fewer items than were streamed, and its indexes would then be those of other items.
-        if not self._answer_began or not self._read_items.issuperset(self._call_numbers):
+        # So it is read only if the answer, or the arguments of a call, have not come in any other way.
+        lacks_arguments = any(index not in self._read_items for index in self._call_numbers)
+        if not self._answer_began or lacks_arguments:
             for index, item in enumerate(response.get("output") or ()):
                 self._read_item(index, item)
         if usage := response.get("usage"):

@@ -106,16 +106,16 @@ async def _fetch_key(function: KeyFunction) -> str:
 def _environment_key(address: Address, dialect: Dialect) -> str | None:
     """The key in the dialect's variables, if the address is one that the key is meant for."""
     keys = [key for key in map(from_environment, dialect.key_variables) if key]
-    return keys[0] if keys and _is_home(address, dialect) else None
+    return keys[0] if keys and _is_own_address(address, dialect) else None
 
 
-def _is_home(address: Address, dialect: Dialect) -> bool:
+def _is_own_address(address: Address, dialect: Dialect) -> bool:
     if owns_host(dialect, address.host) and address.scheme == "https":
         return True
     if dialect.quirks.signs.hosts and not dialect.quirks.hosted:
         return False  # Ollama's key is for its cloud, while its usual address is a server of one's own.
-    homes = filter(None, (from_environment(dialect.url_variable), dialect.base_url))
-    return any(locate(home, dialect, "", None).url("") == address.url("") for home in homes)
+    own_urls = filter(None, (from_environment(dialect.url_variable), dialect.base_url))
+    return any(locate(url, dialect, "", None).url("") == address.url("") for url in own_urls)
 
 
 def _clean_key(key: object) -> str:

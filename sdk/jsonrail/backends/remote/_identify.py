@@ -20,10 +20,10 @@ from jsonrail.backends.protocols import (
     GENERIC,
     Dialect,
     Fields,
+    candidates_for_model_list,
     classify,
     dialect_of_model_list,
     dialect_of_reply,
-    suspects_for_model_list,
 )
 from jsonrail.backends.remote._address import Address
 from jsonrail_schema import JsonrailError
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from jsonrail.backends.remote._transport import Transport
 
 _PAGE_BYTES = 8 << 20
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Identity:
     models: tuple[str, ...] = ()
 
 
-class Probe:
+class ServerProbe:
     """One round of questions. If it is cut short, what had been learnt still counts."""
 
     def __init__(self, transport: Transport, address: Address, known: Dialect | None) -> None:
@@ -71,7 +71,7 @@ class Probe:
                 await self._find_version()
             except ConnectionFailed as error:
                 # Some servers hang up on a route that they lack. One that is not there at all fails the call.
-                if not self._transport.connected(error):
+                if not self._transport.had_connected(error):
                     raise
                 self.conclusive = False
         if time_limit.cancelled_caught:
@@ -84,13 +84,13 @@ class Probe:
         self._certain = self._certain or dialect_of_model_list(self._owners) or dialect_of_reply(headers)
 
     async def _find_version(self) -> None:
-        candidates = [self._certain] if self._certain else suspects_for_model_list(self._owners)
+        candidates = [self._certain] if self._certain else candidates_for_model_list(self._owners)
         for dialect in candidates:
             version_page = dialect.quirks.version_page
             if version_page is None:
                 continue
             page, _ = await self._get(self._address.root + version_page.path)
-            genuine = self._certain or version_page.telltale is None or version_page.telltale in page
+            genuine = self._certain or version_page.marker_field is None or version_page.marker_field in page
             version = page.get(version_page.field)
             if genuine and isinstance(version, str):
                 self._certain, self._version = dialect, version
@@ -103,7 +103,7 @@ class Probe:
         if response.status == 401 and path.endswith("/models"):
             server = f"The server at {self._address.place}"
             self.refusal = classify(response.status, response.headers, body, server=server, secrets=response.secrets)
-        if response.status in _PASSING_STATUSES:
+        if response.status in _TRANSIENT_STATUSES:
             self.conclusive = False
         try:
             page = json.loads(body)

@@ -41,7 +41,7 @@ from jsonrail.backends.protocols import (
 )
 from jsonrail.backends.remote._address import default_url, locate, split_url
 from jsonrail.backends.remote._credentials import Credentials, KeyFunction
-from jsonrail.backends.remote._identify import Identity, Probe
+from jsonrail.backends.remote._identify import Identity, ServerProbe
 from jsonrail_schema import JsonrailError
 
 if TYPE_CHECKING:
@@ -53,6 +53,7 @@ _PROBE_SECONDS = 3.0
 _PROBE_SHARE_OF_DEADLINE = 0.25
 # A server that was slow or failing when it was probed is asked again after this long.
 _GUESS_SECONDS = 30.0
+# This much of an error's body is read, for at most this long.
 _ERROR_BYTES, _ERROR_SECONDS = 1 << 16, 2.0
 # The end of the body follows the last frame at once. Reading it lets the connection be used again.
 _END_BYTES, _END_SECONDS = 4096, 0.1
@@ -116,7 +117,7 @@ class Remote(Backend):
         self._address = locate(url, self._dialect, self.model, api_version)
         client_headers = getattr(http_client, "headers", {})
         self._credentials = Credentials(self._address, self._dialect, api_key, headers or {}, client_headers)
-        self._signs_in = self._credentials.present or bool(getattr(http_client, "auth", None))
+        self._has_credentials = self._credentials.present or bool(getattr(http_client, "auth", None))
         self._transport = Transport(
             self._address, self._credentials, proxy=proxy, client=http_client, max_connections=max_connections
         )
@@ -206,7 +207,7 @@ class Remote(Backend):
     async def _probe(self, seconds: float) -> Identity:
         # An earlier probe may have found the kind of server, and then run out of time before its version.
         found_earlier = self._dialect if is_self_hosted(self._dialect) else None
-        probe = Probe(self._transport, self._address, self._named or found_earlier)
+        probe = ServerProbe(self._transport, self._address, self._named or found_earlier)
         identity = self._identity = await probe.run(min(_PROBE_SECONDS, seconds))
         self._identity_expires = math.inf if probe.conclusive else time.monotonic() + _GUESS_SECONDS
         self._listing_refusal = probe.refusal
@@ -250,12 +251,12 @@ class Remote(Backend):
             raise
 
     def _require_key(self) -> None:
-        if not self._signs_in and owns_host(self._dialect, self._address.host):
+        if not self._has_credentials and owns_host(self._dialect, self._address.host):
             raise self._credentials.missing_key(self.name)
 
     def _improve_hint(self, error: JsonrailError) -> None:
         """Replace the general hint, where what is known of this server gives a better one."""
-        if isinstance(error, AuthenticationError) and error.status != 407 and not self._signs_in:
+        if isinstance(error, AuthenticationError) and error.status != 407 and not self._has_credentials:
             error.hint = "No key was sent. Pass api_key: a key in the environment goes only to its provider's own host."
         elif isinstance(error, ModelNotFound) and self._identity and self._identity.models:
             error.hint = f"The server has {quote(', '.join(self._identity.models[:10]), ())}."

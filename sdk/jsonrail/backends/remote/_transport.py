@@ -24,6 +24,7 @@ from jsonrail.backends.remote._credentials import Credentials, SignedHeaders
 
 _IDLE_SECONDS = 30.0
 _STARTS_PER_TURN = 8
+# A read stops joining chunks once it has this many bytes.
 _JOINED_BYTES = 1 << 15
 # More than the framing between two HTTP chunks, so that a longer backlog is sure to hold some of the body.
 _FRAMING_BYTES = 32
@@ -73,7 +74,7 @@ class Transport:
             await state.lifetime.aclose()
 
     @asynccontextmanager
-    async def open(self, path: str, body: bytes | None = None) -> AsyncIterator[Response]:
+    async def open(self, path: str, body: bytes | None = None) -> AsyncIterator[TransportResponse]:
         """POST the body, or else GET. Redirects are not followed, so a key goes to one host."""
         if self._client is not None and self._client.is_closed:
             raise ConfigError(
@@ -102,7 +103,7 @@ class Transport:
                         await state.release(pool, reusable=response is not None and response.ended)
 
     @staticmethod
-    def connected(error: ConnectionFailed) -> bool:
+    def had_connected(error: ConnectionFailed) -> bool:
         """Whether there was a connection to lose."""
         return not isinstance(error.__cause__, _CONNECT_ERRORS)
 
@@ -126,7 +127,7 @@ class Transport:
 
     async def _send(
         self, pool: httpx.AsyncHTTPTransport | None, path: str, body: bytes | None, signed: SignedHeaders
-    ) -> Response:
+    ) -> TransportResponse:
         """Send through a pool of ours or, without one, through the caller's client."""
         url = self._address.url(path)
         method = "GET" if body is None else "POST"
@@ -143,7 +144,7 @@ class Transport:
             raise ConfigError("base_url is not a valid URL.", hint="Check the spelling of its host.") from error
         except _NETWORK_ERRORS as error:
             raise self.failure(error, signed.secrets) from error
-        return Response(response, self, signed.secrets)
+        return TransportResponse(response, self, signed.secrets)
 
     def _new_pool(self) -> httpx.AsyncHTTPTransport:
         limits = httpx.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS)
@@ -222,7 +223,7 @@ class LoopState:
             await pool.aclose()
 
 
-class Response:
+class TransportResponse:
     """A response whose body is still to be read."""
 
     def __init__(self, response: httpx.Response, transport: Transport, secrets: frozenset[str]) -> None:

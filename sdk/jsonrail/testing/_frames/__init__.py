@@ -10,7 +10,7 @@ from jsonrail.testing._frames._chat import ChatFrames
 from jsonrail.testing._frames._ollama import OllamaFrames
 from jsonrail.testing._frames._responses import ResponsesFrames
 
-__all__ = ["AnthropicFrames", "ChatFrames", "Frames", "OllamaFrames", "ResponsesFrames", "dumps", "frames_for_path"]
+__all__ = ["ChatFrames", "Frames", "dumps", "frames_for_path"]
 
 _BY_PATH_ENDING: dict[str, type[Frames]] = {
     "/chat/completions": ChatFrames,

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jsonrail._types._result import Usage
+from jsonrail.testing._dialects import error_body
 from jsonrail.testing._frames._base import Frames, Json, named_event
-from jsonrail.testing._quirks import error_body
-from jsonrail.testing._script import Kind, Reply, usage_of
+from jsonrail.testing._script import PieceKind, Reply, usage_of
 
 _STOP_REASONS = {"length": "max_tokens", "refused": "refusal", "invalid": "schema_enforcement_failed"}
 
@@ -22,7 +22,7 @@ class AnthropicFrames(Frames):
         self._unused_call_ids = iter(call_ids)
         #: The position of the open block, and the kind of piece that it takes.
         self._index = -1
-        self._open_kind: Kind | None = None
+        self._open_kind: PieceKind | None = None
 
     def start(self) -> str:
         message = self._message([], stop_reason=None, usage=usage_of(self.reply, pieces_sent=0))
@@ -31,7 +31,7 @@ class AnthropicFrames(Frames):
     def keep_alive(self) -> str:
         return named_event("ping")
 
-    def piece(self, kind: Kind, text: str, logprob: float | None = None) -> str:
+    def piece(self, kind: PieceKind, text: str, logprob: float | None = None) -> str:
         if kind == "tool":
             block = {"type": "tool_use", "id": next(self._unused_call_ids), "name": text, "input": {}}
             return self._close_block() + self._open_block("arguments", block)
@@ -87,7 +87,7 @@ class AnthropicFrames(Frames):
             return "refusal"
         return "tool_use" if self.reply.tool_calls else "end_turn"
 
-    def _open_block(self, kind: Kind, block: Json) -> str:
+    def _open_block(self, kind: PieceKind, block: Json) -> str:
         self._open_kind = kind
         self._index += 1
         return named_event("content_block_start", index=self._index, content_block=block)

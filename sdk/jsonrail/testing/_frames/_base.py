@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jsonrail._types._result import Usage
-from jsonrail.testing._script import Kind, Reply
+from jsonrail.testing._script import PieceKind, Reply
 
 Json = dict[str, Any]
 
@@ -45,7 +45,7 @@ class Frames(ABC):
         return ": keep-alive\n\n"
 
     @abstractmethod
-    def piece(self, kind: Kind, text: str, logprob: float | None = None) -> str:
+    def piece(self, kind: PieceKind, text: str, logprob: float | None = None) -> str:
         """One piece of output. The kind "tool" starts the next tool call, and its text is the name of the tool."""
 
     @abstractmethod

@@ -7,9 +7,9 @@ from itertools import zip_longest
 from typing import Any
 
 from jsonrail._types._result import Usage
+from jsonrail.testing._dialects import error_body
 from jsonrail.testing._frames._base import Frames, Json, dumps, logprob_entry
-from jsonrail.testing._quirks import error_body
-from jsonrail.testing._script import Kind, Reply, pieces
+from jsonrail.testing._script import PieceKind, Reply, pieces
 
 #: What each token gets when a request asks for logprobs and the reply does not script them.
 _PLACEHOLDER_LOGPROB = -0.5
@@ -34,7 +34,7 @@ class ChatFrames(Frames):
             frames.append(self._delta({"role": "assistant", "content": ""}, index))
         return "".join(frames)
 
-    def piece(self, kind: Kind, text: str, logprob: float | None = None) -> str:
+    def piece(self, kind: PieceKind, text: str, logprob: float | None = None) -> str:
         match kind:
             case "tool":
                 self._call_index += 1

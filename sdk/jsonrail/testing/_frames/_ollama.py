@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from jsonrail._types._result import Usage
 from jsonrail.testing._frames._base import Frames, Json, dumps, logprob_entry
-from jsonrail.testing._script import Kind, scripted_tokens
+from jsonrail.testing._script import PieceKind, scripted_tokens
 
 
 class OllamaFrames(Frames):
@@ -17,7 +17,7 @@ class OllamaFrames(Frames):
     def keep_alive(self) -> str:
         return "\n"
 
-    def piece(self, kind: Kind, text: str, logprob: float | None = None) -> str:
+    def piece(self, kind: PieceKind, text: str, logprob: float | None = None) -> str:
         if kind in ("tool", "arguments"):
             return ""  # Tool calls come whole, in the last line.
         field = "thinking" if kind == "reasoning" else "content"

@@ -15,12 +15,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jsonrail._types._result import Usage
+from jsonrail.testing._dialects import error_body
 from jsonrail.testing._frames._base import Frames, Json, logprob_entry, named_event
-from jsonrail.testing._quirks import error_body
-from jsonrail.testing._script import Kind, Reply, scripted_tokens
+from jsonrail.testing._script import PieceKind, Reply, scripted_tokens
 
 #: How the names of the `.delta` and `.done` events begin, for each kind of piece.
-_EVENT_STEMS: dict[Kind, str] = {
+_EVENT_STEMS: dict[PieceKind, str] = {
     "text": "output_text",
     "reasoning": "reasoning_summary_text",
     "refusal": "refusal",
@@ -37,7 +37,7 @@ class ResponsesFrames(Frames):
         self._sequence_number = -1
         #: The position of the open item in `_items`, and the kind of piece that it takes.
         self._index = -1
-        self._open_kind: Kind | None = None
+        self._open_kind: PieceKind | None = None
 
     def start(self) -> str:
         nothing_yet: Json = {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
@@ -48,7 +48,7 @@ class ResponsesFrames(Frames):
     def keep_alive(self) -> str:
         return self._event("keepalive")
 
-    def piece(self, kind: Kind, text: str, logprob: float | None = None) -> str:
+    def piece(self, kind: PieceKind, text: str, logprob: float | None = None) -> str:
         if kind == "tool":
             return self._close_item() + self._open_item("arguments")
         frames = ""
@@ -107,7 +107,7 @@ class ResponsesFrames(Frames):
             items.append({"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments})
         return [{"id": f"item_{index}", "status": "completed", **item} for index, item in enumerate(items)]
 
-    def _open_item(self, kind: Kind) -> str:
+    def _open_item(self, kind: PieceKind) -> str:
         self._open_kind = kind
         # The pieces of an endless fault can come after the last item. They open that item again.
         self._index = min(self._index + 1, len(self._items) - 1)
