@@ -8,7 +8,7 @@ import jsonrail
 from jsonrail import Timeouts
 from jsonrail.testing import Reply
 from jsonrail_schema import simplify
-from tests.support.models import FAILS_VALIDATOR, GOOD, HERO, STOCK, STOCK_VALUE, Hero
+from tests.support.models import FAILS_VALIDATOR, GOOD, HERO, STOCK, STOCK_VALUE, WRONG_ENUM, Hero
 from tests.wrap.conftest import done, each, inside
 
 pytestmark = pytest.mark.anyio
@@ -89,3 +89,84 @@ async def test_without_a_schema_a_cut_reply_is_returned_as_the_server_marked_it(
     _, client = serve(Reply("Once upon", finish="length"))
     response = await done(client.responses.create(**ASK))
     assert (response.output_text, response.status) == ("Once upon", "incomplete")
+
+
+def kinds_in(request):
+    return [item.get("role") or item["type"] for item in request.json["input"]]
+
+
+@pytest.mark.parametrize("bad", [FAILS_VALIDATOR, WRONG_ENUM], ids=["found at the end", "found early"])
+async def test_a_retry_in_a_stored_conversation_sends_only_the_error(serve, bad):
+    server, client = serve(Reply(bad, delay=0.002), bad, GOOD)
+    response = await done(client.responses.parse(**ASK, conversation="conv_1", text_format=Hero))
+    assert response.output_parsed == HERO
+    first, *retries = server.requests
+    assert (first.json["input"], first.hung_up) == ("Go", False)
+    assert [kinds_in(retry) for retry in retries] == [["user"], ["user"]]
+    assert all("rejected" in retry.json["input"][0]["content"] for retry in retries)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_each_stored_call_gets_one_result(serve, streamed):
+    server, client = serve(
+        Reply(tool_calls=[("Hero", GOOD), ("Hero", WRONG_ENUM)]),
+        Reply(status=503),
+        Reply(tool_calls=[("Hero", GOOD)]),
+    )
+    ask = {**ASK, "conversation": "conv_1", "tools": [openai.pydantic_function_tool(Hero)]}
+    if streamed:
+        async with inside(client.responses.stream(**ask)) as stream:
+            response = await done(stream.get_final_response())
+    else:
+        response = await done(client.responses.parse(**ask))
+    assert [(call.call_id, call.parsed_arguments) for call in response.output] == [("call_2", HERO)]
+    for retry in server.requests[1:]:
+        results = [(item["type"], item["call_id"]) for item in retry.json["input"]]
+        assert results == [("function_call_output", "call_0"), ("function_call_output", "call_1")]
+
+
+async def test_a_stream_in_a_stored_conversation_never_gives_a_whole_invalid_document(serve):
+    _, client = serve(Reply(FAILS_VALIDATOR, delay=0.002))
+    kinds = []
+
+    async def read():
+        async with inside(client.responses.stream(**ASK, conversation="conv_1", text_format=Hero)) as stream:
+            async for event in each(stream):
+                kinds.append(event.type)
+
+    with pytest.raises(jsonrail.InvalidOutput):
+        await read()
+    assert kinds[-1] == "response.output_text.delta"
+
+
+async def test_a_reply_with_a_cut_string_is_answered_in_a_stored_conversation(serve):
+    server, client = serve('{"text": "She said "}', json.dumps({"text": 'She said "hi"'}))
+    schema = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
+    text = {"format": {"type": "json_schema", "name": "copy", "schema": schema}}
+    await done(client.responses.create(model="m", input='She said "hi"', conversation="conv_1", text=text))
+    assert kinds_in(server.requests[1]) == ["system", "user"]
+    assert "seems cut" in server.requests[1].json["input"][1]["content"]
+
+
+@pytest.mark.parametrize(
+    ("first", "more"),
+    [(Reply('{"name": "A', tail="ha"), {}), (FAILS_VALIDATOR, {"store": False})],
+    ids=["stopped as a runaway", "store is off"],
+)
+async def test_the_input_is_sent_again_if_the_server_has_not_stored_it(serve, first, more):
+    server, client = serve(first, GOOD)
+    await done(client.responses.parse(**ASK, **more, conversation="conv_1", text_format=Hero))
+    assert kinds_in(server.requests[1]) == ["user", "assistant", "user"]
+
+
+def whole_response(*items):
+    return {"id": "resp_1", "object": "response", "status": "completed", "output": list(items)}
+
+
+async def test_a_stored_reply_that_also_calls_a_custom_tool_is_not_retried(serve):
+    bad = {"type": "function_call", "call_id": "a", "name": "Hero", "arguments": WRONG_ENUM}
+    custom = {"type": "custom_tool_call", "call_id": "b", "name": "shell", "input": "ls"}
+    server, client = serve(Reply(body=whole_response(bad, custom)))
+    with pytest.raises(jsonrail.InvalidOutput):
+        await done(client.responses.parse(**ASK, conversation="conv_1", tools=[openai.pydantic_function_tool(Hero)]))
+    assert len(server.requests) == 1

@@ -1,9 +1,9 @@
 """One JSON document inside a reply, such as a message's content or a tool call's arguments.
 
 A `CheckedDocument` takes the model's text and gives clean JSON in the program's shape. A document that fails normally
-ends the reply at once. With `on_invalid="return"` the program may yet be given that reply, so the error is noted and
-the text is read on, with only a watch for runaways. The program then gets what the model wrote, in its own shape if
-that was JSON at all.
+ends the reply at once. But with `on_invalid="return"` the program may yet be given that reply, and a server that stores
+the conversation has to finish it. The error is then noted and the text is read on, with only a watch for runaways.
+What comes out is what the model wrote, in the program's shape if it was JSON at all.
 """
 
 from __future__ import annotations

@@ -70,7 +70,7 @@ class WrappedJob:
         if self._content:
             self._outputs.append(self._content)
         self._source = _source_of(request) if any(compiled.has_quoted for compiled in self._outputs) else None
-        self._retries = RetryHistory(keeps_calls=request.choices == 1)
+        self._retries = RetryHistory(request)
         self._transcript = ChatTranscript() if request.api == "chat" else ResponsesTranscript()
         self._earlier_replies: list[WrappedReply[Any]] = []
         #: The latest reply.
@@ -139,7 +139,9 @@ class WrappedJob:
                 source=self._source,
                 all_errors=all_errors,
             )
-            settings = ReadingSettings(backend, profile, options, self._passages, reads_on=self._policy.returns_invalid)
+            # Only a reply that is read to its end is known to have been stored.
+            reads_on = self._policy.returns_invalid or self._request.is_stored
+            settings = ReadingSettings(backend, profile, options, self._passages, reads_on=reads_on)
             content = mode if self._content else None
             opener = DocumentOpener(settings, content, self._functions, mode.of_tools, live=self._request.streamed)
         self.reply = self._new_reply(opener)
@@ -158,6 +160,7 @@ class WrappedJob:
             {function["name"]: function for function in self._functions.to_send(mode.of_tools)},
             described=mode if self._describes_output(mode) else None,
             retry_turns=self._retries.turns,
+            input_is_stored=self._retries.input_is_stored,
         )
         extra_body = self._server.dialect_for(self._request).extra_body
         defaults = {name: value for name, value in extra_body.items() if value is not None}

@@ -198,6 +198,11 @@ class WrappedReply(ABC, Generic[TranscriptT]):
     # For the next attempt
 
     @property
+    def failure(self) -> OutputError | None:
+        """The first error of a document that was read on."""
+        return next((document.error for document in self._documents() if document.error), None)
+
+    @property
     def words(self) -> str:
         """The model's text outside its calls."""
         return "".join(self._words)
@@ -257,8 +262,8 @@ class WrappedReply(ABC, Generic[TranscriptT]):
     def finish(self) -> Iterator[list[Fields]]:
         if self._checked:
             self._end()
-        if self._failure:
-            raise self._failure
+        if self.failure:
+            raise self.failure
         yield self._give_held()
 
     @property
@@ -282,14 +287,9 @@ class WrappedReply(ABC, Generic[TranscriptT]):
             self._add_ending()
 
     @property
-    def _failure(self) -> OutputError | None:
-        """The first error of a document that was read on."""
-        return next((document.error for document in self._documents() if document.error), None)
-
-    @property
     def _ended_well(self) -> bool:
         """The documents are whole and valid, even if whitespace then ran on to the limit."""
-        return self._failure is None and self._finish_reason not in ("refused", "invalid")
+        return self.failure is None and self._finish_reason not in ("refused", "invalid")
 
     @property
     def _is_only_content(self) -> bool:

@@ -28,6 +28,8 @@ class Variation:
     described: Mode | None
     #: Failed replies and their faults, as chat messages, to follow the program's.
     retry_turns: Sequence[Message]
+    #: The server has stored the program's messages with an earlier attempt, so they are not sent again.
+    input_is_stored: bool = False
 
     def sent_for(self, function: Fields) -> Fields:
         return self.functions.get(function["name"], function)
@@ -99,6 +101,11 @@ class ProgramRequest(ABC):
     def passes_through(self) -> bool:
         """The package lets a plain stream end where it will, and leaves events of failure to the program."""
         return self.streamed and not self.checked
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the server adds each finished attempt, with its input, to a conversation that it keeps."""
+        return False
 
     @property
     def choices(self) -> int:
@@ -186,6 +193,10 @@ class ResponsesRequest(ProgramRequest):
         items = self.body.get("input") or []
         return [{"role": "user", "content": items}] if isinstance(items, str) else list(items)
 
+    @property
+    def is_stored(self) -> bool:
+        return bool(self.body.get("conversation")) and self.body.get("store") is not False
+
     def varied(self, variation: Variation) -> Fields:
         body = {**self.body, "stream": True}
         if self.wants_json and variation.format != self.format:
@@ -196,7 +207,9 @@ class ResponsesRequest(ProgramRequest):
         if variation.described:
             # It goes in the input, since JSON mode looks for the word "JSON" only there.
             added.insert(0, {"role": "system", "content": describe(variation.described)})
-        if added:
+        if variation.input_is_stored:
+            body["input"] = added
+        elif added:
             body["input"] = [*self.messages, *added]
         return body
 

@@ -116,6 +116,13 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
         elif event.type == "response.completed":
             self.with_classes_restored(event.response)
 
+    @property
+    def can_be_retried(self) -> bool:
+        """A stored call needs a result before the conversation goes on, and only function calls get one from us."""
+        call_ids = {item.get("call_id") for item in self._items.values()} - {None}
+        has_other_calls = len(call_ids) > len(self._calls)
+        return super().can_be_retried and not (self._request.is_stored and self.was_finished and has_other_calls)
+
     def _restore_class_of_text(self, holder: Any) -> None:
         for document in self._content_documents():
             if document.written == getattr(holder, "text", None):
@@ -194,7 +201,11 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
     def _must_wait(self, frame: Fields) -> bool:
         if is_last(frame):
             return True
-        return any(not (document.closed or document.complete) for document, _ in self._checked_repetitions(frame))
+        documents = [document for document, _ in self._checked_repetitions(frame)]
+        if self._request.is_stored:
+            # Closing a document that is read on would give out its text even if it is invalid.
+            return bool(documents)
+        return any(not (document.closed or document.complete) for document in documents)
 
     def _release(self, frame: Fields) -> Iterator[Fields]:
         """The event with its documents in the program's shape, after the rest of their deltas."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from jsonrail._compiling._tools import safe_name
 from jsonrail._types._prompts import Message
 from jsonrail._wrap._document import CheckedArguments
+from jsonrail._wrap._requests import ProgramRequest
 from jsonrail.backends.protocols import Fields
 from jsonrail.calls.prompting._correction import Correction
 from jsonrail.calls.tools._call import claim_call_id
@@ -74,33 +75,54 @@ class FunctionCall:
 
 
 class RetryHistory:
-    """A retry is a tool exchange if the failed reply has calls. With several choices, no call of one is kept."""
+    """A retry is a tool exchange if the failed reply has calls.
 
-    def __init__(self, *, keeps_calls: bool) -> None:
-        self._keeps_calls = keeps_calls
+    In a conversation that the server stores, a reply that it finished is there already, with all that was sent for it.
+    The retry then holds only the verdicts.
+    """
+
+    def __init__(self, request: ProgramRequest) -> None:
+        self._is_stored = request.is_stored
+        # One retry cannot add to several choices. And a stored call that has had a verdict cannot take a second result.
+        self._keeps_calls = request.choices == 1 and not request.is_stored
         self._answered: Correction | None = None
         self._exchanges: list[Message] = []
         self._shown_ids: set[str] = set()
         #: The turns that follow the program's messages.
         self.turns: Sequence[Message] = ()
+        #: The server has stored the program's messages.
+        self.input_is_stored = False
         #: The valid calls of failed replies. They go ahead of the calls of the reply that succeeds.
         self.kept: tuple[FunctionCall, ...] = ()
 
     def learn(self, failed: WrappedReply[Any], correction: Correction | None) -> None:
         """Prepare the next request. The correction is the same as before if the model was not at fault."""
-        if correction is None or correction is self._answered:
-            return
+        is_new = correction is not self._answered
         self._answered = correction
+        if self._is_stored and failed.was_finished and failed.failure:
+            # The model will see a stored reply again, so it is told the fault even if that lay with a grammar.
+            if correction is None or not is_new:
+                correction = Correction.after(None, failed.text, failed.failure, attempts_left=0)
+            _, *verdicts = self._exchange(failed, correction) or correction.messages()
+            self._exchanges = verdicts
+            self.turns = list(verdicts)
+            self.input_is_stored = True
+        elif correction and is_new:
+            exchange = self._exchange(failed, correction)
+            self._exchanges += exchange
+            # A reply without calls is shown only in the next request.
+            self.turns = list(self._exchanges) if exchange else [*self._exchanges, *correction.messages()]
+
+    def _exchange(self, failed: WrappedReply[Any], correction: Correction) -> list[Message]:
+        """The failed reply as a turn, and then a result for each call. It is empty for a reply without calls."""
         verdicts = [(call, self._verdict(call, correction)) for call in failed.calls_to_answer()]
         if not verdicts:
-            self.turns = [*self._exchanges, *correction.messages()]
-            return
+            return []
+        self.kept += tuple(call for call, verdict in verdicts if verdict == ACCEPTED)
         has_rejection = any(call.document and call.document.error for call, _ in verdicts)
         results = [(call.as_shown(claim_call_id(call.id, self._shown_ids)), verdict) for call, verdict in verdicts]
         note = "" if has_rejection else rest_rejected(correction)
-        self._exchanges += tool_exchange(failed.words, failed.reasoning_state, results, note)
-        self.turns = list(self._exchanges)
-        self.kept += tuple(call for call, verdict in verdicts if verdict == ACCEPTED)
+        return tool_exchange(failed.words, failed.reasoning_state, results, note)
 
     def _verdict(self, call: FunctionCall, correction: Correction) -> str:
         error = call.document.error if call.document else None
