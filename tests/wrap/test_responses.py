@@ -8,6 +8,7 @@ import jsonrail
 from jsonrail import Timeouts
 from jsonrail.testing import Reply
 from jsonrail_schema import simplify
+from tests.remote.wire import stream_of
 from tests.support.models import FAILS_VALIDATOR, GOOD, HERO, STOCK, STOCK_VALUE, WRONG_ENUM, Hero
 from tests.wrap.conftest import done, each, inside
 
@@ -170,3 +171,14 @@ async def test_a_stored_reply_that_also_calls_a_custom_tool_is_not_retried(serve
     with pytest.raises(jsonrail.InvalidOutput):
         await done(client.responses.parse(**ASK, conversation="conv_1", tools=[openai.pydantic_function_tool(Hero)]))
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("listed", [None, []])
+async def test_an_unstreamed_call_gets_the_items_that_the_last_event_leaves_out(serve, listed):
+    item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Hello"}]}
+    events = stream_of(
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": "response.completed", "response": whole_response() | {"output": listed}},
+    )
+    _, client = serve(Reply(raw=events))
+    assert (await done(client.responses.create(**ASK))).output_text == "Hello"

@@ -24,6 +24,7 @@ from jsonrail._wrap._responses_transcript import (
     closing_events,
     is_last,
     item_events,
+    output_of,
     with_items_ahead,
 )
 from jsonrail._wrap._retries import FunctionCall
@@ -91,9 +92,7 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
 
     def whole(self, frames: list[Fields]) -> Fields:
         response: Fields = next(frame["response"] for frame in reversed(frames) if is_last(frame))
-        if response.get("output") is None:
-            response["output"] = [frame["item"] for frame in frames if frame["type"] == "response.output_item.done"]
-        return response
+        return {**response, "output": output_of(frames)}
 
     def encode(self, frame: Fields) -> bytes:
         if self._checked:

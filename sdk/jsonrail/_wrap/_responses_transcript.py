@@ -57,7 +57,7 @@ class ResponsesTranscript(StreamTranscript):
     def continued_by(self, frames: list[Fields]) -> list[Fields]:
         events = self._close_items()
         given = list(self._items.values())
-        output = _output_of(frames)
+        output = output_of(frames)
         left_out = set()
         if _has_type(given, "message") and _has_type(output, "function_call"):
             left_out = {index for index, item in enumerate(output) if item.get("type") == "message"}
@@ -85,7 +85,7 @@ def with_items_ahead(
     frames: list[Fields], items: list[Fields], events: list[Fields], *, left_out: Collection[int]
 ) -> list[Fields]:
     """A whole reply's events, with these items and their `events` first, and without its items of those indexes."""
-    output = [*items, *(item for index, item in enumerate(_output_of(frames)) if index not in left_out)]
+    output = [*items, *(item for index, item in enumerate(output_of(frames)) if index not in left_out)]
     joined = [frame for frame in frames if frame.get("type") in _OPENING_EVENTS] + events
     for frame in frames:
         index = frame.get("output_index")
@@ -127,7 +127,7 @@ def closing_events(index: int, item: Fields) -> list[Fields]:
     ]
 
 
-def _output_of(frames: list[Fields]) -> list[Fields]:
+def output_of(frames: list[Fields]) -> list[Fields]:
     """A whole reply's items. Some servers list none in the last event, and then those that were streamed count."""
     listed: list[Fields] | None = next(frame for frame in frames if is_last(frame))["response"].get("output")
     return listed or [frame["item"] for frame in frames if frame.get("type") == "response.output_item.done"]
