@@ -1,22 +1,25 @@
 """`dialect="auto"` finds the server's kind once, and quickly."""
 
+import json
 import socket
 
 import anyio
 import httpx
 import pytest
 
+from jsonrail import Client, Tools
 from jsonrail._types._errors import AuthenticationError, ConnectionFailed
 from jsonrail.backends.remote import Remote, _remote
 from jsonrail.backends.remote._identify import Identity
 from jsonrail.testing import ScriptedServer
-from tests.remote.wire import ask, at
+from tests.remote.wire import ask, at, events, frame
 
 pytestmark = pytest.mark.anyio
 
 
-def behind(handler, base_url="http://127.0.0.1/v1"):
-    return Remote("m", base_url=base_url, http_client=httpx.AsyncClient(transport=httpx.MockTransport(handler)))
+def behind(handler, base_url="http://127.0.0.1/v1", dialect="auto"):
+    client = httpx.AsyncClient(transport=httpx.MockTransport(handler))
+    return Remote("m", base_url=base_url, dialect=dialect, http_client=client)
 
 
 def serving(pages):
@@ -74,6 +77,32 @@ async def test_llama_server_is_known_while_it_loads():
 async def test_tgi_before_constraints_takes_none():
     with ScriptedServer("ok", dialect="tgi", version="2.0.4") as server:
         assert not (await at(server).profile()).takes
+
+
+@pytest.mark.parametrize("dialect", ["auto", "sglang"])
+@pytest.mark.parametrize("parser", [None, "qwen"])
+async def test_sglang_is_sent_tools_only_if_it_has_a_parser_for_their_calls(dialect, parser):
+    info = {"version": "1.0.1", "tool_call_parser": parser}
+    pages = serving({"/v1/models": models("m", "sglang"), "/server_info": info})
+    bodies = []
+
+    def sglang(request):
+        if request.method == "GET":
+            return pages(request)
+        bodies.append(json.loads(request.content))
+        if parser:
+            reply = frame(finish="tool_calls", tool_calls=[{"function": {"name": "ping", "arguments": "{}"}}])
+        else:
+            reply = frame('<call name="ping">{}</call>', "stop")
+        return httpx.Response(200, content=events(reply))
+
+    def ping():
+        """Check the line."""
+
+    async with Client(behind(sglang, dialect=dialect), max_attempts=1) as client:
+        step = await client.structured("Ping.", Tools(ping, answer=None))
+    assert [call.name for call in step.calls] == ["ping"]
+    assert ["tools" in body for body in bodies] == [parser is not None]
 
 
 async def test_a_probe_that_hangs_leaves_most_of_the_deadline():

@@ -7,10 +7,10 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from jsonrail import Dialect, InvalidOutput, Tools, Truncated
+from jsonrail import Dialect, InvalidOutput, Tools
 from jsonrail.backends.remote import DIALECTS
 from tests.support.live import at, client_of, modes_of
-from tests.support.servers import QUICK, SLOW, WITH_XGRAMMAR, on
+from tests.support.servers import QUICK, SLOW, WITH_LLGUIDANCE, WITH_XGRAMMAR, on
 
 pytestmark = [pytest.mark.anyio, pytest.mark.live]
 
@@ -45,18 +45,15 @@ PROMPT = [*earlier_turn("Lima"), *earlier_turn("Rome"), {"role": "user", "conten
 
 @on(*QUICK, *SLOW)
 @pytest.mark.parametrize("remote_of", [at, without_own_tools])
-async def test_a_call_and_a_turn_after_its_result(server, remote_of, request):
-    if (server.name, remote_of) == ("sglang-llguidance", at):
-        reason = "Without a parser SGLang sends a required call as text, and no step down follows."
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=(InvalidOutput, Truncated)))
+async def test_a_call_and_a_turn_after_its_result(server, remote_of):
     async with client_of(remote_of(server), max_tokens=60) as client:
         first = await client.generate(PROMPT, Tools(Weather, answer=None))
         assert first.value.calls
         assert all(isinstance(call.arguments, Weather) for call in first.value.calls)
         if remote_of is at and server.name in WITH_XGRAMMAR:
             assert modes_of(first) == ["full"]
-        elif server.name == "vllm-llguidance" or (remote_of is without_own_tools and server.name != "ollama"):
-            # Without a parser vLLM refuses tools, so the call has to step down to tags.
+        elif server.name in WITH_LLGUIDANCE or (remote_of is without_own_tools and server.name != "ollama"):
+            # A server without a parser for tool calls is sent tags instead.
             assert modes_of(first)[-1] == "grammar"
 
         messages = [*first.messages, *(call.reply({"sky": "clear"}) for call in first.value.calls)]

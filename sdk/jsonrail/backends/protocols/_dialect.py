@@ -34,6 +34,8 @@ class VersionPage(NamedTuple):
     field: str
     #: A field that tells this page from those that other servers have at the same path.
     marker_field: str | None = None
+    #: A field that is null if the server has no parser for tool calls, and so would send them as text.
+    tool_parser_field: str | None = None
 
 
 class ReleaseChange(NamedTuple):

@@ -50,7 +50,7 @@ _SERVERS = (
                 owner="sglang",
                 in_frame=lambda frame: any("matched_stop" in choice for choice in frame.get("choices") or ()),
             ),
-            version_page=VersionPage("/server_info", "version"),
+            version_page=VersionPage("/server_info", "version", tool_parser_field="tool_call_parser"),
             chat_constraints=_constraints.SGLANG,
             # A grammar lets the model spell "<filename>" with the special token of that name, which would be dropped.
             beside_constraint={"skip_special_tokens": False},

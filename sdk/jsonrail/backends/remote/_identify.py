@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import anyio
@@ -94,6 +94,9 @@ class ServerProbe:
             version = page.get(version_page.field)
             if genuine and isinstance(version, str):
                 self._certain, self._version = dialect, version
+                parser_field = version_page.tool_parser_field
+                if parser_field and parser_field in page and page[parser_field] is None:
+                    self._certain = replace(dialect, quirks=replace(dialect.quirks, takes_tools=False))
                 return
 
     async def _get(self, path: str) -> tuple[Fields, Mapping[str, str]]:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import anyio.lowlevel
 
-from jsonrail._types._errors import AuthenticationError, ConfigError, ModelNotFound, PromptTooLong
+from jsonrail._types._errors import AuthenticationError, ConfigError, ConstraintRefused, ModelNotFound, PromptTooLong
 from jsonrail.backends._base import Backend, Delta, JsonObject, JsonSchema, Profile, Request
 from jsonrail.backends.protocols import (
     DIALECTS,
@@ -178,6 +178,8 @@ class Remote(Backend):
         if self._dialect.quirks.renamed_constraints and not is_json:
             await self._identify()
             body = self._body(request)
+        if request.tools:
+            await self._require_tool_parser()
         send = partial(self._send, request)
         async with aclosing(self._amender.stream(body, send, fixed=request.extra_body.keys())) as deltas:
             async for delta in deltas:
@@ -249,6 +251,17 @@ class Remote(Backend):
         except Rejection as rejection:
             self._improve_hint(rejection.error)
             raise
+
+    async def _require_tool_parser(self) -> None:
+        """Refuse tools on behalf of a server that would take them, and then send the calls as text."""
+        version_page = self._dialect.quirks.version_page
+        if version_page is None or version_page.tool_parser_field is None:
+            return
+        await self._identify()
+        if not self._dialect.quirks.takes_tools:
+            raise ConstraintRefused(
+                f"{self.name} has no parser for tool calls.", hint="Start it with the tool parser for your model."
+            )
 
     def _require_key(self) -> None:
         if not self._has_credentials and owns_host(self._dialect, self._address.host):
