@@ -103,8 +103,11 @@ async def test_a_retry_in_a_stored_conversation_sends_only_the_error(serve, bad)
     assert response.output_parsed == HERO
     first, *retries = server.requests
     assert (first.json["input"], first.hung_up) == ("Go", False)
-    assert [kinds_in(retry) for retry in retries] == [["user"], ["user"]]
-    assert all("rejected" in retry.json["input"][0]["content"] for retry in retries)
+    assert len(retries) == 2
+    for retry in retries:
+        # A system message describes the schema, if the server seems to ignore it.
+        [complaint] = [item for item in retry.json["input"] if item["role"] != "system"]
+        assert complaint["content"].startswith("That reply was rejected")
 
 
 @pytest.mark.parametrize("streamed", [False, True])
