@@ -23,7 +23,6 @@ pytestmark = pytest.mark.anyio
 DIFFERENCES = [
     ("chat", {"tool_calls"}, r'"function_call":\s*\{', "A call in the older form is a tool call."),
     ("responses", {"tool_calls"}, "custom_tool_call", "A call of a custom tool is a tool call."),
-    ("responses", {"text", "reasoning"}, '"commentary"', "Commentary is not the answer, and counts as reasoning."),
     ("responses", {"reasoning"}, "max_output_tokens", "The streamed summary counts, where the last event has another."),
     ("anthropic", {"refusal"}, "stop_details", "The explanation of a refusal is kept."),
 ]
@@ -117,7 +116,7 @@ async def test_replies(recordings):
     print({protocol: f"{count - differing[protocol]} of {count}" for protocol, count in total.items()})
     assert not unexplained
     assert len(total) == 4
-    assert differing.total() <= total.total() / 100
+    assert all(differing[protocol] <= count / 100 for protocol, count in total.items())
 
 
 async def test_logprobs_are_read_wherever_there_are_some(recordings):

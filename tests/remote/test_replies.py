@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 import pytest
 
 import jsonrail
-from jsonrail import Client, Regex, Usage
+from jsonrail import Client, Regex, Remote, Tools, Usage
 from jsonrail.backends import JsonSchema, Request, TokenLogprob
 from jsonrail.backends._base import Quota
 from jsonrail.backends.protocols import classify
@@ -127,6 +127,49 @@ async def test_claudes_draft_before_a_hosted_tool_is_not_the_answer():
     )
     reply = await ask(replaying(chunks, "anthropic"), JsonSchema(S), extra_body={"tools": [{"type": "web_search"}]})
     assert (reply.text, reply.reasoning) == (ANSWER, '{"a": 0}')
+
+
+def said(text, phase):
+    return {"type": "message", "role": "assistant", "phase": phase, "content": [{"type": "output_text", "text": text}]}
+
+
+def response_of(*items):
+    """A `Remote` that streams these output items of the Responses API."""
+    done = [{"type": "response.output_item.done", "output_index": n, "item": item} for n, item in enumerate(items)]
+    frames = [*done, {"type": "response.completed", "response": {"output": items}}]
+    return replaying([stream_of(each) for each in frames], api="responses")
+
+
+LOOKING = said("Looking.", "commentary")
+LOOK_UP = {"type": "function_call", "call_id": "a", "name": "look_up", "arguments": "{}"}
+
+
+@pytest.mark.parametrize(
+    ("following", "constraint", "text", "reasoning"),
+    [
+        ([LOOK_UP], None, "Looking.", ""),
+        ([LOOK_UP], JsonSchema({}), "", "Looking."),
+        ([said("Oslo", "final_answer")], None, "Oslo", "Looking."),
+        ([], None, "", "Looking."),
+    ],
+    ids=["before a call", "under a schema", "before the answer", "alone"],
+)
+async def test_commentary_is_never_the_answer(following, constraint, text, reasoning):
+    reply = await ask(response_of(LOOKING, *following), constraint, extra_body={"tools": [{"name": "look_up"}]})
+    assert (reply.text, reply.reasoning) == (text, reasoning)
+
+
+async def test_the_words_before_a_call_go_back_as_commentary():
+    def look_up():
+        """Look it up."""
+
+    async with Client(response_of(LOOKING, LOOK_UP)) as client:
+        result = await client.generate("Where is it?", Tools(look_up))
+    assert (result.value.answer, result.messages[-1]["content"]) == (None, "Looking.")
+    with ScriptedServer("Oslo") as server:
+        async with Client(Remote("m", base_url=server.base_url, dialect="generic", api="responses")) as client:
+            await client.generate([*result.messages, result.value.calls[0].reply("Oslo")], Tools(look_up))
+    assert server.requests[0].json["input"][1:3] == [LOOKING, LOOK_UP]
 
 
 async def test_pings_show_work_only_while_claude_thinks():

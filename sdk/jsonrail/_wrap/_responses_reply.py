@@ -49,7 +49,7 @@ class _EventReader(ResponsesReader):
     """Keeps the events that it reads."""
 
     def __init__(self, request: ProgramRequest, events: list[Fields]) -> None:
-        super().__init__()
+        super().__init__(constrained=request.wants_json)
         self._passes_through = request.passes_through
         self._events = events
         if request.checked:

@@ -57,7 +57,11 @@ class WireProtocol:
 
 PROTOCOLS: Mapping[Api, WireProtocol] = {
     "chat": WireProtocol(lambda base: f"{base}/chat/completions", chat_fields, lambda _: ChatReader()),
-    "responses": WireProtocol(lambda base: f"{base}/responses", responses_fields, lambda _: ResponsesReader()),
+    "responses": WireProtocol(
+        lambda base: f"{base}/responses",
+        responses_fields,
+        lambda request: ResponsesReader(constrained=request.constraint is not None),
+    ),
     "anthropic": WireProtocol(lambda base: f"{base}/messages", anthropic_fields, AnthropicReader),
     "ollama": WireProtocol(
         lambda base: f"{base.removesuffix('/v1')}/api/chat", ollama_fields, lambda _: OllamaReader()

@@ -20,6 +20,8 @@ INCLUDE_LOGPROBS = "message.output_text.logprobs"
 INCLUDE_REASONING = "reasoning.encrypted_content"
 
 _CALL_ITEMS = ("function_call", "custom_tool_call")
+# This block of state says that the message's text was commentary. The API asks to be told so when it is sent back.
+_COMMENTARY = {"phase": "commentary"}
 # Reasoning, and the calls of tools that the provider runs itself, such as "web_search_call".
 _HIDDEN_WORK = re.compile(r"reasoning|(?<!function)(?<!custom_tool)_call")
 
@@ -52,12 +54,14 @@ def input_items(message: Message) -> Iterator[Fields]:
     if message["role"] == "tool":
         yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": _content(message)}
         return
-    yield from message.get(STATE_KEY, ())
+    state = message.get(STATE_KEY, ())
+    yield from (item for item in state if item != _COMMENTARY)
     if message["role"] != "assistant":
         yield {"role": message["role"], "content": _content(message)}
     elif text := text_of(message):
         # OpenAI also takes the short form above for an assistant's message, but llama-server does not.
-        yield {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+        item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+        yield item | _COMMENTARY if _COMMENTARY in state else item
     for call in message.get("tool_calls") or ():
         function = call["function"]
         arguments = arguments_text(function.get("arguments")) or "{}"
@@ -90,15 +94,21 @@ class ResponsesReader(ReplyReader):
 
     A reply is a list of output items. Each comes in deltas, again in full when it is done, and once more in the last
     event. Servers leave out any of the three, so an item is read from the first that holds its text.
+
+    A message that is marked as commentary says what the model is about to do, and is held until that is known. Before
+    a tool call it is the reply's text, as such words are in the other protocols. Otherwise it counts as reasoning,
+    since it is no part of the answer. That is always so in a `constrained` reply, where it could pass for the answer.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, constrained: bool) -> None:
         super().__init__()
+        self._constrained = constrained
         #: The output items whose text has been read, by their index.
         self._read_items: set[int] = set()
         #: The number of each tool call, by its item's index.
         self._call_numbers: dict[int, int] = {}
-        self._commentary: set[int] = set()
+        self._commentary_items: set[int] = set()
+        self._held_commentary: list[str] = []
         self._kept_as_state: set[int] = set()
 
     def error_in(self, frame: Fields) -> Fields | None:
@@ -122,6 +132,9 @@ class ResponsesReader(ReplyReader):
             self._read_progress(kind, frame)
         self._recognised = True
 
+    def end(self) -> None:
+        self._release_commentary(self._reasoning)
+
     def _read_delta(self, kind: str, frame: Fields) -> None:
         index, delta = frame.get("output_index", 0), frame.get("delta")
         self._busy = False
@@ -139,13 +152,18 @@ class ResponsesReader(ReplyReader):
             self._read_items.add(index)
 
     def _read_answer(self, index: int, text: object, logprobs: object) -> None:
-        if index in self._commentary:
-            # Commentary tells the user what the model is about to do. It is no part of the answer.
-            self._add_text(self._reasoning, text)
+        if index in self._commentary_items:
+            self._add_text(self._reasoning if self._constrained else self._held_commentary, text)
+            self._busy = not self._constrained
             return
+        self._release_commentary(self._reasoning)
         self._add_text(self._text, text)
         if logprobs:
             self._logprobs += read_logprobs(logprobs)
+
+    def _release_commentary(self, pieces: list[str]) -> None:
+        pieces += self._held_commentary
+        self._held_commentary.clear()
 
     def _read_progress(self, kind: str, frame: Fields) -> None:
         item = frame.get("item") or {}
@@ -157,8 +175,11 @@ class ResponsesReader(ReplyReader):
 
     def _begin_item(self, index: int, item: Fields) -> None:
         if item.get("phase") == "commentary":
-            self._commentary.add(index)
+            self._commentary_items.add(index)
         if item.get("type") in _CALL_ITEMS and index not in self._call_numbers:
+            if self._held_commentary:
+                self._add_state(dict(_COMMENTARY))
+                self._release_commentary(self._text)
             number = len(self._call_numbers)
             self._call_numbers[index] = number
             self._begin_call(number, item.get("call_id"), item.get("name") or "", "")
