@@ -199,6 +199,15 @@ def test_the_mask_chooses_among_labels_for_a_model_that_wants_a_word_of_its_own(
     assert json.loads(reply.text)["a"] in ("positive", "negative")
 
 
+@pytest.mark.parametrize("second_choice", ["premium", "free"])
+def test_a_word_that_shares_only_letters_with_a_label_does_not_decide_it(bench, model, second_choice):
+    for constrain, before, after in PLACES:
+        model(*(f'{before}"{word}"{after}' for word in ("pioneer", second_choice)))
+        reply = ask_now(bench.local, "Go", constrain({"enum": ["free", "premium"]}), logprobs=True)
+        assert reply.text == f'{before}"{second_choice}"{after}'
+        assert b"".join(token.token for token in reply.logprobs).decode() == reply.text
+
+
 def test_a_model_that_is_not_sure_is_left_to_the_mask(bench):
     constraint = record(a=DATE, b={"type": "string", "maxLength": 5}, c={**INTEGER, "minimum": 10, "maximum": 20})
     assert ask_now(bench.local, "Go", constraint).finish == "stop"
@@ -254,7 +263,7 @@ async def test_a_client_shows_the_error_to_the_model_and_asks_again(bench):
         return script[len(reply) : len(reply) + 1]
 
     steer(bench.engine, wishes)
-    result = await Client(bench.local).generate("Go", record(a={**INTEGER, "maximum": 100}).schema)
+    result = await Client(bench.local).generate("It is 150.", record(a={**INTEGER, "maximum": 100}).schema)
     assert result.value == {"a": 15}
     assert [type(attempt.error) for attempt in result.attempts] == [InvalidOutput, type(None)]
     assert result.attempts[0].usage.output_tokens > 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from decimal import Decimal
 from enum import Enum, auto
+from itertools import accumulate
 
 from jsonrail._sources import Source, read_numbers
 from jsonrail.backends.local.decoding._grammar import GrammarState
@@ -28,6 +29,8 @@ class LeaveToMask(Enum):
     """How much the mask decides after a detour that has found no other value."""
 
     NEXT_TOKEN = auto()
+    REST_OF_VALUE = auto()
+    #: What has been written of the value is taken back first.
     WHOLE_VALUE = auto()
 
 
@@ -66,10 +69,23 @@ class Judge:
             labels = self._grammar.accepted_labels()
             if is_whole:
                 readings = self._reader.labels(text, labels) if labels else self._reader.strings(text)
-        if labels and not self._written and len(readings) != 1 and not self._is_unlisted_fact(text, labels):
+        wants_its_own_word = labels and len(readings) != 1 and not self._has_begun_a_member(labels)
+        if wants_its_own_word and not self._is_unlisted_fact(text, labels):
             # Choosing the best of the members is what an enum's mask is for.
-            return LeaveToMask.WHOLE_VALUE
+            return LeaveToMask.WHOLE_VALUE if self._written else LeaveToMask.REST_OF_VALUE
         return self._only_reading(readings, text, text)
+
+    def _has_begun_a_member(self, labels: list[str]) -> bool:
+        """Whether the model has written the tokens with which it would begin a member, such as `New` for "New York".
+
+        The mask also allows `p` for "premium", but a model that writes that token is on its way to another word.
+        """
+        vocabulary, written = self._grammar.vocabulary, self._value.content(self._grammar)
+        for label in labels:
+            pieces = [vocabulary.pieces[token] for token in vocabulary.encode(label.encode())]
+            if written in accumulate(pieces):
+                return True
+        return False
 
     def _is_unlisted_fact(self, text: str, labels: list[str]) -> bool:
         """Whether the model copied `text` from the prompt although it had been shown the members, as with "GBP"."""
@@ -117,5 +133,5 @@ class Judge:
         error = not_allowed(self._grammar, self._value, value)
         if error.keyword in _BOUNDS and not self._source.find(value):
             # The model has made this number up, as it does for a character's strength, so there is no fact to bend.
-            return LeaveToMask.WHOLE_VALUE
+            return LeaveToMask.REST_OF_VALUE
         raise error

@@ -57,7 +57,7 @@ _FREE_TEXT_PROBE = b"~"
 
 
 class Replaced(NamedTuple):
-    """The text from the offset `start` on has been replaced with the value that the model meant."""
+    """The text from the offset `start` on has been replaced, as a rule with the value that the model meant."""
 
     start: int
     #: The log probability of what the model wrote on its detour.
@@ -159,6 +159,9 @@ class ValueKeeper:
         verdict = judge.verdict(detour, progress)
         self._transcript.cut(departure.base)
         self._watch.is_settled = verdict is not LeaveToMask.NEXT_TOKEN
+        if verdict is LeaveToMask.WHOLE_VALUE:
+            self._start_string_again()
+            return Replaced(value.start, logprob=0.0)
         if isinstance(verdict, LeaveToMask):
             self._transcript.extend(departure.tokens)
             return Resumed(departure.pick)
@@ -255,6 +258,14 @@ class ValueKeeper:
             base -= 1
             text = vocabulary.pieces[tokens[base]] + text
         self._departure = _Departure(pick, base, tokens[base:], lead=text[: max(len(text) - length, 0)])
+
+    def _start_string_again(self) -> None:
+        """Take back all but the string's opening quote, and keep the model from making the same false start."""
+        value = self._watch.value
+        false_start = value.content(self._grammar)
+        self._grammar.cut_text(value.content_start)
+        self._transcript.extend(self._vocabulary.encode(self._departure.lead + b'"'))
+        self._grammar.ban(re.compile(rb"\A%s\Z" % re.escape(false_start)))
 
     def _replace(self, spelling: bytes) -> None:
         self._grammar.cut_text(self._watch.value.start)
