@@ -10,15 +10,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-Path = list[str | int]
+KeyPath = list[str | int]
 _Leaf = TypeVar("_Leaf")
 
 
-def lookup_paths(name: str, alias: Any, *, by_alias: bool, by_name: bool) -> list[Path]:
+def lookup_paths(name: str, alias: Any, *, by_alias: bool, by_name: bool) -> list[KeyPath]:
     """The paths of a field, in the order in which they are tried. `alias` is its core schema's `validation_alias`."""
     if alias is None or not by_alias:
         return [[name]]
-    paths: list[Path]
+    paths: list[KeyPath]
     if isinstance(alias, str):
         paths = [[alias]]
     elif isinstance(alias[0], list):

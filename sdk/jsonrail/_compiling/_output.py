@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from jsonrail._compiling._language import Language
 from jsonrail._compiling._quoting import check_quoted
-from jsonrail._compiling._slots import Shapes
+from jsonrail._compiling._slots import ShapeTable
 from jsonrail._compiling._tools import declare, safe_name
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail._types._tools import Tools
@@ -40,7 +40,7 @@ class CompiledOutput:
     #: The language of a `Regex`, `Choice` or `Grammar`.
     language: Language | None = field(default=None, repr=False)
     #: The checks that the guard makes while a JSON output arrives.
-    shapes: Shapes | None = field(default=None, repr=False)
+    shapes: ShapeTable | None = field(default=None, repr=False)
     #: The adapter of a Python type, and the validator that gives the final verdict.
     adapter: TypeAdapter[Any] | None = field(default=None, repr=False)
     validator: TypeValidator | None = field(default=None, repr=False)
@@ -161,7 +161,7 @@ def _fingerprint(schema: Mapping[str, Any] | bool) -> str:
 def _compile_schema(given: _Cached) -> CompiledOutput:
     schema = _own_copy(given.output)
     tree = normalise(schema)
-    shapes = Shapes(tree)
+    shapes = ShapeTable(tree)
     return CompiledOutput(schema, schema, shapes=shapes, has_quoted=check_quoted(tree, shapes))
 
 
@@ -189,7 +189,7 @@ def _compile_type(output: Any) -> CompiledOutput:
     from jsonrail._compiling._python_types import compile_type  # It imports Pydantic.
 
     compiled = compile_type(output, _OUTPUTS_HINT)
-    shapes = Shapes(compiled.tree)
+    shapes = ShapeTable(compiled.tree)
     return CompiledOutput(
         output,
         compiled.schema,

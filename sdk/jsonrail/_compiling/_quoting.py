@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from jsonrail._compiling._shapes import Shape
-from jsonrail._compiling._slots import Shapes, Slot
+from jsonrail._compiling._slots import ShapeTable, ValueSlot
 from jsonrail_schema import SchemaError
 from jsonrail_schema._for_sdk import TYPES, Node, walk
 
 _HINT = "Quoted goes on a string, a number, a date or a time, or on a list of those."
 
 
-def check_quoted(tree: Node, shapes: Shapes) -> bool:
+def check_quoted(tree: Node, shapes: ShapeTable) -> bool:
     """Whether any value is quoted. Raises `SchemaError` if one cannot be."""
     nodes = walk(tree)
     marked = [node for node in nodes if node.quoted]
@@ -25,12 +25,12 @@ def check_quoted(tree: Node, shapes: Shapes) -> bool:
     return True
 
 
-def declared_shapes(slot: Slot) -> list[Shape]:
+def declared_shapes(slot: ValueSlot) -> list[Shape]:
     """The shapes that the caller's type names, without the branch that takes anything for a validator's sake."""
     return [shape for shape in slot.shapes if not shape.is_fallback]
 
 
-def item_slots(shape: Shape) -> list[Slot]:
+def item_slots(shape: Shape) -> list[ValueSlot]:
     """The slot of each position of a tuple, and that of the further items if there may be any."""
     count = shape.prefix_count + 1
     if shape.max_items is not None:
@@ -47,7 +47,7 @@ def _conditions(node: Node) -> list[Node]:
     return [subschema for subschema in subschemas if subschema]
 
 
-def _check_quotable(node: Node, shapes: Shapes) -> None:
+def _check_quotable(node: Node, shapes: ShapeTable) -> None:
     """Every branch must be quotable, a list of quotable items, a label or null. At least one must be quotable."""
     has_quotable = False
     todo = declared_shapes(shapes.slot((node,)))

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._compiling._faults import Fault
-from jsonrail._compiling._typed import FALLBACK, UNUSED_ALIAS, Typed
+from jsonrail._compiling._typed import FALLBACK, UNUSED_ALIAS, TypedNode
 from jsonrail_schema._for_sdk import (
     TYPES,
     Node,
@@ -23,7 +23,7 @@ from jsonrail_schema._for_sdk import (
 )
 
 if TYPE_CHECKING:
-    from jsonrail._compiling._slots import Shapes, Slot
+    from jsonrail._compiling._slots import ShapeTable, ValueSlot
 
 #: Each keyword that limits a number, with its field of `Node`.
 _NUMBER_FIELDS = {
@@ -51,11 +51,11 @@ class Shape:
     `contains`, a union that is too wide) are `deferred` to the whole-value validator.
     """
 
-    def __init__(self, shapes: Shapes, nodes: tuple[Node, ...], wide_unions: tuple[Node, ...]) -> None:
+    def __init__(self, shapes: ShapeTable, nodes: tuple[Node, ...], wide_unions: tuple[Node, ...]) -> None:
         self._shapes = shapes
         self.nodes = nodes
         # For a Python type, the nodes are a chain of unions and references that ends in the one that counts.
-        self.typed = nodes[-1] if nodes and isinstance(nodes[-1], Typed) else None
+        self.typed = nodes[-1] if nodes and isinstance(nodes[-1], TypedNode) else None
         self.leaf_check = self.typed.leaf_check if self.typed else None
         self.deferred = (*wide_unions, *filter(_needs_whole_value, nodes))
         #: The nodes with a `oneOf` of which this shape has taken a branch.
@@ -74,7 +74,7 @@ class Shape:
 
         #: The declared keys that have been allowed before. Each has the one copy of the key that all values share,
         #: its step in a JSON Pointer, and its slot.
-        self.seen_keys: dict[str, tuple[str, str, Slot]] = {}
+        self.seen_keys: dict[str, tuple[str, str, ValueSlot]] = {}
         #: The beginnings of those keys, which need no check either.
         self.seen_key_starts: set[str] = set()
 
@@ -132,19 +132,19 @@ class Shape:
 
     # The parts of a value
 
-    def item(self, index: int) -> Slot:
+    def item(self, index: int) -> ValueSlot:
         """The slot of an array's item."""
         nodes = [node.for_index(index) for node in self.nodes]
         return self._shapes.slot(tuple(filter(None, nodes)))
 
     @cached_property
-    def uniform_item(self) -> Slot | None:
+    def uniform_item(self) -> ValueSlot | None:
         """The slot of every item, if they all have the same one and need no counting or comparing."""
         if self.prefix_count or self.max_items is not None or self.unique_items or not self.item(0).shapes:
             return None
         return self.item(0)
 
-    def member(self, key: str) -> Slot:
+    def member(self, key: str) -> ValueSlot:
         """The slot of an object's member."""
         return self._shapes.slot(tuple(inner for node in self.nodes for inner in node.for_key(key)))
 
@@ -161,7 +161,7 @@ class Shape:
         return None
 
     @cached_property
-    def key_slot(self) -> Slot | None:
+    def key_slot(self) -> ValueSlot | None:
         """What `propertyNames` asks of each key."""
         nodes = tuple(node.property_names for node in self.nodes if node.property_names)
         return self._shapes.slot(nodes) if nodes else None

@@ -1,6 +1,6 @@
 """A schema as the alternatives that a streaming check can follow side by side.
 
-A `Slot` is a place in the document. It holds the `Shape`s that a value in that place may have. A shape is a set of
+A `ValueSlot` is a place in the document. It holds the `Shape`s that a value in that place may have. A shape is a set of
 nodes that all apply: it is found by following every `$ref` and `allOf`, and picking one branch of every union.
 
     {"type": "string", "anyOf": [{"maxLength": 2}, {"enum": ["none"]}]}
@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from jsonrail._compiling._shapes import Shape
-from jsonrail._compiling._typed import Typed
+from jsonrail._compiling._typed import TypedNode
 from jsonrail_schema import SchemaError
 from jsonrail_schema._for_sdk import Node, Validator, walk
 
@@ -29,7 +29,7 @@ MAX_SHAPES = 256
 _MAX_CACHED_UNIONS = 4096
 
 
-class Slot:
+class ValueSlot:
     """The shapes that a value may have in one place, sorted by JSON type."""
 
     def __init__(self, shapes: Iterable[Shape]) -> None:
@@ -88,14 +88,14 @@ class _PartialShape:
         return copy
 
 
-class Shapes:
+class ShapeTable:
     """Makes and keeps the slots of one schema. `root` is that of the whole document."""
 
     def __init__(self, tree: Node) -> None:
         self._tree = tree
-        self._slots: dict[tuple[Node, ...], Slot] = {}
+        self._slots: dict[tuple[Node, ...], ValueSlot] = {}
         self._shapes: dict[tuple[frozenset[Node], tuple[Node, ...]], Shape] = {}
-        self._unions: dict[tuple[Slot, ...], Slot] = {}
+        self._unions: dict[tuple[ValueSlot, ...], ValueSlot] = {}
         self.root = self.slot((tree,))
 
     @cached_property
@@ -104,22 +104,22 @@ class Shapes:
         return Validator(self._tree)
 
     @property
-    def anything(self) -> Slot:
+    def anything(self) -> ValueSlot:
         """The slot that takes every value."""
         return self.slot(())
 
-    def slot(self, nodes: tuple[Node, ...]) -> Slot:
+    def slot(self, nodes: tuple[Node, ...]) -> ValueSlot:
         """The slot for a value that must satisfy all these nodes."""
         # With `setdefault`, threads that race here end up with the same slot.
-        return self._slots.get(nodes) or self._slots.setdefault(nodes, Slot(self._alternatives(nodes)))
+        return self._slots.get(nodes) or self._slots.setdefault(nodes, ValueSlot(self._alternatives(nodes)))
 
-    def union(self, slots: tuple[Slot, ...]) -> Slot:
+    def union(self, slots: tuple[ValueSlot, ...]) -> ValueSlot:
         """The slot for a value that must fit any one of these slots."""
         if found := self._unions.get(slots):
             return found
         if len(self._unions) > _MAX_CACHED_UNIONS:
             self._unions.clear()
-        return self._unions.setdefault(slots, Slot(shape for slot in slots for shape in slot.shapes))
+        return self._unions.setdefault(slots, ValueSlot(shape for slot in slots for shape in slot.shapes))
 
     def _alternatives(self, nodes: tuple[Node, ...]) -> list[Shape]:
         """One shape for each way to pick a branch from every union among these nodes, in the schema's order."""
@@ -133,7 +133,7 @@ class Shapes:
                 continue
             owner, branches = partial.open_unions.pop(0)
             # The validator cannot judge the tree of a Python type, so its unions are always followed.
-            if count + len(branches) - 1 <= MAX_SHAPES or isinstance(owner, Typed):
+            if count + len(branches) - 1 <= MAX_SHAPES or isinstance(owner, TypedNode):
                 count += len(branches) - 1
                 stack.extend(partial.with_nodes([branch]) for branch in reversed(branches))
             else:

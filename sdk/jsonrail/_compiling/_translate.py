@@ -15,9 +15,9 @@ from collections.abc import Callable
 from enum import Enum, EnumType
 from typing import Any
 
-from jsonrail._compiling._aliases import Path, PathTree, lookup_paths, named_fields
+from jsonrail._compiling._aliases import KeyPath, PathTree, lookup_paths, named_fields
 from jsonrail._compiling._core import UNKNOWN_CONFIG, Core, ItemType, leaf_check, quoted_uses, takes_decimal_tuple
-from jsonrail._compiling._typed import FALLBACK, UNUSED_ALIAS, Typed
+from jsonrail._compiling._typed import FALLBACK, UNUSED_ALIAS, TypedNode
 from jsonrail._types._quoted import QUOTED_KEY
 from jsonrail_schema._for_sdk import Node
 
@@ -51,7 +51,7 @@ class Translator:
     def __init__(self, schema: Core) -> None:
         self._definitions: dict[str, Core] = {}
         #: The node that stands for each definition. Its `ref` is set once the definition has been translated.
-        self._links: dict[str, Typed] = {}
+        self._links: dict[str, TypedNode] = {}
         self.has_decimals = False
         #: Whether some union without a discriminator may have a class among its branches.
         self.has_class_unions = False
@@ -70,14 +70,14 @@ class Translator:
         metadata = schema.get("metadata") or {}
         if QUOTED_KEY in metadata:
             self.quoted_uses.add(metadata[QUOTED_KEY])
-            return Typed(ref=node, quoted=True)
+            return TypedNode(ref=node, quoted=True)
         return node
 
     def _unmarked_node(self, schema: Core, config: Core) -> Node:
         core_type = schema["type"]
         if core_type in _FORMATTED_TYPES:
             check = leaf_check(schema, config)
-            return Typed(types=_STRING | _NUMBER, core_type=core_type, coerced_to="string", leaf_check=check)
+            return TypedNode(types=_STRING | _NUMBER, core_type=core_type, coerced_to="string", leaf_check=check)
         if core_type in ("model", "dataclass", "typed-dict"):
             config = schema.get("config", config)
         method: Callable[[Core, Core], Node] | None = getattr(self, "_of_" + core_type.replace("-", "_"), None)
@@ -111,7 +111,7 @@ class Translator:
         name = schema["schema_ref"]
         if name not in self._definitions:
             return _ANY
-        return self._links.setdefault(name, Typed())
+        return self._links.setdefault(name, TypedNode())
 
     def _of_model(self, schema: Core, config: Core) -> Node:
         if schema.get("custom_init"):
@@ -154,27 +154,27 @@ class Translator:
         return Node(types=_NULL)
 
     def _of_bool(self, schema: Core, config: Core) -> Node:
-        node = Typed(types=_BOOLEAN, core_type="bool")
+        node = TypedNode(types=_BOOLEAN, core_type="bool")
         if _is_strict(schema, config):
             return node
         return _union(node, *_coercions(schema, config, "boolean", _NUMBER))
 
     def _of_int(self, schema: Core, config: Core) -> Node:
         multiple_of = schema.get("multiple_of")
-        node = Typed(types=frozenset({"integer"}), core_type="int", multiple_of=multiple_of, **_bounds(schema))
+        node = TypedNode(types=frozenset({"integer"}), core_type="int", multiple_of=multiple_of, **_bounds(schema))
         if _is_strict(schema, config):
             return node
         return _union(node, *_coercions(schema, config, "integer", _BOOLEAN))
 
     def _of_float(self, schema: Core, config: Core) -> Node:
         # Even a strict float takes some strings in JSON, such as "Infinity".
-        node = Typed(types=_NUMBER, core_type="float", **_bounds(schema))
+        node = TypedNode(types=_NUMBER, core_type="float", **_bounds(schema))
         return _union(node, *_coercions(schema, config, "number", _BOOLEAN))
 
     def _of_decimal(self, schema: Core, config: Core) -> Node:
         self.has_decimals = True
         check = leaf_check(schema, config)
-        number = Typed(types=_NUMBER, core_type="decimal", takes_tuple=takes_decimal_tuple(schema, config))
+        number = TypedNode(types=_NUMBER, core_type="decimal", takes_tuple=takes_decimal_tuple(schema, config))
         has_constraints = len(schema) > 1
         if has_constraints:
             number.leaf_check = check
@@ -184,7 +184,7 @@ class Translator:
         def setting(name: str) -> Any:
             return schema.get(name, config.get("str_" + name))
 
-        node = Typed(types=_STRING, core_type="str")
+        node = TypedNode(types=_STRING, core_type="str")
         if schema.get("coerce_numbers_to_str", config.get("coerce_numbers_to_str")):
             node.types = _STRING | _NUMBER
             node.coerced_to = "string"
@@ -206,16 +206,16 @@ class Translator:
         cls = schema["cls"]
         finds_other_values = cls._missing_.__func__ is not Enum._missing_.__func__  # type: ignore[attr-defined]
         if type(cls) is not EnumType or finds_other_values:
-            return Typed(core_type="enum", shown_whole=True)
+            return TypedNode(core_type="enum", shown_whole=True)
         return _choices([member.value for member in schema["members"]], schema, config)
 
     # Arrays
 
-    def _array(self, leading: list[Core], rest: Core | None, config: Core, **counts: Any) -> Typed:
+    def _array(self, leading: list[Core], rest: Core | None, config: Core, **counts: Any) -> TypedNode:
         """An array with a schema for each of its first items, and one for all further items."""
         item_types = [ItemType(schema, config, self._definitions) for schema in leading]
         rest_type = ItemType(rest, config, self._definitions) if rest else None
-        return Typed(
+        return TypedNode(
             types=_ARRAY,
             prefix_items=tuple(self._node(schema, config) for schema in leading),
             items=self._node(rest, config),
@@ -246,12 +246,12 @@ class Translator:
         keys = self._node(schema.get("keys_schema"), config)
         values = self._node(schema.get("values_schema"), config)
         names = keys if keys.types == _STRING or keys.quoted else None
-        return Typed(types=_OBJECT, additional_properties=values, property_names=names)
+        return TypedNode(types=_OBJECT, additional_properties=values, property_names=names)
 
     _of_ordered_dict = _of_frozendict = _of_dict
 
     def _of_model_fields(self, schema: Core, config: Core) -> Node:
-        node = Typed(types=_OBJECT)
+        node = TypedNode(types=_OBJECT)
         nested: PathTree[Node] = PathTree()
         for name, field in named_fields(schema).items():
             paths = _field_paths(name, field, config)
@@ -301,7 +301,7 @@ class Translator:
 
 
 def _union(*branches: Node) -> Node:
-    return Typed(any_of=branches)
+    return TypedNode(any_of=branches)
 
 
 def _or_anything(node: Node) -> Node:
@@ -329,7 +329,7 @@ def _bounds(schema: Core) -> dict[str, Any]:
 def _coercions(schema: Core, config: Core, json_type: str, other_types: frozenset[str]) -> tuple[Node, Node]:
     """The strings, and the values of `other_types`, that lax mode turns into `json_type`."""
     shared: dict[str, Any] = {"core_type": schema["type"], "leaf_check": leaf_check(schema, config)}
-    return _coerced_string(json_type, **shared), Typed(types=other_types, coerced_to=json_type, **shared)
+    return _coerced_string(json_type, **shared), TypedNode(types=other_types, coerced_to=json_type, **shared)
 
 
 def _coerced_string(json_type: str, **fields: Any) -> Node:
@@ -337,23 +337,23 @@ def _coerced_string(json_type: str, **fields: Any) -> Node:
         start = _COERCIBLE_START[json_type].match(text)
         return start.end() if start else 0
 
-    return Typed(types=_STRING, coerced_to=json_type, viable_length=viable_length, shown_whole=True, **fields)
+    return TypedNode(types=_STRING, coerced_to=json_type, viable_length=viable_length, shown_whole=True, **fields)
 
 
 def _choices(values: list[Any], schema: Core, config: Core) -> Node:
     """The node of a Literal or an Enum."""
     if all(isinstance(value, str) for value in values):
         words = tuple(map(str.__str__, values))
-        return Typed(types=_STRING, core_type="enum", enum=words, labels=words)
+        return TypedNode(types=_STRING, core_type="enum", enum=words, labels=words)
     if all(isinstance(value, str | int | float | None) for value in values):
         # Pydantic has its own rules for which numbers, booleans and strings count as equal.
         check = leaf_check(schema, {} if config is UNKNOWN_CONFIG else config)
         types = _STRING | _NUMBER | _BOOLEAN | _NULL
-        return Typed(types=types, core_type="enum", shown_whole=True, leaf_check=check, labels=tuple(values))
-    return Typed(core_type="enum", shown_whole=True)
+        return TypedNode(types=types, core_type="enum", shown_whole=True, leaf_check=check, labels=tuple(values))
+    return TypedNode(core_type="enum", shown_whole=True)
 
 
-def _field_paths(name: str, field: Core, config: Core) -> list[Path]:
+def _field_paths(name: str, field: Core, config: Core) -> list[KeyPath]:
     by_name = config.get("validate_by_name") or config.get("populate_by_name") or config is UNKNOWN_CONFIG
     by_alias = config.get("validate_by_alias") is not False
     return lookup_paths(name, field.get("validation_alias"), by_alias=by_alias, by_name=bool(by_name))
@@ -365,10 +365,10 @@ def _node_of_paths(tree: PathTree[Node]) -> Node:
     if tree.members:
         properties = {key: _node_of_paths(member) for key, member in tree.members.items()}
         required = frozenset(tree.required_keys())
-        branches.append(Typed(types=_OBJECT, properties=properties, keys_without_default=required))
+        branches.append(TypedNode(types=_OBJECT, properties=properties, keys_without_default=required))
     if tree.items:
         leading = tuple(_node_of_paths(item) for item in tree.leading_items())
         trailing = [_node_of_paths(item) for item in tree.trailing_items()]
         rest = _union(*trailing) if trailing else None
-        branches.append(Typed(types=_ARRAY, prefix_items=leading, items=rest, min_items=tree.min_items()))
+        branches.append(TypedNode(types=_ARRAY, prefix_items=leading, items=rest, min_items=tree.min_items()))
     return _union(*branches) if branches else _ANY

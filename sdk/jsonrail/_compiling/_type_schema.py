@@ -14,7 +14,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from jsonrail._compiling._aliases import Path, PathTree, lookup_paths
+from jsonrail._compiling._aliases import KeyPath, PathTree, lookup_paths
 from jsonrail_schema._for_sdk import (
     AWARE_DATETIME_PATTERN,
     AWARE_TIME_PATTERN,
@@ -121,7 +121,7 @@ class TightSchema(GenerateJsonSchema):
                 tree.add(path, field_schema, is_required=is_required)
         return _schema_of_paths(tree)
 
-    def _path_to_ask_for(self, name: str, field: Mapping[str, Any]) -> Path:
+    def _path_to_ask_for(self, name: str, field: Mapping[str, Any]) -> KeyPath:
         """The first of a field's paths that is a plain key, or else its first path."""
         config = self._config.config_dict
         paths = lookup_paths(

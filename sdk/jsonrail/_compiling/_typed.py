@@ -22,7 +22,7 @@ UNUSED_ALIAS = Node()
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Typed(Node):
+class TypedNode(Node):
     """A node that was made from a Pydantic type, with what JSON Schema has no words for."""
 
     #: Pydantic's name for the type of a scalar, such as "decimal" or "date".

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from jsonrail._compiling._output import CompiledOutput, compile_output
-from jsonrail._compiling._slots import Shapes
+from jsonrail._compiling._slots import ShapeTable
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._server import KnownServer
 from jsonrail.backends._base import JsonSchema, Profile
@@ -120,7 +120,7 @@ def _is_enforced(fields: Fields, dialect: Dialect) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _loose_shapes(schema_text: str) -> Shapes:
+def _loose_shapes(schema_text: str) -> ShapeTable:
     tree = normalise(json.loads(schema_text))
     nodes = walk(tree)
     # Loosening a condition would forbid more, and not less.
@@ -129,7 +129,7 @@ def _loose_shapes(schema_text: str) -> Shapes:
     for node in nodes:
         if node not in in_conditions:
             _loosen(node)
-    return Shapes(tree)
+    return ShapeTable(tree)
 
 
 def _loosen(node: Node) -> None:

@@ -15,15 +15,15 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from jsonrail._compiling._output import CompiledOutput, compile_output
-from jsonrail._compiling._slots import Shapes
+from jsonrail._compiling._slots import ShapeTable
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail._types._result import ModeName
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema, Profile, ToolDefinition
 from jsonrail_schema import Plan, SchemaError, estimate_cost, simplify, to_gbnf, to_regex
 from jsonrail_schema._for_sdk import tags_to_gbnf
 
-#: `simplify` has a cache too, but must copy and hash the schema to use it. Equal outputs share one `Shapes`.
-_rewrites: WeakKeyDictionary[Shapes, dict[Hashable, tuple[JsonSchema, Plan]]] = WeakKeyDictionary()
+#: `simplify` has a cache too, but must copy and hash the schema to use it. Equal outputs share one `ShapeTable`.
+_rewrites: WeakKeyDictionary[ShapeTable, dict[Hashable, tuple[JsonSchema, Plan]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from jsonrail._types._errors import ConfigError, Runaway
 from jsonrail._types._events import Event, Repair
 from jsonrail._types._guard_options import GuardOptions, Limits, SourceIndex
 from jsonrail._types._outputs import Output, T, Tagged
-from jsonrail.guard._decoding import PieceDecoder
-from jsonrail.guard._faults import runaway, truncated
+from jsonrail.guard._characters import CharacterDecoder
+from jsonrail.guard._errors import runaway, truncated
 from jsonrail.guard.replies._json import JsonReader
 from jsonrail.guard.replies._languages import LanguageReader
-from jsonrail.guard.replies._loops import Loops
+from jsonrail.guard.replies._loops import LoopDetector
 from jsonrail.guard.replies._reader import AnswerReader
 from jsonrail.guard.replies._tagged import TaggedReader
 from jsonrail_schema import JsonrailError
@@ -117,8 +117,8 @@ class Guard(Generic[T]):
             )
         self._limits = options.limits
         self._reader = _reader_for(compiled, plan, options)
-        self._loops = Loops(options)
-        self._decoder = PieceDecoder()
+        self._loops = LoopDetector(options)
+        self._decoder = CharacterDecoder()
         #: How many characters have been read.
         self._size = 0
         self._error: BaseException | None = None
@@ -261,7 +261,7 @@ class Guard(Generic[T]):
             for loop in self._loops.scan(text):
                 reader.feed(text[fed : loop.end - offset])
                 fed = loop.end - offset
-                if not reader.excuses(loop):
+                if not reader.allows_loop(loop):
                     error = runaway("repetition", limits.repetition, loop.end - 1)
                     error.pointer = reader.pointer()
                     raise error

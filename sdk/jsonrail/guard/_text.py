@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 
 from jsonrail._types._guard_options import Limits
-from jsonrail.guard._faults import runaway
+from jsonrail.guard._errors import runaway
 
 _BATCH = 256
 
 
-def keep(parts: list[str], piece: str) -> None:
+def append_piece(parts: list[str], piece: str) -> None:
     """Append a piece to a list. Short pieces are joined in batches, since each string costs some fifty bytes."""
     parts.append(piece)
     if len(parts) >= _BATCH and len(parts[-_BATCH]) < _BATCH:

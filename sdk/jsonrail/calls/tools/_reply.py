@@ -33,7 +33,7 @@ from jsonrail.calls.judging._guarded_reply import GuardedReply
 from jsonrail.calls.tools._call import PendingCall, claim_call_id, new_call_id
 from jsonrail.calls.tools._history import call_entry
 from jsonrail.calls.tools._tags import TagSplitter
-from jsonrail.guard._faults import runaway
+from jsonrail.guard._errors import runaway
 from jsonrail_schema import Plan
 from jsonrail_schema._for_sdk import abbreviate, describe_choices, dumps
 

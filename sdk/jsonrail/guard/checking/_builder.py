@@ -1,8 +1,8 @@
 """The sink at the end of the line: it checks the caller's schema, builds the value and makes the events.
 
-Each open object or array is a `Frame` with the shapes that it may still have, its *live* shapes. The slot of a member
-is the union of what those shapes want there. When the member is whole, only the shapes that wanted one of its
-surviving shapes stay live. The reply is hopeless as soon as nothing survives.
+Each open object or array is a `ContainerFrame` with the shapes that it may still have, its *live* shapes. The slot
+of a member is the union of what those shapes want there. When the member is whole, only the shapes that wanted one of
+its surviving shapes stay live. The reply is hopeless as soon as nothing survives.
 
 For the output `Cat | Dog`, the text `{` opens a frame with both shapes. The key `"kind"` gets the slot
 `"cat" | "dog"`. Its value `"dog"` leaves only `Dog` live, so a later key that only `Cat` allows is an error at once.
@@ -24,17 +24,17 @@ from typing import Any, NamedTuple
 from jsonrail._compiling._faults import Fault
 from jsonrail._compiling._output import CompiledOutput
 from jsonrail._compiling._shapes import FOREIGN, Shape
-from jsonrail._compiling._slots import Slot
+from jsonrail._compiling._slots import ValueSlot
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._events import Event, Repair, RepairKind, TextAdded, TextReplaced, ValueDone
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail.guard._faults import invalid
-from jsonrail.guard.checking._errors import ErrorList, broken_rule, wrong_key, wrong_type
+from jsonrail.guard._errors import invalid
 from jsonrail.guard.checking._extents import Extent, array_extent, string_extent
-from jsonrail.guard.checking._frames import Frame, snapshot, values_along
+from jsonrail.guard.checking._frames import ContainerFrame, snapshot, values_along
 from jsonrail.guard.checking._numbers import Unreadable, ValuePath, number_to_keep
 from jsonrail.guard.checking._open_string import OpenString
 from jsonrail.guard.checking._prefixes import KeyPrefix
+from jsonrail.guard.checking._rejections import ErrorList, broken_rule, wrong_key, wrong_type
 from jsonrail.guard.checking._unions import faults_in_union, misreading_would_win
 from jsonrail_schema._for_sdk import Scalar, abbreviate, child_pointer, equality_key, exact_decimal
 
@@ -63,14 +63,14 @@ class Builder:
         self._keeps_zeros = options.coerce and compiled.has_decimals
 
         # The document is the only item of a list, so that every value has a parent.
-        self._frame = Frame(pointer, 0, (), [], [])
+        self._frame = ContainerFrame(pointer, 0, (), [], [])
         self._frame.slot = self._shapes.root
         self._frame.member_pointer = pointer
         self._frames = [self._frame]
         self._key: KeyPrefix | None = None
         self._string: OpenString | None = None
         #: The frame whose current member is checked but not shown, such as the second value of a repeated key.
-        self._muted: Frame | None = None
+        self._muted: ContainerFrame | None = None
 
         self.events: list[Event] = []
         self.repairs: list[Repair] = []
@@ -138,7 +138,7 @@ class Builder:
             self._string.is_visible = False
         return self._shapes.anything.shapes
 
-    def _reject_type(self, slot: Slot, json_type: str) -> tuple[Shape, ...]:
+    def _reject_type(self, slot: ValueSlot, json_type: str) -> tuple[Shape, ...]:
         return self._reject(wrong_type(slot, json_type, self.pointer()))
 
     def _survivors(self, live: tuple[Shape, ...], value: Any) -> tuple[Shape, ...]:
@@ -173,10 +173,10 @@ class Builder:
         self._push(live, [], [])
         if len(live) == 1 and live[0].uniform_item:
             self._frame.slot = live[0].uniform_item
-            self._frame.is_steady = True
+            self._frame.has_uniform_items = True
 
     def _push(self, live: tuple[Shape, ...], shown: Any, kept: Any) -> None:
-        self._frame = Frame(self.pointer(), self.offset, live, shown, kept)
+        self._frame = ContainerFrame(self.pointer(), self.offset, live, shown, kept)
         self._frames.append(self._frame)
         if self._muted is None:
             self.revision += 1
@@ -189,17 +189,17 @@ class Builder:
         self._add(frame.shown, frame.kept, live)
         self._frames.pop()
 
-    def _slot(self) -> Slot:
+    def _slot(self) -> ValueSlot:
         """The slot of the value that starts now."""
         frame = self._frame
         if frame.member_pointer is None:
             index = len(frame.kept)
             frame.member_pointer = f"{frame.pointer}/{index}"
-            if not frame.is_steady:
+            if not frame.has_uniform_items:
                 self._open_item(frame, index)
         return frame.slot
 
-    def _open_item(self, frame: Frame, index: int) -> None:
+    def _open_item(self, frame: ContainerFrame, index: int) -> None:
         with_room = [shape for shape in frame.live if shape.max_items is None or index < shape.max_items]
         if not with_room:
             self._reject(broken_rule([Fault("maxItems", frame.live[0].max_items)], "The array", frame.pointer))
@@ -212,7 +212,7 @@ class Builder:
             frame.item_keys = set()
         if len(frame.live) == 1:
             shape = frame.live[0]
-            frame.is_steady = index >= shape.prefix_count and shape.max_items is None and not shape.unique_items
+            frame.has_uniform_items = index >= shape.prefix_count and shape.max_items is None and not shape.unique_items
 
     def _add(self, shown: Any, kept: Any, live: tuple[Shape, ...]) -> None:
         """Give a whole value, which has these shapes, to its parent."""
@@ -237,7 +237,7 @@ class Builder:
             self._muted = None
         frame.member_pointer = frame.key = None
 
-    def _check_unique(self, frame: Frame, item_keys: set[str], item_key: str) -> None:
+    def _check_unique(self, frame: ContainerFrame, item_keys: set[str], item_key: str) -> None:
         if item_key in item_keys:
             allowing_repeats = tuple(shape for shape in frame.live if not shape.unique_items)
             if allowing_repeats:
@@ -297,7 +297,7 @@ class Builder:
         if key in frame.kept and self._muted is None:
             self._muted = frame
 
-    def _open_member(self, frame: Frame, key: str, live: list[Shape]) -> bool:
+    def _open_member(self, frame: ContainerFrame, key: str, live: list[Shape]) -> bool:
         """Set the slot for a key's value, given the shapes that allow its name. Returns False if it is rejected."""
         count = len(frame.kept) if key in frame.kept else len(frame.kept) + 1
         with_room = [shape for shape in live if shape.max_properties is None or count <= shape.max_properties]
@@ -309,7 +309,7 @@ class Builder:
         self._reject(wrong_key(abbreviate(key), frame.live, frame.pointer, has_good_name=bool(live)))
         return False
 
-    def _remember_key(self, frame: Frame, key: str, step: str) -> None:
+    def _remember_key(self, frame: ContainerFrame, key: str, step: str) -> None:
         """Let the fast path take this key from now on. Only declared keys are kept, so the memory is bounded."""
         shape = frame.live[0]
         if len(frame.live) > 1 or shape.max_properties is not None or key not in shape.declared_keys:
@@ -323,7 +323,7 @@ class Builder:
     def known_string(self, text: str) -> bool:
         """Take a whole string at once, if it is sure to pass. Returns whether it was taken."""
         frame = self._frame
-        if frame.key is None and not frame.is_steady:
+        if frame.key is None and not frame.has_uniform_items:
             return False
         slot = self._slot()
         if not (slot.any_string or text in slot.seen_words):
@@ -432,7 +432,7 @@ class Builder:
         if is_shown:
             self.revision += 1
 
-    def _read_fraction(self, written: Decimal, slot: Slot) -> tuple[Scalar, Scalar]:
+    def _read_fraction(self, written: Decimal, slot: ValueSlot) -> tuple[Scalar, Scalar]:
         """The shown and the kept form of a number with a fraction or an exponent."""
         nearest = float(written)
         is_rounded = exact_decimal(nearest) != written
@@ -466,7 +466,7 @@ class Builder:
             return self._last_partial
         return Partial(self.snapshot(), frozenset(frame.pointer for frame in self._shown_frames()[1:]))
 
-    def _shown_frames(self) -> list[Frame]:
+    def _shown_frames(self) -> list[ContainerFrame]:
         if self._muted is None:
             return self._frames
         return self._frames[: self._frames.index(self._muted) + 1]

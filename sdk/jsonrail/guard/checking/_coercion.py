@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jsonrail._compiling._quoting import declared_shapes
 from jsonrail._compiling._shapes import Shape
-from jsonrail._compiling._slots import Slot
+from jsonrail._compiling._slots import ValueSlot
 from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import child_pointer, dumps, equality_key, type_of
 
@@ -61,7 +61,7 @@ class _Ambiguous(Exception):
     """Two different readings fit."""
 
 
-def coerce(document: Any, slot: Slot, plan: Plan | None) -> Reading | None:
+def coerce(document: Any, slot: ValueSlot, plan: Plan | None) -> Reading | None:
     """The one reading of a document that fits, if there is exactly one. Its rules are only roughly checked."""
     try:
         return _Coercer(plan).read(document, slot, "")
@@ -73,9 +73,9 @@ class _Coercer:
     def __init__(self, plan: Plan | None) -> None:
         self._plan = plan
         #: Each value that has been read, with its reading. Without this, recursive unions take exponential time.
-        self._done: dict[tuple[int, Slot, str], tuple[Any, Reading | None]] = {}
+        self._done: dict[tuple[int, ValueSlot, str], tuple[Any, Reading | None]] = {}
 
-    def read(self, value: Any, slot: Slot, pointer: str) -> Reading | None:
+    def read(self, value: Any, slot: ValueSlot, pointer: str) -> Reading | None:
         key = (id(value), slot, pointer)
         if key not in self._done:
             reading = self._read_in_place(value, slot, pointer) or self._read_converted(value, slot, pointer)
@@ -84,7 +84,7 @@ class _Coercer:
             self._done[key] = value, reading
         return self._done[key][1]
 
-    def _read_in_place(self, value: Any, slot: Slot, pointer: str) -> Reading | None:
+    def _read_in_place(self, value: Any, slot: ValueSlot, pointer: str) -> Reading | None:
         """The reading that keeps the value's own type, though its parts may be converted."""
         shapes = [shape for shape in declared_shapes(slot) if type_of(value) in shape.types]
         readings = [self._read_as(value, shape, pointer) for shape in shapes]
@@ -124,7 +124,7 @@ class _Coercer:
             coercions += reading.coercions
         return Reading(read, tuple(coercions))
 
-    def _read_converted(self, value: Any, slot: Slot, pointer: str) -> Reading | None:
+    def _read_converted(self, value: Any, slot: ValueSlot, pointer: str) -> Reading | None:
         if pointer == "":
             readings = [self._read_new_root(converted, slot) for converted in _root_conversions(value, slot)]
         elif isinstance(value, str):
@@ -134,7 +134,7 @@ class _Coercer:
         coercion = Coercion(pointer, value)
         return _only([reading._replace(coercions=(coercion, *reading.coercions)) for reading in readings if reading])
 
-    def _read_new_root(self, root: Any, slot: Slot) -> Reading | None:
+    def _read_new_root(self, root: Any, slot: ValueSlot) -> Reading | None:
         # The decoder did not know the wrong shape, so what lay inside it is still in the shape that was sent.
         try:
             decoded = self._plan.decode(root) if self._plan else root
@@ -156,14 +156,14 @@ def _only(readings: list[Reading]) -> Reading | None:
     return readings[0] if readings else None
 
 
-def is_foreign(value: Any, slot: Slot) -> bool:
+def is_foreign(value: Any, slot: ValueSlot) -> bool:
     """Whether this is an object that has keys, but none of those that the schema names."""
     if not (value and isinstance(value, dict)):
         return False
     return all(shape.declared_keys and shape.declared_keys.isdisjoint(value) for shape in slot.objects)
 
 
-def _root_conversions(value: Any, slot: Slot) -> Iterator[Any]:
+def _root_conversions(value: Any, slot: ValueSlot) -> Iterator[Any]:
     if isinstance(value, str):
         yield from _string_conversions(value, slot)
     elif isinstance(value, dict):
@@ -176,7 +176,7 @@ def _root_conversions(value: Any, slot: Slot) -> Iterator[Any]:
                 yield dict.fromkeys(shape.declared_keys, value)
 
 
-def _unwrapped(members: dict[str, Any], slot: Slot) -> Iterator[Any]:
+def _unwrapped(members: dict[str, Any], slot: ValueSlot) -> Iterator[Any]:
     key = _wrapper_key(members)
     if key is None:
         return
@@ -208,7 +208,7 @@ def _wrapper_key(members: dict[str, Any]) -> str | None:
     return others[0] if len(others) == 1 and others[0] in _ENVELOPE_PAYLOADS else None
 
 
-def _string_conversions(text: str, slot: Slot) -> Iterator[Any]:
+def _string_conversions(text: str, slot: ValueSlot) -> Iterator[Any]:
     folded = text.strip().casefold()
     for shape in slot.strings:
         yield from (word for word in shape.words or () if word.casefold() == folded and word != text)

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from jsonrail._compiling._output import CompiledOutput
 from jsonrail._compiling._shapes import FOREIGN
-from jsonrail._compiling._slots import Shapes
+from jsonrail._compiling._slots import ShapeTable
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail.guard._faults import from_check, invalid
+from jsonrail.guard._errors import from_check, invalid
 from jsonrail.guard.checking._builder import Builder
 from jsonrail.guard.checking._coercion import Reading, coerce, is_foreign
-from jsonrail.guard.checking._errors import broken_rule
 from jsonrail.guard.checking._items import item_types, needs_whole_value, validate_item
 from jsonrail.guard.checking._numbers import with_exact_numbers
 from jsonrail.guard.checking._positions import PositionTracker
 from jsonrail.guard.checking._quoted import QuotingBuilder
+from jsonrail.guard.checking._rejections import broken_rule
 from jsonrail.guard.checking._takeover import take_over
 from jsonrail.guard.syntax._parser import Parser
 from jsonrail_schema import JsonrailError, SchemaError, simplify
@@ -42,7 +42,7 @@ class Document:
     ) -> None:
         assert compiled.shapes is not None
         self._compiled = compiled
-        self._shapes: Shapes = compiled.shapes
+        self._shapes: ShapeTable = compiled.shapes
         self._plan = plan
         self._options = options
         self._pointer = pointer

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from jsonrail.guard.checking._frames import Frame
+from jsonrail.guard.checking._frames import ContainerFrame
 from jsonrail.guard.checking._open_string import OpenString
 
 
@@ -29,7 +29,7 @@ def string_extent(string: OpenString | None) -> Extent:
     return Extent(size, minimum, maximum)
 
 
-def array_extent(frame: Frame) -> Extent:
+def array_extent(frame: ContainerFrame) -> Extent:
     size = len(frame.kept)
     arrays = [shape for shape in frame.live if not shape.is_fallback] or frame.live
     strings = [item for array in arrays for item in array.item(size).strings if not item.is_fallback]

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from jsonrail._compiling._shapes import Shape
-from jsonrail._compiling._slots import Shapes, Slot
+from jsonrail._compiling._slots import ShapeTable, ValueSlot
 from jsonrail._types._events import Event, TextAdded, ValueDone
 from jsonrail_schema._for_sdk import child_pointer
 
 
-class Frame:
+class ContainerFrame:
     """An object or array that has begun and not yet ended."""
 
     __slots__ = (
         *("pointer", "start", "live", "shown", "kept"),
-        *("key", "member_pointer", "slot", "slot_by_shape", "is_steady", "item_keys"),
+        *("key", "member_pointer", "slot", "slot_by_shape", "has_uniform_items", "item_keys"),
     )
 
     def __init__(self, pointer: str, start: int, live: tuple[Shape, ...], shown: Any, kept: Any) -> None:
@@ -33,15 +33,15 @@ class Frame:
         self.key: str | None = None
         self.member_pointer: str | None = None
         #: The slot of that member.
-        self.slot: Slot
+        self.slot: ValueSlot
         #: If several shapes are live, the slot that each of them has for that member.
-        self.slot_by_shape: tuple[Slot, ...] = ()
+        self.slot_by_shape: tuple[ValueSlot, ...] = ()
         #: Whether every further item has the same slot, and needs no counting.
-        self.is_steady = False
+        self.has_uniform_items = False
         #: The `equality_key` of each item, if some shape wants them to be unique.
         self.item_keys: set[str] | None = None
 
-    def open_member(self, slots: dict[Shape, Slot], shapes: Shapes) -> bool:
+    def open_member(self, slots: dict[Shape, ValueSlot], shapes: ShapeTable) -> bool:
         """Set the slot of the next member, given each live shape's. Returns False if none takes any value there."""
         slots = {shape: slot for shape, slot in slots.items() if slot.shapes}
         if not slots:
@@ -55,7 +55,7 @@ class Frame:
             self.slot = shapes.union(self.slot_by_shape)
         return True
 
-    def open_unchecked_member(self, shapes: Shapes) -> None:
+    def open_unchecked_member(self, shapes: ShapeTable) -> None:
         """Let the next member be anything, since it has already been rejected."""
         self.slot = shapes.anything
         self.slot_by_shape = ()
@@ -74,7 +74,7 @@ class Frame:
         return len(self.kept) if self.key is None else self.key
 
 
-def snapshot(frames: list[Frame], open_string: str | None) -> Any:
+def snapshot(frames: list[ContainerFrame], open_string: str | None) -> Any:
     """The value so far. The open containers are copied, and the finished ones are shared."""
     inner: Any = open_string
     for frame in reversed(frames):
@@ -88,7 +88,7 @@ def snapshot(frames: list[Frame], open_string: str | None) -> Any:
     return inner[0] if inner else None
 
 
-def values_along(frames: list[Frame], steps: list[str]) -> list[tuple[Any, Any]]:
+def values_along(frames: list[ContainerFrame], steps: list[str]) -> list[tuple[Any, Any]]:
     """The shown and the kept value at the root and after each step of a pointer, as far as they have been read."""
     shown, kept = frames[0].shown, frames[0].kept
     found = []

@@ -7,14 +7,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._compiling._shapes import Shape
-from jsonrail._compiling._slots import Shapes, Slot
+from jsonrail._compiling._slots import ShapeTable, ValueSlot
 from jsonrail._types._errors import ConfigError, InvalidOutput
 
 if TYPE_CHECKING:
     from jsonrail._compiling._core import ItemType
 
 
-def item_types(shapes: Shapes, steps: list[str], values: list[Any]) -> list[ItemType | None]:
+def item_types(shapes: ShapeTable, steps: list[str], values: list[Any]) -> list[ItemType | None]:
     """The element's type in each list that may stand there, or None for a list that takes anything.
 
     `steps` lead from the root to the element, and `values` are the containers on the way, as far as they are known.
@@ -28,8 +28,8 @@ def item_types(shapes: Shapes, steps: list[str], values: list[Any]) -> list[Item
     return [_item_type(shape, int(steps[-1])) for shape in slot.arrays]
 
 
-def _member_slots(slot: Slot, step: str, container: Any) -> tuple[Slot, ...]:
-    slots: list[Slot] = []
+def _member_slots(slot: ValueSlot, step: str, container: Any) -> tuple[ValueSlot, ...]:
+    slots: list[ValueSlot] = []
     if step.isdecimal() and not isinstance(container, dict):
         slots.extend(shape.item(int(step)) for shape in slot.arrays)
     if not isinstance(container, list):

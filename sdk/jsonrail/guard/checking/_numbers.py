@@ -11,7 +11,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from jsonrail._compiling._slots import Slot
+from jsonrail._compiling._slots import ValueSlot
 from jsonrail._compiling._typed import DecimalAsTuple
 from jsonrail.guard.checking._frames import has_member
 from jsonrail_schema._for_sdk import Number
@@ -24,7 +24,7 @@ class Unreadable(Exception):
     """No type that fits here can hold the number."""
 
 
-def number_to_keep(written: Decimal, nearest: float, slot: Slot, *, is_rounded: bool) -> Number:
+def number_to_keep(written: Decimal, nearest: float, slot: ValueSlot, *, is_rounded: bool) -> Number:
     """What to build the value from. `nearest` is the float for `written`, and `is_rounded` whether they differ."""
     if slot.has_decimal and (is_rounded or not _takes_float(slot)):
         if not _has_string_rival(slot):
@@ -41,19 +41,19 @@ def number_to_keep(written: Decimal, nearest: float, slot: Slot, *, is_rounded: 
 
 
 @lru_cache(maxsize=1024)
-def _takes_float(slot: Slot) -> bool:
+def _takes_float(slot: ValueSlot) -> bool:
     """Whether a float may be what the caller expects: the union has one, or a validator sees the raw number."""
     return any(shape.typed is None or shape.core_type == "float" for shape in slot.numbers)
 
 
 @lru_cache(maxsize=1024)
-def _has_string_rival(slot: Slot) -> bool:
+def _has_string_rival(slot: ValueSlot) -> bool:
     """Whether another type of the union would take the Decimal's digits if they came as a string."""
     return any(shape.typed and not (shape.is_label or shape.is_coercion) for shape in slot.strings)
 
 
 @lru_cache(maxsize=1024)
-def _takes_tuple(slot: Slot) -> bool:
+def _takes_tuple(slot: ValueSlot) -> bool:
     """Whether `[sign, digits, exponent]` is read as a Decimal here, and as nothing else."""
     if any(shape.item(1).arrays for shape in slot.arrays):
         return False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from jsonrail._compiling._shapes import Shape
-from jsonrail.guard._text import keep
+from jsonrail.guard._text import append_piece
 from jsonrail.guard.checking._prefixes import StringPrefix
 
 
@@ -43,7 +43,7 @@ class OpenString:
         text = "".join(self.parts[self.announced :])
         if text:
             del self.parts[self.announced :]
-            keep(self.parts, text)
+            append_piece(self.parts, text)
         self.announced = len(self.parts)
         return text
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from jsonrail._compiling._faults import Fault
 from jsonrail._compiling._shapes import Shape
 from jsonrail._compiling._words import shared_length
-from jsonrail.guard._text import keep
+from jsonrail.guard._text import append_piece
 from jsonrail_schema import SchemaError
 from jsonrail_schema._for_sdk import Recogniser
 
@@ -157,7 +157,7 @@ class KeyPrefix:
         """Take more of the key. If no shape is left, returns the index of the character that ended the last one."""
         start = self._length
         self._length += len(piece)
-        keep(self._parts, piece)
+        append_piece(self._parts, piece)
         last = 0
         for shape, name in list(self._live.items()):
             fitting = len(piece)

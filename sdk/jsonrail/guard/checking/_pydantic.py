@@ -9,9 +9,9 @@ from pydantic_core import ErrorDetails, ValidationError
 
 from jsonrail._compiling._core import keyword_for, to_json
 from jsonrail._types._errors import InvalidOutput
-from jsonrail.guard._faults import invalid
-from jsonrail.guard.checking._errors import ErrorList
+from jsonrail.guard._errors import invalid
 from jsonrail.guard.checking._frames import has_member
+from jsonrail.guard.checking._rejections import ErrorList
 from jsonrail_schema._for_sdk import child_pointer
 
 #: The errors whose location ends in a key that the document lacks.

@@ -22,14 +22,14 @@ from typing import Any
 from jsonrail._compiling._output import CompiledOutput
 from jsonrail._compiling._quoting import declared_shapes, item_slots
 from jsonrail._compiling._shapes import Shape
-from jsonrail._compiling._slots import Slot
-from jsonrail._compiling._typed import Typed
+from jsonrail._compiling._slots import ValueSlot
+from jsonrail._compiling._typed import TypedNode
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._events import Repair
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail.guard._faults import invalid
+from jsonrail.guard._errors import invalid
 from jsonrail.guard.checking._builder import Builder
-from jsonrail.guard.checking._frames import Frame, events_of
+from jsonrail.guard.checking._frames import ContainerFrame, events_of
 from jsonrail.guard.checking._lookup import reads_as_value, string_from_source
 from jsonrail_schema._for_sdk import TYPES, Scalar, abbreviate, type_of
 
@@ -265,7 +265,7 @@ class QuotingBuilder(Builder):
         frame.key = frame.member_pointer = None
 
 
-def _member_slot(parent: Shape, frame: Frame) -> Slot:
+def _member_slot(parent: Shape, frame: ContainerFrame) -> ValueSlot:
     return parent.item(len(frame.kept)) if frame.key is None else parent.member(frame.key)
 
 
@@ -274,17 +274,17 @@ def _is_label(place: _OpenValue, value: Any) -> bool:
     return any(shape.is_label and type_of(value) in shape.types and not shape.fault(value) for shape in place.shapes)
 
 
-def _is_nullable(slot: Slot) -> bool:
+def _is_nullable(slot: ValueSlot) -> bool:
     shapes = [shape for shape in declared_shapes(slot) if not _is_opaque(shape)]
     return any("null" in shape.types and not shape.fault(None) for shape in shapes)
 
 
 def _is_opaque(shape: Shape) -> bool:
     """Whether it takes anything only because the guard cannot look into its Python type, such as an IP address."""
-    return shape.types == TYPES and any(isinstance(node, Typed) for node in shape.nodes)
+    return shape.types == TYPES and any(isinstance(node, TypedNode) for node in shape.nodes)
 
 
-def _removal(slot: Slot, parents: list[Shape], frame: Frame) -> _Removal:
+def _removal(slot: ValueSlot, parents: list[Shape], frame: ContainerFrame) -> _Removal:
     """How the member that `frame` is reading may be left out. `parents` are the frame's shapes."""
     if frame.key is None and parents and all(len(frame.kept) >= parent.prefix_count for parent in parents):
         return _Removal.FROM_ITS_PARENT
@@ -308,7 +308,7 @@ def _may_fall(containers: tuple[Shape, ...], is_quoted: bool) -> bool:
     return False
 
 
-def _essential_parts(shape: Shape) -> list[Slot]:
+def _essential_parts(shape: Shape) -> list[ValueSlot]:
     """The slots of the members and items that cannot always be left out."""
     slots = []
     if "object" in shape.types:

@@ -17,7 +17,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from jsonrail._types._errors import OutputError, Truncated
-from jsonrail.guard._faults import invalid
+from jsonrail.guard._errors import invalid
 from jsonrail.guard.checking._document import Document
 from jsonrail_schema._for_sdk import child_pointer, equality_key
 
@@ -31,7 +31,7 @@ _PLACEHOLDER = re.compile(r"(?:<|:\s*[^\W\dI]|[{:,]\s*[.…])\Z")
 _WINDOW = 24
 
 
-class Standing(IntEnum):
+class Prominence(IntEnum):
     """How much a document's place in the reply speaks for it."""
 
     #: It is in a block of other code, or may be a figure of speech. It counts only if there is no other.
@@ -50,7 +50,7 @@ class Candidate:
 
     document: Document
     first_char: str
-    standing: Standing
+    prominence: Prominence
     #: It counts only if nothing else follows on its line. That goes for scalars, and for what may be a citation.
     must_end_line: bool = False
     #: It is JSON Lines, read as one array.
@@ -60,11 +60,11 @@ class Candidate:
 
     @property
     def leads(self) -> bool:
-        return self.standing is Standing.LEADS
+        return self.prominence is Prominence.LEADS
 
     @property
     def is_weak(self) -> bool:
-        return self.standing is Standing.WEAK
+        return self.prominence is Prominence.WEAK
 
     @property
     def is_container(self) -> bool:
@@ -104,7 +104,7 @@ class _Failure(NamedTuple):
         return self.is_plausible, self.length
 
 
-class Answers:
+class AnswerPicker:
     """The documents that a reply has had so far."""
 
     def __init__(self) -> None:
@@ -132,7 +132,7 @@ class Answers:
         self.best, self.doubt = candidate, None
         self._best_members = candidate.members()
         self._after_best, self._open_brackets = "", 0
-        if candidate.standing is Standing.IN_SENTENCE:
+        if candidate.prominence is Prominence.IN_SENTENCE:
             # After a failed attempt at the same members, a document in a sentence is likely a remark on it.
             errors = (error for member, error in self._attempted_members.items() if member in self._best_members)
             self.doubt = next(errors, None)
@@ -150,7 +150,7 @@ class Answers:
 
         members = candidate.members(error)
         if self.best is None or self.best.is_weak:
-            if candidate.standing >= Standing.OWN_LINE:
+            if candidate.prominence >= Prominence.OWN_LINE:
                 self._attempted_members.update(dict.fromkeys(members, error))
         elif isinstance(error, Truncated):
             if self.may_differ(candidate):
@@ -165,7 +165,7 @@ class Answers:
         has_same_subject = members & self._best_members or (members and not self._best_members)
         if has_same_type and (has_same_subject or self.best.is_lines):
             return True
-        return (has_same_type or broken.standing is Standing.FENCED) and broken.standing > self.best.standing
+        return (has_same_type or broken.prominence is Prominence.FENCED) and broken.prominence > self.best.prominence
 
     def may_differ(self, unfinished: Candidate) -> bool:
         """Whether a document that was cut off is anything but the model repeating its answer."""
@@ -175,7 +175,7 @@ class Answers:
         if unfinished.first_char != self.best.first_char:
             return False
         is_repeat = self.best.text().startswith(unfinished.text().rstrip("` \t\r\n"))
-        return not is_repeat or self.best.standing < Standing.OWN_LINE
+        return not is_repeat or self.best.prominence < Prominence.OWN_LINE
 
     def follow(self, word: str, *, is_prose: bool = True) -> None:
         """Take prose or a document's first character, and look for signs that the answer had not ended after all."""
@@ -188,7 +188,7 @@ class Answers:
 
         if not best.is_container:
             has_words = any(char.isalnum() for char in word) and "<" not in self._after_best
-            if has_words and best.standing < Standing.OWN_LINE:
+            if has_words and best.prominence < Prominence.OWN_LINE:
                 self._distrust("The reply goes on after what may be only a step towards its answer.", end)
         elif not best.is_weak:
             closes_nothing = is_prose and self._count_bracket(word, best.first_char)

@@ -2,7 +2,7 @@
 
 Each thing that looks like JSON becomes a `Candidate`, and is parsed and checked as it comes. If it leads the reply,
 its first error is the reply's. Any other candidate may be an example or a draft, so if it breaks it is skipped, and
-`Answers` weighs all of them at the end. The reader's states are these:
+`AnswerPicker` weighs all of them at the end. The reader's states are these:
 
     PROSE ──── a bracket or a scalar ────> DOCUMENT
     DOCUMENT ─ whole and valid ──────────> PROSE, or LINE_END if it may be the start of a sentence
@@ -29,15 +29,15 @@ from jsonrail._compiling._output import CompiledOutput
 from jsonrail._types._errors import InvalidOutput, OutputError, Runaway, Truncated
 from jsonrail._types._events import Repair, RepairKind, Restart
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail.guard._faults import invalid, truncated
-from jsonrail.guard._text import end_of_match, keep
+from jsonrail.guard._errors import invalid, truncated
+from jsonrail.guard._text import append_piece, end_of_match
 from jsonrail.guard.checking._document import Document
-from jsonrail.guard.replies._answers import Answers, Candidate, Standing
+from jsonrail.guard.replies._answers import AnswerPicker, Candidate, Prominence
 from jsonrail.guard.replies._loops import Loop
 from jsonrail.guard.replies._prose import Opening, Prose, may_become_scalar, scalar_type_at
-from jsonrail.guard.replies._reader import GO_ON, WAIT, AnswerReader, Progress
+from jsonrail.guard.replies._reader import GO_ON, WAIT, AnswerReader, StepOutcome
 from jsonrail.guard.replies._reasoning import REASONING_END, REASONING_ENDS, REASONING_MARKS
-from jsonrail.guard.replies._roots import Root
+from jsonrail.guard.replies._roots import RootSchema
 from jsonrail.guard.replies._skipper import Skipper
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class JsonReader(AnswerReader):
         super().__init__(options)
         self._compiled = compiled
         self._plan = plan
-        self._root = Root(compiled, plan)
+        self._root = RootSchema(compiled, plan)
         #: The candidate that events and snapshots are about.
         self._shown: Candidate | None = None
         self._start_over()
@@ -93,7 +93,7 @@ class JsonReader(AnswerReader):
     def _start_over(self) -> None:
         self._state = _PROSE
         self._prose = Prose()
-        self._answers = Answers()
+        self._answers = AnswerPicker()
 
     # What the guard asks
 
@@ -135,12 +135,12 @@ class JsonReader(AnswerReader):
     def pointer(self) -> str | None:
         return self._candidate.document.builder.pointer() if self._state is _DOCUMENT else None
 
-    def excuses(self, loop: Loop) -> bool:
+    def allows_loop(self, loop: Loop) -> bool:
         if self._state is _DOCUMENT:
-            return self._repetition.excuses_in_document(loop, self._candidate.document)
+            return self._repetition.allows_in_document(loop, self._candidate.document)
         # After an answer, nothing is gained by waiting for a loop to end.
         has_answer = self._answers.best is not None and self._answers.best.leads
-        return not has_answer and self._repetition.excuses_in_prose(loop)
+        return not has_answer and self._repetition.allows_in_prose(loop)
 
     def settle(self) -> bool:
         self._end_line()
@@ -164,7 +164,7 @@ class JsonReader(AnswerReader):
     def _awaits_block(self) -> bool:
         """Whether the answer so far is only an example in the prose before a JSON block that has not come."""
         best = self._answers.best
-        return self._prose.awaits_document and best is not None and best.standing < Standing.OWN_LINE
+        return self._prose.awaits_document and best is not None and best.prominence < Prominence.OWN_LINE
 
     # Events and repairs
 
@@ -208,7 +208,7 @@ class JsonReader(AnswerReader):
             piece = ""
         super().feed(piece, final=final)
 
-    def _step(self, final: bool) -> Progress:
+    def _step(self, final: bool) -> StepOutcome:
         state = self._state
         if state is _DOCUMENT:
             return self._read_document(self._take_rest(), final)
@@ -222,15 +222,15 @@ class JsonReader(AnswerReader):
 
     # Between documents
 
-    def _read_strictly(self) -> Progress:
+    def _read_strictly(self) -> StepOutcome:
         if whitespace := _JSON_WHITESPACE.match(self._text, self._index):
             self._advance_over_whitespace(len(whitespace[0]))
             return GO_ON
         if self._answers.best:
             raise invalid(f"{self._ahead(1)!r} follows the JSON value.", "syntax", offset=self._offset)
-        return self._begin(Standing.LEADS)
+        return self._begin(Prominence.LEADS)
 
-    def _read_prose(self, final: bool) -> Progress:
+    def _read_prose(self, final: bool) -> StepOutcome:
         """Read one token of prose: whitespace, a reasoning mark, a fence, the start of a document, or a word."""
         text, index = self._text, self._index
         char = text[index]
@@ -262,7 +262,7 @@ class JsonReader(AnswerReader):
     def _starts_leading_list(self, char: str) -> bool:
         return char == "[" and self._prose.at_start and self._root.may_be_written_as("array")
 
-    def _read_reasoning_mark(self, mark: str) -> Progress:
+    def _read_reasoning_mark(self, mark: str) -> StepOutcome:
         if mark in REASONING_MARKS:
             self._end_line()
             self._prose.add_reasoning()
@@ -276,7 +276,7 @@ class JsonReader(AnswerReader):
         self._advance(len(mark))
         return GO_ON
 
-    def _read_fence(self, fence: re.Match[str]) -> Progress:
+    def _read_fence(self, fence: re.Match[str]) -> StepOutcome:
         self._end_line()
         self._report("fence", self._offset)
         language = fence["language"] or ""
@@ -285,7 +285,7 @@ class JsonReader(AnswerReader):
         self._advance(len(fence[0]) if opens_block else len(fence[0]) - len(language))
         return GO_ON
 
-    def _read_rest_of_line(self) -> Progress:
+    def _read_rest_of_line(self) -> StepOutcome:
         """Only full stops or markup may follow a candidate that must end its line."""
         if _MARKUP.match(self._text, self._index):
             self._end_line()
@@ -296,10 +296,10 @@ class JsonReader(AnswerReader):
         self._state = _PROSE
         return GO_ON
 
-    def _read_bracket(self, bracket: str, final: bool) -> Progress:
+    def _read_bracket(self, bracket: str, final: bool) -> StepOutcome:
         prose = self._prose
         if prose.at_start and (bracket == "{" or self._starts_leading_list(bracket)):
-            return self._begin(Standing.LEADS)
+            return self._begin(Prominence.LEADS)
         opening = prose.opening(self._text, self._index, final=final)
         if opening is Opening.UNDECIDED:
             return WAIT
@@ -308,33 +308,33 @@ class JsonReader(AnswerReader):
         if prose.is_member_or_index(bracket):
             return self._begin_skipping(self._offset)
         if opening is Opening.DOCUMENT or (opening is Opening.EMPTY and prose.at_start):
-            return self._begin(prose.standing())
+            return self._begin(prose.prominence())
 
         # What is left may be a citation or a figure of speech, even at the start of the reply.
         prose.at_start = False
-        standing = Standing.WEAK if opening is Opening.MENTION else prose.standing()
-        return self._begin(standing, must_end_line=True)
+        prominence = Prominence.WEAK if opening is Opening.MENTION else prose.prominence()
+        return self._begin(prominence, must_end_line=True)
 
-    def _read_scalar_or_word(self) -> Progress:
+    def _read_scalar_or_word(self) -> StepOutcome:
         json_type = scalar_type_at(self._text, self._index)
         if json_type and (self._prose.at_start or not self._prose.is_in_sentence()):
             if self._root.may_be_written_as(json_type):
-                standing = self._prose.standing()
-                if standing < Standing.FENCED and (self._root.allows("object") or self._root.allows("array")):
-                    standing = Standing.WEAK
-                return self._begin(standing, must_end_line=True)
+                prominence = self._prose.prominence()
+                if prominence < Prominence.FENCED and (self._root.allows("object") or self._root.allows("array")):
+                    prominence = Prominence.WEAK
+                return self._begin(prominence, must_end_line=True)
             if json_type == "string" and self._options.coerce:  # It may hold the answer as JSON text.
-                return self._begin(Standing.WEAK, must_end_line=True)
+                return self._begin(Prominence.WEAK, must_end_line=True)
         return self._pass_word(self._text[self._index : end_of_match(_WORD, self._text, self._index)])
 
-    def _pass_whitespace(self, whitespace: str) -> Progress:
+    def _pass_whitespace(self, whitespace: str) -> StepOutcome:
         if "\n" in whitespace:
             self._end_line()
         self._advance_over_whitespace(len(whitespace))
         self._prose.add_whitespace(whitespace)
         return GO_ON
 
-    def _pass_word(self, word: str) -> Progress:
+    def _pass_word(self, word: str) -> StepOutcome:
         self._report("prose", self._offset)
         self._prose.add_word(word)
         if not self._prose.in_other_code:
@@ -347,10 +347,10 @@ class JsonReader(AnswerReader):
     def _new_document(self, start: int) -> Document:
         return Document(self._compiled, self._plan, start, self._options)
 
-    def _begin(self, standing: Standing, *, must_end_line: bool = False) -> Progress:
+    def _begin(self, prominence: Prominence, *, must_end_line: bool = False) -> StepOutcome:
         """Start a candidate at the cursor."""
         first_char = self._ahead(1)
-        candidate = Candidate(self._new_document(self._offset), first_char, standing, must_end_line)
+        candidate = Candidate(self._new_document(self._offset), first_char, prominence, must_end_line)
         self._state, self._candidate = _DOCUMENT, candidate
         self._prose.add_document()
         self._answers.follow(first_char, is_prose=False)
@@ -358,11 +358,11 @@ class JsonReader(AnswerReader):
             self._show(candidate, "What looked like the answer was not.")
         return GO_ON
 
-    def _read_document(self, text: str, final: bool) -> Progress:
+    def _read_document(self, text: str, final: bool) -> StepOutcome:
         """Pass text to the candidate's parser. The cursor is set again once the document has ended or broken."""
         candidate = self._candidate
         parser = candidate.document.parser
-        keep(candidate.raw, text)
+        append_piece(candidate.raw, text)
         try:
             if not parser.feed(text, final=final):
                 return WAIT
@@ -381,7 +381,7 @@ class JsonReader(AnswerReader):
             return GO_ON
         return self._validate(candidate)
 
-    def _validate(self, candidate: Candidate) -> Progress:
+    def _validate(self, candidate: Candidate) -> StepOutcome:
         """Give a whole document its final check. The cursor is just after it."""
         document = candidate.document
         try:
@@ -408,7 +408,7 @@ class JsonReader(AnswerReader):
             self._hide(candidate, "The model quoted the schema.")
             return
         if not candidate.leads and (candidate.document.is_foreign() or self._is_coerced_remark(candidate)):
-            candidate.standing = Standing.WEAK
+            candidate.prominence = Prominence.WEAK
         if self._answers.best:
             self._report("prose", candidate.document.start)
         self._answers.add(candidate)
@@ -419,11 +419,11 @@ class JsonReader(AnswerReader):
         """Whether a document stands in a sentence, and is of a type that only `coerce` could make an answer of."""
         json_type = _CONTAINER_TYPES.get(candidate.first_char)
         is_other_type = json_type is not None and not self._root.may_be_written_as(json_type)
-        return is_other_type and candidate.standing is Standing.IN_SENTENCE
+        return is_other_type and candidate.prominence is Prominence.IN_SENTENCE
 
     # Broken documents
 
-    def _drop(self, candidate: Candidate, error: OutputError) -> Progress:
+    def _drop(self, candidate: Candidate, error: OutputError) -> StepOutcome:
         """Give up a broken candidate, and go back to read its text as something else."""
         start, text = candidate.document.start, candidate.text()
         fault = (error.offset or 0) - start
@@ -444,11 +444,11 @@ class JsonReader(AnswerReader):
         self._advance(min(max(fault, 1), len(text)))
         return GO_ON
 
-    def _begin_skipping(self, fault: int) -> Progress:
+    def _begin_skipping(self, fault: int) -> StepOutcome:
         self._state, self._skipper = _SKIPPING, Skipper(fault)
         return GO_ON
 
-    def _skip_document(self, final: bool) -> Progress:
+    def _skip_document(self, final: bool) -> StepOutcome:
         length, has_ended = self._skipper.skip(self._ahead(), self._offset, final=final)
         self._advance(length)
         if not has_ended:
@@ -463,9 +463,9 @@ class JsonReader(AnswerReader):
         if not (self._options.coerce and self._repair) or candidate.is_lines:
             return False
         wants_list = self._root.allows("array") and not self._root.may_be_written_as("object")
-        return wants_list and candidate.first_char == "{" and candidate.standing >= Standing.AFTER_LABEL
+        return wants_list and candidate.first_char == "{" and candidate.prominence >= Prominence.AFTER_LABEL
 
-    def _look_for_next_line(self, final: bool) -> Progress:
+    def _look_for_next_line(self, final: bool) -> StepOutcome:
         first = self._candidate
         after_gap = end_of_match(_BETWEEN_LINES, self._text, self._index)
         if after_gap == len(self._text) and not final:
@@ -475,7 +475,7 @@ class JsonReader(AnswerReader):
 
         self._hide(first, "What looked like the answer was its first line.")
         self._continue_from(first.document.start, first.text() + self._ahead())
-        self._begin(first.standing)
+        self._begin(first.prominence)
         self._candidate.is_lines = True
         self._candidate.document.parser.expect_lines()
         return GO_ON
@@ -505,7 +505,7 @@ class JsonReader(AnswerReader):
             start = prose.offset + (self._prose.whole_text or "").lstrip().index(label)
             document.positions[""] = (start, start + len(label))
         self._prose.add_document()
-        self._answers.add(Candidate(document, '"', Standing.LEADS))
+        self._answers.add(Candidate(document, '"', Prominence.LEADS))
 
 
 def _is_bracketed_word(candidate: Candidate, error: OutputError) -> bool:

@@ -18,10 +18,10 @@ from typing import Any
 from jsonrail._compiling._language import Language
 from jsonrail._types._events import Repair, TextAdded, ValueDone
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail.guard._faults import invalid, runaway, truncated
-from jsonrail.guard._text import WhitespaceRun, keep
+from jsonrail.guard._errors import invalid, runaway, truncated
+from jsonrail.guard._text import WhitespaceRun, append_piece
 from jsonrail.guard.replies._loops import Loop
-from jsonrail.guard.replies._reader import GO_ON, WAIT, AnswerReader, Progress
+from jsonrail.guard.replies._reader import GO_ON, WAIT, AnswerReader, StepOutcome
 from jsonrail.guard.replies._reasoning import REASONING_MARKS
 from jsonrail_schema._for_sdk import abbreviate
 
@@ -68,7 +68,7 @@ class LanguageReader(AnswerReader):
     def _only_whitespace_can_follow(self) -> bool:
         return not self._matcher.can_continue(ignoring_whitespace=True) and self._is_accepted()
 
-    def _step(self, final: bool) -> Progress:
+    def _step(self, final: bool) -> StepOutcome:
         if self._index == len(self._text):
             return WAIT
         if self._state is _State.BEFORE_TEXT:
@@ -80,7 +80,7 @@ class LanguageReader(AnswerReader):
                 self._read_text(token)
         return WAIT
 
-    def _read_before_text(self, final: bool) -> Progress:
+    def _read_before_text(self, final: bool) -> StepOutcome:
         if not final and self._may_become_mark(REASONING_MARKS):
             return WAIT
         mark, char = self._mark_ahead(REASONING_MARKS), self._ahead(1)
@@ -136,7 +136,7 @@ class LanguageReader(AnswerReader):
         new_text = "".join(self._parts[self._announced :])
         if new_text:
             del self._parts[self._announced :]
-            keep(self._parts, new_text)
+            append_piece(self._parts, new_text)
             self._announced = len(self._parts)
             self.events.append(TextAdded("", new_text))
             self.revision += 1
@@ -152,12 +152,12 @@ class LanguageReader(AnswerReader):
         start = self._text_start + "".join(self._parts).index(self._value)
         return {"": (start, start + len(self._value))}
 
-    def excuses(self, loop: Loop) -> bool:
+    def allows_loop(self, loop: Loop) -> bool:
         if self.thinking:
-            return self._repetition.excuses_in_prose(loop)
+            return self._repetition.allows_in_prose(loop)
         if loop.unit.isspace() and (self._counts_whitespace or self._state is not _State.IN_TEXT):
             return True
-        return self._repetition.excuses_in_language(loop, self._language.max_repeats)
+        return self._repetition.allows_in_language(loop, self._language.max_repeats)
 
     def settle(self) -> bool:
         if self._state is _State.AFTER_TEXT:

@@ -29,7 +29,7 @@ class Loop(NamedTuple):
     unit: str
 
 
-class Loops:
+class LoopDetector:
     """Watches one reply for loops."""
 
     def __init__(self, options: GuardOptions) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from enum import Enum, auto
 
-from jsonrail.guard.replies._answers import Standing
+from jsonrail.guard.replies._answers import Prominence
 from jsonrail.guard.syntax._punctuation import FULL_WIDTH_COLON, QUOTES
 
 #: How much of the prose before a bracket is looked at.
@@ -116,15 +116,15 @@ class Prose:
             self._block = _Block.JSON
         return True
 
-    def standing(self) -> Standing:
-        """Return the standing of a document that starts here."""
+    def prominence(self) -> Prominence:
+        """Return the prominence of a document that starts here."""
         if self.at_start:
-            return Standing.LEADS
+            return Prominence.LEADS
         if self._block is _Block.OTHER_CODE:
-            return Standing.WEAK
+            return Prominence.WEAK
         if _LINE_START.search(self._recent):
-            return Standing.FENCED if self._block is _Block.JSON else Standing.OWN_LINE
-        return Standing.AFTER_LABEL if _LABEL.search(self._recent) else Standing.IN_SENTENCE
+            return Prominence.FENCED if self._block is _Block.JSON else Prominence.OWN_LINE
+        return Prominence.AFTER_LABEL if _LABEL.search(self._recent) else Prominence.IN_SENTENCE
 
     def is_in_sentence(self) -> bool:
         """Whether a value here would come neither at the start of a line nor after a label."""

@@ -16,21 +16,21 @@ from typing import Any
 
 from jsonrail._types._events import Event, Repair
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail.guard._faults import truncated
+from jsonrail.guard._errors import truncated
 from jsonrail.guard._text import WhitespaceRun
 from jsonrail.guard.checking._document import Document
 from jsonrail.guard.replies._loops import Loop
 from jsonrail.guard.replies._repetition import RepetitionRules
 
 
-class Progress(Enum):
+class StepOutcome(Enum):
     """What a reader does after a step."""
 
     GO_ON = auto()
     WAIT = auto()
 
 
-GO_ON, WAIT = Progress
+GO_ON, WAIT = StepOutcome
 
 
 class AnswerReader(ABC):
@@ -104,7 +104,7 @@ class AnswerReader(ABC):
         """Return the start and end in the reply of each scalar of the result, by its pointer."""
 
     @abstractmethod
-    def excuses(self, loop: Loop) -> bool:
+    def allows_loop(self, loop: Loop) -> bool:
         """Whether this repetition, which ends at the cursor, may go on."""
 
     @abstractmethod
@@ -120,7 +120,7 @@ class AnswerReader(ABC):
         return None
 
     @abstractmethod
-    def _step(self, final: bool) -> Progress:
+    def _step(self, final: bool) -> StepOutcome:
         """Read something at the cursor."""
 
     @abstractmethod
@@ -166,7 +166,7 @@ class AnswerReader(ABC):
 
     # For the subclasses
 
-    def _skip_reasoning(self) -> Progress:
+    def _skip_reasoning(self) -> StepOutcome:
         end = self._reasoning_ends[0]
         found = self._text.find(end, self._index)
         if found < 0:

@@ -67,21 +67,21 @@ class RepetitionRules:
         self._options = options
         self._limit = options.limits.repetition
 
-    def excuses_in_prose(self, loop: Loop) -> bool:
+    def allows_in_prose(self, loop: Loop) -> bool:
         """Judge a loop in reasoning, or in the prose around an answer. Either may hold a draft of the data."""
         return self._is_within_allowance(loop, is_rows=_is_rows(loop.unit))
 
-    def excuses_in_text(self, loop: Loop) -> bool:
+    def allows_in_text(self, loop: Loop) -> bool:
         """Judge a loop in text that is part of the answer."""
         if loop.end - loop.start < _BASE64_FACTOR * self._limit and _is_base64(loop.unit):
             return True
-        return self.excuses_in_prose(loop)
+        return self.allows_in_prose(loop)
 
-    def excuses_in_language(self, loop: Loop, count: int) -> bool:
+    def allows_in_language(self, loop: Loop, count: int) -> bool:
         """Judge a loop in the text of a regex or grammar whose counts may ask for this many repeats."""
-        return loop.end - loop.start <= (count + _SLACK) * len(loop.unit) or self.excuses_in_text(loop)
+        return loop.end - loop.start <= (count + _SLACK) * len(loop.unit) or self.allows_in_text(loop)
 
-    def excuses_in_document(self, loop: Loop, document: Document) -> bool:
+    def allows_in_document(self, loop: Loop, document: Document) -> bool:
         """Judge a loop that ends inside a JSON document."""
         # The first unit may reach back over the start of the string or array that the rest lies in.
         since = loop.start + len(loop.unit)
@@ -90,7 +90,7 @@ class RepetitionRules:
             extent = document.builder.string_extent()
             if extent.size <= extent.minimum or self._is_near(extent.maximum, is_rows=_is_rows(loop.unit)):
                 return True
-            return self.excuses_in_text(loop)
+            return self.allows_in_text(loop)
 
         array = document.builder.array_extent(since)
         if array is None:

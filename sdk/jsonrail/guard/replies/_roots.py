@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _JSON_SCALAR = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 
 
-class Root:
+class RootSchema:
     """The values that a whole document may be."""
 
     def __init__(self, compiled: CompiledOutput, plan: Plan | None) -> None:

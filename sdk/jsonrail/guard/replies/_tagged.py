@@ -20,11 +20,11 @@ from jsonrail._compiling._words import shared_length
 from jsonrail._types._events import Repair, TextAdded, ValueDone
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._outputs import Span, Tag, Tagged, TaggedText
-from jsonrail.guard._faults import invalid, truncated
-from jsonrail.guard._text import WhitespaceRun, end_of_match, keep
+from jsonrail.guard._errors import invalid, truncated
+from jsonrail.guard._text import WhitespaceRun, append_piece, end_of_match
 from jsonrail.guard.checking._document import Document
 from jsonrail.guard.replies._loops import Loop
-from jsonrail.guard.replies._reader import GO_ON, WAIT, AnswerReader, Progress
+from jsonrail.guard.replies._reader import GO_ON, WAIT, AnswerReader, StepOutcome
 from jsonrail.guard.replies._reasoning import REASONING_MARKS
 from jsonrail_schema._for_sdk import abbreviate, describe_choices
 
@@ -90,7 +90,7 @@ class TaggedReader(AnswerReader):
 
     def feed(self, piece: str, *, final: bool = False) -> None:
         if piece:
-            keep(self._reply, piece)
+            append_piece(self._reply, piece)
             self.events.append(TextAdded("/text", piece))
             self.revision += 1
         super().feed(piece, final=final)
@@ -98,7 +98,7 @@ class TaggedReader(AnswerReader):
     def span_extents(self) -> list[tuple[str, int, int]]:
         return [(tag.begin, document.start, document.parser.offset) for tag, document in self._spans]
 
-    def _step(self, final: bool) -> Progress:
+    def _step(self, final: bool) -> StepOutcome:
         match self._state:
             case _State.FREE_TEXT:
                 return self._read_free_text(final)
@@ -115,7 +115,7 @@ class TaggedReader(AnswerReader):
     def _skip_whitespace(self) -> None:
         self._advance_over_whitespace(end_of_match(_WHITESPACE, self._text, self._index) - self._index)
 
-    def _read_free_text(self, final: bool) -> Progress:
+    def _read_free_text(self, final: bool) -> StepOutcome:
         while found := self._mark_or_whitespace.search(self._text, self._index):
             self._advance(found.start() - self._index)
             if found["mark"]:
@@ -129,7 +129,7 @@ class TaggedReader(AnswerReader):
         self._take_rest()
         return WAIT
 
-    def _read_mark(self, mark: str, final: bool) -> Progress:
+    def _read_mark(self, mark: str, final: bool) -> StepOutcome:
         """Read the reasoning mark or the trigger at the cursor."""
         if mark in self._reasoning_marks:
             self._reasoning_ends = REASONING_MARKS[mark]
@@ -160,7 +160,7 @@ class TaggedReader(AnswerReader):
         self._spans.append(_FoundSpan(kind.tag, document))
         self._state = _State.DOCUMENT
 
-    def _read_document(self, final: bool) -> Progress:
+    def _read_document(self, final: bool) -> StepOutcome:
         document = self._spans[-1].document
         if not document.parser.feed(self._take_rest(), final=final):
             return WAIT
@@ -169,7 +169,7 @@ class TaggedReader(AnswerReader):
         self._state = _State.END_TAG
         return GO_ON
 
-    def _read_end_tag(self, final: bool) -> Progress:
+    def _read_end_tag(self, final: bool) -> StepOutcome:
         """Whitespace may come before the end tag, or be all of it, and is never insisted on."""
         tag = self._spans[-1].tag
         end = tag.end.lstrip()
@@ -212,11 +212,11 @@ class TaggedReader(AnswerReader):
             return None
         return self._spans[int(found[1])].document
 
-    def excuses(self, loop: Loop) -> bool:
+    def allows_loop(self, loop: Loop) -> bool:
         if self._state is _State.DOCUMENT:
-            return self._repetition.excuses_in_document(loop, self._spans[-1].document)
+            return self._repetition.allows_in_document(loop, self._spans[-1].document)
         # Outside reasoning, whitespace is counted by itself.
-        return (loop.unit.isspace() and not self.thinking) or self._repetition.excuses_in_text(loop)
+        return (loop.unit.isspace() and not self.thinking) or self._repetition.allows_in_text(loop)
 
     def settle(self) -> bool:
         # In free text, more of the answer may come after any run of whitespace.

@@ -16,7 +16,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from jsonrail._types._errors import InvalidOutput
-from jsonrail.guard._faults import invalid
+from jsonrail.guard._errors import invalid
 
 #: The character after the backslash in each short JSON escape, with what the escape stands for.
 ESCAPES = {'"': '"', "\\": "\\", "/": "/", "b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}

@@ -15,7 +15,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from jsonrail.guard._faults import invalid
+from jsonrail.guard._errors import invalid
 from jsonrail.guard.checking._builder import Builder
 from jsonrail.guard.syntax._backslashes import (
     ESCAPES,

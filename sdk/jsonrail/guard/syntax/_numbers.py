@@ -6,7 +6,7 @@ import re
 from decimal import Decimal, InvalidOperation
 
 from jsonrail._types._guard_options import Limits
-from jsonrail.guard._faults import invalid, runaway
+from jsonrail.guard._errors import invalid, runaway
 
 #: A JSON number, or any beginning of one.
 _NUMBER_PREFIX = re.compile(r"-?(?:(?:0|[1-9][0-9]*+)(?:(?:\.[0-9]++)?[eE][+-]?[0-9]*+|\.[0-9]*+)?)?")

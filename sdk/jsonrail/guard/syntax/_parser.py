@@ -27,7 +27,7 @@ from typing import Final, TypeAlias
 from jsonrail._compiling._words import shared_length
 from jsonrail._types._errors import InvalidOutput, OutputError
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail.guard._faults import from_check, invalid, runaway, truncated
+from jsonrail.guard._errors import from_check, invalid, runaway, truncated
 from jsonrail.guard._text import WhitespaceRun, end_of_match
 from jsonrail.guard.checking._builder import Builder
 from jsonrail.guard.syntax._numbers import number_prefix, number_value

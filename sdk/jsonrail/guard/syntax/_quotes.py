@@ -20,7 +20,7 @@ import re
 from collections.abc import Sequence
 from enum import Enum, auto
 
-from jsonrail.guard._faults import invalid
+from jsonrail.guard._errors import invalid
 from jsonrail.guard._text import end_of_match
 from jsonrail.guard.syntax._punctuation import (
     CURLY_DOUBLE_QUOTES,

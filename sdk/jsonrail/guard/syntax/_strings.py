@@ -11,8 +11,8 @@ import re
 from collections.abc import Sequence
 
 from jsonrail._types._errors import InvalidOutput, OutputError
-from jsonrail.guard._faults import invalid
-from jsonrail.guard._text import keep
+from jsonrail.guard._errors import invalid
+from jsonrail.guard._text import append_piece
 from jsonrail.guard.checking._builder import Builder
 from jsonrail.guard.syntax._escapes import EscapeReader
 from jsonrail.guard.syntax._punctuation import ARRAY_END, STRAIGHT_QUOTE, TUPLE_END
@@ -94,8 +94,8 @@ class StringReader:
                         raise
                     if not piece.isascii() and _CURLY_OPENER.search(piece):
                         string.has_curly_opener = True
-                    keep(string.raw, piece)
-                    keep(string.text, piece)
+                    append_piece(string.raw, piece)
+                    append_piece(string.text, piece)
                     index = run.end()
                     continue
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from jsonrail._compiling._faults import Fault, explain
 from jsonrail._compiling._shapes import Shape
-from jsonrail._compiling._slots import Slot
+from jsonrail._compiling._slots import ValueSlot
 from jsonrail._types._errors import InvalidOutput
-from jsonrail.guard._faults import invalid
+from jsonrail.guard._errors import invalid
 from jsonrail_schema._for_sdk import abbreviate
 
 #: One message names this many errors, and counts the rest.
@@ -27,7 +27,7 @@ def broken_rule(faults: list[Fault], subject: str, pointer: str) -> InvalidOutpu
     return invalid(explain(faults, subject), faults[0].keyword, pointer + faults[0].pointer)
 
 
-def wrong_type(slot: Slot, json_type: str, pointer: str) -> InvalidOutput:
+def wrong_type(slot: ValueSlot, json_type: str, pointer: str) -> InvalidOutput:
     if not slot.shapes:
         return invalid("No value is allowed here.", "false", pointer)
     faults = [shape.type_fault(json_type) for shape in slot.shapes]

@@ -10,7 +10,7 @@ _BYTE_ORDER_MARK = "\ufeff"
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
-class PieceDecoder:
+class CharacterDecoder:
     """Decodes UTF-8, joins the surrogate pairs that a server has split, and drops a leading byte order mark."""
 
     def __init__(self) -> None:
