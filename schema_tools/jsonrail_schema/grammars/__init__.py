@@ -1,15 +1,14 @@
 """Regexes and grammars: written from schemas, converted between syntaxes, costed, and matched as text arrives.
 
-Everything goes through one expression tree, in `_expr`:
+Everything goes through the one tree in `expressions`. The other folders read a syntax into it, or make something of it:
 
-    regex        `_regex_parser`                                    `_regex_printer`     regex
-    Lark         `_lark_parser`     ->  expression, or rules  ->    `_lark_printer`      Lark
-    GBNF         `_gbnf_parser`         (`_expr`, `_rules`)         `_gbnf_printer`      GBNF
-    JSON Schema  `_json_rules`                                      `_recogniser`        a verdict on a text
-                                                                    `_cost`              a verdict on a regex
+    regex        `regex_syntax`                            `regex_syntax`     regex
+    Lark, GBNF   `grammar_syntax`  ->  `expressions`  ->   `grammar_syntax`   Lark, GBNF
+    JSON Schema  `json_text`                               `automata`         a verdict on a text, or a count of states
+
+The modules beside this one join those steps into the functions that are exported here.
 """
 
-from jsonrail_schema.grammars._backtracking import BacktrackingRegex
 from jsonrail_schema.grammars._conversions import gbnf_to_lark, lark_to_gbnf, portable_gbnf
 from jsonrail_schema.grammars._cost import Cost, check_regex, estimate_cost
 from jsonrail_schema.grammars._recogniser import Recogniser
@@ -22,6 +21,7 @@ from jsonrail_schema.grammars._regexes import (
 )
 from jsonrail_schema.grammars._schemas import to_gbnf, to_regex
 from jsonrail_schema.grammars._tags import tags_to_gbnf
+from jsonrail_schema.grammars.regex_syntax._backtracking import BacktrackingRegex
 
 __all__ = [
     "BacktrackingRegex",

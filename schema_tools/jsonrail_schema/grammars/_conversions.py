@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.grammars._expr import Rules
-from jsonrail_schema.grammars._gbnf_parser import GbnfParser
-from jsonrail_schema.grammars._gbnf_printer import print_gbnf
-from jsonrail_schema.grammars._lark_parser import LarkParser
-from jsonrail_schema.grammars._lark_printer import print_lark
-from jsonrail_schema.grammars._left_recursion import without_left_recursion
-from jsonrail_schema.grammars._regex_semantics import WRITING, Semantics
-from jsonrail_schema.grammars._rules import reduced
+from jsonrail_schema.grammars.expressions._expr import Rules
+from jsonrail_schema.grammars.expressions._rules import reduced
+from jsonrail_schema.grammars.grammar_syntax._gbnf_parser import GbnfParser
+from jsonrail_schema.grammars.grammar_syntax._gbnf_printer import print_gbnf
+from jsonrail_schema.grammars.grammar_syntax._lark_parser import LarkParser
+from jsonrail_schema.grammars.grammar_syntax._lark_printer import print_lark
+from jsonrail_schema.grammars.grammar_syntax._left_recursion import without_left_recursion
+from jsonrail_schema.grammars.regex_syntax._semantics import WRITING, Semantics
 
 
 def read_grammar(text: str, syntax: str, semantics: Semantics = WRITING) -> Rules:

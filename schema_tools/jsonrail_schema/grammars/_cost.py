@@ -14,8 +14,8 @@ from typing import NamedTuple, Protocol
 
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.flattening._flatten import flatten
-from jsonrail_schema.grammars._determinise import count_states
-from jsonrail_schema.grammars._expr import (
+from jsonrail_schema.grammars.automata._determinise import count_states
+from jsonrail_schema.grammars.expressions._expr import (
     EMPTY,
     MAX_CODE_POINT,
     Chars,
@@ -28,12 +28,12 @@ from jsonrail_schema.grammars._expr import (
     optional,
     seq,
 )
-from jsonrail_schema.grammars._json_rules import JsonRules, MemberRule, least_length
-from jsonrail_schema.grammars._regex_parser import parse_regex
-from jsonrail_schema.grammars._regex_printer import regex_length
-from jsonrail_schema.grammars._regex_semantics import COMPACT
-from jsonrail_schema.grammars._rules import reduced, unrolled
-from jsonrail_schema.grammars._string_values import IntersectionLimits
+from jsonrail_schema.grammars.expressions._rules import reduced, unrolled
+from jsonrail_schema.grammars.json_text._rules import JsonRules, MemberRule, least_length
+from jsonrail_schema.grammars.json_text._string_values import IntersectionLimits
+from jsonrail_schema.grammars.regex_syntax._parser import parse_regex
+from jsonrail_schema.grammars.regex_syntax._printer import regex_length
+from jsonrail_schema.grammars.regex_syntax._semantics import COMPACT
 from jsonrail_schema.reading._node import Schema, walk
 
 #: The weight (see `count_states`) that any regex may have. Each character that it spells out adds one, up to

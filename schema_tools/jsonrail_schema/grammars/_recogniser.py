@@ -7,13 +7,13 @@ from functools import lru_cache
 from typing import Literal
 
 from jsonrail_schema.grammars._conversions import read_grammar
-from jsonrail_schema.grammars._dfa import Dfa, DfaMatcher
-from jsonrail_schema.grammars._earley import EarleyMatcher
-from jsonrail_schema.grammars._expr import ROOT, Rules
-from jsonrail_schema.grammars._regex_parser import exact_regex, parse_regex
-from jsonrail_schema.grammars._regex_semantics import LARK, PYTHON, WIDEST
-from jsonrail_schema.grammars._rules import inlined, references
-from jsonrail_schema.grammars._unicode import WHITESPACE
+from jsonrail_schema.grammars.automata._dfa import Dfa, DfaMatcher
+from jsonrail_schema.grammars.automata._earley import EarleyMatcher
+from jsonrail_schema.grammars.expressions._expr import ROOT, Rules
+from jsonrail_schema.grammars.expressions._rules import inlined, references
+from jsonrail_schema.grammars.expressions._unicode import WHITESPACE
+from jsonrail_schema.grammars.regex_syntax._parser import exact_regex, parse_regex
+from jsonrail_schema.grammars.regex_syntax._semantics import LARK, PYTHON, WIDEST
 
 _MAX_INLINED = 5000
 #: A `pattern` gets this share of the usual work. Giving up on one only puts its verdict off until the string ends.

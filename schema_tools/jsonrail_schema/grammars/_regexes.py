@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal
 
-from jsonrail_schema.grammars._expr import ROOT, alt, literal
-from jsonrail_schema.grammars._gbnf_printer import print_gbnf
-from jsonrail_schema.grammars._json_strings import as_json_text
-from jsonrail_schema.grammars._patterns import pattern_expr
-from jsonrail_schema.grammars._regex_parser import exact_regex
-from jsonrail_schema.grammars._regex_printer import print_regex
-from jsonrail_schema.grammars._regex_semantics import COMPACT, WRITING
+from jsonrail_schema.grammars.expressions._expr import ROOT, alt, literal
+from jsonrail_schema.grammars.grammar_syntax._gbnf_printer import print_gbnf
+from jsonrail_schema.grammars.json_text._patterns import pattern_expr
+from jsonrail_schema.grammars.json_text._strings import as_json_text
+from jsonrail_schema.grammars.regex_syntax._parser import exact_regex
+from jsonrail_schema.grammars.regex_syntax._printer import print_regex
+from jsonrail_schema.grammars.regex_syntax._semantics import COMPACT, WRITING
 
 #: The kind of compiler that a `pattern` is rewritten for.
 Flavour = Literal["plain", "xgrammar", "llamacpp", "outlines"]

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.flattening._flatten import flatten
-from jsonrail_schema.grammars._expr import Expr, Rules, expanded_size, is_never
-from jsonrail_schema.grammars._gbnf_printer import print_gbnf
-from jsonrail_schema.grammars._json_rules import (
+from jsonrail_schema.grammars.expressions._expr import Expr, Rules, expanded_size, is_never
+from jsonrail_schema.grammars.expressions._rules import is_recursive, reduced, unrolled
+from jsonrail_schema.grammars.grammar_syntax._gbnf_printer import print_gbnf
+from jsonrail_schema.grammars.json_text._rules import (
     GRAMMAR_INTERSECTIONS,
     GRAMMAR_MAX_COUNT,
     JsonRules,
     Whitespace,
     least_length,
 )
-from jsonrail_schema.grammars._regex_printer import MAX_LEAVES, print_regex
-from jsonrail_schema.grammars._rules import is_recursive, reduced, unrolled
-from jsonrail_schema.grammars._string_values import IntersectionLimits
+from jsonrail_schema.grammars.json_text._string_values import IntersectionLimits
+from jsonrail_schema.grammars.regex_syntax._printer import MAX_LEAVES, print_regex
 from jsonrail_schema.reading._node import Schema
 
 #: A regex takes the first of these limits on lengths and counts under which its repeats add few enough positions.

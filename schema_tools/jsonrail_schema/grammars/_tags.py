@@ -18,7 +18,7 @@ from itertools import product
 
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.flattening._flatten import flatten
-from jsonrail_schema.grammars._expr import (
+from jsonrail_schema.grammars.expressions._expr import (
     EMPTY,
     NEVER,
     ROOT,
@@ -32,9 +32,9 @@ from jsonrail_schema.grammars._expr import (
     repeat,
     seq,
 )
-from jsonrail_schema.grammars._gbnf_printer import print_gbnf
-from jsonrail_schema.grammars._json_rules import GRAMMAR_INTERSECTIONS, GRAMMAR_MAX_COUNT, JsonRules, Whitespace
-from jsonrail_schema.grammars._rules import reduced
+from jsonrail_schema.grammars.expressions._rules import reduced
+from jsonrail_schema.grammars.grammar_syntax._gbnf_printer import print_gbnf
+from jsonrail_schema.grammars.json_text._rules import GRAMMAR_INTERSECTIONS, GRAMMAR_MAX_COUNT, JsonRules, Whitespace
 from jsonrail_schema.reading._node import Schema
 
 _PLAIN = "plain text"

@@ -14,8 +14,8 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from jsonrail_schema.grammars._automaton import DONE, Automaton
-from jsonrail_schema.grammars._expr import Chars, Expr
+from jsonrail_schema.grammars.automata._nfa import DONE, Automaton
+from jsonrail_schema.grammars.expressions._expr import Chars, Expr
 
 #: A server lists the tokens that each state allows. A state that takes almost any character allows almost every token,
 #: and has further states for the bytes of UTF-8. So a state with a set of `_WIDE_FROM` characters weighs more than 1.

@@ -10,8 +10,8 @@ from __future__ import annotations
 from threading import Lock
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.grammars._automaton import DONE, Automaton
-from jsonrail_schema.grammars._expr import Chars, Expr
+from jsonrail_schema.grammars.automata._nfa import DONE, Automaton
+from jsonrail_schema.grammars.expressions._expr import Chars, Expr
 
 _MAX_POSITIONS = 1_000_000
 #: The cache is dropped when it holds this many transitions and leaves.

@@ -15,9 +15,9 @@ no rule but the root is empty, a call never completes at the position where it s
 
 from __future__ import annotations
 
-from jsonrail_schema.grammars._automaton import DONE, Automaton
-from jsonrail_schema.grammars._dfa import too_ambiguous
-from jsonrail_schema.grammars._expr import ROOT, Chars, Ref, Rules
+from jsonrail_schema.grammars.automata._dfa import too_ambiguous
+from jsonrail_schema.grammars.automata._nfa import DONE, Automaton
+from jsonrail_schema.grammars.expressions._expr import ROOT, Chars, Ref, Rules
 
 #: The steps that a text may take: so many at once, and more for each of its characters. Only a very ambiguous grammar
 #: needs more.

@@ -11,7 +11,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.grammars._expr import (
+from jsonrail_schema.grammars.expressions._expr import (
     EMPTY,
     NEVER,
     Alt,
@@ -29,7 +29,7 @@ from jsonrail_schema.grammars._expr import (
     repeat,
     seq,
 )
-from jsonrail_schema.grammars._rules import callees_first
+from jsonrail_schema.grammars.expressions._rules import callees_first
 
 #: A substitution costs 1, and 1 more for every hundred leaves of its result.
 _SUBSTITUTION_BUDGET = 5000

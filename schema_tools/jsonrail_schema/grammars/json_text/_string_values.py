@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from jsonrail_schema.grammars._expr import ANY_TEXT, Expr, is_never, nesting
-from jsonrail_schema.grammars._formats import FORMATS
-from jsonrail_schema.grammars._intersection import Intersector
-from jsonrail_schema.grammars._lengths import Lengths, lengths_of, tightened
-from jsonrail_schema.grammars._patterns import is_affordable, pattern_expr
-from jsonrail_schema.grammars._regex_parser import exact_regex
+from jsonrail_schema.grammars.automata._intersection import Intersector
+from jsonrail_schema.grammars.expressions._expr import ANY_TEXT, Expr, is_never, nesting
+from jsonrail_schema.grammars.expressions._lengths import Lengths, lengths_of, tightened
+from jsonrail_schema.grammars.json_text._formats import FORMATS
+from jsonrail_schema.grammars.json_text._patterns import is_affordable, pattern_expr
+from jsonrail_schema.grammars.regex_syntax._parser import exact_regex
 
 #: The most that a `pattern` may weigh (see `count_states`).
 _PATTERN_WEIGHT = 3000

@@ -17,9 +17,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.grammars import _regex_tokens as tokens
-from jsonrail_schema.grammars._anchors import DOLLAR, END, START, newline_may_follow_dollar, resolve_anchors
-from jsonrail_schema.grammars._expr import (
+from jsonrail_schema.grammars.expressions._expr import (
     ANY,
     ANY_TEXT,
     EMPTY,
@@ -35,10 +33,18 @@ from jsonrail_schema.grammars._expr import (
     seq,
     trailing,
 )
-from jsonrail_schema.grammars._regex_characters import CharacterParser
-from jsonrail_schema.grammars._regex_cursor import Cursor
-from jsonrail_schema.grammars._regex_printer import MAX_GROUPS
-from jsonrail_schema.grammars._regex_semantics import ECMA, Semantics
+from jsonrail_schema.grammars.regex_syntax import _tokens as tokens
+from jsonrail_schema.grammars.regex_syntax._anchors import (
+    DOLLAR,
+    END,
+    START,
+    newline_may_follow_dollar,
+    resolve_anchors,
+)
+from jsonrail_schema.grammars.regex_syntax._characters import CharacterParser
+from jsonrail_schema.grammars.regex_syntax._cursor import Cursor
+from jsonrail_schema.grammars.regex_syntax._printer import MAX_GROUPS
+from jsonrail_schema.grammars.regex_syntax._semantics import ECMA, Semantics
 
 MAX_LENGTH = 1_000_000
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import NamedTuple
 
-from jsonrail_schema.grammars._expr import (
+from jsonrail_schema.grammars.expressions._expr import (
     EMPTY,
     NEVER,
     Expr,
@@ -23,7 +23,7 @@ from jsonrail_schema.grammars._expr import (
     seq,
     span,
 )
-from jsonrail_schema.grammars._unicode import DIGIT
+from jsonrail_schema.grammars.expressions._unicode import DIGIT
 
 #: Enough for any 64-bit integer, and for the fraction of any float that Python prints without an exponent.
 DIGITS = 20

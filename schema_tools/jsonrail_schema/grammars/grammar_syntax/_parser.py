@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from typing import ClassVar, NamedTuple, NoReturn
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.grammars._expr import MAX_CODE_POINT, QUANTIFIERS, Expr, Ref, Rules, alt, repeat, seq
+from jsonrail_schema.grammars.expressions._expr import MAX_CODE_POINT, QUANTIFIERS, Expr, Ref, Rules, alt, repeat, seq
 
 MAX_LENGTH = 1_000_000
 _MAX_NESTING = 100

@@ -11,12 +11,12 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from jsonrail_schema.grammars import _regex_tokens as tokens
-from jsonrail_schema.grammars._expr import ANY, Chars, one_of
-from jsonrail_schema.grammars._regex_characters import CharacterParser
-from jsonrail_schema.grammars._regex_cursor import Cursor
-from jsonrail_schema.grammars._regex_semantics import PYTHON
-from jsonrail_schema.grammars._unicode import matching
+from jsonrail_schema.grammars.expressions._expr import ANY, Chars, one_of
+from jsonrail_schema.grammars.expressions._unicode import matching
+from jsonrail_schema.grammars.regex_syntax import _tokens as tokens
+from jsonrail_schema.grammars.regex_syntax._characters import CharacterParser
+from jsonrail_schema.grammars.regex_syntax._cursor import Cursor
+from jsonrail_schema.grammars.regex_syntax._semantics import PYTHON
 from jsonrail_schema.reading._patterns import compile_within_limits, match_within_time
 
 #: What opens a group, after the `(`, and is copied as it is.

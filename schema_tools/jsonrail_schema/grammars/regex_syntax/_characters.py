@@ -7,10 +7,10 @@ import unicodedata
 from collections import Counter
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.grammars import _unicode
-from jsonrail_schema.grammars._expr import ANY, MAX_CODE_POINT, Chars, one_of, span
-from jsonrail_schema.grammars._regex_cursor import Cursor
-from jsonrail_schema.grammars._regex_semantics import WIDEST, Semantics
+from jsonrail_schema.grammars.expressions import _unicode
+from jsonrail_schema.grammars.expressions._expr import ANY, MAX_CODE_POINT, Chars, one_of, span
+from jsonrail_schema.grammars.regex_syntax._cursor import Cursor
+from jsonrail_schema.grammars.regex_syntax._semantics import WIDEST, Semantics
 
 #: Each different Unicode class takes a pass over every character, and each use copies hundreds of ranges.
 _MAX_DIFFERENT_PROPERTIES = 50

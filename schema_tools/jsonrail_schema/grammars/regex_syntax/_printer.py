@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.grammars._expr import (
+from jsonrail_schema.grammars.expressions._expr import (
     ANY,
     MAX_CODE_POINT,
     QUANTIFIERS,

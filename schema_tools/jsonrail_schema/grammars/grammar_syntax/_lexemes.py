@@ -17,8 +17,8 @@ from functools import cache
 from itertools import groupby, product
 from typing import NamedTuple
 
-from jsonrail_schema.grammars._automaton import DONE, Automaton
-from jsonrail_schema.grammars._expr import (
+from jsonrail_schema.grammars.automata._nfa import DONE, Automaton
+from jsonrail_schema.grammars.expressions._expr import (
     EMPTY,
     NEVER,
     ROOT,

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from jsonrail_schema.grammars._expr import (
+from jsonrail_schema.grammars.expressions._expr import (
     EMPTY,
     MAX_CODE_POINT,
     NEVER,
@@ -21,7 +21,7 @@ from jsonrail_schema.grammars._expr import (
     span,
     substitute,
 )
-from jsonrail_schema.grammars._unicode import DIGIT, either_case
+from jsonrail_schema.grammars.expressions._unicode import DIGIT, either_case
 
 #: The longest text that `string_other_than` excludes. Each of its characters nests one group deeper.
 _MAX_EXCLUDED = 30

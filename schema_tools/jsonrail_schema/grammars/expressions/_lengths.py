@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from jsonrail_schema.grammars._expr import NEVER, Alt, Chars, Expr, Repeat, alt, fold, repeat, seq
+from jsonrail_schema.grammars.expressions._expr import NEVER, Alt, Chars, Expr, Repeat, alt, fold, repeat, seq
 
 
 class Lengths(NamedTuple):

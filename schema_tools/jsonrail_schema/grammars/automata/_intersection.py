@@ -15,9 +15,9 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from jsonrail_schema.grammars._automaton import DONE, Automaton
-from jsonrail_schema.grammars._expr import ANY, EMPTY, NEVER, Chars, Expr, alt, is_never, seq
-from jsonrail_schema.grammars._lengths import Lengths, lengths_of
+from jsonrail_schema.grammars.automata._nfa import DONE, Automaton
+from jsonrail_schema.grammars.expressions._expr import ANY, EMPTY, NEVER, Chars, Expr, alt, is_never, seq
+from jsonrail_schema.grammars.expressions._lengths import Lengths, lengths_of
 
 #: For each of the expressions, the leaves that it has reached.
 _State = tuple[frozenset[int], ...]

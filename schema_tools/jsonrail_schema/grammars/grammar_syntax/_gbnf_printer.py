@@ -13,7 +13,7 @@ from enum import Enum, auto
 from itertools import groupby
 from typing import NamedTuple
 
-from jsonrail_schema.grammars._expr import (
+from jsonrail_schema.grammars.expressions._expr import (
     QUANTIFIERS,
     ROOT,
     Alt,
@@ -30,7 +30,7 @@ from jsonrail_schema.grammars._expr import (
     repeat,
     seq,
 )
-from jsonrail_schema.grammars._regex_printer import (
+from jsonrail_schema.grammars.regex_syntax._printer import (
     is_surrogate,
     print_class,
     quantifier,

@@ -15,7 +15,7 @@ from functools import reduce
 from itertools import groupby
 from typing import NamedTuple
 
-from jsonrail_schema.grammars._expr import (
+from jsonrail_schema.grammars.expressions._expr import (
     ANY_TEXT,
     EMPTY,
     NEVER,

@@ -13,7 +13,7 @@ from math import inf, isqrt
 from typing import Any, Literal, NamedTuple
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.grammars._expr import (
+from jsonrail_schema.grammars.expressions._expr import (
     EMPTY,
     NEVER,
     ROOT,
@@ -29,16 +29,16 @@ from jsonrail_schema.grammars._expr import (
     repeat,
     seq,
 )
-from jsonrail_schema.grammars._json_strings import (
+from jsonrail_schema.grammars.expressions._lengths import Lengths
+from jsonrail_schema.grammars.json_text._numbers import NUMBER, Bound, number_between
+from jsonrail_schema.grammars.json_text._string_values import IntersectionLimits, StringValues
+from jsonrail_schema.grammars.json_text._strings import (
     ANY_STRING,
     quoted,
     string_matching,
     string_of_length,
     string_other_than,
 )
-from jsonrail_schema.grammars._lengths import Lengths
-from jsonrail_schema.grammars._numbers import NUMBER, Bound, number_between
-from jsonrail_schema.grammars._string_values import IntersectionLimits, StringValues
 from jsonrail_schema.reading._node import Node, walk
 from jsonrail_schema.values._values import Number, dumps, exact_decimal
 

@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterator
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.grammars._expr import (
+from jsonrail_schema.grammars.expressions._expr import (
     EMPTY,
     ROOT,
     Expr,
@@ -27,11 +27,11 @@ from jsonrail_schema.grammars._expr import (
     seq,
     span,
 )
-from jsonrail_schema.grammars._grammar_parser import COUNT, GrammarParser, Token
-from jsonrail_schema.grammars._regex_parser import exact_regex
-from jsonrail_schema.grammars._regex_semantics import Semantics
-from jsonrail_schema.grammars._rules import call_graph, callees_first, replace_refs
-from jsonrail_schema.grammars._unicode import either_case
+from jsonrail_schema.grammars.expressions._rules import call_graph, callees_first, replace_refs
+from jsonrail_schema.grammars.expressions._unicode import either_case
+from jsonrail_schema.grammars.grammar_syntax._parser import COUNT, GrammarParser, Token
+from jsonrail_schema.grammars.regex_syntax._parser import exact_regex
+from jsonrail_schema.grammars.regex_syntax._semantics import Semantics
 
 _DECIMAL = r"([0-9]+\.[0-9]*|\.[0-9]+)"
 _EXPONENT = "[eE][+-]?[0-9]+"

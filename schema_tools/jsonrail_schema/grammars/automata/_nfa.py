@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 
-from jsonrail_schema.grammars._expr import EMPTY, Alt, Chars, Expr, Ref, Repeat, Seq, one_less, seq
+from jsonrail_schema.grammars.expressions._expr import EMPTY, Alt, Chars, Expr, Ref, Repeat, Seq, one_less, seq
 
 #: The state in which an expression has been matched.
 DONE = 0

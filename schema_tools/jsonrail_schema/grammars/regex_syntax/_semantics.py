@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from jsonrail_schema.grammars._expr import Chars, one_of
-from jsonrail_schema.grammars._unicode import any_case, either_case
+from jsonrail_schema.grammars.expressions._expr import Chars, one_of
+from jsonrail_schema.grammars.expressions._unicode import any_case, either_case
 
 # The Unicode meaning of each shorthand, as a class of the `regex` package. That package's own `\w` is not Python's: it
 # has combining marks, and lacks numbers such as "²".

@@ -6,7 +6,7 @@ from array import array
 from collections import defaultdict
 from functools import cache, lru_cache
 
-from jsonrail_schema.grammars._expr import MAX_CODE_POINT, Chars, one_of, span
+from jsonrail_schema.grammars.expressions._expr import MAX_CODE_POINT, Chars, one_of, span
 
 DIGIT = span("0", "9")
 ASCII_SHORTHANDS = {

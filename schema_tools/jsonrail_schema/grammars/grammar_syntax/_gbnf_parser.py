@@ -5,10 +5,19 @@ from __future__ import annotations
 import re
 from itertools import pairwise
 
-from jsonrail_schema.grammars._expr import ANY, QUANTIFIERS, ROOT, Chars, Expr, Rules, expanded_size, literal
-from jsonrail_schema.grammars._gbnf_printer import RESERVED_NAMES
-from jsonrail_schema.grammars._grammar_parser import COUNT, GrammarParser, Token
-from jsonrail_schema.grammars._rules import can_be_empty, nullable_rules
+from jsonrail_schema.grammars.expressions._expr import (
+    ANY,
+    QUANTIFIERS,
+    ROOT,
+    Chars,
+    Expr,
+    Rules,
+    expanded_size,
+    literal,
+)
+from jsonrail_schema.grammars.expressions._rules import can_be_empty, nullable_rules
+from jsonrail_schema.grammars.grammar_syntax._gbnf_printer import RESERVED_NAMES
+from jsonrail_schema.grammars.grammar_syntax._parser import COUNT, GrammarParser, Token
 
 _MEMBER = r"\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8}|\\.|."
 _RANGE = re.compile(f"({_MEMBER})(?:-({_MEMBER}))?", re.DOTALL)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.grammars._determinise import count_states
-from jsonrail_schema.grammars._expr import Chars, Expr, expanded_size, nesting, nodes
-from jsonrail_schema.grammars._regex_parser import exact_regex
-from jsonrail_schema.grammars._regex_semantics import ECMA
+from jsonrail_schema.grammars.automata._determinise import count_states
+from jsonrail_schema.grammars.expressions._expr import Chars, Expr, expanded_size, nesting, nodes
+from jsonrail_schema.grammars.regex_syntax._parser import exact_regex
+from jsonrail_schema.grammars.regex_syntax._semantics import ECMA
 
 _MAX_POSITIONS = 1500
 _MAX_RANGES = 100

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema.grammars._expr import (
+from jsonrail_schema.grammars.expressions._expr import (
     EMPTY,
     NEVER,
     ROOT,

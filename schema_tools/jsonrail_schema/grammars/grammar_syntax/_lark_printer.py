@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from jsonrail_schema.grammars._expr import QUANTIFIERS, ROOT, Alt, Expr, Ref, Repeat, Rules, fold
-from jsonrail_schema.grammars._lexemes import Lexeme, with_lexemes
-from jsonrail_schema.grammars._regex_printer import print_regex, quantifier
-from jsonrail_schema.grammars._rules import inlined
+from jsonrail_schema.grammars.expressions._expr import QUANTIFIERS, ROOT, Alt, Expr, Ref, Repeat, Rules, fold
+from jsonrail_schema.grammars.expressions._rules import inlined
+from jsonrail_schema.grammars.grammar_syntax._lexemes import Lexeme, with_lexemes
+from jsonrail_schema.grammars.regex_syntax._printer import print_regex, quantifier
 
 _MAX_INLINED = 20_000
 #: A longer expression gets a helper rule, which keeps shared parts from being copied and brackets from nesting deeply.

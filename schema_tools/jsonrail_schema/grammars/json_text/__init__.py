@@ -1,0 +1,1 @@
+"""Writes the expressions and rules for the JSON text of a schema's values."""
