@@ -111,7 +111,7 @@ class TightSchema(GenerateJsonSchema):
 
     def _named_required_fields_schema(self, named_required_fields: Sequence[tuple[str, bool, Any]]) -> JsonSchemaValue:
         """Put a field with an `AliasPath` where the path leads. Pydantic lists it by name, and never looks there."""
-        paths = [self._path_to_ask_for(name, field) for name, _, field in named_required_fields]
+        paths = [self._path_to_ask_for(name, field.get("validation_alias")) for name, _, field in named_required_fields]
         if all(len(path) == 1 for path in paths):
             return super()._named_required_fields_schema(named_required_fields)
         tree: PathTree[JsonSchemaValue] = PathTree()
@@ -121,12 +121,26 @@ class TightSchema(GenerateJsonSchema):
                 tree.add(path, field_schema, is_required=is_required)
         return _schema_of_paths(tree)
 
-    def _path_to_ask_for(self, name: str, field: Mapping[str, Any]) -> KeyPath:
+    def kw_arguments_schema(
+        self, arguments: list[core_schema.ArgumentsParameter], var_kwargs_schema: core_schema.CoreSchema | None
+    ) -> JsonSchemaValue:
+        """Put a function's parameter where its `AliasPath` or `AliasChoices` leads. Pydantic lists it by name."""
+        made = super().kw_arguments_schema(arguments, var_kwargs_schema)
+        if all(isinstance(argument.get("alias", ""), str) for argument in arguments):
+            return made
+        tree: PathTree[JsonSchemaValue] = PathTree()
+        for argument in arguments:
+            listed_as = self.get_argument_name(argument)
+            path = self._path_to_ask_for(argument["name"], argument.get("alias"))
+            tree.add(path, made["properties"][listed_as], is_required=listed_as in made.get("required", ()))
+        return made | _schema_of_paths(tree)
+
+    def _path_to_ask_for(self, name: str, alias: Any) -> KeyPath:
         """The first of a field's paths that is a plain key, or else its first path."""
         config = self._config.config_dict
         paths = lookup_paths(
             name,
-            field.get("validation_alias"),
+            alias,
             by_alias=config.get("validate_by_alias", True),
             by_name=bool(config.get("validate_by_name") or config.get("populate_by_name")),
         )
