@@ -2,6 +2,8 @@
 
 JSON Schema ignores keywords that it does not know, so such an envelope is a valid schema with no constraint. It is told
 by its keys: no constraining keyword at the top, and a path of keys that APIs use, which ends at a schema.
+
+The opposite slip is refused too: only the inside of `properties`, such as `{"name": {"type": "string"}}`.
 """
 
 from __future__ import annotations
@@ -12,6 +14,7 @@ from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.reading._keywords import ASSERTIONS, SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS
 from jsonrail_schema.reading._node import TYPES
 from jsonrail_schema.values._pointers import child_pointer
+from jsonrail_schema.values._values import abbreviate
 
 #: The keys that hold a schema, in lower case and without underscores, since most APIs have two spellings.
 _SCHEMA_KEYS = frozenset(
@@ -36,6 +39,12 @@ _CONSTRAINING_KEYWORDS = frozenset(
     {*ASSERTIONS, *SUBSCHEMAS, *SUBSCHEMA_LISTS, *SUBSCHEMA_MAPS}
     | {"enum", "const", "dependencies", "$ref", "$dynamicRef", "$recursiveRef"}
 )
+#: A schema with one of these says what its values are, so its unknown keys are only annotations.
+_DEFINING_KEYWORDS = frozenset({"properties", "enum", "const", "$ref", "allOf", "anyOf", "oneOf"})
+#: Keywords that constrain nothing, and may hold what looks like a schema.
+_DATA_KEYWORDS = frozenset({"definitions", "default", "example", "examples", "additionalItems", "contentSchema"})
+#: How a type is named in a shorthand such as `{"age": "int"}`.
+_TYPE_NAMES = TYPES | {"str", "int", "float", "bool"}
 
 
 def refuse_envelope(root: Any) -> None:
@@ -57,6 +66,33 @@ def refuse_envelope(root: Any) -> None:
         )
 
 
+def refuse_bare_properties(root: Any) -> None:
+    """Raise `SchemaError` if `root` maps the names of fields to their schemas, or to the names of their types."""
+    if not isinstance(root, dict) or _has_json_type(root) or root.keys() & _DEFINING_KEYWORDS:
+        return
+    for key, value in root.items():
+        if _describes_field(key, value):
+            raise SchemaError(
+                f"This is a map of properties, not a schema. JSON Schema would ignore {abbreviate(key)}.",
+                pointer=child_pointer("", key),
+                hint='Put a schema for each field under "properties", as in '
+                '{"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}.',
+            )
+
+
+def _describes_field(key: str, value: Any) -> bool:
+    if key in _CONSTRAINING_KEYWORDS or key in _DATA_KEYWORDS or key.startswith(("$", "x-")):
+        return False
+    if isinstance(value, str):
+        return value in _TYPE_NAMES and key not in ("title", "description")
+    return isinstance(value, dict) and (_has_json_type(value) or bool(value.keys() & _DEFINING_KEYWORDS))
+
+
+def _has_json_type(schema: dict[str, Any]) -> bool:
+    declared = schema.get("type")
+    return isinstance(declared, list) or (isinstance(declared, str) and declared.lower() in TYPES)
+
+
 def _is_schema(root: dict[str, Any]) -> bool:
     # "format" holds an object only in an envelope, and "required" holds a boolean in OpenAPI's.
     keywords = root.keys() & _CONSTRAINING_KEYWORDS
@@ -67,9 +103,7 @@ def _is_schema(root: dict[str, Any]) -> bool:
     if keywords:
         return True
     # An envelope's "type" is "function" or the like. One that says "object" is still given away by its name.
-    declared = root.get("type")
-    has_json_type = isinstance(declared, list) or (isinstance(declared, str) and declared.lower() in TYPES)
-    return has_json_type and "name" not in root
+    return _has_json_type(root) and "name" not in root
 
 
 def _path_to_schema(envelope: Any) -> list[str | int]:

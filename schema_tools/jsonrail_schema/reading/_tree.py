@@ -18,7 +18,7 @@ from jsonrail_schema._errors import SchemaError
 from jsonrail_schema.reading._assertions import ANNOTATION_READERS, ASSERTION_READERS, is_list_of_names
 from jsonrail_schema.reading._chains import check_chains
 from jsonrail_schema.reading._document import LATEST, OLDEST, SchemaDocument, Subschema
-from jsonrail_schema.reading._envelopes import refuse_envelope
+from jsonrail_schema.reading._envelopes import refuse_bare_properties, refuse_envelope
 from jsonrail_schema.reading._keywords import SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS
 from jsonrail_schema.reading._node import Node, Schema
 from jsonrail_schema.reading._openapi import allow_null, refuse_snake_case, says_nullable
@@ -47,6 +47,7 @@ def normalise(schema: Schema) -> Node:
     """Read a schema of any draft. Raises `SchemaError` if it is malformed or past a limit."""
     document = SchemaDocument(schema)
     refuse_envelope(document.root.schema)
+    refuse_bare_properties(document.root.schema)
     return _TreeBuilder(document).build()
 
 
