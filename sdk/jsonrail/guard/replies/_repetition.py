@@ -5,7 +5,8 @@ The two look the same until the data ends, so the question is how long to wait. 
 reason to think that it is data:
 
 - It is made of rows: records, lines of a file or a table, or items that cannot be free text. Rows get three limits,
-  but at most 400 repeats, since a short row such as `0, ` costs a token for each character.
+  but at most 400 repeats, since a short row such as `0, ` costs a token for each character. Up to 400
+  short numbers pass however they are grouped and indented.
 - The schema asks for more, or has a bound that will end the loop before long.
 - The prompt repeats the same thing, and the loop has not yet repeated it more often.
 - It may be base64, which gets eight limits.
@@ -50,6 +51,8 @@ _LINE_BREAK = re.compile(r"(?:\\r)?\\n")
 #: What a matrix holds: a number, a literal, or a string of a character or two.
 _CELL = r'(?:[-+.\deE]+|true|false|null|"[^"]{0,2}")'
 _MATRIX_ROW = re.compile(rf"\[\s*{_CELL}(?:\s*,\s*{_CELL})*\s*\]")
+_SHORT_NUMBER = re.compile(r"-?\d{1,2}(?:\.\d{1,2})?")
+_BETWEEN_CELLS = re.compile(r"[\s,\[\]]+")
 _ROW_END = re.compile(r"\n|\\n|[}\]]")
 _WHITESPACE = re.compile(r"(?:\s|\\[nrt])*")
 _KEY = re.compile(r'"[^"]*"\s*:')
@@ -118,6 +121,9 @@ class RepetitionRules:
         length = loop.end - loop.start
         max_rows = _ROWS_PER_LIMIT * self._limit
         if is_rows and length < min(_ROW_FACTOR * self._limit, max_rows * len(loop.unit)):
+            return True
+        numbers = _count_short_numbers(loop.unit)
+        if is_rows and numbers and length <= (max_rows / numbers + _SLACK) * len(loop.unit):
             return True
         repeats = self._prompt.repeats_of(loop.unit)
         if is_rows:
@@ -204,6 +210,16 @@ def _is_rows(unit: str) -> bool:
     twice = unit * 2  # The unit may start inside an escape.
     is_blank = _WHITESPACE.fullmatch(unit) or _WHITESPACE.fullmatch(_rotated(unit))
     return not is_blank and _ROW_END.search(twice) is not None
+
+
+def _count_short_numbers(unit: str) -> int:
+    """Return how many numbers such as 0 or 0.0 one cycle of a list or matrix has, or 0 if it has anything else."""
+    if "," not in unit:
+        return 0
+    # The unit may start inside a number, so it is turned to start at a comma.
+    before, comma, after = unit.partition(",")
+    cells = _BETWEEN_CELLS.sub(" ", comma + after + before).split()
+    return len(cells) if all(map(_SHORT_NUMBER.fullmatch, cells)) else 0
 
 
 def _columns(unit: str) -> int:
