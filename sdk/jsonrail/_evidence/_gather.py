@@ -10,6 +10,7 @@ from jsonrail._compiling._output import CompiledOutput
 from jsonrail._evidence._agreement import agreements
 from jsonrail._evidence._alignment import Token, logprobs_by_pointer
 from jsonrail._evidence._confidence import Rival, Signs, confidence
+from jsonrail._evidence._factories import as_defaults, unwritten_members, with_members
 from jsonrail._evidence._fields import list_fields
 from jsonrail._evidence._places import find_rivals, place_fields
 from jsonrail._evidence._schemas import comparable, with_defaults
@@ -21,6 +22,7 @@ def gather_evidence(
     value: Any,
     compiled: CompiledOutput,
     *,
+    validated: Any = None,
     source: Source | None = None,
     text: str = "",
     reasoning: str = "",
@@ -33,6 +35,7 @@ def gather_evidence(
     Args:
         value: The value as plain JSON, in the caller's shape.
         compiled: The output that the value belongs to.
+        validated: The value as the caller gets it, which has what a `default_factory` made.
         source: The text that the value was taken from.
         text: The reply, as the model wrote it.
         reasoning: The reply's reasoning, whose tokens some servers put among the logprobs.
@@ -40,8 +43,11 @@ def gather_evidence(
         logprobs: The reply's tokens.
         other_samples: The plain values of the other samples.
     """
-    value = with_defaults(value, compiled)
-    fields = list_fields(value, compiled)
+    unwritten = unwritten_members(value, validated, compiled)
+    value, *other_samples = (
+        with_members(with_defaults(sample, compiled), unwritten) for sample in (value, *other_samples)
+    )
+    fields = as_defaults(list_fields(value, compiled), unwritten)
     places = place_fields(fields, source) if source else {}
     rivals = find_rivals(fields, places)
     token_logprobs = logprobs_by_pointer(logprobs, text, reasoning, positions or {})
@@ -76,5 +82,5 @@ def gather_evidence(
 def _agreements(value: Any, other_samples: Sequence[Any], compiled: CompiledOutput) -> dict[str, float]:
     if not other_samples:
         return {}
-    others = [comparable(with_defaults(sample, compiled), compiled) for sample in other_samples]
+    others = [comparable(sample, compiled) for sample in other_samples]
     return agreements(comparable(value, compiled), others)

@@ -129,6 +129,7 @@ class GuardedReply:
         return gather_evidence(
             self.data,
             self.compiled,
+            validated=self.value,
             source=source,
             text=self.text,
             reasoning=self.reasoning,

@@ -1,0 +1,74 @@
+"""Finds the values that a `default_factory` made. A JSON Schema does not have them, so the validated value is asked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import PydanticSerializationError
+
+from jsonrail._compiling._core import walk_core
+from jsonrail._compiling._output import CompiledOutput
+from jsonrail._evidence._fields import Field, Kind
+from jsonrail._evidence._schemas import applicable_nodes, item_nodes, member_nodes, root_nodes
+from jsonrail_schema._for_sdk import Node, child_pointer
+
+#: For the pointer of an object, the members that the model left out and that the caller's value has.
+Unwritten = dict[str, dict[str, Any]]
+
+
+def unwritten_members(value: Any, validated: Any, compiled: CompiledOutput) -> Unwritten:
+    """Compare the plain data of a reply with the instance of a Python type that was made from it."""
+    if validated is None or compiled.adapter is None or compiled.calls_functions or _has_iterators(compiled.adapter):
+        return {}
+    try:
+        dumped = compiled.adapter.dump_python(validated, mode="json", by_alias=True, warnings=False)
+    except (PydanticSerializationError, UnicodeDecodeError):
+        return {}  # A field holds what JSON cannot, so there is no scalar to give evidence for.
+    return dict(_unwritten(value, dumped, root_nodes(compiled), ""))
+
+
+@lru_cache(maxsize=256)
+def _has_iterators(adapter: TypeAdapter[Any]) -> bool:
+    """Whether the type has a field such as `Iterable[int]`, which a dump would use up."""
+    return any(schema["type"] == "generator" for schema in walk_core(adapter.core_schema))
+
+
+def _unwritten(value: Any, dumped: Any, nodes: list[Node], pointer: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    nodes = applicable_nodes(nodes, value)
+    if isinstance(value, dict) and isinstance(dumped, dict):
+        # A computed field is in the dump too, but not in the schema.
+        fields = {key: field for node in nodes for key, field in node.properties.items()}
+        if keys := [key for key in dumped if key in fields and key not in value]:
+            yield pointer, {key: dumped[key] for key in keys}
+        for key in value.keys() & dumped.keys():
+            yield from _unwritten(value[key], dumped[key], member_nodes(nodes, key), child_pointer(pointer, key))
+    elif isinstance(value, list) and isinstance(dumped, list) and len(value) == len(dumped):
+        for index, item in enumerate(value):
+            yield from _unwritten(item, dumped[index], item_nodes(nodes, index), child_pointer(pointer, index))
+
+
+def with_members(value: Any, unwritten: Unwritten, pointer: str = "") -> Any:
+    """Copy a value, and give its objects those of the members that they lack."""
+    if isinstance(value, dict):
+        members = {key: with_members(member, unwritten, child_pointer(pointer, key)) for key, member in value.items()}
+        return members | {key: member for key, member in unwritten.get(pointer, {}).items() if key not in value}
+    if isinstance(value, list):
+        return [with_members(item, unwritten, child_pointer(pointer, index)) for index, item in enumerate(value)]
+    return value
+
+
+def as_defaults(fields: list[Field], unwritten: Unwritten) -> list[Field]:
+    """Make labels of the facts that the model did not write, since a default need not be in the source."""
+    members = {child_pointer(pointer, key) for pointer, added in unwritten.items() for key in added}
+
+    def is_unwritten(pointer: str) -> bool:
+        return bool(pointer) and (pointer in members or is_unwritten(pointer.rpartition("/")[0]))
+
+    return [
+        replace(field, kind=Kind.LABEL) if field.kind is Kind.FACT and is_unwritten(field.pointer) else field
+        for field in fields
+    ]
