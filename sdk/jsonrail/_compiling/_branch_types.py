@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import SchemaValidator, core_schema
 
-from jsonrail._compiling._core import Core, walk_core
+from jsonrail._compiling._core import Core, reachable, walk_core
 from jsonrail._compiling._functions import defer_calls, has_calls
 from jsonrail._compiling._type_schema import TightSchema
 from jsonrail_schema._for_sdk import child_pointer
@@ -29,6 +29,7 @@ _CONTAINER_TYPES = (
     *("dict", "ordered-dict", "frozendict", "counter", "list", "tuple", "set", "frozenset", "deque"),
 )
 _AROUND_TYPES = ("function-after", "function-wrap")
+_EMPTY_FACTORIES = (list, dict, set, frozenset, tuple)
 
 
 @dataclass(frozen=True)
@@ -51,27 +52,41 @@ class _MarkingSchema(TightSchema):
             methods[name] = partial(self._mark, methods[name])
         return methods
 
+    def get_default_value(self, schema: core_schema.WithDefaultSchema) -> Any:
+        """Give the default of a field such as `tags: list[str] = Field(default_factory=list)` too."""
+        factory: Any = schema.get("default_factory")
+        return factory() if factory in _EMPTY_FACTORIES else super().get_default_value(schema)
+
     def _mark(self, generate: Callable[[Core], JsonSchemaValue], schema: Core) -> JsonSchemaValue:
         made = generate(schema)
         self.marked.append(schema)
         return {**made, _MARK: _Mark(len(self.marked) - 1)}
 
 
-def _marks(part: Any, pointer: str = "") -> Iterator[tuple[str, int]]:
-    """The pointer and index of each mark in a JSON Schema."""
+def _marked_subschemas(part: Any, pointer: str = "") -> Iterator[tuple[str, JsonSchemaValue]]:
+    """Each subschema of a JSON Schema that has a mark, with its pointer."""
     if isinstance(part, dict):
         if isinstance(part.get(_MARK), _Mark):
-            yield pointer, part[_MARK].index
+            yield pointer, part
         for key, inner in part.items():
-            yield from _marks(inner, child_pointer(pointer, key))
+            yield from _marked_subschemas(inner, child_pointer(pointer, key))
     elif isinstance(part, list):
         for index, inner in enumerate(part):
-            yield from _marks(inner, child_pointer(pointer, index))
+            yield from _marked_subschemas(inner, child_pointer(pointer, index))
 
 
 def _has_own_validators(schema: Core) -> bool:
     """Whether this is a class inside its model validators. Pydantic moves the class's `ref` to the outermost."""
     return schema["type"] in _AROUND_TYPES and "ref" in schema
+
+
+def _inputs_of_validators(schemas: list[Core]) -> list[Core]:
+    """The schemas directly inside a `before` or `wrap` validator, or inside a class with its own `__init__`."""
+    return [
+        schema["schema"]
+        for schema in schemas
+        if schema["type"] in ("function-before", "function-wrap") or schema.get("custom_init")
+    ]
 
 
 def _keeps_extras(schema: Core) -> bool:
@@ -94,12 +109,15 @@ class BranchTypes:
     def __init__(self, adapter: TypeAdapter[Any]) -> None:
         root = adapter.core_schema
         generator = _MarkingSchema()
-        self._by_pointer = {pointer: generator.marked[index] for pointer, index in _marks(generator.generate(root))}
+        self._subschemas = dict(_marked_subschemas(generator.generate(root)))
+        self._by_pointer = {pointer: generator.marked[part[_MARK].index] for pointer, part in self._subschemas.items()}
         schemas = list(walk_core(root))
         self._definitions = [inner for schema in schemas for inner in schema.get("definitions", ())]
         self._has_calls = has_calls(root)
         #: Each class that has model validators, by the id of its bare core schema.
         self._with_own_validators = {id(_bare(schema)): schema for schema in schemas if _has_own_validators(schema)}
+        #: The ids of the schemas whose input the caller's own code sees first.
+        self._behind_validators = set(map(id, reachable(root, _inputs_of_validators(schemas))))
         self._validators: dict[tuple[int, ...], SchemaValidator] = {}
         #: Whether some union takes its first branch that fits, where Pydantic usually takes the best.
         self.has_ordered_union = any(schema.get("mode") == "left_to_right" for schema in schemas)
@@ -125,6 +143,16 @@ class BranchTypes:
         if key not in self._validators:
             self._validators[key] = self._build(schemas)
         return self._validators[key]
+
+    def is_behind_validator(self, branch: list[str]) -> bool:
+        """Whether the caller's own code may see a value of this branch before Pydantic does."""
+        return id(self._core_schema(branch)) in self._behind_validators
+
+    def properties(self, branch: list[str]) -> dict[str, JsonSchemaValue]:
+        """The JSON Schema of each field of a branch. It is empty unless the branch is a class."""
+        subschemas = (self._subschemas[pointer] for pointer in branch if pointer in self._subschemas)
+        properties: dict[str, JsonSchemaValue] = next(subschemas, {}).get("properties", {})
+        return properties
 
     def _core_schema(self, pointers: list[str]) -> Core | None:
         if not pointers:

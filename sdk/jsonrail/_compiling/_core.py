@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -128,6 +128,17 @@ def walk_core(root: Core) -> Iterator[Core]:
         todo.extend(subparts(part).values())
 
 
+def reachable(root: Core, starts: Iterable[Core]) -> Iterator[Core]:
+    """Every schema inside some parts of a core schema, and inside the definitions that those refer to."""
+    definitions = {schema["ref"]: schema for schema in walk_core(root) if "ref" in schema}
+    todo = list(starts)
+    while todo:
+        for schema in walk_core(todo.pop()):
+            yield schema
+            if schema.get("schema_ref") in definitions:
+                todo.append(definitions.pop(schema["schema_ref"]))
+
+
 def quoted_uses(root: Core) -> set[int]:
     """The uses of `Quoted` inside a core schema."""
     metadata = [schema.get("metadata") or {} for schema in walk_core(root)]
@@ -167,8 +178,8 @@ def takes_decimal_tuple(schema: Core, config: Core) -> bool:
     return True
 
 
-class ItemType:
-    """The type of a list's items, for validating one item before the list has ended."""
+class PartType:
+    """The type of one part of a value, such as a list's item, for validating that part on its own."""
 
     def __init__(self, schema: Core, config: Core, definitions: dict[str, Core]) -> None:
         self._schema = schema

@@ -5,7 +5,7 @@ validated many times: for each branch of a union, for each draft, and again in t
 wrong. So the guard validates against a copy of the core schema in which each function only returns a `DeferredCall`.
 When the reply has proved to be the answer, `run_calls` makes the calls.
 
-For the output `list[refund]`, the reply `[{"order": 7}]` validates to `[PendingCall(refund, (), {"order": 7})]`, and
+For the output `list[refund]`, the reply `[{"order": 7}]` validates to `[DeferredCall(refund, (), {"order": 7})]`, and
 `run_calls` turns that into `[refund(order=7)]`.
 """
 
@@ -17,10 +17,10 @@ from typing import Any
 
 from pydantic_core import core_schema
 
-from jsonrail._compiling._core import Core, is_schema, subparts, walk_core
+from jsonrail._compiling._core import Core, is_schema, reachable, subparts, walk_core
 from jsonrail_schema import SchemaError
 
-#: The schemas that may lie above a function. They make plain containers, in which `run_calls` can find a pending call.
+#: The schemas that may lie above a function. They make plain containers, in which `run_calls` can find a deferred call.
 _TRANSPARENT = {
     *("definitions", "definition-ref", "call", "arguments", "default", "nullable", "union"),
     *("list", "tuple", "set", "frozenset", "dict", "typed-dict", "typed-dict-field"),
@@ -44,28 +44,21 @@ def has_calls(schema: Core) -> bool:
 
 
 def defer_calls(root: Core) -> Any:
-    """A copy of a core schema that validates to pending calls. Raises `SchemaError` where that cannot be done."""
+    """A copy of a core schema that validates to deferred calls. Raises `SchemaError` where that cannot be done."""
     _refuse_hidden_calls(root)
     return _deferred(root)
 
 
 def _refuse_hidden_calls(root: Core) -> None:
-    """A class or a validator above a function would be handed the pending call in place of its result."""
-    definitions = {schema["ref"]: schema for schema in walk_core(root) if "ref" in schema}
-    hidden = [schema for schema in walk_core(root) if schema["type"] not in _TRANSPARENT]
-    followed = set()
-    while hidden:
-        for schema in walk_core(hidden.pop()):
-            if _is_call(schema):
-                name = getattr(schema["function"], "__name__", "a function")
-                raise SchemaError(
-                    f"The function {name} lies inside a class or a validator, where it might be run twice.",
-                    hint="Give the function itself as the output, or a list, tuple, dict or union of functions.",
-                )
-            target = schema.get("schema_ref")
-            if target in definitions and target not in followed:
-                followed.add(target)
-                hidden.append(definitions[target])
+    """A class or a validator above a function would be handed the deferred call in place of its result."""
+    opaque = [schema for schema in walk_core(root) if schema["type"] not in _TRANSPARENT]
+    for schema in reachable(root, opaque):
+        if _is_call(schema):
+            name = getattr(schema["function"], "__name__", "a function")
+            raise SchemaError(
+                f"The function {name} lies inside a class or a validator, where it might be run twice.",
+                hint="Give the function itself as the output, or a list, tuple, dict or union of functions.",
+            )
 
 
 def _deferred(part: Any) -> Any:
@@ -85,7 +78,7 @@ def _deferred(part: Any) -> Any:
 
 
 def run_calls(value: Any) -> Any:
-    """The value with each pending call replaced by its result. The calls are made in the order of the reply."""
+    """The value with each deferred call replaced by its result. The calls are made in the order of the reply."""
     if isinstance(value, DeferredCall):
         return value.function(*run_calls(value.args), **run_calls(value.kwargs))
     if type(value) is dict:

@@ -27,7 +27,7 @@ class CompiledType:
     schema: dict[str, Any]
     #: The tree for the guard's early checks.
     tree: Node
-    #: The final verdict. Where the type has functions, it returns pending calls in place of their results.
+    #: The final verdict. Where the type has functions, it returns deferred calls in place of their results.
     validator: TypeValidator
     has_decimals: bool
     has_class_unions: bool

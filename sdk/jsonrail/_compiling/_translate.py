@@ -16,7 +16,7 @@ from enum import Enum, EnumType
 from typing import Any
 
 from jsonrail._compiling._aliases import KeyPath, PathTree, lookup_paths, named_fields
-from jsonrail._compiling._core import UNKNOWN_CONFIG, Core, ItemType, leaf_check, quoted_uses, takes_decimal_tuple
+from jsonrail._compiling._core import UNKNOWN_CONFIG, Core, PartType, leaf_check, quoted_uses, takes_decimal_tuple
 from jsonrail._compiling._typed import FALLBACK, UNUSED_ALIAS, TypedNode
 from jsonrail._types._quoted import QUOTED_KEY
 from jsonrail_schema._for_sdk import Node
@@ -32,6 +32,7 @@ _NEVER = Node(types=frozenset())
 
 #: The types that are written as strings of some format. Pydantic also takes numbers for some of them.
 _FORMATTED_TYPES = {"date", "time", "datetime", "timedelta", "uuid", "url", "multi-host-url", "bytes"}
+_SCALAR_TYPES = _FORMATTED_TYPES | {"str", "int", "float", "decimal", "bool", "enum", "literal", "any"}
 #: How the types of core schema begin that are a class, or may have one inside or behind them.
 _MAY_BE_CLASS = ("model", "dataclass", "typed-dict", "definition-ref", "function", "list", "tuple", "dict")
 #: What a string can start with if Pydantic is to coerce it to each JSON type.
@@ -142,7 +143,16 @@ class Translator:
         choices = [choice[0] if isinstance(choice, tuple) else choice for choice in schema["choices"]]
         if any(choice["type"].startswith(_MAY_BE_CLASS) for choice in choices):
             self.has_class_unions = True
-        return _union(*(self._node(choice, config) for choice in choices))
+        branches = tuple(self._node(choice, config) for choice in choices)
+        return TypedNode(any_of=branches, scalar_union=self._scalar_union(choices, config))
+
+    def _scalar_union(self, choices: list[Core], config: Core) -> PartType | None:
+        """The union of those choices that are scalars, and run none of the caller's code."""
+        resolved = [self._definitions.get(choice.get("schema_ref", ""), choice) for choice in choices]
+        scalars = [choice for choice, target in zip(choices, resolved, strict=True) if target["type"] in _SCALAR_TYPES]
+        if len(scalars) < 2:
+            return None
+        return PartType({"type": "union", "choices": scalars}, config, self._definitions)
 
     def _of_tagged_union(self, schema: Core, config: Core) -> Node:
         distinct = {id(choice): choice for choice in schema["choices"].values()}
@@ -213,8 +223,8 @@ class Translator:
 
     def _array(self, leading: list[Core], rest: Core | None, config: Core, **counts: Any) -> TypedNode:
         """An array with a schema for each of its first items, and one for all further items."""
-        item_types = [ItemType(schema, config, self._definitions) for schema in leading]
-        rest_type = ItemType(rest, config, self._definitions) if rest else None
+        item_types = [PartType(schema, config, self._definitions) for schema in leading]
+        rest_type = PartType(rest, config, self._definitions) if rest else None
         return TypedNode(
             types=_ARRAY,
             prefix_items=tuple(self._node(schema, config) for schema in leading),

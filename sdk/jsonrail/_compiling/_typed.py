@@ -11,7 +11,7 @@ from jsonrail._compiling._faults import Fault
 from jsonrail_schema._for_sdk import Node
 
 if TYPE_CHECKING:
-    from jsonrail._compiling._core import ItemType
+    from jsonrail._compiling._core import PartType
 
 LeafCheck = Callable[[Any], Fault | None]
 
@@ -40,7 +40,9 @@ class TypedNode(Node):
     #: Whether this Decimal can be handed to Pydantic as a `DecimalAsTuple`.
     takes_tuple: bool = False
     #: The type of each of `prefix_items`, then that of `items`. It is None where any item will do.
-    item_types: tuple[ItemType | None, ...] = ()
+    item_types: tuple[PartType | None, ...] = ()
+    #: For a union, the union of its scalar types, such as `date | str`.
+    scalar_union: PartType | None = None
     #: The keys of the fields that have no default. Unlike `required`, it has every alias of such a field.
     keys_without_default: frozenset[str] = frozenset()
     #: Whether Pydantic drops the keys that are not among `properties`.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._compiling._output import CompiledOutput
@@ -141,9 +141,9 @@ class Document:
         choices = self.branch_choices(value, steps)
         if not choices or self._compiled.adapter is None:
             return validator.validate_json
-        from jsonrail.guard.checking._branches import validate_as_written  # It imports Pydantic.
+        from jsonrail.guard.checking._branches import WrittenBranches  # It imports Pydantic.
 
-        return partial(validate_as_written, validator, self._compiled.adapter, choices, value)
+        return WrittenBranches(self._compiled, validator, choices, value, steps).validate_json
 
     def _error_of(self, builder: Builder) -> InvalidOutput:
         """The error for a builder that has read past broken rules."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -11,24 +11,30 @@ from jsonrail._compiling._slots import ShapeTable, ValueSlot
 from jsonrail._types._errors import ConfigError, InvalidOutput
 
 if TYPE_CHECKING:
-    from jsonrail._compiling._core import ItemType
+    from jsonrail._compiling._core import PartType
 
 
-def item_types(shapes: ShapeTable, steps: list[str], values: list[Any]) -> list[ItemType | None]:
+def item_types(shapes: ShapeTable, steps: list[str], values: list[Any]) -> list[PartType | None]:
     """The element's type in each list that may stand there, or None for a list that takes anything.
 
     `steps` lead from the root to the element, and `values` are the containers on the way, as far as they are known.
     """
     if not steps or not steps[-1].isdecimal():
         return []
+    return [_item_type(shape, int(steps[-1])) for shape in slot_at(shapes, steps[:-1], values).arrays]
+
+
+def slot_at(shapes: ShapeTable, steps: Sequence[str], values: Sequence[Any] = ()) -> ValueSlot:
+    """The slot that `steps` lead to from the root. `values` are the containers on the way, as far as they are known."""
     slot = shapes.root
-    for depth, step in enumerate(steps[:-1]):
+    for depth, step in enumerate(steps):
         container = values[depth] if depth < len(values) else None
-        slot = shapes.union(_member_slots(slot, step, container))
-    return [_item_type(shape, int(steps[-1])) for shape in slot.arrays]
+        slot = member_slot(shapes, slot, step, container)
+    return slot
 
 
-def _member_slots(slot: ValueSlot, step: str, container: Any) -> tuple[ValueSlot, ...]:
+def member_slot(shapes: ShapeTable, slot: ValueSlot, step: str, container: Any) -> ValueSlot:
+    """The slot of one member of a container that stands in `slot`. `container` is None if it is not known."""
     slots: list[ValueSlot] = []
     if step.isdecimal() and not isinstance(container, dict):
         slots.extend(shape.item(int(step)) for shape in slot.arrays)
@@ -37,7 +43,7 @@ def _member_slots(slot: ValueSlot, step: str, container: Any) -> tuple[ValueSlot
         if len(objects) > 1 and container:
             objects = tuple(shape for shape in objects if _tags_fit(shape, container))
         slots.extend(shape.member(step) for shape in objects)
-    return tuple(slots)
+    return shapes.union(tuple(slots))
 
 
 def _tags_fit(shape: Shape, members: dict[str, Any]) -> bool:
@@ -51,7 +57,7 @@ def _tags_fit(shape: Shape, members: dict[str, Any]) -> bool:
     return True
 
 
-def _item_type(array: Shape, index: int) -> ItemType | None:
+def _item_type(array: Shape, index: int) -> PartType | None:
     if not (array.typed and array.typed.item_types):
         return None
     types = array.typed.item_types
