@@ -15,12 +15,11 @@ from jsonrail_schema.grammars import (
     tags_to_gbnf,
 )
 from jsonrail_schema.reading._formats import matches_format
-from jsonrail_schema.reading._keywords import to_keywords
+from jsonrail_schema.reading._keywords import BOUNDS, to_keywords
 from jsonrail_schema.reading._node import TYPES, Node, walk
 from jsonrail_schema.reading._patterns import SlowPattern, search_pattern, shared_allowance
 from jsonrail_schema.reading._tree import normalise
 from jsonrail_schema.reading._validate import Validator
-from jsonrail_schema.rewrite._chosen import BranchChoice, BranchRecorder
 from jsonrail_schema.rewrite._encode import ClassFields
 from jsonrail_schema.rewrite._events import WireError
 from jsonrail_schema.rewrite._formats import (
@@ -38,7 +37,9 @@ from jsonrail_schema.rewrite._formats import (
 )
 from jsonrail_schema.rewrite._sketch import sketch
 from jsonrail_schema.rewrite._targets import TARGETS, Target
+from jsonrail_schema.rewrite._written_branches import BranchChoice, BranchRecorder
 from jsonrail_schema.values._pointers import child_pointer, split_pointer
+from jsonrail_schema.values._prefixes import shared_length
 from jsonrail_schema.values._sink import Scalar, Sink
 from jsonrail_schema.values._values import (
     Number,
@@ -48,6 +49,7 @@ from jsonrail_schema.values._values import (
     exact_decimal,
     feed_value,
     is_multiple,
+    members_of,
     type_of,
 )
 from jsonrail_schema.values._words import describe_choices, describe_rule
@@ -55,6 +57,7 @@ from jsonrail_schema.values._words import describe_choices, describe_rule
 __all__ = [
     "AWARE_DATETIME_PATTERN",
     "AWARE_TIME_PATTERN",
+    "BOUNDS",
     "DATETIME_PATTERN",
     "DECIMAL_PATTERN",
     "NAIVE_DATETIME_PATTERN",
@@ -95,12 +98,14 @@ __all__ = [
     "lark_to_gbnf",
     "matches_format",
     "may_hold_list",
+    "members_of",
     "normalise",
     "portable_gbnf",
     "portable_regex",
     "regex_to_gbnf",
     "search_pattern",
     "shared_allowance",
+    "shared_length",
     "sketch",
     "split_pointer",
     "tags_to_gbnf",

@@ -2,7 +2,7 @@
 
 from jsonschema import Draft202012Validator
 
-from jsonrail_schema.flattening._branches import constrains, possibles
+from jsonrail_schema.flattening._branches import constrains, possible_parts
 from jsonrail_schema.reading._node import walk
 from jsonrail_schema.reading._patterns import search_pattern
 from jsonrail_schema.reading._tree import normalise
@@ -31,7 +31,7 @@ class Trip:
         return self._difference(value, back, [self.tree])
 
     def _difference(self, before, after, nodes):
-        nodes = possibles(node for node in nodes if node)
+        nodes = possible_parts(node for node in nodes if node)
         if isinstance(before, dict) and isinstance(after, dict) and after.keys() <= before.keys():
             for key, inner in before.items():
                 below = [found for node in nodes for found in _for_key(node, key)]
@@ -39,7 +39,7 @@ class Trip:
                     if difference := self._difference(inner, after[key], below):
                         return difference
                 # A key counts as declared if it is named anywhere in the schema, or a map's schema covers it.
-                elif key in self.declared or any(constrains(node) and not node.never for node in possibles(below)):
+                elif key in self.declared or any(constrains(node) and not node.never for node in possible_parts(below)):
                     return f"the key {key!r} is lost"
             return None
         if isinstance(before, list) and isinstance(after, list) and len(before) == len(after):

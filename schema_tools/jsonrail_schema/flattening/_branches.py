@@ -85,7 +85,7 @@ def conjuncts(nodes: Iterable[Node]) -> list[Node]:
     return list(found)
 
 
-def possibles(nodes: Iterable[Node]) -> list[Node]:
+def possible_parts(nodes: Iterable[Node]) -> list[Node]:
     """The nodes with all the subschemas that may apply to the same value, in any branch."""
     found = list(dict.fromkeys(nodes))
     seen = set(found)

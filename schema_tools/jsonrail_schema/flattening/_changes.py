@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["rewritten", "client", "narrowed"]
+ChangeKind = Literal["rewritten", "client", "narrowed"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +18,7 @@ class Change:
 
     #: The subschema, in the caller's schema.
     pointer: str
-    kind: Kind
+    kind: ChangeKind
     keyword: str
     message: str
 

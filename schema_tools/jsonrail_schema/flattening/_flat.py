@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import cast
 
-from jsonrail_schema.flattening._changes import Change, Kind
+from jsonrail_schema.flattening._changes import Change, ChangeKind
 from jsonrail_schema.reading._keywords import ASSERTIONS
 from jsonrail_schema.reading._node import Node
 from jsonrail_schema.values._words import sentence
@@ -71,7 +71,7 @@ class Flat(Node):
                     return part.pointer
         return self.pointer
 
-    def note(self, source: Node, kind: Kind, keyword: str, message: str) -> None:
+    def note(self, source: Node, kind: ChangeKind, keyword: str, message: str) -> None:
         """Record a difference from the caller's subschema `source`."""
         self.changes.append(Change(source.pointer, kind, keyword, message))
 

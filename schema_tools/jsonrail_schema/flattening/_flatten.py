@@ -28,7 +28,7 @@ from jsonrail_schema.flattening._branches import (
     conjuncts,
     constrains,
     is_tagged,
-    possibles,
+    possible_parts,
     viable_branches,
 )
 from jsonrail_schema.flattening._flat import CONTAINERS, NUMBERS, Flat
@@ -96,7 +96,7 @@ class Flattener:
         while self._unfilled:
             flat, alternative, hints = self._unfilled.popleft()
             merge = merge_object if flat.kind == "object" else merge_array
-            merge(self, flat, possibles([*hints, *_conditional_subschemas(alternative)]))
+            merge(self, flat, possible_parts([*hints, *_conditional_subschemas(alternative)]))
         nodes = [*self._shapes.values(), *(flat for flat in self._values.values() if flat.any_of)]
         prune(nodes)
         # A part that is left out may be impossible only because it was narrowed.
@@ -125,11 +125,11 @@ class Flattener:
         return self._unions[key]
 
     def count_steps(self, steps: int) -> None:
-        """Past a number of steps, the values that remain are not merged."""
+        """Count work. Once there has been too much, the remaining values are left to the client."""
         self._expander.steps += steps
 
     def count_comparisons(self, comparisons: int, flat: Flat) -> None:
-        """Past a number of comparisons, the schema is refused."""
+        """Count comparisons, and refuse the schema once there have been too many."""
         self._comparisons += comparisons
         if self._comparisons > MAX_COMPARISONS:
             raise SchemaError(

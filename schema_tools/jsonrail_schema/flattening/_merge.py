@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from decimal import Decimal
-from typing import NamedTuple
 
 from jsonrail_schema.flattening._branches import keywords_of
 from jsonrail_schema.flattening._flat import NUMBERS, Flat
 from jsonrail_schema.reading._keywords import ASSERTIONS, SUBSCHEMAS, assertions, excerpt, to_keywords
 from jsonrail_schema.reading._node import Node
 from jsonrail_schema.reading._validate import Validator
-from jsonrail_schema.values._values import Number, abbreviate, dumps, exact_decimal, type_of
+from jsonrail_schema.values._bounds import Bound, bounds_of
+from jsonrail_schema.values._values import abbreviate, dumps, type_of
 from jsonrail_schema.values._words import describe_choices, describe_rule
 
 #: A bound with more digits is not rounded to an integer, since 1e999999999 would fill the memory.
@@ -107,15 +106,6 @@ def _keep_first(flat: Flat, keyword: str) -> None:
             flat.loosen(part, keyword, describe_rule(keyword, value))
 
 
-class _Bound(NamedTuple):
-    value: Number
-    exclusive: bool
-
-    @property
-    def exact(self) -> Decimal:
-        return exact_decimal(self.value)
-
-
 def merge_number(flat: Flat) -> None:
     """Keep the tightest bound on each side. Those of an integer become whole and inclusive."""
     _keep_first(flat, "multipleOf")
@@ -134,33 +124,23 @@ def merge_number(flat: Flat) -> None:
             flat.cause = f"no multiple of {abbreviate(flat.multiple_of)} lies within its bounds"
 
 
-def _lower_bound(flat: Flat) -> _Bound | None:
-    bounds = _bounds(flat, "minimum", "exclusive_minimum")
+def _lower_bound(flat: Flat) -> Bound | None:
+    bounds = [bound for part in flat.parts for bound in bounds_of(part.minimum, part.exclusive_minimum)]
     bound = max(bounds, key=lambda bound: (bound.exact, bound.exclusive), default=None)
     if bound and _is_rounded(flat, bound):
         least = math.floor(bound.exact) + 1 if bound.exclusive else math.ceil(bound.exact)
-        return _Bound(least, exclusive=False)
+        return Bound(least, exclusive=False)
     return bound
 
 
-def _upper_bound(flat: Flat) -> _Bound | None:
-    bounds = _bounds(flat, "maximum", "exclusive_maximum")
+def _upper_bound(flat: Flat) -> Bound | None:
+    bounds = [bound for part in flat.parts for bound in bounds_of(part.maximum, part.exclusive_maximum)]
     bound = min(bounds, key=lambda bound: (bound.exact, not bound.exclusive), default=None)
     if bound and _is_rounded(flat, bound):
         most = math.ceil(bound.exact) - 1 if bound.exclusive else math.floor(bound.exact)
-        return _Bound(most, exclusive=False)
+        return Bound(most, exclusive=False)
     return bound
 
 
-def _bounds(flat: Flat, inclusive_field: str, exclusive_field: str) -> list[_Bound]:
-    found = []
-    for part in flat.parts:
-        for field in (inclusive_field, exclusive_field):
-            value = getattr(part, field)
-            if value is not None:
-                found.append(_Bound(value, exclusive=field == exclusive_field))
-    return found
-
-
-def _is_rounded(flat: Flat, bound: _Bound) -> bool:
+def _is_rounded(flat: Flat, bound: Bound) -> bool:
     return flat.kind == "integer" and bound.exact.adjusted() < _MAX_ROUNDED_DIGITS

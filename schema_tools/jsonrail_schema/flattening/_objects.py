@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from jsonrail_schema.flattening._branches import conjuncts, keywords_of, possibles
+from jsonrail_schema.flattening._branches import conjuncts, keywords_of, possible_parts
 from jsonrail_schema.flattening._flat import NUMBERS, Flat
 from jsonrail_schema.flattening._merge import merge_counts, present
 from jsonrail_schema.reading._keywords import excerpt
@@ -86,7 +86,7 @@ def _mentioned_keys(flat: Flat, hints: list[Node], listed: tuple[str, ...]) -> l
         for others in node.dependent_required.values():
             keys += others
         if node.if_:
-            keys += (key for condition in possibles([node.if_]) for key in condition.properties)
+            keys += (key for condition in possible_parts([node.if_]) for key in condition.properties)
     return list(dict.fromkeys(keys))
 
 

@@ -30,30 +30,30 @@ def _is_number(value: Any) -> bool:
     return type_of(value) in ("integer", "number") and not exact_decimal(value).is_nan()
 
 
-def _read_type(node: Node, place: Subschema, keyword: str, value: Any) -> None:
+def _read_type(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
     names = [value] if isinstance(value, str) else value
     if not names or not is_list_of_names(names) or not all(name in _TYPE_NAMES for name in names):
-        raise place.malformed(keyword, f"one of {', '.join(sorted(TYPES))}, or a list of them")
+        raise subschema.malformed(keyword, f"one of {', '.join(sorted(TYPES))}, or a list of them")
     node.types = frozenset(_TYPE_NAMES[name] for name in names)
     if "number" in node.types:
         node.types |= {"integer"}
 
 
-def _read_required(node: Node, place: Subschema, keyword: str, value: Any) -> None:
+def _read_required(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
     if is_list_of_names(value):
         node.required = tuple(dict.fromkeys(value))
         return
     # Draft 3 puts a boolean in the property's own schema. The enclosing object reads it from there.
-    parent_pointer, _, _ = place.pointer.rpartition("/")
+    parent_pointer, _, _ = subschema.pointer.rpartition("/")
     if not (isinstance(value, bool) and parent_pointer.endswith("/properties")):
-        raise place.malformed(keyword, "a list of property names")
+        raise subschema.malformed(keyword, "a list of property names")
 
 
-def _read_enum(node: Node, place: Subschema, keyword: str, value: Any) -> None:
+def _read_enum(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
     if not isinstance(value, list):
-        raise place.malformed(keyword, "a list of values")
+        raise subschema.malformed(keyword, "a list of values")
     if any(type_of(item) == "number" and not exact_decimal(item).is_finite() for item in value):
-        raise place.malformed(keyword, "hold only numbers that JSON can write")
+        raise subschema.malformed(keyword, "hold only numbers that JSON can write")
     distinct = {equality_key(item): item for item in value}
     if node.enum is not None:  # `enum` and `const` stand side by side, and both apply.
         earlier = set(map(equality_key, node.enum))
@@ -61,17 +61,17 @@ def _read_enum(node: Node, place: Subschema, keyword: str, value: Any) -> None:
     node.enum = tuple(distinct.values())
 
 
-def _read_const(node: Node, place: Subschema, keyword: str, value: Any) -> None:
-    _read_enum(node, place, keyword, [value])
+def _read_const(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
+    _read_enum(node, subschema, keyword, [value])
 
 
-def _read_bound(node: Node, place: Subschema, keyword: str, value: Any) -> None:
+def _read_bound(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
     # Draft 4 makes `minimum` or `maximum` exclusive with a boolean beside it, which is read along with that bound.
     if isinstance(value, bool) and keyword in _EXCLUSIVE.values():
         return
     if not _is_number(value):
-        raise place.malformed(keyword, "a number")
-    if keyword in _EXCLUSIVE and place.schema.get(_EXCLUSIVE[keyword]) is True:
+        raise subschema.malformed(keyword, "a number")
+    if keyword in _EXCLUSIVE and subschema.schema.get(_EXCLUSIVE[keyword]) is True:
         keyword = _EXCLUSIVE[keyword]
     if exact_decimal(value).is_finite():
         setattr(node, BOUNDS[keyword], value)
@@ -82,49 +82,49 @@ def _read_bound(node: Node, place: Subschema, keyword: str, value: Any) -> None:
         node.enum = ()
 
 
-def _read_count(node: Node, place: Subschema, keyword: str, value: Any) -> None:
+def _read_count(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
     # Gemini's counts are 64-bit integers, which its JSON writes as strings.
-    if isinstance(value, str) and has_gemini_type(place.schema) and re.fullmatch("[0-9]{1,19}", value):
+    if isinstance(value, str) and has_gemini_type(subschema.schema) and re.fullmatch("[0-9]{1,19}", value):
         value = int(value)
     if type_of(value) != "integer" or value < 0:
-        raise place.malformed(keyword, "a whole number, zero or more")
+        raise subschema.malformed(keyword, "a whole number, zero or more")
     setattr(node, COUNTS[keyword], int(min(value, _MAX_COUNT)))
 
 
-def _read_multiple_of(node: Node, place: Subschema, keyword: str, value: Any) -> None:
+def _read_multiple_of(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
     if not _is_number(value) or value <= 0 or not exact_decimal(value).is_finite():
-        raise place.malformed(keyword, "a number above zero")
+        raise subschema.malformed(keyword, "a number above zero")
     node.multiple_of = value
 
 
-def _read_string(node: Node, place: Subschema, keyword: str, value: Any) -> None:
+def _read_string(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
     if not isinstance(value, str):
-        raise place.malformed(keyword, "a string")
+        raise subschema.malformed(keyword, "a string")
     setattr(node, keyword, value)
 
 
-def _read_unique_items(node: Node, place: Subschema, keyword: str, value: Any) -> None:
-    node.unique_items = read_flag(place, keyword)
+def _read_unique_items(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
+    node.unique_items = read_flag(subschema, keyword)
 
 
-def _read_prose(node: Node, place: Subschema, keyword: str, value: Any) -> None:
+def _read_prose(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
     if isinstance(value, str):
         setattr(node, keyword, value)
 
 
-def _read_default(node: Node, place: Subschema, keyword: str, value: Any) -> None:
+def _read_default(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
     node.default = (value,)
 
 
-def _read_quoted(node: Node, place: Subschema, keyword: str, value: Any) -> None:
-    node.quoted = read_flag(place, keyword)
+def _read_quoted(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
+    node.quoted = read_flag(subschema, keyword)
 
 
-def read_flag(place: Subschema, keyword: str) -> bool:
+def read_flag(subschema: Subschema, keyword: str) -> bool:
     """The value of a keyword that must be a boolean."""
-    value = place.schema[keyword]
+    value = subschema.schema[keyword]
     if not isinstance(value, bool):
-        raise place.malformed(keyword, "true or false")
+        raise subschema.malformed(keyword, "true or false")
     return value
 
 

@@ -74,17 +74,17 @@ class Subschema(NamedTuple):
 
 
 def _enter(schema: Any, pointer: str, base: str, draft: int | None) -> Subschema:
-    """The place of a subschema, whose own `$schema` and `$id` replace the inherited draft and base."""
+    """A subschema, whose own `$schema` and `$id` replace the inherited draft and base."""
     if not isinstance(schema, dict):
         return Subschema(schema, pointer, base, draft)
     declared = schema.get("$schema")
     if isinstance(declared, str) and (match := _DRAFT.search(declared)):
         draft = max(int(match[1] or match[2]), OLDEST)
-    place = Subschema(schema, pointer, base, draft)
-    if ("id" in schema or "$id" in schema) and place.identifier:
-        address, _ = _split_reference(base, place.identifier)
-        return place._replace(base=address)
-    return place
+    subschema = Subschema(schema, pointer, base, draft)
+    if ("id" in schema or "$id" in schema) and subschema.identifier:
+        address, _ = _split_reference(base, subschema.identifier)
+        return subschema._replace(base=address)
+    return subschema
 
 
 def _split_reference(base: str, reference: str) -> tuple[str, str]:
@@ -98,17 +98,17 @@ def _split_reference(base: str, reference: str) -> tuple[str, str]:
         return address, unquote(fragment)
 
 
-def _possible_subschemas(place: Subschema) -> Iterator[Subschema]:
+def _possible_subschemas(subschema: Subschema) -> Iterator[Subschema]:
     """Every object directly below a subschema that may be one too, under keywords known or not."""
-    for keyword, value in place.schema.items():
+    for keyword, value in subschema.schema.items():
         if keyword in _DATA_KEYWORDS:
             continue
         if isinstance(value, list):
-            yield from (place.below(keyword, index) for index, item in enumerate(value) if isinstance(item, dict))
+            yield from (subschema.below(keyword, index) for index, item in enumerate(value) if isinstance(item, dict))
         elif isinstance(value, dict) and keyword in _MAP_KEYWORDS:
-            yield from (place.below(keyword, name) for name, item in value.items() if isinstance(item, dict))
+            yield from (subschema.below(keyword, name) for name, item in value.items() if isinstance(item, dict))
         elif isinstance(value, dict):
-            yield place.below(keyword)
+            yield subschema.below(keyword)
 
 
 class SchemaDocument:
@@ -124,16 +124,16 @@ class SchemaDocument:
         if isinstance(self.root.schema, dict):
             self._index(self.root)
 
-    def resolve(self, place: Subschema, keyword: str) -> Subschema:
+    def resolve(self, subschema: Subschema, keyword: str) -> Subschema:
         """The target of the reference under `keyword`. Raises `SchemaError` if the document lacks it."""
-        reference = place.schema[keyword]
-        address, fragment = _split_reference(place.base, reference)
+        reference = subschema.schema[keyword]
+        address, fragment = _split_reference(subschema.base, reference)
         if address not in self._resources and "json-schema.org/" in address:
             self._index_meta_schema(address)
         if address not in self._resources:
             raise SchemaError(
                 f"The reference {abbreviate(reference, 120)} leads to another document, and none is ever fetched.",
-                pointer=child_pointer(place.pointer, keyword),
+                pointer=child_pointer(subschema.pointer, keyword),
                 hint='Copy that schema into "$defs" and refer to it there.',
             )
         found = self._find(address, fragment)
@@ -143,24 +143,26 @@ class SchemaDocument:
         if found is None:
             raise SchemaError(
                 f"The reference {abbreviate(reference, 120)} leads nowhere.",
-                pointer=child_pointer(place.pointer, keyword),
+                pointer=child_pointer(subschema.pointer, keyword),
                 hint="Add the definition, or correct the reference.",
             )
         return found
 
     def _index(self, root: Subschema) -> None:
         queue = [root]
-        for place in queue:
-            self._resources.setdefault(place.base, place)
-            dynamic_name = "" if place.schema.get("$recursiveAnchor") is True else place.schema.get("$dynamicAnchor")
+        for subschema in queue:
+            self._resources.setdefault(subschema.base, subschema)
+            dynamic_name = (
+                "" if subschema.schema.get("$recursiveAnchor") is True else subschema.schema.get("$dynamicAnchor")
+            )
             if isinstance(dynamic_name, str):
-                self.dynamic_anchors.setdefault(place.base, {}).setdefault(dynamic_name, place)
+                self.dynamic_anchors.setdefault(subschema.base, {}).setdefault(dynamic_name, subschema)
             # Up to draft 7, an anchor is written as the fragment of an identifier.
-            _, _, fragment = (place.identifier or "").partition("#")
-            for name in (dynamic_name, place.schema.get("$anchor"), fragment):
+            _, _, fragment = (subschema.identifier or "").partition("#")
+            for name in (dynamic_name, subschema.schema.get("$anchor"), fragment):
                 if name and isinstance(name, str):
-                    self._anchors.setdefault((place.base, name), place)
-            queue += _possible_subschemas(place)
+                    self._anchors.setdefault((subschema.base, name), subschema)
+            queue += _possible_subschemas(subschema)
 
     def _index_meta_schema(self, address: str) -> None:
         from jsonschema_specifications import REGISTRY  # type: ignore[import-untyped]
@@ -171,11 +173,11 @@ class SchemaDocument:
     def _find(self, address: str, fragment: str) -> Subschema | None:
         if fragment and not fragment.startswith("/"):
             return self._anchors.get((address, fragment))
-        place = self._resources[address]
+        subschema = self._resources[address]
         for key in split_pointer(fragment):
-            is_index = isinstance(place.schema, list) and key.isdecimal()
+            is_index = isinstance(subschema.schema, list) and key.isdecimal()
             try:
-                place = place.below(int(key) if is_index else key)
+                subschema = subschema.below(int(key) if is_index else key)
             except (LookupError, TypeError, ValueError):
                 return None
-        return place
+        return subschema

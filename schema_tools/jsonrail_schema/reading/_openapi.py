@@ -28,15 +28,15 @@ def has_gemini_type(schema: Any) -> bool:
     return isinstance(schema, dict) and isinstance(schema.get("type"), str) and schema["type"].isupper()
 
 
-def refuse_snake_case(place: Subschema) -> None:
+def refuse_snake_case(subschema: Subschema) -> None:
     """Refuse a Gemini schema that was dumped with Python's names. Its constraints would be silently ignored."""
-    schema = place.schema
+    schema = subschema.schema
     for name in filter(_SNAKE_CASE.__contains__, schema):
         branches = schema[name] if isinstance(schema[name], list) else []
         if any(map(has_gemini_type, (schema, *branches))):
             raise SchemaError(
                 f'"{name}" is not a keyword of JSON Schema.',
-                pointer=child_pointer(place.pointer, name),
+                pointer=child_pointer(subschema.pointer, name),
                 hint=f'Write "{_SNAKE_CASE[name]}". A Schema of google-genai does so with '
                 "model_dump(by_alias=True, exclude_none=True).",
             )

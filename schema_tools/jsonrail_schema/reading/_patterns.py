@@ -45,16 +45,16 @@ def compile_pattern(pattern: str) -> regex.Pattern[str]:
     return compile_within_limits(pattern, translate)
 
 
-def compile_within_limits(pattern: str, respell: Callable[[str], str]) -> regex.Pattern[str]:
-    """Compile a regex of any dialect, given the function that respells it for the `regex` package."""
+def compile_within_limits(pattern: str, to_regex_syntax: Callable[[str], str]) -> regex.Pattern[str]:
+    """Compile a regex of any dialect, given the function that translates it for the `regex` package."""
     import regex
 
     try:
         if len(pattern) > MAX_PATTERN_LENGTH:
             raise ValueError(f"it is longer than {MAX_PATTERN_LENGTH:,} characters")
-        respelt = respell(pattern)
-        _check_unrolled_size(respelt)
-        return regex.compile(respelt, regex.V0, cache_pattern=False)
+        translated = to_regex_syntax(pattern)
+        _check_unrolled_size(translated)
+        return regex.compile(translated, regex.V0, cache_pattern=False)
     except (regex.error, ValueError, OverflowError, KeyError, RecursionError) as error:
         reason = "it is nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", error)
         raise SchemaError(

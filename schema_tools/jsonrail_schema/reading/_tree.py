@@ -64,64 +64,64 @@ class _TreeBuilder:
 
     def build(self) -> Node:
         root = self._node_for(self._document.root)
-        for node, place, scope in self._unfilled:
+        for node, subschema, scope in self._unfilled:
             self._scope = scope
-            self._fill(node, place)
+            self._fill(node, subschema)
         check_chains(self._nodes.values())
         allow_null(self._nullable, self._nodes.values())
         return root
 
-    def _node_for(self, place: Subschema) -> Node:
+    def _node_for(self, subschema: Subschema) -> Node:
         """The node of a subschema. If the subschema is new, its node is queued to be filled."""
-        scope = self._scope_inside(place)
-        if (place.pointer, scope) in self._nodes:
-            return self._nodes[place.pointer, scope]
-        if not isinstance(place.schema, dict | bool):
+        scope = self._scope_inside(subschema)
+        if (subschema.pointer, scope) in self._nodes:
+            return self._nodes[subschema.pointer, scope]
+        if not isinstance(subschema.schema, dict | bool):
             raise SchemaError(
-                f"{abbreviate(place.schema)} is not a schema.",
-                pointer=place.pointer,
+                f"{abbreviate(subschema.schema)} is not a schema.",
+                pointer=subschema.pointer,
                 hint='A schema is an object, such as {"type": "string"}, or a boolean.',
             )
         if len(self._nodes) >= MAX_NODES:
             raise SchemaError(
                 f"The schema has more than {MAX_NODES:,} subschemas.",
-                pointer=place.pointer,
+                pointer=subschema.pointer,
                 hint="Ask for a smaller part in each call.",
             )
-        node = self._nodes[place.pointer, scope] = Node(place.pointer)
-        if place.schema is False:
+        node = self._nodes[subschema.pointer, scope] = Node(subschema.pointer)
+        if subschema.schema is False:
             node.types = frozenset()
-        elif place.schema is not True:
-            self._unfilled.append((node, place, scope))
+        elif subschema.schema is not True:
+            self._unfilled.append((node, subschema, scope))
         return node
 
-    def _scope_inside(self, place: Subschema) -> _Scope:
-        anchors = self._document.dynamic_anchors.get(place.base)
+    def _scope_inside(self, subschema: Subschema) -> _Scope:
+        anchors = self._document.dynamic_anchors.get(subschema.base)
         if not anchors:
             return self._scope
-        outermost = dict.fromkeys(anchors, place.base) | dict(self._scope)
+        outermost = dict.fromkeys(anchors, subschema.base) | dict(self._scope)
         return tuple(sorted(outermost.items()))
 
-    def _fill(self, node: Node, place: Subschema) -> None:
-        draft, only_ref = place.draft or LATEST, place.only_ref
-        for keyword, value in place.schema.items():
+    def _fill(self, node: Node, subschema: Subschema) -> None:
+        draft, only_ref = subschema.draft or LATEST, subschema.only_ref
+        for keyword, value in subschema.schema.items():
             if keyword in ANNOTATION_READERS:
-                ANNOTATION_READERS[keyword](node, place, keyword, value)
+                ANNOTATION_READERS[keyword](node, subschema, keyword, value)
             elif _INTRODUCED_IN.get(keyword, OLDEST) > draft or (only_ref and keyword != "$ref"):
                 continue
             elif keyword in ASSERTION_READERS:
-                ASSERTION_READERS[keyword](node, place, keyword, value)
+                ASSERTION_READERS[keyword](node, subschema, keyword, value)
             elif keyword in _APPLICATOR_READERS:
-                _APPLICATOR_READERS[keyword](self, node, place, keyword, value)
+                _APPLICATOR_READERS[keyword](self, node, subschema, keyword, value)
         if node.pattern is not None:
-            self._check_pattern(node.pattern, child_pointer(place.pointer, "pattern"))
+            self._check_pattern(node.pattern, child_pointer(subschema.pointer, "pattern"))
         if node.if_ is None:
             node.then = node.else_ = None
         if node.enum == ():
             node.types, node.enum = frozenset(), None
-        _read_draft3_required(node, place)
-        refuse_snake_case(place)
-        if says_nullable(place.schema):
+        _read_draft3_required(node, subschema)
+        refuse_snake_case(subschema)
+        if says_nullable(subschema.schema):
             self._nullable.append(node)
 
     def _check_pattern(self, pattern: str, pointer: str) -> None:
@@ -145,53 +145,53 @@ class _TreeBuilder:
 
     # The methods below read the applicators, which are the keywords that hold subschemas.
 
-    def _read_subschema(self, node: Node, place: Subschema, keyword: str, value: Any) -> None:
-        setattr(node, SUBSCHEMAS[keyword], self._node_for(place.below(keyword)))
+    def _read_subschema(self, node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
+        setattr(node, SUBSCHEMAS[keyword], self._node_for(subschema.below(keyword)))
 
-    def _read_items(self, node: Node, place: Subschema, keyword: str, value: Any) -> None:
+    def _read_items(self, node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
         if isinstance(value, list):  # This is how the drafts before 2020-12 spell `prefixItems`.
-            node.prefix_items = self._nodes_for_list(place, keyword)
+            node.prefix_items = self._nodes_for_list(subschema, keyword)
         else:
-            node.items = self._node_for(place.below(keyword))
+            node.items = self._node_for(subschema.below(keyword))
 
-    def _read_additional_items(self, node: Node, place: Subschema, keyword: str, value: Any) -> None:
-        if isinstance(place.schema.get("items"), list):
-            node.items = self._node_for(place.below(keyword))
+    def _read_additional_items(self, node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
+        if isinstance(subschema.schema.get("items"), list):
+            node.items = self._node_for(subschema.below(keyword))
 
-    def _read_subschema_list(self, node: Node, place: Subschema, keyword: str, value: Any) -> None:
+    def _read_subschema_list(self, node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
         if not isinstance(value, list) or (not value and keyword != "prefixItems"):
-            raise place.malformed(keyword, "a list of one or more schemas")
+            raise subschema.malformed(keyword, "a list of one or more schemas")
         field = SUBSCHEMA_LISTS[keyword]
-        setattr(node, field, getattr(node, field) + self._nodes_for_list(place, keyword))
+        setattr(node, field, getattr(node, field) + self._nodes_for_list(subschema, keyword))
 
-    def _nodes_for_list(self, place: Subschema, keyword: str) -> tuple[Node, ...]:
-        return tuple(self._node_for(place.below(keyword, index)) for index in range(len(place.schema[keyword])))
+    def _nodes_for_list(self, subschema: Subschema, keyword: str) -> tuple[Node, ...]:
+        return tuple(self._node_for(subschema.below(keyword, index)) for index in range(len(subschema.schema[keyword])))
 
-    def _read_subschema_map(self, node: Node, place: Subschema, keyword: str, value: Any) -> None:
+    def _read_subschema_map(self, node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
         if not isinstance(value, dict):
-            raise place.malformed(keyword, "an object")
+            raise subschema.malformed(keyword, "an object")
         members = getattr(node, SUBSCHEMA_MAPS[keyword])
         for name in value:
             if keyword == "patternProperties":
-                self._check_pattern(name, child_pointer(place.pointer, keyword, name))
-            members[name] = self._node_for(place.below(keyword, name))
+                self._check_pattern(name, child_pointer(subschema.pointer, keyword, name))
+            members[name] = self._node_for(subschema.below(keyword, name))
 
-    def _read_dependencies(self, node: Node, place: Subschema, keyword: str, value: Any) -> None:
+    def _read_dependencies(self, node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
         """Read `dependentRequired`, or the older `dependencies`, whose members may be subschemas too."""
         if not isinstance(value, dict):
-            raise place.malformed(keyword, "an object")
+            raise subschema.malformed(keyword, "an object")
         for name, member in value.items():
             if is_list_of_names(member):
                 node.dependent_required[name] = tuple(member)
             elif keyword == "dependentRequired":
-                raise place.malformed(keyword, "an object of lists of property names")
+                raise subschema.malformed(keyword, "an object of lists of property names")
             else:
-                node.dependent_schemas[name] = self._node_for(place.below(keyword, name))
+                node.dependent_schemas[name] = self._node_for(subschema.below(keyword, name))
 
-    def _read_reference(self, node: Node, place: Subschema, keyword: str, value: Any) -> None:
+    def _read_reference(self, node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
         if not isinstance(value, str):
-            raise place.malformed(keyword, 'a reference such as "#/$defs/Name"')
-        target = self._document.resolve(place, keyword)
+            raise subschema.malformed(keyword, 'a reference such as "#/$defs/Name"')
+        target = self._document.resolve(subschema, keyword)
         _, _, anchor = value.partition("#")
         dynamic_anchors = self._document.dynamic_anchors
         if keyword != "$ref" and anchor in dynamic_anchors.get(target.base, ()):
@@ -213,9 +213,9 @@ _APPLICATOR_READERS: dict[str, Callable[[_TreeBuilder, Node, Subschema, str, Any
 }
 
 
-def _read_draft3_required(node: Node, place: Subschema) -> None:
+def _read_draft3_required(node: Node, subschema: Subschema) -> None:
     """Draft 3 marks a property as required inside the property's own schema."""
     for name in node.properties:
-        inner = place.schema["properties"][name]
+        inner = subschema.schema["properties"][name]
         if isinstance(inner, dict) and inner.get("required") is True and name not in node.required:
             node.required += (name,)

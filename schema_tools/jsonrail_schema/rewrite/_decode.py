@@ -25,7 +25,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
-from jsonrail_schema.rewrite._events import Event, EventSink, depth_change, emit, members_only, misfit
+from jsonrail_schema.rewrite._events import EventSink, SinkEvent, depth_change, emit, members_only, wrong_form
 from jsonrail_schema.rewrite._json_text import parse_json_text
 from jsonrail_schema.rewrite._positions import Position, PositionTable
 from jsonrail_schema.rewrite._wire import ABSENT, Wire
@@ -79,7 +79,7 @@ def _document(root: Position, unboxed_root: Position | None, out: Sink) -> _Task
             yield _value(unboxed_root, first, out)
 
 
-def _value(position: Position | None, first: Event, out: Sink, held_key: str | None = None) -> _Task:
+def _value(position: Position | None, first: SinkEvent, out: Sink, held_key: str | None = None) -> _Task:
     """Decode the value whose first event has just arrived. Returns whether it is present, as opposed to absent."""
     kind = first[0]
     if position:
@@ -122,7 +122,7 @@ def _close(position: Position, forms: Sequence[Wire], out: Sink, keys: Sequence[
     out.end()
 
 
-def _copy(first: Event, out: Sink) -> _Task:
+def _copy(first: SinkEvent, out: Sink) -> _Task:
     """Pass on a whole value as it is."""
     emit(first, out)
     depth = depth_change(first)
@@ -197,7 +197,7 @@ def _maybe(position: Position, out: Sink, held_key: str | None) -> _Task:
         inner = position.table.position(maybe.value for maybe in position.maybes)
         is_present = yield _value(inner, first, out, held_key)
         if (yield) != _END:
-            raise misfit("this list holds one value at most")
+            raise wrong_form("this list holds one value at most")
         return is_present
     if position.maybes[0].empty is ABSENT:
         return False
@@ -211,7 +211,7 @@ def _pairs(position: Position, out: Sink) -> _Task:
     out.begin_object()
     while (first := (yield)) != _END:
         if first[0] != "begin_object":
-            raise misfit(_BAD_PAIR)
+            raise wrong_form(_BAD_PAIR)
         yield _pair(value_position, out)
     _close(position, position.pairs, out)
 
@@ -219,12 +219,12 @@ def _pairs(position: Position, out: Sink) -> _Task:
 def _pair(value_position: Position | None, out: Sink) -> _Task:
     """Decode the inside of `{"key": ..., "value": ...}`. A value that comes before its key waits for it."""
     missing = {"key", "value"}
-    waiting: list[Event] = []
+    waiting: list[SinkEvent] = []
     while (yield) != _END:
         part = yield from _whole_text()
         first = yield
         if part not in missing or (part == "key" and first[0] != "begin_string"):
-            raise misfit(_BAD_PAIR)
+            raise wrong_form(_BAD_PAIR)
         missing.remove(part)
         if part == "value":
             yield _value(value_position, first, EventSink(waiting.append) if "key" in missing else out)
@@ -236,7 +236,7 @@ def _pair(value_position: Position | None, out: Sink) -> _Task:
         for event in waiting:
             emit(event, out)
     if missing:
-        raise misfit(_BAD_PAIR)
+        raise wrong_form(_BAD_PAIR)
 
 
 # Forms that are written as objects. Each task starts after the opening brace.
@@ -244,7 +244,7 @@ def _pair(value_position: Position | None, out: Sink) -> _Task:
 
 def _object(position: Position, out: Sink, held_key: str | None, *, unboxed: Position) -> _Task:
     """Decode a box, or else an object at the position `unboxed`. Returns whether the value is present."""
-    peeked: list[Event] = []
+    peeked: list[SinkEvent] = []
     if position.boxes:
         box_key = yield from _peek_at_box(position, peeked)
         if box_key is not None and not _is_bare_map(position, unboxed, first=peeked[-1]):
@@ -257,7 +257,7 @@ def _object(position: Position, out: Sink, held_key: str | None, *, unboxed: Pos
     return True
 
 
-def _peek_at_box(position: Position, peeked: list[Event]) -> _Task:
+def _peek_at_box(position: Position, peeked: list[SinkEvent]) -> _Task:
     """Add events to `peeked` until they show whether the first key is that of a box. Returns that key, or None.
 
     For a box, the last event is the first of its value.
@@ -276,7 +276,7 @@ def _peek_at_box(position: Position, peeked: list[Event]) -> _Task:
     return key
 
 
-def _is_bare_map(position: Position, unboxed: Position, first: Event) -> bool:
+def _is_bare_map(position: Position, unboxed: Position, first: SinkEvent) -> bool:
     """Whether `{"value": ...}` is a root map in the caller's shape, since it holds what the box cannot."""
     if unboxed is position or not unboxed.pairs:
         return False
@@ -284,15 +284,15 @@ def _is_bare_map(position: Position, unboxed: Position, first: Event) -> bool:
     return not unboxed.allows(json_type)
 
 
-def _box(position: Position, box_key: str, first: Event, out: Sink, held_key: str | None) -> _Task:
+def _box(position: Position, box_key: str, first: SinkEvent, out: Sink, held_key: str | None) -> _Task:
     inner = position.table.position(box.value for box in position.boxes if box.key == box_key)
     is_present = yield _value(inner, first, out, held_key)
     if (yield) != _END:
-        raise misfit(f"{abbreviate(box_key)} must be the only key of its object")
+        raise wrong_form(f"{abbreviate(box_key)} must be the only key of its object")
     return is_present
 
 
-def _replay(events: list[Event], task: _Task) -> _Task:
+def _replay(events: list[SinkEvent], task: _Task) -> _Task:
     """Run a task whose first events have already arrived."""
     try:
         called = next(task)
@@ -322,12 +322,12 @@ def _record(position: Position, out: Sink) -> _Task:
         member_out = members_only("object", out) if name is None else out
         is_present = yield _value(position.member(key), (yield), member_out, name)
         if presence.setdefault(key, is_present) != is_present:
-            raise misfit(f"the key {abbreviate(key)} has two values")
+            raise wrong_form(f"the key {abbreviate(key)} has two values")
     _close(position, position.records, out, keys)
 
 
-def _refuse_item(event: Event) -> None:
-    raise misfit("the positions of a list must come in order, with no gap")
+def _refuse_item(event: SinkEvent) -> None:
+    raise wrong_form("the positions of a list must come in order, with no gap")
 
 
 def _tuple(position: Position, out: Sink) -> _Task:
@@ -337,7 +337,7 @@ def _tuple(position: Position, out: Sink) -> _Task:
     while (yield) != _END:
         key = yield from _whole_text()
         if key not in position.names:
-            raise misfit(f"{abbreviate(key)} is not a position of the list")
+            raise wrong_form(f"{abbreviate(key)} is not a position of the list")
         member = position.member(key)
         if position.names[key] is None:
             is_due = any(length == len(record.members) - 1 for record in position.tuples)

@@ -10,7 +10,7 @@ from jsonrail_schema.values._sink import Scalar, Sink
 from jsonrail_schema.values._values import abbreviate, equality_key
 
 #: The name of a `Sink` method, then its argument if it has one.
-Event = tuple[Any, ...]
+SinkEvent = tuple[Any, ...]
 
 _DEPTH_CHANGES = {
     **dict.fromkeys(("begin_object", "begin_array", "begin_key", "begin_string"), 1),
@@ -22,14 +22,14 @@ class WireError(JsonrailError):
     """A value is in neither the wire's shape nor, unmistakably, the caller's."""
 
 
-def misfit(problem: str) -> WireError:
+def wrong_form(problem: str) -> WireError:
     return WireError(f"The value does not have the form that was asked for: {problem}.")
 
 
 class EventSink:
-    """A sink that hands each call to one function, as an `Event`."""
+    """A sink that hands each call to one function, as an `SinkEvent`."""
 
-    def __init__(self, handle: Callable[[Event], None]) -> None:
+    def __init__(self, handle: Callable[[SinkEvent], None]) -> None:
         self._handle = handle
 
     def begin_object(self) -> None:
@@ -60,15 +60,15 @@ class EventSink:
         self._handle(("scalar", value))
 
     def written_as(self, forms: object, keys: list[str]) -> None:
-        """The one call that other sinks lack. It comes before the end of a container, and is meant for `_chosen`."""
+        """The one call that other sinks lack. A `BranchRecorder` gets it just before the end of a container."""
         self._handle(("written_as", forms, keys))
 
 
-def emit(event: Event, out: Sink) -> None:
+def emit(event: SinkEvent, out: Sink) -> None:
     getattr(out, event[0])(*event[1:])
 
 
-def depth_change(event: Event) -> int:
+def depth_change(event: SinkEvent) -> int:
     """1 for an event that opens something, -1 for one that closes it, and otherwise 0."""
     return _DEPTH_CHANGES.get(event[0], 0)
 
@@ -77,12 +77,12 @@ def members_only(container_type: str, out: Sink) -> Sink:
     """A sink that takes one object or array, and passes on its members without the brackets. Null has no members."""
     depth = 0
 
-    def handle(event: Event) -> None:
+    def handle(event: SinkEvent) -> None:
         nonlocal depth
         is_first = depth == 0
         depth += depth_change(event)
         if is_first and event not in ((f"begin_{container_type}",), ("scalar", None)):
-            raise misfit(f"the other members must come as an {container_type}")
+            raise wrong_form(f"the other members must come as an {container_type}")
         if not is_first and depth > 0:
             emit(event, out)
 
@@ -94,7 +94,7 @@ def unique_members(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in pairs:
         if key in found and equality_key(found[key]) != equality_key(value):
-            raise misfit(f"the key {abbreviate(key)} has two values")
+            raise wrong_form(f"the key {abbreviate(key)} has two values")
         found[key] = value
     return found
 

@@ -6,7 +6,7 @@ import json
 from decimal import Decimal
 from typing import Any
 
-from jsonrail_schema.rewrite._events import misfit, unique_members
+from jsonrail_schema.rewrite._events import unique_members, wrong_form
 from jsonrail_schema.values._values import abbreviate, exact_decimal
 
 
@@ -18,7 +18,7 @@ def parse_json_text(text: str) -> Any:
         )
     except (ValueError, ArithmeticError, RecursionError) as error:
         if text.lstrip().startswith(("{", "[", '"')):
-            raise misfit(f"{abbreviate(text)} must hold one whole JSON value") from error
+            raise wrong_form(f"{abbreviate(text)} must hold one whole JSON value") from error
         return text
 
 

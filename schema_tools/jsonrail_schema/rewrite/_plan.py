@@ -15,7 +15,6 @@ from jsonrail_schema.flattening._flat import Flat
 from jsonrail_schema.reading._node import Schema, walk
 from jsonrail_schema.reading._snapshot import snapshot
 from jsonrail_schema.reading._tree import normalise
-from jsonrail_schema.rewrite._chosen import BranchRecorder, has_rival_branches
 from jsonrail_schema.rewrite._decode import decoder
 from jsonrail_schema.rewrite._encode import encode
 from jsonrail_schema.rewrite._events import ValueBuilder
@@ -23,6 +22,7 @@ from jsonrail_schema.rewrite._positions import PositionTable
 from jsonrail_schema.rewrite._render import render
 from jsonrail_schema.rewrite._targets import TARGETS, Target
 from jsonrail_schema.rewrite._wire import Wire, options
+from jsonrail_schema.rewrite._written_branches import BranchRecorder, has_rival_branches
 from jsonrail_schema.rewrite.lowering._fit import fit
 from jsonrail_schema.values._sink import Sink
 from jsonrail_schema.values._values import feed_value

@@ -88,7 +88,7 @@ class Target:
     #: Objects and arrays inside one another.
     depth: int = 10
     limits: SchemaLimits = field(default_factory=SchemaLimits)
-    #: Give up what costs most and says least: the shape of free-form values, undeclared keys, and long enums.
+    #: Whether to leave the costliest parts to the client: free-form values, undeclared keys, and long enums.
     lean: bool = False
 
     def for_keys(self, count: int) -> Target:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -32,6 +32,11 @@ def type_of(value: Any) -> str:
     if value is None:
         return "null"
     return "object" if isinstance(value, dict) else "array"
+
+
+def members_of(container: dict[str, Any] | list[Any]) -> Iterable[tuple[Any, Any]]:
+    """The keys of an object or the indexes of an array, each with its value."""
+    return container.items() if isinstance(container, dict) else enumerate(container)
 
 
 def _scientific(number: Number) -> tuple[str, int]:

@@ -9,13 +9,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
-from jsonrail._compiling._words import shared_length
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._outputs import Choice, Grammar, Regex
 from jsonrail_schema import SchemaError
-from jsonrail_schema._for_sdk import BacktrackingRegex, Recogniser, SlowPattern, describe_choices
+from jsonrail_schema._for_sdk import BacktrackingRegex, Recogniser, SlowPattern, describe_choices, shared_length
 
-# The functions below import these when they need them, so that a program with only JSON outputs never loads them.
 #: The count of a repeat, such as `{64}`, `{8,64}` or Lark's `~8..64`, with its lower and upper end.
 _COUNT = re.compile(r"[{~]\s*(\d{0,9})\s*(?:(?:,|\.\.)\s*(\d{1,9}))?")
 #: An upper end past this is too far off to wait for.

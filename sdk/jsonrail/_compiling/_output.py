@@ -1,4 +1,4 @@
-"""An output, as the caller gave it, worked out once for all that needs it."""
+"""Compiles an output into its schema and its checks, and caches the result."""
 
 from __future__ import annotations
 
@@ -130,13 +130,13 @@ def _compile_tools(output: Tools[Any]) -> CompiledOutput:
     return CompiledOutput(output, tools=tuple(tools), has_quoted=has_quoted, calls_functions=calls_functions)
 
 
-def _compile_json(output: Any, place: str) -> CompiledOutput:
+def _compile_json(output: Any, where: str) -> CompiledOutput:
     try:
         compiled = compile_output(output)
     except SchemaError as error:
-        raise SchemaError(f"In {place}: {error.message}", pointer=error.pointer, hint=error.hint) from error
+        raise SchemaError(f"In {where}: {error.message}", pointer=error.pointer, hint=error.hint) from error
     if compiled.schema is None:
-        raise SchemaError(f"In {place}: only JSON can be asked for.", hint="Give a type or a JSON Schema.")
+        raise SchemaError(f"In {where}: only JSON can be asked for.", hint="Give a type or a JSON Schema.")
     return compiled
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from jsonrail._compiling._faults import Fault
 from jsonrail._compiling._typed import FALLBACK, UNUSED_ALIAS, TypedNode
 from jsonrail_schema._for_sdk import (
+    BOUNDS,
     TYPES,
     Node,
     Number,
@@ -26,13 +27,7 @@ if TYPE_CHECKING:
     from jsonrail._compiling._slots import ShapeTable, ValueSlot
 
 #: Each keyword that limits a number, with its field of `Node`.
-_NUMBER_FIELDS = {
-    "minimum": "minimum",
-    "maximum": "maximum",
-    "exclusiveMinimum": "exclusive_minimum",
-    "exclusiveMaximum": "exclusive_maximum",
-    "multipleOf": "multiple_of",
-}
+_NUMBER_FIELDS = BOUNDS | {"multipleOf": "multiple_of"}
 _COMPARISONS = {
     "minimum": operator.ge,
     "maximum": operator.le,

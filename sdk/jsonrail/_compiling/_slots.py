@@ -64,7 +64,7 @@ class ValueSlot:
 
 @dataclass
 class _PartialShape:
-    """A shape in the making."""
+    """A shape whose unions have not all been resolved yet."""
 
     #: The nodes that apply so far. The dict is a set that keeps its order.
     nodes: dict[Node, None] = field(default_factory=dict)

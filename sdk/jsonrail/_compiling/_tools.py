@@ -76,7 +76,7 @@ def _declare_function(function: Callable[..., Any]) -> Declaration:
     import docstring_parser
     from pydantic import ConfigDict, with_config
 
-    # What a partial has bound is the program's business, and not the model's.
+    # The model is not asked for the arguments that a partial has bound.
     bound = function.keywords if isinstance(function, functools.partial) else {}
     named = function.func if isinstance(function, functools.partial) else function
     name = getattr(named, "__name__", type(named).__name__)

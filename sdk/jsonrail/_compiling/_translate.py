@@ -33,7 +33,7 @@ _NEVER = Node(types=frozenset())
 #: The types that are written as strings of some format. Pydantic also takes numbers for some of them.
 _FORMATTED_TYPES = {"date", "time", "datetime", "timedelta", "uuid", "url", "multi-host-url", "bytes"}
 _SCALAR_TYPES = _FORMATTED_TYPES | {"str", "int", "float", "decimal", "bool", "enum", "literal", "any"}
-#: How the types of core schema begin that are a class, or may have one inside or behind them.
+#: A core schema whose type starts with one of these is a class, or may contain or refer to one.
 _MAY_BE_CLASS = ("model", "dataclass", "typed-dict", "definition-ref", "function", "list", "tuple", "dict")
 #: What a string can start with if Pydantic is to coerce it to each JSON type.
 _COERCIBLE_START = {

@@ -23,7 +23,7 @@ UNUSED_ALIAS = Node()
 
 @dataclass(eq=False, repr=False, slots=True)
 class TypedNode(Node):
-    """A node that was made from a Pydantic type, with what JSON Schema has no words for."""
+    """A node that was made from a Pydantic type, with the facts that JSON Schema cannot express."""
 
     #: Pydantic's name for the type of a scalar, such as "decimal" or "date".
     core_type: str | None = None

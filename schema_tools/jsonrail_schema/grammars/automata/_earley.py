@@ -25,7 +25,7 @@ _FREE_WORK = 2_000_000
 _WORK_PER_CHARACTER = 1000
 
 
-class _EnteredRule:
+class _RuleCall:
     """A rule that was entered at one position of the text."""
 
     __slots__ = ("callers",)
@@ -35,7 +35,7 @@ class _EnteredRule:
         self.callers: list[_Item] = []
 
 
-_Item = tuple[int, _EnteredRule]
+_Item = tuple[int, _RuleCall]
 
 
 class EarleyMatcher:
@@ -45,7 +45,7 @@ class EarleyMatcher:
         self._automaton = Automaton()
         self._rule_starts = {name: self._automaton.state(body) for name, body in rules.items()}
         self._leaves: dict[int, frozenset[int]] = {}
-        self._root_call = _EnteredRule()
+        self._root_call = _RuleCall()
         self._work_left = _FREE_WORK
         #: Each set of characters that may come next, with the item that follows it.
         self._waiting: list[tuple[Chars, _Item]] = []
@@ -73,7 +73,7 @@ class EarleyMatcher:
             return True
         # The rest is made of what is left of each open rule, and of the rules that called those.
         items = [item for _, item in self._waiting]
-        seen_calls: set[_EnteredRule] = set()
+        seen_calls: set[_RuleCall] = set()
         for _, call in items:
             if call not in seen_calls:
                 seen_calls.add(call)
@@ -84,7 +84,7 @@ class EarleyMatcher:
         """Predict and complete until every item waits for a character. This runs for each character of the text."""
         automaton = self._automaton
         waiting: list[tuple[Chars, _Item]] = []
-        new_calls: dict[str, _EnteredRule] = {}
+        new_calls: dict[str, _RuleCall] = {}
         seen_items: set[_Item] = set()
         seen_leaves: set[_Item] = set()
         for item in queue:
@@ -107,7 +107,7 @@ class EarleyMatcher:
                     queue.append((self._rule_starts[expr.name], call))
                 else:  # Predict a rule. All its callers at this position share one call.
                     if expr.name not in new_calls:
-                        new_calls[expr.name] = _EnteredRule()
+                        new_calls[expr.name] = _RuleCall()
                         queue.append((self._rule_starts[expr.name], new_calls[expr.name]))
                     new_calls[expr.name].callers.append((after, call))
         self._waiting = waiting

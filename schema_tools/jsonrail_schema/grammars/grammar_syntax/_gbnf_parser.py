@@ -17,7 +17,7 @@ from jsonrail_schema.grammars.expressions._expr import (
 )
 from jsonrail_schema.grammars.expressions._rules import can_be_empty, nullable_rules
 from jsonrail_schema.grammars.grammar_syntax._gbnf_printer import RESERVED_NAMES
-from jsonrail_schema.grammars.grammar_syntax._parser import COUNT, GrammarParser, Token
+from jsonrail_schema.grammars.grammar_syntax._parser import COUNT, GrammarParser, GrammarToken
 
 _MEMBER = r"\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8}|\\.|."
 _RANGE = re.compile(f"({_MEMBER})(?:-({_MEMBER}))?", re.DOTALL)
@@ -129,7 +129,7 @@ class GbnfParser(GrammarParser):
         self._expect("string", "a string, a class or a name")
         return literal(self._unescaped(token, token.text[1:-1]))
 
-    def _class(self, token: Token) -> Chars:
+    def _class(self, token: GrammarToken) -> Chars:
         inside = token.text[1:-1]
         ranges = []
         for first, last in _RANGE.findall(inside.removeprefix("^")):
@@ -143,5 +143,5 @@ class GbnfParser(GrammarParser):
         return members
 
 
-def _is_quantifier(token: Token) -> bool:
+def _is_quantifier(token: GrammarToken) -> bool:
     return token.kind == "count" or token.text in QUANTIFIERS

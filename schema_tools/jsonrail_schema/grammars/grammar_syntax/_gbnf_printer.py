@@ -47,7 +47,7 @@ _MAX_COPIED = 24
 RESERVED_NAMES = ("start", "true", "false")
 
 
-class _Kind(Enum):
+class _PieceKind(Enum):
     #: A string. Its text lacks the quotes, so that neighbours can be joined.
     LITERAL = auto()
     #: A class or a name.
@@ -60,12 +60,12 @@ class _Piece(NamedTuple):
     """A printed expression."""
 
     text: str
-    kind: _Kind
+    kind: _PieceKind
     depth: int = 0
     has_counted_repeat: bool = False
 
     def __str__(self) -> str:
-        return f'"{self.text}"' if self.kind is _Kind.LITERAL else self.text
+        return f'"{self.text}"' if self.kind is _PieceKind.LITERAL else self.text
 
 
 def print_gbnf(rules: Rules) -> str:
@@ -102,30 +102,30 @@ class _GbnfPrinter:
 
     def _piece(self, node: Expr, parts: list[_Piece]) -> _Piece:
         if isinstance(node, Ref):
-            return _Piece(self._names[node.name], _Kind.ATOM)
+            return _Piece(self._names[node.name], _PieceKind.ATOM)
         if isinstance(node, Chars):
             return _characters(node)
         if isinstance(node, Repeat):
             return self._repeated(parts[0], quantifier(node.low, node.high))
         if isinstance(node, Alt):
-            return _compound(" | ".join(dict.fromkeys(map(str, parts))), _Kind.CHOICE, parts)
+            return _compound(" | ".join(dict.fromkeys(map(str, parts))), _PieceKind.CHOICE, parts)
         return _sequence(parts)
 
     def _repeated(self, item: _Piece, suffix: str) -> _Piece:
         is_counted = suffix not in QUANTIFIERS
-        if item.kind in (_Kind.LITERAL, _Kind.ATOM):
+        if item.kind in (_PieceKind.LITERAL, _PieceKind.ATOM):
             operand = str(item)
         elif is_counted or item.has_counted_repeat:
             operand = str(self._as_helper_rule(item))
         else:
             operand = f"({item})"
-        return _Piece(operand + suffix, _Kind.SEQUENCE, item.depth + 1, is_counted)
+        return _Piece(operand + suffix, _PieceKind.SEQUENCE, item.depth + 1, is_counted)
 
     def _as_helper_rule(self, piece: _Piece) -> _Piece:
         body = str(piece)
         if body not in self._helpers:
             self._helpers[body] = self._new_name(f"part{len(self._helpers) + 1}")
-        return _Piece(self._helpers[body], _Kind.ATOM)
+        return _Piece(self._helpers[body], _PieceKind.ATOM)
 
     def _new_name(self, wanted: str) -> str:
         # A name has lower case only and no separator at an end, since llguidance folds both when it reads GBNF.
@@ -143,26 +143,26 @@ class _GbnfPrinter:
 def _characters(chars: Chars) -> _Piece:
     only = chars.only
     if only is None or is_surrogate(ord(only)):
-        return _Piece(print_class(chars, _escape_in_class), _Kind.ATOM)
-    return _Piece('\\"' if only == '"' else _escape(only), _Kind.LITERAL)
+        return _Piece(print_class(chars, _escape_in_class), _PieceKind.ATOM)
+    return _Piece('\\"' if only == '"' else _escape(only), _PieceKind.LITERAL)
 
 
 def _sequence(parts: list[_Piece]) -> _Piece:
-    if all(part.kind is _Kind.LITERAL for part in parts):
-        return _Piece("".join(part.text for part in parts), _Kind.LITERAL)
+    if all(part.kind is _PieceKind.LITERAL for part in parts):
+        return _Piece("".join(part.text for part in parts), _PieceKind.LITERAL)
     words = []
     for kind, run in groupby(parts, lambda part: part.kind):
         texts = [part.text for part in run]
-        if kind is _Kind.LITERAL:
+        if kind is _PieceKind.LITERAL:
             words.append(f'"{"".join(texts)}"')
-        elif kind is _Kind.CHOICE:
+        elif kind is _PieceKind.CHOICE:
             words += (f"({text})" for text in texts)
         else:
             words += texts
-    return _compound(" ".join(words), _Kind.SEQUENCE, parts)
+    return _compound(" ".join(words), _PieceKind.SEQUENCE, parts)
 
 
-def _compound(text: str, kind: _Kind, parts: list[_Piece]) -> _Piece:
+def _compound(text: str, kind: _PieceKind, parts: list[_Piece]) -> _Piece:
     depth = max(part.depth for part in parts) + 1
     return _Piece(text, kind, depth, any(part.has_counted_repeat for part in parts))
 

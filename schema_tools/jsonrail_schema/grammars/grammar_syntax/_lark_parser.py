@@ -29,7 +29,7 @@ from jsonrail_schema.grammars.expressions._expr import (
 )
 from jsonrail_schema.grammars.expressions._rules import call_graph, callees_first, replace_refs
 from jsonrail_schema.grammars.expressions._unicode import either_case
-from jsonrail_schema.grammars.grammar_syntax._parser import COUNT, GrammarParser, Token
+from jsonrail_schema.grammars.grammar_syntax._parser import COUNT, GrammarParser, GrammarToken
 from jsonrail_schema.grammars.regex_syntax._parser import exact_regex
 from jsonrail_schema.grammars.regex_syntax._semantics import Semantics
 
@@ -98,13 +98,13 @@ class LarkParser(GrammarParser):
         self._semantics = semantics
         self._ignored: list[Expr] = []
         #: Where each name is defined.
-        self._definitions: dict[str, Token] = {}
+        self._definitions: dict[str, GrammarToken] = {}
         #: The strings and regexes that stand in rules. Like named terminals, they may have ignored text before them.
         self._anonymous_terminals: Rules = {}
         #: Whether the body being read is a rule's, and not a terminal's or a directive's.
         self._in_rule = False
 
-    def _scan(self) -> Iterator[Token]:
+    def _scan(self) -> Iterator[GrammarToken]:
         """A line break ends a definition, unless a bracket is open or the next line starts with a bar."""
         open_brackets = 0
         newline = None
@@ -182,7 +182,7 @@ class LarkParser(GrammarParser):
         self._definitions[name.text] = name
         self._define(name, self._alternatives())
 
-    def _directive(self, directive: Token) -> None:
+    def _directive(self, directive: GrammarToken) -> None:
         self._in_rule = False
         if directive.text == "%ignore":
             self._ignored.append(self._alternatives())
@@ -242,7 +242,7 @@ class LarkParser(GrammarParser):
         self._anonymous_terminals[name] = terminal
         return Ref(name)
 
-    def _refuse_if_unsupported(self, token: Token) -> None:
+    def _refuse_if_unsupported(self, token: GrammarToken) -> None:
         if token.kind == "special_token":
             self._unsupported(token, f"the token {token.text}")
         if token.kind == "directive":
@@ -252,7 +252,7 @@ class LarkParser(GrammarParser):
         if token.kind == "unclosed":
             self._fail(token, f"{token.text[0]} is never closed")
 
-    def _regex(self, token: Token) -> Expr:
+    def _regex(self, token: GrammarToken) -> Expr:
         pattern, _, flags = token.text[1:].rpartition("/")
         try:
             return exact_regex(pattern, self._semantics, flags=flags.replace("u", ""))
@@ -272,9 +272,9 @@ class LarkParser(GrammarParser):
             return seq(*(either_case(one_of(character)) for character in text))
         return literal(text)
 
-    def _string_value(self, token: Token) -> str:
+    def _string_value(self, token: GrammarToken) -> str:
         return self._unescaped(token, token.text.removesuffix("i")[1:-1])
 
-    def _other_escape(self, token: Token, character: str) -> str:
+    def _other_escape(self, token: GrammarToken, character: str) -> str:
         """As in a Python string, an unknown escape keeps its backslash."""
         return character if character in '"\\' else "\\" + character

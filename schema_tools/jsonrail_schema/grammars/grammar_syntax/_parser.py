@@ -23,7 +23,7 @@ _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "0": "\0"}
 COUNT = r"(?P<count>\{\s*(?:[0-9]{1,9}\s*(?:,\s*[0-9]{0,9}\s*)?|,\s*[0-9]{1,9}\s*)\})"
 
 
-class Token(NamedTuple):
+class GrammarToken(NamedTuple):
     kind: str
     text: str
     offset: int
@@ -45,12 +45,12 @@ class GrammarParser(ABC):
                 f"The grammar has {len(text):,} characters, and the limit is {MAX_LENGTH:,}.", hint="Shorten it."
             )
         self._text = text.removeprefix("\ufeff")
-        self._tokens = [*self._scan(), Token("end", "", len(self._text))]
+        self._tokens = [*self._scan(), GrammarToken("end", "", len(self._text))]
         self._index = 0
         self._nesting = 0
         self._bodies: Rules = {}
         #: Where each name is first used.
-        self._first_uses: dict[str, Token] = {}
+        self._first_uses: dict[str, GrammarToken] = {}
 
     @abstractmethod
     def parse(self) -> Rules:
@@ -64,23 +64,23 @@ class GrammarParser(ABC):
     def _at_end_of_body(self) -> bool:
         """Whether the next token is past the body of the rule."""
 
-    def _scan(self) -> Iterator[Token]:
+    def _scan(self) -> Iterator[GrammarToken]:
         for found in self.TOKENS.finditer(self._text):
             if found.lastgroup != "skip":
-                yield Token(found.lastgroup or "", found[0], found.start())
+                yield GrammarToken(found.lastgroup or "", found[0], found.start())
 
     @property
-    def _token(self) -> Token:
+    def _token(self) -> GrammarToken:
         return self._tokens[self._index]
 
-    def _next(self) -> Token:
+    def _next(self) -> GrammarToken:
         """Read one token. The token "end" can be read again and again."""
         token = self._token
         if token.kind != "end":
             self._index += 1
         return token
 
-    def _peek(self) -> Token:
+    def _peek(self) -> GrammarToken:
         """The token after the one that comes next."""
         return self._tokens[self._index + 1]
 
@@ -91,7 +91,7 @@ class GrammarParser(ABC):
         self._index += 1
         return True
 
-    def _expect(self, kind: str, wanted: str) -> Token:
+    def _expect(self, kind: str, wanted: str) -> GrammarToken:
         if self._token.kind != kind:
             self._unexpected(wanted)
         return self._next()
@@ -149,7 +149,7 @@ class GrammarParser(ABC):
         self._first_uses.setdefault(token.text, token)
         return Ref(token.text)
 
-    def _define(self, name: Token, body: Expr) -> None:
+    def _define(self, name: GrammarToken, body: Expr) -> None:
         if name.text in self._bodies:
             self._fail(name, f"{name.text} is defined twice", "Join its alternatives with |.")
         self._bodies[name.text] = body
@@ -161,7 +161,7 @@ class GrammarParser(ABC):
         if start not in self._bodies:
             raise SchemaError(f"The {self.SYNTAX} grammar has no rule {start}.", hint=f"Name its first rule {start}.")
 
-    def _unescaped(self, token: Token, text: str) -> str:
+    def _unescaped(self, token: GrammarToken, text: str) -> str:
         """`text`, which is a part of `token`, with its escapes replaced."""
 
         def character(found: re.Match[str]) -> str:
@@ -175,7 +175,7 @@ class GrammarParser(ABC):
         # A trip through UTF-16 joins the halves of a surrogate pair.
         return _ESCAPE.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
 
-    def _other_escape(self, token: Token, character: str) -> str:
+    def _other_escape(self, token: GrammarToken, character: str) -> str:
         """What a backslash and `character` stand for, where they are no usual escape."""
         if character.isalnum():
             self._fail(token, f"\\{character} is not a known escape", "List the characters, as in [0-9].")
@@ -186,10 +186,10 @@ class GrammarParser(ABC):
         found = {"end": "the end", "newline": "the end of the line"}.get(token.kind, repr(token.text[:30]))
         self._fail(token, f"expected {wanted}, found {found}")
 
-    def _unsupported(self, token: Token, construct: str) -> NoReturn:
+    def _unsupported(self, token: GrammarToken, construct: str) -> NoReturn:
         self._fail(token, f"{construct} is not supported", "Write it with rules, strings, classes and repeats.")
 
-    def _fail(self, token: Token, problem: str, hint: str | None = None) -> NoReturn:
+    def _fail(self, token: GrammarToken, problem: str, hint: str | None = None) -> NoReturn:
         line = self._text.count("\n", 0, token.offset) + 1
         looks_like = "GBNF" if "::=" in self._text else "Lark"
         if hint is None and looks_like != self.SYNTAX:

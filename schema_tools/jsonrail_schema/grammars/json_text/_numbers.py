@@ -7,8 +7,7 @@ by free digits. So the integers from 0 to 130 are `[0-9]`, `[1-9][0-9]` and `1([
 
 from __future__ import annotations
 
-from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, ROUND_FLOOR, Context, Decimal
-from typing import NamedTuple
+from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, ROUND_FLOOR, Context
 
 from jsonrail_schema.grammars.expressions._expr import (
     EMPTY,
@@ -24,6 +23,7 @@ from jsonrail_schema.grammars.expressions._expr import (
     span,
 )
 from jsonrail_schema.grammars.expressions._unicode import DIGIT
+from jsonrail_schema.values._bounds import Bound
 
 #: Enough for any 64-bit integer, and for the fraction of any float that Python prints without an exponent.
 DIGITS = 20
@@ -43,23 +43,14 @@ _SCIENTIFIC_BELOW_ONE = seq(_NONZERO, _FRACTION, _E, _MINUS, repeat(_ZERO, 0, 2)
 _SCIENTIFIC_FROM_ONE = seq(_NONZERO, _FRACTION, _E, optional(one_of("+")), _POWER)
 
 
-class Bound(NamedTuple):
-    value: Decimal
-    exclusive: bool
-
-    @property
-    def is_huge(self) -> bool:
-        return self.value.adjusted() >= _MAX_BOUND_DIGITS
-
-
 def number_between(lower: tuple[Bound, ...], upper: tuple[Bound, ...], *, whole: bool) -> Expr:
     """Every number within the bounds, to `DIGITS` decimal places. An exponent is allowed where it cannot pass them."""
-    only_huge_positive = any(bound.is_huge and bound.value > 0 for bound in lower)
-    only_huge_negative = any(bound.is_huge and bound.value < 0 for bound in upper)
+    only_huge_positive = any(_is_huge(bound) and bound.exact > 0 for bound in lower)
+    only_huge_negative = any(_is_huge(bound) and bound.exact < 0 for bound in upper)
     if only_huge_positive or only_huge_negative:
         return NUMBER
-    low = max((_least_allowed(bound) for bound in lower if not bound.is_huge), default=None)
-    high = min((_greatest_allowed(bound) for bound in upper if not bound.is_huge), default=None)
+    low = max((_least_allowed(bound) for bound in lower if not _is_huge(bound)), default=None)
+    high = min((_greatest_allowed(bound) for bound in upper if not _is_huge(bound)), default=None)
     if low is None and high is None:
         return INTEGER if whole else NUMBER
     if not whole and low is not None and high is not None and low > high:
@@ -69,15 +60,19 @@ def number_between(lower: tuple[Bound, ...], upper: tuple[Bound, ...], *, whole:
     return alt(from_zero_up, seq(_MINUS, below_zero))
 
 
+def _is_huge(bound: Bound) -> bool:
+    return bound.exact.adjusted() >= _MAX_BOUND_DIGITS
+
+
 def _least_allowed(lower: Bound) -> int:
-    scaled = lower.value.scaleb(DIGITS, _EXACT)
+    scaled = lower.exact.scaleb(DIGITS, _EXACT)
     if lower.exclusive:
         return int(scaled.to_integral_value(ROUND_FLOOR)) + 1
     return int(scaled.to_integral_value(ROUND_CEILING))
 
 
 def _greatest_allowed(upper: Bound) -> int:
-    return -_least_allowed(Bound(upper.value.copy_negate(), upper.exclusive))
+    return -_least_allowed(Bound(upper.exact.copy_negate(), upper.exclusive))
 
 
 def _unsigned(low: int, high: int | None, whole: bool) -> Expr:

@@ -30,7 +30,7 @@ from jsonrail_schema.grammars.expressions._expr import (
     seq,
 )
 from jsonrail_schema.grammars.expressions._lengths import Lengths
-from jsonrail_schema.grammars.json_text._numbers import NUMBER, Bound, number_between
+from jsonrail_schema.grammars.json_text._numbers import NUMBER, number_between
 from jsonrail_schema.grammars.json_text._string_values import IntersectionLimits, StringValues
 from jsonrail_schema.grammars.json_text._strings import (
     ANY_STRING,
@@ -40,7 +40,8 @@ from jsonrail_schema.grammars.json_text._strings import (
     string_other_than,
 )
 from jsonrail_schema.reading._node import Node, walk
-from jsonrail_schema.values._values import Number, dumps, exact_decimal
+from jsonrail_schema.values._bounds import bounds_of
+from jsonrail_schema.values._values import dumps
 
 Whitespace = Literal["minified", "space", "bounded"]
 
@@ -161,8 +162,8 @@ class JsonRules:
         return literal(dumps(value))
 
     def _number(self, node: Node) -> Expr:
-        lower = _bounds(node.minimum, node.exclusive_minimum)
-        upper = _bounds(node.maximum, node.exclusive_maximum)
+        lower = bounds_of(node.minimum, node.exclusive_minimum)
+        upper = bounds_of(node.maximum, node.exclusive_maximum)
         whole = "number" not in (node.types or ())
         key = ("number", lower, upper, whole)
         if key not in self._shared:
@@ -303,15 +304,6 @@ class JsonRules:
             if_empty = self._padding if body.nullable else NEVER
             body = alt(seq(self._padding, nonempty(body), self._padding), if_empty)
         return seq(one_of(brackets[0]), body, one_of(brackets[1]))
-
-
-def _bounds(inclusive: Number | None, exclusive: Number | None) -> tuple[Bound, ...]:
-    bounds = []
-    if inclusive is not None:
-        bounds.append(Bound(exact_decimal(inclusive), exclusive=False))
-    if exclusive is not None:
-        bounds.append(Bound(exact_decimal(exclusive), exclusive=True))
-    return tuple(bounds)
 
 
 def _nonempty_subsequence(items: Sequence[Expr], separator: Expr) -> Expr:

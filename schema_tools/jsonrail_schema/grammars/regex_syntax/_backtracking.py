@@ -1,7 +1,7 @@
 r"""Match a Python regex that no automaton can follow, such as one with a lookahead or a backreference.
 
 Python's `re` cannot be stopped, so the `regex` package does the matching. But that package has its own idea of `\w`,
-of case and of braces. So the regex is first respelt: every character, class and escape goes through the same
+of case and of braces. So the regex is first translated: every character, class and escape goes through the same
 `CharacterParser` as for an automaton, and comes out as an explicit class. No flag is left, and the engine only adds
 the structure. For example, `(?i)(?=a)\d` becomes `(?=[Aa])[\p{Nd}]`.
 """
@@ -31,7 +31,7 @@ class BacktrackingRegex:
 
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
-        self._compiled = compile_within_limits(pattern, lambda source: _PatternTranslator(source).respell())
+        self._compiled = compile_within_limits(pattern, lambda source: _PatternTranslator(source).translate())
 
     def fullmatch(self, text: str) -> bool:
         """Whether the whole text matches. Raises `SlowPattern` if finding out takes too long."""
@@ -45,7 +45,7 @@ class _PatternTranslator:
         #: The flags of each open group.
         self._flags: list[set[str]] = [set()]
 
-    def respell(self) -> str:
+    def translate(self) -> str:
         pieces: list[str] = []
         while True:
             if "x" in self._flags[-1]:

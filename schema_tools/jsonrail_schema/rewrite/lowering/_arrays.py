@@ -21,16 +21,16 @@ if TYPE_CHECKING:
     from jsonrail_schema.rewrite.lowering._lowerer import Lowerer
 
 
-def lower_array(lowerer: Lowerer, flat: Flat, place: Placement) -> Wire | None:
-    """The form of an array, or None if the limits do not stretch to it."""
+def lower_array(lowerer: Lowerer, flat: Flat, placement: Placement) -> Wire | None:
+    """The form of an array, or None if it does not fit in the limits."""
     is_closed = as_flat(flat.items).never
     if not flat.prefix_items:
-        return _empty_array(lowerer, flat) if is_closed else _array(lowerer, flat, place)
+        return _empty_array(lowerer, flat) if is_closed else _array(lowerer, flat, placement)
     has_fixed_length = is_closed and flat.min_items >= len(flat.prefix_items)
     tuples = lowerer.target.tuples
     if tuples == "any" or (tuples == "fixed" and has_fixed_length):
-        return _array(lowerer, flat, place)
-    return _tuple_record(lowerer, flat, place)
+        return _array(lowerer, flat, placement)
+    return _tuple_record(lowerer, flat, placement)
 
 
 def _empty_array(lowerer: Lowerer, flat: Flat) -> Wire:
@@ -43,14 +43,14 @@ def _empty_array(lowerer: Lowerer, flat: Flat) -> Wire:
     return wire
 
 
-def _array(lowerer: Lowerer, flat: Flat, place: Placement) -> Wire | None:
+def _array(lowerer: Lowerer, flat: Flat, placement: Placement) -> Wire | None:
     rest = as_flat(flat.items)
     # The price of a string was paid with the array's key.
     extra_price = CONTAINER_PRICE + 2 * floor_price(rest) - STRING_PRICE
-    if not lowerer.budget.try_spend(states=place.copies * extra_price, characters=DEFINITION_NAME_LENGTH):
+    if not lowerer.budget.try_spend(states=placement.copies * extra_price, characters=DEFINITION_NAME_LENGTH):
         return None
     wire = Array(flat=flat)
-    inside = lowerer.inside(place, flat, wire, copies=2)
+    inside = lowerer.inside(placement, flat, wire, copies=2)
 
     def fill() -> None:
         wire.prefix = [lowerer.value(as_flat(item), inside) for item in flat.prefix_items]
@@ -61,7 +61,7 @@ def _array(lowerer: Lowerer, flat: Flat, place: Placement) -> Wire | None:
     return wire
 
 
-def _tuple_record(lowerer: Lowerer, flat: Flat, place: Placement) -> Wire | None:
+def _tuple_record(lowerer: Lowerer, flat: Flat, placement: Placement) -> Wire | None:
     positions = {str(index): as_flat(item) for index, item in enumerate(flat.prefix_items)}
     has_rest = not as_flat(flat.items).never
     keys = len(positions)
@@ -72,11 +72,11 @@ def _tuple_record(lowerer: Lowerer, flat: Flat, place: Placement) -> Wire | None
         price += STRING_PRICE
         explanation = "A list, written as an object with the positions as keys, then the other items."
     characters = len("rest") * keys + DEFINITION_NAME_LENGTH
-    if not lowerer.budget.try_spend(properties=keys, characters=characters, states=place.copies * price):
+    if not lowerer.budget.try_spend(properties=keys, characters=characters, states=placement.copies * price):
         return None
     lowerer.report.note(flat, "rewritten", "prefixItems", 'is sent as an object, {"0": ..., "1": ...}')
     wire = TupleRecord(flat=flat, sentences=[explanation])
-    inside = lowerer.inside(place, flat, wire)
+    inside = lowerer.inside(placement, flat, wire)
 
     def fill() -> None:
         required = set(list(positions)[: flat.min_items])

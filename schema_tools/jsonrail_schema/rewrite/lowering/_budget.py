@@ -15,6 +15,7 @@ from typing import Any
 
 from jsonrail_schema.flattening._flat import Flat, as_flat
 from jsonrail_schema.rewrite._targets import SchemaLimits
+from jsonrail_schema.values._prefixes import common_prefix_length
 from jsonrail_schema.values._values import dumps
 
 STRING_PRICE = 24
@@ -80,18 +81,9 @@ def trie_size(words: list[str]) -> int:
     """The number of nodes in a trie of the words, with one for the end of each."""
     size, previous = 0, ""
     for word in sorted(words):
-        size += len(word) - _common_prefix_length(word, previous) + 1
+        size += len(word) - common_prefix_length(word, previous) + 1
         previous = word
     return size
-
-
-def _common_prefix_length(first: str, second: str) -> int:
-    length = 0
-    for left, right in zip(first, second, strict=False):
-        if left != right:
-            break
-        length += 1
-    return length
 
 
 class Budget:

@@ -21,7 +21,7 @@ from jsonrail_schema.values._words import describe_rule, sentence
 
 #: A map that is sent as a list of pairs has as many items as the map has keys.
 _PAIR_COUNTS = {"minProperties": "minItems", "maxProperties": "maxItems"}
-#: Of a string's constraints a server may take only one, so the most telling go first.
+#: Of a string's constraints a server may take only one, so the most specific go first.
 _PRIORITY = {"pattern": 0, "format": 1}
 #: Each pattern takes milliseconds to rewrite, and the server longer to compile.
 _MAX_PATTERNS = 100

@@ -2,7 +2,7 @@
 
 Each value gets the plainest form that the target has for it, and is paid for from the target's limits. The walk goes
 breadth first: a container's form is made at once, and its members wait in a queue. So the limits are spent on the keys
-nearest the root. What they do not stretch to is still asked for, but *opaque*: as free JSON or as JSON text, with its
+nearest the root. What does not fit in them is still asked for, but *opaque*: as free JSON or as JSON text, with its
 schema in words.
 
 For example, Azure takes five levels. In a schema with seven, the fifth level's objects become strings that are
@@ -102,23 +102,23 @@ class Lowerer:
 
     # For the modules that lower containers
 
-    def value(self, flat: Flat, place: Placement) -> Wire:
+    def value(self, flat: Flat, placement: Placement) -> Wire:
         """The form of one value. The members of a container are filled in later."""
         self.report.include(flat)
         match flat.kind:
             case "union":
-                return self._union(flat, place)
+                return self._union(flat, placement)
             case "any":
-                return self._anything(flat, place)
+                return self._anything(flat, placement)
             case "enum":
-                return self._enum(flat, place)
+                return self._enum(flat, placement)
             case "object" | "array":
-                if place.depth and self.budget.is_limited("states"):
-                    return self._container_by_price(flat, place)
-                return self._container(flat, place)
+                if placement.depth and self.budget.is_limited("states"):
+                    return self._container_by_price(flat, placement)
+                return self._container(flat, placement)
             case scalar_type:
                 leaf = Leaf(scalar_type, flat=flat)
-                self.constraints.apply(leaf, flat, place.copies)
+                self.constraints.apply(leaf, flat, placement.copies)
                 return leaf
 
     def opaque(self, flat: Flat, reason: str) -> Wire:
@@ -142,35 +142,35 @@ class Lowerer:
         """Run a step after those of a lower rank, and those of the same rank that are already waiting."""
         heappush(self._queue, (rank, next(self._arrivals), step))
 
-    def inside(self, place: Placement, flat: Flat, wire: Wire, *, levels: int = 1, copies: int = 1) -> Placement:
+    def inside(self, placement: Placement, flat: Flat, wire: Wire, *, levels: int = 1, copies: int = 1) -> Placement:
         """The placement of the members of a container."""
         is_unfolding = self._by_depth or self.target.refs == "none"
         return Placement(
-            depth=place.depth + levels,
-            copies=place.copies * copies if self.budget.is_limited("states") else 1,
-            ancestors=(*place.ancestors, (flat, wire)) if is_unfolding else (),
+            depth=placement.depth + levels,
+            copies=placement.copies * copies if self.budget.is_limited("states") else 1,
+            ancestors=(*placement.ancestors, (flat, wire)) if is_unfolding else (),
         )
 
     @property
     def free_values_are_costly(self) -> bool:
-        """Anthropic's few unions are better spent elsewhere, and each further string costs TGI dearly."""
+        """A free value takes a union, of which Anthropic allows few, and several strings, which are costly on TGI."""
         return self.budget.is_limited("unions") or self.budget.is_limited("states")
 
     # Each kind of value
 
-    def _anything(self, flat: Flat, place: Placement) -> Wire:
+    def _anything(self, flat: Flat, placement: Placement) -> Wire:
         if self.target.anything is not None:
             return Anything(flat=flat)
-        if place.depth >= self.target.depth or self.free_values_are_costly:
+        if placement.depth >= self.target.depth or self.free_values_are_costly:
             return self.opaque(flat, "may be any value")
         self.report.note(flat, "rewritten", "type", "may be any value; an object or an array is sent as JSON text")
         containers = JsonText(CONTAINERS, sentences=["An object or an array, written as JSON text."])
         return Union([*map(Leaf, _SCALAR_TYPES), containers], flat=flat)
 
-    def _enum(self, flat: Flat, place: Placement) -> Wire:
+    def _enum(self, flat: Flat, placement: Placement) -> Wire:
         if (flat, 0) in self._shared:
             return self._shared[flat, 0]
-        leaves = enum_leaves(self, flat, place.copies)
+        leaves = enum_leaves(self, flat, placement.copies)
         if len(leaves) > 1:
             return Union(list(leaves), flat=flat)
         [leaf] = leaves
@@ -181,77 +181,77 @@ class Lowerer:
             self._shared[flat, 0] = leaf
         return leaf
 
-    def _union(self, flat: Flat, place: Placement) -> Wire:
+    def _union(self, flat: Flat, placement: Placement) -> Wire:
         branches = flat.branches
         if len(branches) == 1:
-            return Union([self.value(branches[0], place)], flat=flat)
+            return Union([self.value(branches[0], placement)], flat=flat)
         nested = [branch for branch in branches if branch.kind in ("object", "array", "any")]
-        if nested and place.depth >= self.target.depth:
+        if nested and placement.depth >= self.target.depth:
             return self.opaque(flat, _TOO_DEEP)
-        key = self._sharing_key(flat, place)
+        key = self._sharing_key(flat, placement)
         if key in self._shared:
             return self._shared[key]
         # Branches past the limit would all look alike, and the tag on each is a property too.
         if len(nested) > max(self.budget.left("properties"), 1):
             return self.opaque(flat, _PAST_LIMITS)
         extra_price = max(sum(map(floor_price, branches)) - floor_price(flat), 0)
-        if not self.budget.try_spend(unions=1, states=place.copies * extra_price):
-            return self._unaffordable_union(flat, place)
-        wire = Union(self._branches(flat, place), flat=flat)
-        if len(branches) > _MAX_INLINE_BRANCHES and place.depth and self.target.refs != "none":
+        if not self.budget.try_spend(unions=1, states=placement.copies * extra_price):
+            return self._unaffordable_union(flat, placement)
+        wire = Union(self._branches(flat, placement), flat=flat)
+        if len(branches) > _MAX_INLINE_BRANCHES and placement.depth and self.target.refs != "none":
             self._shared[key] = wire
         return wire
 
-    def _branches(self, union: Flat, place: Placement) -> list[Wire]:
+    def _branches(self, union: Flat, placement: Placement) -> list[Wire]:
         """The form of each branch. Classes that would look alike are wrapped in their names."""
         names = twin_names(union)
         forms: list[Wire] = []
         box_keys: set[str] = set()
         for branch in union.branches:
             if branch not in names:
-                forms.append(self.value(branch, place))
+                forms.append(self.value(branch, placement))
                 continue
             key = unused_name(stand_in(names[branch], ()), self.taken_keys, box_keys)
             box_keys.add(key)
-            self.budget.spend(properties=1, characters=len(key), states=place.copies * key_price(key))
+            self.budget.spend(properties=1, characters=len(key), states=placement.copies * key_price(key))
             self.report.note_tag(branch, key)
-            forms.append(Box(key, self.value(branch, place.one_level_deeper())))
+            forms.append(Box(key, self.value(branch, placement.one_level_deeper())))
         return forms
 
-    def _unaffordable_union(self, flat: Flat, place: Placement) -> Wire:
+    def _unaffordable_union(self, flat: Flat, placement: Placement) -> Wire:
         not_null = [branch for branch in flat.branches if branch.kind != "null"]
-        if len(not_null) == 1 and self.budget.left("unions") < 1 and place.depth < self.target.depth:
+        if len(not_null) == 1 and self.budget.left("unions") < 1 and placement.depth < self.target.depth:
             self.report.note(flat, "rewritten", "anyOf", "is past the server's limit on unions; [] is null, [x] is x")
-            inner = self.value(not_null[0], place.one_level_deeper())
+            inner = self.value(not_null[0], placement.one_level_deeper())
             return Maybe(inner, None, flat=flat, sentences=["A list of the one value, or [] for null."])
         return self.opaque(flat, _PAST_LIMITS)
 
-    def _container_by_price(self, flat: Flat, place: Placement) -> Wire:
+    def _container_by_price(self, flat: Flat, placement: Placement) -> Wire:
         """A placeholder for a container that waits its turn. Those with the lowest price per new key go first."""
         placeholder = Union([])
 
         def lower_if_still_cheapest(rank: float) -> None:
             # Its keys may have been declared elsewhere while it waited.
-            price = place.copies * price_per_key(flat, self.declared_keys)
+            price = placement.copies * price_per_key(flat, self.declared_keys)
             if price > rank:
                 self.defer(lambda: lower_if_still_cheapest(price), price)
             else:
-                placeholder.branches.append(self._container(flat, place))
+                placeholder.branches.append(self._container(flat, placement))
 
         self.defer(lambda: lower_if_still_cheapest(_UNPRICED), _UNPRICED)
         return placeholder
 
-    def _container(self, flat: Flat, place: Placement) -> Wire:
-        enclosing = [wire for ancestor, wire in place.ancestors if ancestor is flat]
+    def _container(self, flat: Flat, placement: Placement) -> Wire:
+        enclosing = [wire for ancestor, wire in placement.ancestors if ancestor is flat]
         if enclosing:
             self._recursive.add(flat)
-        key = self._sharing_key(flat, place)
+        key = self._sharing_key(flat, placement)
         earlier = self._shared.get(key) or next((wire for wire in enclosing if wire is not self._inline_root), None)
         if earlier and self.target.refs != "none":
             return earlier
         if flat in self._recursive and self._times_written[flat] >= _MAX_UNROLLED:
             return self.opaque(flat, "is recursive, and the server is given only its first levels")
-        if place.depth >= self.target.depth:
+        if placement.depth >= self.target.depth:
             return self.opaque(flat, _TOO_DEEP)
 
         self._containers_written += 1
@@ -260,15 +260,15 @@ class Lowerer:
         if self._containers_written > max(self.target.limits.properties, 1):
             return self.opaque(flat, _PAST_LIMITS)
         lower = lower_array if flat.kind == "array" else lower_object
-        wire = lower(self, flat, place)
+        wire = lower(self, flat, placement)
         if wire is None:
             return self.opaque(flat, _PAST_LIMITS)
         if not isinstance(wire, JsonText):
-            self.constraints.apply(wire, flat, place.copies)
+            self.constraints.apply(wire, flat, placement.copies)
             self._shared[key] = wire
         return wire
 
-    def _sharing_key(self, flat: Flat, place: Placement) -> tuple[Flat, int]:
+    def _sharing_key(self, flat: Flat, placement: Placement) -> tuple[Flat, int]:
         """Uses with the same key may share a definition."""
-        depth = place.depth if self._by_depth else 0
+        depth = placement.depth if self._by_depth else 0
         return flat, depth

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def lower_members(
-    lowerer: Lowerer, holder: Flat, values: dict[str, Flat], required: set[str], place: Placement
+    lowerer: Lowerer, holder: Flat, values: dict[str, Flat], required: set[str], placement: Placement
 ) -> dict[str, Member]:
     """The members of the record for `holder`, by the keys that the server writes."""
     target = lowerer.target
@@ -28,19 +28,19 @@ def lower_members(
     for index, (name, flat) in enumerate(values.items()):
         key = _wire_key(lowerer, name, flat)
         if name in discriminators:
-            members[key] = _discriminator(lowerer, name, flat, place)
+            members[key] = _discriminator(lowerer, name, flat, placement)
             continue
         if name in required:
-            members[key] = Member(name, lowerer.value(flat, place))
+            members[key] = Member(name, lowerer.value(flat, placement))
             continue
         would_be_moved = target.reorders and index < last_required
         must_be_written = (has_too_many_optional or would_be_moved) and _can_be_always_written(lowerer, holder, flat)
         if must_be_written or not lowerer.budget.try_spend(optional=1):
-            members[key] = _always_written(lowerer, holder, name, flat, place)
+            members[key] = _always_written(lowerer, holder, name, flat, placement)
             continue
         if would_be_moved:
             lowerer.report.note(flat, "narrowed", "required", "is optional, so the server writes it after the required")
-        members[key] = Member(name, lowerer.value(flat, place), required=False)
+        members[key] = Member(name, lowerer.value(flat, placement), required=False)
     return members
 
 
@@ -55,19 +55,19 @@ def _wire_key(lowerer: Lowerer, name: str, flat: Flat) -> str:
     return key
 
 
-def _discriminator(lowerer: Lowerer, name: str, flat: Flat, place: Placement) -> Member:
+def _discriminator(lowerer: Lowerer, name: str, flat: Flat, placement: Placement) -> Member:
     """An optional key that tells the branches of a union apart, and so has to be written."""
     [default] = flat.default
     lowerer.report.note(flat, "rewritten", "required", "tells the branches of a union apart, so it is always sent")
-    return Member(name, lowerer.value(flat, place), default=default)
+    return Member(name, lowerer.value(flat, placement), default=default)
 
 
-def _always_written(lowerer: Lowerer, holder: Flat, name: str, flat: Flat, place: Placement) -> Member:
+def _always_written(lowerer: Lowerer, holder: Flat, name: str, flat: Flat, placement: Placement) -> Member:
     """An optional key that the server has to write."""
     if _absent_means_null(holder, flat):
         lowerer.report.note(flat, "rewritten", "required", "is optional; it is always sent, as its default is null")
-        return Member(name, lowerer.value(flat, place), default=None)
-    return Member(name, _with_absence(lowerer, flat, place))
+        return Member(name, lowerer.value(flat, placement), default=None)
+    return Member(name, _with_absence(lowerer, flat, placement))
 
 
 def _absent_means_null(holder: Flat, flat: Flat) -> bool:
@@ -84,7 +84,7 @@ def _can_be_always_written(lowerer: Lowerer, holder: Flat, flat: Flat) -> bool:
     return not any(branch.kind == "any" or branch.additional_properties for branch in flat.branches)
 
 
-def _with_absence(lowerer: Lowerer, flat: Flat, place: Placement) -> Wire:
+def _with_absence(lowerer: Lowerer, flat: Flat, placement: Placement) -> Wire:
     """The value of an optional key that is always written, with a way to say that it is absent.
 
     That is `null` if the value itself cannot be null, and otherwise the marker `{"omitted": null}`.
@@ -92,18 +92,22 @@ def _with_absence(lowerer: Lowerer, flat: Flat, place: Placement) -> Wire:
     budget, report = lowerer.budget, lowerer.report
     if budget.left("unions") < 1:
         report.note(flat, "rewritten", "required", "is optional; it is sent as [x], or as [] if absent")
-        inner = lowerer.value(flat, place.one_level_deeper())
+        inner = lowerer.value(flat, placement.one_level_deeper())
         return Maybe(inner, ABSENT, sentences=["A list of the one value, or [] to leave it out."])
 
     key = unused_name("omitted", lowerer.taken_keys)
-    marker_cost = {"properties": 1, "characters": len(key), "states": place.copies * (key_price(key) + CONTAINER_PRICE)}
-    marker_is_paid = flat.admits_null and place.depth < lowerer.target.depth and budget.try_spend(**marker_cost)
+    marker_cost = {
+        "properties": 1,
+        "characters": len(key),
+        "states": placement.copies * (key_price(key) + CONTAINER_PRICE),
+    }
+    marker_is_paid = flat.admits_null and placement.depth < lowerer.target.depth and budget.try_spend(**marker_cost)
     if len(flat.branches) == 1:
         budget.spend(unions=1)
     if flat.admits_null and not marker_is_paid:
         wire = lowerer.opaque(flat, "is at a limit")
     else:
-        wire = lowerer.value(flat, place)
+        wire = lowerer.value(flat, placement)
 
     if any(isinstance(option, Anything) or option.json_type == "null" for option in options(wire)):
         marker = f"{{{dumps(key)}: null}}"

@@ -1,7 +1,7 @@
 """Objects and maps.
 
-An object with declared keys becomes a `Record`. The keys that it cannot hold, because the limits do not stretch to
-them or the target has no open objects, *overflow* into one further member:
+An object with declared keys becomes a `Record`. The keys that it cannot hold, because they do not fit in the
+limits or the target has no open objects, *overflow* into one further member:
 
     {"name": "tea", "other_keys": [{"key": "colour", "value": "green"}]}
 """
@@ -45,33 +45,33 @@ _FREE_FORM = "is a free-form object"
 _Cost = dict[str, float]
 
 
-def lower_object(lowerer: Lowerer, flat: Flat, place: Placement) -> Wire | None:
-    """The form of an object, or None if the limits do not stretch to it."""
+def lower_object(lowerer: Lowerer, flat: Flat, placement: Placement) -> Wire | None:
+    """The form of an object, or None if it does not fit in the limits."""
     target = lowerer.target
     if not flat.is_map:
-        return _record(lowerer, flat, place)
+        return _record(lowerer, flat, placement)
     if not target.maps:
-        return _pairs(lowerer, flat, place)
+        return _pairs(lowerer, flat, placement)
     if as_flat(flat.additional_properties).kind == "any" and target.anything is None and flat is not lowerer.root:
         return lowerer.opaque(flat, _FREE_FORM)
-    return _record(lowerer, flat, place)
+    return _record(lowerer, flat, placement)
 
 
-def _pairs(lowerer: Lowerer, flat: Flat, place: Placement) -> Wire | None:
+def _pairs(lowerer: Lowerer, flat: Flat, placement: Placement) -> Wire | None:
     values = as_flat(flat.additional_properties)
     if values.kind == "any" and (lowerer.target.lean or lowerer.free_values_are_costly):
         return lowerer.opaque(flat, _FREE_FORM)
-    if place.depth + 2 > lowerer.target.depth:
+    if placement.depth + 2 > lowerer.target.depth:
         return None
     # The price of a string was paid with the map's key.
     extra_price = 2 * (PAIR_PRICE + floor_price(values) + CONTAINER_PRICE) - STRING_PRICE
     characters = len("key") + len("value") + DEFINITION_NAME_LENGTH
-    if not lowerer.budget.try_spend(properties=2, characters=characters, states=place.copies * extra_price):
+    if not lowerer.budget.try_spend(properties=2, characters=characters, states=placement.copies * extra_price):
         return None
 
     lowerer.report.note(flat, "rewritten", "additionalProperties", 'is sent as a list of {"key": ..., "value": ...}')
     wire = Pairs(Leaf("string"), flat=flat, sentences=["A mapping, written as a list of keys with their values."])
-    inside = lowerer.inside(place, flat, wire, levels=2, copies=2)
+    inside = lowerer.inside(placement, flat, wire, levels=2, copies=2)
     if flat.property_names and as_flat(flat.property_names).kind == "string":
         wire.key = lowerer.value(as_flat(flat.property_names), inside)
     else:
@@ -90,11 +90,11 @@ def _loosen_property_names(lowerer: Lowerer, wire: Wire, flat: Flat) -> None:
         lowerer.report.loosen(wire, flat, "propertyNames", f"must have {keys} that fit {excerpt(flat.property_names)}")
 
 
-def _constrain_keys(lowerer: Lowerer, wire: Record, flat: Flat, place: Placement) -> None:
+def _constrain_keys(lowerer: Lowerer, wire: Record, flat: Flat, placement: Placement) -> None:
     """Give the server the pattern of an open object's keys if it takes one, and leave the rest to the client."""
     if flat.property_names and not flat.properties:
         keys = as_flat(flat.property_names)
-        wire.key_pattern = lowerer.constraints.key_pattern(keys, place.copies)
+        wire.key_pattern = lowerer.constraints.key_pattern(keys, placement.copies)
         is_all_enforced = assertions(keys).keys() == {"pattern"} and not keys.changes
         if wire.key_pattern and is_all_enforced:
             lowerer.report.withdraw(flat, "patternProperties")
@@ -102,12 +102,12 @@ def _constrain_keys(lowerer: Lowerer, wire: Record, flat: Flat, place: Placement
     _loosen_property_names(lowerer, wire, flat)
 
 
-def _record(lowerer: Lowerer, flat: Flat, place: Placement) -> Wire | None:
+def _record(lowerer: Lowerer, flat: Flat, placement: Placement) -> Wire | None:
     declared = {key: as_flat(inner) for key, inner in flat.properties.items() if not inner.never}
     can_be_open = _can_be_open(lowerer, list(declared))
     others = _other_values(lowerer, flat, declared, can_be_open=can_be_open)
-    kept = _pay_for_keys(lowerer, flat, declared, place, has_others=others is not None)
-    if declared and not kept and place.depth:
+    kept = _pay_for_keys(lowerer, flat, declared, placement, has_others=others is not None)
+    if declared and not kept and placement.depth:
         return None
     lowerer.declared_keys.update(kept)
     unpaid = {key: inner for key, inner in declared.items() if key not in kept}
@@ -118,7 +118,7 @@ def _record(lowerer: Lowerer, flat: Flat, place: Placement) -> Wire | None:
         is_open = lowerer.budget.try_spend(open_keys=trie_size(list(kept)))
     overflow_key = None
     if is_open:
-        _constrain_keys(lowerer, wire, flat, place)
+        _constrain_keys(lowerer, wire, flat, placement)
     elif unpaid or others:
         overflow_key = unused_name(_OVERFLOW_KEY, lowerer.taken_keys)
         message = f"has keys that are sent together, under {dumps(overflow_key)}"
@@ -128,7 +128,7 @@ def _record(lowerer: Lowerer, flat: Flat, place: Placement) -> Wire | None:
         lowerer.report.loosen(wire, flat, "properties", f"must have none of the keys {dumps(banned)}")
 
     def fill() -> None:
-        inside = lowerer.inside(place, flat, wire)
+        inside = lowerer.inside(placement, flat, wire)
         wire.members = lower_members(lowerer, flat, kept, set(flat.required), inside)
         if overflow_key:
             wire.members[overflow_key] = Member(None, _overflow(lowerer, flat, unpaid, others, inside))
@@ -162,7 +162,7 @@ def _other_values(lowerer: Lowerer, flat: Flat, declared: dict[str, Flat], *, ca
     return others
 
 
-def _overflow(lowerer: Lowerer, flat: Flat, unpaid: dict[str, Flat], others: Flat | None, place: Placement) -> Wire:
+def _overflow(lowerer: Lowerer, flat: Flat, unpaid: dict[str, Flat], others: Flat | None, placement: Placement) -> Wire:
     """The form of the member that holds an object's `unpaid` keys and its undeclared ones."""
     rest = Flat(
         flat.pointer,
@@ -172,26 +172,29 @@ def _overflow(lowerer: Lowerer, flat: Flat, unpaid: dict[str, Flat], others: Fla
         additional_properties=others,
         property_names=flat.property_names,
     )
-    pairs = None if unpaid else _pairs(lowerer, rest, place)
+    pairs = None if unpaid else _pairs(lowerer, rest, placement)
     wire = pairs or lowerer.opaque(rest, "has more keys than the server's limits allow")
     wire.sentences.insert(0, "The other keys of the enclosing object.")
     return wire
 
 
 def _pay_for_keys(
-    lowerer: Lowerer, flat: Flat, declared: dict[str, Flat], place: Placement, *, has_others: bool
+    lowerer: Lowerer, flat: Flat, declared: dict[str, Flat], placement: Placement, *, has_others: bool
 ) -> dict[str, Flat]:
-    """Pay for as many of the leading keys as the limits stretch to, and return those."""
+    """Pay for as many of the leading keys as fit in the limits, and return those."""
     budget = lowerer.budget
     required = set(flat.required)
-    key_costs = [_key_cost(key, inner, place, is_required=key in required) for key, inner in declared.items()]
+    key_costs = [_key_cost(key, inner, placement, is_required=key in required) for key, inner in declared.items()]
     overflow_cost: _Cost = {
         "properties": 1,
         "characters": _OVERFLOW_KEY_LENGTH,
-        "states": place.copies * (key_price(_OVERFLOW_KEY) + STRING_PRICE),
+        "states": placement.copies * (key_price(_OVERFLOW_KEY) + STRING_PRICE),
     }
     # The price of a string was paid with the object's key.
-    own_cost: _Cost = {"characters": DEFINITION_NAME_LENGTH, "states": place.copies * (CONTAINER_PRICE - STRING_PRICE)}
+    own_cost: _Cost = {
+        "characters": DEFINITION_NAME_LENGTH,
+        "states": placement.copies * (CONTAINER_PRICE - STRING_PRICE),
+    }
 
     whole = [own_cost, *key_costs]
     if has_others:
@@ -200,7 +203,7 @@ def _pay_for_keys(
         return declared
 
     smallest_part = _total([overflow_cost, *key_costs[:_MIN_PARTIAL_KEYS]])
-    if place.depth and any(amount > budget.left(name) for name, amount in smallest_part.items()):
+    if placement.depth and any(amount > budget.left(name) for name, amount in smallest_part.items()):
         return {}
     budget.spend(**overflow_cost)
     kept = {}
@@ -211,11 +214,11 @@ def _pay_for_keys(
     return kept
 
 
-def _key_cost(key: str, value: Flat, place: Placement, *, is_required: bool) -> _Cost:
+def _key_cost(key: str, value: Flat, placement: Placement, *, is_required: bool) -> _Cost:
     price = key_price(key) + floor_price(value)
     if not is_required:
         price += NULL_PRICE
-    return {"properties": 1, "characters": len(key) + _NUMBERING_LENGTH, "states": place.copies * price}
+    return {"properties": 1, "characters": len(key) + _NUMBERING_LENGTH, "states": placement.copies * price}
 
 
 def _total(costs: list[_Cost]) -> _Cost:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jsonrail_schema.flattening._changes import Change, Kind
+from jsonrail_schema.flattening._changes import Change, ChangeKind
 from jsonrail_schema.flattening._flat import Flat
 from jsonrail_schema.rewrite._wire import Wire
 from jsonrail_schema.values._words import sentence
@@ -22,7 +22,7 @@ class ChangeReport:
         """Take over the changes that flattening made to a node."""
         self._changes.update(dict.fromkeys(flat.changes))
 
-    def note(self, flat: Flat, kind: Kind, keyword: str, message: str) -> None:
+    def note(self, flat: Flat, kind: ChangeKind, keyword: str, message: str) -> None:
         self._changes[Change(flat.origin(keyword), kind, keyword, message)] = None
 
     def withdraw(self, flat: Flat, keyword: str) -> None:

@@ -1,4 +1,4 @@
-"""The sink at the end of the line: it checks the caller's schema, builds the value and makes the events.
+"""The last sink that a document passes through: it checks the caller's schema, builds the value and makes the events.
 
 Each open object or array is a `ContainerFrame` with the shapes that it may still have, its *live* shapes. The slot
 of a member is the union of what those shapes want there. When the member is whole, only the shapes that wanted one of

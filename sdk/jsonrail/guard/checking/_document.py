@@ -1,4 +1,4 @@
-"""One JSON document of a reply: its parser, decoder and builder in a line, and the final verdict."""
+"""One JSON document of a reply: its chain of parser, decoder and builder, and the final verdict."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from typing import Any
 from jsonrail._compiling._shapes import Shape
 from jsonrail._compiling._slots import ShapeTable, ValueSlot
 from jsonrail._types._events import Event, TextAdded, ValueDone
-from jsonrail_schema._for_sdk import child_pointer
+from jsonrail_schema._for_sdk import child_pointer, members_of
 
 
 class ContainerFrame:
@@ -115,8 +115,7 @@ def has_member(value: Any, step: str | int) -> bool:
 def events_of(value: Any, pointer: str) -> Iterator[Event]:
     """The events of a whole value, in the order in which reading it would have made them."""
     if isinstance(value, dict | list):
-        members = value.items() if isinstance(value, dict) else enumerate(value)
-        for step, member in members:
+        for step, member in members_of(value):
             yield from events_of(member, child_pointer(pointer, step))
     elif isinstance(value, str) and value:
         yield TextAdded(pointer, value)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jsonrail._compiling._shapes import Shape
 from jsonrail._compiling._slots import ShapeTable, ValueSlot
 from jsonrail._types._errors import ConfigError, InvalidOutput
+from jsonrail_schema._for_sdk import members_of
 
 if TYPE_CHECKING:
     from jsonrail._compiling._core import PartType
@@ -94,8 +95,7 @@ def copied(value: Any) -> Any:
     root = [value]
     todo: list[Any] = [root]
     for container in todo:
-        members = container.items() if type(container) is dict else enumerate(container)
-        for step, member in members:
+        for step, member in members_of(container):
             if type(member) is dict or type(member) is list:
                 container[step] = member.copy()
                 todo.append(container[step])

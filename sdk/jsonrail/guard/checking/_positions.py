@@ -69,7 +69,7 @@ class _ValueSide(_Forwarder):
     def __init__(self, builder: Builder) -> None:
         super().__init__(builder)
         self._builder = builder
-        #: The offsets of the token that the parser is finishing. It is None once the token is in doubt.
+        #: The offsets of the token that the parser is finishing. It is None once no single value matches it.
         self.token: tuple[int, int] | None = None
         #: Whether that token is a string, and otherwise its value.
         self.token_is_string = False
@@ -80,7 +80,7 @@ class _ValueSide(_Forwarder):
     def forget_token(self) -> None:
         self.token = self._matched = None
 
-    def _doubt_token(self) -> None:
+    def _withdraw_match(self) -> None:
         if self._matched is not None:
             self._builder.positions.pop(self._matched, None)
         self.forget_token()
@@ -89,23 +89,23 @@ class _ValueSide(_Forwarder):
         # This comes before the builder hears of the value, so that it can drop the position along with the value.
         pointer = self._builder.next_pointer()
         if self.token is None or self._matched is not None or not is_same or pointer in self._builder.positions:
-            self._doubt_token()
+            self._withdraw_match()
         else:
             self._builder.positions[pointer] = self.token
             self._matched = pointer
 
     def begin_object(self) -> None:
-        self._doubt_token()
+        self._withdraw_match()
         self._sink.begin_object()
 
     def begin_array(self) -> None:
-        self._doubt_token()
+        self._withdraw_match()
         self._sink.begin_array()
 
     def end_key(self) -> None:
         # The string was a key of a map that is sent as a list of pairs. Any value that follows it now came earlier.
         if self.token_is_string:
-            self._doubt_token()
+            self._withdraw_match()
         self._sink.end_key()
 
     def end_string(self) -> None:

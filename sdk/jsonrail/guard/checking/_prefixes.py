@@ -16,10 +16,9 @@ from typing import NamedTuple
 
 from jsonrail._compiling._faults import Fault
 from jsonrail._compiling._shapes import Shape
-from jsonrail._compiling._words import shared_length
 from jsonrail.guard._text import append_piece
 from jsonrail_schema import SchemaError
-from jsonrail_schema._for_sdk import Recogniser
+from jsonrail_schema._for_sdk import Recogniser, shared_length
 
 #: Patterns and coercions are followed for this many characters. Beyond that, they are judged when the string closes.
 FOLLOWED = 4096

@@ -15,6 +15,7 @@ from jsonrail._compiling._shapes import Shape
 from jsonrail._compiling._slots import ShapeTable, ValueSlot
 from jsonrail._compiling._typed import FALLBACK, TypedNode
 from jsonrail.guard.checking._items import member_slot
+from jsonrail_schema._for_sdk import members_of
 
 
 def convert_scalar_unions(root: Any, root_slot: ValueSlot, shapes: ShapeTable) -> None:
@@ -23,8 +24,7 @@ def convert_scalar_unions(root: Any, root_slot: ValueSlot, shapes: ShapeTable) -
     for container, slot in todo:
         if _is_behind_validator(slot):
             continue
-        members = container.items() if isinstance(container, dict) else enumerate(container)
-        for step, member in members:
+        for step, member in members_of(container):
             if isinstance(member, dict | list):
                 todo.append((member, member_slot(shapes, slot, str(step), container)))
             elif isinstance(member, str):

@@ -16,7 +16,10 @@ from jsonrail.guard.checking._frames import events_of
 
 
 def take_over(new: Builder, old: Builder, reading: Reading, pointer: str, start: int) -> None:
-    """Bring the events, repairs and positions of `new` in line. The document has this pointer and this offset."""
+    """Make the events, repairs and positions of `new` continue those of `old`.
+
+    `pointer` and `start` are the pointer of the document and its offset in the reply.
+    """
     new.events = old.events + _events_to_catch_up(new.events, old.partial(), reading, pointer)
     new.revision += old.revision
 

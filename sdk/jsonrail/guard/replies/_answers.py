@@ -1,6 +1,6 @@
 """Weighing the JSON documents of one reply against each other.
 
-The first whole, valid document is the answer. It falls into doubt, and the reply is then an error, if another valid
+The first whole, valid document is the answer. The reply is ambiguous, and so an error, if another valid
 document says something else, or if a broken one looks more like the real answer. In
 
     Format: {"count": 0}
@@ -32,7 +32,7 @@ _WINDOW = 24
 
 
 class Prominence(IntEnum):
-    """How much a document's place in the reply speaks for it."""
+    """How strongly a document's place in the reply suggests that it is the answer."""
 
     #: It is in a block of other code, or may be a figure of speech. It counts only if there is no other.
     WEAK = 0
@@ -105,7 +105,7 @@ class _Failure(NamedTuple):
 
 
 class AnswerPicker:
-    """The documents that a reply has had so far."""
+    """Picks the answer among the documents that a reply has had so far."""
 
     def __init__(self) -> None:
         self.best: Candidate | None = None

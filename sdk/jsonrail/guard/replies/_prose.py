@@ -1,4 +1,4 @@
-"""Telling where, in prose, something like JSON starts, and how much its place speaks for it."""
+"""Finding where JSON may start in prose, and how prominent that place is."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ _JSON_SCALAR = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[
 
 
 class RootSchema:
-    """The values that a whole document may be."""
+    """Answers a reader's questions about the values that a whole document may have."""
 
     def __init__(self, compiled: CompiledOutput, plan: Plan | None) -> None:
         assert compiled.shapes is not None

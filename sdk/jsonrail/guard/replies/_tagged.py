@@ -16,7 +16,6 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jsonrail._compiling._output import CompiledOutput
-from jsonrail._compiling._words import shared_length
 from jsonrail._types._events import Repair, TextAdded, ValueDone
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._outputs import Span, Tag, Tagged, TaggedText
@@ -26,7 +25,7 @@ from jsonrail.guard.checking._document import Document
 from jsonrail.guard.replies._loops import Loop
 from jsonrail.guard.replies._reader import GO_ON, WAIT, AnswerReader, StepOutcome
 from jsonrail.guard.replies._reasoning import REASONING_MARKS
-from jsonrail_schema._for_sdk import abbreviate, describe_choices
+from jsonrail_schema._for_sdk import abbreviate, describe_choices, shared_length
 
 if TYPE_CHECKING:
     from jsonrail_schema import Plan

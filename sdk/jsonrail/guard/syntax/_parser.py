@@ -24,7 +24,6 @@ import re
 from collections.abc import Callable
 from typing import Final, TypeAlias
 
-from jsonrail._compiling._words import shared_length
 from jsonrail._types._errors import InvalidOutput, OutputError
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail.guard._errors import from_check, invalid, runaway, truncated
@@ -45,7 +44,7 @@ from jsonrail.guard.syntax._punctuation import (
 from jsonrail.guard.syntax._quotes import CURLY_OPENERS
 from jsonrail.guard.syntax._strings import StringReader
 from jsonrail_schema import JsonrailError
-from jsonrail_schema._for_sdk import Scalar, Sink, abbreviate
+from jsonrail_schema._for_sdk import Scalar, Sink, abbreviate, shared_length
 
 # The states are plain integers, which the hot loop compares faster than the members of an Enum.
 _VALUE: Final = 0

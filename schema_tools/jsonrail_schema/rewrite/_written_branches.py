@@ -20,14 +20,14 @@ from jsonrail_schema.flattening._flat import CONTAINERS, Flat, as_flat
 from jsonrail_schema.reading._node import walk
 from jsonrail_schema.reading._validate import Validator
 from jsonrail_schema.rewrite._decode import decoder
-from jsonrail_schema.rewrite._events import Event, EventSink, emit
+from jsonrail_schema.rewrite._events import EventSink, SinkEvent, emit
 from jsonrail_schema.rewrite._positions import PositionTable
 from jsonrail_schema.rewrite._wire import Record, Wire
 from jsonrail_schema.rewrite.lowering._discriminators import enum_values
 from jsonrail_schema.values._sink import Sink
-from jsonrail_schema.values._values import equality_key, type_of
+from jsonrail_schema.values._values import equality_key, members_of, type_of
 
-Path = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 _Container = dict[str, Any] | list[Any]
 
 # The distance of a value from a branch. An object that has all the keys of one class, and no others, is that class.
@@ -77,7 +77,7 @@ class BranchRecorder:
         """To be used in place of `Plan.decoder`. A reply that is in the caller's own shape needs none."""
         self._has_decoded = True
 
-        def handle(event: Event) -> None:
+        def handle(event: SinkEvent) -> None:
             if event[0] == "written_as":
                 container = self._open_container()
                 self._reports[id(container)] = _DecodedContainer(container, *event[1:])
@@ -99,8 +99,8 @@ class BranchRecorder:
                 continue
             if id(original) in self._reports:
                 self._reports[id(copy)] = self._reports[id(original)]._replace(container=copy)
-            members = dict(_members(original))
-            pairs += [(members[step], inner) for step, inner in _members(copy) if step in members]
+            members = dict(members_of(original))
+            pairs += [(members[step], inner) for step, inner in members_of(copy) if step in members]
 
     def choices(self, value: Any, steps: Sequence[str] = ()) -> list[BranchChoice]:
         """The choices within a whole value that stands at `steps` in the document. Inner containers come first."""
@@ -148,10 +148,6 @@ def _may_take(flat: Flat, value: _Container) -> bool:
     return all(key in value for key in flat.required)
 
 
-def _members(value: _Container) -> Iterable[tuple[str | int, Any]]:
-    return value.items() if isinstance(value, dict) else enumerate(value)
-
-
 def _member_schema(flat: Flat, step: str | int) -> Flat | None:
     """The schema of a key's value, or of the item at an index."""
     if flat.kind == "any":
@@ -185,7 +181,7 @@ class _Chooser:
         self._validators: dict[Flat, Validator] = {}
 
     def choices(
-        self, candidates: list[Flat], possible: list[Flat], value: _Container, path: Path
+        self, candidates: list[Flat], possible: list[Flat], value: _Container, path: KeyPath
     ) -> Iterator[BranchChoice]:
         """`candidates` are the branches that lie within those written above. `possible` adds those within rivals."""
         written = self._nearest(candidates, value)
@@ -197,7 +193,7 @@ class _Chooser:
             written = [flat for flat in candidates if _may_take(flat, value) and self._has_form(flat, value)]
             followed = written or candidates
         possible = [flat for flat in possible if flat in written or _may_take(flat, value)]
-        for step, inner in _members(value):
+        for step, inner in members_of(value):
             if isinstance(inner, dict | list):
                 below = _member_branches(followed, step), _member_branches(possible, step)
                 yield from self.choices(*below, inner, (*path, step))
@@ -245,7 +241,7 @@ class _Chooser:
             distance += _KEY_UNDECLARED * len(keys - flat.properties.keys())
             if flat.properties.keys() - keys:
                 distance += _KEYS_UNWRITTEN
-        for step, inner in _members(value):
+        for step, inner in members_of(value):
             member = _member_schema(flat, step)
             distance += self._distance(member, inner) if member else _MISFIT
             if distance == _MISFIT:
