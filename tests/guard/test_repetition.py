@@ -1,8 +1,10 @@
 """Repetitive data passes, and a loop still ends soon."""
 
 import json
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
 from jsonrail import Guard, Runaway
 from jsonrail._compiling._output import compile_output
@@ -39,6 +41,20 @@ def test_repetitive_data_passes(name):
         assert value == json.loads(reply.rpartition("</think>")[2])
     else:
         assert getattr(value, "text", value) == reply
+
+
+@pytest.mark.parametrize(
+    ("output", "value"),
+    [
+        (Annotated[tuple[str, ...], Field(max_length=300)], ("not given",) * 300),
+        (Annotated[list[Annotated[str, AfterValidator(str.lower)]], Field(max_length=300)], ["not given"] * 300),
+        (Annotated[str, StringConstraints(strip_whitespace=True, max_length=3000)], "la " * 900 + "la"),
+        (Annotated[str, Field(max_length=3000), BeforeValidator(str)], "la " * 900),
+    ],
+    ids=["tuple", "validated items", "stripped string", "validated string"],
+)
+def test_a_bound_that_only_pydantic_checks_is_waited_for(output, value):
+    assert read(output, pieces(json.dumps(value), 7)) == value
 
 
 @pytest.mark.parametrize("name", LOOPS)

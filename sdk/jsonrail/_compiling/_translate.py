@@ -194,7 +194,7 @@ class Translator:
         def setting(name: str) -> Any:
             return schema.get(name, config.get("str_" + name))
 
-        node = TypedNode(types=_STRING, core_type="str")
+        node = TypedNode(types=_STRING, core_type="str", declared_max_size=setting("max_length"))
         if schema.get("coerce_numbers_to_str", config.get("coerce_numbers_to_str")):
             node.types = _STRING | _NUMBER
             node.coerced_to = "string"
@@ -237,8 +237,10 @@ class Translator:
         items = schema.get("items_schema")
         # A set drops repeats, and a validator or `OnErrorOmit` may drop items.
         may_drop = schema["type"] != "list" or (items and items["type"].startswith(("default", "function")))
-        max_items = None if may_drop else schema.get("max_length")
-        return self._array([], items, config, min_items=schema.get("min_length", 0), max_items=max_items)
+        node = self._array([], items, config, **_declared_counts(schema))
+        if not may_drop:
+            node.max_items = node.declared_max_size
+        return node
 
     _of_set = _of_frozenset = _of_deque = _of_generator = _of_list
 
@@ -248,7 +250,7 @@ class Translator:
         if variadic is None:
             return self._array(items, None, config, max_items=len(items))
         rest = items[variadic] if variadic == len(items) - 1 else None
-        return self._array(items[:variadic], rest, config, min_items=schema.get("min_length", 0))
+        return self._array(items[:variadic], rest, config, **_declared_counts(schema))
 
     # Objects
 
@@ -325,6 +327,10 @@ def _is_strict(schema: Core, config: Core) -> bool:
 
 def _has_default(field: Core) -> bool:
     return bool(field["schema"]["type"] == "default")
+
+
+def _declared_counts(schema: Core) -> dict[str, Any]:
+    return {"min_items": schema.get("min_length", 0), "declared_max_size": schema.get("max_length")}
 
 
 def _bounds(schema: Core) -> dict[str, Any]:

@@ -41,6 +41,8 @@ class TypedNode(Node):
     takes_tuple: bool = False
     #: The type of each of `prefix_items`, then that of `items`. It is None where any item will do.
     item_types: tuple[PartType | None, ...] = ()
+    #: The most characters or items that the type allows, even where only Pydantic can check that.
+    declared_max_size: int | None = None
     #: For a union, the union of its scalar types, such as `date | str`.
     scalar_union: PartType | None = None
     #: The keys of the fields that have no default. Unlike `required`, it has every alias of such a field.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from jsonrail._compiling._shapes import Shape
 from jsonrail.guard.checking._frames import ContainerFrame
 from jsonrail.guard.checking._open_string import OpenString
 
@@ -22,8 +23,9 @@ class Extent(NamedTuple):
 def string_extent(string: OpenString | None) -> Extent:
     if string is None:
         return Extent(1)  # A key is open, and no bound is known for it.
-    minimum = max((shape.min_length for shape in string.live), default=0)
-    maximum = _loosest([shape.max_length for shape in string.live])
+    shapes = _declared(string.live)
+    minimum = max((shape.min_length for shape in shapes), default=0)
+    maximum = _loosest([_declared_maximum(shape, shape.max_length) for shape in shapes])
     # Measuring the string takes time, and only a minimum needs it.
     size = sum(map(len, string.parts)) if minimum else 1
     return Extent(size, minimum, maximum)
@@ -31,11 +33,23 @@ def string_extent(string: OpenString | None) -> Extent:
 
 def array_extent(frame: ContainerFrame) -> Extent:
     size = len(frame.kept)
-    arrays = [shape for shape in frame.live if not shape.is_fallback] or frame.live
+    arrays = _declared(frame.live)
     strings = [item for array in arrays for item in array.item(size).strings if not item.is_fallback]
     holds_labels = all(item.shown_whole or (item.typed and item.typed.coerced_to) for item in strings)
     minimum = max(array.min_items for array in arrays)
-    return Extent(size, minimum, _loosest([array.max_items for array in arrays]), holds_labels)
+    maximum = _loosest([_declared_maximum(array, array.max_items) for array in arrays])
+    return Extent(size, minimum, maximum, holds_labels)
+
+
+def _declared(live: tuple[Shape, ...]) -> tuple[Shape, ...]:
+    """The live shapes without those that take anything for a validator's sake, unless only those are left."""
+    return tuple(shape for shape in live if not shape.is_fallback) or live
+
+
+def _declared_maximum(shape: Shape, checked_early: int | None) -> int | None:
+    if checked_early is None and shape.typed:
+        return shape.typed.declared_max_size
+    return checked_early
 
 
 def _loosest(maximums: list[int | None]) -> int | None:

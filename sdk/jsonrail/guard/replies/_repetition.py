@@ -91,7 +91,8 @@ class RepetitionRules:
         string_start = document.parser.string_start
         if string_start is not None and string_start <= since:
             extent = document.builder.string_extent()
-            if extent.size <= extent.minimum or self._is_near(extent.maximum, is_rows=_is_rows(loop.unit)):
+            factor = _BASE64_FACTOR if _is_base64(loop.unit) else _factor(is_rows=_is_rows(loop.unit))
+            if extent.size <= extent.minimum or self._is_near(extent.maximum, factor):
                 return True
             return self.allows_in_text(loop)
 
@@ -106,16 +107,13 @@ class RepetitionRules:
             is_numeric = not any(char.isalpha() for char in loop.unit)
             if is_numeric and array.maximum <= _MAX_NUMBERS:
                 return True
-            if self._is_near(array.maximum * len(loop.unit), is_rows=is_rows):
+            if self._is_near(array.maximum * len(loop.unit), _factor(is_rows=is_rows)):
                 return True
         return self._is_within_allowance(loop, is_rows=is_rows)
 
-    def _usual_allowance(self, *, is_rows: bool) -> int:
-        return _ROW_FACTOR * self._limit if is_rows else self._limit
-
-    def _is_near(self, bound: int | None, *, is_rows: bool) -> bool:
-        """Whether a bound of this many characters is worth waiting for."""
-        return bound is not None and bound <= _BOUND_FACTOR * self._usual_allowance(is_rows=is_rows)
+    def _is_near(self, bound: int | None, factor: int) -> bool:
+        """Whether a bound of this many characters is worth waiting for, where a loop gets `factor` limits anyway."""
+        return bound is not None and bound <= _BOUND_FACTOR * factor * self._limit
 
     def _is_within_allowance(self, loop: Loop, *, is_rows: bool) -> bool:
         length = loop.end - loop.start
@@ -123,7 +121,7 @@ class RepetitionRules:
         if is_rows and length < min(_ROW_FACTOR * self._limit, max_rows * len(loop.unit)):
             return True
         numbers = _count_short_numbers(loop.unit)
-        if is_rows and numbers and length <= (max_rows / numbers + _SLACK) * len(loop.unit):
+        if is_rows and numbers and length * numbers < max_rows * len(loop.unit):
             return True
         repeats = self._prompt.repeats_of(loop.unit)
         if is_rows:
@@ -203,6 +201,10 @@ def _values(unit: str) -> Counter[str]:
     values = count_in(unit * 3) - count_in(unit * 2)
     del values[""]
     return values
+
+
+def _factor(*, is_rows: bool) -> int:
+    return _ROW_FACTOR if is_rows else 1
 
 
 def _is_rows(unit: str) -> bool:
