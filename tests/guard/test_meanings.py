@@ -24,7 +24,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from jsonrail import ConfigError, Guard, InvalidOutput, SchemaError, SyncClient
+from jsonrail import ConfigError, Guard, InvalidOutput, SchemaError, SyncClient, Tools
 from jsonrail._compiling._output import compile_output
 from jsonrail.testing import ScriptedBackend
 from jsonrail_schema import simplify
@@ -74,6 +74,27 @@ def test_a_field_is_asked_for_where_its_alias_path_leads(target):
     wire = json.dumps(plan.encode(data))
     assert not run(plan.schema, [wire]).error
     assert run(Order, [wire], plan=plan).value == Order.model_validate(data)
+
+
+def book(
+    total: Annotated[int, Field(validation_alias=AliasPath("amounts", "total"))],
+    code: Annotated[str, Field(validation_alias=AliasChoices("sku", "id"))] = "",
+):
+    return total, code
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_so_is_the_parameter_of_a_function(target):
+    plan = simplify(compile_output(book).schema, target)
+    wire = json.dumps(plan.encode({"amounts": {"total": 250}, "sku": "A"}))
+    assert not run(plan.schema, [wire]).error
+    assert run(book, [wire], plan=plan).value == (250, "A")
+
+
+@pytest.mark.filterwarnings("error")
+def test_so_is_the_parameter_of_a_tool():
+    (tool,) = compile_output(Tools(book)).tools
+    assert list(tool.arguments.schema["properties"]) == ["amounts", "sku"]
 
 
 # Numbers and dates

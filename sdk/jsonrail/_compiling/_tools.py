@@ -108,7 +108,8 @@ def _field(function_name: str, parameter: inspect.Parameter, description: str | 
         raise SchemaError(f"{place} is positional only.", hint="A model gives its arguments by name.")
     annotation: Any = Any if parameter.annotation is parameter.empty else parameter.annotation
     try:
-        TypeAdapter(annotation).json_schema()
+        # The annotation is tried as a field, since Pydantic warns of an alias anywhere else.
+        TypeAdapter(TypedDict(function_name, {parameter.name: annotation})).json_schema()  # type: ignore[operator]
     except PydanticUserError as error:
         hint = "Give it a type that JSON can hold, or bind it with functools.partial."
         raise SchemaError(f"{place} cannot be described to a model.", hint=hint) from error
