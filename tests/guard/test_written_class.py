@@ -3,12 +3,15 @@
 import json
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
+from datetime import date, time
 from decimal import Decimal
 from inspect import signature
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
+from uuid import UUID
 
 import pytest
-from pydantic import BaseModel, create_model, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, WrapValidator, create_model, model_validator
+from typing_extensions import TypedDict
 
 from jsonrail import Guard, InvalidOutput, Quoted
 from jsonrail._compiling._output import compile_output
@@ -147,3 +150,80 @@ def test_other_collections_keep_the_digits_of_a_decimal():
     guard = Guard(tuple[deque[Decimal], OrderedDict[str, Decimal]])
     guard.feed(f'[[{digits}], {{"a": {digits}}}]')
     assert guard.finish() == (deque([Decimal(digits)]), {"a": Decimal(digits)})
+
+
+# On OpenAI's target this can only be a `Reject`, but it decodes to what Pydantic would take for an `Approve`.
+REJECT = {"order": 7, "reason": None}
+
+
+@pytest.mark.parametrize(
+    ("kind", "written", "meant"),
+    [
+        (date | str, "2031-03-04", date(2031, 3, 4)),
+        (date | str, "soon", "soon"),
+        (str | date, "2031-03-04", "2031-03-04"),
+        (time | str | None, "10:00", time(10)),
+        (UUID | str, str(UUID(int=7)), UUID(int=7)),
+        (list[date | str], ["2031-03-04", "soon"], [date(2031, 3, 4), "soon"]),
+        (Annotated[date | str, BeforeValidator(str.strip)], " soon ", "soon"),
+    ],
+)
+def test_a_union_of_scalars_beside_a_written_class_is_read_as_from_json(kind, written, meant):
+    entry = create_model("Entry", action=(Approve | Reject, ...), when=(kind, ...))
+    found = read(entry, {"action": REJECT, "when": written}, "openai")
+    assert (found.action, found.when, type(found.when)) == (Reject(order=7), meant, type(meant))
+
+
+def renumbered(data):
+    return {**data, "order": int(str(data["order"]).lstrip("#")) + 1000}
+
+
+class Defer(BaseModel):
+    order: int
+    days: list[int] = Field(default_factory=list)
+
+
+@pytest.mark.parametrize(
+    "validator", [BeforeValidator(renumbered), WrapValidator(lambda data, handler: handler(renumbered(data)))]
+)
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (REJECT, Reject(order=1007)),
+        ({"order": "#7", "reason": None}, Reject(order=1007)),
+        ({"order": 7, "days": None}, Defer(order=1007)),
+        ({"order": "#7", "notify": None}, Approve(order=1007)),
+    ],
+)
+def test_a_validator_around_a_union_sees_plain_data(validator, written, meant):
+    assert read(list[Annotated[Approve | Reject | Defer, validator]], {"value": [written]}, "openai") == [meant]
+
+
+Doubled = Annotated[int, AfterValidator(lambda number: 2 * number)]
+
+
+class Amendment(TypedDict):
+    order: Doubled
+    note: NotRequired[str]
+
+
+class Revalidated(BaseModel, revalidate_instances="always"):
+    order: Doubled
+    note: str = ""
+
+
+@pytest.mark.parametrize(
+    ("output", "written", "meant"),
+    [
+        (Approve | dict[str, Doubled], [{"key": "order", "value": 2}], {"order": 4}),
+        (Approve | Amendment, {"order": 2, "note": None}, {"order": 4}),
+        (list[int] | tuple[Doubled, Doubled], {"0": 1, "1": 2}, (2, 4)),
+    ],
+)
+def test_the_validators_of_a_written_branch_change_it_once(output, written, meant):
+    assert read(output, {"value": written}, "openai") == meant
+
+
+def test_a_class_that_would_be_changed_twice_is_an_error():
+    with pytest.raises(InvalidOutput, match="cannot be kept"):
+        read(Approve | Revalidated, {"value": {"order": 2, "note": None}}, "openai")

@@ -10,14 +10,18 @@ value is validated in the first of three ways that gives every one of them its w
 3. From Python objects. Each container is first validated on its own, as its written branch, and the instance is put in
    its place. Pydantic keeps an instance as it is.
 
-A dict is no instance of a class, so in `Crew | dict[str, Any]` it would still become a `Crew` and lose its keys. In
-that case Pydantic is told to forbid unknown keys. If that does not help either, the reply is invalid.
+The third way is checked for each container, because Pydantic does validate a dict, a list or a tuple again. If a
+validator would change that a second time, the container is left as the model wrote it. If a rival would take it, as
+`Crew` takes any dict in `Crew | dict[str, Any]`, Pydantic is told to forbid unknown keys. If neither helps, the reply
+is invalid.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
+from itertools import product
 from operator import getitem
 from typing import Any
 
@@ -29,6 +33,9 @@ from jsonrail._compiling._output import CompiledOutput
 from jsonrail.guard.checking._items import copied, slot_at
 from jsonrail.guard.checking._scalar_unions import convert_scalar_unions
 from jsonrail_schema._for_sdk import BranchChoice
+
+#: The keyword arguments of `validate_python`.
+_Options = dict[str, Any]
 
 
 class WrittenBranches:
@@ -122,25 +129,23 @@ class WrittenBranches:
         holder = [copied(self._value)]
         convert_scalar_unions(holder[0], slot_at(self._shapes, self._steps), self._shapes)
         holding_instances: set[tuple[str | int, ...]] = set()
-        options: dict[str, Any] = {"strict": False, "context": context}
+        options: _Options = {"strict": False, "context": context}
         for choice in self._choices:
             written = self._types.union_of(choice.written)
             if written is None:
                 continue
             path = tuple(choice.path)
+            container = _value_at(holder[0], path)
             try:
                 if path in holding_instances:
-                    _, instance = written.validate_python(_value_at(holder[0], path), strict=False, context=context)
+                    _, meant = written.validate_python(container, strict=False, context=context)
                 else:
-                    _, instance = written.validate_json(to_json(_value_at(self._value, path)), context=context)
+                    _, meant = written.validate_json(to_json(_value_at(self._value, path)), context=context)
             except ValidationError as error:
                 raise _rebuilt(error, error.errors(), path) from error
-            if isinstance(instance, dict) and not self._keeps_dict(choice, instance, options):
-                options |= {"extra": "forbid"}
-                if not (self._types.can_forbid_extras and self._keeps_dict(choice, instance, options)):
-                    raise _taken_for_a_class(instance, path)
+            stand_in, options = self._stand_in(choice, meant, container, options)
             *parent_path, last = (0, *path)
-            _value_at(holder, parent_path)[last] = instance
+            _value_at(holder, parent_path)[last] = stand_in
             holding_instances.update(path[:length] for length in range(len(path)))
 
         try:
@@ -150,25 +155,31 @@ class WrittenBranches:
             real = [item for item in error.errors() if not _is_rivals_complaint(item)]
             raise _rebuilt(error, real or error.errors(), ()) from error
 
-    def _keeps_dict(self, choice: BranchChoice, members: dict[Any, Any], options: dict[str, Any]) -> bool:
-        """Whether the union leaves a validated dict as it is."""
+    def _stand_in(self, choice: BranchChoice, meant: Any, container: Any, options: _Options) -> tuple[Any, _Options]:
+        """An object of which the union makes `meant`, and the options of validation that this takes."""
         possible = self._types.union_of(choice.possible)
         if possible is None:
-            return True
-        try:
-            number, picked = possible.validate_python(members, **options)
-        except ValidationError:
-            return True  # The whole type will report it.
-        return choice.possible[number] in choice.written or bool(picked == members)
+            return meant, options
+        as_written = tuple(container) if type(meant) is tuple else container
+        option_sets = [options]
+        if self._types.can_forbid_extras:
+            option_sets.append(options | {"extra": "forbid"})
+        for tried_options, stand_in in product(option_sets, (meant, as_written)):
+            with suppress(ValidationError):
+                _, picked = possible.validate_python(stand_in, **tried_options)
+                if picked is meant or (type(picked) is type(meant) and picked == meant):
+                    return stand_in, tried_options
+        raise _cannot_be_kept(meant, container, tuple(choice.path))
 
 
 def _value_at(value: Any, path: Sequence[str | int]) -> Any:
     return reduce(getitem, path, value)
 
 
-def _taken_for_a_class(members: dict[Any, Any], path: tuple[str | int, ...]) -> ValidationError:
-    problem = PydanticCustomError("union_branch", "A free-form object cannot be kept here. Use one of the other forms")
-    return ValidationError.from_exception_data("union", [{"type": problem, "loc": path, "input": members}])
+def _cannot_be_kept(meant: Any, container: Any, path: tuple[str | int, ...]) -> ValidationError:
+    subject = "A free-form object" if isinstance(meant, dict) else "This form"
+    problem = PydanticCustomError("union_branch", f"{subject} cannot be kept here. Use one of the other forms")
+    return ValidationError.from_exception_data("union", [{"type": problem, "loc": path, "input": container}])
 
 
 def _is_rivals_complaint(item: ErrorDetails) -> bool:
