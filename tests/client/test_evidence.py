@@ -1,8 +1,11 @@
 """The options `evidence`, `source` and `samples`."""
 
 import json
+from collections.abc import Iterable
+from uuid import UUID, uuid4
 
 import pytest
+from pydantic import BaseModel, Field, computed_field
 
 from jsonrail import Client, ConfigError, InvalidOutput
 from jsonrail.backends import Profile
@@ -27,6 +30,28 @@ async def test_a_stream_has_evidence_too_and_the_invented_value_is_the_doubtful_
         result = await stream.result()
     assert result.doubtful(1.01) == ["/1", "/0"]
     assert result.doubtful(0) == []
+
+
+async def test_what_a_default_factory_made_has_evidence():
+    class Knight(BaseModel):
+        name: str
+        id: UUID = Field(default_factory=uuid4)
+        arms: list[str] = Field(default_factory=lambda: ["sword"])
+
+        @computed_field
+        def title(self) -> str:
+            return f"Sir {self.name}"
+
+    client = Client(ScriptedBackend('[{"name": "Ada"}]'))
+    result = await client.generate(STORY, list[Knight], evidence=True, samples=2)
+    values = {pointer: found.value for pointer, found in result.evidence.items()}
+    assert values == {"/0/name": "Ada", "/0/id": str(result.value[0].id), "/0/arms/0": "sword"}
+    assert result.doubtful(0.5) == []
+
+
+async def test_evidence_does_not_use_up_an_iterator_in_the_value():
+    result = await Client(ScriptedBackend("[1, 2]")).generate(STORY, Iterable[int], evidence=True)
+    assert list(result.value) == [1, 2]
 
 
 async def test_a_call_without_evidence_asks_for_no_logprobs_and_says_how_to_get_it():

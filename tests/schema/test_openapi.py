@@ -123,6 +123,10 @@ TOOL = {"name": "book", "description": "Books a berth"}
         ({"format": {"type": "json_schema", "schema": BOAT}}, "/format/schema"),
         ({"required": True, "content": {"application/json": {"schema": BOAT}}}, "/content/application~1json/schema"),
         ({"openapi": "3.0.3", "components": {"schemas": {"Boat": BOAT}}}, ""),
+        (BOAT["properties"], "/name"),
+        ({"items": {"type": "array"}, "total": {"type": "number"}}, "/total"),
+        ({"title": {"enum": ["Mr", "Ms"]}}, "/title"),
+        ({"name": "string", "berth": "int"}, "/name"),
     ],
 )
 def test_an_envelope_is_refused(envelope, pointer):
@@ -138,6 +142,7 @@ def test_an_envelope_is_refused(envelope, pointer):
         {"properties": {"name": {}, "inputSchema": BOAT}},
         {**BOAT, "name": "boat", "parameters": {"draught": 2}},
         {"name": "anything", "description": "Any value"},
+        {"title": "string", "default": {"type": "object"}, "x-source": BOAT},
         {"openapi": "3.0.3", "components": {"schemas": {"Boat": BOAT}}, "$ref": "#/components/schemas/Boat"},
     ],
 )
