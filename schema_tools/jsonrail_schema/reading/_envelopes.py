@@ -85,7 +85,10 @@ def _describes_field(key: str, value: Any) -> bool:
         return False
     if isinstance(value, str):
         return value in _TYPE_NAMES and key not in ("title", "description")
-    return isinstance(value, dict) and (_has_json_type(value) or bool(value.keys() & _DEFINING_KEYWORDS))
+    # Real schemas keep definitions of objects under names of their own, so those prove nothing.
+    if not isinstance(value, dict) or "properties" in value:
+        return False
+    return _has_json_type(value) or bool(value.keys() & _DEFINING_KEYWORDS)
 
 
 def _has_json_type(schema: dict[str, Any]) -> bool:
