@@ -1,11 +1,14 @@
 """`map` under rate limits and an outage: prompts that fail, the share of the allowed rate used, and requests wasted.
 
-It runs on a virtual clock. With `--sockets` it runs in real time over HTTP instead, all cases at once.
+It runs on a virtual clock. With `--sockets` it runs in real time over HTTP instead, all cases at once. With `--best` it
+shows what a short window of tokens allows a client that knows the limit, but not what each request will use.
+`--crowd` raises the concurrency from 16 to 200.
 """
 
 import asyncio
 import logging
 import math
+import random
 import sys
 import time
 from contextlib import ExitStack
@@ -28,6 +31,7 @@ LIMITS = {
 }
 SCHEMES = {"Token bucket": TokenBucket, "Fixed window": FixedWindow, "Sliding window": SlidingWindow}
 PROMPTS = 400
+CONCURRENCY = 200 if "--crowd" in sys.argv else 16
 
 
 def cell(outcomes, share, model):
@@ -36,7 +40,7 @@ def cell(outcomes, share, model):
 
 
 async def virtually(model):
-    outcomes = await Client(model).map(["Go"] * PROMPTS, Regex("1"))
+    outcomes = await Client(model).map(["Go"] * PROMPTS, Regex("1"), concurrency=CONCURRENCY)
     return cell(outcomes, model.share_of_rate(), model)
 
 
@@ -46,7 +50,7 @@ def over_http(model):
     def answer(request):
         model.started = model.started or time.monotonic()
         model.requests += 1
-        now, tokens = time.monotonic() - model.started, model.random.randint(100, 900)
+        now, tokens = time.monotonic() - model.started, model.tokens_for(request.json["messages"])
         cost = tokens if model.by_tokens else 1
         if model.outage and model.outage[0] <= now < model.outage[1]:
             model.wasted += 1
@@ -62,7 +66,7 @@ def over_http(model):
 
 async def in_real_time(model, server):
     async with Client(Remote("m", base_url=server.base_url, dialect="generic")) as client:
-        outcomes = await client.map(["Go"] * PROMPTS, Regex("1"))
+        outcomes = await client.map(["Go"] * PROMPTS, Regex("1"), concurrency=CONCURRENCY)
     return cell(outcomes, model.share_of_rate(), model)
 
 
@@ -72,7 +76,45 @@ async def all_in_real_time(models):
         return await asyncio.gather(*map(in_real_time, models, servers))
 
 
+def fixed_schedule(limiter, group, seconds, retry_after):
+    """Send `group` requests at once every so many `seconds`. Return the shares of the rate used and of them wasted."""
+    rng = random.Random(0)
+    now = used = sent = wasted = 0
+    while sent < 5000:
+        due = now + seconds
+        for arrival in sorted(now + rng.uniform(0.01, 0.04) for _ in range(group)):
+            tokens = rng.randint(100, 900)
+            sent += 1
+            if wait := limiter.wait_for(tokens, arrival):
+                wasted += 1
+                due = max(due, arrival + math.ceil(wait)) if retry_after else due
+            else:
+                used += tokens
+        now = due
+    return used / now / limiter.limit, wasted / sent
+
+
+def print_best_schedules():
+    schedules = {
+        "An even pace": [(1, 10 / tenths) for tenths in range(30, 80)],
+        "One burst in each window": [(group, seconds) for group in range(4, 9) for seconds in (1, 1.015, 1.03)],
+    }
+    rows = []
+    for name, choices in schedules.items():
+        for retry_after in (True, False):
+            row = [name, "yes" if retry_after else "no"]
+            for scheme in SCHEMES.values():
+                shares = [fixed_schedule(scheme(3_000, 1), *choice, retry_after) for choice in choices]
+                row.append(f"{max(used for used, wasted in shares if wasted <= 0.15):.0%}")
+            rows.append(row)
+    print("The largest share of 3,000 tokens a second that can be used while at most 15% of requests are wasted.\n")
+    print_table(["Schedule", "Retry-After", *SCHEMES], rows)
+
+
 def main():
+    if "--best" in sys.argv:
+        print_best_schedules()
+        return
     logging.disable(logging.WARNING)
     sockets = "--sockets" in sys.argv
     limits = dict(list(LIMITS.items())[:4]) if sockets else LIMITS

@@ -1,5 +1,8 @@
 """Bulk work under rate limits and outages, on a virtual clock."""
 
+import gc
+import weakref
+
 import anyio
 import pytest
 import trio
@@ -41,7 +44,10 @@ def failures(outcomes):
         (SlidingWindow, 60, 60, {}),
         (TokenBucket, 30_000, 60, {"by_tokens": True}),
         (FixedWindow, 30_000, 60, {"by_tokens": True}),
+        (SlidingWindow, 30_000, 60, {"by_tokens": True}),
+        (TokenBucket, 3_000, 1, {"by_tokens": True}),
         (TokenBucket, 5, 1, {"outage": (20, 80)}),
+        (SlidingWindow, 5, 1, {"outage": (20, 80)}),
         (TokenBucket, 5, 1, {"outage": (20, 80), "status": 500}),
     ],
 )
@@ -55,6 +61,44 @@ def test_no_prompt_fails_and_the_allowed_rate_is_used(limiter, limit, seconds, s
     assert failures(outcomes) == []
     assert share >= 0.85
     assert backend.wasted <= 0.15 * backend.requests
+
+
+def test_a_high_concurrency_starts_slowly_and_is_soon_reached():
+    backend = Limited(TokenBucket(5, 1))
+    run_map(backend, prompts=["Go"] * 250, concurrency=200)
+    assert backend.wasted <= 0.15 * backend.requests
+    _, seconds = run_map(ScriptedBackend(Reply("1", wait=30)), prompts=["Go"] * 200, concurrency=200)
+    assert 30 < seconds < 31
+
+
+@pytest.mark.parametrize("retry_after", [True, False])
+def test_short_prompts_do_not_crowd_a_long_one_out_of_a_limit_on_tokens(retry_after):
+    backend = Limited(TokenBucket(30_000, 60), by_tokens=True, retry_after=retry_after)
+    outcomes, _ = run_map(backend, prompts=["500"] * 80 + ["20000"] + ["500"] * 300)
+    assert failures(outcomes) == []
+
+
+def test_a_prompt_that_is_always_refused_fails_alone():
+    def reply(request):
+        return Reply(status=429) if request.messages[-1]["content"].startswith("Never") else Reply("1", wait=0.5)
+
+    outcomes, _ = run_map(ScriptedBackend(reply), prompts=["Go"] * 20 + ["Never"] + ["Go"] * 100)
+    assert failures(outcomes) == [jsonrail.RateLimited]
+
+
+def test_a_stated_limit_outlives_the_client_but_not_the_backend():
+    async def main():
+        backend = ScriptedBackend("1")
+        backend.rpm = 6
+        for _ in range(3):
+            await Client(backend).structured("Go", ONE)
+            gc.collect()
+        watched = weakref.ref(backend)
+        del backend
+        gc.collect()
+        return anyio.current_time(), watched()
+
+    assert on_a_virtual_clock(main) == (pytest.approx(20, rel=0.05), None)
 
 
 @pytest.mark.parametrize(("stated", "server"), [({"rpm": 120}, {}), ({"tpm": 60_000}, {"by_tokens": True})])

@@ -60,7 +60,10 @@ class SlidingWindow:
 
 
 class Limited(Backend):
-    """Answers "1" after about `latency` seconds, unless its limiter or an outage refuses the request."""
+    """Answers "1" after about `latency` seconds, unless its limiter or an outage refuses the request.
+
+    A prompt that is a number uses that many tokens. Any other request uses from 100 to 900.
+    """
 
     name = "limited"
 
@@ -81,7 +84,7 @@ class Limited(Backend):
         if self.outage and self.outage[0] <= now < self.outage[1]:
             self.wasted += 1
             raise ServerError("Down.", status=self.status, retryable=True)
-        tokens = self.random.randint(100, 900)
+        tokens = self.tokens_for(request.messages)
         cost = tokens if self.by_tokens else 1
         if self.limiter and (wait := self.limiter.wait_for(cost, now)):
             self.wasted += 1
@@ -96,6 +99,10 @@ class Limited(Backend):
             )
         await anyio.sleep(self.latency * self.random.uniform(0.5, 1.5))
         yield Delta(text="1", finish="stop", usage=Usage(tokens - 1, 1))
+
+    def tokens_for(self, messages):
+        prompt = messages[-1]["content"].split()[0]
+        return int(prompt) if prompt.isdigit() else self.random.randint(100, 900)
 
     def share_of_rate(self):
         """What has been used, against what the limit's steady rate allows in the time that the server was up."""

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import math
 import time
+import weakref
 from collections.abc import Sequence
-from weakref import WeakKeyDictionary
 
 from anyio.lowlevel import RunVar
 
@@ -22,7 +22,8 @@ _FAILURES_TO_OPEN = 2
 _FIRST_COOLDOWN = 15.0
 _LONGEST_COOLDOWN = 240.0
 
-_throttles: RunVar[WeakKeyDictionary[Endpoint, Throttle]] = RunVar("throttles")
+#: Each event loop's throttles, by the id of their backend, which need not be hashable.
+_throttles: RunVar[dict[int, Throttle]] = RunVar("throttles")
 
 
 class CircuitBreaker:
@@ -63,16 +64,17 @@ class Endpoint:
 
     @property
     def throttle(self) -> Throttle:
-        """The throttle for the running event loop, to whose clock and locks it is tied."""
+        """The backend's throttle on the running event loop. All clients that were given this backend share it."""
         throttles = _throttles.get(None)
         if throttles is None:
-            throttles = WeakKeyDictionary()
+            throttles = {}
             _throttles.set(throttles)
-        if self not in throttles:
-            # Clients that were given the same backend share its limits.
-            shared = (throttle for other, throttle in throttles.items() if other.backend is self.backend)
-            throttles[self] = next(shared, None) or Throttle(self.backend)
-        return throttles[self]
+        key = id(self.backend)
+        if key not in throttles:
+            # The throttle lives as long as the backend, so it must not keep that alive.
+            throttles[key] = Throttle(weakref.proxy(self.backend))
+            weakref.finalize(self.backend, throttles.pop, key)
+        return throttles[key]
 
 
 def in_order(endpoints: Sequence[Endpoint]) -> list[Endpoint]:

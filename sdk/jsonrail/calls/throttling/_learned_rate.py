@@ -11,23 +11,27 @@ first and then ever faster, as in TCP's CUBIC. When it meets the limit, the next
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import deque
 from dataclasses import dataclass
 
 #: The pace grows by this share during the expected length of a period.
-_GROWTH = 0.07
+_GROWTH = 0.05
 #: A period is expected to hold this many requests, and to last this many times its pause, up to a limit in seconds.
 #: Those bound the shares of the requests and of the time that finding the limit wastes.
 _REQUESTS_A_PERIOD = 12
 _PAUSES_A_PERIOD = 25
 _LONGEST_PERIOD = 120.0
-#: The share of a refused pace that is kept, if that pace was reached gently, was reached fast, or failed at once.
-_KEPT_IF_GENTLE, _KEPT_IF_FAST, _KEPT_IF_FAR_OFF = 0.93, 0.8, 0.3
+#: The share of a refused pace that is kept. It is less after an overshoot, when the pace had grown by this factor.
+_KEPT = 0.95
+_KEPT_AFTER_OVERSHOOT = 0.8
+_OVERSHOOT = 1.25
+#: After a period of fewer requests than this, the pace is at most so many times the recent rate.
 _FEW_REQUESTS = 4
-#: Servers count over a minute at most, so older requests say nothing about their state.
+_ABOVE_RECENT = 1.15
+#: Servers count over a minute at most, so older requests say little about their state.
 _LONGEST_WINDOW = 60.0
-#: The pace never falls below the average of this many seconds. Under a limit on tokens, a short request can slip
-#: through a window that is nearly full, and the tiny period that it makes is no measure of the rate.
+#: The recent rate is taken over this many seconds, which hold a whole window and the pause that runs past its end.
 _RECENT = 75.0
 
 
@@ -35,16 +39,18 @@ _RECENT = 75.0
 class _Period:
     started: float
     #: The pace at the start, in requests a second. The first period has none.
-    rate: float | None = None
+    first_pace: float | None = None
     expected_length: float = 0.0
     #: The requests that were sent and, so far, not refused.
     accepted: int = 0
     refused_at: float | None = None
 
-    def pace(self, now: float) -> float | None:
-        if self.rate is None:
-            return None
-        return self.rate * (1 + _GROWTH * ((now - self.started) / self.expected_length) ** 3)
+    def growth(self, now: float) -> float:
+        """Return the factor by which the pace has grown since the start."""
+        return 1 + _GROWTH * ((now - self.started) / self.expected_length) ** 3
+
+    def begun_again(self, now: float) -> _Period:
+        return _Period(now, self.first_pace, self.expected_length)
 
 
 class LearnedRate:
@@ -55,28 +61,35 @@ class LearnedRate:
         self._last_period: _Period | None = None
         self._last_sent = 0.0
         self._was_down = False
-        #: When each of the recently accepted requests was sent.
+        #: When each of the recently accepted requests was sent, and since when requests have been paced.
         self._recent: deque[float] = deque()
+        self._paced_since = 0.0
 
     @property
     def interval(self) -> float:
         """The seconds to leave between two requests."""
-        pace = self._period.pace(self._last_sent) if self._period else None
-        return 1 / pace if pace else 0.0
+        period = self._period
+        if period is None or period.first_pace is None:
+            return 0.0
+        return 1 / (period.first_pace * period.growth(self._last_sent))
 
     def sent(self, now: float) -> None:
         while self._recent and self._recent[0] < now - _RECENT:
             self._recent.popleft()
         period = self._period
-        if period is None or (period.refused_at is None and now - self._last_sent > _LONGEST_WINDOW + self.interval):
+        was_idle = now - self._last_sent > _LONGEST_WINDOW + self.interval
+        if period is None or (was_idle and period.refused_at is None):
             period = _Period(now)
         elif self._was_down:
             # The time of an outage says nothing about the limit.
             self._last_period = None
-            period = _Period(now, period.rate, period.expected_length)
+            self._paced_since = now
+            period = period.begun_again(now)
         elif period.refused_at is not None:
             self._last_period = period
-            period = _next_period(period, period.refused_at, now, least_rate=len(self._recent) / _RECENT)
+            if period.first_pace is None:
+                self._paced_since = now
+            period = _next_period(period, period.refused_at, now, self._recent_rate(now))
         period.accepted += 1
         self._recent.append(now)
         self._period, self._last_sent, self._was_down = period, now, False
@@ -97,23 +110,33 @@ class LearnedRate:
     def down(self) -> None:
         self._was_down = True
 
+    def _recent_rate(self, now: float) -> float:
+        """Return the requests a second that have been accepted lately, which is steadier than one period's figure."""
+        rate = len(self._recent) / _RECENT
+        if 0 < now - self._paced_since < _RECENT:
+            # The burst before the first 429 may have used up what a whole minute allows, so a shorter span omits it.
+            paced = len(self._recent) - bisect_left(self._recent, self._paced_since)
+            rate = max(rate, paced / (now - self._paced_since))
+        return rate
 
-def _next_period(ended: _Period, refused_at: float, now: float, *, least_rate: float) -> _Period:
+
+def _next_period(ended: _Period, refused_at: float, now: float, recent_rate: float) -> _Period:
     length = now - ended.started
     if ended.accepted <= 0 or length <= 0:
-        return _Period(now, ended.rate, ended.expected_length)
+        return ended.begun_again(now)
     rate = ended.accepted / length
-    refused_pace = ended.pace(refused_at)
-    if refused_pace is None:
+    if ended.first_pace is None:
         # The first figure is rough, so the pace is raised quickly.
-        return _Period(now, rate, 2 * length)
+        return _Period(now, rate, expected_length=2 * length)
 
+    refused_pace = ended.first_pace * ended.growth(refused_at)
     if ended.accepted < _FEW_REQUESTS:
-        kept = _KEPT_IF_FAR_OFF
-    elif refused_pace > rate * 1.25:
-        kept = _KEPT_IF_FAST
+        # Either the pace is far too high, or a few long requests happened to come together.
+        pace = min(refused_pace * _KEPT, recent_rate * _ABOVE_RECENT)
+    elif ended.growth(refused_at) > _OVERSHOOT:
+        pace = refused_pace * _KEPT_AFTER_OVERSHOOT
     else:
-        kept = _KEPT_IF_GENTLE
-    rate = max(rate, refused_pace * kept, least_rate)
+        pace = refused_pace * _KEPT
+    pace = max(pace, rate, recent_rate)
     by_pause = min(_PAUSES_A_PERIOD * (now - refused_at), _LONGEST_PERIOD)
-    return _Period(now, rate, max(by_pause, _REQUESTS_A_PERIOD / rate))
+    return _Period(now, pace, expected_length=max(by_pause, _REQUESTS_A_PERIOD / pace))

@@ -16,6 +16,9 @@ from jsonrail.calls.throttling._throttle import Throttle, Ticket
 _OUTAGE_STATUSES = {502, 503, 504, 529}
 #: A call that has failed this often while others were being answered is at fault itself.
 _MOST_FAILURES_BESIDE_PROGRESS = 10
+#: For this many seconds after its first 429, a call goes ahead of the others. Under a limit on tokens, short prompts
+#: would otherwise take each bit of room before there was enough for a long one. A limit refills within this time.
+_PRIORITY_TIME = 60.0
 
 
 class Turns:
@@ -31,12 +34,14 @@ class Turns:
         self._started = throttle.now()
         self._last_failure = math.inf
         self._failures_beside_progress = 0
+        self._first_429_at: float | None = None
 
     async def wait(self, clock: CallClock, prompt_tokens: int) -> None:
         """Wait until the next request may be sent. `finished` must follow."""
         if self._bulk:
             # A long queue is what bulk work expects, and `patience` bounds the wait for an endpoint that is down.
-            self._ticket = await clock.off_the_clock(self.throttle.admit_bulk(self._patience, prompt_tokens))
+            admit = self.throttle.admit_with_priority if self._has_priority() else self.throttle.admit_bulk
+            self._ticket = await clock.off_the_clock(admit(self._patience, prompt_tokens))
         elif ticket := self.throttle.admit_at_once(prompt_tokens):
             self._ticket = ticket
         else:
@@ -62,10 +67,16 @@ class Turns:
             return self._bulk and is_first_cut
         if self._ticket is None or self._is_own_fault(error):
             return False
+        if isinstance(error, RateLimited) and self._first_429_at is None:
+            self._first_429_at = self.throttle.now()
         self.throttle.failed(self._ticket, error)
         return self._bulk and self.throttle.is_worth_waiting_for(self._patience)
 
+    def _has_priority(self) -> bool:
+        return self._first_429_at is not None and self.throttle.now() < self._first_429_at + _PRIORITY_TIME
+
     def _is_own_fault(self, error: ServerError) -> bool:
+        """Note a failure, and say whether this call's prompt is a likelier cause than the state of the endpoint."""
         if self.throttle.last_answer > self._last_failure:
             self._failures_beside_progress += 1
         self._last_failure = self.throttle.now()
