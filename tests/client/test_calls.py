@@ -111,6 +111,8 @@ async def test_a_call_overrides_the_clients_options():
         (lambda: Client(object()), "not a backend"),
         (lambda: Client(max_attempts=0), "max_attempts"),
         (lambda: Client(timeouts=5), "Timeouts("),
+        (lambda: Client(limits={"size": 9}), "Limits("),
+        (lambda: Client(on_attempt=[]), "on_attempt"),
         (lambda: Client(temprature=0), "temprature"),
         (lambda: Timeouts(total=-1), "positive"),
         (lambda: Client(ScriptedBackend("")).stream([], Hero), "prompt"),

@@ -18,8 +18,8 @@ class Copy(BaseModel):
 @pytest.mark.parametrize("frame", ["{}".format, "Copy: {}\nThanks".format, 'Copy "{}" here'.format, json.dumps])
 def test_a_cut_is_seen_however_the_prompt_holds_the_sentence(sentence, frame):
     passages = CutStringDetector([frame(sentence)])
-    assert passages.cuts(sentence.partition('"')[0])
-    assert not passages.cuts(sentence)
+    assert passages.is_cut(sentence.partition('"')[0])
+    assert not passages.is_cut(sentence)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_a_cut_is_seen_however_the_prompt_holds_the_sentence(sentence, frame):
     ],
 )
 def test_other_cuts(prompt, string):
-    assert CutStringDetector([prompt]).cuts(string)
+    assert CutStringDetector([prompt]).is_cut(string)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_other_cuts(prompt, string):
     ],
 )
 def test_a_right_answer_next_to_a_quote_is_not_a_cut(prompt, string):
-    assert not CutStringDetector([prompt]).cuts(string)
+    assert not CutStringDetector([prompt]).is_cut(string)
 
 
 @pytest.mark.anyio

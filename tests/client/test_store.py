@@ -150,6 +150,14 @@ async def test_a_rejected_reply_is_remembered_until_it_is_asked_for_again(store)
     assert len(records(store)) == 1
 
 
+async def test_a_stored_error_reads_as_it_did_at_first(store):
+    client = Client(ScriptedBackend('{"a": "x"}'), max_attempts=1)
+    output = {"properties": {"a": {"type": "integer"}}}
+    [first], [second] = [await client.map(["Go"], output, store=store) for _ in range(2)]
+    assert (str(second), second.pointer, second.hint) == (str(first), "/a", first.hint)
+    assert first.hint
+
+
 async def test_a_stored_value_that_is_no_longer_valid_is_asked_again(store):
     class Named(BaseModel):
         name: str

@@ -122,8 +122,9 @@ async def test_the_result_can_follow_a_loop_that_was_left_early():
         assert (await stream.result()).value.lines == LINES
 
 
-async def test_the_result_of_a_closed_stream_is_a_clear_error():
-    async with Client(ScriptedBackend(ORDER)).stream("Go", Order) as stream:
+@pytest.mark.parametrize("output", [Order, {"properties": {f"key{n}": {} for n in range(200)}}], ids=["small", "large"])
+async def test_the_result_of_a_closed_stream_is_a_clear_error(output):
+    async with Client(ScriptedBackend(ORDER)).stream("Go", output) as stream:
         pass
     with pytest.raises(jsonrail.ConfigError, match="closed"):
         await stream.result()

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jsonrail._client._answer import answer, make_job
+from jsonrail._client._pool import Outcome
 from jsonrail._compiling._output import CompiledOutput
 from jsonrail._types._errors import AuthenticationError, ModelNotFound
 from jsonrail._types._options import Settings
 from jsonrail._types._prompts import Prompt
-from jsonrail._types._result import Result
 from jsonrail._types._task import Task
 from jsonrail.calls._job import OutputJob
 from jsonrail.calls.recovery._endpoint import Endpoint
@@ -38,8 +38,8 @@ class BulkRun:
         for endpoint in endpoints:
             endpoint.throttle.renew_patience()
 
-    async def outcome_of(self, index: int, given: Prompt | Task) -> Result[Any] | JsonrailError:
-        """Any other exception than a `JsonrailError` is a bug in the caller's code, and gets a note of its input."""
+    async def outcome_of(self, index: int, given: Prompt | Task) -> Outcome:
+        """Return an input's result or error. A bug in the caller's code is raised, with a note that names the input."""
         task = given if isinstance(given, Task) else Task(given)
         try:
             return await self._look_up_or_ask(index, task)
@@ -48,7 +48,7 @@ class BulkRun:
             bug.add_note(f"This was raised for the input at index {index}{named}.")
             raise
 
-    async def _look_up_or_ask(self, index: int, task: Task) -> Result[Any] | JsonrailError:
+    async def _look_up_or_ask(self, index: int, task: Task) -> Outcome:
         store = self._store
         try:
             job = await make_job(task._checked_prompt(), self._compiled, self._settings.updated(task.options))
@@ -69,7 +69,7 @@ class BulkRun:
             store.add(key, task, outcome, job)
         return outcome
 
-    async def _ask(self, task: Task, job: OutputJob) -> tuple[Result[Any] | JsonrailError, OutputJob]:
+    async def _ask(self, task: Task, job: OutputJob) -> tuple[Outcome, OutputJob]:
         if self._fatal_error:
             return self._fatal_error, job
         try:

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import anyio
 
+from jsonrail._client._progress import progress_bar
 from jsonrail._client._task_groups import ungrouped
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._prompts import Prompt
@@ -95,33 +96,6 @@ class Pool:
         except Exception as bug:
             self._bug = self._bug or bug
             self._feeding.cancel()
-
-
-@contextmanager
-def progress_bar(total: int | None, *, shown: bool) -> Iterator[Callable[[bool], None]]:
-    """A bar on standard error. Call what it yields for each finished input, with whether that failed."""
-    if not shown:
-        yield lambda failed: None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    columns = (
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        "{task.description}",
-        progress.TimeRemainingColumn(),
-    )
-    with progress.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
-        task, failures = bar.add_task("", total=total), 0
-
-        def advance(failed: bool) -> None:
-            nonlocal failures
-            if failed:
-                failures += 1
-            bar.update(task, advance=1, description=f"{failures} failed" if failures else "")
-
-        yield advance
 
 
 async def _iterate(prompts: Prompts) -> AsyncIterator[Prompt | Task]:

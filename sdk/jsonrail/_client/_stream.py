@@ -48,6 +48,7 @@ class Stream(Generic[T]):
         self._unread: deque[Event] = deque()
         self._outcome: Result[T] | JsonrailError | None = None
         self._started = False
+        # Mistakes in the arguments raise here, unless finding them would hold the event loop for long.
         if not slow_to_make:
             self._start(make_job())
 
@@ -57,6 +58,8 @@ class Stream(Generic[T]):
     async def __aexit__(self, *_: object) -> None:
         if self._started:
             await self._steps.aclose()
+        else:
+            self._outcome = _closed_too_soon()
 
     async def result(self) -> Result[T]:
         """Read the rest of the reply, and return the validated result."""
@@ -153,10 +156,7 @@ class Stream(Generic[T]):
     async def _conclude(self) -> Result[T] | JsonrailError:
         attempts = tuple(self._call.attempts)
         if not attempts or attempts[-1].error:
-            return ConfigError(
-                "The stream was closed before its reply was whole.",
-                hint="Await stream.result() inside the `async with` block.",
-            )
+            return _closed_too_soon()
         reply = self._job.reply
         result = Result(
             value=cast(T, reply.value),
@@ -171,3 +171,9 @@ class Stream(Generic[T]):
         if self._job.settings.evidence and self._job.settings.samples == 1:
             return await with_evidence(result, self._job)
         return result
+
+
+def _closed_too_soon() -> ConfigError:
+    return ConfigError(
+        "The stream was closed before its reply was whole.", hint="Await stream.result() inside the `async with` block."
+    )

@@ -1,4 +1,4 @@
-"""A help for running the caller's code inside task groups."""
+"""Keeps our task groups from wrapping the caller's exceptions."""
 
 from __future__ import annotations
 

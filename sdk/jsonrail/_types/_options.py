@@ -113,6 +113,7 @@ class Settings:
         efforts = get_args(ReasoningEffort)
         self._require("reasoning", str | None, f"one of {', '.join(efforts)}", lambda effort: effort in efforts)
         self._require("extra_body", Mapping, "a dict of request fields")
+        self._require("limits", Limits | None, "a Limits, such as Limits(size=100_000)")
         self._require("check", object, "a function that takes the value", callable)
         self._require("source", str | None, "the text that the values come from, as a string")
         self._require(
@@ -121,6 +122,7 @@ class Settings:
         self._require("timeouts", Timeouts, "a Timeouts, such as Timeouts(first_token=10)")
         self._require("max_attempts", int, "a whole number from 1", lambda count: count >= 1)
         self._require("backoff", int | float, "a number of seconds from 0", lambda seconds: seconds >= 0)
+        self._require("on_attempt", object, "a function that takes an Attempt", callable)
 
     @property
     def guard_options(self) -> GuardOptions:
@@ -141,6 +143,7 @@ class Settings:
         return dataclasses.replace(self, **given) if given else self
 
     def _require(self, name: str, kind: Any, wanted: str, holds: Callable[[Any], bool] = lambda _: True) -> None:
+        """Raise unless the setting is of this kind and, if it is not `None`, `holds` is true of it."""
         value = getattr(self, name)
         if isinstance(value, kind) and (value is None or holds(value)):
             return

@@ -22,18 +22,19 @@ from jsonrail.calls.prompting._messages import texts
 from jsonrail.calls.recovery._policy import Recovery
 from jsonrail_schema import JsonrailError
 
-# After the finish reason only the usage is still to come, and it is not worth a long wait.
+#: After the finish reason only the usage is still to come, and it is not worth a long wait.
 _USAGE_GRACE = 0.5
-# A refusal is read up to this length, which is plenty for an error's message.
+#: A refusal is read up to this length, which is plenty for an error's message.
 _REFUSAL_CHARACTERS = 2000
-# While a delta longer than this is being read, other tasks get their turns.
+#: While a delta longer than this is being read, other tasks get their turns.
 _LONG_DELTA = 8192
 
-Step = TypeVar("Step")
-Step_co = TypeVar("Step_co", covariant=True)
+#: What a reply's handler yields to the call's consumer, such as a list of events.
+StepT = TypeVar("StepT")
+StepT_co = TypeVar("StepT_co", covariant=True)
 
 
-class ReplyHandler(Protocol[Step_co]):
+class ReplyHandler(Protocol[StepT_co]):
     """Judges one reply as it arrives, and turns it into steps for the call's consumer."""
 
     @property
@@ -55,14 +56,14 @@ class ReplyHandler(Protocol[Step_co]):
     def snapshot(self) -> Any:
         """Return the value so far."""
 
-    def feed(self, delta: Delta) -> Iterable[Step_co]:
+    def feed(self, delta: Delta) -> Iterable[StepT_co]:
         """Read more of the reply. This raises an `OutputError` once the reply is hopeless."""
 
-    def finish(self) -> Iterable[Step_co]:
+    def finish(self) -> Iterable[StepT_co]:
         """Judge the whole reply, and give the last steps."""
 
 
-class Job(Protocol[Step_co]):
+class Job(Protocol[StepT_co]):
     """What a call asks for. `Client` has one kind of job, and `wrap` has another."""
 
     def modes(self, profile: Profile) -> Iterator[Mode]:
@@ -70,15 +71,15 @@ class Job(Protocol[Step_co]):
 
     def begin(
         self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
-    ) -> tuple[Request, ReplyHandler[Step_co]]:
+    ) -> tuple[Request, ReplyHandler[StepT_co]]:
         """Build the request of one attempt, and the handler for its reply."""
 
 
-class Exchange(Generic[Step]):
+class Exchange(Generic[StepT]):
     """Sends a job's request to one backend, and feeds the reply to the job's handler."""
 
     def __init__(
-        self, job: Job[Step], recovery: Recovery, call_clock: CallClock, traits: CallTraits, call_id: str
+        self, job: Job[StepT], recovery: Recovery, call_clock: CallClock, traits: CallTraits, call_id: str
     ) -> None:
         self._job = job
         self._recovery = recovery
@@ -88,7 +89,7 @@ class Exchange(Generic[Step]):
         self.backend: Backend = recovery.endpoint.backend
         self._clock: ReplyClock | None = None
         self._mode: Mode | None = None
-        self._handler: ReplyHandler[Step] | None = None
+        self._handler: ReplyHandler[StepT] | None = None
         self._messages: Sequence[Message] = ()
         self._usage = Usage()
         self._characters_read = 0
@@ -96,6 +97,7 @@ class Exchange(Generic[Step]):
         self._request_id: str | None = None
         self._finish: Finish | None = None
         self._refusal = ""
+        #: The handler has accepted the whole reply.
         self.was_validated = False
 
     @property
@@ -106,11 +108,11 @@ class Exchange(Generic[Step]):
     def had_output(self) -> bool:
         return self._clock is not None and self._clock.first_token is not None
 
-    async def steps(self) -> AsyncGenerator[Step, None]:
+    async def steps(self) -> AsyncGenerator[StepT, None]:
         """Wait for a turn, send the request, and yield the handler's steps. A failed attempt raises."""
         await self._call_clock.off_the_clock(self.backend.load())
         async with AsyncExitStack() as stack:
-            await self._wait_for_room(stack)
+            await self._wait_for_turn(stack)
             self._clock = clock = ReplyClock(self._call_clock, self.backend.name)
             stack.callback(clock.close)
             request, handler = await self._prepare(await clock.wait(self.backend.profile))
@@ -122,8 +124,7 @@ class Exchange(Generic[Step]):
                 delta = await self._receive(deltas, clock, handler)
                 if delta is None:
                     break
-                has_output = delta.has_output
-                if has_output:
+                if delta.has_output:
                     if clock.first_token is None:
                         self._recovery.answered()
                     clock.progressed(reasoning=False)
@@ -137,15 +138,7 @@ class Exchange(Generic[Step]):
                     if _ends_with_a_bracket(delta):
                         await self._await_usage(deltas, clock)
                     raise
-                # Only the handler can tell that plain text lies inside a think block.
-                if has_output and (handler.thinking or not delta.has_answer):
-                    clock.progressed(reasoning=True)
-                if delta.busy:
-                    clock.busy()
-                if delta.queued:
-                    clock.queued()
-                if self._finish and not self._finish_may_be_early(delta, handler):
-                    clock.shorten(_USAGE_GRACE)
+                self._set_next_deadline(clock, delta, handler)
 
         self._judge_ending(handler)
         for step in handler.finish():
@@ -179,21 +172,22 @@ class Exchange(Generic[Step]):
             finish_reason=self._finish,
         )
 
-    async def _wait_for_room(self, stack: AsyncExitStack) -> None:
+    async def _wait_for_turn(self, stack: AsyncExitStack) -> None:
         """Pass the endpoint's throttle, and take one of the backend's slots. Closing `stack` gives both back."""
         turns = self._recovery.turns
         await turns.wait(self._call_clock, self._traits.prompt_tokens)
         stack.callback(lambda: turns.finished(self._usage_or_estimate().total_tokens))
         slot = self.backend.slot()
+        # Most backends have no slots, and a deadline around nothing would cost each request its setup.
         if not isinstance(slot, nullcontext):
             await self._call_clock.wait(lambda: stack.enter_async_context(slot))
 
-    async def _prepare(self, profile: Profile) -> tuple[Request, ReplyHandler[Step]]:
+    async def _prepare(self, profile: Profile) -> tuple[Request, ReplyHandler[StepT]]:
         if self._traits.large:
             return await self._call_clock.wait(lambda: in_thread(self._build_request, profile))
         return self._build_request(profile)
 
-    def _build_request(self, profile: Profile) -> tuple[Request, ReplyHandler[Step]]:
+    def _build_request(self, profile: Profile) -> tuple[Request, ReplyHandler[StepT]]:
         self._mode = self._recovery.mode(profile)
         return self._job.begin(self.backend.name, profile, self._mode, self._recovery.correction)
 
@@ -210,7 +204,7 @@ class Exchange(Generic[Step]):
         )
 
     async def _receive(
-        self, deltas: AsyncGenerator[Delta, None], clock: ReplyClock, handler: ReplyHandler[Step]
+        self, deltas: AsyncGenerator[Delta, None], clock: ReplyClock, handler: ReplyHandler[StepT]
     ) -> Delta | None:
         """Wait for the next delta. `None` means that the reply is over."""
         try:
@@ -248,11 +242,23 @@ class Exchange(Generic[Step]):
             if len(self._refusal) > _REFUSAL_CHARACTERS:
                 raise self._refused()
 
-    def _finish_may_be_early(self, delta: Delta, handler: ReplyHandler[Step]) -> bool:
+    def _set_next_deadline(self, clock: ReplyClock, delta: Delta, handler: ReplyHandler[StepT]) -> None:
+        """Tell the clock what kind of wait follows a delta that the handler has read."""
+        # Only the handler can tell that plain text lies inside a think block.
+        if (handler.thinking or not delta.has_answer) and delta.has_output:
+            clock.progressed(reasoning=True)
+        if delta.busy:
+            clock.busy()
+        if delta.queued:
+            clock.queued()
+        if self._finish and not self._finish_may_be_early(delta, handler):
+            clock.shorten(_USAGE_GRACE)
+
+    def _finish_may_be_early(self, delta: Delta, handler: ReplyHandler[StepT]) -> bool:
         """Some proxies mark the end of the reasoning with "stop", or every frame that has output."""
         return self._finish == "stop" and not handler.complete and (delta.has_output or not handler.text)
 
-    def _judge_ending(self, handler: ReplyHandler[Step]) -> None:
+    def _judge_ending(self, handler: ReplyHandler[StepT]) -> None:
         """Success needs a good finish reason, or a document whose own end shows that nothing is missing."""
         if self._refusal or self._finish == "refused":
             raise self._refused()

@@ -84,7 +84,7 @@ class OutputJob:
             has_side_effects=self.compiled.calls_functions,
             bulk=task is not None,
             task_id=task.id if task else None,
-            review=self._review if self.settings.check else None,
+            check=self._run_check if self.settings.check else None,
         )
 
     def _kind(self) -> Hashable:
@@ -101,7 +101,8 @@ class OutputJob:
         self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
     ) -> tuple[Request, OutputReply]:
         request = self._request(self._messages_for(profile, mode, correction), profile, mode, correction)
-        self.reply = GuardedReply(backend, profile, mode, *self._prepare_reading(profile, correction))
+        options, cut_detector = self._prepare_reading(profile, correction)
+        self.reply = GuardedReply(backend, profile, mode, options, cut_detector)
         return request, self.reply
 
     def _request(self, messages: list[Message], profile: Profile, mode: Mode, correction: Correction | None) -> Request:
@@ -121,15 +122,16 @@ class OutputJob:
     def _prepare_reading(
         self, profile: Profile, correction: Correction | None
     ) -> tuple[GuardOptions, CutStringDetector | None]:
+        """Return what one reply is read with. Only a backend whose grammar can cut strings needs a detector."""
         if self.source and self._quotes_from_long_source:
             # This method then runs in a worker thread, while the guard's lookups will not.
             self.source.prepare()
         options = self.guard_options
         if correction and correction.collect_all_errors:
             options = replace(options, all_errors=True)
-        return options, self._passages if profile.cuts_strings else None
+        return options, self._cut_detector if profile.cuts_strings else None
 
-    async def _review(self) -> None:
+    async def _run_check(self) -> None:
         """Run the caller's `check` on a valid value. Its objection is raised as an `InvalidOutput`."""
         check = self.settings.check
         if check is None:
@@ -187,7 +189,7 @@ class OutputJob:
         return given
 
     @cached_property
-    def _passages(self) -> CutStringDetector:
+    def _cut_detector(self) -> CutStringDetector:
         return CutStringDetector(self._texts)
 
 

@@ -16,7 +16,7 @@ import secrets
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from functools import partial
-from typing import Generic
+from typing import Generic, NoReturn
 
 import anyio
 
@@ -24,7 +24,7 @@ from jsonrail._types._errors import Abandoned, StringCut
 from jsonrail._types._events import Restart
 from jsonrail._types._options import Settings
 from jsonrail._types._result import Attempt, Timings
-from jsonrail.calls._exchange import Exchange, Job, Step
+from jsonrail.calls._exchange import Exchange, Job, StepT
 from jsonrail.calls._tracing import CallTrace, start_trace
 from jsonrail.calls._traits import CallTraits
 from jsonrail.calls.deadlines._clocks import CallClock, seconds_or_infinity
@@ -38,11 +38,11 @@ logger = logging.getLogger("jsonrail")
 _HOOK_GRACE = 1.0
 
 
-class Call(Generic[Step]):
+class Call(Generic[StepT]):
     """Makes requests until one succeeds or the recovery policy gives up."""
 
     def __init__(
-        self, endpoints: Sequence[Endpoint], job: Job[Step], settings: Settings, traits: CallTraits | None = None
+        self, endpoints: Sequence[Endpoint], job: Job[StepT], settings: Settings, traits: CallTraits | None = None
     ) -> None:
         self._endpoints = endpoints
         self._job = job
@@ -57,7 +57,7 @@ class Call(Generic[Step]):
         #: The consumer can check that a new reply begins with what it has handed out.
         self.can_resume = False
 
-    async def steps(self) -> AsyncGenerator[Step | Restart, None]:
+    async def steps(self) -> AsyncGenerator[StepT | Restart, None]:
         """Yield the steps of each reply, with a `Restart` between two replies."""
         clock = CallClock(self._settings.timeouts)
         recoveries = self._recoveries()
@@ -65,14 +65,14 @@ class Call(Generic[Step]):
         with self._traced():
             while True:
                 exchange = Exchange(self._job, recovery, clock, self._traits, self._id)
-                in_review = False
+                in_check = False
                 try:
                     async with aclosing(exchange.steps()) as steps:
                         async for step in steps:
                             yield step
-                    if self._traits.review:
-                        in_review = True
-                        await clock.wait(self._traits.review)
+                    if self._traits.check:
+                        in_check = True
+                        await clock.wait(self._traits.check)
                 except JsonrailError as raised:
                     error = raised
                 except BaseException:
@@ -84,13 +84,12 @@ class Call(Generic[Step]):
                     return
 
                 await self._record(exchange, error, clock)
-                # A check may make a call of its own, whose failure says nothing about this endpoint or this reply.
-                is_foreign = in_review and getattr(error, "keyword", None) != "check"
-                following = None if is_foreign else self._next_recovery(recovery, recoveries, error, clock)
+                if in_check and getattr(error, "keyword", None) != "check":
+                    # A check may make a call of its own, whose failure says nothing about this endpoint or this reply.
+                    self._give_up(error, recovery)
+                following = self._next_recovery(recovery, recoveries, error, clock)
                 if following is None or self._is_too_late_to_retry(error, exchange):
-                    error = recovery.cause(error)
-                    error.attempts = tuple(self.attempts)
-                    raise error
+                    self._give_up(error, recovery)
                 if exchange.had_output:
                     yield Restart(error.message)
                 recovery = following
@@ -110,12 +109,18 @@ class Call(Generic[Step]):
             case Next.RAISE:
                 return None
 
+    def _give_up(self, error: JsonrailError, recovery: Recovery) -> NoReturn:
+        error = recovery.final_error(error)
+        error.attempts = tuple(self.attempts)
+        raise error
+
     def _recoveries(self) -> Iterator[Recovery]:
         """Yield the state for each endpoint that the call goes to, as it gets there."""
         recovery_at = partial(Recovery, modes=self._job.modes, settings=self._settings, traits=self._traits)
         timeouts = self._settings.timeouts
         patience = min(seconds_or_infinity(timeouts.no_progress), seconds_or_infinity(timeouts.total))
         if self._traits.bulk and len(self._endpoints) == 1:
+            # With no fallback to try first, bulk work waits out a limit or an outage from the start.
             yield recovery_at(self._endpoints[0], last=True, patience=patience)
             return
 
@@ -144,7 +149,7 @@ class Call(Generic[Step]):
             if self._trace:
                 self._trace.end(failure)
 
-    def _is_too_late_to_retry(self, error: JsonrailError, exchange: Exchange[Step]) -> bool:
+    def _is_too_late_to_retry(self, error: JsonrailError, exchange: Exchange[StepT]) -> bool:
         if self._traits.has_side_effects and exchange.was_validated:
             return True
         if self._traits.can_retry and not self._traits.can_retry():
@@ -154,7 +159,7 @@ class Call(Generic[Step]):
             return False
         return self.committed
 
-    async def _record_abandoned(self, exchange: Exchange[Step], clock: CallClock) -> None:
+    async def _record_abandoned(self, exchange: Exchange[StepT], clock: CallClock) -> None:
         """Report a request that was cancelled or left unread. The server may well have billed it."""
         if not exchange.was_sent:
             return
@@ -166,7 +171,7 @@ class Call(Generic[Step]):
                 # Raising would replace the cancellation that is on its way to the caller.
                 logger.exception("The on_attempt hook failed while an abandoned request was being reported.")
 
-    async def _record(self, exchange: Exchange[Step], error: JsonrailError | None, clock: CallClock) -> None:
+    async def _record(self, exchange: Exchange[StepT], error: JsonrailError | None, clock: CallClock) -> None:
         attempt = exchange.attempt(error)
         self.attempts.append(attempt)
         first_token = self.timings.first_token

@@ -21,9 +21,10 @@ class CallTraits:
     bulk: bool = False
     #: Validating a reply runs the caller's function, so no second reply may follow one that has passed.
     has_side_effects: bool = False
+    #: The id of the call's `Task`, in bulk work.
     task_id: Any = None
-    #: It is awaited after each valid reply, and fails the attempt by raising an `InvalidOutput`.
-    review: Callable[[], Awaitable[None]] | None = None
+    #: Runs the caller's check after each valid reply. It fails the attempt by raising an `InvalidOutput`.
+    check: Callable[[], Awaitable[None]] | None = None
     #: How often a `ServerError` is retried, if that is counted apart from `max_attempts`.
     server_retries: int | None = None
     #: Says whether the consumer could still use another reply, where that changes in the course of one.

@@ -29,6 +29,8 @@ Record = dict[str, Any]
 _RECORD_START = b'{"version": '
 _REQUIRED_FIELDS = {"version", "key", "output_key"}
 _RECORDS_A_TURN = 200
+#: `records` has the lines of the file, `inputs` has what this run has been given so far, and `occurrences` counts how
+#: often each of those has come.
 _TABLES = """
     CREATE TABLE records (key TEXT PRIMARY KEY, id TEXT, offset INTEGER);
     CREATE TABLE inputs (position INTEGER PRIMARY KEY, key TEXT, id TEXT, origin BLOB);
@@ -197,4 +199,5 @@ def _integer(digits: str) -> int | Decimal:
 
 
 def _id_text(task_id: Any) -> str | None:
+    """Spell an id for the index. SQLite cannot hold half a surrogate pair, so the text is made ASCII."""
     return None if task_id is None else ascii(dumps(task_id))

@@ -80,7 +80,10 @@ def attempt_fields(outcome: Result[Any] | JsonrailError, *, priced: bool) -> Rec
 def stored_error(record: Record) -> JsonrailError:
     stored = record["error"]
     error_class = getattr(errors, stored["type"], JsonrailError)
-    error: JsonrailError = error_class(stored["message"].split("\nAt: ")[0])
+    # The record has the error's whole text: its message, a line for its pointer if it has one, and its hint.
+    message, _, pointer_and_hint = stored["message"].partition("\nAt: ")
+    _, _, hint = pointer_and_hint.partition("\n")
+    error: JsonrailError = error_class(message, hint=hint or None)
     error.pointer = stored.get("pointer")
     return error
 

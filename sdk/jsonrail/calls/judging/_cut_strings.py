@@ -23,7 +23,7 @@ _COMPARED = 12
 
 
 class CutStringDetector:
-    """The endings of the passages of a prompt that run up to a quote."""
+    """Holds the endings of the passages of a prompt that run up to a quote. It is false if no string could be cut."""
 
     def __init__(self, texts: Iterable[str]) -> None:
         self._before_closing_quote: set[str] = set()
@@ -36,7 +36,7 @@ class CutStringDetector:
     def __bool__(self) -> bool:
         return bool(self._before_other_quote)
 
-    def cuts(self, string: str) -> bool:
+    def is_cut(self, string: str) -> bool:
         """Say whether `string` seems to have been cut at one of the prompt's quotes."""
         ending = _SPACE.sub(" ", string[-_COMPARED:]).lower()
         if ending in self._before_closing_quote:

@@ -26,15 +26,15 @@ from jsonrail_schema import Plan
 if TYPE_CHECKING:
     from jsonrail._sources import Source
 
-# One network read can hold a whole reply. Fed in pieces of this length, it still gives a series of partial values.
+#: One network read can hold a whole reply. Fed in pieces of this length, it still gives a series of partial values.
 PIECE = 2048
 
 
 class GuardedReply:
     """An `OutputReply` that is one text, read by one guard.
 
-    With `passages`, it looks out for strings that the grammar cut. With `blames`, a reply that the constraint should
-    have made impossible is reported as `ConstraintIgnored`.
+    With a `cut_detector`, it looks out for strings that the grammar cut. With `blames`, a reply that the constraint
+    should have made impossible is reported as `ConstraintIgnored`.
     """
 
     def __init__(
@@ -43,7 +43,7 @@ class GuardedReply:
         profile: Profile,
         mode: Mode,
         options: GuardOptions,
-        passages: CutStringDetector | None,
+        cut_detector: CutStringDetector | None,
         *,
         blames: bool = True,
     ) -> None:
@@ -60,7 +60,7 @@ class GuardedReply:
         self._profile = profile
         self._mode = mode
         self._blames = blames
-        self._passages = passages if mode.constraint else None
+        self._cut_detector = cut_detector if mode.constraint else None
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reasoning_state: list[Mapping[str, Any]] = []
@@ -177,12 +177,12 @@ class GuardedReply:
 
     def _up_to_a_cut(self, events: list[Event]) -> Iterator[list[Event]]:
         """Yield the events, but stop with `StringCut` at the first string that the grammar seems to have cut."""
-        if self._passages:
+        if self._cut_detector:
             for index, event in enumerate(events):
                 if type(event) is not ValueDone or not isinstance(event.value, str):
                     continue
                 written = self.guard._as_written(event.pointer, event.value)
-                if self._passages.cuts(written) and self._was_written_under_a_grammar():
+                if self._cut_detector.is_cut(written) and self._was_written_under_a_grammar():
                     yield events[:index]
                     raise _string_cut(event)
         yield events

@@ -16,6 +16,7 @@ from typing import Any, Final
 
 from jsonrail.calls.judging._output_reply import OutputReply
 
+#: The two shares that are named above.
 _GROWTH = 1 / 64
 _TIME_SHARE = 1 / 50
 

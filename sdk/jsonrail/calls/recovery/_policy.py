@@ -100,17 +100,12 @@ class Recovery:
             self._refusals.append((self._mode, error))
             self._step_down()
             return Next.RETRY
+        # A reply that a lost connection has cut off counts as that loss.
         failure = error.__cause__ if isinstance(error, errors.Truncated) else error
         if isinstance(failure, errors.ServerError) and failure.retryable and self.turns.waits_out(failure):
             return Next.RETRY
 
-        self._failures += 1
-        if self._server_retries_left is not None and isinstance(error, errors.ServerError):
-            self._server_retries_left -= 1
-            has_tries_left = self._server_retries_left >= 0
-        else:
-            self._attempts_left -= 1
-            has_tries_left = self._attempts_left > 0
+        has_tries_left = self._spend_attempt(error)
         if isinstance(error, errors.OutputError):
             decision = self._after_output_error(error, reply)
         else:
@@ -119,11 +114,20 @@ class Recovery:
             return Next.FAIL_OVER
         return decision
 
-    def cause(self, error: JsonrailError) -> JsonrailError:
+    def final_error(self, error: JsonrailError) -> JsonrailError:
         """Choose the error to give up with. Invalid replies that follow an ignored constraint are blamed on that."""
         if self._constraint_was_ignored and type(error) is errors.InvalidOutput:
             return _blame.as_ignored(error, self.endpoint.backend.name)
         return error
+
+    def _spend_attempt(self, error: JsonrailError) -> bool:
+        """Count a failure, and say whether another request is allowed."""
+        self._failures += 1
+        if self._server_retries_left is not None and isinstance(error, errors.ServerError):
+            self._server_retries_left -= 1
+            return self._server_retries_left >= 0
+        self._attempts_left -= 1
+        return self._attempts_left > 0
 
     def _after_output_error(self, error: errors.OutputError, reply: str) -> Next:
         assert self._mode
@@ -133,13 +137,12 @@ class Recovery:
                 return self._after_server_error(error.__cause__)
             case errors.Refused() | errors.Runaway(kind="size"):
                 return Next.RAISE
-            case errors.Truncated() if error.keyword == "max_tokens":
+            case errors.Truncated(keyword="max_tokens") | errors.InvalidOutput(keyword="tool_call"):
                 return Next.RAISE
             case errors.InvalidOutput(keyword=_blame.RESTARTED):
-                self._mode = list(self._lower_modes)[-1]
+                # The last mode has no grammar that the server could restart.
+                *_, self._mode = self._lower_modes
                 return Next.RETRY
-            case errors.InvalidOutput() if error.keyword == "tool_call":
-                return Next.RAISE
             case errors.StringCut():
                 self._mode = next(mode for mode in self._lower_modes if not mode.is_enforced)
                 return Next.RETRY
