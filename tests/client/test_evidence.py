@@ -40,7 +40,7 @@ async def test_what_a_default_factory_made_has_evidence():
 
         @computed_field
         def title(self) -> str:
-            return f"Sir {self.name}"
+            raise NotImplementedError
 
     client = Client(ScriptedBackend('[{"name": "Ada"}]'))
     result = await client.generate(STORY, list[Knight], evidence=True, samples=2)

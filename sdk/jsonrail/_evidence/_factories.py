@@ -25,7 +25,8 @@ def unwritten_members(value: Any, validated: Any, compiled: CompiledOutput) -> U
     if validated is None or compiled.adapter is None or compiled.calls_functions or _has_iterators(compiled.adapter):
         return {}
     try:
-        dumped = compiled.adapter.dump_python(validated, mode="json", by_alias=True, warnings=False)
+        # With `round_trip`, no computed field is evaluated.
+        dumped = compiled.adapter.dump_python(validated, mode="json", by_alias=True, round_trip=True, warnings=False)
     except (PydanticSerializationError, UnicodeDecodeError):
         return {}  # A field holds what JSON cannot, so there is no scalar to give evidence for.
     return dict(_unwritten(value, dumped, root_nodes(compiled), ""))
@@ -40,8 +41,8 @@ def _has_iterators(adapter: TypeAdapter[Any]) -> bool:
 def _unwritten(value: Any, dumped: Any, nodes: list[Node], pointer: str) -> Iterator[tuple[str, dict[str, Any]]]:
     nodes = applicable_nodes(nodes, value)
     if isinstance(value, dict) and isinstance(dumped, dict):
-        # A computed field is in the dump too, but not in the schema.
-        fields = {key: field for node in nodes for key, field in node.properties.items()}
+        # A serializer may rename or add keys, so only those that the schema names are taken.
+        fields = {key for node in nodes for key in node.properties}
         if keys := [key for key in dumped if key in fields and key not in value]:
             yield pointer, {key: dumped[key] for key in keys}
         for key in value.keys() & dumped.keys():
