@@ -163,3 +163,12 @@ def test_a_wrapper_that_has_been_shown_is_taken_back():
     events = Guard(Harbour, coerce=True).feed('{"result": {"boats": []}}')
     assert [type(event) for event in events[-3:]] == [Restart, ValueDone, ValueDone]
     assert events[-1] == ValueDone("", {"boats": []})
+
+
+def test_the_arguments_of_a_function_lose_their_wrapper():
+    def refund(order: int, cents: int = 1):
+        return order, cents
+
+    guard = Guard(refund, coerce=True)
+    guard.feed('{"name": "refund", "arguments": {"order": 7}}')
+    assert guard.finish() == (7, 1)

@@ -99,6 +99,10 @@ class _Coercer:
         return reading if reading and not shape.fault(reading.value) else None
 
     def _read_members(self, members: dict[str, Any], shape: Shape, pointer: str) -> Reading | None:
+        # The guard leaves a function's missing arguments to Pydantic, so `shape.fault` would not notice them.
+        needed = shape.typed.keys_without_default if shape.typed else None
+        if needed and needed.isdisjoint(members):
+            return None
         read: dict[str, Any] = {}
         coercions: list[Coercion] = []
         for key, member in members.items():
