@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date, time
 from decimal import Decimal
 from inspect import signature
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 from uuid import UUID
 
 import pytest
@@ -207,6 +207,11 @@ class Amendment(TypedDict):
     note: NotRequired[str]
 
 
+class Pair(NamedTuple):
+    first: int
+    second: Doubled
+
+
 class Revalidated(BaseModel, revalidate_instances="always"):
     order: Doubled
     note: str = ""
@@ -217,6 +222,7 @@ class Revalidated(BaseModel, revalidate_instances="always"):
     [
         (Approve | dict[str, Doubled], [{"key": "order", "value": 2}], {"order": 4}),
         (Approve | Amendment, {"order": 2, "note": None}, {"order": 4}),
+        (list[int] | Pair, {"0": 1, "1": 2}, Pair(1, 4)),
         (list[int] | tuple[Doubled, Doubled], {"0": 1, "1": 2}, (2, 4)),
     ],
 )
@@ -227,3 +233,15 @@ def test_the_validators_of_a_written_branch_change_it_once(output, written, mean
 def test_a_class_that_would_be_changed_twice_is_an_error():
     with pytest.raises(InvalidOutput, match="cannot be kept"):
         read(Approve | Revalidated, {"value": {"order": 2, "note": None}}, "openai")
+
+
+@pytest.mark.parametrize(
+    ("output", "written"),
+    [
+        (create_model("Row", __base__=Approve, __cls_kwargs__={"from_attributes": True}) | Reject, REJECT),
+        (Approve | dict[str, int], [{"key": "order", "value": 7}]),
+    ],
+)
+def test_so_is_a_branch_that_an_earlier_one_takes_in_an_ordered_union(output, written):
+    with pytest.raises(InvalidOutput, match="cannot be kept"):
+        read(Annotated[output, Field(union_mode="left_to_right")], {"value": written}, "openai")

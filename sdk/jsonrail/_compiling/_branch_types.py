@@ -167,7 +167,8 @@ class BranchTypes:
                 inline = defer_calls(inline)
             choices.append(core_schema.no_info_after_validator_function(partial(_with_number, number), inline))
         definitions = [defer_calls(inner) if self._has_calls else inner for inner in self._definitions]
-        return SchemaValidator(core_schema.definitions_schema(core_schema.union_schema([*choices]), definitions))
+        union = core_schema.union_schema([*choices], mode="left_to_right" if self.has_ordered_union else "smart")
+        return SchemaValidator(core_schema.definitions_schema(union, definitions))
 
 
 @lru_cache(maxsize=256)

@@ -160,7 +160,7 @@ class WrittenBranches:
         possible = self._types.union_of(choice.possible)
         if possible is None:
             return meant, options
-        as_written = tuple(container) if type(meant) is tuple else container
+        as_written = tuple(container) if isinstance(meant, tuple) else container
         option_sets = [options]
         if self._types.can_forbid_extras:
             option_sets.append(options | {"extra": "forbid"})
