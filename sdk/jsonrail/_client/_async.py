@@ -248,6 +248,7 @@ def to_backend(backend: Backend | str) -> Backend:
     if dialect not in DIALECTS or not model:
         raise ConfigError(
             f"{backend!r} does not say where the model runs.",
-            hint=f'Write "<where>:<model>", as in "openai:gpt-4o-mini". <where> is local, {", ".join(DIALECTS)}.',
+            hint='For an address, pass Remote("model", base_url=...). Otherwise write "<where>:<model>", as in '
+            f'"openai:gpt-4o-mini". <where> is local, {", ".join(DIALECTS)}.',
         )
     return Remote(model, dialect=dialect)
