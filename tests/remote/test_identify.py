@@ -79,18 +79,26 @@ async def test_tgi_before_constraints_takes_none():
         assert not (await at(server).profile()).takes
 
 
-@pytest.mark.parametrize("dialect", ["auto", "sglang"])
-@pytest.mark.parametrize("parser", [None, "qwen"])
-async def test_sglang_is_sent_tools_only_if_it_has_a_parser_for_their_calls(dialect, parser):
-    info = {"version": "1.0.1", "tool_call_parser": parser}
-    pages = serving({"/v1/models": models("m", "sglang"), "/server_info": info})
+@pytest.mark.parametrize("is_named", [False, True])
+@pytest.mark.parametrize(
+    ("dialect", "path", "settings", "takes_tools"),
+    [
+        ("sglang", "/server_info", {"version": "1.0.1", "tool_call_parser": "qwen"}, True),
+        ("sglang", "/server_info", {"version": "1.0.1", "tool_call_parser": None}, False),
+        ("llamacpp", "/props", {"build_info": "b1"}, True),
+        ("llamacpp", "/props", {"build_info": "b1", "chat_template_caps": {"supports_tools": True}}, True),
+        ("llamacpp", "/props", {"build_info": "b1", "chat_template_caps": {"supports_tools": False}}, False),
+    ],
+)
+async def test_a_server_is_sent_tools_only_if_it_is_set_up_for_them(dialect, path, settings, takes_tools, is_named):
+    pages = serving({"/v1/models": models("m", dialect), path: settings})
     bodies = []
 
-    def sglang(request):
+    def server(request):
         if request.method == "GET":
             return pages(request)
         bodies.append(json.loads(request.content))
-        if parser:
+        if takes_tools:
             reply = frame(finish="tool_calls", tool_calls=[{"function": {"name": "ping", "arguments": "{}"}}])
         else:
             reply = frame('<call name="ping">{}</call>', "stop")
@@ -99,10 +107,10 @@ async def test_sglang_is_sent_tools_only_if_it_has_a_parser_for_their_calls(dial
     def ping():
         """Check the line."""
 
-    async with Client(behind(sglang, dialect=dialect), max_attempts=1) as client:
+    async with Client(behind(server, dialect=dialect if is_named else "auto"), max_attempts=1) as client:
         step = await client.structured("Ping.", Tools(ping, answer=None))
     assert [call.name for call in step.calls] == ["ping"]
-    assert ["tools" in body for body in bodies] == [parser is not None]
+    assert ["tools" in body for body in bodies] == [takes_tools]
 
 
 async def test_a_probe_that_hangs_leaves_most_of_the_deadline():

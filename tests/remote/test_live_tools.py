@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from jsonrail import Dialect, InvalidOutput, Tools
 from jsonrail.backends.remote import DIALECTS
 from tests.support.live import at, client_of, modes_of
-from tests.support.servers import QUICK, SLOW, WITH_LLGUIDANCE, WITH_XGRAMMAR, on
+from tests.support.servers import QUICK, SLOW, WITH_XGRAMMAR, on
 
 pytestmark = [pytest.mark.anyio, pytest.mark.live]
 
@@ -52,8 +52,8 @@ async def test_a_call_and_a_turn_after_its_result(server, remote_of):
         assert all(isinstance(call.arguments, Weather) for call in first.value.calls)
         if remote_of is at and server.name in WITH_XGRAMMAR:
             assert modes_of(first) == ["full"]
-        elif server.name in WITH_LLGUIDANCE or (remote_of is without_own_tools and server.name != "ollama"):
-            # A server without a parser for tool calls is sent tags instead.
+        elif server.name != "ollama":
+            # A server without a parser for tool calls, or whose chat template ignores tools, is sent tags instead.
             assert modes_of(first)[-1] == "grammar"
 
         messages = [*first.messages, *(call.reply({"sky": "clear"}) for call in first.value.calls)]

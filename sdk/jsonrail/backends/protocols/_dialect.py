@@ -34,8 +34,8 @@ class VersionPage(NamedTuple):
     field: str
     #: A field that tells this page from those that other servers have at the same path.
     marker_field: str | None = None
-    #: A field that is null if the server has no parser for tool calls, and so would send them as text.
-    tool_parser_field: str | None = None
+    #: Tells from the page that the server would accept tools, and then hide them from the model or not parse its calls.
+    lacks_tools: Callable[[Fields], bool] | None = None
 
 
 class ReleaseChange(NamedTuple):

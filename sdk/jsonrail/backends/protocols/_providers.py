@@ -22,6 +22,17 @@ def _is_vllm_frame(frame: Fields) -> bool:
     return "prompt_token_ids" in frame or str(frame.get("system_fingerprint")).startswith("vllm-")
 
 
+def _has_no_tool_parser(settings: Fields) -> bool:
+    """SGLang then sends a model's calls as text."""
+    return "tool_call_parser" in settings and settings["tool_call_parser"] is None
+
+
+def _template_ignores_tools(settings: Fields) -> bool:
+    """llama-server then leaves the tools out of the prompt, without a sign."""
+    capabilities = settings.get("chat_template_caps")
+    return isinstance(capabilities, dict) and capabilities.get("supports_tools") is False
+
+
 _SERVERS = (
     Dialect(
         "vllm",
@@ -50,7 +61,7 @@ _SERVERS = (
                 owner="sglang",
                 in_frame=lambda frame: any("matched_stop" in choice for choice in frame.get("choices") or ()),
             ),
-            version_page=VersionPage("/server_info", "version", tool_parser_field="tool_call_parser"),
+            version_page=VersionPage("/server_info", "version", lacks_tools=_has_no_tool_parser),
             chat_constraints=_constraints.SGLANG,
             # A grammar lets the model spell "<filename>" with the special token of that name, which would be dropped.
             beside_constraint={"skip_special_tokens": False},
@@ -85,7 +96,7 @@ _SERVERS = (
         target="llamacpp",
         quirks=Quirks(
             signs=ServerSigns(owner="llamacpp", in_headers=lambda headers: headers.get("server") == "llama.cpp"),
-            version_page=VersionPage("/props", "build_info"),
+            version_page=VersionPage("/props", "build_info", lacks_tools=_template_ignores_tools),
             chat_constraints=_constraints.LLAMACPP,
             # It lists 20 alternatives to each token by default, and gives no probabilities at all with 0.
             logprobs_fields={"logprobs": True, "top_logprobs": 1},

@@ -94,8 +94,7 @@ class ServerProbe:
             version = page.get(version_page.field)
             if genuine and isinstance(version, str):
                 self._certain, self._version = dialect, version
-                parser_field = version_page.tool_parser_field
-                if parser_field and parser_field in page and page[parser_field] is None:
+                if version_page.lacks_tools and version_page.lacks_tools(page):
                     self._certain = replace(dialect, quirks=replace(dialect.quirks, takes_tools=False))
                 return
 

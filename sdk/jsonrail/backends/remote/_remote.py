@@ -179,7 +179,7 @@ class Remote(Backend):
             await self._identify()
             body = self._body(request)
         if request.tools:
-            await self._require_tool_parser()
+            await self._require_tool_support()
         send = partial(self._send, request)
         async with aclosing(self._amender.stream(body, send, fixed=request.extra_body.keys())) as deltas:
             async for delta in deltas:
@@ -252,15 +252,16 @@ class Remote(Backend):
             self._improve_hint(rejection.error)
             raise
 
-    async def _require_tool_parser(self) -> None:
-        """Refuse tools on behalf of a server that would take them, and then send the calls as text."""
+    async def _require_tool_support(self) -> None:
+        """Refuse tools on behalf of a server that would accept them, and then never give a call."""
         version_page = self._dialect.quirks.version_page
-        if version_page is None or version_page.tool_parser_field is None:
+        if version_page is None or version_page.lacks_tools is None:
             return
         await self._identify()
         if not self._dialect.quirks.takes_tools:
             raise ConstraintRefused(
-                f"{self.name} has no parser for tool calls.", hint="Start it with the tool parser for your model."
+                f"{self.name} is not set up for tool calls.",
+                hint="Start it with the tool parser and the chat template for your model.",
             )
 
     def _require_key(self) -> None:
