@@ -63,6 +63,27 @@ def test_a_string_comes_back_in_the_source_s_spelling():
     assert (found.value.seller, found.repairs) == ("Luma  Print", ())
 
 
+@pytest.mark.parametrize(
+    ("written", "printed"),
+    [("2026-01-05", "5 January 2026"), ("09:30:00", "9:30 am"), ("1234.50", "1,234.50"), ("1234.5", "1,234.50")],
+)
+def test_a_string_in_a_standard_form_comes_back_as_printed(written, printed):
+    found = outcome(Bill, json.dumps({"seller": written}), source=SOURCE)
+    assert found.value.seller == printed
+    assert [(each.kind, each.pointer, each.written) for each in found.repairs] == [("as_printed", "/seller", written)]
+
+
+@pytest.mark.parametrize(
+    ("output", "written", "expected"),
+    [
+        (list[Text], ["3", "4", "003", "7", "1.1", "234"], ["three"]),
+        (list[Annotated[str, Quoted(), Field(pattern=r"^\d+$")]], ["3"], []),
+    ],
+)
+def test_a_number_in_words_is_found_but_a_code_is_not_taken_for_another(output, written, expected):
+    assert value(output, json.dumps(written), source="Agent 007 wants three of version 1.10 for 1,234.") == expected
+
+
 @pytest.mark.parametrize("written", ["Acme", "Lum", ""])
 def test_a_required_value_that_the_source_lacks_is_an_error(written):
     assert refused(Bill, {"seller": written}) == ("quoted", "/seller")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from decimal import Decimal
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
@@ -14,13 +13,12 @@ import regex
 from jsonrail._compiling._output import CompiledOutput
 from jsonrail._evidence._schemas import (
     applicable_nodes,
-    iso_moment,
     item_nodes,
     member_nodes,
     root_nodes,
     typed_reading,
 )
-from jsonrail._sources import Quotable
+from jsonrail._sources import Quotable, read_standard_form
 from jsonrail_schema._for_sdk import Node, child_pointer
 
 
@@ -144,12 +142,5 @@ def _readings(value: Any, nodes: list[Node]) -> tuple[Quotable, ...]:
     typed = typed_reading(value, nodes)
     if typed is not None:
         return typed, value
-    return (value, *_plain_string_readings(value))
-
-
-def _plain_string_readings(text: str) -> list[Quotable]:
-    """A model often rewrites a date or an amount in its standard form, even for a field that is only a string."""
-    if regex.fullmatch(r"-?[0-9]+\.[0-9]+|-?[1-9][0-9]*", text):
-        return [Decimal(text)]
-    moment = iso_moment(text)
-    return [] if moment is None else [moment]
+    standard = read_standard_form(value)
+    return (value,) if standard is None else (value, standard)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import date, datetime, time
@@ -11,15 +10,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from jsonrail._compiling._output import CompiledOutput
+from jsonrail._sources import read_iso_moment
 from jsonrail._types._outputs import Choice, Tagged
 from jsonrail_schema._for_sdk import Node, normalise, type_of
 
 _FORMATS: dict[str | None, type[date | time]] = {"date": date, "time": time, "date-time": datetime}
-_ISO_BEGINNINGS: list[tuple[re.Pattern[str], type[date | time]]] = [
-    (re.compile(r"\d{4}-\d\d-\d\d$"), date),
-    (re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:"), datetime),
-    (re.compile(r"\d\d:\d\d"), time),
-]
 _QUOTED_ITEM = Node(quoted=True)
 
 # The schema tree of each output. An output's `shapes` is the part of it that is shared between calls.
@@ -75,20 +70,11 @@ def typed_reading(text: str, nodes: list[Node]) -> date | time | Decimal | None:
             if node.format in _FORMATS:
                 return _FORMATS[node.format].fromisoformat(text.upper())
             # A time that needs no offset from UTC has a pattern, since the formats demand one.
-            if node.pattern and (moment := iso_moment(text)) is not None:
+            if node.pattern and (moment := read_iso_moment(text)) is not None:
                 return moment
             # A Decimal is a number or a string, and JSON keeps its digits only as a string.
             if any("number" in (branch.types or ()) for branch in node.any_of) and Decimal(text).is_finite():
                 return Decimal(text)
-    return None
-
-
-def iso_moment(text: str) -> date | time | None:
-    """Read a date, a time or a datetime in its ISO form."""
-    for beginning, kind in _ISO_BEGINNINGS:
-        if beginning.match(text):
-            with suppress(ValueError):
-                return kind.fromisoformat(text)
     return None
 
 

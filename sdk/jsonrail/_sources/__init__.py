@@ -3,6 +3,7 @@
 from jsonrail._sources._dates import read_dates, read_datetimes, read_times
 from jsonrail._sources._numbers import read_numbers
 from jsonrail._sources._source import MAX_SOURCE_LENGTH, Quotable, Source
+from jsonrail._sources._standard_forms import read_iso_moment, read_standard_form
 from jsonrail._sources._tokens import Span, fold
 
 __all__ = [
@@ -13,6 +14,8 @@ __all__ = [
     "fold",
     "read_dates",
     "read_datetimes",
+    "read_iso_moment",
     "read_numbers",
+    "read_standard_form",
     "read_times",
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from datetime import date, datetime, time
@@ -11,6 +12,7 @@ from functools import cached_property
 from jsonrail._sources._dates import pair_dates_with_times, read_dates, scan_dates, scan_times
 from jsonrail._sources._numbers import read_numbers, scan_numbers
 from jsonrail._sources._passages import PassageIndex
+from jsonrail._sources._standard_forms import read_standard_form
 from jsonrail._sources._tokens import Span, Tokens, fold
 from jsonrail._types._errors import ConfigError
 
@@ -23,6 +25,7 @@ Quotable = str | int | float | Decimal | date | time | datetime
 _MIN_SUGGESTED_SIMILARITY = 0.7
 # A date or an amount may have this many letters, for a month or a currency.
 _MAX_LETTERS_IN_VALUE = 3
+_BARE_DIGITS = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 
 _Index = dict[Hashable, list[Span]]
 # This marks the key of a time whose offset from UTC the source does not give.
@@ -86,6 +89,19 @@ class Source:
             if spelling.split() == words:
                 return spelling
         return next(iter(spellings), None)
+
+    def as_printed(self, text: str) -> str | None:
+        """For a number, a date or a time in its standard form, return the passage that spells it in another way.
+
+        So "2026-01-05" gives "5 January 2026", and "3" gives "three".
+        """
+        value = read_standard_form(text)
+        places = [] if value is None else self.find(value)
+        if not places:
+            return None
+        passage = self.text[places[0].start : places[0].end]
+        # As strings, "1.1" and "1.10", or "7" and "007", are more likely two versions or codes than one number.
+        return None if _BARE_DIGITS.fullmatch(passage) else passage
 
     def nearest(self, text: str) -> tuple[Span, float] | None:
         """Return the passage that is most like a text, and a similarity from 0 to 1. `None` means that none is."""

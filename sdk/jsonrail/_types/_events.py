@@ -27,6 +27,7 @@ RepairKind = Literal[
     "json_lines",
     "coerced",
     "not_in_source",
+    "as_printed",
 ]
 
 
@@ -42,7 +43,7 @@ class Repair:
     offset: int
     #: The JSON Pointer of the value that it affects.
     pointer: str = ""
-    #: What the model wrote, for a value that was coerced or left out.
+    #: What the model wrote, for a value that was coerced, respelled or left out.
     written: Any = field(default=None, compare=False)
 
 

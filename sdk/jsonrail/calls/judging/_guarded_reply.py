@@ -188,8 +188,8 @@ class GuardedReply:
         yield events
 
     def _was_written_under_a_grammar(self) -> bool:
-        # A server whose reply needed repairs applied no grammar. Leaving out a Quoted value is another matter.
-        return all(repair.kind == "not_in_source" for repair in self.guard.repairs)
+        # A server whose reply needed repairs applied no grammar. The repairs of Quoted values are another matter.
+        return all(repair.kind in ("not_in_source", "as_printed") for repair in self.guard.repairs)
 
     def _raise_if_ignored(self, error: OutputError) -> None:
         self._raise_if_restart_broke_the_syntax()

@@ -48,7 +48,10 @@ def string_from_source(text: str, shapes: list[Shape], source: SourceIndex) -> s
         if is_valid:
             # This is how a JSON Schema describes a Decimal: a number, or a string with a pattern.
             is_decimal = takes_numbers and shape.patterns and not shape.typed
-            return text if is_decimal and _is_in_source(text, Decimal, source) else None
+            if is_decimal:
+                return text if _is_in_source(text, Decimal, source) else None
+            printed = source.as_printed(text)
+            return None if printed is None or shape.fault(printed) else printed
     return None
 
 

@@ -69,8 +69,8 @@ class QuotingBuilder(Builder):
         super().__init__(compiled, options, pointer)
         assert options.source is not None
         self._source = options.source
-        #: One place for each open container, and one for the scalar that is being read.
-        self._places: list[_OpenValue] = []
+        #: There is one for each open container, and one for the scalar that is being read.
+        self._open_values: list[_OpenValue] = []
         self._scalar_offset = 0
         #: Each key that was written and left out, with the kept copy of its object. It may show the object's class.
         self.lost_keys: list[tuple[object, str]] = []
@@ -92,12 +92,12 @@ class QuotingBuilder(Builder):
         super().begin_array()
 
     def end(self) -> None:
-        frame, place = self._frame, self._places[-1]
-        if place.loss and not place.is_doomed and all(shape.fault(frame.kept) for shape in frame.live):
+        frame, current = self._frame, self._open_values[-1]
+        if current.loss and not current.is_doomed and all(shape.fault(frame.kept) for shape in frame.live):
             # It cannot do without what it has lost, as when a list has become too short.
-            self._doom_nearest(place.loss)
+            self._doom_nearest(current.loss)
             frame.live = self._shapes.anything.shapes
-        if place.is_doomed:
+        if current.is_doomed:
             self._frames.pop()
             self._frame = self._frames[-1]
             self._leave_out()
@@ -109,28 +109,30 @@ class QuotingBuilder(Builder):
         return False
 
     def begin_string(self) -> None:
-        place = self._begin("string")
-        if place.is_quoted:
-            self._hold(place)
+        current = self._begin("string")
+        if current.is_quoted:
+            self._hold(current)
         super().begin_string()
-        if place.is_quoted and self._string:
+        if current.is_quoted and self._string:
             # It is the source's spelling that has to be valid, so the text is only judged once it is whole.
             self._string.prefix = None
 
     def end_string(self) -> None:
-        string, place, pointer = self._string, self._places[-1], self.pointer()
+        string, current, pointer = self._string, self._open_values[-1], self.pointer()
         assert string is not None
         text = "".join(string.parts)
         has_right_type = bool(self._frame.slot.strings)
-        if place.is_quoted and has_right_type and not _is_label(place, text):
-            spelling = self._spelling(text, place, string.shapes)
+        if current.is_quoted and has_right_type and not _is_label(current, text):
+            spelling = self._spelling(text, current, string.shapes)
             if spelling is None:
                 self._miss(text)
             elif spelling != text:
+                if not self._source.find(text):
+                    self.repairs.append(Repair("as_printed", self._scalar_offset, pointer, text))
                 self.written_strings[pointer, spelling] = text
                 text = spelling
                 string.parts = [text]
-        if place.is_doomed:
+        if current.is_doomed:
             self._string = None
             self._leave_out()
         else:
@@ -139,35 +141,35 @@ class QuotingBuilder(Builder):
 
     def scalar(self, value: Scalar) -> None:
         json_type = type_of(value)
-        place = self._begin("number" if json_type == "integer" else json_type)
-        if place.is_quoted and not self._may_stay(value, place):
+        current = self._begin("number" if json_type == "integer" else json_type)
+        if current.is_quoted and not self._may_stay(value, current):
             self._miss(value)
-        if place.is_doomed:
+        if current.is_doomed:
             self._leave_out()
         else:
             super().scalar(value)
-            self._places.pop()
+            self._open_values.pop()
 
     # Looking values up
 
-    def _spelling(self, text: str, place: _OpenValue, live: tuple[Shape, ...]) -> str | None:
+    def _spelling(self, text: str, current: _OpenValue, live: tuple[Shape, ...]) -> str | None:
         """The string to add for a quoted one, or None if it is valid but the source lacks it."""
-        spelling = string_from_source(text, place.shapes, self._source)
+        spelling = string_from_source(text, current.shapes, self._source)
         if spelling is not None:
             return spelling
         if all(shape.fault(text) for shape in live):
             return text  # The builder rejects it, and says which rule it breaks.
-        if not any("string" in shape.types and not shape.fault(text) for shape in place.shapes):
+        if not any("string" in shape.types and not shape.fault(text) for shape in current.shapes):
             return self._source.spelling(text)  # Only the caller's own validator knows how to read it.
         return None
 
-    def _may_stay(self, value: Scalar, place: _OpenValue) -> bool:
-        """Whether a number or literal in a quoted place is in the source, or is not for this class to judge."""
-        if value is None or _is_label(place, value):
+    def _may_stay(self, value: Scalar, current: _OpenValue) -> bool:
+        """Whether a number or literal that is to be quoted is in the source, or is not for this class to judge."""
+        if value is None or _is_label(current, value):
             return True
         if isinstance(value, bool):
             # Pydantic would turn true into the number 1.
-            return not any(shape.is_coercion and "boolean" in shape.types for shape in place.shapes)
+            return not any(shape.is_coercion and "boolean" in shape.types for shape in current.shapes)
         return not self._frame.slot.numbers or bool(self._source.find(value))
 
     def _miss(self, written: Any) -> None:
@@ -179,7 +181,7 @@ class QuotingBuilder(Builder):
 
     def _complaint(self, written: Any) -> str:
         """A small model copies what the message quotes, so quote the passage that it may mean if there is one."""
-        is_text = isinstance(written, str) and not any(reads_as_value(shape) for shape in self._places[-1].shapes)
+        is_text = isinstance(written, str) and not any(reads_as_value(shape) for shape in self._open_values[-1].shapes)
         suggestion = self._source.suggest(written) if is_text else None
         if suggestion is None:
             return f"{abbreviate(written)} is not in the source text. Copy the value from there exactly."
@@ -188,16 +190,16 @@ class QuotingBuilder(Builder):
 
     def _doom_nearest(self, error: InvalidOutput) -> bool:
         """Mark the nearest value that may be left out. If there is none, reject the reply and return False."""
-        for depth in reversed(range(len(self._places))):
-            place = self._places[depth]
-            if place.removal is _Removal.IMPOSSIBLE:
+        for depth in reversed(range(len(self._open_values))):
+            candidate = self._open_values[depth]
+            if candidate.removal is _Removal.IMPOSSIBLE:
                 continue
             is_container = depth + 1 < len(self._frames)
             if is_container and self._frames[depth + 1] in self._shown_frames():
                 break
-            place.is_doomed = True
+            candidate.is_doomed = True
             if depth:
-                parent = self._places[depth - 1]
+                parent = self._open_values[depth - 1]
                 parent.loss = parent.loss or error
             return True
         self._reject(error)
@@ -206,13 +208,13 @@ class QuotingBuilder(Builder):
     # The life of a value
 
     def _begin(self, json_type: str) -> _OpenValue:
-        """Work out the place of a value that starts now."""
+        """Work out what is known about a value that starts now."""
         slot = self._slot()
         frame = self._frame
         in_quoted_list = False
         parents: list[Shape] = []
-        if self._places:
-            parent = self._places[-1]
+        if self._open_values:
+            parent = self._open_values[-1]
             in_quoted_list = parent.is_quoted
             parents = [shape for shape in frame.live if shape in parent.shapes] or parent.shapes
             # A class of a union that would ignore the key has no say in what becomes of its value.
@@ -222,24 +224,24 @@ class QuotingBuilder(Builder):
         # A value of a type that is not declared here is for a validator of the caller's to convert.
         of_this_type = [shape for shape in shapes if shape in slot.of(json_type)] or shapes
         is_quoted = in_quoted_list or any(shape.quoted for shape in of_this_type)
-        place = _OpenValue(shapes, is_quoted, _removal(slot, parents, frame))
-        self._places.append(place)
-        return place
+        current = _OpenValue(shapes, is_quoted, _removal(slot, parents, frame))
+        self._open_values.append(current)
+        return current
 
     def _begin_container(self, json_type: str) -> None:
-        place = self._begin(json_type)
-        place.shapes = [shape for shape in place.shapes if json_type in shape.types]
-        if place.removal is not _Removal.IMPOSSIBLE and _may_fall(tuple(place.shapes), place.is_quoted):
-            self._hold(place)
+        current = self._begin(json_type)
+        current.shapes = [shape for shape in current.shapes if json_type in shape.types]
+        if current.removal is not _Removal.IMPOSSIBLE and _may_fall(tuple(current.shapes), current.is_quoted):
+            self._hold(current)
 
-    def _hold(self, place: _OpenValue) -> None:
+    def _hold(self, current: _OpenValue) -> None:
         if self._muted is None:
             self._muted = self._frame
-            place.is_held = True
+            current.is_held = True
 
     def _release(self, shown: Any, pointer: str) -> None:
         """A value has been added. If it was held, show all of it now."""
-        if self._places.pop().is_held and not self.errors:
+        if self._open_values.pop().is_held and not self.errors:
             self.events.extend(events_of(shown, pointer))
             self.revision += 1
 
@@ -252,10 +254,10 @@ class QuotingBuilder(Builder):
         while self.positions and (next(reversed(self.positions)) + "/").startswith(pointer + "/"):
             self.positions.popitem()
 
-        place = self._places.pop()
-        if place.is_held and not self.errors:
+        current = self._open_values.pop()
+        if current.is_held and not self.errors:
             self._muted = None
-        if place.removal is _Removal.AS_NULL:
+        if current.removal is _Removal.AS_NULL:
             super().scalar(None)
             return
         if self._muted is frame and not self.errors:
@@ -269,9 +271,9 @@ def _member_slot(parent: Shape, frame: ContainerFrame) -> ValueSlot:
     return parent.item(len(frame.kept)) if frame.key is None else parent.member(frame.key)
 
 
-def _is_label(place: _OpenValue, value: Any) -> bool:
+def _is_label(current: _OpenValue, value: Any) -> bool:
     """Whether the value is an enum's, such as "unknown" beside a quoted string. Those need not be in the source."""
-    return any(shape.is_label and type_of(value) in shape.types and not shape.fault(value) for shape in place.shapes)
+    return any(shape.is_label and type_of(value) in shape.types and not shape.fault(value) for shape in current.shapes)
 
 
 def _is_nullable(slot: ValueSlot) -> bool:

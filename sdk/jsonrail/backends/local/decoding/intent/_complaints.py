@@ -33,16 +33,16 @@ class _Location(NamedTuple):
     pointer: str | None
 
 
-def ambiguous(grammar: GrammarState, place: OpenValue, written: str, readings: list[str]) -> InvalidOutput:
+def ambiguous(grammar: GrammarState, opened: OpenValue, written: str, readings: list[str]) -> InvalidOutput:
     """The error for a value with several readings."""
     message = f"{abbreviate(written)} could mean {' or '.join(readings[:_MAX_LISTED])}. Write the one that is meant."
     hint = "Say in the prompt or in the field's description how the text writes its dates, times or numbers."
-    return InvalidOutput(message, pointer=_locate(grammar, place).pointer, keyword="format", hint=hint)
+    return InvalidOutput(message, pointer=_locate(grammar, opened).pointer, keyword="format", hint=hint)
 
 
-def not_allowed(grammar: GrammarState, place: OpenValue, value: str | Decimal) -> InvalidOutput:
+def not_allowed(grammar: GrammarState, opened: OpenValue, value: str | Decimal) -> InvalidOutput:
     """The error for a value that has no reading which the grammar accepts. It names the rule, if it can find it."""
-    schema, path, pointer = _locate(grammar, place)
+    schema, path, pointer = _locate(grammar, opened)
     root = normalise(schema)
     validator = Validator(root)
     for node in _nodes_at(root, path, type_of(value)):
@@ -54,9 +54,9 @@ def not_allowed(grammar: GrammarState, place: OpenValue, value: str | Decimal) -
     return InvalidOutput(f"{abbreviate(value)} is not allowed here.", pointer=pointer, hint=_HINT)
 
 
-def _locate(grammar: GrammarState, place: OpenValue) -> _Location:
+def _locate(grammar: GrammarState, opened: OpenValue) -> _Location:
     """Find a value's schema and path. If that fails, its schema is `True`."""
-    constraint, before = grammar.constraint, bytes(grammar.text[: place.start])
+    constraint, before = grammar.constraint, bytes(grammar.text[: opened.start])
     # The parser refuses a document that is nested very deeply.
     with suppress(ValueError):
         if isinstance(constraint, JsonSchema):
