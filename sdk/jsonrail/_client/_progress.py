@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+#: A log file cannot show a moving bar, so it gets a line when an input finishes, at most this often.
+_SECONDS_BETWEEN_LINES = 10.0
 
 
 @contextmanager
@@ -19,15 +23,22 @@ def progress_bar(total: int | None, *, shown: bool) -> Iterator[Callable[[bool],
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         "{task.description}",
+        progress.TimeElapsedColumn(),
+        "so far,",
         progress.TimeRemainingColumn(),
+        "left",
     )
     with progress.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
         task, failures = bar.add_task("", total=total), 0
+        last_line = time.monotonic()
 
         def advance(failed: bool) -> None:
-            nonlocal failures
+            nonlocal failures, last_line
             if failed:
                 failures += 1
             bar.update(task, advance=1, description=f"{failures} failed" if failures else "")
+            if not bar.console.is_interactive and time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+                bar.console.print(bar.get_renderable())
+                last_line = time.monotonic()
 
         yield advance
