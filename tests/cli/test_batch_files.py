@@ -1,6 +1,7 @@
 """The kinds of file that `jsonrail batch` reads and writes."""
 
 import csv
+import gzip
 import json
 import time
 from pathlib import Path
@@ -138,3 +139,34 @@ def test_json_rows_have_the_ids_that_format_1_gave_them(batch):
     Path("in.jsonl").write_text('{"ID": 7, "prompt": "Ada"}\n{"id": "", "prompt": "Bo"}\n')
     batch("in.jsonl")
     assert [(record["id"], record.get("columns")) for record in records()] == [(None, {"ID": 7}), ("", None)]
+
+
+def test_json_lines_may_be_gzipped_and_a_broken_archive_is_refused(batch):
+    packed = gzip.compress(b'"A"\n{"text": "B"}\n')
+    for broken in packed[:-10], b'"A"\n':
+        Path("in.jsonl.gz").write_bytes(broken)
+        assert "cannot be unpacked" in batch("in.jsonl.gz").stderr
+    assert not Path("out.jsonl").exists()
+    Path("in.jsonl.gz").write_bytes(packed)
+    batch("in.jsonl.gz")
+    assert names() == ["A", "B"]
+
+
+def test_the_totals_say_why_rows_failed(batch):
+    Path("in.jsonl").write_text('{"body": "A"}\n{"body": "B"}\n')
+    assert "The first ConfigError: Line 1 holds no prompt." in batch("in.jsonl").stderr
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--html", "page.html"],
+        ["--threshold", "0.7"],
+        ["--csv", "nowhere/values.csv"],
+        ["--evidence", "--html", "in.jsonl"],
+    ],
+)
+def test_flags_that_cannot_work_are_refused_before_any_request(batch, flags):
+    Path("in.jsonl").write_text('"A"\n')
+    assert batch("in.jsonl", *flags).exit_code == 2
+    assert not Path("out.jsonl").exists()

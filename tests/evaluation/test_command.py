@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -167,3 +168,71 @@ def test_the_local_model_beside_a_server(run):
     assert (local["failures"], local["values_by_field"]) == ({}, {"/city": 3, "/crates": 3})
     assert local["accuracy"] >= 0.5
     assert good["accuracy"] == 1
+
+
+@pytest.fixture
+def batch(run, server, tmp_path):
+    def batch(model, *flags):
+        (tmp_path / "all.jsonl").write_text(TEXT, encoding="utf-8")
+        arguments = ["batch", "all.jsonl", f"{model}.jsonl", "-s", "schema.json", "-m", model, *flags]
+        CliRunner().invoke(main, [*arguments, "--base-url", server.base_url], catch_exceptions=False)
+
+    return batch
+
+
+def judge_stored(text, *flags):
+    Path("some.jsonl").write_text(text, encoding="utf-8")
+    return CliRunner().invoke(main, ["eval", "some.jsonl", "-s", "schema.json", *flags], catch_exceptions=False)
+
+
+def test_stored_results_give_the_same_figures_as_asking_again(run, batch):
+    batch("bad", "--evidence")
+    stored, asked = json.loads(run("--results", "bad.jsonl", "-m", "bad", "--json").stdout)["models"]
+    assert stored == asked | {"name": "bad.jsonl", "seconds": None, "median_seconds": None}
+
+
+def test_some_rows_of_several_runs_are_judged_without_a_request_or_a_write(batch, server):
+    for model in "good", "bad", "down":
+        batch(model, "--evidence")
+    with open("bad.jsonl", "ab") as killed:
+        killed.write(b'{"version": 2, "li')
+    before = len(server.requests), Path("bad.jsonl").read_bytes()
+
+    runs = "--results", "good.jsonl", "--results", "bad.jsonl", "--results", "down.jsonl"
+    rows = table(judge_stored("\n".join([LINES[4], LINES[1]]), *runs, "--html", "page.html").stdout)
+    assert rows["Right values"] == ["100.0%", "50.0%", "0.0%"]
+    assert rows["Failed calls"] == ["0 of 2", "0 of 2", "2 of 2"]
+    assert (len(server.requests), Path("bad.jsonl").read_bytes()) == before
+    sources = {source.text for source in parse(Path("page.html").read_text("utf-8")).with_class("jr-source")}
+    assert sources == {ROWS[4]["prompt"], ROWS[1]["prompt"]}
+
+
+@pytest.mark.parametrize(
+    ("batch_flags", "text", "eval_flags", "cause"),
+    [
+        ([], TEXT, [], "holds no confidences"),
+        (
+            ["--evidence"],
+            TEXT.replace("Send 3", "Send 33"),
+            [],
+            'no record for 1 of the 6 rows, first line 2 (id "r3")',
+        ),
+        (["--evidence"], TEXT, ["--html", "good.jsonl"], "cannot be the same file"),
+    ],
+    ids=["no evidence", "another text", "overwritten"],
+)
+def test_results_that_cannot_be_judged_are_refused(batch, batch_flags, text, eval_flags, cause):
+    batch("good", *batch_flags)
+    assert cause in judge_stored(text, "--results", "good.jsonl", *eval_flags).stderr
+
+
+def test_results_for_another_schema_are_refused(batch):
+    batch("good", "--evidence")
+    Path("schema.json").write_text(json.dumps(SCHEMA | {"required": []}))
+    assert "another schema" in judge_stored(TEXT, "--results", "good.jsonl").stderr
+
+
+def test_the_right_answers_may_have_another_name(run):
+    text = TEXT.replace('"expected"', '"gold"')
+    assert "--expected NAME" in run("-m", "good", text=text).stderr
+    assert table(run("-m", "good", "--expected", "gold", text=text).stdout)["Right values"] == ["100.0%"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -13,14 +14,28 @@ from typing import Any
 import anyio
 import click
 
+from jsonrail._cli._files import check_paths
 from jsonrail._cli._inputs import Inputs
-from jsonrail._cli._options import Model, encoding_flag, model_flags, output_flags, template_flag
+from jsonrail._cli._options import (
+    Model,
+    concurrency_flag,
+    encoding_flag,
+    model_flags,
+    output_flags,
+    samples_flag,
+    template_flag,
+)
+from jsonrail._cli._stored import results_with_sources
 from jsonrail._cli._tables import write_table
 from jsonrail._client._bulk_run import FATAL_ERRORS
 from jsonrail._client.store import Store
+from jsonrail._client.store._records import stored_result
+from jsonrail._evaluation._review_page import review_page
 from jsonrail._types._printable import printable
 from jsonrail._types._result import Result, Usage, total_cost
 from jsonrail_schema import JsonrailError
+
+_DEFAULT_THRESHOLD = 0.5
 
 
 @click.command()
@@ -32,7 +47,14 @@ from jsonrail_schema import JsonrailError
 @encoding_flag
 @click.option("--csv", "table", type=click.Path(dir_okay=False, path_type=Path), help="Also write the values here.")
 @click.option("--evidence", is_flag=True, help="Store each value's place in the prompt, and its confidence.")
-@click.option("--concurrency", type=click.IntRange(min=1), default=16, show_default=True)
+@click.option(
+    "--threshold",
+    type=click.FloatRange(0, 1),
+    help=f"The confidence below which a value is doubtful, as `eval` chose it.  [default: {_DEFAULT_THRESHOLD}]",
+)
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write a page of doubtful values.")
+@samples_flag
+@concurrency_flag
 @click.option("--retry-failed", is_flag=True, help="Also ask again for inputs whose replies were rejected.")
 def batch(
     prompts: Path,
@@ -43,37 +65,49 @@ def batch(
     encoding: str,
     table: Path | None,
     evidence: bool,
+    threshold: float | None,
+    html: Path | None,
+    samples: int,
     concurrency: int,
     retry_failed: bool,
 ) -> None:
-    """Answer each input in PROMPTS, adding to the JSON Lines file RESULTS. Run it again to resume.
+    """Answer many prompts into a file, resuming after a kill.
+
+    Each input in PROMPTS gets a record in the JSON Lines file RESULTS. Run the command again to resume.
 
     PROMPTS is a JSON Lines file, a JSON array, a CSV file or a folder of text files. An input is a string, or has
     "prompt", "text" or "messages" and an optional "id". Its other columns are kept.
     """
     if not (prompts.is_file() or prompts.is_dir()):
         raise click.UsageError("PROMPTS is read twice, so it has to be a file and not a pipe.")
-    paths = [path.resolve() for path in (prompts, results, table) if path]
-    if len(set(paths)) < len(paths) or (results.exists() and results.samefile(prompts)):
-        raise click.UsageError("PROMPTS, RESULTS and --csv cannot be the same file.")
+    check_paths([("PROMPTS", prompts), ("RESULTS", results), ("--csv", table), ("--html", html)])
+    if not evidence and (html or threshold is not None):
+        raise click.UsageError("--html and --threshold need --evidence.")
+    doubtful_below = _DEFAULT_THRESHOLD if threshold is None else threshold
     inputs = Inputs(prompts, template, encoding)
     store = Store(results, retry_failed=retry_failed, typed=False)
-    totals = _Totals()
+    totals = _Totals(doubtful_below)
+
+    def table_rows() -> Iterator[dict[str, Any]]:
+        return (_table_row(record, doubtful_below) for record in store.file.in_input_order())
 
     async def run() -> None:
-        async with await model.client() as client:
+        async with await model.client(evidence=evidence, samples=samples) as client:
             if not results.exists():
                 # A download's progress bars come before our own. A resumed run may not need the model at all.
                 await client.load()
-            settings = client._settings.updated({"evidence": evidence})
-            async with client._run_bulk(inputs, output, settings, concurrency, True, store) as outcomes:
+            bulk = client._run_bulk(inputs, output, client._settings, concurrency, progress=True, store=store)
+            async with bulk as outcomes:
                 async for _, outcome in outcomes:
                     if isinstance(outcome, FATAL_ERRORS):
                         raise outcome
                     totals.add(outcome)
                 totals.without_input = store.file.count_without_input()
                 if table:
-                    write_table(table, lambda: map(_table_row, store.file.in_input_order()))
+                    write_table(table, table_rows)
+                if html:
+                    answered = results_with_sources(inputs, store.file.in_input_order())
+                    html.write_text(review_page(answered, doubtful_below), encoding="utf-8")
 
     anyio.run(run)
     click.echo(printable("\n".join(totals.lines(results))), err=True)
@@ -82,8 +116,14 @@ def batch(
 
 @dataclass
 class _Totals:
+    threshold: float
     succeeded: int = 0
     errors: Counter[str] = field(default_factory=Counter)
+    #: The first error of each class.
+    first_errors: dict[str, JsonrailError] = field(default_factory=dict)
+    #: The values that have a confidence, and those of them that are below the threshold.
+    scored: int = 0
+    doubtful: int = 0
     #: The outcomes that came from the results file, and the records there that belong to none of the inputs.
     resumed: int = 0
     without_input: int = 0
@@ -94,10 +134,14 @@ class _Totals:
     def add(self, outcome: Result[Any] | JsonrailError) -> None:
         if isinstance(outcome, JsonrailError):
             self.errors[type(outcome).__name__] += 1
+            self.first_errors.setdefault(type(outcome).__name__, outcome)
         else:
             self.succeeded += 1
             if not outcome.attempts:
                 self.resumed += 1
+            if outcome.evidence:
+                self.scored += len(outcome.evidence)
+                self.doubtful += len(outcome.doubtful(self.threshold))
         self.requests += len(outcome.attempts)
         self.usage = sum((attempt.usage for attempt in outcome.attempts), self.usage)
         if self.cost is not None:
@@ -112,16 +156,23 @@ class _Totals:
             yield f"Records in that file whose input is gone or has changed: {self.without_input:,}"
         if self.errors:
             yield "Errors: " + ", ".join(f"{name} {count:,}" for name, count in self.errors.most_common())
+        for name, error in self.first_errors.items():
+            yield textwrap.indent(f"The first {name}: {error}", "  ")
+        if self.scored:
+            yield f"Values with a confidence below {self.threshold}: {self.doubtful:,} of {self.scored:,}"
         about = "about " if self.usage.estimated else ""
         yield f"Requests in this run: {self.requests:,}"
         yield f"Tokens: {about}{self.usage.input_tokens:,} in, {self.usage.output_tokens:,} out"
         yield "Cost: unknown" if self.cost is None else f"Cost: {about}${self.cost:,.4f} at list prices"
 
 
-def _table_row(record: dict[str, Any]) -> dict[str, Any]:
-    """Lay out a record as the input's id and columns, an error column, and a column for each field of the value."""
+def _table_row(record: dict[str, Any], threshold: float) -> dict[str, Any]:
+    """Lay out a record as the input's id and columns, its error, its doubtful values, and a column for each field."""
     row = {"id": record["id"], **record.get("columns", {})}
     row["result.error" if "error" in row else "error"] = record["error"]["type"] if "error" in record else None
+    if "evidence" in record:
+        pointers = stored_result(record, None).doubtful(threshold)
+        row["result.doubtful" if "doubtful" in row else "doubtful"] = " ".join(each or "value" for each in pointers)
     if "value" in record:
         for name, value in _fields(record["value"], ""):
             # A field may have the name of one of the input's columns, which can hold its expected value.

@@ -10,9 +10,19 @@ from typing import Any
 import anyio
 import click
 
+from jsonrail._cli._files import check_paths
 from jsonrail._cli._inputs import Inputs
 from jsonrail._cli._labelled import read_examples
-from jsonrail._cli._options import Model, encoding_flag, output_flags, several_model_flags, template_flag
+from jsonrail._cli._options import (
+    Model,
+    concurrency_flag,
+    encoding_flag,
+    output_flags,
+    samples_flag,
+    several_model_flags,
+    template_flag,
+)
+from jsonrail._cli._stored import stored_answers
 from jsonrail._evaluation import Evaluation, ModelReport
 from jsonrail._evaluation._run import LabelledSet
 from jsonrail._types._printable import json_line, printable
@@ -39,10 +49,17 @@ class _Share(click.ParamType[float]):
 @several_model_flags
 @template_flag
 @encoding_flag
+@click.option("--expected", metavar="NAME", default="expected", help="The key or column with a row's right answer.")
+@click.option(
+    "--results",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    multiple=True,
+    help="Judge what `batch --evidence` stored here, without asking again. Repeat the flag to compare runs.",
+)
 @click.option("--precision", type=_Share(), default=0.95, show_default=True, help="Of the values that are accepted.")
-@click.option("--samples", type=click.IntRange(min=1), help="Replies to compare for each example.")
+@samples_flag
 @click.option("--exact", is_flag=True, help="Count a string as wrong even if only its case or spacing differs.")
-@click.option("--concurrency", type=click.IntRange(min=1), default=16, show_default=True)
+@concurrency_flag
 @click.option("--html", type=click.Path(dir_okay=False, writable=True, path_type=Path), help="Also write a page.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 def evaluate(
@@ -51,27 +68,33 @@ def evaluate(
     models: Sequence[Model],
     template: str | None,
     encoding: str,
+    expected: str,
+    results: Sequence[Path],
     precision: float,
-    samples: int | None,
+    samples: int,
     exact: bool,
     concurrency: int,
     html: Path | None,
     as_json: bool,
 ) -> None:
-    """Measure models on the examples in LABELLED, and find the confidence from which to accept their values.
+    """Measure models on labelled examples, and choose a threshold.
+
+    The threshold is the confidence from which to accept values unchecked.
 
     LABELLED is JSON Lines, a JSON array or a CSV file. A row has its prompt as for `batch`, and its right answer in
     "expected" or in a column for each field.
     """
     if not labelled.is_file():
         raise click.UsageError("LABELLED is read twice, so it has to be a file and not a pipe.")
-    if html:
-        _check_page_path(html, labelled)
-    if samples:
-        models = [dataclasses.replace(model, options={**model.options, "samples": samples}) for model in models]
-    rows = Inputs(labelled, template, encoding)
-    examples = LabelledSet(read_examples(rows, output), output, precision=precision, exact=exact)
-    evaluation = Evaluation(anyio.run(_measure, models, examples, concurrency), precision)
+    check_paths([("LABELLED", labelled), *(("--results", path) for path in results), ("--html", html)])
+    rows = list(Inputs(labelled, template, encoding))
+    examples = LabelledSet(read_examples(rows, output, expected), output, precision=precision, exact=exact)
+    reports = [examples.judge(stored_answers(path, rows, output), str(path), seconds=None) for path in results]
+    if results:
+        # The stored results take the place of the default model.
+        models = [model for model in models if model.name or model.base_url]
+    reports += anyio.run(_measure, models, examples, samples, concurrency)
+    evaluation = Evaluation(reports, precision)
 
     if as_json:
         figures = {"precision": precision, "models": [_figures(report) for report in evaluation.models]}
@@ -84,17 +107,9 @@ def evaluate(
         raise SystemExit(1)
 
 
-def _check_page_path(page: Path, labelled: Path) -> None:
-    """Find a mistake before the calls have been paid for."""
-    if not page.parent.is_dir():
-        raise click.UsageError(f"The folder for --html, {page.parent}, does not exist.")
-    if page.exists() and page.samefile(labelled):
-        raise click.UsageError("--html names the file LABELLED.")
-
-
-async def _measure(models: Sequence[Model], examples: LabelledSet, concurrency: int) -> list[ModelReport]:
+async def _measure(models: Sequence[Model], examples: LabelledSet, samples: int, concurrency: int) -> list[ModelReport]:
     # Every client is made first, so that a mistake in the last one's flags costs no calls.
-    clients = [await model.client() for model in models]
+    clients = [await model.client(samples=samples) for model in models]
     reports = []
     for model, client in zip(models, clients, strict=True):
         # Closing a client unloads its model before the next one loads.

@@ -1,4 +1,4 @@
-"""Reading what the command line names."""
+"""Reads the files that the command line names, and checks those that it will write."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ import importlib
 import json
 import re
 import sys
+from collections.abc import Sequence
+from itertools import combinations
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,7 @@ _TYPE_NAME = re.compile(r"(?P<module>[\w.]+|.+\.py):(?P<name>[\w.]+)")
 
 
 def read_text(path: str) -> str:
-    """A file, or standard input for `-`."""
+    """Read a file, or standard input for `-`."""
     try:
         with click.open_file(path, encoding="utf-8-sig") as file:
             return str(file.read())
@@ -30,7 +32,7 @@ def read_text(path: str) -> str:
 
 
 def load_output(source: str) -> Any:
-    """The JSON Schema in a file, or the Python type that `module:Type` or `file.py:Type` names."""
+    """Return the JSON Schema in a file, or the Python type that `module:Type` or `file.py:Type` names."""
     if not Path(source).exists() and (match := _TYPE_NAME.fullmatch(source)):
         return _import(match["module"], match["name"])
     try:
@@ -42,6 +44,17 @@ def load_output(source: str) -> Any:
             f"{source} does not hold a JSON Schema.", hint='A schema is an object, like {"type": "string"}.'
         )
     return schema
+
+
+def check_paths(paths: Sequence[tuple[str, Path | None]]) -> None:
+    """Find, before any call has been paid for, a file that would replace another or has no folder to go in."""
+    given = [(name, path) for name, path in paths if path]
+    for name, path in given:
+        if not path.parent.is_dir():
+            raise click.UsageError(f"The folder for {name}, {path.parent}, does not exist.")
+    for (name, path), (other_name, other) in combinations(given, 2):
+        if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
+            raise click.UsageError(f"{name} and {other_name} cannot be the same file.")
 
 
 def _import(module: str, name: str) -> Any:

@@ -1,10 +1,12 @@
-"""The inputs of `jsonrail batch`: JSON Lines, a JSON array, a CSV file or a folder of text files, as tasks."""
+"""The inputs of `batch` and `eval`: JSON Lines, a JSON array, a CSV file or a folder of text files, as tasks."""
 
 from __future__ import annotations
 
 import codecs
+import gzip
 import json
 import re
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from jsonrail._types._errors import ConfigError
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._task import Task
 from jsonrail.calls.prompting._messages import to_messages
+from jsonrail_schema._for_sdk import abbreviate
 
 _TEXT_SUFFIXES = {".txt", ".md", ".text", ".eml", ".html"}
 #: Without a template, the prompt is the first of these that a row has.
@@ -29,9 +32,15 @@ class Row(Task):
         self, prompt: Prompt, line: int, *, id: Any, columns: Mapping[str, Any], error: ConfigError | None = None
     ) -> None:
         super().__init__(prompt, id=id)
-        self._line = line
-        self._columns = columns
+        self.line = line
+        #: What the row holds beside its id and its prompt.
+        self.columns = columns
         self._error = error
+
+    @property
+    def name(self) -> str:
+        """Names the row in messages and pages."""
+        return f"line {self.line}" if self.id is None else f"line {self.line} (id {abbreviate(self.id)})"
 
     def _checked_prompt(self) -> Prompt:
         if self._error:
@@ -39,7 +48,7 @@ class Row(Task):
         return self.prompt
 
     def _origin(self) -> dict[str, Any]:
-        return {"line": self._line, "columns": self._columns} if self._columns else {"line": self._line}
+        return {"line": self.line, "columns": self.columns} if self.columns else {"line": self.line}
 
 
 class Inputs:
@@ -104,17 +113,16 @@ class Inputs:
         return array if isinstance(array, list) and not (array and is_one_conversation) else None
 
     def _json_lines(self) -> Iterator[Row]:
-        with self._path.open("rb") as lines:
-            for number, line in enumerate(lines, 1):
-                if not line.removeprefix(codecs.BOM_UTF8).strip():
-                    continue
-                try:
-                    element = json.loads(line.decode("utf-8-sig"), parse_constant=str)
-                except (ValueError, RecursionError) as error:
-                    problem = f"Line {number} is not JSON in UTF-8: {getattr(error, 'msg', error)}."
-                    yield _bad_row(number, None, problem, "Write each input on one line, and save the file as UTF-8.")
-                else:
-                    yield self._row(element, number)
+        for number, line in enumerate(_lines(self._path), 1):
+            if not line.removeprefix(codecs.BOM_UTF8).strip():
+                continue
+            try:
+                element = json.loads(line.decode("utf-8-sig"), parse_constant=str)
+            except (ValueError, RecursionError) as error:
+                problem = f"Line {number} is not JSON in UTF-8: {getattr(error, 'msg', error)}."
+                yield _bad_row(number, None, problem, "Write each input on one line, and save the file as UTF-8.")
+            else:
+                yield self._row(element, number)
 
     def _row(self, element: Any, line: int) -> Row:
         if not isinstance(element, dict):
@@ -142,6 +150,14 @@ class Inputs:
             if _is_prompt(prompt):
                 return prompt, names[column]
         raise ConfigError("holds no prompt.", hint='Give it "prompt", "text" or "messages", or pass --template.')
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            yield from file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ConfigError(f"{path} cannot be unpacked: {error}.", hint="Get the whole file again.") from error
 
 
 def _fill(placeholder: re.Match[str], element: dict[str, Any], names: dict[str, str]) -> str:

@@ -4,49 +4,45 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from jsonrail._cli._inputs import Inputs
+from jsonrail._cli._inputs import Row
 from jsonrail._evaluation._fields import ScoredField, root_field
 from jsonrail._evaluation._run import Example
 from jsonrail._types._errors import ConfigError
 from jsonrail_schema._for_sdk import abbreviate
 
-_HINT = 'Write a row as {"prompt": "Send it to Oslo.", "expected": {"city": "Oslo"}}, or give each field a column.'
+_HINT = (
+    'Write a row as {"prompt": "Send it to Oslo.", "expected": {"city": "Oslo"}}, or give each field a column. '
+    "If the right answers have another name, pass it as --expected NAME."
+)
 
 
-def read_examples(rows: Inputs, output: Any) -> list[Example]:
+def read_examples(rows: Sequence[Row], output: Any, expected: str) -> list[Example]:
     """A row that cannot be used is an error, since leaving it out would change the figures."""
-    root = root_field(output)
-    examples = []
-    for row in rows:
-        prompt, origin = row._checked_prompt(), row._origin()
-        name = f"line {origin['line']}"
-        if row.id is not None:
-            name += f" (id {abbreviate(row.id)})"
-        examples.append(Example(name, prompt, _label(origin.get("columns", {}), root, name)))
-    if not examples:
+    if not rows:
         raise ConfigError("The file holds no examples.", hint=_HINT)
-    return examples
+    root = root_field(output)
+    return [Example(row.name, row._checked_prompt(), _label(row, root, expected)) for row in rows]
 
 
-def _label(columns: Mapping[str, Any], root: ScoredField, row_name: str) -> Any:
-    """Return the column "expected", or else an object of the columns that are named after fields."""
-    cells = {_column_key(name): cell for name, cell in columns.items()}
-    if "expected" in cells and "expected" not in root.declared_keys:
-        return _read_cell(cells["expected"], root)
+def _label(row: Row, root: ScoredField, expected: str) -> Any:
+    """Return the column that `expected` names, or else an object of the columns that are named after fields."""
+    cells = {_column_key(name): cell for name, cell in row.columns.items()}
+    if _column_key(expected) in cells and expected not in root.declared_keys:
+        return _read_cell(cells[_column_key(expected)], root)
     label = {}
     for key in root.declared_keys:
-        if key in columns:
-            label[key] = _read_cell(columns[key], root.member(key))
+        if key in row.columns:
+            label[key] = _read_cell(row.columns[key], root.member(key))
         elif _column_key(key) in cells:
             label[key] = _read_cell(cells[_column_key(key)], root.member(key))
     if not label:
-        found = f"Beside its prompt it has {abbreviate(list(columns), 200)}."
-        raise ConfigError(f'There is no "expected" in {row_name}, and no column for a field. {found}', hint=_HINT)
+        found = f"Beside its prompt it has {abbreviate(list(row.columns), 200)}."
+        raise ConfigError(f'There is no "{expected}" in {row.name}, and no column for a field. {found}', hint=_HINT)
     return label
 
 

@@ -7,7 +7,7 @@ import functools
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, get_args
+from typing import Any, Unpack, cast, get_args
 
 import click
 
@@ -16,6 +16,7 @@ from jsonrail._client._async import Client
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._options import Options, ReasoningEffort, Timeouts
 from jsonrail._types._outputs import Choice, Grammar, Regex
+from jsonrail._types._printable import printable
 from jsonrail.backends._base import Backend
 from jsonrail.backends.local import Local
 from jsonrail.backends.remote import DIALECTS, Remote
@@ -23,15 +24,32 @@ from jsonrail.backends.remote import DIALECTS, Remote
 Command = Callable[..., None]
 
 _DEFAULT = Timeouts()
+_FLAGS_NAMED_AS_OPTIONS = (
+    "system",
+    "coerce",
+    "temperature",
+    "seed",
+    "max_tokens",
+    "max_attempts",
+    "reasoning",
+    "extra_body",
+)
 _MODEL_HELP = '"openai:gpt-4o-mini", a name at --base-url, or a hub id or folder to run here.'
 api_key_flag = click.option(
     "--api-key", envvar="JSONRAIL_API_KEY", show_envvar=True, help="Default: the provider's usual variable."
+)
+dialect_flag = click.option(
+    "--dialect",
+    type=click.Choice(["auto", *DIALECTS]),
+    default="auto",
+    metavar="NAME",
+    help="The kind of server, such as vllm or ollama. By default the server is asked.",
 )
 coerce_flag = click.option("--coerce", is_flag=True, help="Also read JSON of the wrong shape, if one reading fits.")
 
 
 def output_flags(command: Command) -> Command:
-    """Adds the flags that say what to produce, and passes `output`."""
+    """Add the flags that say what to produce, and pass `output`."""
 
     @click.option("--schema", "-s", metavar="FILE|module:Type", help="A JSON Schema file or a Python type.")
     @click.option("--regex", metavar="PATTERN", help="Text that matches a regular expression.")
@@ -72,10 +90,13 @@ class Model:
     rpm: float | None = None
     tpm: float | None = None
 
-    async def client(self) -> Client:
+    async def client(self, **options: Unpack[Options]) -> Client:
         backend = await self._backend()
         backend.rpm, backend.tpm = self.rpm, self.tpm
-        return Client(backend, *[await self._fallback(name)._backend() for name in self.fallbacks], **self.options)
+        if isinstance(backend, Local):
+            click.echo(printable(f"Running {backend.model} on this machine. Loading it can take a minute."), err=True)
+        fallbacks = [await self._fallback(name)._backend() for name in self.fallbacks]
+        return Client(backend, *fallbacks, **(self.options | options))
 
     def for_each(self, names: Sequence[str]) -> list[Model]:
         """Return a model with these flags for each name. The address and the key go to only one kind of server.
@@ -115,18 +136,20 @@ class Model:
         if dialect == "local" or (dialect == "auto" and not self.base_url):
             return Local(name) if name else Local()
         connect = functools.partial(Remote, base_url=self.base_url, api_key=self.api_key, dialect=dialect)
-        return connect(name or await only_model(connect("unknown")))
+        return connect(name or await _only_model(connect("unknown")))
 
 
-async def only_model(remote: Remote) -> str:
-    """The model of a server that has just one."""
+async def _only_model(remote: Remote) -> str:
+    """Return the model of a server that has just one."""
     try:
         models = (await remote.identify()).models
     finally:
         await remote.aclose()
     if len(models) != 1:
         listed = f"It serves {', '.join(models[:10])}." if models else "It does not list its models."
-        raise ConfigError("Which of the server's models?", hint=f"{listed} Name one with --model.")
+        raise ConfigError(
+            "No model was named, and the server does not have exactly one.", hint=f"{listed} Name one with --model."
+        )
     return models[0]
 
 
@@ -154,10 +177,16 @@ template_flag = click.option(
 encoding_flag = click.option(
     "--encoding", default="utf-8", callback=_known_encoding, help="Of a CSV, JSON or text file."
 )
+concurrency_flag = click.option(
+    "--concurrency", type=click.IntRange(min=1), default=16, show_default=True, help="The most calls that run at once."
+)
+samples_flag = click.option(
+    "--samples", type=click.IntRange(min=1), default=1, help="Replies to compare for each input, for its confidence."
+)
 
 
 def model_flags(command: Command) -> Command:
-    """Adds the flags that say which model to ask, and passes `model`."""
+    """Add the flags that say which model to ask, and pass `model`."""
 
     @click.option("--model", "-m", "name", help=_MODEL_HELP)
     @_shared_model_flags
@@ -181,10 +210,10 @@ def several_model_flags(command: Command) -> Command:
 
 
 def _shared_model_flags(command: Command) -> Command:
-    """Adds all the flags of a model but its name, and passes a `model` without one."""
+    """Add all the flags of a model but its name, and pass a `model` without one."""
 
     @click.option("--base-url", metavar="URL", help="A server, such as http://127.0.0.1:8000/v1.")
-    @click.option("--dialect", type=click.Choice(["auto", *DIALECTS]), default="auto", show_default=True)
+    @dialect_flag
     @api_key_flag
     @click.option(
         "--fallback", multiple=True, metavar="MODEL", help="A model to ask if the one before fails; repeatable."
@@ -197,10 +226,12 @@ def _shared_model_flags(command: Command) -> Command:
     @click.option("--seed", type=int)
     @click.option("--reasoning", type=click.Choice(get_args(ReasoningEffort)))
     @click.option("--extra-body", metavar="JSON", callback=_json_object, help="Fields to add to each request.")
-    @click.option("--max-tokens", type=int)
-    @click.option("--max-attempts", type=int, default=3, show_default=True)
-    @click.option("--first-token-timeout", type=float, default=_DEFAULT.first_token, show_default=True)
-    @click.option("--stall-timeout", type=float, default=_DEFAULT.between_tokens, show_default=True)
+    @click.option("--max-tokens", type=int, help="The most tokens in a reply.")
+    @click.option("--max-attempts", type=int, default=3, show_default=True, help="The most requests for one call.")
+    @click.option(
+        "--first-token-timeout", type=float, default=_DEFAULT.first_token, show_default=True, help="In seconds."
+    )
+    @click.option("--stall-timeout", type=float, default=_DEFAULT.between_tokens, show_default=True, help="In seconds.")
     @click.option("--timeout", type=float, default=_DEFAULT.total, show_default=True, help="Seconds for a whole call.")
     @click.option(
         "--outage-timeout",
@@ -211,29 +242,22 @@ def _shared_model_flags(command: Command) -> Command:
     )
     @functools.wraps(command)
     def wrapper(**flags: Any) -> None:
-        take = flags.pop
-        options = Options(
-            system=take("system"),
-            coerce=take("coerce"),
-            temperature=take("temperature"),
-            seed=take("seed"),
-            max_tokens=take("max_tokens"),
-            max_attempts=take("max_attempts"),
-            timeouts=Timeouts(
-                take("first_token_timeout"), take("stall_timeout"), take("timeout"), no_progress=take("outage_timeout")
-            ),
-            reasoning=take("reasoning"),
-            extra_body=take("extra_body"),
+        timeouts = Timeouts(
+            first_token=flags.pop("first_token_timeout"),
+            between_tokens=flags.pop("stall_timeout"),
+            total=flags.pop("timeout"),
+            no_progress=flags.pop("outage_timeout"),
         )
+        options = {name: flags.pop(name) for name in _FLAGS_NAMED_AS_OPTIONS}
         model = Model(
-            None,
-            take("base_url"),
-            take("dialect"),
-            take("api_key"),
-            options,
-            take("fallback"),
-            take("rpm"),
-            take("tpm"),
+            name=None,
+            base_url=flags.pop("base_url"),
+            dialect=flags.pop("dialect"),
+            api_key=flags.pop("api_key"),
+            options=Options(timeouts=timeouts) | cast(Options, options),
+            fallbacks=flags.pop("fallback"),
+            rpm=flags.pop("rpm"),
+            tpm=flags.pop("tpm"),
         )
         command(model=model, **flags)
 

@@ -9,13 +9,13 @@ from typing import Any
 import anyio
 import click
 
-from jsonrail._cli._options import api_key_flag
+from jsonrail._cli._options import api_key_flag, dialect_flag
 from jsonrail._client._async import Client
 from jsonrail._types._errors import ConfigError, ConstraintIgnored, ConstraintRefused, OutputError
 from jsonrail._types._options import Timeouts
 from jsonrail._types._printable import printable
 from jsonrail._types._result import Attempt
-from jsonrail.backends.remote import DIALECTS, Remote
+from jsonrail.backends.remote import Remote
 
 # The prompt asks for something else and never shows the schema, so only a grammar can produce this value.
 _PROMPT = "Say hello in one short sentence."
@@ -30,7 +30,7 @@ _SCHEMA = {
 @click.command()
 @click.argument("url")
 @click.option("--model", "-m", help="Default: the first that the server lists.")
-@click.option("--dialect", type=click.Choice(["auto", *DIALECTS]), default="auto", show_default=True)
+@dialect_flag
 @api_key_flag
 @click.option("--timeout", type=float, default=120, show_default=True, help="Seconds for the test request.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")

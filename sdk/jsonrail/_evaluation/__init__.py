@@ -2,6 +2,7 @@
 
 `_run` makes the calls. `_labels` checks the labels against the schema, and `_judging` compares each answer with its
 label. `_ranking` has the statistics of confidence, `_report` the results, and `_tables`, `_plot` and `_page` show them.
+`_review_page` shows the doubtful values of answers that have no labels, and `_layout` has what the two pages share.
 """
 
 from jsonrail._evaluation._report import Evaluation, ModelReport

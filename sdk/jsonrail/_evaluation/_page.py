@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from jsonrail._evaluation._judging import Verdict
+from jsonrail._evaluation._layout import folded_example, note, page
 from jsonrail._evaluation._plot import colour_class, precision_plot
 from jsonrail._evaluation._report import Evaluation, JudgedCall, ModelReport
 from jsonrail._evaluation._tables import Table, field_table, notes, summary_table
-from jsonrail._types._evidence_page import evidence_styles, evidence_view, value_html
-from jsonrail._types._html import document, escape, stylesheet
+from jsonrail._types._evidence_page import evidence_view, value_html
+from jsonrail._types._html import escape
 from jsonrail._types._result import Result
 
 # Each example brings its whole source, so a page shows only so many in each list.
@@ -35,14 +36,13 @@ def evaluation_page(evaluation: Evaluation) -> str:
         for index, model in enumerate(evaluation.models)
     )
     parts = [
-        f'<div class="jr-title">Evaluation <span>{evaluation.models[0].calls:,} labelled examples</span></div>',
         '<div class="jr-view jr-overview">',
         f'<div class="jr-pane">{_table(summary_table(evaluation))}</div>',
         '<div class="jr-pane"><div class="jr-label">Precision as the threshold falls</div>',
         f'{precision_plot(evaluation)}<div class="jr-legend">{legend}</div>',
         '<div class="jr-caption">A line covers all examples. A dot is the chosen threshold on held-out ones.</div>',
         "</div></div>",
-        *(f'<div class="jr-note">{escape(note)}</div>' for note in notes(evaluation)),
+        *map(note, notes(evaluation)),
         f'<div class="jr-pane jr-by-field">{_table(field_table(evaluation))}</div>',
     ]
     most_fields = 0
@@ -52,8 +52,7 @@ def evaluation_page(evaluation: Evaluation) -> str:
             for position, highlight in enumerate(highlights):
                 parts.append(_example(highlight, view_name=f"{len(parts)} {model.name}", is_open=position == 0))
                 most_fields = max(most_fields, len(highlight.result.evidence))
-    styles = evidence_styles(most_fields) + "\n" + stylesheet("jsonrail._evaluation", "_page.css")
-    return document("Evaluation", styles, "\n".join(parts))
+    return page("Evaluation", f"{evaluation.models[0].calls:,} labelled examples", parts, most_fields=most_fields)
 
 
 def _table(table: Table) -> str:
@@ -89,12 +88,6 @@ def _first_of_each_example(values: Sequence[_Highlight]) -> list[_Highlight]:
 def _example(highlight: _Highlight, *, view_name: str, is_open: bool) -> str:
     """Return a line about the highlighted value, which unfolds into the example's source and all its fields."""
     verdict, call, result = highlight.verdict, highlight.call, highlight.result
-    summary = (
-        f'<span class="jr-literal">{highlight.confidence:.2f}</span>'
-        f'<span class="jr-pointer">{escape(verdict.pointer or "value")}</span>'
-        f'<span class="jr-brief">{value_html(verdict.value)}</span>'
-        f'{_mark(verdict)}<span class="jr-pointer">{escape(call.name)}</span>'
-    )
     remarks = {each.pointer: _remark(each) for each in call.verdicts if each.pointer is not None}
     view = evidence_view(result.source, result.evidence, remarks=remarks, name=view_name)
     missed = "".join(
@@ -102,8 +95,15 @@ def _example(highlight: _Highlight, *, view_name: str, is_open: bool) -> str:
         for each in call.verdicts
         if each.pointer is None and not each.right
     )
-    state = " open" if is_open else ""
-    return f'<details class="jr-example"{state}><summary>{summary}</summary>{view}{missed}</details>'
+    return folded_example(
+        call.name,
+        view + missed,
+        confidence=highlight.confidence,
+        pointer=verdict.pointer,
+        value=verdict.value,
+        mark=_mark(verdict),
+        is_open=is_open,
+    )
 
 
 def _mark(verdict: Verdict) -> str:

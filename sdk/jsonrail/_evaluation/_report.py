@@ -23,6 +23,7 @@ class JudgedCall:
     #: It is equal for examples with the same prompt.
     prompt_key: str
     outcome: Result[Any] | JsonrailError
+    usage: Usage
     verdicts: Sequence[Verdict]
 
 
@@ -56,9 +57,9 @@ class ModelReport:
     accepted_precision: float | None
     #: The tokens of all the calls, including failed ones.
     usage: Usage
-    #: The time that all the calls took together, without loading the model.
-    seconds: float
-    #: The median time of a call that succeeded, or `None` if none did.
+    #: The time that all the calls took together, without loading the model. Stored results have `None`.
+    seconds: float | None
+    #: The median time of a call that succeeded, or `None` if none did or the results were stored.
     median_seconds: float | None
     # The page shows these in detail.
     _calls: Sequence[JudgedCall] = field(repr=False, compare=False)
@@ -91,7 +92,7 @@ class Evaluation:
 
 
 def make_report(
-    name: str, calls: Sequence[JudgedCall], *, unscored: Sequence[str], precision: float, seconds: float
+    name: str, calls: Sequence[JudgedCall], *, unscored: Sequence[str], precision: float, seconds: float | None
 ) -> ModelReport:
     verdicts = [verdict for call in calls for verdict in call.verdicts]
     by_field: defaultdict[str, list[bool]] = defaultdict(list)
@@ -111,7 +112,8 @@ def make_report(
     # A missed value never passes a threshold. One that is rightly absent has nothing to pass, and is not counted.
     acceptable = sum(1 for verdict in verdicts if verdict.confidence is not None or not verdict.right)
 
-    results = [call.outcome for call in calls if isinstance(call.outcome, Result)]
+    # A stored result has no attempts, and no time either.
+    times = [call.outcome.timings.total for call in calls if isinstance(call.outcome, Result) and call.outcome.attempts]
     errors = [call.outcome for call in calls if isinstance(call.outcome, JsonrailError)]
     return ModelReport(
         name=name,
@@ -126,9 +128,9 @@ def make_report(
         threshold=threshold,
         accepted=len(accepted) / acceptable if accepted else 0.0,
         accepted_precision=_share([value.right for value in accepted]) if accepted else None,
-        usage=sum((attempt.usage for call in calls for attempt in call.outcome.attempts), Usage()),
+        usage=sum((call.usage for call in calls), Usage()),
         seconds=seconds,
-        median_seconds=statistics.median(result.timings.total for result in results) if results else None,
+        median_seconds=statistics.median(times) if times else None,
         _calls=calls,
         _curve=cuts,
         _acceptable=acceptable,

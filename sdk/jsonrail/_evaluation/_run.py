@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 
@@ -17,7 +17,7 @@ from jsonrail._evaluation._labels import LabelledFields
 from jsonrail._evaluation._report import Evaluation, JudgedCall, ModelReport, make_report
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._prompts import Prompt
-from jsonrail._types._result import Result
+from jsonrail._types._result import Result, Usage
 from jsonrail._types._task import Task
 from jsonrail.calls.prompting._examples import json_data
 from jsonrail.calls.prompting._messages import to_messages
@@ -79,6 +79,13 @@ class Example:
     label: Any
 
 
+class Answer(NamedTuple):
+    """What came of asking one example."""
+
+    outcome: Result[Any] | JsonrailError
+    usage: Usage
+
+
 class LabelledSet:
     """Examples whose labels have been checked against an output, and on which any number of models can be measured."""
 
@@ -107,7 +114,7 @@ class LabelledSet:
         """Make a call for each example. Without a `name`, the report is named after the backend that answered."""
         await client.load()
         started = anyio.current_time()
-        outcomes: dict[int, Result[Any] | JsonrailError] = {}
+        answers: dict[int, Answer] = {}
         prompts = [example.prompt for example in self._examples]
         async with client.as_completed(
             prompts, self._output, concurrency=concurrency, progress=progress, evidence=True
@@ -115,15 +122,17 @@ class LabelledSet:
             async for index, outcome in finished:
                 if isinstance(outcome, FATAL_ERRORS):
                     raise outcome
-                outcomes[index] = outcome
-        seconds = anyio.current_time() - started
+                answers[index] = Answer(outcome, sum((attempt.usage for attempt in outcome.attempts), Usage()))
+        in_order = [answers[index] for index in range(len(prompts))]
+        return self.judge(in_order, name or _backend_name(in_order), seconds=anyio.current_time() - started)
 
+    def judge(self, answers: Sequence[Answer], name: str, *, seconds: float | None) -> ModelReport:
+        """Compare each example's answer with its label. The answers are in the order of the examples."""
         judge = Judge(self._root, self._labelled)
         calls = []
-        for index, example in enumerate(self._examples):
-            verdicts = _verdicts(judge, self._labels[index], outcomes[index])
-            calls.append(JudgedCall(example.name, self._prompt_keys[index], outcomes[index], verdicts))
-        name = name or _backend_name(calls)
+        for index, (outcome, usage) in enumerate(answers):
+            verdicts = _verdicts(judge, self._labels[index], outcome)
+            calls.append(JudgedCall(self._examples[index].name, self._prompt_keys[index], outcome, usage, verdicts))
         return make_report(name, calls, unscored=sorted(judge.unscored), precision=self._precision, seconds=seconds)
 
 
@@ -149,6 +158,6 @@ def _verdicts(judge: Judge, label: Any, outcome: Result[Any] | JsonrailError) ->
     return judge.answered(label, json_data(outcome.value, skip_unset=False), outcome.evidence)
 
 
-def _backend_name(calls: Sequence[JudgedCall]) -> str:
-    names = dict.fromkeys(attempt.backend for call in calls for attempt in call.outcome.attempts)
+def _backend_name(answers: Sequence[Answer]) -> str:
+    names = dict.fromkeys(attempt.backend for answer in answers for attempt in answer.outcome.attempts)
     return ", ".join(names) or "model"

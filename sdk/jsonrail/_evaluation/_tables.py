@@ -32,7 +32,7 @@ def summary_table(evaluation: Evaluation) -> Table:
         "Input tokens a call": lambda model: f"{model.usage.input_tokens / model.calls:,.0f}",
         "Output tokens a call": lambda model: f"{model.usage.output_tokens / model.calls:,.0f}",
         "Seconds a call, median": lambda model: _number(model.median_seconds, ",.2f"),
-        "Seconds in all": lambda model: f"{model.seconds:,.1f}",
+        "Seconds in all": lambda model: _number(model.seconds, ",.1f"),
     }
     table = [["Model", *(model.name for model in evaluation.models)]]
     return table + [[label, *map(cell, evaluation.models)] for label, cell in rows.items()]
@@ -81,7 +81,7 @@ def _failure_notes(model: ModelReport) -> Iterator[str]:
 def _threshold_notes(model: ModelReport, evaluation: Evaluation) -> Iterator[str]:
     accepted = round(model.accepted * model._acceptable)
     if model.threshold is None:
-        yield f"No threshold gives {wanted(evaluation)} precision."
+        yield f"No threshold gives {wanted(evaluation)} precision. Ask for less, or try a better model or prompt."
     elif accepted < _FEW_VALUES:
         yield f"The threshold is uncertain: only {accepted} of the held-out values passed it. Label more examples."
     elif model.accepted_precision is not None and model.accepted_precision < evaluation.precision - _USUAL_SHORTFALL:

@@ -121,7 +121,7 @@ class ResultsFile:
         """Index the records that stay."""
         offset = self._file.seek(0)
         for number, line in enumerate(self._file, 1):
-            record = self._read(line, number)
+            record = read_record(line, number, self._path)
             if record and self._keeps(record):
                 self._add_to_index(record, offset)
             else:
@@ -130,23 +130,6 @@ class ResultsFile:
                 self._has_dead_lines = True
             offset += len(line)
             await _give_way(number)
-
-    def _read(self, line: bytes, number: int) -> Record | None:
-        """Return the line's record, or `None` for a blank line or one that a kill has torn."""
-        try:
-            record = _parse(line)
-            if isinstance(record, dict) and record.keys() >= _REQUIRED_FIELDS:
-                return record
-        except (ValueError, RecursionError):
-            # After a power cut, a file may end in zeros where its last bytes should be.
-            start = line.rstrip(b"\0")[: len(_RECORD_START)]
-            is_torn = not line.endswith(b"\n") and _RECORD_START.startswith(start)
-            if is_torn or not line.strip():
-                return None
-        raise ConfigError(
-            f"Line {number} of {self._path} is not a result of jsonrail batch.",
-            hint="Name another results file, or remove that line.",
-        )
 
     def _add_to_index(self, record: Record, offset: int) -> None:
         if self._index.execute("DELETE FROM records WHERE key = ?", [record["key"]]).rowcount:
@@ -181,6 +164,24 @@ class ResultsFile:
         self._file = self._open_locked()
         self._index.execute("DROP TABLE moved")
         self._has_dead_lines = False
+
+
+def read_record(line: bytes, number: int, path: Path) -> Record | None:
+    """Return the line's record, or `None` for a blank line or one that a kill has torn."""
+    try:
+        record = _parse(line)
+        if isinstance(record, dict) and record.keys() >= _REQUIRED_FIELDS:
+            return record
+    except (ValueError, RecursionError):
+        # After a power cut, a file may end in zeros where its last bytes should be.
+        start = line.rstrip(b"\0")[: len(_RECORD_START)]
+        is_torn = not line.endswith(b"\n") and _RECORD_START.startswith(start)
+        if is_torn or not line.strip():
+            return None
+    raise ConfigError(
+        f"Line {number} of {path} is not a result of jsonrail batch.",
+        hint="Name another results file, or remove that line.",
+    )
 
 
 async def _give_way(records_done: int) -> None:

@@ -95,13 +95,12 @@ def stored_result(record: Record, job: OutputJob | None) -> Result[Any]:
         text, value = _validated_again(record, job)
     repairs = tuple(Repair(kind, 0) for kind in record.get("repairs", ()))
     result = Result(value, text, "", repairs, Timings(None, 0.0), ())
-    if job is None:
-        return result
-    result = dataclasses.replace(result, _conversation=(*job.prompt, {"role": "assistant", "content": text}))
+    if job is not None:
+        result = dataclasses.replace(result, _conversation=(*job.prompt, {"role": "assistant", "content": text}))
     if "evidence" not in record:
         return result
     evidence = {pointer: _evidence(fields) for pointer, fields in record["evidence"].items()}
-    return dataclasses.replace(result, evidence=evidence, source=job.source.text if job.source else None)
+    return dataclasses.replace(result, evidence=evidence, source=job.source.text if job and job.source else None)
 
 
 def _validated_again(record: Record, job: OutputJob) -> tuple[str, Any]:
