@@ -55,6 +55,7 @@ plugins:
 nav:
   - Start: index.md
   - Manual:
+      - recipes.md
       - calls.md
       - streaming.md
       - evidence.md

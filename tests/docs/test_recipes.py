@@ -1,0 +1,43 @@
+"""The commands of the recipe for receipts run as they are printed, against a server on loopback."""
+
+import csv
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+from click.testing import CliRunner
+
+from jsonrail._cli import main
+from jsonrail.testing import Reply, ScriptedServer
+from tests.evaluation.pages import parse
+
+ROOT = Path(__file__).parents[2]
+RECEIPTS = [json.loads(line) for line in (ROOT / "examples/receipts.jsonl").read_text("utf-8").splitlines()]
+
+
+def nearly_right(request):
+    """Give each receipt's label, except that the first one's total is its cash, and is written unsurely."""
+    [receipt] = [row for row in RECEIPTS if row["text"] == request.json["messages"][-1]["content"]]
+    is_wrong = receipt["id"] == 1
+    answer = receipt["expected"] | ({"total": 10} if is_wrong else {})
+    start, key, total = json.dumps(answer).removesuffix("}").partition('"total": ')
+    return Reply([start + key, total, "}"], logprobs=[0, -6 if is_wrong else 0, 0])
+
+
+def test_extract_measure_and_review(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall(r"^jsonrail (.*)", (ROOT / "docs/recipes.md").read_text("utf-8"), re.MULTILINE)
+    extract, measure, review = map(shlex.split, commands)
+    with ScriptedServer(nearly_right) as server:
+        model = ["--base-url", server.base_url]
+        runs = [CliRunner().invoke(main, command) for command in (extract + model, measure, review + model)]
+
+    assert [done.exit_code for done in runs] == [0, 0, 0]
+    assert len(server.requests) == len(RECEIPTS)
+    assert re.search(r"/total +87.5% of 8", runs[1].stdout)
+    assert "HARBOUR CAFE" in parse(Path("review.html").read_text("utf-8")).with_class("jr-source")[0].text
+    with open("values.csv", encoding="utf-8-sig", newline="") as file:
+        assert next(csv.DictReader(file))["doubtful"] == "/total"
