@@ -63,6 +63,16 @@ def test_no_prompt_fails_and_the_allowed_rate_is_used(limiter, limit, seconds, s
     assert backend.wasted <= 0.15 * backend.requests
 
 
+def test_a_slow_beginning_is_not_taken_for_a_low_limit():
+    async def prompts():
+        for number in range(420):
+            await anyio.sleep(2 if number < 20 else 0)
+            yield "Go"
+
+    _, seconds = run_map(Limited(FixedWindow(5, 1)), prompts=prompts())
+    assert 400 / (seconds - 40) >= 0.8 * 5
+
+
 def test_a_high_concurrency_starts_slowly_and_is_soon_reached():
     backend = Limited(TokenBucket(5, 1))
     run_map(backend, prompts=["Go"] * 250, concurrency=200)

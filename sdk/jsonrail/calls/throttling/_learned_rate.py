@@ -125,9 +125,10 @@ def _next_period(ended: _Period, refused_at: float, now: float, recent_rate: flo
     if ended.accepted <= 0 or length <= 0:
         return ended.begun_again(now)
     rate = ended.accepted / length
+    pause = now - refused_at
     if ended.first_pace is None:
-        # The first figure is rough, so the pace is raised quickly.
-        return _Period(now, rate, expected_length=2 * length)
+        # The first figure is far too low if the work began slowly, so the pace is raised quickly.
+        return _Period(now, rate, expected_length=2 * max(pause, 1 / rate))
 
     refused_pace = ended.first_pace * ended.growth(refused_at)
     if ended.accepted < _FEW_REQUESTS:
@@ -138,5 +139,5 @@ def _next_period(ended: _Period, refused_at: float, now: float, recent_rate: flo
     else:
         pace = refused_pace * _KEPT
     pace = max(pace, rate, recent_rate)
-    by_pause = min(_PAUSES_A_PERIOD * (now - refused_at), _LONGEST_PERIOD)
+    by_pause = min(_PAUSES_A_PERIOD * pause, _LONGEST_PERIOD)
     return _Period(now, pace, expected_length=max(by_pause, _REQUESTS_A_PERIOD / pace))
