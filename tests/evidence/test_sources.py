@@ -227,6 +227,14 @@ def test_words_beside_a_time_tell_the_half_of_the_day(text, hour):
     assert read_times(text) == [time(hour)]
 
 
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("MİDNİGHT", time(0)), ("FİVE PM", time(17)), ("5 MİLLİON", 5_000_000), ("3 NİSAN 2024", date(2024, 4, 3))],
+)
+def test_words_are_read_in_turkish_capitals(text, value):
+    assert found(text, value) == [text]
+
+
 def test_a_short_text_gives_all_its_readings():
     assert read_dates("01/02/2024") == [date(2024, 2, 1), date(2024, 1, 2)]
     assert read_dates("5 January 2026") == [date(2026, 1, 5)]

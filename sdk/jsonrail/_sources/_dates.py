@@ -8,7 +8,6 @@ close together also make a datetime.
 
 from __future__ import annotations
 
-import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -20,7 +19,7 @@ import regex
 
 from jsonrail._sources._number_words import read_chinese_numeral
 from jsonrail._sources._numbers import read_numbers
-from jsonrail._sources._tokens import Span
+from jsonrail._sources._tokens import Span, fold_word
 
 _Value = TypeVar("_Value")
 
@@ -43,10 +42,11 @@ _DAYS = rf"(?P<day>\d\d?|{_DAY_IN_WORDS}){_ORDINAL}(?:\s?(?:[\-\u2013&]|to|and)\
 _MONTH = r"(?P<month>\p{L}[\p{L}\p{M}]{2,11}+)\.?"
 _YEAR = r"(?P<year>\d{4}|['\u2019]?\d\d(?![:.]\d|(?:st|nd|rd|th)\b|,?\s+(?:19|20)\d\d\b))(?!\d)"
 _GAP = r"[\s,./\-]{0,4}+"
+# The first pattern's lookahead is only for speed.
 _NAMED_DATES = [
     regex.compile(pattern, regex.IGNORECASE)
     for pattern in (
-        rf"(?<!\d[/.]?){_DAYS}{_GAP}(?:(?:day\s+)?of\s+|de\s+)?{_MONTH}{_GAP}(?:del?\s+|of\s+)?{_YEAR}",
+        rf"(?=\d|\m)(?<!\d[/.]?){_DAYS}{_GAP}(?:(?:day\s+)?of\s+|de\s+)?{_MONTH}{_GAP}(?:del?\s+|of\s+)?{_YEAR}",
         rf"\m{_MONTH}{_GAP}(?:the\s+)?{_DAYS}(?!\d){_GAP}{_YEAR}",
         rf"(?<!\d)(?P<year>\d{{4}}){_GAP}{_MONTH}{_GAP}(?P<day>\d\d?)(?!\d|,?\s+\d{{4}})",
     )
@@ -98,7 +98,7 @@ _MORNING = regex.compile(r"(?<=(?:上午|早上|凌晨|午前|오전)\s?)|\S{1,9
 _LATER_IN_THE_DAY = regex.compile(
     r"(?<=(?:下午|晚上|傍晚|午後|오후)\s?)|\S{1,9}(?: \S{1,9})? (?:in the|this) (?:afternoon|evening)"
 )
-_HOURS_OF_WORDS = {"noon": 12, "midday": 12, "midnight": 0}
+_NAMED_HOURS = {"noon": 12, "midday": 12, "midnight": 0}
 
 
 def read_dates(text: str) -> list[date]:
@@ -147,7 +147,7 @@ def _read_numeric_date(match: regex.Match[str]) -> list[date]:
 def _scan_named_dates(pattern: regex.Pattern[str], text: str) -> Iterator[tuple[date, Span]]:
     position = 0
     while match := pattern.search(text, position):
-        month = _month_numbers().get(_plain(match["month"]))
+        month = _month_numbers().get(fold_word(match["month"]))
         if month is None:
             # A real date may begin inside this match, as in "12 on 15 May 2024".
             position = match.start() + 1
@@ -189,12 +189,8 @@ def _month_numbers() -> dict[str, int]:
         names = default_loader.get_locale(language).info
         for number, month in enumerate(_MONTHS, 1):
             for name in names[month]:
-                numbers.setdefault(_plain(name), number)
+                numbers.setdefault(fold_word(name), number)
     return numbers
-
-
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def scan_times(text: str) -> list[tuple[time, Span]]:
@@ -212,8 +208,8 @@ def scan_times(text: str) -> list[tuple[time, Span]]:
 
 def _read_hours(match: regex.Match[str]) -> list[int]:
     if match["word"]:
-        return [_HOURS_OF_WORDS[_plain(match["word"])]]
-    hour = _HOUR_WORDS.get(match["hour"].lower()) or int(match["hour"])
+        return [_NAMED_HOURS[fold_word(match["word"])]]
+    hour = _HOUR_WORDS.get(fold_word(match["hour"])) or int(match["hour"])
     if match["half"] and hour <= 12:
         return [hour % 12 + (12 if match["half"] in "pP" else 0)]
     if 0 < hour < 12 and _MORNING.match(match.string, match.start()):

@@ -10,11 +10,12 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Iterator
 from decimal import Decimal
+from functools import lru_cache
 
 import regex
 
 from jsonrail._sources._number_words import scan_number_words
-from jsonrail._sources._tokens import LETTER, Span, Tokens
+from jsonrail._sources._tokens import LETTER, Span, Tokens, fold_word
 
 # These multiply the number before them, which then does not count by itself.
 _SCALE_WORDS = {
@@ -41,16 +42,16 @@ _MINUS = r"[\-\u2212\u2013\uff0d]"
 _NUMBER = regex.compile(
     rf"""
     (?=[\d.{_MINUS}])
-    (?P<minus>(?<![\w%)\-]){_MINUS}(?:\p{{Sc}}|(?-i:[A-Z]{{2,3}})\ ?)?)?
+    (?P<minus>(?<![\w%)\-]){_MINUS}(?:\p{{Sc}}|[A-Z]{{2,3}}\ ?)?)?
     (?P<digits>
         (?<!\d[.,:/\-]?)\d{{1,3}}(?:[\ \xa0\u2009\u202f'\u2019]\d{{3}}){{1,6}}(?!\d)(?:[.,]\d+)?
       | \d+(?:[.,\uff0e\u066b\u066c]\d+)*
       | (?<![\w.])\.\d+
     )
-    (?P<exponent>e[+\-]?\d{{1,3}}(?!\w))?
-    (?:[\ \xa0]?(?P<scale>\L<scales>)s?(?!{LETTER}))?
+    (?P<exponent>[eE][+\-]?\d{{1,3}}(?!\w))?
+    (?:[\ \xa0]?(?i:(?P<scale>\L<scales>)s?)(?!{LETTER}))?
     """,
-    regex.VERBOSE | regex.V1 | regex.IGNORECASE,
+    regex.VERBOSE | regex.V1,
     scales=list(_SCALES),
 )
 _FRACTION = regex.compile(
@@ -91,9 +92,9 @@ def scan_numbers(tokens: Tokens) -> Iterator[tuple[Decimal, Span]]:
         start, end = match.span()
         if end - start > _MAX_LENGTH:
             continue
-        if _SIMPLE_NUMBER.fullmatch(match[0]) and text[end : end + 1] not in ("-", ")"):
-            # Most numbers are of this kind, and have just one reading.
-            yield Decimal(match[0]), Span(start, end)
+        value = _simple_value(match[0])
+        if value is not None and not text.startswith(("-", ")"), end):
+            yield value, Span(start, end)
         else:
             yield from _read_match(match)
             yield from _read_as_list(match)
@@ -102,8 +103,14 @@ def scan_numbers(tokens: Tokens) -> Iterator[tuple[Decimal, Span]]:
     yield from scan_number_words(tokens)
 
 
+@lru_cache(maxsize=4096)
+def _simple_value(written: str) -> Decimal | None:
+    """Return the value of a number such as "12" or "9.50". Most numbers are of this kind, and have just one reading."""
+    return Decimal(written) if _SIMPLE_NUMBER.fullmatch(written) else None
+
+
 def _read_match(match: regex.Match[str]) -> Iterator[tuple[Decimal, Span]]:
-    scale = (match["scale"] or "").casefold()
+    scale = fold_word(match["scale"] or "")
     start, end = match.start(), max(match.end("digits"), match.end("exponent"))
     for value in _read_digits(match["digits"]):
         if match["exponent"]:

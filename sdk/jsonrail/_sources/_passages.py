@@ -1,8 +1,9 @@
 """Finds a sequence of tokens in a text, exactly or nearly, without reading the whole text for each lookup.
 
-The index is a suffix trie over tokens that grows on demand. Its first level lists the positions of each token.
-When a lookup meets a long list, it splits that list by the token that follows, and keeps the result. Each list is
-split only once, so many lookups cost about as much as the text and the lookups together, not their product.
+The index lists the positions of each token. If one of a passage's tokens is rare, only its few positions are checked.
+For a passage of common tokens, the index grows into a suffix trie: the lookup splits a long list by the token that
+follows, and keeps the result. Each list is split only once, so many lookups cost about as much as the text and the
+lookups together, not their product.
 
 For example, to find "the red door", the positions of "the" are split once by their next token. The few positions
 of "the red" are then compared with the whole passage. A later lookup of "the blue door" reuses the split.
@@ -10,8 +11,9 @@ of "the red" are then compared with the whole passage. A later lookup of "the bl
 
 from __future__ import annotations
 
+from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from jsonrail._sources._tokens import Span, Tokens
@@ -31,6 +33,9 @@ _AFFIX_LENGTH = 3
 _MAX_SIMILAR_WORDS = 500
 _MIN_WORD_SIMILARITY = 70
 
+#: Positions, by a token's key. Arrays are much quicker than lists for the garbage collector to walk and to free.
+_Groups = Mapping[str, Sequence[int]]
+
 
 class PassageIndex:
     """An index of the token sequences of one text."""
@@ -38,7 +43,7 @@ class PassageIndex:
     def __init__(self, tokens: Tokens) -> None:
         self._tokens = tokens
         self._positions = self._split(range(len(tokens.keys)), depth=0)
-        self._splits: dict[tuple[str, ...], dict[str, list[int]]] = {}
+        self._splits: dict[tuple[str, ...], _Groups] = {}
 
     def find(self, passage: tuple[str, ...]) -> list[Span]:
         """Return every place of these keys that neither begins nor ends inside a word."""
@@ -52,7 +57,11 @@ class PassageIndex:
                 places.append(tokens.span(first, stop))
         return places
 
-    def _candidates(self, passage: tuple[str, ...]) -> list[int]:
+    def _candidates(self, passage: tuple[str, ...]) -> Sequence[int]:
+        """Return the positions at which the passage may begin."""
+        for offset, key in enumerate(passage):
+            if len(self._positions[key]) <= _SHORT_LIST:
+                return [position - offset for position in self._positions[key] if position >= offset]
         positions = self._positions[passage[0]]
         for depth in range(1, min(len(passage), _MAX_DEPTH)):
             if len(positions) <= _SHORT_LIST:
@@ -63,11 +72,11 @@ class PassageIndex:
             positions = self._splits[prefix].get(passage[depth], [])
         return positions
 
-    def _split(self, positions: Iterable[int], depth: int) -> dict[str, list[int]]:
+    def _split(self, positions: Iterable[int], depth: int) -> _Groups:
         """Group positions by the token that stands `depth` tokens after each."""
         keys = self._tokens.keys
         limit = len(keys) - depth
-        groups = defaultdict(list)
+        groups: defaultdict[str, array[int]] = defaultdict(lambda: array("i"))
         for position in positions:
             if position < limit:
                 groups[keys[position + depth]].append(position)
@@ -95,7 +104,7 @@ class PassageIndex:
 
     def _likely_starts(self, passage: tuple[str, ...]) -> list[int]:
         """Return the positions at which the passage would begin if one of its rare tokens were in place."""
-        anchors: list[tuple[int, list[int]]] = []
+        anchors: list[tuple[int, Sequence[int]]] = []
         for offset, key in enumerate(passage):
             word = key if key in self._positions else self._similar_word(key)
             if word is not None:

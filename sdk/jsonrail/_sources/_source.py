@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import cached_property
@@ -14,6 +13,7 @@ from jsonrail._sources._numbers import read_numbers, scan_numbers
 from jsonrail._sources._passages import PassageIndex
 from jsonrail._sources._standard_forms import read_standard_form
 from jsonrail._sources._tokens import Span, Tokens, fold
+from jsonrail._sources._values import ValueIndex
 from jsonrail._types._errors import ConfigError
 
 #: The most characters that a source may have. This is far more than any model's context holds.
@@ -27,7 +27,6 @@ _MIN_SUGGESTED_SIMILARITY = 0.7
 _MAX_LETTERS_IN_VALUE = 3
 _BARE_DIGITS = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
 
-_Index = dict[Hashable, list[Span]]
 # This marks the key of a time whose offset from UTC the source does not give.
 _NO_OFFSET = "no offset"
 
@@ -59,7 +58,7 @@ class Source:
 
     def prepare(self) -> None:
         """Build all the indexes. Call this in a worker thread, so that later lookups do not hold an event loop."""
-        _ = self._passages, self._numbers, self._moments
+        _ = self._passages, self._numbers, self._dates, self._times
 
     def find(self, value: Quotable) -> Sequence[Span]:
         """Return all the places of a value, in the order of the text. The result is shared, so do not change it.
@@ -72,9 +71,9 @@ class Source:
         if isinstance(value, time | datetime):
             return self._find_time(value)
         if isinstance(value, date):
-            return self._moments.get(value, [])
+            return self._dates.find(value)
         number = Decimal(repr(value)) if isinstance(value, float) else Decimal(value)
-        return self._numbers.get(number, []) if number.is_finite() else []
+        return self._numbers.find(number) if number.is_finite() else []
 
     def spelling(self, text: str) -> str | None:
         """Return a passage as the source spells it, or `None` if the source lacks it.
@@ -141,12 +140,12 @@ class Source:
     def _find_time(self, value: time | datetime) -> Sequence[Span]:
         """Compare instants where both sides have an offset from UTC, and otherwise what the clock shows."""
         on_the_clock = value.replace(tzinfo=None)
-        places = self._moments.get(value, [])
+        places = self._times.find(value)
         if not places:
-            places = self._moments.get((on_the_clock, _NO_OFFSET), [])
+            places = self._times.find((on_the_clock, _NO_OFFSET))
         # A type that needs a time of day makes a model write midnight for a bare date.
         if not places and isinstance(on_the_clock, datetime) and on_the_clock.time() == time.min:
-            places = self._moments.get(on_the_clock.date(), [])
+            places = self._dates.find(on_the_clock.date())
         return places
 
     @cached_property
@@ -158,26 +157,27 @@ class Source:
         return PassageIndex(self._tokens)
 
     @cached_property
-    def _numbers(self) -> _Index:
-        return _index(scan_numbers(self._tokens))
+    def _numbers(self) -> ValueIndex:
+        return ValueIndex(scan_numbers(self._tokens))
 
     @cached_property
-    def _moments(self) -> _Index:
-        """The places of dates, times and datetimes."""
-        dates, times = scan_dates(self.text), scan_times(self.text)
-        entries: list[tuple[Hashable, Span]] = [*dates]
-        clocks: list[tuple[time | datetime, Span]] = [*times, *pair_dates_with_times(dates, times)]
-        for value, span in clocks:
+    def _date_readings(self) -> list[tuple[date, Span]]:
+        return scan_dates(self.text)
+
+    @cached_property
+    def _dates(self) -> ValueIndex:
+        return ValueIndex(self._date_readings)
+
+    @cached_property
+    def _times(self) -> ValueIndex:
+        """The places of times and datetimes."""
+        times = scan_times(self.text)
+        readings: list[tuple[time | datetime, Span]] = [*times, *pair_dates_with_times(self._date_readings, times)]
+        entries: list[tuple[Hashable, Span]] = []
+        for value, span in readings:
             entries.append((value, span))
             if value.tzinfo is None:
                 entries.append(((value, _NO_OFFSET), span))
             else:
                 entries.append((value.replace(tzinfo=None), span))
-        return _index(entries)
-
-
-def _index(entries: Iterable[tuple[Hashable, Span]]) -> _Index:
-    places = defaultdict(list)
-    for key, span in entries:
-        places[key].append(span)
-    return {key: sorted(set(spans)) for key, spans in places.items()}
+        return ValueIndex(entries)

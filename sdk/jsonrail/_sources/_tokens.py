@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import unicodedata
 from array import array
+from functools import lru_cache
 from typing import NamedTuple
 
 import regex
@@ -70,7 +71,7 @@ class Tokens:
         self.keys: list[str] = []
         self.starts = array("i")
         self.ends = array("i")
-        known: dict[str, list[str]] = {}
+        known: dict[str, tuple[str, ...]] = {}
         for match in _TOKEN.finditer(text):
             written = match[0]
             keys = known.get(written)
@@ -102,12 +103,17 @@ def fold(text: str) -> tuple[str, ...]:
     return tuple(Tokens(text).keys)
 
 
-def _keys_of(token: str) -> list[str]:
+@lru_cache(maxsize=4096)
+def fold_word(word: str) -> str:
+    """Fold a word for a lookup in a table. `str.lower` does not undo all that a pattern's IGNORECASE allows."""
+    return " ".join(fold(word))
+
+
+def _keys_of(token: str) -> tuple[str, ...]:
     if token.isascii() and token.isalnum():
-        return [token.lower()]
+        return (token.lower(),)
     folded = _QUOTES.sub("'", _INVISIBLES.sub("", token))
     folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", folded).casefold())
     # Turkish pairs its dotted and dotless i with other capitals than the rest of the world does.
     folded = folded.replace("i\u0307", "i").replace("\u0131", "i")
-    keys: list[str] = _TOKEN.findall(_DASHES.sub("-", folded))
-    return keys
+    return tuple(_TOKEN.findall(_DASHES.sub("-", folded)))

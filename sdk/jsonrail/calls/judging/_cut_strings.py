@@ -26,12 +26,13 @@ class CutStringDetector:
     """Holds the endings of the passages of a prompt that run up to a quote. It is false if no string could be cut."""
 
     def __init__(self, texts: Iterable[str]) -> None:
-        self._before_closing_quote: set[str] = set()
-        self._before_other_quote: set[str] = set()
+        # These serve as sets. A large set holds the event loop far longer, when it is collected or freed.
+        self._before_closing_quote: dict[str, None] = {}
+        self._before_other_quote: dict[str, None] = {}
         for text in texts:
             for position, closes in _QuoteScanner(text).scan().items():
                 endings = self._before_closing_quote if closes else self._before_other_quote
-                endings.update(_endings(text, position))
+                endings.update(dict.fromkeys(_endings(text, position)))
 
     def __bool__(self) -> bool:
         return bool(self._before_other_quote)
