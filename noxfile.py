@@ -51,6 +51,7 @@ BENCHMARKS = {
     "rate_limits": [],
     "regexes": [],
     "schema_targets": [],
+    "server_tools": [],
 }
 
 

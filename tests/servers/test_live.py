@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from jsonrail import AuthenticationError, Regex, Tag, Tagged
 from jsonrail.backends._base import JsonObject, JsonSchema
 from tests.remote.wire import ask
+from tests.support.cases import QUOTES
 from tests.support.live import at, by_example, client_of, generate, holding, modes_of
 from tests.support.servers import SLOW, SMALL_CONTEXT, WITH_XGRAMMAR, on
 
@@ -72,6 +73,20 @@ async def test_text_that_is_spelled_like_a_special_token_stays_in_its_string(ser
     if server.name == "sglang":
         # The other grammars mask the special token, and this model knows no other way to spell it.
         assert json.loads(reply.text) == {"value": "Open <filename> first."}
+
+
+class Copy(BaseModel):
+    sentence: str
+
+
+@with_each_back_end
+@pytest.mark.parametrize("sentence", QUOTES[:4], ids=range(4))
+async def test_a_quotation_mark_does_not_cut_a_string(server, sentence):
+    """Under a grammar, a quote that the model fails to escape ends the string, and the value is valid but wrong."""
+    prompt = by_example("Copy: {}", lambda text: {"sentence": text}, "It rained all day.", "Bo went home.", sentence)
+    result = await generate(server, prompt, Copy, schema_in_prompt=False, max_tokens=60)
+    # This model may leave the marks out, but every word has to be there.
+    assert result.value.sentence.replace('"', "") == sentence.replace('"', "")
 
 
 class Answer(BaseModel):

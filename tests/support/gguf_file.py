@@ -1,4 +1,4 @@
-"""Write a SmolLM2 model from the Hugging Face hub as an 8-bit GGUF file, for llama-server and Ollama."""
+"""Write a model of the Llama architecture as an 8-bit GGUF file, for llama-server and Ollama."""
 
 import json
 import os
@@ -9,12 +9,15 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jsonra
 
 
 def gguf_file(model):
-    """The path of the model's GGUF file, which is made on first use."""
-    path = CACHE / f"{model.replace('/', '--')}-q8_0.gguf"
+    """The path of the model's GGUF file, which is made on first use. `model` is a name on the hub, or a folder."""
+    is_folder = Path(model).is_dir()
+    name = Path(model).name if is_folder else model.replace("/", "--")
+    path = CACHE / f"{name}-q8_0.gguf"
     if not path.exists():
         from huggingface_hub import snapshot_download
 
-        folder = snapshot_download(model, allow_patterns=["config.json", "tokenizer*.json", "model.safetensors"])
+        files = ["config.json", "tokenizer*.json", "model.safetensors"]
+        folder = model if is_folder else snapshot_download(model, allow_patterns=files)
         CACHE.mkdir(parents=True, exist_ok=True)
         unfinished = path.with_suffix(f".{os.getpid()}")
         _convert(Path(folder), unfinished)
@@ -30,7 +33,6 @@ def _convert(folder, path):
     )
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     writer = gguf.GGUFWriter(path, "llama")
-    writer.add_name("SmolLM2")
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_block_count(config["num_hidden_layers"])
@@ -39,25 +41,30 @@ def _convert(folder, path):
     writer.add_feed_forward_length(config["intermediate_size"])
     writer.add_head_count(heads["q_proj"])
     writer.add_head_count_kv(heads["k_proj"])
-    writer.add_rope_freq_base(float(config["rope_theta"]))
+    writer.add_rope_freq_base(float(config.get("rope_parameters", config)["rope_theta"]))
     writer.add_rope_dimension_count(config["hidden_size"] // heads["q_proj"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_vocab_size(config["vocab_size"])
 
     tokens = {number: token for token, number in tokenizer["model"]["vocab"].items()}
     tokens |= {token["id"]: token["content"] for token in tokenizer["added_tokens"]}
-    special = {token["id"] for token in tokenizer["added_tokens"] if token["special"]}
+    kinds = {
+        token["id"]: gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
+        for token in tokenizer["added_tokens"]
+    }
     numbers = range(config["vocab_size"])
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    # llama.cpp knows each way to split a text by a name. Granite's is the one that it calls "dbrx".
+    is_smollm = "Digits" in json.dumps(tokenizer["pre_tokenizer"])
+    writer.add_tokenizer_pre("smollm" if is_smollm else "dbrx")
     writer.add_token_list([tokens[number] for number in numbers])
-    writer.add_token_types([gguf.TokenType.CONTROL if n in special else gguf.TokenType.NORMAL for n in numbers])
+    writer.add_token_types([kinds.get(number, gguf.TokenType.NORMAL) for number in numbers])
     writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in tokenizer["model"]["merges"]])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_pad_token_id(config["pad_token_id"])
     writer.add_add_bos_token(False)
-    writer.add_chat_template(chat["chat_template"])
+    writer.add_chat_template(chat.get("chat_template") or (folder / "chat_template.jinja").read_text("utf-8"))
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, weights in _tensors(folder / "model.safetensors"):
@@ -79,7 +86,9 @@ def _tensors(path):
     (size,) = struct.unpack("<Q", raw[:8].tobytes())
     for name, info in json.loads(raw[8 : 8 + size].tobytes()).items():
         if name != "__metadata__":
-            assert info["dtype"] == "BF16", f"{name} is {info['dtype']}"
+            assert info["dtype"] in ("BF16", "F32"), f"{name} is {info['dtype']}"
             start, end = (8 + size + offset for offset in info["data_offsets"])
-            # numpy has no bfloat16, which is the top half of a float32.
-            yield name, (numpy.array(raw[start:end]).view("<u2").astype("<u4") << 16).view("<f4").reshape(info["shape"])
+            data = numpy.array(raw[start:end])
+            if info["dtype"] == "BF16":  # numpy has no bfloat16, which is the top half of a float32.
+                data = data.view("<u2").astype("<u4") << 16
+            yield name, data.view("<f4").reshape(info["shape"])

@@ -87,13 +87,13 @@ def run_llama_server(model=needs.MODEL, *, slots=2, context=8192, arguments=()):
 
 
 @contextmanager
-def run_ollama(model=needs.MODEL, *, slots=1):
+def run_ollama(model=needs.MODEL, *, slots=1, template=CHATML, stop="<|im_end|>"):
     program, port = _program("ollama", "JSONRAIL_OLLAMA"), _free_port()
     with tempfile.TemporaryDirectory() as folder:
         modelfile = Path(folder, "Modelfile")
         modelfile.write_text(
-            f'FROM {gguf_file(model)}\nTEMPLATE """{CHATML}"""\n'
-            f"PARAMETER stop <|im_end|>\nPARAMETER num_thread {_threads()}\n"
+            f'FROM {gguf_file(model)}\nTEMPLATE """{template}"""\n'
+            f"PARAMETER stop {stop}\nPARAMETER num_thread {_threads()}\n"
         )
         env = {
             "HOME": folder,
@@ -109,12 +109,12 @@ def run_ollama(model=needs.MODEL, *, slots=1):
 
 
 @contextmanager
-def run_slow_server(name):
+def run_slow_server(name, model=needs.MODEL):
     """vLLM or SGLang, with the options of one of the names in `SLOW`."""
     environment = os.environ.get("JSONRAIL_SERVERS") or needs.missing("run `nox -s servers`, or set JSONRAIL_SERVERS")
     dialect, port = name.partition("-")[0], _free_port()
     context_option = {"vllm": "--max-model-len", "sglang": "--context-length"}[dialect]
-    command = [Path(environment, "bin", "python"), LAUNCHERS / f"{dialect}_cpu.py", needs.MODEL, "--port", port]
+    command = [Path(environment, "bin", "python"), LAUNCHERS / f"{dialect}_cpu.py", model, "--port", port]
     command += ["--served-model-name", NAME, "--api-key", KEY, context_option, SMALL_CONTEXT, *_OPTIONS[name]]
     with tempfile.TemporaryDirectory() as folder:
         env = {"OMP_NUM_THREADS": str(_threads()), "TMPDIR": folder}
