@@ -103,7 +103,7 @@ class Generation:
             return StepPlan(picks=[self._planned_detour_pick()])
         if self._writer.expects_leading_space:
             return StepPlan(picks=[self._planned_pick(self._grammar.compiled.first_mask_with_space)])
-        start = self._grammar.checkpoint()
+        start = self._grammar.savepoint()
         plan = self._speculate(step_cost)
         self._grammar.roll_back(start)
         return plan
@@ -130,7 +130,7 @@ class Generation:
                     return plan
                 best = max(planned.guesses, key=self._rates.rate)
                 chance *= self._rates.rate(best)
-                before = grammar.checkpoint()
+                before = grammar.savepoint()
                 grammar.write_token(best.token)
                 tokens = [best.token]
                 awaits_argmax = pending_quote_in(self._vocabulary.pieces[best.token], before) is not None

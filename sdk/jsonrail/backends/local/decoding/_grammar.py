@@ -11,7 +11,7 @@ from typing import NamedTuple
 from jsonrail._types._outputs import Tagged
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
 from jsonrail.backends.local.decoding._compile import CompiledGrammar, refusal
-from jsonrail.backends.local.decoding._json_cursor import JsonCursor, Place
+from jsonrail.backends.local.decoding._json_cursor import JsonCursor, LexerState
 from jsonrail.backends.local.decoding._vocabulary import mask_size
 
 # JSON allows endless digits, and a model that starts to repeat one may never stop.
@@ -22,7 +22,7 @@ EXTENDS_NUMBER = re.compile(rb"\A[0-9.eE]")
 _STARTS_WITH_DIGIT = re.compile(rb"\A[0-9]")
 
 
-class Checkpoint(NamedTuple):
+class Savepoint(NamedTuple):
     """A state that a `GrammarState` can roll back to."""
 
     #: How many tokens the matcher had consumed.
@@ -53,7 +53,7 @@ class GrammarState:
         self._matcher = compiled.matcher.deep_copy()
         self._consumed = 0
         #: The state before each write.
-        self._history: list[Checkpoint] = []
+        self._history: list[Savepoint] = []
         self._narrowed: _NarrowedMask | None = None
 
     @property
@@ -90,7 +90,7 @@ class GrammarState:
         """Whether `number` may come next as a whole JSON number, and not only as the start of one."""
         if not self.accepts(number):
             return False
-        before = self.checkpoint()
+        before = self.savepoint()
         self.write_text(number)
         may_end = self.number_may_end()
         self.roll_back(before)
@@ -119,26 +119,26 @@ class GrammarState:
             self._consume(self.vocabulary.encode(data), data)
             self.chosen_length = len(self.text)
 
-    def checkpoint(self) -> Checkpoint:
-        return Checkpoint(self._consumed, len(self.text), self.chosen_length, self.cursor)
+    def savepoint(self) -> Savepoint:
+        return Savepoint(self._consumed, len(self.text), self.chosen_length, self.cursor)
 
-    def roll_back(self, checkpoint: Checkpoint) -> None:
-        if self._consumed > checkpoint.consumed:
-            self._matcher.rollback(self._consumed - checkpoint.consumed)
+    def roll_back(self, savepoint: Savepoint) -> None:
+        if self._consumed > savepoint.consumed:
+            self._matcher.rollback(self._consumed - savepoint.consumed)
             self._raise_if_failed()
-        self._consumed = checkpoint.consumed
-        self.cursor = checkpoint.cursor
-        self.chosen_length = checkpoint.chosen_length
-        del self.text[checkpoint.text_length :]
-        while self._history and self._history[-1].consumed >= checkpoint.consumed:
+        self._consumed = savepoint.consumed
+        self.cursor = savepoint.cursor
+        self.chosen_length = savepoint.chosen_length
+        del self.text[savepoint.text_length :]
+        while self._history and self._history[-1].consumed >= savepoint.consumed:
             self._history.pop()
 
     def cut_text(self, length: int) -> None:
         """Take back all but the first `length` bytes of the text, even if that falls inside a token."""
         if length < len(self.text):
-            checkpoint = next(earlier for earlier in reversed(self._history) if earlier.text_length <= length)
-            kept = bytes(self.text[checkpoint.text_length : length])
-            self.roll_back(checkpoint)
+            savepoint = next(earlier for earlier in reversed(self._history) if earlier.text_length <= length)
+            kept = bytes(self.text[savepoint.text_length : length])
+            self.roll_back(savepoint)
             self.write_text(kept)
             self._narrowed = None
 
@@ -161,7 +161,7 @@ class GrammarState:
     def _consume(self, tokens: list[int], data: bytes) -> None:
         self._matcher.consume_tokens(tokens)
         self._raise_if_failed()
-        self._history.append(self.checkpoint())
+        self._history.append(self.savepoint())
         self._consumed += len(tokens)
         self.text += data
         self.cursor = self.cursor.after(data)
@@ -174,10 +174,10 @@ class GrammarState:
 
 def _first_cursor(constraint: Constraint | None) -> JsonCursor:
     if isinstance(constraint, JsonSchema | JsonObject):
-        return JsonCursor(Place.JSON)
+        return JsonCursor(LexerState.JSON)
     if isinstance(constraint, Tagged):
-        return JsonCursor(Place.TEXT, tuple(tag.begin.encode() for tag in constraint.tags))
-    return JsonCursor(Place.TEXT)
+        return JsonCursor(LexerState.TEXT, tuple(tag.begin.encode() for tag in constraint.tags))
+    return JsonCursor(LexerState.TEXT)
 
 
 def _has_most_digits(cursor: JsonCursor) -> bool:

@@ -1,12 +1,12 @@
 """Follows a reply through its JSON, byte by byte. llguidance knows where the reply stands, but does not tell.
 
-The cursor trusts the grammar to keep the JSON well formed, so it only has to move between four places:
+The cursor trusts the grammar to keep the JSON well formed, so it only has to move between four states:
 
     TEXT ──an opener──▶ JSON ──quote──▶ STRING ──backslash──▶ ESCAPE
     TEXT ◀─last close── JSON ◀─quote─── STRING ◀──any byte─── ESCAPE
 
 A reply under a JSON Schema starts in JSON. A tagged reply starts in TEXT, and its openers are the tags' beginnings.
-A reply under a regex or a grammar has no openers and stays in TEXT. After `{"tags": ["re`, the place is STRING, the
+A reply under a regex or a grammar has no openers and stays in TEXT. After `{"tags": ["re`, the state is STRING, the
 containers are `{[` and the tail is `re`.
 """
 
@@ -20,7 +20,7 @@ _TAIL_LENGTH = 48
 _PUNCTUATION = b"{[}],: \t\r\n"
 
 
-class Place(Enum):
+class LexerState(Enum):
     TEXT = auto()
     JSON = auto()
     STRING = auto()
@@ -30,7 +30,7 @@ class Place(Enum):
 class JsonCursor(NamedTuple):
     """A position in a reply. It is immutable, so a rollback only needs the old cursor."""
 
-    place: Place = Place.TEXT
+    state: LexerState = LexerState.TEXT
     #: The texts after which JSON begins.
     openers: tuple[bytes, ...] = ()
     #: The opening brackets that have not been closed.
@@ -46,16 +46,16 @@ class JsonCursor(NamedTuple):
 
     @property
     def in_json(self) -> bool:
-        return self.place is not Place.TEXT
+        return self.state is not LexerState.TEXT
 
     @property
     def in_string(self) -> bool:
-        return self.place in (Place.STRING, Place.ESCAPE)
+        return self.state in (LexerState.STRING, LexerState.ESCAPE)
 
     @property
     def after_digit(self) -> bool:
         """Whether the last byte is a digit of a JSON number."""
-        return self.place is Place.JSON and self.tail[-1:].isdigit()
+        return self.state is LexerState.JSON and self.tail[-1:].isdigit()
 
     def after(self, data: bytes) -> JsonCursor:
         """The cursor once `data` has been written."""
@@ -70,7 +70,7 @@ class JsonCursor(NamedTuple):
         """The index of the first quote in `data` that would close a string."""
         index = data.find(b'"')
         while index >= 0:
-            if self.after(data[:index]).place is Place.STRING:
+            if self.after(data[:index]).state is LexerState.STRING:
                 return index
             index = data.find(b'"', index + 1)
         return None
@@ -79,31 +79,31 @@ class JsonCursor(NamedTuple):
         """Whether `data` holds more than keys and the punctuation between values."""
         cursor = self
         for byte in data:
-            is_punctuation = cursor.place is Place.JSON and byte in _PUNCTUATION
+            is_punctuation = cursor.state is LexerState.JSON and byte in _PUNCTUATION
             if not is_punctuation and not cursor.at_key:
                 return True
             cursor = cursor._after_byte(bytes([byte]))
         return False
 
     def _after_byte(self, byte: bytes) -> JsonCursor:
-        match self.place:
-            case Place.TEXT:
+        match self.state:
+            case LexerState.TEXT:
                 return self._in_text(byte)
-            case Place.JSON:
+            case LexerState.JSON:
                 return self._in_json(byte)
-            case Place.STRING if byte == b'"':
+            case LexerState.STRING if byte == b'"':
                 return self._after_value(byte, self.containers)
-            case Place.STRING if byte == b"\\":
-                return self._in_string(byte, Place.ESCAPE)
-            case Place.ESCAPE if byte == b'"':
-                return self._in_string(byte, Place.STRING)._replace(in_quotation=not self.in_quotation)
+            case LexerState.STRING if byte == b"\\":
+                return self._in_string(byte, LexerState.ESCAPE)
+            case LexerState.ESCAPE if byte == b'"':
+                return self._in_string(byte, LexerState.STRING)._replace(in_quotation=not self.in_quotation)
             case _:
-                return self._in_string(byte, Place.STRING)
+                return self._in_string(byte, LexerState.STRING)
 
     def _in_text(self, byte: bytes) -> JsonCursor:
         tail = self.tail + byte
         if tail.endswith(self.openers):
-            return JsonCursor(Place.JSON, self.openers)
+            return JsonCursor(LexerState.JSON, self.openers)
         longest_opener = max(map(len, self.openers), default=1)
         return self._replace(tail=tail[-longest_opener:])
 
@@ -111,7 +111,7 @@ class JsonCursor(NamedTuple):
         if byte.isalnum() or byte in b"+-.":
             return self._replace(tail=(self.tail + byte)[-_TAIL_LENGTH:])
         if byte == b'"':
-            return self._replace(place=Place.STRING, tail=b"", string_length=0, in_quotation=False)
+            return self._replace(state=LexerState.STRING, tail=b"", string_length=0, in_quotation=False)
         if byte in b"{[":
             return self._replace(containers=self.containers + byte, at_key=byte == b"{", tail=b"")
         if byte in b"}]":
@@ -122,12 +122,12 @@ class JsonCursor(NamedTuple):
             return self._after_value(byte, self.containers)
         return self
 
-    def _in_string(self, byte: bytes, place: Place) -> JsonCursor:
+    def _in_string(self, byte: bytes, state: LexerState) -> JsonCursor:
         tail = (self.tail + byte)[-_TAIL_LENGTH:]
-        return self._replace(place=place, tail=tail, string_length=self.string_length + 1)
+        return self._replace(state=state, tail=tail, string_length=self.string_length + 1)
 
     def _after_value(self, byte: bytes, containers: bytes) -> JsonCursor:
         """The cursor after `byte` has ended a key or a value, which leaves `containers` open."""
         if containers:
-            return self._replace(place=Place.JSON, containers=containers, tail=b"")
-        return JsonCursor(Place.TEXT, self.openers, tail=byte)
+            return self._replace(state=LexerState.JSON, containers=containers, tail=b"")
+        return JsonCursor(LexerState.TEXT, self.openers, tail=byte)

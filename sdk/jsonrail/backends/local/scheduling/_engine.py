@@ -39,7 +39,7 @@ from jsonrail.backends.local.decoding._step import Pick, Sampling, StepPlan
 from jsonrail.backends.local.decoding._vocabulary import Vocabulary
 from jsonrail.backends.local.runners._runner import Feed, Runner
 from jsonrail.backends.local.scheduling._outbox import Outbox
-from jsonrail.backends.local.scheduling._scheduler import Job, Scheduler, common_prefix_length
+from jsonrail.backends.local.scheduling._scheduler import EngineJob, Scheduler, common_prefix_length
 from jsonrail.backends.local.tools._format import find_call_format
 from jsonrail_schema import JsonrailError
 
@@ -47,7 +47,7 @@ from jsonrail_schema import JsonrailError
 class _Work(NamedTuple):
     """One job's part in a step."""
 
-    job: Job
+    job: EngineJob
     feed: Feed
     plan: StepPlan
 
@@ -78,7 +78,7 @@ class Engine:
         self._rates = AcceptanceRates()
         self._scheduler = Scheduler(runner)
         #: `None` tells the decode thread to stop.
-        self._arrivals: SimpleQueue[Job | None] = SimpleQueue()
+        self._arrivals: SimpleQueue[EngineJob | None] = SimpleQueue()
         self._lock = RLock()
         #: Completes when the decode thread has ended.
         self.stopped = in_thread(self._run, "decode", stop=self.close)
@@ -105,7 +105,7 @@ class Engine:
 
     def submit(self, generation: Generation) -> Outbox:
         """Queue a prepared request. Its deltas, or its error, arrive in the outbox."""
-        job = Job(generation, Outbox())
+        job = EngineJob(generation, Outbox())
         with self._lock:
             if self.closed:
                 raise _closed_error()
@@ -170,7 +170,7 @@ class Engine:
                 batch.append(self._plan_job(job, count, batch_size=len(token_counts)))
         return batch
 
-    def _plan_job(self, job: Job, count: int, batch_size: int) -> _Work:
+    def _plan_job(self, job: EngineJob, count: int, batch_size: int) -> _Work:
         slot, tokens = self._scheduler.running[job], job.generation.tokens
         start = len(slot.tokens)
         if start + count < len(tokens):
@@ -239,19 +239,19 @@ class Engine:
             job.outbox.fail(generation.error)
 
     @contextmanager
-    def _failing_only(self, job: Job) -> Iterator[None]:
+    def _failing_only(self, job: EngineJob) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             self._fail(job, error)
 
-    def _fail(self, job: Job, error: Exception) -> None:
+    def _fail(self, job: EngineJob, error: Exception) -> None:
         job.outbox.fail(translated(error))
         self._scheduler.remove(job)
         self._scheduler.evict_prefix_caches()
 
 
-def _send_delta(job: Job) -> None:
+def _send_delta(job: EngineJob) -> None:
     if delta := job.generation.take_delta():
         job.outbox.put(delta)
 

@@ -39,7 +39,7 @@ class Slot:
 
 
 @dataclass(eq=False)
-class Job:
+class EngineJob:
     """A request inside the engine, and the way back to its caller."""
 
     generation: Generation
@@ -54,17 +54,17 @@ class Scheduler:
     """Shares a runner's slots, its memory and the tokens of each step among jobs."""
 
     def __init__(self, runner: Runner) -> None:
-        self.waiting: list[Job] = []
-        self.running: dict[Job, Slot] = {}
+        self.waiting: list[EngineJob] = []
+        self.running: dict[EngineJob, Slot] = {}
         #: The least recently used slot comes first.
         self.idle = [Slot(index) for index in range(runner.slots)]
         self._runner = runner
         self._reuses_prefixes = runner.step_cost is not None
 
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[EngineJob]:
         return [*self.waiting, *self.running]
 
-    def has_room_for(self, job: Job) -> bool:
+    def has_room_for(self, job: EngineJob) -> bool:
         """Whether a waiting job could run beside the running ones, if every prefix cache were evicted."""
         if not self.idle:
             return False
@@ -74,7 +74,7 @@ class Scheduler:
         lengths[self.idle[0].index] = _needed_length(job) + _HEADROOM
         return self._runner.has_room(lengths)
 
-    def admit(self, job: Job) -> None:
+    def admit(self, job: EngineJob) -> None:
         """Move a job that has room into a slot that holds as much of its prompt as any does, unless it should wait."""
         if not self._reuses_prefixes:
             self._start(job, self.idle[0], cached=0)
@@ -116,13 +116,13 @@ class Scheduler:
             self._empty(slot)
         return held_something
 
-    def remove(self, job: Job) -> None:
+    def remove(self, job: EngineJob) -> None:
         if job in self.running:
             self.idle.append(self.running.pop(job))
         elif job in self.waiting:
             self.waiting.remove(job)
 
-    def tokens_to_feed(self) -> dict[Job, int]:
+    def tokens_to_feed(self) -> dict[EngineJob, int]:
         """How many uncached tokens each job feeds next. A job whose prefill has to wait is left out."""
         chunk = self._runner.chunk
         uncached = {job: len(job.generation.tokens) - len(slot.tokens) for job, slot in self.running.items()}
@@ -138,7 +138,7 @@ class Scheduler:
             budget -= counts[job]
         return counts
 
-    def _start(self, job: Job, slot: Slot, cached: int) -> None:
+    def _start(self, job: EngineJob, slot: Slot, cached: int) -> None:
         slot.tokens = job.generation.tokens[:cached]
         job.generation.cached_tokens = min(cached, job.generation.prompt_length)
         self.waiting.remove(job)
@@ -162,7 +162,7 @@ class Scheduler:
         self._runner.clear(slot.index)
 
 
-def _needed_length(job: Job) -> int:
+def _needed_length(job: EngineJob) -> int:
     """The most tokens that the job's slot can hold after the next step."""
     return len(job.generation.tokens) + MAX_DRAFT
 

@@ -15,7 +15,7 @@ from dataclasses import replace
 from enum import Enum, auto
 
 from jsonrail.backends._base import Delta, ToolCallDelta, ToolDefinition
-from jsonrail.backends.local.decoding._json_cursor import JsonCursor, Place
+from jsonrail.backends.local.decoding._json_cursor import JsonCursor, LexerState
 from jsonrail.backends.local.tools._format import CallFormat
 
 
@@ -72,7 +72,7 @@ class CallSplitter:
         if name is not None:
             self._index += 1
             self._pieces.append(ToolCallDelta(self._index, f"call_{secrets.token_hex(12)}", name))
-            self._state, self._held, self._cursor = _State.ARGUMENTS, "", JsonCursor(Place.JSON)
+            self._state, self._held, self._cursor = _State.ARGUMENTS, "", JsonCursor(LexerState.JSON)
 
     def _read_arguments(self, character: str) -> None:
         if not self._pieces:

@@ -34,7 +34,7 @@ class LeaveToMask(Enum):
     WHOLE_VALUE = auto()
 
 
-class Judge:
+class DetourJudge:
     """Judges one detour, for the value at the end of the grammar's text. `source` is the prompt's text."""
 
     def __init__(

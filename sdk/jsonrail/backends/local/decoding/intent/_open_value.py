@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from jsonrail.backends.local.decoding._grammar import GrammarState
-from jsonrail.backends.local.decoding._json_cursor import Place
+from jsonrail.backends.local.decoding._json_cursor import LexerState
 
 # A comma after a number does not end it for certain, since the model may be writing 1,234.
 _NUMBER_AT_END = re.compile(rb"-?[0-9][0-9.eE+\-]*,?\Z|-\Z")
@@ -32,7 +32,7 @@ def open_value(grammar: GrammarState) -> OpenValue | None:
     cursor, length = grammar.cursor, len(grammar.text)
     if cursor.in_string:
         return None if cursor.at_key else OpenValue(length - cursor.string_length - 1, is_string=True)
-    if cursor.place is Place.JSON and (cursor.tail or grammar.text.endswith(b",")):
+    if cursor.state is LexerState.JSON and (cursor.tail or grammar.text.endswith(b",")):
         number = _NUMBER_AT_END.search(bytes(grammar.text[-_LONGEST_NUMBER:]))
         if number:
             # The tail is the better witness, since the text before a tagged value may end in digits too.

@@ -18,8 +18,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from jsonrail._types._outputs import Tagged
-from jsonrail.backends.local.decoding._grammar import Checkpoint, GrammarState
-from jsonrail.backends.local.decoding._json_cursor import JsonCursor, Place
+from jsonrail.backends.local.decoding._grammar import GrammarState, Savepoint
+from jsonrail.backends.local.decoding._json_cursor import JsonCursor, LexerState
 from jsonrail.backends.local.decoding._transcript import Transcript
 from jsonrail.backends.local.decoding.intent._quotes import QuoteMeaning, meaning_of_quote, quote_is_text
 
@@ -56,7 +56,7 @@ def cut_at_quote(cursor: JsonCursor, data: bytes) -> QuotedPiece | None:
 class PendingQuote(NamedTuple):
     """A closing quote that is held back until the model has shown that it meant to close the string."""
 
-    before: Checkpoint
+    before: Savepoint
     piece: QuotedPiece
     #: The grammar rejected what follows the quote in its token, so the text was written only up to the quote.
     rest_was_rejected: bool = False
@@ -75,7 +75,7 @@ class Respeller:
     def write(self, token: int) -> None:
         """Write a token that the mask allows."""
         self._transcript.append(token)
-        before = self._grammar.checkpoint()
+        before = self._grammar.savepoint()
         self._grammar.write_token(token)
         self.pending_quote = pending_quote_in(self._vocabulary.pieces[token], before)
 
@@ -128,7 +128,7 @@ class Respeller:
         if not self._grammar.accepts(piece.up_to_quote):
             return False
         if piece.meaning is QuoteMeaning.UNDECIDED:
-            self.pending_quote = PendingQuote(self._grammar.checkpoint(), piece, rest_was_rejected=True)
+            self.pending_quote = PendingQuote(self._grammar.savepoint(), piece, rest_was_rejected=True)
             self._grammar.write_text(piece.up_to_quote)
             self._transcript.append(token)
         else:
@@ -153,13 +153,13 @@ class Respeller:
     def _try_text(self, data: bytes) -> bool:
         if not self._grammar.accepts(data):
             return False
-        before = self._grammar.checkpoint()
+        before = self._grammar.savepoint()
         self._grammar.write_text(data)
         self.pending_quote = pending_quote_in(data, before)
         return True
 
 
-def pending_quote_in(data: bytes, before: Checkpoint) -> PendingQuote | None:
+def pending_quote_in(data: bytes, before: Savepoint) -> PendingQuote | None:
     """The closing quote in `data`, which was written after `before`, if the model may have meant it as text."""
     piece = cut_at_quote(before.cursor, data)
     if piece is None or piece.meaning is QuoteMeaning.CLOSES_STRING:
@@ -176,7 +176,7 @@ def _special_tokens_in_tags(grammar: GrammarState) -> set[int]:
 
 
 def _without_escaped_slashes(data: bytes, cursor: JsonCursor) -> bytes:
-    if cursor.place is not Place.ESCAPE:
+    if cursor.state is not LexerState.ESCAPE:
         return data.replace(b"\\/", b"/")
     if data.startswith(b"/"):
         # The backslash has been written already, so the slash becomes \u002f.

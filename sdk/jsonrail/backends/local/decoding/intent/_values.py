@@ -25,7 +25,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jsonrail.backends.local.decoding._grammar import EXTENDS_NUMBER, GrammarState
-from jsonrail.backends.local.decoding._json_cursor import Place
+from jsonrail.backends.local.decoding._json_cursor import LexerState
 from jsonrail.backends.local.decoding._prompt import Prompt
 from jsonrail.backends.local.decoding._step import Pick
 from jsonrail.backends.local.decoding._transcript import Transcript
@@ -150,12 +150,14 @@ class ValueKeeper:
             InvalidOutput: The model was sure of a value that has no reading that the grammar accepts, or several.
         """
         # Importing the readers of dates and numbers compiles their patterns, and most replies never need them.
-        from jsonrail.backends.local.decoding.intent._judge import Judge, LeaveToMask
+        from jsonrail.backends.local.decoding.intent._judge import DetourJudge, LeaveToMask
 
         detour, self.detour = self.detour, None
         assert detour
         value, departure = self._watch.value, self._departure
-        judge = Judge(self._grammar, value, self._prompt, self._prompt_values.source, was_sure=_is_sure(departure.pick))
+        judge = DetourJudge(
+            self._grammar, value, self._prompt, self._prompt_values.source, was_sure=_is_sure(departure.pick)
+        )
         verdict = judge.verdict(detour, progress)
         self._transcript.cut(departure.base)
         self._watch.is_settled = verdict is not LeaveToMask.NEXT_TOKEN
@@ -183,7 +185,7 @@ class ValueKeeper:
         """The number that the model wants to begin, if the grammar wants a number here but rejects that one."""
         grammar, cursor = self._grammar, self._grammar.cursor
         piece = self._vocabulary.pieces[pick.argmax]
-        if pick.token == pick.argmax or cursor.place is not Place.JSON or not _START_OF_NUMBER.fullmatch(piece):
+        if pick.token == pick.argmax or cursor.state is not LexerState.JSON or not _START_OF_NUMBER.fullmatch(piece):
             return None
         space = b" " if piece.startswith(b" ") else b""
         if cursor.tail or not any(grammar.accepts(space + bytes([first])) for first in b"-0123456789"):
@@ -210,7 +212,7 @@ class ValueKeeper:
         # An end token, a raw line break or a wrong escape breaks JSON's syntax, and says nothing about the value.
         breaks_syntax = (
             pick.argmax in self._vocabulary.special
-            or grammar.cursor.place is Place.ESCAPE
+            or grammar.cursor.state is LexerState.ESCAPE
             or _NEEDS_ESCAPING.search(wanted)
         )
         return not breaks_syntax and not grammar.accepts(wanted)
