@@ -1,5 +1,6 @@
 """Evidence from a whole call."""
 
+from datetime import date
 from typing import Annotated
 
 import pytest
@@ -25,6 +26,13 @@ async def test_a_retry_names_the_passage_that_a_quoted_string_may_mean():
     assert await Client(backend).structured("Due 5 March 2024", Annotated[str, Quoted()]) == "5 March 2024"
     assert 'written there: "5 March 2024"' in backend.requests[1].messages[-1]["content"]
     assert "2024-03-05" not in str(backend.requests[1].messages)
+
+
+@pytest.mark.parametrize("kind", [str, date])
+async def test_a_retry_lists_the_dates_of_the_source_for_a_date_that_it_lacks(kind):
+    backend = ScriptedBackend('"2024-03-09"', '"2024-03-05"')
+    await Client(backend).structured("Sent 1/2/24, due 5 March 2024. Sent 1/2/24.", Annotated[kind, Quoted()])
+    assert 'The dates there are: "1/2/24", "5 March 2024".' in backend.requests[1].messages[-1]["content"]
 
 
 async def check_evidence(backend):

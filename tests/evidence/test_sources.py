@@ -279,6 +279,13 @@ def test_the_passage_that_a_model_may_have_meant_is_suggested(written, suggestio
     assert Source("HARBOUR\nCAFE, 28/12/2017, four guests").suggest(written) == suggestion
 
 
+def test_other_dates_are_offered_only_for_a_date_and_only_if_they_are_few():
+    days = [f"{day} May 2024" for day in range(1, 7)]
+    assert Source("; ".join(days[:5])).other_dates("2024-06-01") == days[:5]
+    assert Source("; ".join(days)).other_dates("2024-06-01") == []
+    assert Source(days[0]).other_dates("12.50") == []
+
+
 def test_nothing_is_near_an_unrelated_text():
     assert Source("one two three").nearest("zebra") is None
 

@@ -23,6 +23,7 @@ MAX_SOURCE_LENGTH = 10_000_000
 Quotable = str | int | float | Decimal | date | time | datetime
 
 _MIN_SUGGESTED_SIMILARITY = 0.7
+_MAX_LISTED_DATES = 5
 # A date or an amount may have this many letters, for a month or a currency.
 _MAX_LETTERS_IN_VALUE = 3
 _BARE_DIGITS = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
@@ -113,6 +114,17 @@ class Source:
         """
         place = self._suggested_place(text)
         return " ".join(self.text[place.start : place.end].split()) if place else None
+
+    def other_dates(self, text: str) -> list[str]:
+        """For a date that the source lacks, return the source's own dates as it prints them, if it has only a few."""
+        if sum(map(str.isalpha, text)) > _MAX_LETTERS_IN_VALUE or not read_dates(text):
+            return []
+        printed: dict[str, None] = {}
+        for _, (start, end) in self._date_readings:
+            printed[self.text[start:end]] = None
+            if len(printed) > _MAX_LISTED_DATES:
+                return []
+        return list(printed)
 
     def _suggested_place(self, text: str) -> Span | None:
         if sum(map(str.isalpha, text)) <= _MAX_LETTERS_IN_VALUE:

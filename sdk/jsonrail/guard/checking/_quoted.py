@@ -183,10 +183,13 @@ class QuotingBuilder(Builder):
         """A small model copies what the message quotes, so quote the passage that it may mean if there is one."""
         is_text = isinstance(written, str) and not any(reads_as_value(shape) for shape in self._open_values[-1].shapes)
         suggestion = self._source.suggest(written) if is_text else None
-        if suggestion is None:
-            return f"{abbreviate(written)} is not in the source text. Copy the value from there exactly."
-        passage = abbreviate(suggestion, _MAX_SUGGESTION_LENGTH)
-        return f"The value is not in the source text. Copy it exactly as it is written there: {passage}."
+        if suggestion is not None:
+            passage = abbreviate(suggestion, _MAX_SUGGESTION_LENGTH)
+            return f"The value is not in the source text. Copy it exactly as it is written there: {passage}."
+        dates = self._source.other_dates(written) if isinstance(written, str) else []
+        if dates:
+            return f"That date is not in the source text. The dates there are: {', '.join(map(abbreviate, dates))}."
+        return f"{abbreviate(written)} is not in the source text. Copy the value from there exactly."
 
     def _doom_nearest(self, error: InvalidOutput) -> bool:
         """Mark the nearest value that may be left out. If there is none, reject the reply and return False."""
