@@ -141,7 +141,7 @@ async def examples(client, arguments):
 
 
 async def receipts(client, arguments):
-    await compare_marks(client, data.receipts(arguments.part, arguments.rows or 80))
+    await compare_marks(client, data.receipts(arguments.part, arguments.rows or 156))
 
 
 async def gorilla(client, arguments):
