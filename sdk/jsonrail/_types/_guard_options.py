@@ -52,6 +52,8 @@ class SourceIndex(Protocol):
 
     def suggest(self, text: str) -> str | None: ...
 
+    def other_dates(self, text: str) -> list[str]: ...
+
 
 @dataclass(frozen=True, kw_only=True)
 class GuardOptions:
