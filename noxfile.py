@@ -90,7 +90,9 @@ def tests(session):
     install(session, *nox.project.dependency_groups(PROJECT, "types"))
     session.run("mypy")
     session.run("mypy", "tests/typing/api.py")
-    session.run("pytest", "-m", "not cuda", *session.posargs)
+    # Each worker and its servers get one thread, so that models do not starve the tests of deadlines on two cores.
+    workers = ["--numprocesses", "2", "--dist", "loadfile"]
+    session.run("pytest", "-m", "not cuda", *workers, *session.posargs, env={"OMP_NUM_THREADS": "1"})
 
 
 @nox.session(python=PYTHONS)
