@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from jsonrail.backends.remote import DIALECTS
+from jsonrail.backends._remote import DIALECTS
 
 pytest_plugins = ["tests.support.servers"]
 

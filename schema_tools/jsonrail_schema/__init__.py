@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 from jsonrail_schema._errors import JsonrailError, SchemaError
 
 if TYPE_CHECKING:
-    from jsonrail_schema.flattening._changes import Change
-    from jsonrail_schema.grammars import Cost, estimate_cost, to_gbnf, to_regex
-    from jsonrail_schema.rewrite._plan import Plan, simplify
+    from jsonrail_schema._flattening._changes import Change
+    from jsonrail_schema._grammars import Cost, estimate_cost, to_gbnf, to_regex
+    from jsonrail_schema._rewrite._plan import Plan, simplify
 
 __all__ = ["Change", "Cost", "JsonrailError", "Plan", "SchemaError", "estimate_cost", "simplify", "to_gbnf", "to_regex"]
 
 # Loaded on first use, so that importing the errors costs nothing.
 _HOMES = {
-    "Change": "flattening._changes",
-    **dict.fromkeys(("Plan", "simplify"), "rewrite._plan"),
-    **dict.fromkeys(("Cost", "estimate_cost", "to_gbnf", "to_regex"), "grammars"),
+    "Change": "_flattening._changes",
+    **dict.fromkeys(("Plan", "simplify"), "_rewrite._plan"),
+    **dict.fromkeys(("Cost", "estimate_cost", "to_gbnf", "to_regex"), "_grammars"),
 }
 
 if not TYPE_CHECKING:

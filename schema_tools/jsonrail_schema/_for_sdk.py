@@ -1,7 +1,7 @@
 """All that the sdk may use of this package beyond its public names. Nothing here is promised to other programs."""
 
-from jsonrail_schema.flattening._lookup import may_hold_list
-from jsonrail_schema.grammars import (
+from jsonrail_schema._flattening._lookup import may_hold_list
+from jsonrail_schema._grammars import (
     BacktrackingRegex,
     Recogniser,
     check_regex,
@@ -14,15 +14,15 @@ from jsonrail_schema.grammars import (
     regex_to_gbnf,
     tags_to_gbnf,
 )
-from jsonrail_schema.reading._formats import matches_format
-from jsonrail_schema.reading._keywords import BOUNDS, to_keywords
-from jsonrail_schema.reading._node import TYPES, Node, walk
-from jsonrail_schema.reading._patterns import SlowPattern, search_pattern, shared_allowance
-from jsonrail_schema.reading._tree import normalise
-from jsonrail_schema.reading._validate import Validator
-from jsonrail_schema.rewrite._encode import ClassFields
-from jsonrail_schema.rewrite._events import WireError
-from jsonrail_schema.rewrite._formats import (
+from jsonrail_schema._reading._formats import matches_format
+from jsonrail_schema._reading._keywords import BOUNDS, to_keywords
+from jsonrail_schema._reading._node import TYPES, Node, walk
+from jsonrail_schema._reading._patterns import SlowPattern, search_pattern, shared_allowance
+from jsonrail_schema._reading._tree import normalise
+from jsonrail_schema._reading._validate import Validator
+from jsonrail_schema._rewrite._encode import ClassFields
+from jsonrail_schema._rewrite._events import WireError
+from jsonrail_schema._rewrite._formats import (
     AWARE_DATETIME_PATTERN,
     AWARE_TIME_PATTERN,
     DATETIME_PATTERN,
@@ -35,13 +35,13 @@ from jsonrail_schema.rewrite._formats import (
     WEB_URL_PATTERN,
     format_hint,
 )
-from jsonrail_schema.rewrite._sketch import sketch
-from jsonrail_schema.rewrite._targets import TARGETS, Target
-from jsonrail_schema.rewrite._written_branches import BranchChoice, BranchRecorder
-from jsonrail_schema.values._pointers import child_pointer, split_pointer
-from jsonrail_schema.values._prefixes import shared_length
-from jsonrail_schema.values._sink import Scalar, Sink
-from jsonrail_schema.values._values import (
+from jsonrail_schema._rewrite._sketch import sketch
+from jsonrail_schema._rewrite._targets import TARGETS, Target
+from jsonrail_schema._rewrite._written_branches import BranchChoice, BranchRecorder
+from jsonrail_schema._values._pointers import child_pointer, split_pointer
+from jsonrail_schema._values._prefixes import shared_length
+from jsonrail_schema._values._sink import Scalar, Sink
+from jsonrail_schema._values._values import (
     Number,
     abbreviate,
     dumps,
@@ -52,7 +52,7 @@ from jsonrail_schema.values._values import (
     members_of,
     type_of,
 )
-from jsonrail_schema.values._words import describe_choices, describe_rule
+from jsonrail_schema._values._words import describe_choices, describe_rule
 
 __all__ = [
     "AWARE_DATETIME_PATTERN",

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from jsonrail._client._stream import Stream
     from jsonrail._client._sync import SyncClient, SyncStream
     from jsonrail._evaluation import Evaluation, ModelReport, evaluate
+    from jsonrail._guard import Event, Guard, Limits, Repair, Restart, TextAdded, TextReplaced, ValueDone
     from jsonrail._types._errors import (
         Abandoned,
         AuthenticationError,
@@ -43,9 +44,8 @@ if TYPE_CHECKING:
     from jsonrail._types._task import Task
     from jsonrail._types._tools import Step, ToolCall, Tools
     from jsonrail._wrap import wrap
-    from jsonrail.backends.local import Local
-    from jsonrail.backends.remote import Dialect, Remote
-    from jsonrail.guard import Event, Guard, Limits, Repair, Restart, TextAdded, TextReplaced, ValueDone
+    from jsonrail.backends._local import Local
+    from jsonrail.backends._remote import Dialect, Remote
     from jsonrail_schema import JsonrailError, SchemaError
 
 __all__ = [
@@ -122,8 +122,8 @@ _MODULES = (
     "_types._options",
     "_types._task",
     "_types._tools",
-    "guard",
-    "backends.remote",
+    "_guard",
+    "backends._remote",
     "_wrap",
     "_client._async",
     "_client._sync",

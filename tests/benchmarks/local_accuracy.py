@@ -12,9 +12,9 @@ from typing import get_args
 import anyio
 
 from jsonrail import Client, Local, OutputError, Timeouts
-from jsonrail.backends.local._backend import DEFAULT_MODEL
-from jsonrail.backends.local._config import Whitespace
-from jsonrail.backends.local.decoding._compile import GrammarCompiler
+from jsonrail.backends._local._backend import DEFAULT_MODEL
+from jsonrail.backends._local._config import Whitespace
+from jsonrail.backends._local.decoding._compile import GrammarCompiler
 from tests.local.driving import decode_steps, engine_of, together, watch
 from tests.support import needs
 

@@ -18,7 +18,7 @@ import anyio
 from pydantic import create_model
 
 from jsonrail import Client, Local, OutputError, Timeouts
-from jsonrail.backends.local._backend import DEFAULT_MODEL
+from jsonrail.backends._local._backend import DEFAULT_MODEL
 from tests.local.driving import together
 
 #: For each part and kind of value: a field that comes first or last beside it, the value's field, and the sentence.

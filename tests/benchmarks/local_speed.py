@@ -70,7 +70,7 @@ def describe(device, dtype):
     """The processor, and the dtype that all in-process contenders get."""
     import torch
 
-    from jsonrail.backends.local.loading._load import pick_dtype
+    from jsonrail.backends._local.loading._load import pick_dtype
 
     dtype = str(pick_dtype(dtype, torch.device(device))).removeprefix("torch.")
     if device != "cpu":

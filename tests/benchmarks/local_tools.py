@@ -20,7 +20,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from jsonrail import Client, Local, OutputError, Timeouts, Tools
-from jsonrail.backends.local._backend import DEFAULT_MODEL
+from jsonrail.backends._local._backend import DEFAULT_MODEL
 from tests.benchmarks.local_accuracy import matches, schema_of
 from tests.support import needs
 

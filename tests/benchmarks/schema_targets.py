@@ -19,7 +19,7 @@ from jsonschema import SchemaError as MetaSchemaError
 from jsonschema.validators import validator_for
 
 from jsonrail_schema import SchemaError, simplify
-from jsonrail_schema.rewrite._targets import TARGETS
+from jsonrail_schema._rewrite._targets import TARGETS
 from tests.support.compilers import COMPILERS
 from tests.support.needs import corpus
 from tests.support.rules import CHECKERS, subschemas

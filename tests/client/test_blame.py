@@ -6,8 +6,8 @@ import anyio
 import pytest
 
 from jsonrail import Client, ConstraintRefused, ReasoningTimeout, Timeouts, Truncated
+from jsonrail._calls.recovery import _avoided
 from jsonrail.backends import Backend, Delta
-from jsonrail.calls.recovery import _avoided
 from jsonrail.testing import Reply, ScriptedBackend
 from tests.support.models import GOOD, HERO, WRONG_ENUM, Hero
 

@@ -82,7 +82,7 @@ async def test_the_progress_bar_counts_on_standard_error(capsys):
 
 
 async def test_a_log_file_gets_lines_of_progress_before_the_end(capsys, monkeypatch):
-    monkeypatch.setattr("jsonrail._client._progress._SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("jsonrail._bulk._progress._SECONDS_BETWEEN_LINES", 0)
     await Client(ScriptedBackend(echo)).map(["1", "2", "3"], NUMBER, progress=True)
     first, second, *_ = capsys.readouterr().err.splitlines()
     assert "1/3" in first

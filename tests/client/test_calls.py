@@ -9,7 +9,7 @@ import pytest
 
 import jsonrail
 from jsonrail import Choice, Client, ConfigError, Grammar, Regex, SchemaError, Tag, Tagged, Timeouts, Usage
-from jsonrail._compiling._output import compile_output
+from jsonrail._outputs._output import compile_output
 from jsonrail.backends._base import JsonSchema, Profile
 from jsonrail.testing import Reply, ScriptedBackend
 from jsonrail_schema import simplify

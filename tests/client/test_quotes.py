@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel
 
 from jsonrail import Client, InvalidOutput, Quoted, Remote, StringCut
-from jsonrail.calls.judging._cut_strings import CutStringDetector
+from jsonrail._calls.judging._cut_strings import CutStringDetector
 from jsonrail.testing import ScriptedBackend
 from tests.support.cases import QUOTES
 

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field, create_model, field_validator
 from typing_extensions import TypeAliasType
 
 from jsonrail import Choice, Client, ConfigError, InvalidOutput, Quoted, SyncClient, Tag, Tagged, Task
-from jsonrail._client.store._fingerprints import output_key
-from jsonrail._compiling._output import compile_output
+from jsonrail._bulk.store._fingerprints import output_key
+from jsonrail._outputs._output import compile_output
 from jsonrail.backends import Profile
 from jsonrail.testing import ScriptedBackend
 from tests.support.models import GOOD, STOCK, STOCK_VALUE, Hero, Line

@@ -9,7 +9,7 @@ import openai
 import pytest
 
 import jsonrail
-from jsonrail.backends.local._backend import DEFAULT_MODEL
+from jsonrail.backends._local._backend import DEFAULT_MODEL
 from tests.support.needs import MODEL
 
 ROOT = Path(__file__).parents[2]

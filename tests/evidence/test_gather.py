@@ -10,8 +10,8 @@ import pytest
 from pydantic import BaseModel
 
 from jsonrail import Tag, Tagged
-from jsonrail._compiling._output import compile_output
 from jsonrail._evidence import gather_evidence, most_agreed
+from jsonrail._outputs._output import compile_output
 from jsonrail._sources import Source
 from jsonrail.backends import TokenLogprob
 

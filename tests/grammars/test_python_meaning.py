@@ -6,7 +6,7 @@ import re
 import pytest
 
 from jsonrail import Choice, Grammar, Guard, Regex, SchemaError
-from jsonrail._compiling._language import Language
+from jsonrail._outputs._language import Language
 from tests.grammars import samples
 
 LETTERS = "aAkKéÉßẞıİiIſsΣσς\u212a\u0345\u03b9न\u094d²٣1_ \n\r\t\x1c\x85\xa0\u2028\ufeff-[]^{}🦊"

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jsonrail_schema import SchemaError
-from jsonrail_schema.grammars import estimate_cost, gbnf_to_lark, tags_to_gbnf, to_gbnf, to_regex
-from jsonrail_schema.reading._validate import Validator
+from jsonrail_schema._grammars import estimate_cost, gbnf_to_lark, tags_to_gbnf, to_gbnf, to_regex
+from jsonrail_schema._reading._validate import Validator
 from tests.grammars import compilers
 from tests.grammars.samples import disagreements, optional_lists, texts
 from tests.support import needs

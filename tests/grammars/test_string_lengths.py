@@ -6,7 +6,7 @@ import random
 import pytest
 
 from jsonrail_schema import SchemaError, estimate_cost, to_gbnf, to_regex
-from jsonrail_schema.reading._validate import Validator
+from jsonrail_schema._reading._validate import Validator
 from tests.grammars import compilers, samples
 from tests.grammars.test_schemas import FORMS
 

@@ -96,7 +96,7 @@ def main():
     import atheris
 
     for name, module in list(sys.modules.items()):
-        if name.startswith("jsonrail.guard."):
+        if name.startswith("jsonrail._guard."):
             for found in vars(module).values():
                 for function in vars(found).values() if isinstance(found, type) else (found,):
                     if getattr(function, "__module__", None) == name and hasattr(function, "__code__"):

@@ -8,9 +8,9 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from jsonrail import Guard, Restart, ValueDone
-from jsonrail._compiling._output import compile_output
+from jsonrail._outputs._output import compile_output
 from jsonrail_schema import simplify
-from jsonrail_schema.rewrite._targets import TARGETS
+from jsonrail_schema._rewrite._targets import TARGETS
 from tests.guard.feeding import COUNT, INTEGER, array, error, obj, outcome, value
 
 

@@ -25,10 +25,10 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from jsonrail import ConfigError, Guard, InvalidOutput, SchemaError, SyncClient, Tools
-from jsonrail._compiling._output import compile_output
+from jsonrail._outputs._output import compile_output
 from jsonrail.testing import ScriptedBackend
 from jsonrail_schema import simplify
-from jsonrail_schema.rewrite._targets import TARGETS
+from jsonrail_schema._rewrite._targets import TARGETS
 from tests.guard.feeding import error, run, value
 
 # What is sent

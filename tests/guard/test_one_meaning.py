@@ -7,7 +7,7 @@ from enum import Enum
 import pytest
 
 from jsonrail import Choice, Guard, InvalidOutput, OutputError, Tag, Tagged, Truncated
-from jsonrail.guard.replies._reasoning import REASONING_MARKS, has_reasoning_end
+from jsonrail._guard.replies._reasoning import REASONING_MARKS, has_reasoning_end
 from jsonrail_schema import simplify
 from tests.guard.feeding import COUNT, INTEGER, STRING, array, error, obj, outcome, run, value
 

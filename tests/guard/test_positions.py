@@ -6,11 +6,11 @@ from typing import Annotated, Literal
 import pytest
 
 from jsonrail import Choice, Guard, Quoted, Regex, Tag, Tagged
-from jsonrail._compiling._output import compile_output
+from jsonrail._outputs._output import compile_output
 from jsonrail._sources import Source
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail_schema import simplify
-from jsonrail_schema.rewrite._targets import TARGETS
+from jsonrail_schema._rewrite._targets import TARGETS
 from tests.guard.feeding import INTEGER, STRING, array, obj, pieces
 
 

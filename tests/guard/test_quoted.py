@@ -24,10 +24,10 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from jsonrail import ConfigError, Guard, Quoted, SchemaError, SyncClient, Tag, Tagged, TextAdded, ValueDone
-from jsonrail._compiling._output import compile_output
+from jsonrail._outputs._output import compile_output
 from jsonrail.testing import ScriptedBackend
 from jsonrail_schema import simplify
-from jsonrail_schema.rewrite._targets import TARGETS
+from jsonrail_schema._rewrite._targets import TARGETS
 from tests.guard.feeding import INTEGER, STRING, array, error, obj, outcome, value
 
 SOURCE = "Luma  Print, 5 January 2026, 9:30 am.\nTea 2.50\nScone 3.10\nTotal EUR 1,234.50 for 12 guests"

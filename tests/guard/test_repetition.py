@@ -7,7 +7,7 @@ import pytest
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
 from jsonrail import Guard, Runaway
-from jsonrail._compiling._output import compile_output
+from jsonrail._outputs._output import compile_output
 from jsonrail._sources import Source
 from jsonrail._types._guard_options import GuardOptions
 from tests.guard.feeding import INTEGER, STRING, array, pieces

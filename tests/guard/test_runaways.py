@@ -8,7 +8,7 @@ import pytest
 from pydantic import conlist
 
 from jsonrail import ConfigError, Guard, InvalidOutput, Limits, Runaway, ValueDone
-from jsonrail_schema.reading import _patterns
+from jsonrail_schema._reading import _patterns
 from tests.guard.feeding import COUNT, INTEGER, STRING, TEXT, array, error, pieces, run, value
 
 

@@ -19,7 +19,7 @@ from jsonrail import (
     ValueDone,
 )
 from jsonrail_schema import simplify
-from jsonrail_schema.reading import _patterns
+from jsonrail_schema._reading import _patterns
 from tests.guard.feeding import COUNT, INTEGER, array, error, outcome, run, stops, value
 
 PHONE, ANSWER = Regex(r"\d{3}-\d{4}"), Choice("yes", "yes, but", "no")

@@ -35,7 +35,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from jsonrail import Guard, InvalidOutput, SchemaError
-from jsonrail._compiling._output import compile_output
+from jsonrail._outputs._output import compile_output
 from tests.guard.feeding import error, pieces, run, stops
 
 

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from jsonrail import Guard
 from jsonrail_schema import simplify
-from jsonrail_schema.rewrite._targets import TARGETS
+from jsonrail_schema._rewrite._targets import TARGETS
 
 
 def read(output, target, text):

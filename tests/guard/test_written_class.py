@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, WrapVali
 from typing_extensions import TypedDict
 
 from jsonrail import Guard, InvalidOutput, Quoted
-from jsonrail._compiling._output import compile_output
+from jsonrail._outputs._output import compile_output
 from jsonrail_schema import simplify
 
 

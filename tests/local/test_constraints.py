@@ -9,7 +9,7 @@ import pytest
 from jsonrail._types._errors import ConstraintRefused, InvalidOutput
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tag, Tagged
 from jsonrail.backends._base import JsonObject, JsonSchema
-from jsonrail.backends.local.decoding import _compile
+from jsonrail.backends._local.decoding import _compile
 from jsonrail_schema import SchemaError
 from tests.local.driving import ask_now, record
 from tests.support.cases import CHARACTER

@@ -8,12 +8,12 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.integrations import moe
 
 from jsonrail._types._errors import OutOfMemory
-from jsonrail.backends.local.loading._paging import pages_that_fit
-from jsonrail.backends.local.runners._attention import ATTENTION, layout_of
-from jsonrail.backends.local.runners._experts import experts_wait_for_device
-from jsonrail.backends.local.runners._graphs import Graphs
-from jsonrail.backends.local.runners._paged import Paged
-from jsonrail.backends.local.runners._runner import Feed
+from jsonrail.backends._local.loading._paging import pages_that_fit
+from jsonrail.backends._local.runners._attention import ATTENTION, layout_of
+from jsonrail.backends._local.runners._experts import experts_wait_for_device
+from jsonrail.backends._local.runners._graphs import Graphs
+from jsonrail.backends._local.runners._paged import Paged
+from jsonrail.backends._local.runners._runner import Feed
 from tests.local.flash import skip_without_paging
 
 QWEN3_8B = {

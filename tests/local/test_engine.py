@@ -15,10 +15,10 @@ import torch
 from jsonrail._types._errors import ConfigError, ModelNotFound, OutOfMemory, PromptTooLong, ServerError
 from jsonrail._types._outputs import Choice, Regex
 from jsonrail.backends._base import Request
-from jsonrail.backends.local import Local
-from jsonrail.backends.local.loading import _load
-from jsonrail.backends.local.runners._paged import Paged
-from jsonrail.backends.local.runners._serial import Serial
+from jsonrail.backends._local import Local
+from jsonrail.backends._local.loading import _load
+from jsonrail.backends._local.runners._paged import Paged
+from jsonrail.backends._local.runners._serial import Serial
 from tests.local.driving import ask, ask_now, engine_of, record, together
 from tests.local.extractions import extractions
 from tests.local.flash import flash_on_cpu
@@ -279,7 +279,7 @@ def test_a_models_own_code_is_not_run_unless_asked_for(tmp_path):
 
 
 def run_program(program, *arguments):
-    head = "import sys, anyio\nfrom jsonrail.backends.local import Local\n"
+    head = "import sys, anyio\nfrom jsonrail.backends._local import Local\n"
     return subprocess.run([sys.executable, "-c", head + program, *arguments], capture_output=True, text=True)
 
 

@@ -9,7 +9,7 @@ from tests.local.test_engine import run_program
 PROGRAM = """
 import os, threading, torch
 from jsonrail import Choice, ConfigError, SyncClient, Timeouts
-from jsonrail.backends.local.loading import _load
+from jsonrail.backends._local.loading import _load
 
 torch.set_num_threads(2)
 local = Local(sys.argv[1], device="cpu")

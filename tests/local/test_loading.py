@@ -12,8 +12,8 @@ import torch
 import transformers
 
 from jsonrail import Choice, ConfigError, Local, OutOfMemory, Regex, ServerError
-from jsonrail.backends.local.loading import _load
-from jsonrail.backends.local.loading._checkpoint import Checkpoint
+from jsonrail.backends._local.loading import _load
+from jsonrail.backends._local.loading._checkpoint import Checkpoint
 from tests.local.driving import ask_now, engine_of
 from tests.local.tiny import tiny_model
 

@@ -8,7 +8,7 @@ import pytest
 
 from jsonrail import Client
 from jsonrail.backends._base import JsonSchema
-from jsonrail.backends.local import Local
+from jsonrail.backends._local import Local
 from tests.benchmarks.local_contenders import Setup, generate
 from tests.benchmarks.local_quotes import copy_quotes
 from tests.local.driving import ask, engine_of, together, watch

@@ -11,9 +11,9 @@ from transformers import AutoTokenizer
 
 from jsonrail import Choice
 from jsonrail.backends._base import Request
-from jsonrail.backends.local.decoding._prompt import PromptBuilder
-from jsonrail.backends.local.decoding._sampling import pick_tokens
-from jsonrail.backends.local.decoding._step import PickRequest
+from jsonrail.backends._local.decoding._prompt import PromptBuilder
+from jsonrail.backends._local.decoding._sampling import pick_tokens
+from jsonrail.backends._local.decoding._step import PickRequest
 from tests.local.conftest import Bench
 from tests.local.driving import ask_now
 from tests.local.tiny import save_tiny

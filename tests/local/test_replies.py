@@ -10,8 +10,8 @@ import torch
 
 from jsonrail._types._outputs import Choice, Regex, Tag, Tagged
 from jsonrail.backends._base import JsonSchema, Request
-from jsonrail.backends.local.decoding._sampling import pick_tokens
-from jsonrail.backends.local.decoding._step import PickRequest
+from jsonrail.backends._local.decoding._sampling import pick_tokens
+from jsonrail.backends._local.decoding._step import PickRequest
 from tests.local.driving import ask, ask_now, record, together
 from tests.support.cases import QUOTES
 

@@ -9,15 +9,15 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from jsonrail._types._errors import OutOfMemory
-from jsonrail.backends.local.loading._linear import PackedLinear, can_pack, to_float32
-from jsonrail.backends.local.loading._paging import TRIAL_LENGTH
-from jsonrail.backends.local.loading._probe import pages_correctly, runner_for
-from jsonrail.backends.local.runners._graphs import Graphs, agree, cuda_capture
-from jsonrail.backends.local.runners._llama import LeanLlama
-from jsonrail.backends.local.runners._paged import Paged
-from jsonrail.backends.local.runners._ragged import Ragged
-from jsonrail.backends.local.runners._runner import Feed
-from jsonrail.backends.local.runners._serial import Serial
+from jsonrail.backends._local.loading._linear import PackedLinear, can_pack, to_float32
+from jsonrail.backends._local.loading._paging import TRIAL_LENGTH
+from jsonrail.backends._local.loading._probe import pages_correctly, runner_for
+from jsonrail.backends._local.runners._graphs import Graphs, agree, cuda_capture
+from jsonrail.backends._local.runners._llama import LeanLlama
+from jsonrail.backends._local.runners._paged import Paged
+from jsonrail.backends._local.runners._ragged import Ragged
+from jsonrail.backends._local.runners._runner import Feed
+from jsonrail.backends._local.runners._serial import Serial
 from tests.local.flash import flash_on_cpu, paged_kernel, skip_without_paging
 from tests.local.tiny import tiny_model
 

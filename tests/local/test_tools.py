@@ -8,8 +8,8 @@ import pytest
 
 from jsonrail._types._errors import ConfigError, InvalidOutput
 from jsonrail.backends._base import Delta, Request, ToolDefinition
-from jsonrail.backends.local.tools._format import CallFormat, find_call_format
-from jsonrail.backends.local.tools._splitter import CallSplitter
+from jsonrail.backends._local.tools._format import CallFormat, find_call_format
+from jsonrail.backends._local.tools._splitter import CallSplitter
 from tests.local.conftest import Bench
 from tests.local.driving import ask_now, record
 

@@ -8,7 +8,7 @@ import pytest
 from jsonrail import Client, InvalidOutput
 from jsonrail._types._outputs import Tag, Tagged
 from jsonrail.backends._base import JsonSchema, Request
-from jsonrail_schema.rewrite._formats import DATETIME_PATTERN, DECIMAL_PATTERN, TIME_PATTERN
+from jsonrail_schema._rewrite._formats import DATETIME_PATTERN, DECIMAL_PATTERN, TIME_PATTERN
 from tests.local.driving import ask_now, record, steer
 from tests.local.tiny import save_tiny
 

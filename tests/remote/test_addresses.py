@@ -10,7 +10,7 @@ import pytest
 import respx
 
 from jsonrail._types._errors import AuthenticationError, ConfigError, ServerError
-from jsonrail.backends.remote import Remote
+from jsonrail.backends._remote import Remote
 from tests.remote.wire import ask, events, frame
 
 pytestmark = pytest.mark.anyio

@@ -4,7 +4,7 @@ import pytest
 
 from jsonrail import Client, ConstraintRefused, PromptTooLong, ServerError
 from jsonrail.backends import JsonSchema, ToolDefinition
-from jsonrail.backends.protocols import _amender
+from jsonrail.backends._protocols import _amender
 from jsonrail.testing import Reply, ScriptedServer
 from tests.remote.test_dialects import S
 from tests.remote.wire import ask, at

@@ -12,7 +12,7 @@ import pytest
 
 from jsonrail._types._errors import ConnectionFailed
 from jsonrail.backends._base import Delta, Request
-from jsonrail.backends.remote import Remote
+from jsonrail.backends._remote import Remote
 from jsonrail.testing import Reply, ScriptedServer
 from tests.remote.wire import MESSAGES, ask, at, events, frame
 
@@ -171,5 +171,5 @@ def test_one_remote_serves_successive_event_loops_and_closes_with_each():
 
 
 def test_httpx_is_imported_only_when_it_is_needed():
-    code = "import sys, jsonrail.backends.remote, jsonrail.testing; sys.exit('httpx' in sys.modules)"
+    code = "import sys, jsonrail.backends._remote, jsonrail.testing; sys.exit('httpx' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -8,8 +8,8 @@ from jsonrail._types._errors import ConfigError, ConstraintRefused, ModelNotFoun
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tag, Tagged
 from jsonrail._types._result import Usage
 from jsonrail.backends._base import Delta, JsonObject, JsonSchema
-from jsonrail.backends.protocols import without
-from jsonrail.backends.remote import DIALECTS
+from jsonrail.backends._protocols import without
+from jsonrail.backends._remote import DIALECTS
 from jsonrail.testing import Reply, ScriptedServer
 from jsonrail_schema import SchemaError
 from tests.remote.wire import MESSAGES, ask, at, events, replaying

@@ -19,7 +19,7 @@ from jsonrail._types._errors import (
     ServerError,
     Truncated,
 )
-from jsonrail.backends.protocols import classify
+from jsonrail.backends._protocols import classify
 from jsonrail_schema import JsonrailError
 
 

@@ -9,8 +9,8 @@ import pytest
 
 from jsonrail import Client, Tools
 from jsonrail._types._errors import AuthenticationError, ConnectionFailed
-from jsonrail.backends.remote import Remote, _remote
-from jsonrail.backends.remote._identify import Identity
+from jsonrail.backends._remote import Remote, _remote
+from jsonrail.backends._remote._identify import Identity
 from jsonrail.testing import ScriptedServer
 from tests.remote.wire import ask, at, events, frame
 

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from jsonrail import Dialect, InvalidOutput, Tools
-from jsonrail.backends.remote import DIALECTS
+from jsonrail.backends._remote import DIALECTS
 from tests.support.live import at, client_of, modes_of
 from tests.support.servers import QUICK, SLOW, WITH_XGRAMMAR, on
 

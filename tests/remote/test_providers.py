@@ -10,7 +10,7 @@ import respx
 
 from jsonrail import AuthenticationError, Client, ConfigError, Dialect, FirstTokenTimeout, Regex, Remote, Timeouts
 from jsonrail.backends import JsonObject, JsonSchema
-from jsonrail.backends.remote import DIALECTS
+from jsonrail.backends._remote import DIALECTS
 from jsonrail.testing import Reply, ScriptedServer
 from jsonrail_schema import simplify
 from tests.remote.wire import ask, at, events, frame

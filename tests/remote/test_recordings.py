@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from jsonrail import JsonrailError, Remote
-from jsonrail.backends.protocols import finish_of
+from jsonrail.backends._protocols import finish_of
 from tests.remote.wire import ask, calls_of
 from tests.support.needs import corpus
 

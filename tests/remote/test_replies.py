@@ -13,7 +13,7 @@ import jsonrail
 from jsonrail import Client, Regex, Remote, Tools, Usage
 from jsonrail.backends import JsonSchema, Request, TokenLogprob
 from jsonrail.backends._base import Quota
-from jsonrail.backends.protocols import classify
+from jsonrail.backends._protocols import classify
 from jsonrail.testing import Reply, ScriptedServer
 from tests.remote.test_dialects import S
 from tests.remote.wire import MESSAGES, ask, at, calls_of, capture, events, frame, replaying, stream_of

@@ -4,7 +4,7 @@ import pytest
 
 from jsonrail import Client, ConfigError, Usage
 from jsonrail.backends import JsonSchema, ToolDefinition
-from jsonrail.backends.protocols import without
+from jsonrail.backends._protocols import without
 from jsonrail.testing import Reply, ScriptedServer
 from tests.remote.test_dialects import CONVERSATION, PICTURE, S
 from tests.remote.wire import ask, at, calls_of

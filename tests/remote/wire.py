@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 
 from jsonrail.backends._base import Delta, Request
-from jsonrail.backends.remote import Remote
+from jsonrail.backends._remote import Remote
 
 MESSAGES = [{"role": "user", "content": "Hi"}]
 

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from jsonrail_schema import simplify
-from jsonrail_schema.rewrite import _formats
-from jsonrail_schema.rewrite._sketch import sketch
-from jsonrail_schema.rewrite._targets import TARGETS
+from jsonrail_schema._rewrite import _formats
+from jsonrail_schema._rewrite._sketch import sketch
+from jsonrail_schema._rewrite._targets import TARGETS
 from tests.schema.test_round_trips import record
 
 LOOKS = [

@@ -6,9 +6,9 @@ from decimal import Decimal
 import pytest
 
 from jsonrail_schema import JsonrailError, estimate_cost, simplify
-from jsonrail_schema.rewrite._events import ValueBuilder
-from jsonrail_schema.rewrite._targets import TARGETS
-from jsonrail_schema.values._values import equality_key, feed_key
+from jsonrail_schema._rewrite._events import ValueBuilder
+from jsonrail_schema._rewrite._targets import TARGETS
+from jsonrail_schema._values._values import equality_key, feed_key
 from tests.schema.test_round_trips import assert_exact, record
 from tests.support.cases import CHARACTER, SPARQL, TWELVE_LISTS
 from tests.support.rules import CHECKERS, subschemas

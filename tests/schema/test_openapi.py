@@ -7,9 +7,9 @@ import pytest
 
 from jsonrail import Guard, InvalidOutput
 from jsonrail_schema import SchemaError, simplify, to_regex
-from jsonrail_schema.reading._tree import normalise
-from jsonrail_schema.reading._validate import Validator
-from jsonrail_schema.rewrite._targets import TARGETS
+from jsonrail_schema._reading._tree import normalise
+from jsonrail_schema._reading._validate import Validator
+from jsonrail_schema._rewrite._targets import TARGETS
 from tests.support.cases import FOLDER
 
 BOAT = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}

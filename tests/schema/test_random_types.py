@@ -19,9 +19,9 @@ from jsonschema import Draft202012Validator
 from pydantic import BaseModel
 
 from jsonrail import Guard, InvalidOutput
-from jsonrail._compiling._output import compile_output
+from jsonrail._outputs._output import compile_output
 from jsonrail_schema import simplify
-from jsonrail_schema.rewrite._encode import ClassFields
+from jsonrail_schema._rewrite._encode import ClassFields
 from tests.schema.test_round_trips import DISTINCT
 from tests.support.random_types import RandomTypes, members_of, random_reply
 

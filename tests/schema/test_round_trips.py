@@ -15,9 +15,9 @@ from jsonschema import Draft202012Validator
 from pydantic import AnyUrl, BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
 
 from jsonrail_schema import JsonrailError, simplify
-from jsonrail_schema.reading._validate import Validator
-from jsonrail_schema.rewrite._targets import TARGETS
-from jsonrail_schema.values._values import equality_key
+from jsonrail_schema._reading._validate import Validator
+from jsonrail_schema._rewrite._targets import TARGETS
+from jsonrail_schema._values._values import equality_key
 from tests.support.cases import SCHEMAS
 from tests.support.needs import corpus
 from tests.support.rules import CHECKERS

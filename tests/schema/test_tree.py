@@ -6,10 +6,10 @@ from decimal import Decimal
 import pytest
 
 from jsonrail_schema import SchemaError, simplify
-from jsonrail_schema.reading._snapshot import MAX_DEPTH, MAX_VALUES
-from jsonrail_schema.reading._tree import normalise
-from jsonrail_schema.reading._validate import Validator
-from jsonrail_schema.rewrite._targets import TARGETS
+from jsonrail_schema._reading._snapshot import MAX_DEPTH, MAX_VALUES
+from jsonrail_schema._reading._tree import normalise
+from jsonrail_schema._reading._validate import Validator
+from jsonrail_schema._rewrite._targets import TARGETS
 from tests.support.rules import CHECKERS
 
 DRAFT4 = "http://json-schema.org/draft-04/schema#"

@@ -4,10 +4,10 @@ from decimal import Decimal
 
 import pytest
 
-from jsonrail_schema.reading._formats import matches_format
-from jsonrail_schema.reading._patterns import SlowPattern, search_pattern
-from jsonrail_schema.reading._validate import Validator
-from jsonrail_schema.reading._violations import Violation
+from jsonrail_schema._reading._formats import matches_format
+from jsonrail_schema._reading._patterns import SlowPattern, search_pattern
+from jsonrail_schema._reading._validate import Validator
+from jsonrail_schema._reading._violations import Violation
 from tests.support.needs import corpus
 
 

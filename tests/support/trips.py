@@ -2,12 +2,12 @@
 
 from jsonschema import Draft202012Validator
 
-from jsonrail_schema.flattening._branches import constrains, possible_parts
-from jsonrail_schema.reading._node import walk
-from jsonrail_schema.reading._patterns import search_pattern
-from jsonrail_schema.reading._tree import normalise
-from jsonrail_schema.reading._validate import Validator
-from jsonrail_schema.values._values import equality_key
+from jsonrail_schema._flattening._branches import constrains, possible_parts
+from jsonrail_schema._reading._node import walk
+from jsonrail_schema._reading._patterns import search_pattern
+from jsonrail_schema._reading._tree import normalise
+from jsonrail_schema._reading._validate import Validator
+from jsonrail_schema._values._values import equality_key
 
 
 def declared_keys(tree):

@@ -3,11 +3,11 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jsonrail._compiling._output import compile_output
+from jsonrail._calls._modes import Mode
+from jsonrail._outputs._output import compile_output
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._wrap._document import CheckedDocument, ReadingSettings
 from jsonrail.backends import Profile
-from jsonrail.calls._modes import Mode
 
 VALUES = st.recursive(
     st.none()

@@ -6,7 +6,7 @@ import pytest
 
 from jsonrail import Client, JsonrailError, Remote, wrap
 from jsonrail._wrap._http import http
-from jsonrail.backends.protocols._reader import _ABORTS, _FINISHES
+from jsonrail.backends._protocols._reader import _ABORTS, _FINISHES
 from tests.remote.wire import stream_of
 
 pytestmark = pytest.mark.anyio

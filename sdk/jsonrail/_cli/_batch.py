@@ -14,6 +14,9 @@ from typing import Any
 import anyio
 import click
 
+from jsonrail._bulk._run import FATAL_ERRORS
+from jsonrail._bulk.store import Store
+from jsonrail._bulk.store._records import stored_result
 from jsonrail._cli._files import check_paths
 from jsonrail._cli._inputs import Inputs
 from jsonrail._cli._options import (
@@ -27,9 +30,6 @@ from jsonrail._cli._options import (
 )
 from jsonrail._cli._stored import results_with_sources
 from jsonrail._cli._tables import write_table
-from jsonrail._client._bulk_run import FATAL_ERRORS
-from jsonrail._client.store import Store
-from jsonrail._client.store._records import stored_result
 from jsonrail._evaluation._review_page import review_page
 from jsonrail._types._printable import printable
 from jsonrail._types._result import Result, Usage, total_cost

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from jsonrail._calls.prompting._messages import to_messages
 from jsonrail._cli._tables import TABLE_SUFFIXES, read_table
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._task import Task
-from jsonrail.calls.prompting._messages import to_messages
 from jsonrail_schema._for_sdk import abbreviate
 
 _TEXT_SUFFIXES = {".txt", ".md", ".text", ".eml", ".html"}

@@ -18,8 +18,8 @@ from jsonrail._types._options import Options, ReasoningEffort, Timeouts
 from jsonrail._types._outputs import Choice, Grammar, Regex
 from jsonrail._types._printable import printable
 from jsonrail.backends._base import Backend
-from jsonrail.backends.local import Local
-from jsonrail.backends.remote import DIALECTS, Remote
+from jsonrail.backends._local import Local
+from jsonrail.backends._remote import DIALECTS, Remote
 
 Command = Callable[..., None]
 

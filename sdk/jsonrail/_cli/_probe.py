@@ -15,7 +15,7 @@ from jsonrail._types._errors import ConfigError, ConstraintIgnored, ConstraintRe
 from jsonrail._types._options import Timeouts
 from jsonrail._types._printable import printable
 from jsonrail._types._result import Attempt
-from jsonrail.backends.remote import Remote
+from jsonrail.backends._remote import Remote
 
 # The prompt asks for something else and never shows the schema, so only a grammar can produce this value.
 _PROMPT = "Say hello in one short sentence."

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from jsonrail._cli._files import load_output
-from jsonrail._compiling._output import compile_output
+from jsonrail._outputs._output import compile_output
 from jsonrail._types._printable import printable
 from jsonrail_schema import Cost, Plan, SchemaError, estimate_cost, simplify, to_regex
 from jsonrail_schema._for_sdk import TARGETS, normalise, to_keywords, walk

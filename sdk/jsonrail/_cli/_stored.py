@@ -7,17 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from jsonrail._bulk.store._file import Record
+from jsonrail._bulk.store._reading import find_records, is_record_of
+from jsonrail._bulk.store._records import stored_error, stored_result
+from jsonrail._calls.prompting._messages import last_user_text, to_messages
 from jsonrail._cli._inputs import Row
 from jsonrail._client._answer import job_for
-from jsonrail._client.store._file import Record
-from jsonrail._client.store._reading import find_records, is_record_of
-from jsonrail._client.store._records import stored_error, stored_result
-from jsonrail._compiling._output import CompiledOutput, compile_output
 from jsonrail._evaluation._run import Answer
+from jsonrail._outputs._output import CompiledOutput, compile_output
 from jsonrail._types._errors import ConfigError, OutputError
 from jsonrail._types._options import Settings
 from jsonrail._types._result import Result, Usage
-from jsonrail.calls.prompting._messages import last_user_text, to_messages
 
 
 def stored_answers(path: Path, rows: Sequence[Row], output: Any) -> list[Answer]:

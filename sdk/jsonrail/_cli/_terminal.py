@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from jsonrail._client.store._records import plain_value
-from jsonrail._compiling._output import compile_output
+from jsonrail._bulk.store._records import plain_value
+from jsonrail._outputs._output import compile_output
 from jsonrail._types._outputs import Gives
 from jsonrail._types._printable import json_line, printable
 

@@ -6,23 +6,23 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from jsonrail._calls._job import OutputJob
+from jsonrail._calls._size import in_thread, is_large_output
+from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._client._samples import best_of
 from jsonrail._client._stream import Stream
-from jsonrail._compiling._output import compile_output
+from jsonrail._outputs._output import compile_output
 from jsonrail._types._options import Settings
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result
 from jsonrail._types._task import Task
-from jsonrail.calls._job import OutputJob
-from jsonrail.calls._size import in_thread, is_large_output
-from jsonrail.calls.recovery._endpoint import Endpoint
 
 
 def job_for(prompt: Prompt, output: Any, settings: Settings) -> OutputJob:
     compiled = compile_output(output)
     if not compiled.tools:
         return OutputJob(prompt, compiled, settings)
-    from jsonrail.calls.tools import ToolsJob
+    from jsonrail._calls.tools import ToolsJob
 
     return ToolsJob(prompt, compiled, settings)
 

@@ -11,26 +11,26 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 import anyio
 from typing_extensions import TypeForm
 
+from jsonrail._bulk._pool import Pool, Prompts, check_arguments
+from jsonrail._bulk._run import BulkRun
+from jsonrail._calls._size import in_thread, is_large_output
+from jsonrail._calls.prompting._examples import Examples
+from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._client._answer import answer, job_for, make_job
-from jsonrail._client._bulk_run import BulkRun
-from jsonrail._client._pool import Pool, Prompts, check_arguments
 from jsonrail._client._stream import Stream
-from jsonrail._compiling._output import compile_output
+from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._options import Options, Settings
 from jsonrail._types._outputs import Output, T
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result
 from jsonrail.backends._base import Backend
-from jsonrail.backends.local import Local
-from jsonrail.backends.remote import DIALECTS, Remote
-from jsonrail.calls._size import in_thread, is_large_output
-from jsonrail.calls.prompting._examples import Examples
-from jsonrail.calls.recovery._endpoint import Endpoint
+from jsonrail.backends._local import Local
+from jsonrail.backends._remote import DIALECTS, Remote
 from jsonrail_schema import JsonrailError
 
 if TYPE_CHECKING:
-    from jsonrail._client.store import Store
+    from jsonrail._bulk.store import Store
 
 StorePath = str | PathLike[str] | None
 
@@ -203,7 +203,7 @@ class Client:
         """Like `map` in constant memory: `async with` gives `(index, outcome)` pairs as the calls finish."""
         results = None
         if store is not None:
-            from jsonrail._client.store import Store
+            from jsonrail._bulk.store import Store
 
             results = Store(store, retry_failed=retry_failed)
         return self._run_bulk(prompts, output, self._settings.updated(options), concurrency, progress, results)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from jsonrail._calls._job import OutputJob
+from jsonrail._calls._size import in_thread
 from jsonrail._types._outputs import T
 from jsonrail._types._result import Result
-from jsonrail.calls._job import OutputJob
-from jsonrail.calls._size import in_thread
 
 
 async def with_evidence(result: Result[T], job: OutputJob, other_samples: Sequence[Any] = ()) -> Result[T]:

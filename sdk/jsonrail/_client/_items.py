@@ -11,11 +11,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from jsonrail._compiling._output import CompiledOutput
+from jsonrail._calls.judging._guarded_reply import taken_back
+from jsonrail._calls.judging._output_reply import OutputReply
+from jsonrail._outputs._output import CompiledOutput
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._events import Event, Restart, ValueDone
-from jsonrail.calls.judging._guarded_reply import taken_back
-from jsonrail.calls.judging._output_reply import OutputReply
 from jsonrail_schema._for_sdk import may_hold_list, split_pointer
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import anyio
 
+from jsonrail._calls._job import OutputJob
+from jsonrail._calls._task_groups import ungrouped
 from jsonrail._client._evidence import with_evidence
-from jsonrail._client._task_groups import ungrouped
 from jsonrail._types._result import Result, Timings
-from jsonrail.calls._job import OutputJob
 from jsonrail_schema import JsonrailError
 
 

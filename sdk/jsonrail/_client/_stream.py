@@ -12,19 +12,19 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Generic, Self, cast
 
+from jsonrail._calls._job import OutputJob
+from jsonrail._calls._loop import Call
+from jsonrail._calls._size import in_thread
+from jsonrail._calls.judging._partials import PartialValues
+from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._client._evidence import with_evidence
 from jsonrail._client._items import Items
+from jsonrail._guard import Event, Restart
 from jsonrail._types._errors import ConfigError, InvalidOutput
 from jsonrail._types._outputs import T
 from jsonrail._types._result import Result
 from jsonrail._types._task import Task
 from jsonrail._types._tools import ToolCall
-from jsonrail.calls._job import OutputJob
-from jsonrail.calls._loop import Call
-from jsonrail.calls._size import in_thread
-from jsonrail.calls.judging._partials import PartialValues
-from jsonrail.calls.recovery._endpoint import Endpoint
-from jsonrail.guard import Event, Restart
 from jsonrail_schema import JsonrailError
 
 

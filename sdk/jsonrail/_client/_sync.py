@@ -8,16 +8,16 @@ from typing import Any, Generic, Self, Unpack, overload
 
 from typing_extensions import TypeForm
 
+from jsonrail._bulk._pool import Prompts
 from jsonrail._client._async import Client, StorePath
-from jsonrail._client._pool import Prompts
 from jsonrail._client._portal import Portal
 from jsonrail._client._stream import Stream
+from jsonrail._guard import Event
 from jsonrail._types._options import Options
 from jsonrail._types._outputs import Output, T
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result
 from jsonrail.backends._base import Backend
-from jsonrail.guard import Event
 from jsonrail_schema import JsonrailError
 
 

@@ -9,7 +9,7 @@ from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
-from jsonrail._compiling._output import compile_output
+from jsonrail._outputs._output import compile_output
 from jsonrail._sources import read_dates, read_datetimes, read_numbers, read_times
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._outputs import Choice, Tagged

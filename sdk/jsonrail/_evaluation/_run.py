@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import anyio
 
+from jsonrail._bulk._run import FATAL_ERRORS
+from jsonrail._calls.prompting._examples import json_data
+from jsonrail._calls.prompting._messages import to_messages
 from jsonrail._client._async import Client
-from jsonrail._client._bulk_run import FATAL_ERRORS
 from jsonrail._evaluation._fields import root_field
 from jsonrail._evaluation._judging import Judge, Verdict
 from jsonrail._evaluation._labels import LabelledFields
@@ -19,8 +21,6 @@ from jsonrail._types._errors import ConfigError
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result, Usage
 from jsonrail._types._task import Task
-from jsonrail.calls.prompting._examples import json_data
-from jsonrail.calls.prompting._messages import to_messages
 from jsonrail_schema import JsonrailError
 
 _PAIRS_HINT = 'Give a list of (prompt, expected value) pairs, such as [("Send it to Oslo.", {"city": "Oslo"})].'

@@ -10,10 +10,10 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import PydanticSerializationError
 
-from jsonrail._compiling._core import walk_core
-from jsonrail._compiling._output import CompiledOutput
 from jsonrail._evidence._fields import Field, Kind
 from jsonrail._evidence._schemas import applicable_nodes, item_nodes, member_nodes, root_nodes
+from jsonrail._outputs._core import walk_core
+from jsonrail._outputs._output import CompiledOutput
 from jsonrail_schema._for_sdk import Node, child_pointer
 
 #: For the pointer of an object, the members that the model left out and that the caller's value has.

@@ -10,7 +10,6 @@ from typing import Any
 
 import regex
 
-from jsonrail._compiling._output import CompiledOutput
 from jsonrail._evidence._schemas import (
     applicable_nodes,
     item_nodes,
@@ -18,6 +17,7 @@ from jsonrail._evidence._schemas import (
     root_nodes,
     typed_reading,
 )
+from jsonrail._outputs._output import CompiledOutput
 from jsonrail._sources import Quotable, read_standard_form
 from jsonrail_schema._for_sdk import Node, child_pointer
 

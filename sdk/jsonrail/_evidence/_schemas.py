@@ -9,7 +9,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from jsonrail._compiling._output import CompiledOutput
+from jsonrail._outputs._output import CompiledOutput
 from jsonrail._sources import read_iso_moment
 from jsonrail._types._outputs import Choice, Tagged
 from jsonrail_schema._for_sdk import Node, normalise, type_of

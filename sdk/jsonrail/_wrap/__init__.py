@@ -1,7 +1,7 @@
 """`wrap`: an OpenAI client whose chat and responses calls go through the attempt loop.
 
 This package holds only what is particular to the openai package. The protocols themselves are read in
-`jsonrail.backends.protocols`, as they are for `Remote`.
+`jsonrail.backends._protocols`, as they are for `Remote`.
 
 - `_client` takes over the client's requests, and `_call` runs each through the loop. `_stand_in`, `_observers` and
   `_policy` keep what the program has set up around its client, and `_resources` brings its Python types along.
@@ -21,8 +21,8 @@ from jsonrail._types._options import Hook, Options, Settings, Timeouts
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI
 
-    from jsonrail.backends.protocols import Dialect
-    from jsonrail.guard import Limits
+    from jsonrail._guard import Limits
+    from jsonrail.backends._protocols import Dialect
 
 ClientT = TypeVar("ClientT", bound="OpenAI | AsyncOpenAI")
 

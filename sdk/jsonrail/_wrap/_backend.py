@@ -18,7 +18,7 @@ from jsonrail._wrap._policy import CallPolicy
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._server import KnownServer
 from jsonrail.backends._base import Backend, Delta, Profile, Request
-from jsonrail.backends.protocols import Fields, Rejection, ReplyReader, ResponseHead
+from jsonrail.backends._protocols import Fields, Rejection, ReplyReader, ResponseHead
 
 
 class ClientBackend(Backend):

@@ -10,6 +10,10 @@ from typing import Any, Self
 import anyio
 import openai
 
+from jsonrail._calls._loop import Call
+from jsonrail._calls._traits import CallTraits
+from jsonrail._calls.recovery._endpoint import Endpoint
+from jsonrail._guard import Restart
 from jsonrail._types._errors import ConnectionFailed, DeadlineExceeded, Runaway, ServerError, Truncated
 from jsonrail._wrap._backend import ClientBackend
 from jsonrail._wrap._connection import Connection
@@ -22,11 +26,7 @@ from jsonrail._wrap._reply import WrappedReply
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._resources import OutputTypes
 from jsonrail._wrap._server import KnownServer
-from jsonrail.backends.protocols import Fields
-from jsonrail.calls._loop import Call
-from jsonrail.calls._traits import CallTraits
-from jsonrail.calls.recovery._endpoint import Endpoint
-from jsonrail.guard import Restart
+from jsonrail.backends._protocols import Fields
 from jsonrail_schema import JsonrailError
 
 # By this header the package asks itself for a raw response. It is meant for our response, not the server's.

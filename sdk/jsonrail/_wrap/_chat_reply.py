@@ -14,7 +14,7 @@ from jsonrail._wrap._reply import Place, StreamTranscript, WrappedReply, restore
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._retries import FunctionCall
 from jsonrail.backends._base import Delta
-from jsonrail.backends.protocols import ChatReader, Fields, ReplyReader, content_text, finish_of, without
+from jsonrail.backends._protocols import ChatReader, Fields, ReplyReader, content_text, finish_of, without
 
 T = TypeVar("T")
 

@@ -25,7 +25,7 @@ from jsonrail._wrap._requests import ChatRequest, ProgramRequest, ResponsesReque
 from jsonrail._wrap._resources import OutputTypes, carry_types, take_types
 from jsonrail._wrap._server import KnownServer
 from jsonrail._wrap._stand_in import AsyncStandIn, BlockingStandIn
-from jsonrail.backends.protocols import DIALECTS, Dialect, choose_dialect, dialect_of_address
+from jsonrail.backends._protocols import DIALECTS, Dialect, choose_dialect, dialect_of_address
 
 T = TypeVar("T")
 

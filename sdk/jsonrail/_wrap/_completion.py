@@ -10,7 +10,7 @@ from __future__ import annotations
 from itertools import groupby
 from typing import Any
 
-from jsonrail.backends.protocols import Fields, content_text
+from jsonrail.backends._protocols import Fields, content_text
 
 # Any other string is repeated whole in each chunk.
 _COME_IN_PIECES = {"refusal", "reasoning", "reasoning_content", "arguments", "input", "text", "summary"}

@@ -14,20 +14,20 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jsonrail._compiling._output import CompiledOutput, CompiledTool, compile_output
+from jsonrail._calls._modes import Mode
+from jsonrail._calls.judging._cut_strings import CutStringDetector
+from jsonrail._calls.judging._guarded_reply import GuardedReply, taken_back
+from jsonrail._calls.judging._partials import PartialValues
+from jsonrail._calls.tools._call import PendingCall, new_call_id
+from jsonrail._calls.tools._reply import ANY_TEXT
+from jsonrail._guard import Guard, Restart
+from jsonrail._outputs._output import CompiledOutput, CompiledTool, compile_output
 from jsonrail._types._errors import InvalidOutput, OutputError, Runaway
 from jsonrail._types._events import Event
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._wrap._json_writer import JsonWriter
 from jsonrail._wrap._tools import ProgramTools
 from jsonrail.backends._base import Delta, Profile
-from jsonrail.calls._modes import Mode
-from jsonrail.calls.judging._cut_strings import CutStringDetector
-from jsonrail.calls.judging._guarded_reply import GuardedReply, taken_back
-from jsonrail.calls.judging._partials import PartialValues
-from jsonrail.calls.tools._call import PendingCall, new_call_id
-from jsonrail.calls.tools._reply import ANY_TEXT
-from jsonrail.guard import Guard, Restart
 from jsonrail_schema._for_sdk import dumps
 
 

@@ -7,7 +7,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from jsonrail._compiling._output import CompiledOutput, compile_output
+from jsonrail._calls._modes import Mode, modes
+from jsonrail._calls._size import LONG_SOURCE, has_many_quotes, is_large_output
+from jsonrail._calls.judging._cut_strings import CutStringDetector
+from jsonrail._calls.prompting._correction import Correction
+from jsonrail._calls.prompting._messages import last_user_text, texts
+from jsonrail._outputs._output import CompiledOutput, compile_output
 from jsonrail._types._errors import ConfigError
 from jsonrail._wrap._chat_reply import ChatReply, ChatTranscript
 from jsonrail._wrap._document import DocumentOpener, ReadingSettings
@@ -21,12 +26,7 @@ from jsonrail._wrap._retries import RetryHistory
 from jsonrail._wrap._server import KnownServer
 from jsonrail._wrap._tools import ANY_OBJECT, ProgramTools
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile, Request, ToolDefinition
-from jsonrail.backends.protocols import Fields, constraint_fields, is_self_hosted
-from jsonrail.calls._modes import Mode, modes
-from jsonrail.calls._size import LONG_SOURCE, has_many_quotes, is_large_output
-from jsonrail.calls.judging._cut_strings import CutStringDetector
-from jsonrail.calls.prompting._correction import Correction
-from jsonrail.calls.prompting._messages import last_user_text, texts
+from jsonrail.backends._protocols import Fields, constraint_fields, is_self_hosted
 
 if TYPE_CHECKING:
     from jsonrail._sources import Source

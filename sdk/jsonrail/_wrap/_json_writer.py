@@ -16,7 +16,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from jsonrail.calls.judging._guarded_reply import taken_back
+from jsonrail._calls.judging._guarded_reply import taken_back
 from jsonrail_schema._for_sdk import dumps
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from jsonrail.backends.protocols import Fields
+from jsonrail.backends._protocols import Fields
 
 _PATHS = (
     ("response_format", "value", "schema"),  # TGI from 3.3

@@ -22,6 +22,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from jsonrail._calls.tools._call import new_call_id
 from jsonrail._types._errors import OutputError, Truncated
 from jsonrail._types._result import Finish
 from jsonrail._wrap._document import CheckedDocument, DocumentOpener
@@ -29,8 +30,7 @@ from jsonrail._wrap._http import http
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._retries import FunctionCall
 from jsonrail.backends._base import Delta
-from jsonrail.backends.protocols import Fields, ReplyReader
-from jsonrail.calls.tools._call import new_call_id
+from jsonrail.backends._protocols import Fields, ReplyReader
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from jsonrail._calls._modes import Mode
+from jsonrail._calls.prompting._instructions import describe, instructed
 from jsonrail._types._prompts import Message
 from jsonrail._wrap._own_schema import find_own_schema
-from jsonrail.backends.protocols import STATE_KEY, Api, Fields, input_items, with_state_restored, without
-from jsonrail.calls._modes import Mode
-from jsonrail.calls.prompting._instructions import describe, instructed
+from jsonrail.backends._protocols import STATE_KEY, Api, Fields, input_items, with_state_restored, without
 
 #: Fields that point to what the server has stored, or that declare tools in the older form.
 _OTHER_SOURCES_OF_TOOLS = ("previous_response_id", "conversation", "prompt", "functions")

@@ -29,7 +29,7 @@ from jsonrail._wrap._responses_transcript import (
 )
 from jsonrail._wrap._retries import FunctionCall
 from jsonrail.backends._base import Delta
-from jsonrail.backends.protocols import Fields, ReplyReader, ResponsesReader
+from jsonrail.backends._protocols import Fields, ReplyReader, ResponsesReader
 
 T = TypeVar("T")
 

@@ -16,7 +16,7 @@ from collections.abc import Collection
 from itertools import count
 
 from jsonrail._wrap._reply import StreamTranscript
-from jsonrail.backends.protocols import Fields
+from jsonrail.backends._protocols import Fields
 
 #: How the names of the events for a message's text, and for a call's arguments, begin.
 TEXT = "response.output_text"

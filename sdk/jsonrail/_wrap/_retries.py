@@ -8,15 +8,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from jsonrail._compiling._tools import safe_name
+from jsonrail._calls.prompting._correction import Correction
+from jsonrail._calls.tools._call import claim_call_id
+from jsonrail._calls.tools._history import call_entry
+from jsonrail._calls.tools._retry import ACCEPTED, rejection, rest_rejected, tool_exchange
+from jsonrail._outputs._tools import safe_name
 from jsonrail._types._prompts import Message
 from jsonrail._wrap._document import CheckedArguments
 from jsonrail._wrap._requests import ProgramRequest
-from jsonrail.backends.protocols import Fields
-from jsonrail.calls.prompting._correction import Correction
-from jsonrail.calls.tools._call import claim_call_id
-from jsonrail.calls.tools._history import call_entry
-from jsonrail.calls.tools._retry import ACCEPTED, rejection, rest_rejected, tool_exchange
+from jsonrail.backends._protocols import Fields
 
 if TYPE_CHECKING:
     from jsonrail._wrap._reply import WrappedReply

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 
+from jsonrail._calls.recovery._avoided import Avoided
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile
-from jsonrail.backends.protocols import GENERIC, Amender, Dialect, Fields, dialect_of_reply, profile_of
-from jsonrail.calls.recovery._avoided import Avoided
+from jsonrail.backends._protocols import GENERIC, Amender, Dialect, Fields, dialect_of_reply, profile_of
 
 logger = logging.getLogger("jsonrail")
 

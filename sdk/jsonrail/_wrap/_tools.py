@@ -12,14 +12,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from jsonrail._compiling._output import CompiledOutput, compile_output
-from jsonrail._compiling._slots import ShapeTable
+from jsonrail._calls._modes import Mode, schema_mode
+from jsonrail._calls.tools._modes import shared_target
+from jsonrail._outputs._output import CompiledOutput, compile_output
+from jsonrail._outputs._slots import ShapeTable
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._server import KnownServer
 from jsonrail.backends._base import JsonSchema, Profile
-from jsonrail.backends.protocols import Dialect, Fields, is_self_hosted
-from jsonrail.calls._modes import Mode, schema_mode
-from jsonrail.calls.tools._modes import shared_target
+from jsonrail.backends._protocols import Dialect, Fields, is_self_hosted
 from jsonrail_schema import SchemaError
 from jsonrail_schema._for_sdk import Node, normalise, walk
 

@@ -9,7 +9,7 @@ import anyio
 
 from jsonrail._types._errors import ConfigError, ConnectionFailed
 from jsonrail.backends._base import Backend, Constraint, Delta, Profile, Request, TokenLogprob, ToolCallDelta
-from jsonrail.backends.protocols import classify
+from jsonrail.backends._protocols import classify
 from jsonrail.testing._script import Reply, Script, ScriptStep, finishes, steps, usage_of
 
 

@@ -1,0 +1,82 @@
+"""What happens to each input of `map` or `as_completed`: it is looked up in the store, or asked and then stored."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from jsonrail._bulk._pool import Outcome
+from jsonrail._calls._job import OutputJob
+from jsonrail._calls.recovery._endpoint import Endpoint
+from jsonrail._client._answer import answer, make_job
+from jsonrail._outputs._output import CompiledOutput
+from jsonrail._types._errors import AuthenticationError, ModelNotFound
+from jsonrail._types._options import Settings
+from jsonrail._types._prompts import Prompt
+from jsonrail._types._task import Task
+from jsonrail_schema import JsonrailError, SchemaError
+
+if TYPE_CHECKING:
+    from jsonrail._bulk.store import Store
+
+#: These would fail every input alike. They stop further requests, and are not stored.
+FATAL_ERRORS = (SchemaError, AuthenticationError, ModelNotFound)
+
+
+class BulkRun:
+    """The state that the inputs of one `map` or `as_completed` share."""
+
+    def __init__(
+        self, endpoints: Sequence[Endpoint], compiled: CompiledOutput, settings: Settings, store: Store | None
+    ) -> None:
+        self._endpoints = endpoints
+        self._compiled = compiled
+        self._settings = settings
+        self._store = store
+        self._fatal_error: JsonrailError | None = None
+        for endpoint in endpoints:
+            endpoint.throttle.renew_patience()
+
+    async def outcome_of(self, index: int, given: Prompt | Task) -> Outcome:
+        """Return an input's result or error. A bug in the caller's code is raised, with a note that names the input."""
+        task = given if isinstance(given, Task) else Task(given)
+        try:
+            return await self._look_up_or_ask(index, task)
+        except Exception as bug:
+            named = "" if task.id is None else f" (id {task.id!r})"
+            bug.add_note(f"This was raised for the input at index {index}{named}.")
+            raise
+
+    async def _look_up_or_ask(self, index: int, task: Task) -> Outcome:
+        store = self._store
+        try:
+            job = await make_job(task._checked_prompt(), self._compiled, self._settings.updated(task.options))
+        except JsonrailError as error:
+            if store:
+                store.add(store.key_of(index, task, None), task, error, None)
+            return error
+        if store is None:
+            outcome, _ = await self._ask(task, job)
+            return outcome
+
+        key = store.key_of(index, task, task.prompt)
+        stored = store.outcome(key, task, job)
+        if stored is not None:
+            return stored
+        outcome, job = await self._ask(task, job)
+        if not isinstance(outcome, FATAL_ERRORS):
+            store.add(key, task, outcome, job)
+        return outcome
+
+    async def _ask(self, task: Task, job: OutputJob) -> tuple[Outcome, OutputJob]:
+        if self._fatal_error:
+            return self._fatal_error, job
+        try:
+            return await answer(self._endpoints, job, task)
+        except JsonrailError as error:
+            if isinstance(error, FATAL_ERRORS):
+                # The inputs that follow make no requests, so their error has no attempts.
+                self._fatal_error = copy.copy(error)
+                self._fatal_error.attempts = ()
+            return error, job

@@ -1,0 +1,5 @@
+"""The results file of bulk work, which is also its only state. docs/bulk.md gives the format."""
+
+from jsonrail._bulk.store._store import Store
+
+__all__ = ["Store"]

@@ -1,0 +1,137 @@
+"""An outcome as the fields of a record, and back."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from decimal import Decimal
+from typing import Any
+
+from jsonrail._bulk.store._file import Record
+from jsonrail._calls._job import OutputJob
+from jsonrail._calls.judging._guarded_reply import GuardedReply
+from jsonrail._guard import Guard
+from jsonrail._outputs._output import CompiledOutput
+from jsonrail._types import _errors as errors
+from jsonrail._types._events import Repair
+from jsonrail._types._evidence import Evidence
+from jsonrail._types._guard_options import Limits
+from jsonrail._types._outputs import Choice, Grammar, Regex, Span, TaggedText
+from jsonrail._types._result import Result, Timings, Usage, total_cost
+from jsonrail_schema import JsonrailError
+from jsonrail_schema._for_sdk import BranchChoice, dumps
+
+#: A stored value has been through the caller's limits once already.
+_NO_LIMITS = Limits(**{field.name: sys.maxsize for field in dataclasses.fields(Limits)})
+
+
+def plain_value(value: Any, compiled: CompiledOutput) -> Any:
+    """Return a validated value as plain JSON data."""
+    if isinstance(value, TaggedText):
+        by_begin = _spans_by_begin(compiled)
+        spans = [{"begin": span.begin, "value": plain_value(span.value, by_begin[span.begin])} for span in value.spans]
+        return {"text": value.text, "spans": spans}
+    if compiled.adapter is None:
+        return value
+    return compiled.adapter.dump_python(value, mode="json", by_alias=True)
+
+
+def result_fields(result: Result[Any], job: OutputJob) -> Record:
+    value = plain_value(result.value, job.compiled)
+    fields = {"value": value, "repairs": [repair.kind for repair in result.repairs]}
+    data = job.reply.data
+    if not isinstance(job.compiled.output, Regex | Choice | Grammar) and data != value:
+        # Validators and serializers have made the value into something that the type may not read back.
+        fields["data"] = data
+    branches = _branch_choices(job)
+    if any(branches):
+        fields["branches"] = branches
+    if result.evidence or result.source is not None:
+        fields["evidence"] = {pointer: dataclasses.asdict(found) for pointer, found in result.evidence.items()}
+    return fields
+
+
+def _branch_choices(job: OutputJob) -> list[Any]:
+    """For the value, or each span of a tagged text, the classes that the model chose where the data cannot tell."""
+    assert isinstance(job.reply, GuardedReply)
+    guard = job.reply.guard
+    if job.compiled.spans:
+        return [guard._branch_choices(f"/spans/{index}/value/") for index in range(len(job.reply.value.spans))]
+    return [guard._branch_choices()] if job.compiled.adapter else []
+
+
+def error_fields(error: JsonrailError) -> Record:
+    is_about_this_input = isinstance(error, errors.OutputError | errors.PromptTooLong)
+    was_cut_off = isinstance(error.__cause__, errors.ConnectionFailed)
+    retry = was_cut_off or not is_about_this_input
+    return {"error": {"type": type(error).__name__, "message": str(error), "pointer": error.pointer, "retry": retry}}
+
+
+def attempt_fields(outcome: Result[Any] | JsonrailError, *, priced: bool) -> Record:
+    attempts = outcome.attempts
+    return {
+        "model": (attempts[-1].model or attempts[-1].backend) if attempts else None,
+        "attempts": len(attempts),
+        "usage": dataclasses.asdict(sum((attempt.usage for attempt in attempts), Usage())),
+        "cost": total_cost(attempts) if priced else None,
+    }
+
+
+def stored_error(record: Record) -> JsonrailError:
+    stored = record["error"]
+    error_class = getattr(errors, stored["type"], JsonrailError)
+    # The record has the error's whole text: its message, a line for its pointer if it has one, and its hint.
+    message, _, pointer_and_hint = stored["message"].partition("\nAt: ")
+    _, _, hint = pointer_and_hint.partition("\n")
+    error: JsonrailError = error_class(message, hint=hint or None)
+    error.pointer = stored.get("pointer")
+    return error
+
+
+def stored_result(record: Record, job: OutputJob | None) -> Result[Any]:
+    """Rebuild a result, which has no attempts. With a job, its value is validated again, and so gets its type."""
+    text, value = "", record["value"]
+    if job is not None:
+        text, value = _validated_again(record, job)
+    repairs = tuple(Repair(kind, 0) for kind in record.get("repairs", ()))
+    result = Result(value, text, "", repairs, Timings(None, 0.0), ())
+    if job is not None:
+        result = dataclasses.replace(result, _conversation=(*job.prompt, {"role": "assistant", "content": text}))
+    if "evidence" not in record:
+        return result
+    evidence = {pointer: _evidence(fields) for pointer, fields in record["evidence"].items()}
+    return dataclasses.replace(result, evidence=evidence, source=job.source.text if job and job.source else None)
+
+
+def _validated_again(record: Record, job: OutputJob) -> tuple[str, Any]:
+    """Return the stored reply as text, and its value."""
+    options = dataclasses.replace(job.guard_options, limits=_NO_LIMITS)
+
+    def validate(compiled: CompiledOutput, text: str, index: int = 0) -> Any:
+        stored = record["branches"][index] if "branches" in record else []
+        choices = [BranchChoice(*fields) for fields in stored]
+        guard = Guard._with_options(compiled, None, dataclasses.replace(options, branch_choices=choices))
+        guard.feed(text)
+        return guard.finish()
+
+    data: Any = record.get("data", record["value"])
+    if job.compiled.spans:
+        by_begin = _spans_by_begin(job.compiled)
+        spans = [
+            Span(span["begin"], validate(by_begin[span["begin"]], dumps(span["value"]), index))
+            for index, span in enumerate(data["spans"])
+        ]
+        return data["text"], TaggedText(data["text"], tuple(spans))
+    text = data if job.compiled.schema is None else dumps(data)
+    return text, validate(job.compiled, text)
+
+
+def _spans_by_begin(compiled: CompiledOutput) -> dict[str, CompiledOutput]:
+    return {tag.begin: span for tag, span in zip(compiled.output.tags, compiled.spans, strict=True)}
+
+
+def _evidence(fields: Record) -> Evidence:
+    with_floats: Record = {
+        name: float(value) if isinstance(value, Decimal) else value for name, value in fields.items()
+    }
+    return Evidence(**with_floats)

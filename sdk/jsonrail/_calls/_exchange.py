@@ -1,0 +1,302 @@
+"""One request and its reply, under the clocks."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, nullcontext, suppress
+from dataclasses import replace
+from typing import Any, Generic, Protocol, TypeVar
+
+import anyio
+
+from jsonrail._calls._modes import Mode
+from jsonrail._calls._size import estimate_tokens, in_thread
+from jsonrail._calls._traits import CallTraits
+from jsonrail._calls.deadlines._clocks import CallClock, ReplyClock
+from jsonrail._calls.prompting._correction import Correction
+from jsonrail._calls.prompting._messages import texts
+from jsonrail._calls.recovery._policy import Recovery
+from jsonrail._types._errors import ConnectionFailed, FirstTokenTimeout, InvalidOutput, Refused, StallTimeout, Truncated
+from jsonrail._types._prompts import Message
+from jsonrail._types._result import Attempt, Finish, Timings, Usage
+from jsonrail.backends._base import Backend, Delta, Profile, Request
+from jsonrail_schema import JsonrailError
+
+#: After the finish reason only the usage is still to come, and it is not worth a long wait.
+_USAGE_GRACE = 0.5
+#: A refusal is read up to this length, which is plenty for an error's message.
+_REFUSAL_CHARACTERS = 2000
+#: While a delta longer than this is being read, other tasks get their turns.
+_LONG_DELTA = 8192
+
+#: What a reply's handler yields to the call's consumer, such as a list of events.
+StepT = TypeVar("StepT")
+StepT_co = TypeVar("StepT_co", covariant=True)
+
+
+class ReplyHandler(Protocol[StepT_co]):
+    """Judges one reply as it arrives, and turns it into steps for the call's consumer."""
+
+    @property
+    def text(self) -> str:
+        """The reply so far, as the model wrote it."""
+
+    @property
+    def thinking(self) -> bool:
+        """The latest text was reasoning, not the answer."""
+
+    @property
+    def complete(self) -> bool:
+        """The answer is whole, whether or not the server goes on to say so."""
+
+    @property
+    def settled(self) -> bool:
+        """The answer is whole and only noise follows, so reading can stop."""
+
+    def snapshot(self) -> Any:
+        """Return the value so far."""
+
+    def feed(self, delta: Delta) -> Iterable[StepT_co]:
+        """Read more of the reply. This raises an `OutputError` once the reply is hopeless."""
+
+    def finish(self) -> Iterable[StepT_co]:
+        """Judge the whole reply, and give the last steps."""
+
+
+class Job(Protocol[StepT_co]):
+    """What a call asks for. `Client` has one kind of job, and `wrap` has another."""
+
+    def modes(self, profile: Profile) -> Iterator[Mode]:
+        """Yield the ways to ask a backend of this profile, the most constrained first."""
+
+    def begin(
+        self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
+    ) -> tuple[Request, ReplyHandler[StepT_co]]:
+        """Build the request of one attempt, and the handler for its reply."""
+
+
+class Exchange(Generic[StepT]):
+    """Sends a job's request to one backend, and feeds the reply to the job's handler."""
+
+    def __init__(
+        self, job: Job[StepT], recovery: Recovery, call_clock: CallClock, traits: CallTraits, call_id: str
+    ) -> None:
+        self._job = job
+        self._recovery = recovery
+        self._call_clock = call_clock
+        self._traits = traits
+        self._call_id = call_id
+        self.backend: Backend = recovery.endpoint.backend
+        self._clock: ReplyClock | None = None
+        self._mode: Mode | None = None
+        self._handler: ReplyHandler[StepT] | None = None
+        self._messages: Sequence[Message] = ()
+        self._usage = Usage()
+        self._characters_read = 0
+        self._model: str | None = None
+        self._request_id: str | None = None
+        self._finish: Finish | None = None
+        self._refusal = ""
+        #: The handler has accepted the whole reply.
+        self.was_validated = False
+
+    @property
+    def was_sent(self) -> bool:
+        return self._handler is not None
+
+    @property
+    def had_output(self) -> bool:
+        return self._clock is not None and self._clock.first_token is not None
+
+    async def steps(self) -> AsyncGenerator[StepT, None]:
+        """Wait for a turn, send the request, and yield the handler's steps. A failed attempt raises."""
+        await self._call_clock.off_the_clock(self.backend.load())
+        async with AsyncExitStack() as stack:
+            await self._wait_for_turn(stack)
+            self._clock = clock = ReplyClock(self._call_clock, self.backend.name)
+            stack.callback(clock.close)
+            request, handler = await self._prepare(await clock.wait(self.backend.profile))
+            self._handler, self._messages = handler, request.messages
+            deltas = self.backend.stream(request)
+            stack.push_async_callback(_hang_up, deltas)
+
+            while not handler.settled:
+                delta = await self._receive(deltas, clock, handler)
+                if delta is None:
+                    break
+                if delta.has_output:
+                    if clock.first_token is None:
+                        self._recovery.answered()
+                    clock.progressed(reasoning=False)
+                self._note(delta)
+                try:
+                    for step in handler.feed(delta):
+                        yield step
+                        if delta.answer_length > _LONG_DELTA:
+                            await anyio.lowlevel.checkpoint()
+                except InvalidOutput:
+                    if _ends_with_a_bracket(delta):
+                        await self._await_usage(deltas, clock)
+                    raise
+                self._set_next_deadline(clock, delta, handler)
+
+        self._judge_ending(handler)
+        for step in handler.finish():
+            self.was_validated = True
+            yield step
+
+    def attempt(self, error: JsonrailError | None) -> Attempt:
+        """Describe this exchange, now that it has succeeded or ended in `error`."""
+        text, partial = "", None
+        if self._handler:
+            text, partial = self._handler.text, self._handler.snapshot()
+        if error and error.partial is None:
+            error.partial = partial
+        timings = Timings(None, 0.0)
+        if self._clock:
+            timings = Timings(self._clock.first_token, self._clock.elapsed)
+        return Attempt(
+            backend=self.backend.name,
+            mode=self._mode.name if self._mode else None,
+            error=error,
+            text=text,
+            partial=partial,
+            usage=self._usage_or_estimate(),
+            timings=timings,
+            request_id=self._request_id or getattr(error, "request_id", None),
+            call_id=self._call_id,
+            task_id=self._traits.task_id,
+            messages=self._messages,
+            provider=self.backend.provider,
+            model=self._model or self.backend.model,
+            finish_reason=self._finish,
+        )
+
+    async def _wait_for_turn(self, stack: AsyncExitStack) -> None:
+        """Pass the endpoint's throttle, and take one of the backend's slots. Closing `stack` gives both back."""
+        turns = self._recovery.turns
+        await turns.wait(self._call_clock, self._traits.prompt_tokens)
+        stack.callback(lambda: turns.finished(self._usage_or_estimate().total_tokens))
+        slot = self.backend.slot()
+        # Most backends have no slots, and a deadline around nothing would cost each request its setup.
+        if not isinstance(slot, nullcontext):
+            await self._call_clock.wait(lambda: stack.enter_async_context(slot))
+
+    async def _prepare(self, profile: Profile) -> tuple[Request, ReplyHandler[StepT]]:
+        if self._traits.large:
+            return await self._call_clock.wait(lambda: in_thread(self._build_request, profile))
+        return self._build_request(profile)
+
+    def _build_request(self, profile: Profile) -> tuple[Request, ReplyHandler[StepT]]:
+        self._mode = self._recovery.mode(profile)
+        return self._job.begin(self.backend.name, profile, self._mode, self._recovery.correction)
+
+    def _usage_or_estimate(self) -> Usage:
+        """Servers report usage last, so a reply that was stopped early has none, although it is billed."""
+        if not self._characters_read or (self._finish and self._usage.output_tokens):
+            return self._usage
+        prompt_characters = sum(len(text) for text in texts(self._messages))
+        return replace(
+            self._usage,
+            input_tokens=self._usage.input_tokens or estimate_tokens(prompt_characters),
+            output_tokens=max(self._usage.output_tokens, estimate_tokens(self._characters_read)),
+            estimated=True,
+        )
+
+    async def _receive(
+        self, deltas: AsyncGenerator[Delta, None], clock: ReplyClock, handler: ReplyHandler[StepT]
+    ) -> Delta | None:
+        """Wait for the next delta. `None` means that the reply is over."""
+        try:
+            return await clock.wait(deltas.__anext__)
+        except StopAsyncIteration:
+            return None
+        except (FirstTokenTimeout, StallTimeout, ConnectionFailed):
+            # Silence or a lost connection does no harm once the answer is whole.
+            if self._finish or handler.complete:
+                return None
+            raise
+
+    async def _await_usage(self, deltas: AsyncGenerator[Delta, None], clock: ReplyClock) -> None:
+        """Wait a moment for the usage of a reply that failed on a closing bracket, and so is probably over."""
+        clock.shorten(_USAGE_GRACE)
+        with suppress(StopAsyncIteration, JsonrailError):
+            while not self._usage.output_tokens:
+                delta = await clock.wait(deltas.__anext__)
+                if delta.text.strip() or delta.tool_calls:
+                    return
+                self._note(delta)
+
+    def _note(self, delta: Delta) -> None:
+        self._characters_read += delta.answer_length + len(delta.reasoning)
+        self._usage = delta.usage or self._usage
+        self._model = delta.model or self._model
+        if delta.quotas:
+            self._recovery.turns.throttle.note_quotas(delta.quotas)
+        self._request_id = delta.request_id or self._request_id
+        if delta.finish or (self._finish == "stop" and delta.has_output):
+            # Output after a "stop" shows that the reply had not ended.
+            self._finish = delta.finish
+        if delta.refusal:
+            self._refusal += delta.refusal
+            if len(self._refusal) > _REFUSAL_CHARACTERS:
+                raise self._refused()
+
+    def _set_next_deadline(self, clock: ReplyClock, delta: Delta, handler: ReplyHandler[StepT]) -> None:
+        """Tell the clock what kind of wait follows a delta that the handler has read."""
+        # Only the handler can tell that plain text lies inside a think block.
+        if (handler.thinking or not delta.has_answer) and delta.has_output:
+            clock.progressed(reasoning=True)
+        if delta.busy:
+            clock.busy()
+        if delta.queued:
+            clock.queued()
+        if self._finish and not self._finish_may_be_early(delta, handler):
+            clock.shorten(_USAGE_GRACE)
+
+    def _finish_may_be_early(self, delta: Delta, handler: ReplyHandler[StepT]) -> bool:
+        """Some proxies mark the end of the reasoning with "stop", or every frame that has output."""
+        return self._finish == "stop" and not handler.complete and (delta.has_output or not handler.text)
+
+    def _judge_ending(self, handler: ReplyHandler[StepT]) -> None:
+        """Success needs a good finish reason, or a document whose own end shows that nothing is missing."""
+        if self._refusal or self._finish == "refused":
+            raise self._refused()
+        if self._finish == "invalid":
+            raise InvalidOutput(f"{self.backend.name} reports that the reply broke the schema.", hint="Ask again.")
+        if self._finish == "stop" or handler.complete or handler.settled:
+            return
+        if self._finish == "length" and (handler.thinking or not handler.text):
+            raise Truncated(
+                "The model reached the token limit before it began its answer.",
+                keyword="max_tokens",
+                offset=len(handler.text),
+                hint="Reasoning counts against max_tokens. Raise that, or lower the model's reasoning effort.",
+            )
+        if self._finish == "length":
+            raise Truncated(
+                f"The reply was cut at the token limit, after {len(handler.text)} characters.",
+                keyword="max_tokens",
+                offset=len(handler.text),
+                hint="Raise max_tokens, or bound the schema's strings and lists so that the reply is shorter.",
+            )
+        raise Truncated(
+            f"{self.backend.name} ended the stream without a finish reason, before the reply was whole.",
+            offset=len(handler.text),
+            hint="Look in the server's log, and check any proxy that limits how long a response may take.",
+        ) from ConnectionFailed("The stream ended early.", retryable=True)
+
+    def _refused(self) -> Refused:
+        reason = " ".join(self._refusal[:_REFUSAL_CHARACTERS].split()) or "a content filter stopped the reply."
+        return Refused(f"{self.backend.name} declined: {reason}", hint="Change the prompt: asking again will not help.")
+
+
+def _ends_with_a_bracket(delta: Delta) -> bool:
+    text = delta.tool_calls[-1].arguments if delta.tool_calls else delta.text
+    return text.rstrip().endswith(("}", "]"))
+
+
+async def _hang_up(deltas: AsyncGenerator[Delta, None]) -> None:
+    # The scope is shielded so that a cancelled call still closes its connection.
+    with anyio.CancelScope(shield=True):
+        await deltas.aclose()

@@ -1,0 +1,198 @@
+"""The one attempt loop. Every entry point runs it, and it always streams.
+
+The loop is an async generator that its consumer pulls, with no task behind it. Each turn makes one request. If that
+fails, `Recovery` decides whether to ask the same endpoint again, to go to the next one, or to give up:
+
+    request ──> success
+       ^   └──> error ──> Recovery ──> RAISE
+       └──────────────────── RETRY or FAIL_OVER
+"""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import secrets
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import aclosing, contextmanager
+from functools import partial
+from typing import Generic, NoReturn
+
+import anyio
+
+from jsonrail._calls._exchange import Exchange, Job, StepT
+from jsonrail._calls._tracing import CallTrace, start_trace
+from jsonrail._calls._traits import CallTraits
+from jsonrail._calls.deadlines._clocks import CallClock, seconds_or_infinity
+from jsonrail._calls.recovery._endpoint import Endpoint, in_order
+from jsonrail._calls.recovery._policy import Next, Recovery
+from jsonrail._types._errors import Abandoned, StringCut
+from jsonrail._types._events import Restart
+from jsonrail._types._options import Settings
+from jsonrail._types._result import Attempt, Timings
+from jsonrail_schema import JsonrailError
+
+logger = logging.getLogger("jsonrail")
+
+#: How long an async `on_attempt` hook may delay a cancellation, in seconds.
+_HOOK_GRACE = 1.0
+
+
+class Call(Generic[StepT]):
+    """Makes requests until one succeeds or the recovery policy gives up."""
+
+    def __init__(
+        self, endpoints: Sequence[Endpoint], job: Job[StepT], settings: Settings, traits: CallTraits | None = None
+    ) -> None:
+        self._endpoints = endpoints
+        self._job = job
+        self._settings = settings
+        self._traits = traits or CallTraits()
+        self._id = secrets.token_hex(8)
+        self._trace: CallTrace | None = None
+        self.attempts: list[Attempt] = []
+        self.timings = Timings(None, 0.0)
+        #: The consumer has handed out something that it cannot take back, so a failure is final.
+        self.committed = False
+        #: The consumer can check that a new reply begins with what it has handed out.
+        self.can_resume = False
+
+    async def steps(self) -> AsyncGenerator[StepT | Restart, None]:
+        """Yield the steps of each reply, with a `Restart` between two replies."""
+        clock = CallClock(self._settings.timeouts)
+        recoveries = self._recoveries()
+        recovery = next(recoveries)
+        with self._traced():
+            while True:
+                exchange = Exchange(self._job, recovery, clock, self._traits, self._id)
+                in_check = False
+                try:
+                    async with aclosing(exchange.steps()) as steps:
+                        async for step in steps:
+                            yield step
+                    if self._traits.check:
+                        in_check = True
+                        await clock.wait(self._traits.check)
+                except JsonrailError as raised:
+                    error = raised
+                except BaseException:
+                    await self._record_abandoned(exchange, clock)
+                    raise
+                else:
+                    recovery.succeeded()
+                    await self._record(exchange, None, clock)
+                    return
+
+                await self._record(exchange, error, clock)
+                if in_check and getattr(error, "keyword", None) != "check":
+                    # A check may make a call of its own, whose failure says nothing about this endpoint or this reply.
+                    self._give_up(error, recovery)
+                following = self._next_recovery(recovery, recoveries, error, clock)
+                if following is None or self._is_too_late_to_retry(error, exchange):
+                    self._give_up(error, recovery)
+                if exchange.had_output:
+                    yield Restart(error.message)
+                recovery = following
+                if self._traits.on_retry:
+                    await self._traits.on_retry(error, recovery.delay)
+                await anyio.sleep(recovery.delay)
+
+    def _next_recovery(
+        self, current: Recovery, fallbacks: Iterator[Recovery], error: JsonrailError, clock: CallClock
+    ) -> Recovery | None:
+        """Return the state of the endpoint that is to be asked next, or `None` to give up."""
+        match current.after(error, self.attempts[-1].text, clock.left):
+            case Next.RETRY:
+                return current
+            case Next.FAIL_OVER:
+                return next(fallbacks, None)
+            case Next.RAISE:
+                return None
+
+    def _give_up(self, error: JsonrailError, recovery: Recovery) -> NoReturn:
+        error = recovery.final_error(error)
+        error.attempts = tuple(self.attempts)
+        raise error
+
+    def _recoveries(self) -> Iterator[Recovery]:
+        """Yield the state for each endpoint that the call goes to, as it gets there."""
+        recovery_at = partial(Recovery, modes=self._job.modes, settings=self._settings, traits=self._traits)
+        timeouts = self._settings.timeouts
+        patience = min(seconds_or_infinity(timeouts.no_progress), seconds_or_infinity(timeouts.total))
+        if self._traits.bulk and len(self._endpoints) == 1:
+            # With no fallback to try first, bulk work waits out a limit or an outage from the start.
+            yield recovery_at(self._endpoints[0], last=True, patience=patience)
+            return
+
+        endpoints = in_order(self._endpoints)
+        limited = []
+        for endpoint in endpoints:
+            yield recovery_at(endpoint, last=endpoint is endpoints[-1])
+            # This is noted now, since another call may have been answered there by the time that this one returns.
+            if endpoint.throttle.is_worth_waiting_for(patience):
+                limited.append(endpoint)
+        if self._traits.bulk and limited:
+            # No fallback could help. Of the endpoints that are limited or down, wait for the one that answered last.
+            likeliest = max(limited, key=lambda endpoint: endpoint.throttle.last_answer)
+            yield recovery_at(likeliest, last=True, patience=patience)
+
+    @contextmanager
+    def _traced(self) -> Iterator[None]:
+        self._trace = start_trace(self._id, self._traits.task_id, self._settings)
+        failure: BaseException | None = None
+        try:
+            yield
+        except BaseException as error:
+            failure = error if isinstance(error, Exception) else Abandoned("The call was cancelled.")
+            raise
+        finally:
+            if self._trace:
+                self._trace.end(failure)
+
+    def _is_too_late_to_retry(self, error: JsonrailError, exchange: Exchange[StepT]) -> bool:
+        if self._traits.has_side_effects and exchange.was_validated:
+            return True
+        if self._traits.can_retry and not self._traits.can_retry():
+            return True
+        # A cut string is only a suspicion. The reply may be right, and a second one can show that.
+        if isinstance(error, StringCut) and self.can_resume:
+            return False
+        return self.committed
+
+    async def _record_abandoned(self, exchange: Exchange[StepT], clock: CallClock) -> None:
+        """Report a request that was cancelled or left unread. The server may well have billed it."""
+        if not exchange.was_sent:
+            return
+        error = Abandoned("The call was cancelled, or its stream was closed, before the reply had been judged.")
+        with anyio.move_on_after(_HOOK_GRACE, shield=True):
+            try:
+                await self._record(exchange, error, clock)
+            except Exception:
+                # Raising would replace the cancellation that is on its way to the caller.
+                logger.exception("The on_attempt hook failed while an abandoned request was being reported.")
+
+    async def _record(self, exchange: Exchange[StepT], error: JsonrailError | None, clock: CallClock) -> None:
+        attempt = exchange.attempt(error)
+        self.attempts.append(attempt)
+        first_token = self.timings.first_token
+        if first_token is None and attempt.timings.first_token is not None:
+            attempt_started = clock.elapsed - attempt.timings.total
+            first_token = attempt_started + attempt.timings.first_token
+        self.timings = Timings(first_token, clock.elapsed)
+        _log(len(self.attempts), attempt)
+        if self._trace:
+            self._trace.add(attempt, exchange.backend)
+        if self._settings.on_attempt:
+            outcome = self._settings.on_attempt(attempt)
+            if inspect.isawaitable(outcome):
+                await outcome
+
+
+def _log(number: int, attempt: Attempt) -> None:
+    # The log gets the error's class and not its message, which can quote the prompt or the reply.
+    if attempt.error:
+        level, outcome = logging.INFO, type(attempt.error).__name__
+    else:
+        level, outcome = logging.DEBUG, "ok"
+    message = "attempt %d on %s (mode %s): %s after %.3f s"
+    logger.log(level, message, number, attempt.backend, attempt.mode, outcome, attempt.timings.total)

@@ -1,0 +1,232 @@
+"""A reply on its way through the guard, with the checks that need to know what was sent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from jsonrail._calls._modes import Mode
+from jsonrail._calls.judging._blame import (
+    as_ignored,
+    ignored_constraint,
+    is_start_of_json,
+    may_have_restarted,
+    restarted,
+)
+from jsonrail._calls.judging._cut_strings import CutStringDetector
+from jsonrail._guard import Guard
+from jsonrail._types._errors import InvalidOutput, OutputError, StringCut
+from jsonrail._types._events import Event, Repair, ValueDone
+from jsonrail._types._evidence import Evidence
+from jsonrail._types._guard_options import GuardOptions
+from jsonrail._types._prompts import JsonContent, Message
+from jsonrail.backends._base import Delta, Profile, TokenLogprob
+from jsonrail_schema import Plan
+
+if TYPE_CHECKING:
+    from jsonrail._sources import Source
+
+#: One network read can hold a whole reply. Fed in pieces of this length, it still gives a series of partial values.
+PIECE = 2048
+
+
+class GuardedReply:
+    """An `OutputReply` that is one text, read by one guard.
+
+    With a `cut_detector`, it looks out for strings that the grammar cut. With `blames`, a reply that the constraint
+    should have made impossible is reported as `ConstraintIgnored`.
+    """
+
+    def __init__(
+        self,
+        backend: str,
+        profile: Profile,
+        mode: Mode,
+        options: GuardOptions,
+        cut_detector: CutStringDetector | None,
+        *,
+        blames: bool = True,
+    ) -> None:
+        self.guard = Guard._with_options(mode.compiled, mode.plan, options)
+        self.compiled = mode.compiled
+        #: The validated value, once `finish` has passed.
+        self.value: Any = None
+        #: How much of the text the guard has read.
+        self.characters = 0
+        #: More text has arrived than the guard has read.
+        self.behind = False
+        self.logprobs: list[TokenLogprob] = []
+        self._backend = backend
+        self._profile = profile
+        self._mode = mode
+        self._blames = blames
+        self._cut_detector = cut_detector if mode.constraint else None
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._reasoning_state: list[Mapping[str, Any]] = []
+        self._called_tool: str | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join(self._text)
+
+    @property
+    def reasoning(self) -> str:
+        return "".join(self._reasoning)
+
+    @property
+    def thinking(self) -> bool:
+        return self.guard.thinking
+
+    @property
+    def complete(self) -> bool:
+        return self.guard.complete
+
+    @property
+    def settled(self) -> bool:
+        return self.guard.settled
+
+    @property
+    def reshapes(self) -> bool:
+        """The text is in another shape than the caller's."""
+        return isinstance(self._mode.plan, Plan) and self._mode.plan._reshapes
+
+    @property
+    def revision(self) -> int:
+        return self.guard.revision
+
+    @property
+    def tentative(self) -> bool:
+        return self.guard.tentative
+
+    @property
+    def repairs(self) -> tuple[Repair, ...]:
+        return self.guard.repairs
+
+    @property
+    def data(self) -> Any:
+        return self.guard.snapshot(exact=True)
+
+    def snapshot(self, *, exact: bool = False) -> Any:
+        return self.guard.snapshot(exact=exact)
+
+    def item(self, pointer: str, value: Any) -> Any:
+        return self.guard.item(pointer, value)
+
+    def message(self) -> Message:
+        content: Any = self.text
+        if self.compiled.schema is not None and (self.reshapes or self.repairs):
+            content = JsonContent(self.data)
+        elif isinstance(self.value, str) and self.compiled.language:
+            content = self.value
+        if self._reasoning_state:
+            return {"role": "assistant", "content": content, "reasoning_state": self._reasoning_state}
+        return {"role": "assistant", "content": content}
+
+    def gather_evidence(self, source: Source | None, other_samples: Sequence[Any]) -> dict[str, Evidence]:
+        from jsonrail._evidence import gather_evidence
+
+        return gather_evidence(
+            self.data,
+            self.compiled,
+            validated=self.value,
+            source=source,
+            text=self.text,
+            reasoning=self.reasoning,
+            positions=self.guard._positions(),
+            logprobs=self.logprobs,
+            other_samples=other_samples,
+        )
+
+    def feed(self, delta: Delta) -> Iterator[list[Event]]:
+        if delta.reasoning:
+            self._reasoning.append(delta.reasoning)
+        if delta.logprobs:
+            self.logprobs += delta.logprobs
+        if delta.reasoning_state:
+            self._reasoning_state += delta.reasoning_state
+        if delta.tool_calls:
+            self._called_tool = self._called_tool or delta.tool_calls[0].name
+        text = delta.text
+        for start in range(0, len(text), PIECE):
+            piece = text[start : start + PIECE]
+            self._text.append(piece)
+            self.characters += len(piece)
+            self.behind = start + PIECE < len(text)
+            try:
+                events = self.guard.feed(piece)
+            except OutputError as error:
+                yield from self._up_to_a_cut(self.guard.drain())
+                self._raise_if_ignored(error)
+                raise
+            yield from self._up_to_a_cut(events)
+            if self.guard.settled:
+                return
+
+    def finish(self) -> Iterator[list[Event]]:
+        try:
+            self.value = self.guard.finish()
+        except OutputError as error:
+            if self._called_tool:
+                raise _tool_call_for_an_answer(self._called_tool) from error
+            self._raise_if_ignored(error)
+            raise
+        # A repair could take the start of a second document for a part of the first.
+        self._raise_if_restart_broke_the_syntax()
+        yield from self._up_to_a_cut(self.guard.drain())
+
+    def _up_to_a_cut(self, events: list[Event]) -> Iterator[list[Event]]:
+        """Yield the events, but stop with `StringCut` at the first string that the grammar seems to have cut."""
+        if self._cut_detector:
+            for index, event in enumerate(events):
+                if type(event) is not ValueDone or not isinstance(event.value, str):
+                    continue
+                written = self.guard._as_written(event.pointer, event.value)
+                if self._cut_detector.is_cut(written) and self._was_written_under_a_grammar():
+                    yield events[:index]
+                    raise _string_cut(event)
+        yield events
+
+    def _was_written_under_a_grammar(self) -> bool:
+        # A server whose reply needed repairs applied no grammar. The repairs of Quoted values are another matter.
+        return all(repair.kind in ("not_in_source", "as_printed") for repair in self.guard.repairs)
+
+    def _raise_if_ignored(self, error: OutputError) -> None:
+        self._raise_if_restart_broke_the_syntax()
+        if not (self._blames and isinstance(error, InvalidOutput)):
+            return
+        if ignored_constraint(self._mode, self.text, loose_enum_case=self._profile.loose_enum_case):
+            if may_have_restarted(self._mode, self.text, self._profile):
+                raise restarted(self._backend, self._profile) from error
+            raise as_ignored(error, self._backend) from error
+
+    def _raise_if_restart_broke_the_syntax(self) -> None:
+        if self._profile.restarts_grammar_after is None or self.compiled.schema is None:
+            return
+        if may_have_restarted(self._mode, self.text, self._profile) and not is_start_of_json(self.text):
+            raise restarted(self._backend, self._profile)
+
+
+def _tool_call_for_an_answer(name: str) -> InvalidOutput:
+    return InvalidOutput(
+        f"The model called the tool {name!r:.100}, and gave no answer.",
+        keyword="tool_call",
+        hint="To offer tools, ask for the output Tools(..., answer=...), and leave them out of extra_body.",
+    )
+
+
+def _string_cut(event: ValueDone) -> StringCut:
+    return StringCut(
+        f"The string ending {event.value[-40:]!r} seems cut where the prompt has a quotation mark.",
+        pointer=event.pointer,
+        hint="Allow another attempt, in which jsonrail asks without the grammar, or use the local engine.",
+    )
+
+
+def taken_back() -> InvalidOutput:
+    """The error for a reply that contradicts what its consumer has already handed out."""
+    return InvalidOutput(
+        "The reply changed the meaning of text that had already been streamed.",
+        keyword="ambiguous",
+        hint="Call without streaming, so that the whole reply is read before any of it is passed on.",
+    )

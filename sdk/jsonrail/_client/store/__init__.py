@@ -1,5 +1,0 @@
-"""The results file of bulk work, which is also its only state. docs/bulk.md gives the format."""
-
-from jsonrail._client.store._store import Store
-
-__all__ = ["Store"]

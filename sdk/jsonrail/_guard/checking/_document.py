@@ -1,0 +1,259 @@
+"""One JSON document of a reply: its chain of parser, decoder and builder, and the final verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from jsonrail._guard._errors import from_check, invalid
+from jsonrail._guard.checking._builder import Builder
+from jsonrail._guard.checking._coercion import Reading, coerce, is_foreign
+from jsonrail._guard.checking._items import item_types, needs_whole_value, validate_item
+from jsonrail._guard.checking._numbers import with_exact_numbers
+from jsonrail._guard.checking._positions import PositionTracker
+from jsonrail._guard.checking._quoted import QuotingBuilder
+from jsonrail._guard.checking._rejections import broken_rule
+from jsonrail._guard.checking._takeover import take_over
+from jsonrail._guard.syntax._parser import Parser
+from jsonrail._outputs._output import CompiledOutput
+from jsonrail._outputs._shapes import FOREIGN
+from jsonrail._outputs._slots import ShapeTable
+from jsonrail._types._errors import InvalidOutput
+from jsonrail._types._guard_options import GuardOptions
+from jsonrail_schema import JsonrailError, SchemaError, simplify
+from jsonrail_schema._for_sdk import BranchChoice, BranchRecorder, Sink, feed_value, split_pointer
+
+if TYPE_CHECKING:
+    from jsonrail._outputs._core import TypeValidator
+    from jsonrail_schema import Plan
+
+
+class Document:
+    """A document that starts at the offset `start` of the reply, and whose pointers all begin with `pointer`.
+
+    Feed its text to `parser`. When that is whole, call `validate`. If the document then proves to be the answer, and
+    not a draft or an example, call `result`.
+    """
+
+    def __init__(
+        self, compiled: CompiledOutput, plan: Plan | None, start: int, options: GuardOptions, *, pointer: str = ""
+    ) -> None:
+        assert compiled.shapes is not None
+        self._compiled = compiled
+        self._shapes: ShapeTable = compiled.shapes
+        self._plan = plan
+        self._options = options
+        self._pointer = pointer
+        self._validated: Any = None
+        self.start = start
+        self.builder = self._new_builder(options)
+        #: It is needed only for a Python type with a union whose branches could be taken for one another.
+        self._branches: BranchRecorder | None = None
+        if plan and compiled.adapter:
+            self._branches = plan._branch_recorder(self.builder.open_container)
+        elif compiled.has_class_unions and not options.branch_choices and (own_plan := _own_plan(compiled)):
+            self._branches = own_plan._branch_recorder(self.builder.open_container)
+        self.builder.knows_branches = bool((plan and self._branches) or options.branch_choices)
+        self.parser = self._new_parser()
+
+    def _new_builder(self, options: GuardOptions) -> Builder:
+        kind = QuotingBuilder if self._compiled.has_quoted else Builder
+        return kind(self._compiled, options, self._pointer)
+
+    def _new_parser(self) -> Parser:
+        builder = self.builder
+        listeners: list[Callable[[int, int], None]] = []
+        if isinstance(builder, QuotingBuilder):
+            listeners.append(builder.on_scalar)
+        if self._options.track_positions:
+            tracker = PositionTracker(builder, self._decoder)
+            listeners.append(tracker.on_scalar)
+            sink = tracker.sink
+        else:
+            sink = self._decoder(builder)
+
+        def on_scalar(start: int, end: int) -> None:
+            for listener in listeners:
+                listener(start, end)
+
+        return Parser(sink, builder, self.start, self._options, on_scalar=on_scalar if listeners else None)
+
+    def _decoder(self, sink: Sink) -> Sink:
+        if self._plan is None:
+            return sink
+        return self._branches.decoder(sink) if self._branches else self._plan.decoder(sink)
+
+    # The verdict
+
+    def validate(self) -> None:
+        """Judge the whole document, and raise `InvalidOutput` if it fails. A function output is not run yet."""
+        try:
+            self._validated = self._verdict(self.builder)
+        except InvalidOutput:
+            if not (self._options.coerce and self._try_coercion()):
+                raise
+        else:
+            # A `before` validator could have made sense of any keys, so only the result shows that it did not.
+            if getattr(self._validated, "__pydantic_fields_set__", None) == set():
+                self._note_if_foreign()
+            if self._options.coerce and self.builder.foreign_error:
+                self._try_coercion()
+
+    def _note_if_foreign(self) -> None:
+        value = self.builder.value
+        if not isinstance(value, dict):
+            return
+        faults = [shape.fault(value) for shape in self._shapes.root.objects if not shape.is_fallback]
+        foreign = [fault for fault in faults if fault and fault.keyword == FOREIGN]
+        if foreign and all(faults):
+            self.builder.foreign_error = broken_rule(foreign, "The object", self._pointer)
+
+    def result(self) -> Any:
+        """The caller's value. Call it once, for the document that is the answer: it runs a function output."""
+        if self.builder.foreign_error:
+            self.builder.foreign_error.offset = self._last_offset
+            raise self.builder.foreign_error
+        if not self._compiled.calls_functions:
+            return self._validated
+        from jsonrail._outputs._functions import run_calls  # It imports Pydantic.
+
+        return run_calls(self._validated)
+
+    @property
+    def _last_offset(self) -> int:
+        return self.parser.offset - 1
+
+    def _verdict(self, builder: Builder) -> Any:
+        """The validated value. For a JSON Schema, the builder has already checked every keyword."""
+        if builder.errors:
+            raise self._error_of(builder)
+        if self._compiled.validator is None:
+            return builder.value
+        from jsonrail._guard.checking._pydantic import validate  # It imports Pydantic.
+
+        validate_json = self._validate_json(self._compiled.validator, builder.value)
+        return validate(validate_json, builder.value, self._pointer, self._options.context, self._last_offset)
+
+    def _validate_json(self, validator: TypeValidator, value: Any, steps: Sequence[str] = ()) -> Callable[..., Any]:
+        """The `validate_json` for the value at `steps`. In unions, it keeps to the branches that the model wrote."""
+        choices = self.branch_choices(value, steps)
+        if not choices or self._compiled.adapter is None:
+            return validator.validate_json
+        from jsonrail._guard.checking._branches import WrittenBranches  # It imports Pydantic.
+
+        return WrittenBranches(self._compiled, validator, choices, value, steps).validate_json
+
+    def _error_of(self, builder: Builder) -> InvalidOutput:
+        """The error for a builder that has read past broken rules."""
+        if not self._options.all_errors:
+            first = builder.errors.named[0]
+            first.offset = self._last_offset
+            return first
+        if self._compiled.validator:
+            from jsonrail._guard.checking._pydantic import add_further_errors  # It imports Pydantic.
+
+            validate_json = self._validate_json(self._compiled.validator, builder.value)
+            add_further_errors(builder.errors, validate_json, builder.value, self._pointer, self._options.context)
+        return builder.errors.as_one(self._last_offset)
+
+    # Coercion
+
+    def _try_coercion(self) -> bool:
+        """Put the document's one other reading in its place. Returns False if there is not exactly one."""
+        written = self.builder
+        builder = self._new_builder(replace(self._options, coerce=False))
+        try:
+            reading = coerce(with_exact_numbers(written.value, written.rounded), self._shapes.root, self._plan)
+            if reading is None or not reading.coercions:
+                return False
+            feed_value(reading.value, builder)
+            self._carry_branches_over(reading, builder)
+        except InvalidOutput as error:
+            error.offset = self._last_offset
+            raise
+        except JsonrailError as error:
+            raise from_check(error, self._last_offset) from error
+        self._validated = self._verdict(builder)
+        take_over(builder, written, reading, self._pointer, self.start)
+        self.builder = builder
+        return True
+
+    def _carry_branches_over(self, reading: Reading, builder: Builder) -> None:
+        """Apply what is known of the union branches that the model wrote to the coerced copy of the value."""
+        if not (self._plan and self._branches):
+            return
+        decoded = self.builder
+        if reading.changes_root:
+            # The decoder has yet to see what lay inside the wrong root.
+            decoded = Builder(self._compiled, self._options)
+            self._branches = self._plan._branch_recorder(decoded.open_container)
+            feed_value(reading.new_root, self._decoder(decoded))
+        if self._branches:
+            self._branches.carry_over(decoded.value, builder.value)
+
+    # Questions about the document
+
+    @property
+    def positions(self) -> dict[str, tuple[int, int]]:
+        """The start and end in the reply of each scalar, by pointer, if the options ask to track them."""
+        return self.builder.positions
+
+    def branch_choices(self, value: Any, steps: Sequence[str] = ()) -> Sequence[BranchChoice]:
+        """The branches that the model wrote within the value at `steps`, where the value alone does not show them."""
+        if self._branches is None:
+            return () if steps else self._options.branch_choices
+        if isinstance(self.builder, QuotingBuilder):
+            while self.builder.lost_keys:
+                self._branches.add_written_key(*self.builder.lost_keys.pop())
+        try:
+            return self._branches.choices(value, steps)
+        except RecursionError:
+            raise invalid("The value is nested too deeply for Pydantic.", "depth", self._pointer) from None
+
+    def as_written(self, pointer: str, text: str) -> str:
+        """What the model wrote for a finished string. A quoted one may have been given the source's spelling."""
+        if isinstance(self.builder, QuotingBuilder):
+            return self.builder.written_strings.get((pointer, text), text)
+        return text
+
+    def is_its_schema(self) -> bool:
+        """Whether the model copied out the schema, which an object with optional keys would let pass."""
+        schema = self._compiled.schema or {}
+        return "properties" in schema and bool(self.builder.value == schema)
+
+    def is_foreign(self) -> bool:
+        """Whether this is an object with none of the keys that the schema names."""
+        return is_foreign(self.builder.value, self._shapes.root)
+
+    def exact(self) -> Any:
+        """A snapshot with a Decimal wherever a float would lose digits."""
+        return with_exact_numbers(self.builder.snapshot(), self.builder.rounded)
+
+    def item(self, pointer: str, value: Any) -> Any:
+        """A finished element of a list, as the type of that list's elements."""
+        if self._compiled.calls_functions:
+            raise needs_whole_value(pointer)
+        steps = split_pointer(pointer[len(self._pointer) :])
+        along = self.builder.values_along(steps)
+        # The kept copy has the digits of a Decimal, and the caller cannot have changed it.
+        if len(along) > len(steps) and along[-1][0] is value:
+            value = along[-1][1]
+        types = item_types(self._shapes, steps, [kept for _, kept in along])
+        candidates = [self._validate_json(each.validator, value, steps) if each else None for each in types]
+        return validate_item(candidates, value, pointer, self._options.context)
+
+
+@lru_cache(maxsize=256)
+def _own_plan(compiled: CompiledOutput) -> Plan | None:
+    """For a reply that has no plan: one that is used only for what it knows of the output's unions.
+
+    The keys of such a reply show its classes too. Pydantic would take `{"order": 7, "reason": 5}` for an `Approve`,
+    which ignores the reason that `Reject` refuses.
+    """
+    assert compiled.schema is not None
+    try:
+        return simplify(compiled.schema, "local")
+    except SchemaError:
+        return None

@@ -1,0 +1,80 @@
+"""Looking up a quoted value in the source, as the kind of thing that its schema says it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any
+
+from jsonrail._outputs._shapes import Shape
+from jsonrail._types._guard_options import SourceIndex
+
+
+def _read_date(text: str) -> date:
+    return datetime.fromisoformat(text).date()
+
+
+#: How to read a string that is not plain text, by its Pydantic type or its JSON Schema format.
+_READERS: dict[str | None, Callable[[str], Any]] = {
+    "date": _read_date,
+    "time": time.fromisoformat,
+    "datetime": datetime.fromisoformat,
+    "date-time": datetime.fromisoformat,
+    "int": Decimal,
+    "float": Decimal,
+    "decimal": Decimal,
+}
+
+
+def string_from_source(text: str, shapes: list[Shape], source: SourceIndex) -> str | None:
+    """The string to return for a quoted one, or None if the source has nothing that fits these shapes.
+
+    Plain text comes back in the source's own spelling. A date or a number keeps the spelling that its type can read.
+    """
+    takes_numbers = any("number" in shape.types for shape in shapes)
+    # Pydantic prefers a type that takes the string as it is to one that would coerce it.
+    for shape in sorted(shapes, key=lambda shape: shape.is_coercion):
+        if "string" not in shape.types or shape.is_label:
+            continue
+        is_valid = not shape.fault(text)
+        if read := _reader(shape):
+            if is_valid and _is_in_source(text, read, source):
+                return text
+            continue
+        for spelling in _spellings(text, source):
+            if not shape.fault(spelling):
+                return spelling
+        if is_valid:
+            # This is how a JSON Schema describes a Decimal: a number, or a string with a pattern.
+            is_decimal = takes_numbers and shape.patterns and not shape.typed
+            if is_decimal:
+                return text if _is_in_source(text, Decimal, source) else None
+            printed = source.as_printed(text)
+            return None if printed is None or shape.fault(printed) else printed
+    return None
+
+
+def reads_as_value(shape: Shape) -> bool:
+    """Whether a string of this shape stands for a date, a time or a number, and so is no passage."""
+    return _reader(shape) is not None
+
+
+def _reader(shape: Shape) -> Callable[[str], Any] | None:
+    return next((_READERS[name] for name in (shape.core_type, *shape.formats) if name in _READERS), None)
+
+
+def _is_in_source(text: str, read: Callable[[str], Any], source: SourceIndex) -> bool:
+    try:
+        value = read(text.strip().upper())
+    except (ValueError, ArithmeticError):
+        return False
+    return bool(source.find(value))
+
+
+def _spellings(text: str, source: SourceIndex) -> Iterator[str]:
+    """The ways in which the source spells a passage, the likeliest first."""
+    likeliest = source.spelling(text)
+    if likeliest is not None:
+        yield likeliest
+        yield from dict.fromkeys(source.text[start:end] for start, end in source.find(text))

@@ -1,0 +1,186 @@
+"""Compiles each kind of constraint into an llguidance matcher, by way of llguidance's dialect of Lark."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from llguidance import LLMatcher, LLParserLimits, regex_to_lark
+
+from jsonrail._types._errors import ConstraintRefused
+from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
+from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
+from jsonrail.backends._local._config import Whitespace
+from jsonrail.backends._local.decoding._vocabulary import Vocabulary, allows
+from jsonrail_schema import JsonrailError, SchemaError
+from jsonrail_schema._for_sdk import gbnf_to_lark, lark_to_gbnf, portable_regex
+
+_CACHE_ENTRIES = 64
+_CACHE_CHARACTERS = 4_000_000
+_MAX_CHARACTERS = 1_000_000
+# llguidance's limits on the work for one mask are what keeps a bad grammar from slowing the decode thread.
+_LIMITS = LLParserLimits(verbose_errors=False)
+_ANY_TEXT = "/(?s:.*)/"
+_SEPARATORS: dict[Whitespace, dict[str, Any]] = {
+    "minified": {"whitespace_flexible": False},
+    "spaced": {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "},
+    "bounded": {"whitespace_pattern": r"[\x20\x0A\x0D\x09]{1,20}"},
+    "unbounded": {"whitespace_flexible": True},
+}
+
+
+@dataclass
+class CompiledGrammar:
+    """A grammar at its start. Requests work on copies of the matcher."""
+
+    matcher: LLMatcher
+    vocabulary: Vocabulary
+    #: The strings that the constraint's schemas name in an `enum` or a `const`, as they stand between JSON's quotes.
+    labels: frozenset[bytes]
+
+    @cached_property
+    def first_mask_with_space(self) -> bytes:
+        """The mask for the first token, which also allows each token that is a space and then a valid start."""
+        matcher, vocabulary = self.matcher.deep_copy(), self.vocabulary
+        mask = matcher.compute_bitmask()
+        tokens = []
+        for token, piece in enumerate(vocabulary.pieces):
+            if allows(mask, token):
+                tokens.append(token)
+            elif piece.startswith(b" "):
+                rest = piece[1:]
+                if matcher.validate_tokens(vocabulary.byte_tokens(rest)) == len(rest):
+                    tokens.append(token)
+        return vocabulary.mask_of(tokens)
+
+
+class GrammarCompiler:
+    """Compiles each grammar once, on the thread of the first request for it, and keeps the most recent ones."""
+
+    def __init__(self, vocabulary: Vocabulary, whitespace: Whitespace) -> None:
+        self._vocabulary = vocabulary
+        self._json_options = {**_SEPARATORS[whitespace], "json_allow_general_unicode_escapes": True}
+        self._cache: OrderedDict[str, Future[CompiledGrammar]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def compile(self, constraint: Constraint | None) -> CompiledGrammar:
+        try:
+            return self._cached(constraint)
+        except (ValueError, RecursionError) as error:
+            raise refusal(constraint, str(error)) from error
+
+    def _cached(self, constraint: Constraint | None) -> CompiledGrammar:
+        key = repr(constraint)
+        if len(key) > _MAX_CHARACTERS:
+            raise ValueError(f"it has {len(key):,} characters, and the limit is {_MAX_CHARACTERS:,}")
+        # The first request for a grammar puts its own future in the cache, and later ones wait for that.
+        mine: Future[CompiledGrammar] = Future()
+        with self._lock:
+            entry = self._cache.setdefault(key, mine)
+            self._cache.move_to_end(key)
+            while len(self._cache) > _CACHE_ENTRIES or sum(map(len, self._cache)) > _CACHE_CHARACTERS:
+                self._cache.popitem(last=False)
+        if entry is mine:
+            try:
+                matcher = self._build(self._lark(constraint))
+                mine.set_result(CompiledGrammar(matcher, self._vocabulary, _labels_of(constraint)))
+            except Exception as error:
+                mine.set_exception(error)
+                with self._lock:
+                    self._cache.pop(key, None)
+        return entry.result()
+
+    def _build(self, lark: str) -> LLMatcher:
+        grammar = LLMatcher.grammar_from_lark(lark)
+        matcher = LLMatcher(self._vocabulary.for_llguidance, grammar, log_level=0, limits=_LIMITS)
+        # The first mask often costs the most, and computing it reveals a grammar that nothing matches.
+        matcher.compute_bitmask()
+        if matcher.is_error():
+            raise ValueError(matcher.get_error())
+        return matcher
+
+    def _lark(self, constraint: Constraint | None) -> str:
+        match constraint:
+            case None:
+                return f"start: {_ANY_TEXT}"
+            case JsonSchema(schema):
+                return f"start: {self._json(schema)}"
+            case JsonObject():
+                return f"start: {self._json({'type': 'object'})}"
+            case Regex(pattern):
+                return f"start: /{regex_to_lark(portable_regex(pattern, unicode_words=True), '')}/"
+            case Choice():
+                return f"start: OPTION\nOPTION: {' | '.join(map(_literal, constraint.options))}"
+            case Grammar(text, syntax):
+                # Lark is rewritten too: llguidance's greedy lexer would lose texts that the grammar derives.
+                return gbnf_to_lark(text if syntax == "gbnf" else lark_to_gbnf(text))
+            case Tagged():
+                return self._tagged(constraint)
+
+    def _json(self, schema: Mapping[str, Any] | bool) -> str:
+        keywords = schema if isinstance(schema, Mapping) else {"allOf": [schema]}
+        return "%json " + json.dumps({**keywords, "x-guidance": self._json_options})
+
+    def _tagged(self, tagged: Tagged) -> str:
+        """An `opening` is a tag at the very start of the reply, and a `span` is free text and then a tag."""
+        rules = [f"TEXT: {_ANY_TEXT}", "rest: TEXT"]
+        openings, spans = [], []
+        for index, tag in enumerate(tagged.tags):
+            trigger = next(trigger for trigger in tagged.triggers if tag.begin.startswith(trigger))
+            rules.append(f"body_{index}: {self._json(tag.schema)}")
+            after_trigger = f"{_literal(tag.begin[len(trigger) :])} body_{index} {_literal(tag.end)}"
+            openings.append(f"{_literal(trigger)} {after_trigger}")
+            spans.append(f"until_{tagged.triggers.index(trigger)} {after_trigger}")
+        # A lazy rule ends at the first trigger in the text, so only a tag can follow one.
+        rules += [f"until_{number}[lazy]: TEXT {_literal(trigger)}" for number, trigger in enumerate(tagged.triggers)]
+        rules += [f"opening: {' | '.join(openings)}", f"span: {' | '.join(spans)}"]
+        if tagged.at_least_one:
+            # As in vLLM, the reply then starts with a tag: free text could go on for ever without one.
+            start = "opening" if tagged.stop_after_first else "opening span* rest"
+        else:
+            start = "span | rest" if tagged.stop_after_first else "span* rest"
+        return "\n".join([f"start: {start}", *rules])
+
+
+def _labels_of(constraint: Constraint | None) -> frozenset[bytes]:
+    schemas: list[Any] = []
+    if isinstance(constraint, JsonSchema):
+        schemas = [constraint.schema]
+    elif isinstance(constraint, Tagged):
+        schemas = [tag.schema for tag in constraint.tags]
+    strings = [value for value in _named_values(schemas) if isinstance(value, str)]
+    return frozenset(json.dumps(string, ensure_ascii=False)[1:-1].encode(errors="replace") for string in strings)
+
+
+def _named_values(node: object) -> Iterator[object]:
+    """Yield the value of every `const`, and the members of every `enum`, anywhere in a JSON value."""
+    if isinstance(node, Mapping):
+        yield node.get("const")
+        if isinstance(node.get("enum"), list):
+            yield from node["enum"]
+        yield from _named_values(list(node.values()))
+    elif isinstance(node, list):
+        for member in node:
+            yield from _named_values(member)
+
+
+def refusal(constraint: Constraint | None, reason: str) -> JsonrailError:
+    """The error for a constraint that llguidance gave up on, when compiling it or in the middle of a reply."""
+    reason = " ".join(reason.split())[:300]
+    if isinstance(constraint, Regex | Choice | Grammar):
+        return SchemaError(
+            f"The {type(constraint).__name__.lower()} cannot be used: {reason}",
+            hint="Correct it, or make it smaller.",
+        )
+    return ConstraintRefused(f"The local engine cannot enforce the schema: {reason}", hint="Simplify the schema.")
+
+
+def _literal(text: str) -> str:
+    """Write `text` as a string of Lark, which has no empty strings and no raw DEL character."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f") if text else ""

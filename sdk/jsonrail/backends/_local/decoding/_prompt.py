@@ -1,0 +1,278 @@
+"""Turns chat messages into the tokens of a prompt, with the model's chat template."""
+
+from __future__ import annotations
+
+import json
+import re
+import secrets
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from jsonrail._types._errors import ConfigError, PromptTooLong
+from jsonrail._types._options import ReasoningEffort
+from jsonrail._types._prompts import Message
+from jsonrail.backends._base import ToolDefinition
+from jsonrail.backends._local.decoding._reasoning_format import ReasoningFormat, find_reasoning_format
+from jsonrail.backends._local.decoding._vocabulary import Vocabulary
+from jsonrail.backends._local.tools._format import as_template_tool
+
+# The mark with which a template opens or closes reasoning lies within this many tokens of the prompt's end.
+_ENDING = 32
+
+#: Messages whose content is plain text, as chat templates take them.
+_Chat = list[dict[str, Any]]
+_GREETING: _Chat = [{"role": "user", "content": "Good morning"}]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A prompt's tokens, and what decoding needs to know about it."""
+
+    tokens: list[int]
+    #: The text of the last message and of all messages and tools, which is where a reply is likely to copy from.
+    last_message: bytes
+    all_messages: bytes
+    #: This is `None` if the model cannot reason, or if its template has already closed the reasoning.
+    reasoning_format: ReasoningFormat | None
+    #: The template has opened the reasoning, so the reply starts with it.
+    opens_reasoning: bool
+    #: The model expects its first token to start with a space, which is no part of the reply.
+    expects_leading_space: bool
+
+
+class PromptBuilder:
+    """Builds the prompts of one model. It may be used from several threads at once."""
+
+    def __init__(self, tokenizer: Any, vocabulary: Vocabulary, context: int) -> None:
+        self._tokenizer = tokenizer
+        self._vocabulary = vocabulary
+        self._context = context
+        # Otherwise the tokenizer warns of a long prompt that is about to be refused, or that fits after all.
+        tokenizer.model_max_length = sys.maxsize
+        self._longest_token = max(map(len, vocabulary.pieces))
+        # mistral-common builds its prompts in code and has no such attribute.
+        self._has_template = bool(getattr(tokenizer, "chat_template", True))
+        self._special_names = _SpecialNames(vocabulary)
+        self._reasoning_format = find_reasoning_format(tokenizer, vocabulary)
+        self._efforts = {effort: self._nearest_effort(effort) for effort in ("low", "medium", "high")}
+        self._needs_parts = self._drops_plain_content()
+
+    def build(
+        self,
+        messages: Sequence[Message],
+        reasoning: ReasoningEffort | None = None,
+        tools: Sequence[ToolDefinition] = (),
+    ) -> Prompt:
+        if not messages:
+            raise ConfigError("The prompt has no messages.", hint="Pass a string or at least one message.")
+        chat = [_for_template(message) for message in messages]
+        template_tools = [as_template_tool(tool) for tool in tools]
+        texts = [json.dumps(tool, ensure_ascii=False) for tool in template_tools]
+        texts += [message["content"] for message in chat]
+        all_messages = "\n".join(texts).encode(errors="replace")
+        # A text that cannot possibly fit is refused before the slow work of tokenizing it.
+        if len(all_messages) > self._context * self._longest_token:
+            raise self._too_long(f"{len(all_messages):,} bytes")
+        tokens = self._tokenize(chat, self._template_settings(reasoning, template_tools))
+
+        ending = self._vocabulary.decode(tokens[-_ENDING:])
+        marks = self._reasoning_format
+        if marks and ending.rstrip().endswith(marks.closer):
+            marks = None
+        opens_reasoning = marks is not None and ending.rstrip().endswith(marks.opener)
+        if marks and not opens_reasoning:
+            tokens += marks.lead_in
+        if len(tokens) >= self._context:
+            raise self._too_long(f"{len(tokens):,} tokens")
+        starts_words_with_space = self._vocabulary.adds_space or not self._has_template
+        return Prompt(
+            tokens,
+            last_message=texts[-1].encode(),
+            all_messages=all_messages,
+            reasoning_format=marks,
+            opens_reasoning=opens_reasoning,
+            expects_leading_space=starts_words_with_space and not ending[-1:].isspace(),
+        )
+
+    def _template_settings(self, reasoning: ReasoningEffort | None, tools: list[dict[str, Any]]) -> dict[str, Any]:
+        settings: dict[str, Any] = {"add_generation_prompt": True, "return_dict": False}
+        if tools:
+            settings["tools"] = tools
+        # A template ignores the variables that it does not know, but mistral-common refuses them.
+        if reasoning and hasattr(self._tokenizer, "chat_template"):
+            # DeepSeek's and Kimi's templates have the second name for the switch.
+            settings["enable_thinking"] = settings["thinking"] = reasoning != "none"
+            if effort := self._efforts.get(reasoning):
+                settings["reasoning_effort"] = effort
+        return settings
+
+    def _nearest_effort(self, effort: str) -> str | None:
+        """Some templates refuse the efforts that they do not know. With `None`, the template's default applies."""
+        for candidate in (effort, "high"):
+            if self._try_template(_GREETING, enable_thinking=True, reasoning_effort=candidate):
+                return candidate
+        return None
+
+    def _drops_plain_content(self) -> bool:
+        """The templates of some vision-language models show a message only if its content is a list of parts."""
+        text = _GREETING[0]["content"]
+        return text not in self._try_template(_GREETING) and text in self._try_template(_in_parts(_GREETING))
+
+    def _try_template(self, chat: _Chat, **settings: Any) -> str:
+        """The prompt as text. It is empty if there is no template, or if the template refuses."""
+        if not getattr(self._tokenizer, "chat_template", None):
+            return ""
+        try:
+            return str(
+                self._tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True, **settings)
+            )
+        except Exception:
+            return ""
+
+    def _tokenize(self, chat: _Chat, settings: dict[str, Any]) -> list[int]:
+        safe_chat, safe_settings = self._special_names.disguise([chat, settings])
+        if self._has_template:
+            tokens = self._apply_template(safe_chat, safe_settings)
+        else:
+            tokens = self._as_plain_dialogue(safe_chat)
+        if safe_chat != chat or safe_settings != settings:
+            tokens = self._special_names.restore(tokens)
+        if max(tokens) >= self._vocabulary.width:
+            raise ConfigError(
+                "The tokenizer gave a token that the model lacks.", hint="Check that they belong together."
+            )
+        return tokens
+
+    def _as_plain_dialogue(self, chat: _Chat) -> list[int]:
+        lines = [f"{message['role'].capitalize()}: {message['content']}" for message in chat]
+        return list(self._tokenizer.encode("\n\n".join([*lines, "Assistant:"])))
+
+    def _apply_template(self, chat: _Chat, settings: dict[str, Any]) -> list[int]:
+        """Apply the template to the messages as they are, or else to the simplest form of them."""
+        # A template is a program, and may raise anything.
+        with suppress(Exception):
+            tokens = self._run_template(chat, settings)
+            if self._keeps_system_text(chat, tokens):
+                return tokens
+        # The simplest form has no place for tool calls, and they must not be lost in silence.
+        has_calls = any("tool_calls" in message for message in chat)
+        try:
+            return self._run_template(chat if has_calls else _alternating(chat), settings)
+        except Exception as error:
+            raise ConfigError(
+                f"The model's chat template refused the messages: {error}",
+                hint="Let user and assistant take turns, and end with the user.",
+            ) from error
+
+    def _run_template(self, chat: _Chat, settings: dict[str, Any]) -> list[int]:
+        return list(self._tokenizer.apply_chat_template(_in_parts(chat) if self._needs_parts else chat, **settings))
+
+    def _keeps_system_text(self, chat: _Chat, tokens: list[int]) -> bool:
+        """Some templates without a system role drop such messages in silence."""
+        texts = [message["content"].strip().encode() for message in chat if message["role"] == "system"]
+        written = self._vocabulary.decode(token for token in tokens if token < self._vocabulary.width)
+        return all(text in written for text in texts)
+
+    def _too_long(self, size: str) -> PromptTooLong:
+        return PromptTooLong(
+            f"The prompt has {size}, and the context holds {self._context:,} tokens, the reply included.",
+            hint="Shorten the prompt, or use a model and a Local(context=...) that hold more.",
+        )
+
+
+class _SpecialNames:
+    """Keeps the name of a special token in a message, such as `<|im_end|>`, from being read as that token.
+
+    A random marker is put into the name before the template is applied, and taken out of the tokens afterwards.
+    """
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        names = [vocabulary.pieces[token].decode() for token in vocabulary.special]
+        alternatives = [re.escape(name) for name in names if len(name) > 1]
+        self._pattern = re.compile("|".join(alternatives) or "(?!)")
+        self._marker = secrets.token_hex(8)
+
+    def disguise(self, value: Any) -> Any:
+        """Return a copy of a JSON value with the names in all its strings disguised."""
+        if isinstance(value, str):
+            return self._pattern.sub(self._with_marker, value)
+        if isinstance(value, Mapping):
+            return {self.disguise(key): self.disguise(member) for key, member in value.items()}
+        if isinstance(value, list):
+            return [self.disguise(member) for member in value]
+        return value
+
+    def restore(self, tokens: list[int]) -> list[int]:
+        """Tokenize again, without the marker, each run of ordinary tokens that holds it."""
+        vocabulary, marker = self._vocabulary, self._marker.encode()
+        restored = []
+        for _, group in groupby(tokens, key=lambda token: token in vocabulary.special):
+            run = list(group)
+            text = vocabulary.decode(run)
+            if marker in text:
+                run = vocabulary.encode(text.replace(marker, b""))
+            restored += run
+        return restored
+
+    def _with_marker(self, match: re.Match[str]) -> str:
+        name = match.group()
+        return name[0] + self._marker + name[1:]
+
+
+def _for_template(message: Message) -> dict[str, Any]:
+    """A message as chat templates expect it: with a role that they know, plain text, and parsed arguments."""
+    role = str(message.get("role", "user"))
+    turn = {**message, "role": "system" if role == "developer" else role, "content": _text_of(message)}
+    turn.pop("reasoning_state", None)
+    # Many templates test only whether this key is there.
+    calls = turn.pop("tool_calls", None)
+    if calls:
+        turn["tool_calls"] = [{**call, "function": _with_parsed_arguments(call["function"])} for call in calls]
+    return turn
+
+
+def _with_parsed_arguments(function: Mapping[str, Any]) -> Mapping[str, Any]:
+    arguments = function.get("arguments") or {}
+    if isinstance(arguments, str):
+        # A model may have written arguments that are no JSON, and those are shown as they are.
+        with suppress(ValueError):
+            arguments = json.loads(arguments)
+    return {**function, "arguments": arguments}
+
+
+def _text_of(message: Message) -> str:
+    content = message.get("content") or ""
+    parts = content if isinstance(content, list | tuple) else [content]
+    text = "\n".join(_text_of_part(part) for part in parts)
+    # Tokenizers refuse lone surrogates.
+    return text.encode(errors="replace").decode()
+
+
+def _text_of_part(part: object) -> str:
+    if isinstance(part, str):
+        return part
+    if isinstance(part, Mapping) and isinstance(part.get("text"), str):
+        return str(part["text"])
+    kind = part.get("type") if isinstance(part, Mapping) else type(part).__name__
+    raise ConfigError(
+        f"The local engine reads text only, and a message has a part of type {kind!r}.",
+        hint="Pass the file's text instead, or send images, PDFs and audio to a server through Remote.",
+    )
+
+
+def _in_parts(chat: _Chat) -> _Chat:
+    return [{**message, "content": [{"type": "text", "text": message["content"]}]} for message in chat]
+
+
+def _alternating(chat: _Chat) -> _Chat:
+    """The same conversation for a template that knows only a user and an assistant, taking turns."""
+    merged = []
+    for is_assistant, turns in groupby(chat, key=lambda message: message["role"] == "assistant"):
+        content = "\n\n".join(turn["content"] for turn in turns)
+        merged.append({"role": "assistant" if is_assistant else "user", "content": content})
+    return merged

@@ -1,0 +1,137 @@
+"""Guesses a reply's next token for speculative decoding, by prompt lookup and without a draft model.
+
+Extracted values are mostly copied from the prompt. So there are two guesses: that the text goes on as it does in the
+prompt, and that the value ends here. After `{"name": "Maria`, with "Maria Lopez, 31" in the prompt, they are ` Lopez`
+and `",`. Which is likelier depends on the situation, such as whether a capitalised word or a comma follows in the
+prompt. The engine learns an acceptance rate for each situation while it runs.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Literal, NamedTuple
+
+from jsonrail.backends._local.decoding._grammar import GrammarState
+from jsonrail.backends._local.decoding._prompt import Prompt
+from jsonrail.backends._local.decoding._vocabulary import allows
+
+# The lengths of the reply's suffixes that are looked up, the most telling first.
+_SUFFIX_LENGTHS = (32, 16, 8, 4)
+_CONTINUATION_LENGTH = 24
+# A reply is searched this far back for its own earlier text, which keeps the cost of a guess constant.
+_OWN_TEXT_LENGTH = 4096
+_STRING_ENDS = (b'",', b'"}', b'"]', b'"')
+_OTHER_ENDS = (b",", b"}", b"]")
+_WHAT_FOLLOWS = re.compile(
+    rb"""
+      (?P<rest_of_word>  [a-z\x80-\xff] )
+    | (?P<lower_case>    [ ][a-z] )
+    | (?P<capital>       [ ]?[A-Z] )
+    | (?P<number>        [ ]?[0-9] )
+    | (?P<stop>          [.,;:!?](?:\s|$) | \n | $ )
+    | (?P<quote>         " )
+    | (?P<sign>          . )
+    """,
+    re.DOTALL | re.VERBOSE,
+)
+
+# The acceptance rates that are assumed at first, and how many observations they count for.
+_PRIOR_OF_BEST_GUESS = 0.6
+_PRIOR_OF_SECOND_GUESS = 0.3
+_PRIOR_WEIGHT = 2
+# The counts are halved at this many tries, so that the rates follow a change of workload.
+_MAX_TRIES = 64
+
+
+class Situation(NamedTuple):
+    """Guesses that are made in the same situation are about equally likely to be right."""
+
+    #: What was found earlier in the text: the value so far, a suffix of this length, or nothing.
+    match: Literal["value"] | int | None
+    #: The name of the group of `_WHAT_FOLLOWS` that describes the text after the match.
+    follows: str | None
+    in_string: bool
+    is_title_case: bool
+    spaces: int
+
+
+class Guess(NamedTuple):
+    token: int
+    action: Literal["copy", "end"]
+    situation: Situation
+    prior: float
+
+
+class AcceptanceRates:
+    """How often each kind of guess was right, over all of an engine's requests, whether it was drafted or not."""
+
+    def __init__(self) -> None:
+        self._hits_and_tries: dict[tuple[str, Situation], tuple[float, float]] = {}
+
+    def rate(self, guess: Guess) -> float:
+        hits, tries = self._hits_and_tries.get((guess.action, guess.situation), (0, 0))
+        return (hits + _PRIOR_WEIGHT * guess.prior) / (tries + _PRIOR_WEIGHT)
+
+    def observe(self, guesses: list[Guess], picked: int) -> None:
+        for guess in guesses:
+            hits, tries = self._hits_and_tries.get((guess.action, guess.situation), (0, 0))
+            if tries >= _MAX_TRIES:
+                hits, tries = hits / 2, tries / 2
+            if guess.token == picked:
+                hits += 1
+            self._hits_and_tries[guess.action, guess.situation] = (hits, tries + 1)
+
+
+def guess_next(prompt: Prompt, grammar: GrammarState, mask: bytes) -> list[Guess]:
+    """The guesses that `mask` allows. Lookup is on bytes, because a word has other tokens after a quote."""
+    cursor, vocabulary = grammar.cursor, grammar.vocabulary
+    value = cursor.tail if cursor.in_json else b""
+    match, continuation = _look_up(prompt, grammar.text, value, in_string=cursor.in_string)
+    follows = _WHAT_FOLLOWS.match(continuation)
+    assert follows
+    situation = Situation(match, follows.lastgroup, cursor.in_string, value.istitle(), min(value.count(b" "), 3))
+
+    guesses = []
+    copied = vocabulary.encode(continuation)
+    if copied and allows(mask, copied[0]):
+        guesses.append(Guess(copied[0], "copy", situation, _PRIOR_OF_BEST_GUESS))
+    if value:
+        endings = _STRING_ENDS if cursor.in_string else _OTHER_ENDS
+        allowed = [token for token in map(vocabulary.find, endings) if token is not None and allows(mask, token)]
+        if allowed:
+            prior = _PRIOR_OF_SECOND_GUESS if guesses else _PRIOR_OF_BEST_GUESS
+            guesses.append(Guess(allowed[0], "end", situation, prior))
+    return guesses
+
+
+def _look_up(
+    prompt: Prompt, text: bytearray, value: bytes, *, in_string: bool
+) -> tuple[Literal["value"] | int | None, bytes]:
+    """Find the reply's last bytes in earlier text. Returns what was matched, and the bytes that followed it there."""
+    if value:
+        end = _end_of_value(prompt.last_message, value, in_string=in_string)
+        if end is not None:
+            return "value", prompt.last_message[end : end + _CONTINUATION_LENGTH]
+    own_text = bytes(text[-_OWN_TEXT_LENGTH:])
+    for length in _SUFFIX_LENGTHS:
+        if length > len(own_text):
+            continue
+        for source in (own_text, prompt.all_messages):
+            # The last byte is left out, or the suffix would find itself.
+            start = source.rfind(own_text[-length:], 0, -1)
+            if start >= 0:
+                end = start + length
+                return length, source[end : end + _CONTINUATION_LENGTH]
+    return None, b""
+
+
+def _end_of_value(message: bytes, value: bytes, *, in_string: bool) -> int | None:
+    """The end of the first place in `message` where `value` starts a word or a number."""
+    start = message.find(value)
+    while start >= 0:
+        before = message[max(start - 1, 0) : start]
+        starts_midway = before.isdigit() or (in_string and before.isalpha())
+        if not starts_midway:
+            return start + len(value)
+        start = message.find(value, start + 1)
+    return None

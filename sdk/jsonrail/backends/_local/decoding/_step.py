@@ -1,0 +1,66 @@
+"""What a generation needs from one forward pass, and what it gets back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from jsonrail.backends._local.decoding._speculation import Guess
+
+
+class Sampling(NamedTuple):
+    """How tokens are drawn. The default is greedy."""
+
+    temperature: float = 0.0
+    top_p: float = 1.0
+    top_k: int | None = None
+
+
+class PickRequest(NamedTuple):
+    """Asks the sampler for the token that follows the one at `position`."""
+
+    position: int
+    #: The logit mask, with one bit for each allowed token. `None` allows every token.
+    mask: bytes | None
+    temperature: float
+    top_p: float
+    #: The random number, from 0 to 1, that selects the sample.
+    draw: float
+    #: Whether the pick needs its probabilities even if the mask allows the argmax token.
+    logprobs: bool = False
+    #: Only this many of the likeliest tokens can be sampled.
+    top_k: int | None = None
+
+
+class Pick(NamedTuple):
+    """The sampler's answer. The probabilities are those before the mask and the temperature."""
+
+    #: The token that was picked among the allowed ones.
+    token: int
+    #: The likeliest of all tokens, allowed or not.
+    argmax: int
+    #: Both are 0.0 if the two tokens are the same and the request did not ask for probabilities.
+    logprob: float = 0.0
+    argmax_logprob: float = 0.0
+
+
+class PlannedPick(NamedTuple):
+    """A request for a token, with what the generation must know to use the answer."""
+
+    request: PickRequest
+    #: The length of the reply's text for which the mask was computed.
+    text_length: int
+    #: The grammar allows only one token. The model is consulted to learn what it thinks of that token.
+    is_forced: bool
+    #: What speculation expected the token to be.
+    guesses: list[Guess]
+
+
+@dataclass
+class StepPlan:
+    """One generation's part in a forward pass."""
+
+    #: Speculated tokens, which are fed after the certain ones.
+    draft: list[int] = field(default_factory=list)
+    #: The first pick follows the last certain token, and the others follow tokens of the draft.
+    picks: list[PlannedPick] = field(default_factory=list)

@@ -1,0 +1,161 @@
+"""Writes a reply's answer: the sampler's picks, the jump-forward tokens, and the corrections of `intent`."""
+
+from __future__ import annotations
+
+from jsonrail.backends._local.decoding._grammar import GrammarState
+from jsonrail.backends._local.decoding._logprobs import LogprobQueue
+from jsonrail.backends._local.decoding._prompt import Prompt
+from jsonrail.backends._local.decoding._step import Pick
+from jsonrail.backends._local.decoding._transcript import Transcript
+from jsonrail.backends._local.decoding._vocabulary import allows
+from jsonrail.backends._local.decoding.intent._bans import tokens_to_ban
+from jsonrail.backends._local.decoding.intent._detours import Progress
+from jsonrail.backends._local.decoding.intent._respelling import Respeller
+from jsonrail.backends._local.decoding.intent._values import Replaced, ValueKeeper
+
+
+class AnswerWriter:
+    """Keeps the grammar, the transcript and the token probabilities of one answer in step."""
+
+    def __init__(
+        self, prompt: Prompt, grammar: GrammarState, transcript: Transcript, logprobs: LogprobQueue | None
+    ) -> None:
+        #: The model has written an end token.
+        self.has_ended = False
+        self._prompt = prompt
+        self._grammar = grammar
+        self._vocabulary = grammar.vocabulary
+        self._transcript = transcript
+        self._logprobs = logprobs
+        self._respeller = Respeller(grammar, transcript)
+        self._values = ValueKeeper(prompt, grammar, transcript, self._respeller)
+        self._held_from: int | None = None
+
+    @property
+    def has_pending_quote(self) -> bool:
+        return self._respeller.pending_quote is not None
+
+    @property
+    def is_on_detour(self) -> bool:
+        return self._values.detour is not None
+
+    @property
+    def expects_leading_space(self) -> bool:
+        """Whether the next token is the reply's first, from a model that starts its replies with a space."""
+        return self._prompt.expects_leading_space and len(self._transcript) == len(self._prompt.tokens)
+
+    @property
+    def may_extend_number(self) -> bool:
+        """Whether a reply that is a bare number must be shown to the model, which may have wanted more digits."""
+        return self._values.must_check(b"")
+
+    @property
+    def certain_length(self) -> int:
+        """How much of the text can no longer change."""
+        if self._respeller.pending_quote:
+            return self._respeller.pending_quote.before.text_length
+        return len(self._grammar.text) if self._held_from is None else self._held_from
+
+    def detour_mask(self) -> bytes | None:
+        assert self._values.detour
+        return self._values.detour.mask()
+
+    def skip_forced(self, limit: int) -> list[int]:
+        """Move the grammar over up to `limit` forced tokens, as far as the first that needs logits, and return them."""
+        tokens = []
+        for token in self._grammar.forced_tokens()[:limit]:
+            if self._needs_logits(self._vocabulary.pieces[token]):
+                break
+            self._grammar.write_token(token, is_forced=True)
+            tokens.append(token)
+        return tokens
+
+    def jump_forward(self) -> None:
+        """Write the forced tokens that need no logits."""
+        end = len(self._grammar.text)
+        for token in self.skip_forced(self._transcript.room):
+            self._transcript.append(token)
+            end += len(self._vocabulary.pieces[token])
+            if self._logprobs:
+                self._logprobs.add(end, 0.0)
+        self._held_from = self._values.held_from()
+
+    def resolve_quote(self, next_argmax: int) -> None:
+        assert self._respeller.pending_quote
+        start = self._respeller.pending_quote.before.text_length
+        self._respeller.resolve_quote(next_argmax)
+        if self._logprobs:
+            self._logprobs.respell(start, len(self._grammar.text))
+
+    def take(self, pick: Pick, *, is_forced: bool) -> None:
+        """Write the picked token, or what the model meant instead.
+
+        Raises:
+            InvalidOutput: The model meant a value that the grammar cannot take.
+        """
+        # A forced token that has logits only for its probability must not change the reply.
+        is_only_scored = is_forced and not self._values.must_check(self._vocabulary.pieces[pick.token])
+        if self._values.detour:
+            progress: Progress | None = self._values.detour.take(pick)
+        elif is_only_scored or self.expects_leading_space:
+            progress = None
+        else:
+            progress = self._values.begin_detour(pick)
+
+        if progress is None:
+            self._write(pick, is_forced=is_forced)
+        elif progress is not Progress.GOING_ON:
+            self._end_detour(progress)
+
+    def _end_detour(self, progress: Progress) -> None:
+        outcome = self._values.end_detour(progress)
+        if not isinstance(outcome, Replaced):
+            self.take(outcome.pick, is_forced=bool(self._grammar.forced_tokens()))
+        elif self._logprobs:
+            self._logprobs.respell(outcome.start, len(self._grammar.text), outcome.logprob)
+
+    def _write(self, pick: Pick, *, is_forced: bool) -> None:
+        is_first = self.expects_leading_space
+        is_overruled = pick.token != pick.argmax and self._grammar.cursor.in_json and not is_first
+        logprob = pick.logprob
+        if self._respeller.try_tag_token(pick.argmax):
+            logprob = pick.argmax_logprob
+        elif is_first and self._respeller.try_without_leading_space(pick.token):
+            pass
+        elif is_forced:
+            if self._both_close_the_string(pick):
+                logprob = pick.argmax_logprob
+            self._transcript.append(pick.token)
+            self._grammar.write_token(pick.token, is_forced=True)
+        elif is_overruled and self._ban_changes_of_meaning(pick):
+            return  # Nothing is written, so the next pass picks again under the narrower mask.
+        elif is_overruled and self._respeller.try_in_json(pick.argmax):
+            logprob = pick.argmax_logprob
+        elif pick.token in self._vocabulary.end_tokens:
+            self._transcript.append(pick.token)
+            self.has_ended = True
+        else:
+            self._respeller.write(pick.token)
+        if self._logprobs:
+            self._logprobs.add(len(self._grammar.text), logprob)
+
+    def _needs_logits(self, piece: bytes) -> bool:
+        if self._values.must_check(piece) or self._respeller.tag_token_may_follow():
+            return True
+        cursor = self._grammar.cursor
+        only_closes_string = cursor.in_string and piece.startswith(b'"')
+        return self._logprobs is not None and not only_closes_string and cursor.touches_value(piece)
+
+    def _both_close_the_string(self, pick: Pick) -> bool:
+        """Whether the model wanted `"}` where the grammar forces `",`, or the like. That says nothing of the value."""
+        pieces = self._vocabulary.pieces
+        return self._grammar.cursor.in_string and pieces[pick.token][:1] == pieces[pick.argmax][:1] == b'"'
+
+    def _ban_changes_of_meaning(self, pick: Pick) -> bool:
+        """Narrow the mask if the picked token means something else than the argmax token. Returns whether it did."""
+        grammar, pieces = self._grammar, self._vocabulary.pieces
+        for pattern in tokens_to_ban(grammar, pieces[pick.argmax]):
+            # A sample may differ from an argmax token that the mask allows, and then it stands.
+            if pattern.search(pieces[pick.token]) and not allows(grammar.mask(), pick.argmax) and grammar.ban(pattern):
+                return True
+        return False

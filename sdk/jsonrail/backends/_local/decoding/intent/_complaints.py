@@ -1,0 +1,98 @@
+"""The errors for a value that the model meant and the grammar cannot take. A retry shows their messages to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from pydantic_core import from_json
+
+from jsonrail._types._errors import InvalidOutput
+from jsonrail._types._outputs import Tagged
+from jsonrail.backends._base import JsonSchema
+from jsonrail.backends._local.decoding._grammar import GrammarState
+from jsonrail.backends._local.decoding.intent._open_value import OpenValue
+from jsonrail_schema._for_sdk import Node, Validator, abbreviate, child_pointer, format_hint, normalise, type_of
+
+_HINT = (
+    "The grammar would have turned this into another value. Loosen the field, or say in its description what to write."
+)
+_MAX_LISTED = 4
+
+_Path = list[str | int]
+
+
+class _Location(NamedTuple):
+    """Where a value stands in a JSON document of the reply."""
+
+    schema: Any
+    path: _Path
+    #: This is `None` in a tagged reply, which may hold several documents.
+    pointer: str | None
+
+
+def ambiguous(grammar: GrammarState, opened: OpenValue, written: str, readings: list[str]) -> InvalidOutput:
+    """The error for a value with several readings."""
+    message = f"{abbreviate(written)} could mean {' or '.join(readings[:_MAX_LISTED])}. Write the one that is meant."
+    hint = "Say in the prompt or in the field's description how the text writes its dates, times or numbers."
+    return InvalidOutput(message, pointer=_locate(grammar, opened).pointer, keyword="format", hint=hint)
+
+
+def not_allowed(grammar: GrammarState, opened: OpenValue, value: str | Decimal) -> InvalidOutput:
+    """The error for a value that has no reading which the grammar accepts. It names the rule, if it can find it."""
+    schema, path, pointer = _locate(grammar, opened)
+    root = normalise(schema)
+    validator = Validator(root)
+    for node in _nodes_at(root, path, type_of(value)):
+        violation = validator.first_error(value, node)
+        if violation:
+            template = format_hint("pattern", node.pattern) or format_hint("format", node.format)
+            message = f"{abbreviate(value)} is not in the right format. {template}" if template else violation.message
+            return InvalidOutput(message, pointer=pointer, keyword=violation.keyword, hint=_HINT)
+    return InvalidOutput(f"{abbreviate(value)} is not allowed here.", pointer=pointer, hint=_HINT)
+
+
+def _locate(grammar: GrammarState, opened: OpenValue) -> _Location:
+    """Find a value's schema and path. If that fails, its schema is `True`."""
+    constraint, before = grammar.constraint, bytes(grammar.text[: opened.start])
+    # The parser refuses a document that is nested very deeply.
+    with suppress(ValueError):
+        if isinstance(constraint, JsonSchema):
+            path = _path_at_end(before)
+            return _Location(constraint.schema, path, child_pointer("", *path))
+        if isinstance(constraint, Tagged):
+            tag = max(constraint.tags, key=lambda tag: before.rfind(tag.begin.encode()))
+            _, _, document = before.rpartition(tag.begin.encode())
+            return _Location(tag.schema, _path_at_end(document), pointer=None)
+    return _Location(schema=True, path=[], pointer=None)
+
+
+def _path_at_end(document: bytes) -> _Path:
+    """The keys and indexes that lead to the next value of an unfinished document."""
+    member: Any = from_json(document + b"null", allow_partial=True)
+    path: _Path = []
+    while isinstance(member, dict | list) and member:
+        last: Any = next(reversed(member)) if isinstance(member, dict) else len(member) - 1
+        path.append(last)
+        member = member[last]
+    return path
+
+
+def _nodes_at(root: Node, path: _Path, json_type: str) -> list[Node]:
+    """The subschemas, in any branch of a union, that may apply to a value at `path`. Those for its type come first."""
+    nodes = _with_branches([root])
+    for step in path:
+        if isinstance(step, str):
+            nodes = _with_branches(inner for node in nodes for inner in node.for_key(step))
+        else:
+            nodes = _with_branches(filter(None, (node.for_index(step) for node in nodes)))
+    return sorted(nodes, key=lambda node: json_type not in (node.types or ()))
+
+
+def _with_branches(nodes: Iterable[Node]) -> list[Node]:
+    found = list(nodes)
+    for node in found:
+        found += [inner for inner in node.in_place() if inner not in found]
+    return found

@@ -1,0 +1,347 @@
+"""The built-in dialects, and how to find the one that a name, an address or a reply points to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from jsonrail._types._errors import ConfigError
+from jsonrail.backends._protocols import _constraints, _reasoning
+from jsonrail.backends._protocols._dialect import Dialect, Quirks, ReleaseChange, ServerSigns, VersionPage, owns_host
+from jsonrail.backends._protocols._fields import Fields
+from jsonrail_schema._for_sdk import TARGETS
+
+GENERIC = Dialect("generic")
+
+# Builds from source call themselves 0.0 or 0.1, and are taken to be recent.
+_FROM_SOURCE = (0, 1)
+
+
+def _is_vllm_frame(frame: Fields) -> bool:
+    """The fingerprint comes only in the last chunk, which a reply that is stopped early never reaches."""
+    return "prompt_token_ids" in frame or str(frame.get("system_fingerprint")).startswith("vllm-")
+
+
+def _has_no_tool_parser(settings: Fields) -> bool:
+    """SGLang then sends a model's calls as text."""
+    return "tool_call_parser" in settings and settings["tool_call_parser"] is None
+
+
+def _template_ignores_tools(settings: Fields) -> bool:
+    """llama-server then leaves the tools out of the prompt, without a sign."""
+    capabilities = settings.get("chat_template_caps")
+    return isinstance(capabilities, dict) and capabilities.get("supports_tools") is False
+
+
+_SERVERS = (
+    Dialect(
+        "vllm",
+        base_url="http://127.0.0.1:8000/v1",
+        target="vllm",
+        quirks=Quirks(
+            signs=ServerSigns(owner="vllm", in_frame=_is_vllm_frame),
+            version_page=VersionPage("/version", "version"),
+            releases=(
+                ReleaseChange(
+                    lambda release: _FROM_SOURCE < release < (0, 11), {"chat_constraints": _constraints.VLLM_GUIDED}
+                ),
+            ),
+            chat_constraints=_constraints.VLLM,
+            renamed_constraints=True,
+            reasoning_fields=_reasoning.chat_template,
+            file_part=None,
+        ),
+    ),
+    Dialect(
+        "sglang",
+        base_url="http://127.0.0.1:30000/v1",
+        target="sglang",
+        quirks=Quirks(
+            signs=ServerSigns(
+                owner="sglang",
+                in_frame=lambda frame: any("matched_stop" in choice for choice in frame.get("choices") or ()),
+            ),
+            version_page=VersionPage("/server_info", "version", lacks_tools=_has_no_tool_parser),
+            chat_constraints=_constraints.SGLANG,
+            # A grammar lets the model spell "<filename>" with the special token of that name, which would be dropped.
+            beside_constraint={"skip_special_tokens": False},
+            reasoning_fields=_reasoning.chat_template,
+            file_part=None,
+        ),
+    ),
+    Dialect(
+        "tgi",
+        base_url="http://127.0.0.1:8080/v1",
+        target="tgi",
+        quirks=Quirks(
+            signs=ServerSigns(
+                could_list=lambda model, owner: model == owner, in_headers=lambda headers: "x-compute-type" in headers
+            ),
+            version_page=VersionPage("/info", "version", marker_field="router"),
+            releases=(
+                ReleaseChange(lambda release: _FROM_SOURCE < release < (2, 1), {"chat_constraints": {}}),
+                ReleaseChange(lambda release: release >= (3, 0), {"default_max_tokens": None}),
+            ),
+            chat_constraints=_constraints.TGI,
+            restarts_grammar_after=1024,  # From 3.0 it queues a longer request again, with a fresh grammar.
+            default_max_tokens=4096,  # Before 3.0 its own default cuts replies at 100 tokens.
+            takes_top_p_of_one=False,
+            takes_tools=False,  # It streams every call under the same index, so tools go in the prompt.
+            file_part=None,
+        ),
+    ),
+    Dialect(
+        "llamacpp",
+        base_url="http://127.0.0.1:8080/v1",
+        target="llamacpp",
+        quirks=Quirks(
+            signs=ServerSigns(owner="llamacpp", in_headers=lambda headers: headers.get("server") == "llama.cpp"),
+            version_page=VersionPage("/props", "build_info", lacks_tools=_template_ignores_tools),
+            chat_constraints=_constraints.LLAMACPP,
+            # It lists 20 alternatives to each token by default, and gives no probabilities at all with 0.
+            logprobs_fields={"logprobs": True, "top_logprobs": 1},
+            reasoning_fields=_reasoning.chat_template,
+            file_part=None,
+            too_long_hint="Shorten the prompt, or start llama-server with a larger --ctx-size.",
+        ),
+    ),
+    Dialect(
+        "ollama",
+        base_url="http://127.0.0.1:11434/v1",
+        url_variable="OLLAMA_HOST",
+        key_variables="OLLAMA_API_KEY",
+        api="ollama",  # Its OpenAI-style endpoint loses errors, and cannot be told not to cut the prompt.
+        target="ollama",
+        quirks=Quirks(
+            signs=ServerSigns(
+                hosts=("ollama.com",),
+                could_list=lambda model, owner: ":" in model or owner == "library",
+                in_frame=lambda frame: frame.get("system_fingerprint") == "fp_ollama",
+            ),
+            version_page=VersionPage("/api/version", "version"),
+            enforces_tools=False,
+            file_part=None,
+            too_long_hint=(
+                'Ollama\'s default context is small. Pass extra_body={"options": {"num_ctx": 16384}}, or more.'
+            ),
+        ),
+    ),
+    Dialect(
+        "lmstudio",
+        base_url="http://127.0.0.1:1234/v1",
+        key_variables="LM_API_TOKEN",
+        quirks=Quirks(chat_constraints=_constraints.SCHEMA_ONLY, file_part=None),  # It refuses JSON mode.
+    ),
+    # The gateway hides which server is behind it, so nothing beyond the generic rules can be assumed.
+    Dialect("litellm", base_url="http://127.0.0.1:4000/v1"),
+)
+
+_OPENAI_QUIRKS = Quirks(
+    hosted=True,
+    shows_schema=True,
+    max_tokens_field="max_completion_tokens",  # Reasoning models refuse the older name.
+    has_developer_role=True,
+    call_id_pattern=r".{1,40}",
+)
+
+_PROVIDERS = (
+    Dialect(
+        "openai",
+        base_url="https://api.openai.com/v1",
+        url_variable="OPENAI_BASE_URL",
+        key_variables="OPENAI_API_KEY",
+        target="openai",
+        quirks=replace(_OPENAI_QUIRKS, signs=ServerSigns(hosts=("api.openai.com",))),
+    ),
+    Dialect(
+        "azure",
+        url_variable="AZURE_OPENAI_ENDPOINT",
+        key_variables="AZURE_OPENAI_API_KEY",
+        key_header="api-key",
+        target="azure",
+        quirks=replace(
+            _OPENAI_QUIRKS,
+            signs=ServerSigns(
+                hosts=("openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com", "openai.azure.us")
+            ),
+            deployments=True,
+            bearer_tokens=True,
+        ),
+    ),
+    Dialect(
+        "anthropic",
+        base_url="https://api.anthropic.com/v1",
+        url_variable="ANTHROPIC_BASE_URL",
+        key_variables="ANTHROPIC_API_KEY",
+        key_header="x-api-key",
+        headers={"anthropic-version": "2023-06-01"},
+        api="anthropic",
+        target="anthropic",
+        quirks=Quirks(
+            signs=ServerSigns(hosts=("api.anthropic.com",), path_on_other_hosts="/anthropic"),
+            hosted=True,
+            shows_schema=True,
+            loose_enum_case=True,
+            call_id_pattern=r"[A-Za-z0-9_-]+",
+        ),
+    ),
+    Dialect(
+        "gemini",
+        base_url="https://generativelanguage.googleapis.com/v1beta/openai",
+        key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        target="gemini",
+        quirks=Quirks(
+            signs=ServerSigns(hosts=("generativelanguage.googleapis.com",)),
+            usual_path="/v1beta/openai",
+            hosted=True,
+            shows_schema=True,
+        ),
+    ),
+    Dialect(
+        "groq",
+        base_url="https://api.groq.com/openai/v1",
+        key_variables="GROQ_API_KEY",
+        quirks=Quirks(
+            signs=ServerSigns(hosts=("api.groq.com",)),
+            usual_path="/openai/v1",
+            hosted=True,
+            logprobs_fields={},  # None of its models has them.
+        ),
+    ),
+    Dialect(
+        "mistral",
+        base_url="https://api.mistral.ai/v1",
+        key_variables="MISTRAL_API_KEY",
+        quirks=Quirks(
+            signs=ServerSigns(hosts=("api.mistral.ai", "api.eu.mistral.ai", "api.us.mistral.ai")),
+            hosted=True,
+            seed_field="random_seed",
+            takes_stream_options=False,  # It refuses fields that it does not know, and reports usage unasked.
+            call_id_pattern=r"[A-Za-z0-9]{9}",
+            file_part="document_url",
+        ),
+    ),
+    Dialect(
+        "deepseek",
+        base_url="https://api.deepseek.com/v1",
+        key_variables="DEEPSEEK_API_KEY",
+        quirks=Quirks(
+            signs=ServerSigns(hosts=("api.deepseek.com",)),
+            hosted=True,
+            chat_constraints=_constraints.JSON_MODE_ONLY,
+            reasoning_fields=_reasoning.deepseek,
+        ),
+    ),
+    Dialect(
+        "openrouter",
+        base_url="https://openrouter.ai/api/v1",
+        key_variables="OPENROUTER_API_KEY",
+        quirks=Quirks(
+            signs=ServerSigns(hosts=("openrouter.ai",)),
+            usual_path="/api/v1",
+            hosted=True,
+            # Otherwise it may choose an upstream that takes no schemas, and drop the schema without a word.
+            beside_constraint={"provider": {"require_parameters": True}},
+            reasoning_fields=_reasoning.openrouter,
+        ),
+    ),
+    Dialect(
+        "xai",
+        base_url="https://api.x.ai/v1",
+        key_variables="XAI_API_KEY",
+        target=replace(TARGETS["generic"], name="xai", refs="none"),  # It refuses a cycle of references.
+        quirks=Quirks(signs=ServerSigns(hosts=("api.x.ai",)), hosted=True),
+    ),
+    Dialect(
+        "together",
+        base_url="https://api.together.ai/v1",
+        key_variables="TOGETHER_API_KEY",
+        quirks=Quirks(
+            signs=ServerSigns(hosts=("api.together.ai", "api.together.xyz")),
+            hosted=True,
+            logprobs_fields={"logprobs": 1},  # Here the field is the number of alternatives.
+            reasoning_fields=_reasoning.together,
+        ),
+    ),
+    Dialect(
+        "fireworks",
+        base_url="https://api.fireworks.ai/inference/v1",
+        key_variables="FIREWORKS_API_KEY",
+        quirks=Quirks(signs=ServerSigns(hosts=("api.fireworks.ai",)), usual_path="/inference/v1", hosted=True),
+    ),
+    Dialect(
+        "cerebras",
+        base_url="https://api.cerebras.ai/v1",
+        key_variables="CEREBRAS_API_KEY",
+        quirks=Quirks(signs=ServerSigns(hosts=("api.cerebras.ai",)), hosted=True),
+    ),
+    Dialect(
+        "perplexity",
+        base_url="https://api.perplexity.ai",
+        key_variables="PERPLEXITY_API_KEY",
+        quirks=Quirks(signs=ServerSigns(hosts=("api.perplexity.ai",)), usual_path="", hosted=True, takes_tools=False),
+    ),
+)
+
+#: The built-in dialects, by name.
+DIALECTS: Mapping[str, Dialect] = {dialect.name: dialect for dialect in (GENERIC, *_SERVERS, *_PROVIDERS)}
+
+
+def find_dialect(dialect: str | Dialect) -> Dialect:
+    """The record that a caller means, who may have given its name."""
+    if isinstance(dialect, Dialect):
+        return dialect
+    if _plain_name(dialect) not in DIALECTS:
+        raise ConfigError(
+            f"Unknown dialect {dialect!r}.",
+            hint=f"Use one of {', '.join(DIALECTS)}, or describe your server with a Dialect.",
+        )
+    return DIALECTS[_plain_name(dialect)]
+
+
+def choose_dialect(dialect: str | Dialect) -> Dialect | None:
+    """The same as `find_dialect`, except that "auto" leaves the choice open."""
+    return None if _plain_name(dialect) == "auto" else find_dialect(dialect)
+
+
+def _plain_name(name: object) -> str:
+    # "llama.cpp" and "vLLM" are how the projects spell themselves.
+    return "".join(filter(str.isalnum, str(name).lower()))
+
+
+def dialect_of_address(host: str, path: str = "") -> Dialect | None:
+    """The provider that has this host, or the one whose protocol it offers under this path."""
+    owner = next((dialect for dialect in DIALECTS.values() if owns_host(dialect, host.lower())), None)
+    if owner is None:
+        return None
+    for dialect in DIALECTS.values():
+        path_on_other_hosts = dialect.quirks.signs.path_on_other_hosts
+        if path_on_other_hosts and f"{path}/".startswith(f"{path_on_other_hosts}/"):
+            return dialect
+    return owner
+
+
+def dialect_of_reply(headers: Mapping[str, str], frame: Fields | None = None) -> Dialect | None:
+    """The self-hosted server that has left its mark on the headers of a response, or on one of its frames."""
+    for dialect in _SERVERS:
+        signs = dialect.quirks.signs
+        if signs.in_headers and signs.in_headers(headers):
+            return dialect
+        if frame and signs.in_frame and signs.in_frame(frame):
+            return dialect
+    return None
+
+
+def dialect_of_model_list(owners: Mapping[str, str]) -> Dialect | None:
+    """The server that names itself as an owner. `owners` gives the owner of each model that it lists."""
+    return next((dialect for dialect in _SERVERS if dialect.quirks.signs.owner in owners.values()), None)
+
+
+def candidates_for_model_list(owners: Mapping[str, str]) -> list[Dialect]:
+    """The servers that do not name themselves as an owner, and could have written this list."""
+    candidates = []
+    for dialect in _SERVERS:
+        could_list = dialect.quirks.signs.could_list
+        if could_list and all(could_list(model, owner) for model, owner in owners.items()):
+            candidates.append(dialect)
+    return candidates

@@ -1,0 +1,143 @@
+"""How requests sign in to a server, and which secrets its errors must not repeat."""
+
+from __future__ import annotations
+
+import base64
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import NamedTuple
+from urllib.parse import parse_qsl
+
+import anyio.to_thread
+
+from jsonrail._types._errors import AuthenticationError, ConfigError
+from jsonrail.backends._protocols import Dialect, owns_host
+from jsonrail.backends._remote._address import Address, from_environment, locate
+
+#: A function that gives the current key. It may be async.
+KeyFunction = Callable[[], str | Awaitable[str]]
+
+_KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
+_SECRET_NAME = re.compile(r"auth|key|token|secret|password|cookie|sig|code", re.IGNORECASE)
+_PLAIN_HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "jsonrail"}
+
+
+class SignedHeaders(NamedTuple):
+    headers: Mapping[str, str]
+    #: The keys and passwords that a request with these headers gives away.
+    secrets: frozenset[str]
+
+
+class Credentials:
+    """Makes the headers of each request. `client_headers` are those that the caller's own HTTP client adds."""
+
+    def __init__(
+        self,
+        address: Address,
+        dialect: Dialect,
+        api_key: str | KeyFunction | None,
+        headers: Mapping[str, str],
+        client_headers: Mapping[str, str],
+    ) -> None:
+        self._address = address
+        self._dialect = dialect
+        self._dialect_headers = _clean_headers(dialect.headers)
+        self._own_headers = _clean_headers(headers)
+        self._client_headers = client_headers
+        self._key_function = api_key if callable(api_key) else None
+        if api_key is None:
+            api_key = _environment_key(address, dialect)
+        self._fixed = self._signed(None if callable(api_key) else api_key, dialect.key_header)
+
+    @property
+    def present(self) -> bool:
+        """Whether requests carry a key or a password."""
+        names = {*self._fixed.headers, *self._client_headers}
+        return self._key_function is not None or not names.isdisjoint((*_KEY_HEADERS, self._dialect.key_header))
+
+    async def for_request(self) -> SignedHeaders:
+        if self._key_function is None:
+            return self._fixed
+        header = "authorization" if self._dialect.quirks.bearer_tokens else self._dialect.key_header
+        return self._signed(await _fetch_key(self._key_function), header)
+
+    def missing_key(self, server: str) -> AuthenticationError:
+        """The error for a provider's host when there is no key."""
+        variables = self._dialect.key_variables
+        hint = f"Set {' or '.join(variables)}, or pass api_key."
+        if self._address.scheme != "https":
+            hint = f"{variables[0]} is not sent in the clear. Start base_url with https://."
+        return AuthenticationError(f"There is no API key for {server}.", hint=hint)
+
+    def _signed(self, key: str | None, key_header: str) -> SignedHeaders:
+        headers = _PLAIN_HEADERS | self._dialect_headers
+        key = _clean_key(key) if key else ""
+        if key:
+            headers[key_header] = f"Bearer {key}" if key_header == "authorization" else key
+        login = self._address.login
+        if login and "authorization" in headers:
+            raise ConfigError(
+                "There is both an API key and a user name in base_url, and one header for the two.",
+                hint='Leave one out. To use no key from the environment, pass api_key="".',
+            )
+        if login:
+            headers["authorization"] = f"Basic {base64.b64encode(':'.join(login).encode()).decode()}"
+        headers |= self._own_headers
+        named_values = [*self._client_headers.items(), *headers.items(), *parse_qsl(self._address.query)]
+        secrets = {value.rpartition(" ")[2] for name, value in named_values if _SECRET_NAME.search(name)}
+        secrets |= {key, login[1] if login else ""}
+        return SignedHeaders(headers, frozenset(secrets - {""}))
+
+
+async def _fetch_key(function: KeyFunction) -> str:
+    if inspect.iscoroutinefunction(function):
+        key: object = function()
+    else:
+        # It may ask a token service, which must block neither the event loop nor the call's deadlines.
+        key = await anyio.to_thread.run_sync(function, abandon_on_cancel=True)
+    if inspect.isawaitable(key):
+        key = await key
+    if not (isinstance(key, str) and key.strip()):
+        raise ConfigError("The api_key function did not return a key.", hint="Make it return the key as a string.")
+    return key
+
+
+def _environment_key(address: Address, dialect: Dialect) -> str | None:
+    """The key in the dialect's variables, if the address is one that the key is meant for."""
+    keys = [key for key in map(from_environment, dialect.key_variables) if key]
+    return keys[0] if keys and _is_own_address(address, dialect) else None
+
+
+def _is_own_address(address: Address, dialect: Dialect) -> bool:
+    if owns_host(dialect, address.host) and address.scheme == "https":
+        return True
+    if dialect.quirks.signs.hosts and not dialect.quirks.hosted:
+        return False  # Ollama's key is for its cloud, while its usual address is a server of one's own.
+    own_urls = filter(None, (from_environment(dialect.url_variable), dialect.base_url))
+    return any(locate(url, dialect, "", None).url("") == address.url("") for url in own_urls)
+
+
+def _clean_key(key: object) -> str:
+    """A key without what copying adds: blanks, a byte order mark, quotes, or the scheme's name."""
+    if isinstance(key, str):
+        key = key.strip().strip("\ufeff\"'")
+    return _header_value(key, "The API key").removeprefix("Bearer ").strip()
+
+
+def _clean_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    clean = {}
+    for name, value in headers.items():
+        if not (isinstance(name, str) and re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name.strip(), re.ASCII)):
+            raise ConfigError("A header's name is not a plain word.", hint='Write headers={"X-Team": "search"}.')
+        clean[name.strip().lower()] = _header_value(value, f"The header {name.strip()}")
+    return clean
+
+
+def _header_value(value: object, what: str) -> str:
+    if isinstance(value, str) and re.fullmatch(r"[ -~]*", value.strip()):
+        return value.strip()
+    raise ConfigError(
+        f"{what} is not one line of ASCII text.",
+        hint="Pass a string. If it was pasted, look for a line break, an ellipsis or an invisible character.",
+    )

@@ -1,0 +1,326 @@
+"""The backend for models behind HTTP."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import replace
+from decimal import Decimal
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import anyio
+import anyio.lowlevel
+
+from jsonrail._types._errors import AuthenticationError, ConfigError, ConstraintRefused, ModelNotFound, PromptTooLong
+from jsonrail.backends._base import Backend, Delta, JsonObject, JsonSchema, Profile, Request
+from jsonrail.backends._protocols import (
+    DIALECTS,
+    GENERIC,
+    PROTOCOLS,
+    Amender,
+    Api,
+    Dialect,
+    Fields,
+    MisplacedAnswer,
+    Rejection,
+    ResponseHead,
+    at_version,
+    check_mappings,
+    choose_dialect,
+    dialect_of_address,
+    is_self_hosted,
+    owns_host,
+    profile_of,
+    quote,
+    with_extra_body,
+)
+from jsonrail.backends._remote._address import default_url, locate, split_url
+from jsonrail.backends._remote._credentials import Credentials, KeyFunction
+from jsonrail.backends._remote._identify import Identity, ServerProbe
+from jsonrail_schema import JsonrailError
+
+if TYPE_CHECKING:
+    import httpx
+
+logger = logging.getLogger("jsonrail")
+
+_PROBE_SECONDS = 3.0
+_PROBE_SHARE_OF_DEADLINE = 0.25
+# A server that was slow or failing when it was probed is asked again after this long.
+_GUESS_SECONDS = 30.0
+# This much of an error's body is read, for at most this long.
+_ERROR_BYTES, _ERROR_SECONDS = 1 << 16, 2.0
+# The end of the body follows the last frame at once. Reading it lets the connection be used again.
+_END_BYTES, _END_SECONDS = 4096, 0.1
+
+
+class Remote(Backend):
+    """A model behind an HTTP API.
+
+    Args:
+        model: The model's name. On Azure, the deployment's name.
+        base_url: By default, the dialect's environment variable, and then its usual address.
+        api_key: By default, the dialect's environment variable; `""` sends none. For tokens that expire, pass a
+            function, sync or async, which is called before each request.
+        dialect: The kind of server, as a name or a `Dialect`. "auto" goes by the host's name, or asks the server.
+        api: The wire protocol, if not the dialect's own: "chat", "responses", "anthropic" or "ollama". A `base_url`
+            that ends in `/responses` selects that one.
+        headers: Headers for every request.
+        extra_body: Fields that are merged into every request, one level deep. A `None` removes a field.
+        proxy: A proxy's URL. By default the usual environment variables apply, except to loopback addresses.
+        http_client: Your own client. It is used as it is, and is left open.
+        max_connections: Further requests wait for their turn, which does not count against the first-token deadline.
+        api_version: Selects Azure's dated API.
+        rpm: A known limit, in requests a minute. A client spaces its requests to stay within it.
+        tpm: The same, in tokens a minute.
+
+    Raises:
+        ConfigError: An argument cannot be used. Creating a `Remote` makes no request.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | KeyFunction | None = None,
+        dialect: str | Dialect = "auto",
+        api: Api | None = None,
+        headers: Mapping[str, str] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        proxy: str | None = None,
+        http_client: httpx.AsyncClient | None = None,
+        max_connections: int = 1000,
+        api_version: str | None = None,
+        rpm: float | None = None,
+        tpm: float | None = None,
+    ) -> None:
+        from jsonrail.backends._remote._transport import Transport  # httpx is slow to import.
+
+        _check_arguments(model, max_connections)
+        check_mappings(headers=headers, extra_body=extra_body)
+        _check_rates(rpm=rpm, tpm=tpm)
+        self.model: str = model.strip()
+        self.rpm = rpm
+        self.tpm = tpm
+        base_url = base_url or str(getattr(http_client, "base_url", ""))
+        #: The dialect that the arguments name or imply. Without one, the server is asked.
+        self._named = choose_dialect(dialect) or _implied_dialect(base_url, api_version)
+        url = base_url or default_url(self._named or GENERIC)
+        self._api = api or _implied_api(url)
+        self._use_dialect(self._named or GENERIC)
+        self._address = locate(url, self._dialect, self.model, api_version)
+        client_headers = getattr(http_client, "headers", {})
+        self._credentials = Credentials(self._address, self._dialect, api_key, headers or {}, client_headers)
+        self._has_credentials = self._credentials.present or bool(getattr(http_client, "auth", None))
+        self._transport = Transport(
+            self._address, self._credentials, proxy=proxy, client=http_client, max_connections=max_connections
+        )
+        self._extra_body = dict(extra_body or {})
+        self._amender = Amender(partial(logger.warning, "%s %s.", self.name))
+        self._identity: Identity | None = None
+        self._identity_expires = -math.inf
+        self._listing_refusal: JsonrailError | None = None
+
+    def __repr__(self) -> str:
+        address = self._address
+        base_url = f"{address.scheme}://{address.place}{address.path}"
+        dialect = self._named.name if self._named else "auto"
+        api = f", api={self._api!r}" if self._api else ""
+        return f"Remote({self.model!r}, base_url={base_url!r}, dialect={dialect!r}{api})"
+
+    @property
+    def name(self) -> str:
+        return f"{self.model} at {self._address.place}"
+
+    async def load(self) -> None:
+        self._require_key()
+        await self._transport.state()
+
+    @asynccontextmanager
+    async def slot(self) -> AsyncIterator[None]:
+        state = await self._transport.state()
+        async with state.slots:
+            async with state.starts_per_turn:
+                await anyio.lowlevel.checkpoint()
+            yield
+
+    async def profile(self) -> Profile:
+        if self._named is None:
+            await self._identify()
+        return profile_of(self._dialect)
+
+    async def identify(self) -> Identity:
+        """Ask the server for its kind, version and models, once. One that does not say in time counts as generic.
+
+        Raises:
+            AuthenticationError: The server does not list its models for this key.
+            ConnectionFailed: There is no server at the address.
+        """
+        identity = await self._identify()
+        if self._listing_refusal:
+            self._identity_expires = -math.inf  # The key may be a token, and the next one may work.
+            self._improve_hint(self._listing_refusal)
+            raise self._listing_refusal
+        return identity
+
+    async def stream(self, request: Request) -> AsyncGenerator[Delta, None]:
+        self._require_key()
+        request = with_extra_body(request, self._dialect.extra_body, self._extra_body)
+        body = self._body(request)  # What cannot be sent is refused before anything is.
+        # Every release takes JSON in the same fields, so a named dialect needs its version only for the other kinds.
+        is_json = isinstance(request.constraint, JsonSchema | JsonObject | None)
+        if self._dialect.quirks.renamed_constraints and not is_json:
+            await self._identify()
+            body = self._body(request)
+        if request.tools:
+            await self._require_tool_support()
+        send = partial(self._send, request)
+        async with aclosing(self._amender.stream(body, send, fixed=request.extra_body.keys())) as deltas:
+            async for delta in deltas:
+                yield delta
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    def _use_dialect(self, dialect: Dialect) -> None:
+        self._dialect = replace(dialect, api=self._api) if self._api else dialect
+        self.provider = dialect.name
+
+    async def _identify(self) -> Identity:
+        """A call goes on after a refusal, since a key that may not list the models may still use one."""
+        if identity := self._fresh_identity():
+            return identity
+        await self.load()
+        seconds_left = anyio.current_effective_deadline() - anyio.current_time()
+        state = await self._transport.state()
+        async with state.identifying:
+            # Another call may have probed the server while this one waited.
+            return self._fresh_identity() or await self._probe(seconds_left * _PROBE_SHARE_OF_DEADLINE)
+
+    def _fresh_identity(self) -> Identity | None:
+        return self._identity if time.monotonic() < self._identity_expires else None
+
+    async def _probe(self, seconds: float) -> Identity:
+        # An earlier probe may have found the kind of server, and then run out of time before its version.
+        found_earlier = self._dialect if is_self_hosted(self._dialect) else None
+        probe = ServerProbe(self._transport, self._address, self._named or found_earlier)
+        identity = self._identity = await probe.run(min(_PROBE_SECONDS, seconds))
+        self._identity_expires = math.inf if probe.conclusive else time.monotonic() + _GUESS_SECONDS
+        self._listing_refusal = probe.refusal
+        self._use_dialect(at_version(probe.dialect, identity.version))
+        return identity
+
+    def _body(self, request: Request) -> Fields:
+        return PROTOCOLS[self._dialect.api].body(self.model, request, self._dialect)
+
+    async def _send(self, request: Request, body: Fields) -> AsyncGenerator[Delta, None]:
+        """Make one HTTP request, and yield a delta for each read from the network."""
+        protocol = PROTOCOLS[self._dialect.api]
+        try:
+            async with self._transport.open(protocol.path(self._address.path), _encode(body)) as response:
+                head = ResponseHead(
+                    response.status,
+                    response.headers,
+                    self.name,
+                    response.secrets,
+                    constrained=request.constraint is not None,
+                    has_tools=bool(request.tools),
+                )
+                if response.status >= 300:
+                    raise head.rejection(await response.read_up_to(_ERROR_BYTES, _ERROR_SECONDS))
+                reader = protocol.reader_for(self.model, request, self._dialect)
+                misplaced = MisplacedAnswer(request)
+                request_id, quotas = head.request_id, head.quotas
+                while not reader.done:
+                    delta = reader.feed(await response.read())
+                    delta.request_id = request_id
+                    if quotas:
+                        delta.quotas, quotas = quotas, []
+                    if misplaced.watching:
+                        misplaced.restore(delta)
+                    yield delta
+                reader.raise_for_failure(head)
+                if not response.ended:
+                    await response.read_up_to(_END_BYTES, _END_SECONDS)
+        except Rejection as rejection:
+            self._improve_hint(rejection.error)
+            raise
+
+    async def _require_tool_support(self) -> None:
+        """Refuse tools on behalf of a server that would accept them, and then never give a call."""
+        version_page = self._dialect.quirks.version_page
+        if version_page is None or version_page.lacks_tools is None:
+            return
+        await self._identify()
+        if not self._dialect.quirks.takes_tools:
+            raise ConstraintRefused(
+                f"{self.name} is not set up for tool calls.",
+                hint="Start it with the tool parser and the chat template for your model.",
+            )
+
+    def _require_key(self) -> None:
+        if not self._has_credentials and owns_host(self._dialect, self._address.host):
+            raise self._credentials.missing_key(self.name)
+
+    def _improve_hint(self, error: JsonrailError) -> None:
+        """Replace the general hint, where what is known of this server gives a better one."""
+        if isinstance(error, AuthenticationError) and error.status != 407 and not self._has_credentials:
+            error.hint = "No key was sent. Pass api_key: a key in the environment goes only to its provider's own host."
+        elif isinstance(error, ModelNotFound) and self._identity and self._identity.models:
+            error.hint = f"The server has {quote(', '.join(self._identity.models[:10]), ())}."
+        elif isinstance(error, PromptTooLong) and self._dialect.quirks.too_long_hint:
+            error.hint = self._dialect.quirks.too_long_hint
+
+
+def _check_arguments(model: object, max_connections: object) -> None:
+    if not (isinstance(model, str) and model.strip()):
+        raise ConfigError("Remote needs the model's name.", hint='Write Remote("my-model", base_url=...).')
+    if "://" in model:
+        raise ConfigError("The model's name is a URL.", hint='Write Remote("my-model", base_url="http://...").')
+    if not (isinstance(max_connections, int) and max_connections >= 1):
+        raise ConfigError(f"max_connections is {max_connections!r}.", hint="Give a whole number from 1.")
+
+
+def _check_rates(**rates: object) -> None:
+    for name, rate in rates.items():
+        is_positive = isinstance(rate, int | float) and not isinstance(rate, bool) and 0 < rate < math.inf
+        if rate is not None and not is_positive:
+            raise ConfigError(f"{name} is {rate!r}.", hint="Give a positive number, or None if the limit is not known.")
+
+
+def _implied_dialect(base_url: str, api_version: str | None) -> Dialect | None:
+    if base_url:
+        url = split_url(base_url)
+        if dialect := dialect_of_address(url.hostname or "", url.path):
+            return dialect
+    return DIALECTS["azure"] if api_version else None
+
+
+def _implied_api(base_url: str | None) -> Api | None:
+    if base_url and split_url(base_url).path.endswith("/responses"):
+        return "responses"
+    return None
+
+
+def _encode(body: Fields) -> bytes:
+    try:
+        text = json.dumps(body, ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=_plain)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise ConfigError(
+            f"The request cannot be written as JSON: {error}.", hint="Use plain values in the messages and extra_body."
+        ) from error
+    return text.encode(errors="replace")
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Decimal):
+        return float(value)
+    raise TypeError(f"it holds a {type(value).__name__}")
