@@ -81,5 +81,6 @@ nav:
       - reference/jsonrail.testing.md
       - reference/jsonrail_schema.md
   - Project:
+      - changelog.md
       - benchmarks.md
       - architecture.md
