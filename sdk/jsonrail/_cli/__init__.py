@@ -12,7 +12,7 @@ from jsonrail._cli._check import check
 from jsonrail._cli._eval import evaluate
 from jsonrail._cli._probe import probe
 from jsonrail._cli._schema import schema
-from jsonrail._types._printable import printable
+from jsonrail._printable import printable
 from jsonrail_schema import JsonrailError
 
 

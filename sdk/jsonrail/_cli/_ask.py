@@ -19,7 +19,7 @@ from jsonrail._cli._files import read_text
 from jsonrail._cli._options import Model, model_flags, output_flags
 from jsonrail._cli._terminal import plain, show
 from jsonrail._client._stream import Stream
-from jsonrail._types._printable import json_line, printable
+from jsonrail._printable import json_line, printable
 from jsonrail._types._result import Result
 
 #: The seconds after which a wait for standard input is mentioned.

@@ -31,7 +31,7 @@ from jsonrail._cli._options import (
 from jsonrail._cli._stored import results_with_sources
 from jsonrail._cli._tables import write_table
 from jsonrail._evaluation._review_page import review_page
-from jsonrail._types._printable import printable
+from jsonrail._printable import printable
 from jsonrail._types._result import Result, Usage, total_cost
 from jsonrail_schema import JsonrailError
 

@@ -10,9 +10,9 @@ from jsonrail._cli._files import read_text
 from jsonrail._cli._options import coerce_flag, output_flags
 from jsonrail._cli._terminal import show
 from jsonrail._guard import Guard
+from jsonrail._printable import printable
 from jsonrail._types._errors import OutputError
 from jsonrail._types._outputs import Gives
-from jsonrail._types._printable import printable
 
 
 @click.command()

@@ -25,7 +25,7 @@ from jsonrail._cli._options import (
 from jsonrail._cli._stored import stored_answers
 from jsonrail._evaluation import Evaluation, ModelReport
 from jsonrail._evaluation._run import LabelledSet
-from jsonrail._types._printable import json_line, printable
+from jsonrail._printable import json_line, printable
 
 
 class _Share(click.ParamType[float]):

@@ -13,10 +13,10 @@ import click
 
 from jsonrail._cli._files import load_output, read_text
 from jsonrail._client._async import Client
+from jsonrail._printable import printable
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._options import Options, ReasoningEffort, Timeouts
 from jsonrail._types._outputs import Choice, Grammar, Regex
-from jsonrail._types._printable import printable
 from jsonrail.backends._base import Backend
 from jsonrail.backends._local import Local
 from jsonrail.backends._remote import DIALECTS, Remote

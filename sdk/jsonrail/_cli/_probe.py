@@ -11,9 +11,9 @@ import click
 
 from jsonrail._cli._options import api_key_flag, dialect_flag
 from jsonrail._client._async import Client
+from jsonrail._printable import printable
 from jsonrail._types._errors import ConfigError, ConstraintIgnored, ConstraintRefused, OutputError
 from jsonrail._types._options import Timeouts
-from jsonrail._types._printable import printable
 from jsonrail._types._result import Attempt
 from jsonrail.backends._remote import Remote
 

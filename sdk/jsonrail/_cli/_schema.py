@@ -11,7 +11,7 @@ import click
 
 from jsonrail._cli._files import load_output
 from jsonrail._outputs._output import compile_output
-from jsonrail._types._printable import printable
+from jsonrail._printable import printable
 from jsonrail_schema import Cost, Plan, SchemaError, estimate_cost, simplify, to_regex
 from jsonrail_schema._for_sdk import TARGETS, normalise, to_keywords, walk
 

@@ -9,8 +9,8 @@ import click
 
 from jsonrail._bulk.store._records import plain_value
 from jsonrail._outputs._output import compile_output
+from jsonrail._printable import json_line, printable
 from jsonrail._types._outputs import Gives
-from jsonrail._types._printable import json_line, printable
 
 
 def plain(value: Any, output: Any) -> Any:

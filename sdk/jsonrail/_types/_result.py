@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Generic, Literal
 
+from jsonrail._prices import price
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._evidence import Evidence
 from jsonrail._types._outputs import T
-from jsonrail._types._prices import price
 from jsonrail._types._prompts import JsonContent, Message
 
 if TYPE_CHECKING:

@@ -20,8 +20,8 @@ from typing import IO, Any
 
 import anyio.lowlevel
 
+from jsonrail._printable import json_line
 from jsonrail._types._errors import ConfigError
-from jsonrail._types._printable import json_line
 from jsonrail_schema._for_sdk import dumps
 
 Record = dict[str, Any]
