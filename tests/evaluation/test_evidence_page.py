@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jsonrail import Client, ConfigError, Evidence
-from jsonrail._types._evidence_page import evidence_page
+from jsonrail._pages import evidence_page
 from jsonrail.testing import ScriptedBackend
 from tests.evaluation.pages import parse
 

@@ -1,11 +1,11 @@
 """Measures models on labelled examples: how often each field is right, and how far confidence can be relied on.
 
 `_run` makes the calls. `_labels` checks the labels against the schema, and `_judging` compares each answer with its
-label. `_ranking` has the statistics of confidence, `_report` the results, and `_tables`, `_plot` and `_page` show them.
-`_review_page` shows the doubtful values of answers that have no labels, and `_layout` has what the two pages share.
+label. `_ranking` has the statistics of confidence, `_report` the results, and `_tables` and `_page` show them.
+`_review_page` shows the doubtful values of answers that have no labels.
 """
 
-from jsonrail._evaluation._report import Evaluation, ModelReport
-from jsonrail._evaluation._run import evaluate
+from jsonrail._evaluation._report import ModelReport
+from jsonrail._evaluation._run import Evaluation, evaluate
 
 __all__ = ["Evaluation", "ModelReport", "evaluate"]

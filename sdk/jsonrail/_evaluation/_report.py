@@ -1,4 +1,4 @@
-"""The results of an evaluation, and how they are worked out from the verdicts."""
+"""How one model did in an evaluation, and how that is worked out from the verdicts."""
 
 from __future__ import annotations
 
@@ -25,6 +25,10 @@ class JudgedCall:
     outcome: Result[Any] | JsonrailError
     usage: Usage
     verdicts: Sequence[Verdict]
+
+    @property
+    def verdicts_by_pointer(self) -> dict[str, Verdict]:
+        return {verdict.pointer: verdict for verdict in self.verdicts if verdict.pointer is not None}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,30 +69,6 @@ class ModelReport:
     _calls: Sequence[JudgedCall] = field(repr=False, compare=False)
     _curve: Sequence[Cut] = field(repr=False, compare=False)
     _acceptable: int = field(repr=False, compare=False)
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """The results of `evaluate`. Print it to get tables, or show it in a notebook."""
-
-    #: A report for each model, in the order in which they were given.
-    models: Sequence[ModelReport]
-    #: The precision for which the thresholds were chosen.
-    precision: float
-
-    def __str__(self) -> str:
-        from jsonrail._evaluation._tables import as_text
-
-        return as_text(self)
-
-    def to_html(self) -> str:
-        """Return a self-contained page: the tables, precision against the share accepted, and the doubtful values."""
-        from jsonrail._evaluation._page import evaluation_page
-
-        return evaluation_page(self)
-
-    def _repr_html_(self) -> str:
-        return self.to_html()
 
 
 def make_report(

@@ -16,7 +16,8 @@ from jsonrail._client._async import Client
 from jsonrail._evaluation._fields import root_field
 from jsonrail._evaluation._judging import Judge, Verdict
 from jsonrail._evaluation._labels import LabelledFields
-from jsonrail._evaluation._report import Evaluation, JudgedCall, ModelReport, make_report
+from jsonrail._evaluation._report import JudgedCall, ModelReport, make_report
+from jsonrail._evaluation._tables import as_text
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result, Usage
@@ -24,6 +25,28 @@ from jsonrail._types._task import Task
 from jsonrail_schema import JsonrailError
 
 _PAIRS_HINT = 'Give a list of (prompt, expected value) pairs, such as [("Send it to Oslo.", {"city": "Oslo"})].'
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The results of `evaluate`. Print it to get tables, or show it in a notebook."""
+
+    #: A report for each model, in the order in which they were given.
+    models: Sequence[ModelReport]
+    #: The precision for which the thresholds were chosen.
+    precision: float
+
+    def __str__(self) -> str:
+        return as_text(self.models, self.precision)
+
+    def to_html(self) -> str:
+        """Return a self-contained page: the tables, precision against the share accepted, and the doubtful values."""
+        from jsonrail._evaluation._page import evaluation_page
+
+        return evaluation_page(self.models, self.precision)
+
+    def _repr_html_(self) -> str:
+        return self.to_html()
 
 
 async def evaluate(

@@ -178,7 +178,7 @@ class Result(Generic[T]):
 
         A notebook shows this page for a result that has evidence.
         """
-        from jsonrail._types._evidence_page import evidence_page
+        from jsonrail._pages import evidence_page
 
         self._require_evidence()
         return evidence_page(self.source, self.evidence)
