@@ -93,36 +93,37 @@ def test_a_near_match_ranks_between_a_passage_and_an_invention():
     assert invented.confidence < 0.5 < exact.confidence
 
 
-def test_absence_does_not_count_against_a_label_a_boolean_or_a_summary():
+def test_absence_does_not_count_against_a_label_a_boolean_or_a_sentence():
     class Review(BaseModel):
         stars: Literal["good", "bad"]
-        sentiment: str
         again: bool
         summary: str
         note: str
 
-    value = {
-        "stars": "good",
-        "sentiment": "joy",
-        "again": True,
-        "summary": "Likes it",
-        "note": "she would buy it again",
-    }
+    value = {"stars": "good", "again": True, "summary": "She likes it a lot.", "note": "she would buy it again"}
     with_source, without = gather(value, "Loved this kettle!", Review), gather(value, None, Review)
     assert with_source == without
 
 
 @pytest.mark.parametrize(
-    ("key", "good", "bad"),
+    ("value", "is_doubtful"),
     [
-        ("due_date", "next Friday", "10:30"),
-        ("price", "EUR 5", "EUR"),
-        ("email", "a@b.org", "Ana"),
-        ("phone", "555 0100", "Ana"),
+        ("ZX-9981", True),
+        ("Contoso", True),
+        ("ana@example.org", True),
+        ("12 rue de la vieille porte", True),
+        ("https://example.org/a/b/c/d/e", True),
+        (7, True),
+        ("positiv", False),
+        ("needs_review", False),
+        ("Der Kunde ist sehr zufrieden.", False),
+        ("顾客对这个水壶非常满意。", False),
     ],
 )
-def test_a_string_without_the_form_of_its_key_is_doubtful(key, good, bad):
-    assert gather({key: bad})[f"/{key}"].confidence < 0.5 < gather({key: good})[f"/{key}"].confidence
+def test_the_look_of_an_absent_value_decides_and_not_the_name_of_its_key(value, is_doubtful):
+    keys = ["sku", "asset_tag", "sentiment", "stimmung", "summary", "reply_to", "due_date", "price"]
+    (score,) = {found.confidence for found in gather(dict.fromkeys(keys, value), "Loved this kettle!").values()}
+    assert (score < 0.5) == is_doubtful
 
 
 def test_of_two_fields_that_claim_one_passage_the_likelier_ranks_higher():

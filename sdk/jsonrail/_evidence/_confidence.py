@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jsonrail._evidence._fields import Field, Kind
-from jsonrail._evidence._forms import Form, judge_form
 from jsonrail._evidence._places import Place
 from jsonrail._sources import Span
 
@@ -27,10 +26,10 @@ _IN_SOURCE = 0.25
 _IN_SOURCE_RESPELT = -0.75
 _NEAR_MATCH = -1.0
 _NOT_IN_SOURCE = -4.0
+# A term that the source lacks may be a judgement, such as a sentiment, so that alone does not make it doubtful.
+_TERM_NOT_IN_SOURCE = -0.4
 # A model with nothing to say often repeats the key, as in {"playlist": "playlist"}.
 _ECHOES_KEY = -0.7
-
-_FORM = {Form.FITS: 0.6, Form.DOES_NOT_FIT: -2.0, Form.UNKNOWN: 0.0}
 
 _SHARES_PASSAGE = -0.6
 _SHARES_PASSAGE_WITH_LIKELIER = -0.6
@@ -71,9 +70,7 @@ class Signs:
 def confidence(signs: Signs) -> float:
     """Return a score between 0 and 1."""
     total = _PRIOR + _from_logprobs(signs) + _from_agreement(signs)
-    if signs.field.kind is Kind.FACT:
-        total += _FORM[judge_form(signs.field)]
-    if signs.has_source and signs.field.kind is Kind.FACT:
+    if signs.has_source and signs.field.kind.may_be_copied:
         total += _from_place(signs) + _from_rivals(signs)
     return 1 / (1 + math.exp(-total))
 
@@ -81,7 +78,7 @@ def confidence(signs: Signs) -> float:
 def _from_place(signs: Signs) -> float:
     place, value = signs.place, signs.field.value
     if place is None:
-        return _NOT_IN_SOURCE
+        return _TERM_NOT_IN_SOURCE if signs.field.kind is Kind.TERM else _NOT_IN_SOURCE
     if place.similarity < 1:
         return _NEAR_MATCH
     score = _IN_SOURCE_RESPELT if place.differs_in_case else _IN_SOURCE

@@ -70,6 +70,6 @@ def as_defaults(fields: list[Field], unwritten: Unwritten) -> list[Field]:
         return bool(pointer) and (pointer in members or is_unwritten(pointer.rpartition("/")[0]))
 
     return [
-        replace(field, kind=Kind.LABEL) if field.kind is Kind.FACT and is_unwritten(field.pointer) else field
+        replace(field, kind=Kind.LABEL) if field.kind.may_be_copied and is_unwritten(field.pointer) else field
         for field in fields
     ]

@@ -1,4 +1,4 @@
-"""Lists the scalars of a value, each with what its schema and its name say about it."""
+"""Lists the scalars of a value, each with what its schema and its look say about it."""
 
 from __future__ import annotations
 
@@ -27,12 +27,19 @@ class Kind(Enum):
 
     NULL = auto()
     BOOLEAN = auto()
-    #: One of a set of answers, such as an enum's value, a field's default or a sentiment.
+    #: An answer that the schema itself offers, such as an enum's value or a field's default.
     LABEL = auto()
+    #: A few common words, such as "positive". They may be copied, or may be the model's own judgement.
+    TERM = auto()
     #: Text in the model's own words, such as a summary.
     PROSE = auto()
     #: A name, a number, a date or a passage. A right one is usually in the source.
     FACT = auto()
+
+    @property
+    def may_be_copied(self) -> bool:
+        """Whether a place in the source says anything about a value of this kind."""
+        return self in (Kind.TERM, Kind.FACT)
 
 
 @dataclass(frozen=True)
@@ -44,8 +51,6 @@ class Field:
     kind: Kind
     #: What to look for in the source, the best reading first. A date is a string in JSON, but is looked up as a date.
     readings: tuple[Quotable, ...]
-    #: Whether the schema gives the string a format or a pattern.
-    has_format: bool
     #: The pointer of the object or list that holds the value.
     parent: str
     #: The words of the nearest key, and of the key above that.
@@ -53,22 +58,14 @@ class Field:
     outer_key_words: tuple[str, ...]
 
 
-# A free string whose key ends in one of these words is the model's judgement, not something that it copies.
-_LABEL_WORDS = {
-    "category", "categories", "class", "classification", "emotion", "intent", "label", "labels", "lang", "language",
-    "mood", "priority", "sentiment", "severity", "tag", "tags", "theme", "themes", "tone", "topic", "topics",
-    "urgency", "verdict",
-}  # fmt: skip
-_PROSE_WORDS = {
-    "abstract", "analysis", "assessment", "explanation", "gist", "headline", "justification", "overview",
-    "paraphrase", "rationale", "reason", "reasoning", "recommendation", "reply", "response", "suggestion", "summary",
-    "summarise", "summarize", "synopsis", "thought", "thoughts", "tldr", "translation",
-}  # fmt: skip
-# A string with this many lower-case words, or characters of a script without case, reads as a sentence.
+# A name has capitals or a script without case, and a code has digits or signs. A term has none of those.
+_TERM = regex.compile(r"\p{Ll}[\p{Ll}\p{M} _'\-]*")
+# A string with this many lower-case words, or letters of a script without case, reads as a sentence.
 _SENTENCE_WORDS = 5
-_SENTENCE_CHARACTERS = 20
-_LOWER_CASE_WORD = regex.compile(r"\m\p{Ll}+\M")
+_SENTENCE_LETTERS = 20
+_LOWER_CASE_WORD = regex.compile(r"(?<!\S)\p{Ll}[\p{Ll}\p{M}'\-]*+(?=\p{P}*(?!\S))")
 _CASELESS_LETTER = regex.compile(r"\p{Lo}")
+_FULL_STOP = regex.compile(r"\p{Sentence_Terminal}\Z")
 _KEY_WORD = regex.compile(r"\p{Lu}+(?!\p{Ll})|\p{Lu}?[\p{Ll}\p{Lo}\p{M}]+")
 
 
@@ -90,48 +87,45 @@ def _walk(value: Any, nodes: Iterable[Node], pointer: str, keys: tuple[str, ...]
 
 
 def _field(value: Any, nodes: list[Node], pointer: str, keys: tuple[str, ...]) -> Field:
-    key_words = _words_of(keys[-1]) if keys else ()
-    description = next((node.description for node in nodes if node.description), "")
     return Field(
         pointer=pointer,
         value=value,
-        kind=_kind(value, nodes, key_words, description),
+        kind=_kind(value, nodes),
         readings=_readings(value, nodes),
-        has_format=any(node.format or node.pattern for node in nodes),
         parent=pointer.rpartition("/")[0],
-        key_words=key_words,
+        key_words=_words_of(keys[-1]) if keys else (),
         outer_key_words=_words_of(keys[0]) if len(keys) > 1 else (),
     )
 
 
 @lru_cache(maxsize=1024)
 def _words_of(name: str) -> tuple[str, ...]:
-    """Split a key such as "dueDate" or "due_date", or a description, into lower-case words."""
+    """Split a key such as "dueDate" or "due_date" into lower-case words."""
     return tuple(word.casefold() for word in _KEY_WORD.findall(name))
 
 
-def _kind(value: Any, nodes: list[Node], key_words: tuple[str, ...], description: str) -> Kind:
+def _kind(value: Any, nodes: list[Node]) -> Kind:
     if value is None:
         return Kind.NULL
     if isinstance(value, bool):
         return Kind.BOOLEAN
     if any(node.enum is not None or value in node.default for node in nodes):
         return Kind.LABEL
-    if any(node.quoted for node in nodes):
+    if not isinstance(value, str) or any(node.quoted or node.format or node.pattern for node in nodes):
         return Kind.FACT
-    if _LABEL_WORDS.intersection(key_words[-1:]):
-        return Kind.LABEL
-    if isinstance(value, str):
-        named_as_prose = _PROSE_WORDS.intersection(key_words + _words_of(description)[:4])
-        if named_as_prose or _is_sentence(value):
-            return Kind.PROSE
-    return Kind.FACT
+    if _is_sentence(value):
+        return Kind.PROSE
+    return Kind.TERM if _TERM.fullmatch(value) else Kind.FACT
 
 
 def _is_sentence(text: str) -> bool:
-    if len(_LOWER_CASE_WORD.findall(text)) >= _SENTENCE_WORDS:
-        return True
-    return len(_CASELESS_LETTER.findall(text)) >= _SENTENCE_CHARACTERS
+    length = max(
+        len(_LOWER_CASE_WORD.findall(text)) / _SENTENCE_WORDS, len(_CASELESS_LETTER.findall(text)) / _SENTENCE_LETTERS
+    )
+    if _FULL_STOP.search(text):
+        return length >= 0.5
+    # An address has a number, and may have as many words as a short sentence.
+    return length >= (2 if any(map(str.isdecimal, text)) else 1)
 
 
 def _readings(value: Any, nodes: list[Node]) -> tuple[Quotable, ...]:

@@ -204,7 +204,7 @@ def _around(spans: Sequence[Span], landmark: Span, count: int) -> Sequence[Span]
 
 def find_rivals(fields: Sequence[Field], places: dict[str, Place]) -> dict[str, list[str]]:
     """Return, for the pointer of each fact, the pointers of the other facts whose places overlap its own."""
-    facts = [field.pointer for field in fields if field.kind is Kind.FACT and field.pointer in places]
+    facts = [field.pointer for field in fields if field.kind.may_be_copied and field.pointer in places]
     # A near match is too doubtful itself to cast doubt on another value.
     exact = [pointer for pointer in facts if places[pointer].similarity == 1]
     ordered = sorted(exact, key=lambda pointer: places[pointer].span)
