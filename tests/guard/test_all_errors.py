@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import AfterValidator, BaseModel, Field
 
-from jsonrail import Guard, InvalidOutput, Runaway, ValueDone
+from jsonrail import InvalidOutput, Runaway, ValueDone
+from jsonrail._guard import CallGuard
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail_schema import simplify
@@ -16,7 +17,7 @@ from tests.support.cases import SCHEMAS
 
 
 def reading_on(output, plan=None):
-    return Guard._with_options(compile_output(output), plan, GuardOptions(all_errors=True))
+    return CallGuard(compile_output(output), plan, GuardOptions(all_errors=True))
 
 
 def failure(output, text, plan=None):

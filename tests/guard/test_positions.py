@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 
 import pytest
 
-from jsonrail import Choice, Guard, Quoted, Regex, Tag, Tagged
+from jsonrail import Choice, Quoted, Regex, Tag, Tagged
+from jsonrail._guard import CallGuard
 from jsonrail._outputs._output import compile_output
 from jsonrail._sources import Source
 from jsonrail._types._guard_options import GuardOptions
@@ -18,11 +19,11 @@ def written(output, text, plan=None, **options):
     """The text at each position, having checked that the cuts do not matter."""
     found = []
     for size in (1, 5, len(text)):
-        guard = Guard._with_options(compile_output(output), plan, GuardOptions(track_positions=True, **options))
+        guard = CallGuard(compile_output(output), plan, GuardOptions(track_positions=True, **options))
         for piece in pieces(text, size):
             guard.feed(piece)
         guard.finish()
-        found.append({pointer: text[start:end] for pointer, (start, end) in guard._positions().items()})
+        found.append({pointer: text[start:end] for pointer, (start, end) in guard.positions().items()})
     assert found[0] == found[1] == found[2]
     return found[0]
 

@@ -24,7 +24,10 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from jsonrail import ConfigError, Guard, Quoted, SchemaError, SyncClient, Tag, Tagged, TextAdded, ValueDone
+from jsonrail._guard import CallGuard
 from jsonrail._outputs._output import compile_output
+from jsonrail._sources import Source
+from jsonrail._types._guard_options import GuardOptions
 from jsonrail.testing import ScriptedBackend
 from jsonrail_schema import simplify
 from jsonrail_schema._rewrite._targets import TARGETS
@@ -342,10 +345,11 @@ def test_rows_that_the_source_repeats_are_no_runaway():
 
 def test_the_guard_remembers_how_a_respelled_string_was_written():
     """A space at the end is the sign of a string that a grammar cut at a quote."""
-    guard = Guard(list[Annotated[str, Quoted()]], source='She said "hello"')
+    options = GuardOptions(source=Source('She said "hello"'))
+    guard = CallGuard(compile_output(list[Annotated[str, Quoted()]]), None, options)
     guard.feed('["she said ", "hello"]')
     assert guard.finish() == ["She said", "hello"]
-    assert [guard._as_written("/0", "She said"), guard._as_written("/1", "hello")] == ["she said ", "hello"]
+    assert [guard.as_written("/0", "She said"), guard.as_written("/1", "hello")] == ["she said ", "hello"]
 
 
 def test_a_type_that_only_pydantic_can_read_is_not_taken_for_nullable():

@@ -6,7 +6,8 @@ from typing import Annotated
 import pytest
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
-from jsonrail import Guard, Runaway
+from jsonrail import Runaway
+from jsonrail._guard import CallGuard
 from jsonrail._outputs._output import compile_output
 from jsonrail._sources import Source
 from jsonrail._types._guard_options import GuardOptions
@@ -15,7 +16,7 @@ from tests.guard.repetitive import DATA, LINE, LOOPS, NUMBERED_RECEIPT, WATER
 
 
 def read(output, parts, **options):
-    guard = Guard._with_options(compile_output(output), None, GuardOptions(**options))
+    guard = CallGuard(compile_output(output), None, GuardOptions(**options))
     for part in parts:
         guard.feed(part)
     assert not guard.settled

@@ -11,6 +11,7 @@ from jsonschema import Draft202012Validator
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from jsonrail import Guard, InvalidOutput, Limits, Quoted, Remote, SyncClient
+from jsonrail._guard import CallGuard
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail.testing import ScriptedServer
@@ -151,12 +152,12 @@ def test_an_example_is_shown_as_its_own_class():
 
 def test_the_classes_can_be_stored_beside_the_plain_data():
     output = list[Approve | Reject]
-    first = Guard(output, plan=plan_for(output))
+    first = CallGuard(compile_output(output), plan_for(output), GuardOptions())
     first.feed(json.dumps({"value": [REJECT, APPROVE]}))
     first.finish()
-    stored = json.loads(json.dumps(first._branch_choices()))
+    [stored] = json.loads(json.dumps(first.branch_choices()))
     options = GuardOptions(branch_choices=[BranchChoice(*fields) for fields in stored])
-    second = Guard._with_options(compile_output(output), None, options)
+    second = CallGuard(compile_output(output), None, options)
     second.feed(json.dumps(first.snapshot()))
     assert second.finish() == [Reject(order=7), Approve(order=7)]
 

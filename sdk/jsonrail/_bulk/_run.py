@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from jsonrail._bulk._pool import Outcome
-from jsonrail._calls._job import OutputJob
+from jsonrail._calls._answer import Answer
+from jsonrail._calls._question import Question
 from jsonrail._calls.recovery._endpoint import Endpoint
-from jsonrail._client._answer import answer, make_job
 from jsonrail._outputs._output import CompiledOutput
+from jsonrail._strategies import answer
 from jsonrail._types._errors import AuthenticationError, ModelNotFound
 from jsonrail._types._options import Settings
 from jsonrail._types._prompts import Prompt
@@ -51,32 +52,36 @@ class BulkRun:
     async def _look_up_or_ask(self, index: int, task: Task) -> Outcome:
         store = self._store
         try:
-            job = await make_job(task._checked_prompt(), self._compiled, self._settings.updated(task.options))
+            settings = self._settings.updated(task.options)
+            question = await Question.prepare(task._checked_prompt(), self._compiled, settings, task)
         except JsonrailError as error:
             if store:
-                store.add(store.key_of(index, task, None), task, error, None)
+                store.add(store.key_of(index, task, None), task, error)
             return error
         if store is None:
-            outcome, _ = await self._ask(task, job)
-            return outcome
+            return _as_outcome(await self._ask(question))
 
         key = store.key_of(index, task, task.prompt)
-        stored = store.outcome(key, task, job)
+        stored = store.outcome(key, task, question)
         if stored is not None:
             return stored
-        outcome, job = await self._ask(task, job)
-        if not isinstance(outcome, FATAL_ERRORS):
-            store.add(key, task, outcome, job)
-        return outcome
+        answered = await self._ask(question)
+        if not isinstance(answered, FATAL_ERRORS):
+            store.add(key, task, answered)
+        return _as_outcome(answered)
 
-    async def _ask(self, task: Task, job: OutputJob) -> tuple[Outcome, OutputJob]:
+    async def _ask(self, question: Question) -> Answer | JsonrailError:
         if self._fatal_error:
-            return self._fatal_error, job
+            return self._fatal_error
         try:
-            return await answer(self._endpoints, job, task)
+            return await answer(question, self._endpoints)
         except JsonrailError as error:
             if isinstance(error, FATAL_ERRORS):
                 # The inputs that follow make no requests, so their error has no attempts.
                 self._fatal_error = copy.copy(error)
                 self._fatal_error.attempts = ()
-            return error, job
+            return error
+
+
+def _as_outcome(answered: Answer | JsonrailError) -> Outcome:
+    return answered.result() if isinstance(answered, Answer) else answered

@@ -1,6 +1,6 @@
-"""One call, from its prompt to its result.
+"""One call, from its question to its answer.
 
-Start at `_loop`, the attempt loop. Each attempt is one `_exchange`, which goes through these steps:
+Start at `_ask`, which runs the attempt loop in `_loop`. Each attempt is one `_exchange`, with these steps:
 
 1. It waits for its turn at the endpoint (`throttling`).
 2. The `_job` builds a request in one of the `_modes`, with the messages that `prompting` makes.

@@ -16,7 +16,15 @@ from jsonrail._calls.deadlines._clocks import CallClock, ReplyClock
 from jsonrail._calls.prompting._correction import Correction
 from jsonrail._calls.prompting._messages import texts
 from jsonrail._calls.recovery._policy import Recovery
-from jsonrail._types._errors import ConnectionFailed, FirstTokenTimeout, InvalidOutput, Refused, StallTimeout, Truncated
+from jsonrail._types._errors import (
+    ConnectionFailed,
+    FirstTokenTimeout,
+    InvalidOutput,
+    Refused,
+    StallTimeout,
+    TokenLimitReached,
+    Truncated,
+)
 from jsonrail._types._prompts import Message
 from jsonrail._types._result import Attempt, Finish, Timings, Usage
 from jsonrail.backends._base import Backend, Delta, Profile, Request
@@ -63,7 +71,10 @@ class ReplyHandler(Protocol[StepT_co]):
         """Judge the whole reply, and give the last steps."""
 
 
-class Job(Protocol[StepT_co]):
+ReplyT_co = TypeVar("ReplyT_co", bound=ReplyHandler[Any], covariant=True)
+
+
+class Job(Protocol[ReplyT_co]):
     """What a call asks for. `Client` has one kind of job, and `wrap` has another."""
 
     def modes(self, profile: Profile) -> Iterator[Mode]:
@@ -71,15 +82,15 @@ class Job(Protocol[StepT_co]):
 
     def begin(
         self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
-    ) -> tuple[Request, ReplyHandler[StepT_co]]:
+    ) -> tuple[Request, ReplyT_co]:
         """Build the request of one attempt, and the handler for its reply."""
 
 
-class Exchange(Generic[StepT]):
+class Exchange(Generic[ReplyT_co]):
     """Sends a job's request to one backend, and feeds the reply to the job's handler."""
 
     def __init__(
-        self, job: Job[StepT], recovery: Recovery, call_clock: CallClock, traits: CallTraits, call_id: str
+        self, job: Job[ReplyT_co], recovery: Recovery, call_clock: CallClock, traits: CallTraits, call_id: str
     ) -> None:
         self._job = job
         self._recovery = recovery
@@ -89,7 +100,8 @@ class Exchange(Generic[StepT]):
         self.backend: Backend = recovery.endpoint.backend
         self._clock: ReplyClock | None = None
         self._mode: Mode | None = None
-        self._handler: ReplyHandler[StepT] | None = None
+        #: The handler of the reply, once the request has been built.
+        self.handler: ReplyT_co | None = None
         self._messages: Sequence[Message] = ()
         self._usage = Usage()
         self._characters_read = 0
@@ -99,16 +111,14 @@ class Exchange(Generic[StepT]):
         self._refusal = ""
         #: The handler has accepted the whole reply.
         self.was_validated = False
-
-    @property
-    def was_sent(self) -> bool:
-        return self._handler is not None
+        #: The consumer has also taken its last step without objecting.
+        self.succeeded = False
 
     @property
     def had_output(self) -> bool:
         return self._clock is not None and self._clock.first_token is not None
 
-    async def steps(self) -> AsyncGenerator[StepT, None]:
+    async def steps(self: Exchange[ReplyHandler[StepT]]) -> AsyncGenerator[StepT, None]:
         """Wait for a turn, send the request, and yield the handler's steps. A failed attempt raises."""
         await self._call_clock.off_the_clock(self.backend.load())
         async with AsyncExitStack() as stack:
@@ -116,7 +126,7 @@ class Exchange(Generic[StepT]):
             self._clock = clock = ReplyClock(self._call_clock, self.backend.name)
             stack.callback(clock.close)
             request, handler = await self._prepare(await clock.wait(self.backend.profile))
-            self._handler, self._messages = handler, request.messages
+            self.handler, self._messages = handler, request.messages
             deltas = self.backend.stream(request)
             stack.push_async_callback(_hang_up, deltas)
 
@@ -144,12 +154,13 @@ class Exchange(Generic[StepT]):
         for step in handler.finish():
             self.was_validated = True
             yield step
+        self.succeeded = True
 
     def attempt(self, error: JsonrailError | None) -> Attempt:
         """Describe this exchange, now that it has succeeded or ended in `error`."""
         text, partial = "", None
-        if self._handler:
-            text, partial = self._handler.text, self._handler.snapshot()
+        if self.handler:
+            text, partial = self.handler.text, self.handler.snapshot()
         if error and error.partial is None:
             error.partial = partial
         timings = Timings(None, 0.0)
@@ -182,12 +193,12 @@ class Exchange(Generic[StepT]):
         if not isinstance(slot, nullcontext):
             await self._call_clock.wait(lambda: stack.enter_async_context(slot))
 
-    async def _prepare(self, profile: Profile) -> tuple[Request, ReplyHandler[StepT]]:
+    async def _prepare(self, profile: Profile) -> tuple[Request, ReplyT_co]:
         if self._traits.large:
             return await self._call_clock.wait(lambda: in_thread(self._build_request, profile))
         return self._build_request(profile)
 
-    def _build_request(self, profile: Profile) -> tuple[Request, ReplyHandler[StepT]]:
+    def _build_request(self, profile: Profile) -> tuple[Request, ReplyT_co]:
         self._mode = self._recovery.mode(profile)
         return self._job.begin(self.backend.name, profile, self._mode, self._recovery.correction)
 
@@ -204,7 +215,7 @@ class Exchange(Generic[StepT]):
         )
 
     async def _receive(
-        self, deltas: AsyncGenerator[Delta, None], clock: ReplyClock, handler: ReplyHandler[StepT]
+        self, deltas: AsyncGenerator[Delta, None], clock: ReplyClock, handler: ReplyHandler[Any]
     ) -> Delta | None:
         """Wait for the next delta. `None` means that the reply is over."""
         try:
@@ -242,7 +253,7 @@ class Exchange(Generic[StepT]):
             if len(self._refusal) > _REFUSAL_CHARACTERS:
                 raise self._refused()
 
-    def _set_next_deadline(self, clock: ReplyClock, delta: Delta, handler: ReplyHandler[StepT]) -> None:
+    def _set_next_deadline(self, clock: ReplyClock, delta: Delta, handler: ReplyHandler[Any]) -> None:
         """Tell the clock what kind of wait follows a delta that the handler has read."""
         # Only the handler can tell that plain text lies inside a think block.
         if (handler.thinking or not delta.has_answer) and delta.has_output:
@@ -254,11 +265,11 @@ class Exchange(Generic[StepT]):
         if self._finish and not self._finish_may_be_early(delta, handler):
             clock.shorten(_USAGE_GRACE)
 
-    def _finish_may_be_early(self, delta: Delta, handler: ReplyHandler[StepT]) -> bool:
+    def _finish_may_be_early(self, delta: Delta, handler: ReplyHandler[Any]) -> bool:
         """Some proxies mark the end of the reasoning with "stop", or every frame that has output."""
         return self._finish == "stop" and not handler.complete and (delta.has_output or not handler.text)
 
-    def _judge_ending(self, handler: ReplyHandler[StepT]) -> None:
+    def _judge_ending(self, handler: ReplyHandler[Any]) -> None:
         """Success needs a good finish reason, or a document whose own end shows that nothing is missing."""
         if self._refusal or self._finish == "refused":
             raise self._refused()
@@ -267,14 +278,14 @@ class Exchange(Generic[StepT]):
         if self._finish == "stop" or handler.complete or handler.settled:
             return
         if self._finish == "length" and (handler.thinking or not handler.text):
-            raise Truncated(
+            raise TokenLimitReached(
                 "The model reached the token limit before it began its answer.",
                 keyword="max_tokens",
                 offset=len(handler.text),
                 hint="Reasoning counts against max_tokens. Raise that, or lower the model's reasoning effort.",
             )
         if self._finish == "length":
-            raise Truncated(
+            raise TokenLimitReached(
                 f"The reply was cut at the token limit, after {len(handler.text)} characters.",
                 keyword="max_tokens",
                 offset=len(handler.text),

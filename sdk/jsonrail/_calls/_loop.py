@@ -16,17 +16,17 @@ import secrets
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from functools import partial
-from typing import Generic, NoReturn
+from typing import Any, Generic, NoReturn
 
 import anyio
 
-from jsonrail._calls._exchange import Exchange, Job, StepT
+from jsonrail._calls._exchange import Exchange, Job, ReplyHandler, ReplyT_co, StepT
 from jsonrail._calls._tracing import CallTrace, start_trace
 from jsonrail._calls._traits import CallTraits
 from jsonrail._calls.deadlines._clocks import CallClock, seconds_or_infinity
 from jsonrail._calls.recovery._endpoint import Endpoint, in_order
 from jsonrail._calls.recovery._policy import Next, Recovery
-from jsonrail._types._errors import Abandoned, StringCut
+from jsonrail._types._errors import Abandoned
 from jsonrail._types._events import Restart
 from jsonrail._types._options import Settings
 from jsonrail._types._result import Attempt, Timings
@@ -38,11 +38,11 @@ logger = logging.getLogger("jsonrail")
 _HOOK_GRACE = 1.0
 
 
-class Call(Generic[StepT]):
+class Call(Generic[ReplyT_co]):
     """Makes requests until one succeeds or the recovery policy gives up."""
 
     def __init__(
-        self, endpoints: Sequence[Endpoint], job: Job[StepT], settings: Settings, traits: CallTraits | None = None
+        self, endpoints: Sequence[Endpoint], job: Job[ReplyT_co], settings: Settings, traits: CallTraits | None = None
     ) -> None:
         self._endpoints = endpoints
         self._job = job
@@ -52,41 +52,44 @@ class Call(Generic[StepT]):
         self._trace: CallTrace | None = None
         self.attempts: list[Attempt] = []
         self.timings = Timings(None, 0.0)
-        #: The consumer has handed out something that it cannot take back, so a failure is final.
-        self.committed = False
-        #: The consumer can check that a new reply begins with what it has handed out.
-        self.can_resume = False
+        self._exchange: Exchange[ReplyT_co] | None = None
 
-    async def steps(self) -> AsyncGenerator[StepT | Restart, None]:
+    @property
+    def reply(self) -> ReplyT_co:
+        """The handler of the latest reply. There is one from the first step on."""
+        assert self._exchange
+        assert self._exchange.handler
+        return self._exchange.handler
+
+    async def steps(self: Call[ReplyHandler[StepT]]) -> AsyncGenerator[StepT | Restart, None]:
         """Yield the steps of each reply, with a `Restart` between two replies."""
         clock = CallClock(self._settings.timeouts)
         recoveries = self._recoveries()
         recovery = next(recoveries)
         with self._traced():
             while True:
-                exchange = Exchange(self._job, recovery, clock, self._traits, self._id)
-                in_check = False
+                self._exchange = exchange = Exchange(self._job, recovery, clock, self._traits, self._id)
                 try:
                     async with aclosing(exchange.steps()) as steps:
                         async for step in steps:
                             yield step
-                    if self._traits.check:
-                        in_check = True
-                        await clock.wait(self._traits.check)
+                    check = self._traits.check
+                    error = await clock.wait(partial(check, self.reply)) if check else None
                 except JsonrailError as raised:
                     error = raised
+                    if exchange.succeeded:
+                        # A check may make a call of its own, whose failure says nothing about this reply or endpoint.
+                        await self._record(exchange, error, clock)
+                        self._give_up(error, recovery)
                 except BaseException:
                     await self._record_abandoned(exchange, clock)
                     raise
-                else:
+
+                if error is None:
                     recovery.succeeded()
                     await self._record(exchange, None, clock)
                     return
-
                 await self._record(exchange, error, clock)
-                if in_check and getattr(error, "keyword", None) != "check":
-                    # A check may make a call of its own, whose failure says nothing about this endpoint or this reply.
-                    self._give_up(error, recovery)
                 following = self._next_recovery(recovery, recoveries, error, clock)
                 if following is None or self._is_too_late_to_retry(error, exchange):
                     self._give_up(error, recovery)
@@ -149,19 +152,14 @@ class Call(Generic[StepT]):
             if self._trace:
                 self._trace.end(failure)
 
-    def _is_too_late_to_retry(self, error: JsonrailError, exchange: Exchange[StepT]) -> bool:
+    def _is_too_late_to_retry(self, error: JsonrailError, exchange: Exchange[Any]) -> bool:
         if self._traits.has_side_effects and exchange.was_validated:
             return True
-        if self._traits.can_retry and not self._traits.can_retry():
-            return True
-        # A cut string is only a suspicion. The reply may be right, and a second one can show that.
-        if isinstance(error, StringCut) and self.can_resume:
-            return False
-        return self.committed
+        return self._traits.can_retry is not None and not self._traits.can_retry(error)
 
-    async def _record_abandoned(self, exchange: Exchange[StepT], clock: CallClock) -> None:
+    async def _record_abandoned(self, exchange: Exchange[Any], clock: CallClock) -> None:
         """Report a request that was cancelled or left unread. The server may well have billed it."""
-        if not exchange.was_sent:
+        if exchange.handler is None:
             return
         error = Abandoned("The call was cancelled, or its stream was closed, before the reply had been judged.")
         with anyio.move_on_after(_HOOK_GRACE, shield=True):
@@ -171,7 +169,7 @@ class Call(Generic[StepT]):
                 # Raising would replace the cancellation that is on its way to the caller.
                 logger.exception("The on_attempt hook failed while an abandoned request was being reported.")
 
-    async def _record(self, exchange: Exchange[StepT], error: JsonrailError | None, clock: CallClock) -> None:
+    async def _record(self, exchange: Exchange[Any], error: JsonrailError | None, clock: CallClock) -> None:
         attempt = exchange.attempt(error)
         self.attempts.append(attempt)
         first_token = self.timings.first_token

@@ -23,11 +23,11 @@ class CallTraits:
     has_side_effects: bool = False
     #: The id of the call's `Task`, in bulk work.
     task_id: Any = None
-    #: Runs the caller's check after each valid reply. It fails the attempt by raising an `InvalidOutput`.
-    check: Callable[[], Awaitable[None]] | None = None
+    #: Runs the caller's check on each valid reply. The objection that it returns fails the attempt.
+    check: Callable[[Any], Awaitable[JsonrailError | None]] | None = None
     #: How often a `ServerError` is retried, if that is counted apart from `max_attempts`.
     server_retries: int | None = None
-    #: Says whether the consumer could still use another reply, where that changes in the course of one.
-    can_retry: Callable[[], bool] | None = None
+    #: Says whether the consumer could still use another reply after this error.
+    can_retry: Callable[[JsonrailError], bool] | None = None
     #: It is awaited before each retry, with the error and the seconds of the wait that follows.
     on_retry: Callable[[JsonrailError, float], Awaitable[None]] | None = None

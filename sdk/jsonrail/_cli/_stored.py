@@ -10,9 +10,9 @@ from typing import Any
 from jsonrail._bulk.store._file import Record
 from jsonrail._bulk.store._reading import find_records, is_record_of
 from jsonrail._bulk.store._records import stored_error, stored_result
+from jsonrail._calls._question import Question
 from jsonrail._calls.prompting._messages import last_user_text, to_messages
 from jsonrail._cli._inputs import Row
-from jsonrail._client._answer import job_for
 from jsonrail._evaluation._run import Answer
 from jsonrail._outputs._output import CompiledOutput, compile_output
 from jsonrail._types._errors import ConfigError, OutputError
@@ -42,7 +42,7 @@ def _answer(row: Row, record: Record, compiled: CompiledOutput) -> Answer:
     if "error" in record:
         return Answer(stored_error(record), usage)
     try:
-        return Answer(stored_result(record, job_for(row.prompt, compiled, Settings(evidence=True))), usage)
+        return Answer(stored_result(record, Question.of(row.prompt, compiled, Settings(evidence=True))), usage)
     except OutputError as error:
         return Answer(error, usage)  # A validator has become stricter since.
 

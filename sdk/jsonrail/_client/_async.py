@@ -13,12 +13,13 @@ from typing_extensions import TypeForm
 
 from jsonrail._bulk._pool import Pool, Prompts, check_arguments
 from jsonrail._bulk._run import BulkRun
+from jsonrail._calls._question import Question
 from jsonrail._calls._size import in_thread, is_large_output
 from jsonrail._calls.prompting._examples import Examples
 from jsonrail._calls.recovery._endpoint import Endpoint
-from jsonrail._client._answer import answer, job_for, make_job
 from jsonrail._client._stream import Stream
 from jsonrail._outputs._output import compile_output
+from jsonrail._strategies import answer
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._options import Options, Settings
 from jsonrail._types._outputs import Output, T
@@ -80,9 +81,8 @@ class Client:
     async def generate(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> Result[T]: ...
     async def generate(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Result[Any]:
         """Like `structured`, with the reply's evidence, text, repairs, usage, timings and attempts."""
-        job = await make_job(prompt, output, self._settings.updated(options))
-        result, _ = await answer(self._endpoints, job)
-        return result
+        question = await Question.prepare(prompt, output, self._settings.updated(options))
+        return (await answer(question, self._endpoints)).result()
 
     @overload
     def stream(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> Stream[T]: ...
@@ -96,8 +96,8 @@ class Client:
                 "A call with several samples cannot be streamed, since its value is chosen only at the end.",
                 hint="Use generate, or pass samples=1.",
             )
-        job_maker = partial(job_for, prompt, output, settings)
-        return Stream(self._endpoints, job_maker, slow_to_make=is_large_output(output))
+        make_question = partial(Question.of, prompt, output, settings)
+        return Stream(self._endpoints, make_question, slow_to_make=is_large_output(output))
 
     @overload
     async def map(

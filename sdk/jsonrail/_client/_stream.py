@@ -12,18 +12,17 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, Generic, Self, cast
 
-from jsonrail._calls._job import OutputJob
-from jsonrail._calls._loop import Call
+from jsonrail._calls._ask import answer_of, call_for
+from jsonrail._calls._question import Question
 from jsonrail._calls._size import in_thread
 from jsonrail._calls.judging._partials import PartialValues
 from jsonrail._calls.recovery._endpoint import Endpoint
-from jsonrail._client._evidence import with_evidence
 from jsonrail._client._items import Items
-from jsonrail._guard import Event, Restart
-from jsonrail._types._errors import ConfigError, InvalidOutput
+from jsonrail._strategies import with_evidence
+from jsonrail._types._errors import ConfigError, InvalidOutput, StringCut
+from jsonrail._types._events import Event, Restart
 from jsonrail._types._outputs import T
 from jsonrail._types._result import Result
-from jsonrail._types._task import Task
 from jsonrail._types._tools import ToolCall
 from jsonrail_schema import JsonrailError
 
@@ -35,22 +34,18 @@ class Stream(Generic[T]):
     """
 
     def __init__(
-        self,
-        endpoints: Sequence[Endpoint],
-        make_job: Callable[[], OutputJob],
-        *,
-        task: Task | None = None,
-        slow_to_make: bool = False,
+        self, endpoints: Sequence[Endpoint], make_question: Callable[[], Question], *, slow_to_make: bool
     ) -> None:
         self._endpoints = endpoints
-        self._make_job = make_job
-        self._task = task
+        self._make_question = make_question
         self._unread: deque[Event] = deque()
         self._outcome: Result[T] | JsonrailError | None = None
         self._started = False
+        #: `items` has handed out something that it cannot take back.
+        self._is_committed = False
         # Mistakes in the arguments raise here, unless finding them would hold the event loop for long.
         if not slow_to_make:
-            self._start(make_job())
+            self._start(make_question())
 
     async def __aenter__(self) -> Self:
         return self
@@ -80,7 +75,7 @@ class Stream(Generic[T]):
         while is_running:
             is_running = await self._advance()
             self._unread.clear()
-            partial = values.partial(self._job.reply, final=not is_running)
+            partial = values.partial(self._call.reply, final=not is_running)
             if partial is not PartialValues.NOTHING:
                 yield partial
 
@@ -92,46 +87,49 @@ class Stream(Generic[T]):
         An item cannot be taken back, so once one is out a failure raises instead of being retried.
         """
         await self._ensure_started()
-        items = Items(self._job.compiled, pointer)
-        self._call.can_resume = True
+        items = Items(self._question.output, pointer)
         while self._unread or await self._advance():
             try:
                 while self._unread:
                     items.note(self._unread.popleft())
                 if self._items_must_wait():
                     continue
-                for item in items.ready(self._job.reply):
+                for item in items.ready(self._call.reply):
                     # A retry keeps the tool calls that are out, so they do not rule one out.
-                    self._call.committed = not isinstance(item, ToolCall)
+                    self._is_committed = not isinstance(item, ToolCall)
                     yield item
             except InvalidOutput as error:
                 await self._fail_attempt(error)
-        for item in items.ready(self._job.reply):
+        for item in items.ready(self._call.reply):
             yield item
-        for item in items.rest(self._job.reply.value):
+        for item in items.rest(self._call.reply.value):
             yield item
 
     def _items_must_wait(self) -> bool:
         """A list after prose may be a draft, and a tool call must not be run before the caller's check has seen it."""
-        if self._job.compiled.tools:
-            return self._job.settings.check is not None
-        return self._job.reply.tentative
+        if self._question.output.tools:
+            return self._question.settings.check is not None
+        return self._call.reply.tentative
 
     async def _fail_attempt(self, error: InvalidOutput) -> None:
         """Raise the error inside the attempt loop, which treats it like one of the guard's."""
         self._unread.clear()
         await self._take(self._steps.athrow(error))
 
-    def _start(self, job: OutputJob) -> None:
-        self._job = job
-        self._call = Call(self._endpoints, job, job.settings, job.traits(self._task))
+    def _can_retry(self, error: JsonrailError) -> bool:
+        # A cut string is only a suspicion. The reply may be right, and a second one can show that.
+        return not self._is_committed or isinstance(error, StringCut)
+
+    def _start(self, question: Question) -> None:
+        self._question = question
+        self._call = call_for(question, self._endpoints, self._can_retry)
         self._steps = self._call.steps()
         self._started = True
 
     async def _ensure_started(self) -> None:
         """Compile a large output in a worker thread, so that other calls are not held up."""
         if not self._started:
-            self._start(await in_thread(self._make_job))
+            self._start(await in_thread(self._make_question))
 
     async def _advance(self) -> bool:
         """Read one more step of the call. Returns False once the call has succeeded, and raises if it has failed."""
@@ -154,23 +152,13 @@ class Stream(Generic[T]):
             self._unread.extend([step] if isinstance(step, Restart) else step)
 
     async def _conclude(self) -> Result[T] | JsonrailError:
-        attempts = tuple(self._call.attempts)
+        attempts = self._call.attempts
         if not attempts or attempts[-1].error:
             return _closed_too_soon()
-        reply = self._job.reply
-        result = Result(
-            value=cast(T, reply.value),
-            text=attempts[-1].text,
-            reasoning=reply.reasoning,
-            repairs=reply.repairs,
-            timings=self._call.timings,
-            attempts=attempts,
-            _conversation=(*self._job.prompt, reply.message()),
-        )
-        # The evidence of several samples is gathered once all of them are in.
-        if self._job.settings.evidence and self._job.settings.samples == 1:
-            return await with_evidence(result, self._job)
-        return result
+        answer = answer_of(self._question, self._call)
+        if self._question.settings.evidence:
+            answer = await with_evidence(answer)
+        return answer.result()
 
 
 def _closed_too_soon() -> ConfigError:

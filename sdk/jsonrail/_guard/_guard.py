@@ -103,13 +103,6 @@ class Guard(Generic[T]):
             )
         self._start(compile_output(output), plan, options)
 
-    @classmethod
-    def _with_options(cls, compiled: CompiledOutput, plan: Plans, options: GuardOptions) -> Guard[Any]:
-        """Make a guard as the attempt loop does. Some of its options are not in the public constructor."""
-        guard = cls.__new__(cls)
-        guard._start(compiled, plan, options)
-        return guard
-
     def _start(self, compiled: CompiledOutput, plan: Plans, options: GuardOptions) -> None:
         if compiled.has_quoted and options.source is None:
             raise ConfigError(
@@ -218,36 +211,6 @@ class Guard(Generic[T]):
         """Whether the reply is inside a block of reasoning."""
         return self._reader.thinking
 
-    def _branch_choices(self, pointer: str = "") -> Sequence[BranchChoice]:
-        """What the finished value's plain data does not tell of its classes.
-
-        For a span of a `Tagged` output, give a pointer into it, such as "/spans/0/value/".
-        """
-        document = self._reader.document_at(pointer)
-        return document.branch_choices(document.builder.value) if document else ()
-
-    def _as_written(self, pointer: str, text: str) -> str:
-        """The string of a `ValueDone` as the model wrote it, before it took the source's spelling."""
-        document = self._reader.document_at(pointer)
-        return document.as_written(pointer, text) if document else text
-
-    def _positions(self) -> dict[str, tuple[int, int]]:
-        """The start and end in the reply of each scalar and null of the finished value, by the caller's pointer.
-
-        It needs the option `track_positions`. A string's quotes are included. A value is absent if its place cannot be
-        known, or if the model did not write it.
-        """
-        if self._decoder.has_joined:
-            return {}
-        shift = self._decoder.dropped
-        return {pointer: (start + shift, end + shift) for pointer, (start, end) in self._reader.positions().items()}
-
-    def _span_extents(self) -> list[tuple[str, int, int]]:
-        """For a `Tagged` output: each span's begin tag, and the start and end in the reply of its JSON so far."""
-        assert isinstance(self._reader, TaggedReader)
-        shift = self._decoder.dropped
-        return [(begin, start + shift, end + shift) for begin, start, end in self._reader.span_extents()]
-
     def _read(self, text: str) -> None:
         """Give the reader some text. It stops at the end of each repetition, to judge that where it stands."""
         if self.settled:
@@ -284,6 +247,43 @@ class Guard(Generic[T]):
         self._error = error
         if isinstance(error, JsonrailError) and error.partial is None:
             error.partial = self._reader.snapshot()
+
+
+class CallGuard(Guard[Any]):
+    """The guard as a call uses it, with options and findings that are not public."""
+
+    def __init__(self, compiled: CompiledOutput, plan: Plans, options: GuardOptions) -> None:
+        self._start(compiled, plan, options)
+
+    def branch_choices(self) -> list[Sequence[BranchChoice]]:
+        """For each JSON document of the finished value, what its plain data does not tell of its classes."""
+        pointers = [""]
+        if isinstance(self._reader, TaggedReader):
+            pointers = [f"/spans/{index}/value/" for index in range(len(self._value.spans))]
+        documents = filter(None, map(self._reader.document_at, pointers))
+        return [document.branch_choices(document.builder.value) for document in documents]
+
+    def as_written(self, pointer: str, text: str) -> str:
+        """The string of a `ValueDone` as the model wrote it, before it took the source's spelling."""
+        document = self._reader.document_at(pointer)
+        return document.as_written(pointer, text) if document else text
+
+    def positions(self) -> dict[str, tuple[int, int]]:
+        """The start and end in the reply of each scalar and null of the finished value, by the caller's pointer.
+
+        It needs the option `track_positions`. A string's quotes are included. A value is absent if its place cannot be
+        known, or if the model did not write it.
+        """
+        if self._decoder.has_joined:
+            return {}
+        shift = self._decoder.dropped
+        return {pointer: (start + shift, end + shift) for pointer, (start, end) in self._reader.positions().items()}
+
+    def span_extents(self) -> list[tuple[str, int, int]]:
+        """For a `Tagged` output: each span's begin tag, and the start and end in the reply of its JSON so far."""
+        assert isinstance(self._reader, TaggedReader)
+        shift = self._decoder.dropped
+        return [(begin, start + shift, end + shift) for begin, start, end in self._reader.span_extents()]
 
 
 def _index(source: str | None) -> SourceIndex | None:

@@ -28,7 +28,7 @@ JsonrailError
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, TypeVar
 
 from jsonrail_schema import JsonrailError
 
@@ -166,3 +166,34 @@ class Runaway(OutputError):
 
 class Refused(OutputError):
     """The model or a content filter declined to answer."""
+
+
+# The classes below are not public. Each is a case of its parent that the attempt loop treats in a way of its own.
+
+ErrorClass = TypeVar("ErrorClass", bound=type[JsonrailError])
+
+
+def named_as_its_parent(case: ErrorClass) -> ErrorClass:
+    """Logs, traces and results files show an error's class by name, and must show one that the manual has."""
+    case.__name__ = case.__mro__[1].__name__
+    return case
+
+
+@named_as_its_parent
+class GrammarRestarted(InvalidOutput):
+    """The server started its grammar again in the middle of a long reply."""
+
+
+@named_as_its_parent
+class NoToolCalled(InvalidOutput):
+    """The reply calls none of the tools, although it had to."""
+
+
+@named_as_its_parent
+class ToolCalledInstead(InvalidOutput):
+    """The model called a tool that the output does not offer, and gave no answer."""
+
+
+@named_as_its_parent
+class TokenLimitReached(Truncated):
+    """The reply was cut at `max_tokens`, and would be cut there again."""

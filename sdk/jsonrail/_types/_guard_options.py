@@ -76,5 +76,5 @@ class GuardOptions:
     track_positions: bool = False
     #: Whether a leading block of reasoning is left out even of a text output that would allow it.
     always_skip_reasoning: bool = False
-    #: For reading stored data again without its plan: the `Guard._branch_choices` of the reply that it came from.
+    #: For reading stored data again without its plan: the `CallGuard.branch_choices` of the reply that it came from.
     branch_choices: Sequence[BranchChoice] = ()

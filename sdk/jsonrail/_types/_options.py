@@ -125,6 +125,10 @@ class Settings:
         self._require("on_attempt", object, "a function that takes an Attempt", callable)
 
     @property
+    def gathers_evidence(self) -> bool:
+        return self.evidence or self.samples > 1
+
+    @property
     def guard_options(self) -> GuardOptions:
         """The options that every guard of a call shares."""
         return GuardOptions(

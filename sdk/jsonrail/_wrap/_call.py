@@ -71,7 +71,7 @@ class WrappedCall:
             kind=request.kind,
             large=self._job.is_large,
             server_retries=policy.server_retries,
-            can_retry=lambda: self.reply.can_be_retried,
+            can_retry=lambda error: self.reply.can_be_retried,
             on_retry=self._report_retry,
         )
         self._call = Call([Endpoint(self._backend, server.avoided)], self._job, policy.settings, traits)

@@ -20,7 +20,7 @@ from jsonrail._calls.judging._guarded_reply import GuardedReply, taken_back
 from jsonrail._calls.judging._partials import PartialValues
 from jsonrail._calls.tools._call import PendingCall, new_call_id
 from jsonrail._calls.tools._reply import ANY_TEXT
-from jsonrail._guard import Guard, Restart
+from jsonrail._guard import CallGuard, Guard, Restart
 from jsonrail._outputs._output import CompiledOutput, CompiledTool, compile_output
 from jsonrail._types._errors import InvalidOutput, OutputError, Runaway
 from jsonrail._types._events import Event
@@ -43,7 +43,7 @@ class ReadingSettings:
     reads_on: bool = False
 
     def guard(self, output: Any, plan: Any = None) -> Guard[Any]:
-        return Guard._with_options(compile_output(output), plan, self.options)
+        return CallGuard(compile_output(output), plan, self.options)
 
 
 class CheckedDocument:
@@ -94,7 +94,7 @@ class CheckedDocument:
     @property
     def text_hides_classes(self) -> bool:
         """Whether the text fits several classes of a union, so that only `guarded.value` has the one that was meant."""
-        return self.is_valid and self.guarded.value is not None and bool(self.guarded.guard._branch_choices())
+        return self.is_valid and self.guarded.value is not None and any(self.guarded.guard.branch_choices())
 
     def feed(self, text: str) -> str:
         """Check more of the model's text, and return what can be given out for it."""

@@ -9,7 +9,7 @@ from typing import Any, cast
 import openai
 from openai.types.chat import ChatCompletion
 
-from jsonrail._types._errors import ConnectionFailed, DeadlineExceeded, Refused, ServerError, Truncated
+from jsonrail._types._errors import ConnectionFailed, DeadlineExceeded, Refused, ServerError, TokenLimitReached
 from jsonrail._wrap._http import http
 from jsonrail_schema import JsonrailError
 
@@ -39,7 +39,7 @@ def _counterpart(
     match error:
         case DeadlineExceeded():
             return openai.APITimeoutError(request)
-        case Truncated(keyword="max_tokens"):
+        case TokenLimitReached():
             return openai.LengthFinishReasonError(completion=ChatCompletion.construct(**completion()))
         case Refused():
             filtered = openai.ContentFilterFinishReasonError()

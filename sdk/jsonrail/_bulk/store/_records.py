@@ -8,9 +8,9 @@ from decimal import Decimal
 from typing import Any
 
 from jsonrail._bulk.store._file import Record
-from jsonrail._calls._job import OutputJob
-from jsonrail._calls.judging._guarded_reply import GuardedReply
-from jsonrail._guard import Guard
+from jsonrail._calls._answer import Answer
+from jsonrail._calls._question import Question
+from jsonrail._guard import CallGuard
 from jsonrail._outputs._output import CompiledOutput
 from jsonrail._types import _errors as errors
 from jsonrail._types._events import Repair
@@ -36,28 +36,18 @@ def plain_value(value: Any, compiled: CompiledOutput) -> Any:
     return compiled.adapter.dump_python(value, mode="json", by_alias=True)
 
 
-def result_fields(result: Result[Any], job: OutputJob) -> Record:
-    value = plain_value(result.value, job.compiled)
-    fields = {"value": value, "repairs": [repair.kind for repair in result.repairs]}
-    data = job.reply.data
-    if not isinstance(job.compiled.output, Regex | Choice | Grammar) and data != value:
+def answer_fields(answer: Answer) -> Record:
+    [written] = answer.written
+    value = plain_value(answer.value, written.output)
+    fields = {"value": value, "repairs": [repair.kind for repair in answer.repairs]}
+    if not isinstance(written.output.output, Regex | Choice | Grammar) and answer.data != value:
         # Validators and serializers have made the value into something that the type may not read back.
-        fields["data"] = data
-    branches = _branch_choices(job)
-    if any(branches):
-        fields["branches"] = branches
-    if result.evidence or result.source is not None:
-        fields["evidence"] = {pointer: dataclasses.asdict(found) for pointer, found in result.evidence.items()}
+        fields["data"] = answer.data
+    if any(written.branches):
+        fields["branches"] = written.branches
+    if answer.evidence is not None:
+        fields["evidence"] = {pointer: dataclasses.asdict(found) for pointer, found in answer.evidence.items()}
     return fields
-
-
-def _branch_choices(job: OutputJob) -> list[Any]:
-    """For the value, or each span of a tagged text, the classes that the model chose where the data cannot tell."""
-    assert isinstance(job.reply, GuardedReply)
-    guard = job.reply.guard
-    if job.compiled.spans:
-        return [guard._branch_choices(f"/spans/{index}/value/") for index in range(len(job.reply.value.spans))]
-    return [guard._branch_choices()] if job.compiled.adapter else []
 
 
 def error_fields(error: JsonrailError) -> Record:
@@ -67,7 +57,7 @@ def error_fields(error: JsonrailError) -> Record:
     return {"error": {"type": type(error).__name__, "message": str(error), "pointer": error.pointer, "retry": retry}}
 
 
-def attempt_fields(outcome: Result[Any] | JsonrailError, *, priced: bool) -> Record:
+def attempt_fields(outcome: Answer | JsonrailError, *, priced: bool) -> Record:
     attempts = outcome.attempts
     return {
         "model": (attempts[-1].model or attempts[-1].backend) if attempts else None,
@@ -88,42 +78,44 @@ def stored_error(record: Record) -> JsonrailError:
     return error
 
 
-def stored_result(record: Record, job: OutputJob | None) -> Result[Any]:
-    """Rebuild a result, which has no attempts. With a job, its value is validated again, and so gets its type."""
+def stored_result(record: Record, question: Question | None) -> Result[Any]:
+    """Rebuild a result, which has no attempts. With a question, its value is validated again, and so gets its type."""
     text, value = "", record["value"]
-    if job is not None:
-        text, value = _validated_again(record, job)
+    if question is not None:
+        text, value = _validated_again(record, question)
     repairs = tuple(Repair(kind, 0) for kind in record.get("repairs", ()))
     result = Result(value, text, "", repairs, Timings(None, 0.0), ())
-    if job is not None:
-        result = dataclasses.replace(result, _conversation=(*job.prompt, {"role": "assistant", "content": text}))
+    if question is not None:
+        result = dataclasses.replace(result, _conversation=(*question.prompt, {"role": "assistant", "content": text}))
     if "evidence" not in record:
         return result
     evidence = {pointer: _evidence(fields) for pointer, fields in record["evidence"].items()}
-    return dataclasses.replace(result, evidence=evidence, source=job.source.text if job and job.source else None)
+    return dataclasses.replace(
+        result, evidence=evidence, source=question.source.text if question and question.source else None
+    )
 
 
-def _validated_again(record: Record, job: OutputJob) -> tuple[str, Any]:
+def _validated_again(record: Record, question: Question) -> tuple[str, Any]:
     """Return the stored reply as text, and its value."""
-    options = dataclasses.replace(job.guard_options, limits=_NO_LIMITS)
+    options = dataclasses.replace(question.guard_options, limits=_NO_LIMITS)
 
     def validate(compiled: CompiledOutput, text: str, index: int = 0) -> Any:
         stored = record["branches"][index] if "branches" in record else []
         choices = [BranchChoice(*fields) for fields in stored]
-        guard = Guard._with_options(compiled, None, dataclasses.replace(options, branch_choices=choices))
+        guard = CallGuard(compiled, None, dataclasses.replace(options, branch_choices=choices))
         guard.feed(text)
         return guard.finish()
 
     data: Any = record.get("data", record["value"])
-    if job.compiled.spans:
-        by_begin = _spans_by_begin(job.compiled)
+    if question.output.spans:
+        by_begin = _spans_by_begin(question.output)
         spans = [
             Span(span["begin"], validate(by_begin[span["begin"]], dumps(span["value"]), index))
             for index, span in enumerate(data["spans"])
         ]
         return data["text"], TaggedText(data["text"], tuple(spans))
-    text = data if job.compiled.schema is None else dumps(data)
-    return text, validate(job.compiled, text)
+    text = data if question.output.schema is None else dumps(data)
+    return text, validate(question.output, text)
 
 
 def _spans_by_begin(compiled: CompiledOutput) -> dict[str, CompiledOutput]:

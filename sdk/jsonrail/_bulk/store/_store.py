@@ -15,8 +15,9 @@ from typing import Any, get_origin
 
 from jsonrail._bulk.store import _fingerprints as fingerprints
 from jsonrail._bulk.store._file import Record, ResultsFile
-from jsonrail._bulk.store._records import attempt_fields, error_fields, result_fields, stored_error, stored_result
-from jsonrail._calls._job import OutputJob
+from jsonrail._bulk.store._records import answer_fields, attempt_fields, error_fields, stored_error, stored_result
+from jsonrail._calls._answer import Answer
+from jsonrail._calls._question import Question
 from jsonrail._calls.prompting._examples import json_data
 from jsonrail._outputs._output import CompiledOutput
 from jsonrail._types._errors import ConfigError, OutputError
@@ -60,7 +61,7 @@ class Store:
         digest = fingerprints.input_digest(task_id, prompt, task.options)
         return self.file.note_input(position, digest, task_id, task._origin())
 
-    def outcome(self, key: str, task: Task, job: OutputJob) -> Result[Any] | JsonrailError | None:
+    def outcome(self, key: str, task: Task, question: Question) -> Result[Any] | JsonrailError | None:
         """Return the stored outcome, or `None` if the input has to be asked."""
         record = self.file.get(key)
         if record is None:
@@ -69,16 +70,12 @@ class Store:
         if "error" in record:
             return stored_error(record)
         try:
-            return stored_result(record, job if self._typed else None)
+            return stored_result(record, question if self._typed else None)
         except OutputError:
             return None  # A validator has become stricter since.
 
-    def add(self, key: str, task: Task, outcome: Result[Any] | JsonrailError, job: OutputJob | None) -> None:
-        if isinstance(outcome, JsonrailError):
-            fields = error_fields(outcome)
-        else:
-            assert job
-            fields = result_fields(outcome, job)
+    def add(self, key: str, task: Task, outcome: Answer | JsonrailError) -> None:
+        fields = error_fields(outcome) if isinstance(outcome, JsonrailError) else answer_fields(outcome)
         self.file.add(
             {
                 "version": VERSION,

@@ -12,12 +12,10 @@ import json
 from jsonrail._calls._modes import Mode
 from jsonrail._guard import Guard
 from jsonrail._guard.replies._reasoning import has_reasoning_end
-from jsonrail._types._errors import ConstraintIgnored, InvalidOutput
+from jsonrail._types._errors import ConstraintIgnored, GrammarRestarted, InvalidOutput
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile
 from jsonrail_schema import JsonrailError
 
-#: The keyword of the error that `restarted` makes.
-RESTARTED = "grammar_restarted"
 _STRUCTURAL_KEYWORDS = {"type", "required", "additionalProperties"}
 _ENUM_KEYWORDS = {"enum", "const"}
 _SYNTAX_KEYWORDS = {"syntax", "json"}
@@ -53,12 +51,12 @@ def may_have_restarted(mode: Mode, reply: str, profile: Profile) -> bool:
     return tokens is not None and mode.constraint is not None and len(reply.encode(errors="replace")) > tokens
 
 
-def restarted(backend: str, profile: Profile) -> InvalidOutput:
+def restarted(backend: str, profile: Profile) -> GrammarRestarted:
     """The error for a malformed reply of that length. It says nothing about the constraint in shorter replies."""
-    return InvalidOutput(
+    return GrammarRestarted(
         f"The reply is malformed, probably because {backend} restarts its grammar after "
         f"{profile.restarts_grammar_after:,} tokens.",
-        keyword=RESTARTED,
+        keyword="grammar_restarted",
         hint="Allow another attempt, in which jsonrail asks without the grammar, or ask for a shorter reply.",
     )
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from jsonrail._calls._answer import Written
 from jsonrail._calls._modes import Mode
 from jsonrail._calls.judging._blame import (
     as_ignored,
@@ -14,17 +15,13 @@ from jsonrail._calls.judging._blame import (
     restarted,
 )
 from jsonrail._calls.judging._cut_strings import CutStringDetector
-from jsonrail._guard import Guard
-from jsonrail._types._errors import InvalidOutput, OutputError, StringCut
+from jsonrail._guard import CallGuard
+from jsonrail._types._errors import InvalidOutput, OutputError, StringCut, ToolCalledInstead
 from jsonrail._types._events import Event, Repair, ValueDone
-from jsonrail._types._evidence import Evidence
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._prompts import JsonContent, Message
 from jsonrail.backends._base import Delta, Profile, TokenLogprob
 from jsonrail_schema import Plan
-
-if TYPE_CHECKING:
-    from jsonrail._sources import Source
 
 #: One network read can hold a whole reply. Fed in pieces of this length, it still gives a series of partial values.
 PIECE = 2048
@@ -47,7 +44,7 @@ class GuardedReply:
         *,
         blames: bool = True,
     ) -> None:
-        self.guard = Guard._with_options(mode.compiled, mode.plan, options)
+        self.guard = CallGuard(mode.compiled, mode.plan, options)
         self.compiled = mode.compiled
         #: The validated value, once `finish` has passed.
         self.value: Any = None
@@ -123,20 +120,18 @@ class GuardedReply:
             return {"role": "assistant", "content": content, "reasoning_state": self._reasoning_state}
         return {"role": "assistant", "content": content}
 
-    def gather_evidence(self, source: Source | None, other_samples: Sequence[Any]) -> dict[str, Evidence]:
-        from jsonrail._evidence import gather_evidence
-
-        return gather_evidence(
-            self.data,
-            self.compiled,
-            validated=self.value,
-            source=source,
+    def written(self) -> Sequence[Written]:
+        whole = Written(
+            output=self.compiled,
+            value=self.value,
+            data=self.data,
+            branches=self.guard.branch_choices(),
             text=self.text,
             reasoning=self.reasoning,
-            positions=self.guard._positions(),
+            positions=self.guard.positions(),
             logprobs=self.logprobs,
-            other_samples=other_samples,
         )
+        return [whole]
 
     def feed(self, delta: Delta) -> Iterator[list[Event]]:
         if delta.reasoning:
@@ -181,7 +176,7 @@ class GuardedReply:
             for index, event in enumerate(events):
                 if type(event) is not ValueDone or not isinstance(event.value, str):
                     continue
-                written = self.guard._as_written(event.pointer, event.value)
+                written = self.guard.as_written(event.pointer, event.value)
                 if self._cut_detector.is_cut(written) and self._was_written_under_a_grammar():
                     yield events[:index]
                     raise _string_cut(event)
@@ -207,8 +202,8 @@ class GuardedReply:
             raise restarted(self._backend, self._profile)
 
 
-def _tool_call_for_an_answer(name: str) -> InvalidOutput:
-    return InvalidOutput(
+def _tool_call_for_an_answer(name: str) -> ToolCalledInstead:
+    return ToolCalledInstead(
         f"The model called the tool {name!r:.100}, and gave no answer.",
         keyword="tool_call",
         hint="To offer tools, ask for the output Tools(..., answer=...), and leave them out of extra_body.",

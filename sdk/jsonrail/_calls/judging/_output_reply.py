@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
+from jsonrail._calls._answer import Written
 from jsonrail._calls._exchange import ReplyHandler
 from jsonrail._types._events import Event, Repair
-from jsonrail._types._evidence import Evidence
 from jsonrail._types._prompts import Message
-
-if TYPE_CHECKING:
-    from jsonrail._sources import Source
 
 
 class OutputReply(ReplyHandler[list[Event]], Protocol):
@@ -50,5 +47,5 @@ class OutputReply(ReplyHandler[list[Event]], Protocol):
     def message(self) -> Message:
         """Return the finished reply as an assistant message. Its content may be a `JsonContent`."""
 
-    def gather_evidence(self, source: Source | None, other_samples: Sequence[Any]) -> dict[str, Evidence]:
-        """Return the evidence for the value. `other_samples` are the data of the call's other replies."""
+    def written(self) -> Sequence[Written]:
+        """Return what the finished value is made of."""

@@ -116,7 +116,8 @@ class Recovery:
 
     def final_error(self, error: JsonrailError) -> JsonrailError:
         """Choose the error to give up with. Invalid replies that follow an ignored constraint are blamed on that."""
-        if self._constraint_was_ignored and type(error) is errors.InvalidOutput:
+        is_explained = isinstance(error, errors.ConstraintIgnored | errors.StringCut)
+        if self._constraint_was_ignored and isinstance(error, errors.InvalidOutput) and not is_explained:
             return _blame.as_ignored(error, self.endpoint.backend.name)
         return error
 
@@ -137,9 +138,9 @@ class Recovery:
                 return self._after_server_error(error.__cause__)
             case errors.Refused() | errors.Runaway(kind="size"):
                 return Next.RAISE
-            case errors.Truncated(keyword="max_tokens") | errors.InvalidOutput(keyword="tool_call"):
+            case errors.TokenLimitReached() | errors.ToolCalledInstead():
                 return Next.RAISE
-            case errors.InvalidOutput(keyword=_blame.RESTARTED):
+            case errors.GrammarRestarted():
                 # The last mode has no grammar that the server could restart.
                 *_, self._mode = self._lower_modes
                 return Next.RETRY
@@ -154,7 +155,7 @@ class Recovery:
                 reason = f"{self.endpoint.backend.name} ignored a constraint"
                 self.endpoint.avoided.suspect(self._mode, self._kind, reason)
                 self._step_down()
-            case errors.InvalidOutput(keyword="no_call") if self._mode.tools and Tagged in self._profile.takes:
+            case errors.NoToolCalled() if self._mode.tools and Tagged in self._profile.takes:
                 # The server takes tools but does not enforce a required call, which a grammar for tags does.
                 self._mode = next(mode for mode in self._lower_modes if not mode.tools)
             case errors.InvalidOutput() if self._attempts_left > 0:

@@ -5,7 +5,3 @@ A typed answer is offered as one more tool, since some servers cannot take tools
 becomes text and pieces of calls (`_tags`), and each call goes through a guard of its own (`_reply`, `_call`).
 `_history` writes the conversation for each of the two ways.
 """
-
-from jsonrail._calls.tools._job import ToolsJob
-
-__all__ = ["ToolsJob"]

@@ -30,27 +30,25 @@ class ToolsJob(OutputJob):
     _kept: tuple[PendingCall, ...] = ()
 
     def modes(self, profile: Profile) -> Iterator[Mode]:
-        return tool_modes(self.compiled, profile)
+        return tool_modes(self.question.output, profile)
 
     def begin(
         self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
     ) -> tuple[Request, ToolsReply]:
         if self._latest:
             self._prepare_retry(self._latest, correction)
-        conversation = [*self._messages, *self._retry_turns]
+        conversation = [*self.question.messages, *self._retry_turns]
         messages = for_mode(conversation, mode, as_text=not mode.tools)
         if not mode.tools:
             messages = with_instruction(messages, describe_tools(mode))
-        is_forced = mode.name == "full" and needs_a_call(self.compiled)
+        is_forced = mode.name == "full" and needs_a_call(self.question.output)
         request = replace(
             self._request(messages, profile, mode, correction),
             tools=mode.tools,
             tool_choice="required" if is_forced else "auto",
         )
         options, passages = self._prepare_reading(profile, correction)
-        self.reply = self._latest = ToolsReply(
-            backend, profile, mode, options, passages, self._kept, call_ids(conversation)
-        )
+        self._latest = ToolsReply(backend, profile, mode, options, passages, self._kept, call_ids(conversation))
         return request, self._latest
 
     def _prepare_retry(self, failed: ToolsReply, correction: Correction | None) -> None:

@@ -17,8 +17,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from itertools import accumulate
+from typing import Any
 
+from jsonrail._calls._answer import Written
 from jsonrail._calls._modes import Mode
 from jsonrail._calls.judging._cut_strings import CutStringDetector
 from jsonrail._calls.judging._guarded_reply import GuardedReply
@@ -27,7 +29,7 @@ from jsonrail._calls.tools._history import call_entry
 from jsonrail._calls.tools._tags import TagSplitter
 from jsonrail._guard._errors import runaway
 from jsonrail._outputs._output import CompiledTool, compile_output
-from jsonrail._types._errors import InvalidOutput
+from jsonrail._types._errors import InvalidOutput, NoToolCalled
 from jsonrail._types._events import Event, Repair, Restart, ValueDone
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._outputs import Regex
@@ -36,10 +38,6 @@ from jsonrail._types._tools import Step
 from jsonrail.backends._base import Delta, JsonSchema, Profile, TokenLogprob, ToolCallDelta
 from jsonrail_schema import Plan
 from jsonrail_schema._for_sdk import abbreviate, describe_choices, dumps
-
-if TYPE_CHECKING:
-    from jsonrail._sources import Source
-    from jsonrail._types._evidence import Evidence
 
 #: A guard for any text still removes reasoning, and stops a runaway.
 ANY_TEXT = Regex(r"[\s\S]*")
@@ -152,10 +150,13 @@ class ToolsReply:
             message["reasoning_state"] = self.reasoning_state
         return message
 
-    def gather_evidence(self, source: Source | None, other_samples: Sequence[Any]) -> dict[str, Evidence]:
-        from jsonrail._calls.tools._evidence import evidence_of_calls
-
-        return evidence_of_calls(self._parts(), list(self._written.values()), self.logprobs, source, other_samples)
+    def written(self) -> Sequence[Written]:
+        _share_out_tokens(self.logprobs, list(self._written.values()))
+        return [
+            replace(arguments, pointer=call.pointer, tool=call.tool.name)
+            for call in self._parts()
+            for arguments in call.arguments.written()
+        ]
 
     def feed(self, delta: Delta) -> Iterator[list[Event]]:
         self.logprobs += delta.logprobs
@@ -280,7 +281,7 @@ class ToolsReply:
             self.value = Step((), self.content)
             yield [ValueDone("/answer", self.content)]
         else:
-            raise InvalidOutput("The reply calls none of the tools.", keyword="no_call", hint="Ask again.")
+            raise NoToolCalled("The reply calls none of the tools.", keyword="no_call", hint="Ask again.")
         self.revision += 1
         yield [ValueDone("", self.snapshot())]
 
@@ -293,6 +294,30 @@ class ToolsReply:
     def _guarded(self, mode: Mode) -> GuardedReply:
         # Many servers take tools without enforcing them, so invalid arguments prove nothing against the server.
         return GuardedReply(self._backend, self._profile, mode, self._options, self._passages, blames=False)
+
+
+def _share_out_tokens(logprobs: Sequence[TokenLogprob], calls: Sequence[PendingCall]) -> None:
+    """Give each call the tokens that spell its arguments. They are sought from the end, since reasoning comes first."""
+    spellings = [_as_bytes(entry.token) for entry in logprobs]
+    ends = list(accumulate(len(spelling) for spelling in spellings))
+    whole = b"".join(spellings)
+    limit = len(whole)
+    for call in reversed(calls):
+        text = _as_bytes(call.arguments.text)
+        start = whole.rfind(text, 0, limit)
+        if start < 0:
+            continue
+        limit = start
+        for entry, spelling, end in zip(logprobs, spellings, ends, strict=True):
+            # A token may reach beyond the arguments at either end, and only its part inside them counts.
+            token_start = end - len(spelling)
+            inside = whole[max(token_start, start) : min(end, start + len(text))]
+            if inside:
+                call.arguments.logprobs.append(TokenLogprob(inside, entry.logprob))
+
+
+def _as_bytes(token: str | bytes) -> bytes:
+    return token if isinstance(token, bytes) else token.encode("utf-8", "surrogatepass")
 
 
 def _as_text(call: PendingCall) -> str:

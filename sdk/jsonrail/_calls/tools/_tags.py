@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from jsonrail._calls.judging._guarded_reply import PIECE
 from jsonrail._calls.tools._modes import begin_tag, tagged
-from jsonrail._guard import Guard
+from jsonrail._guard import CallGuard
 from jsonrail._outputs._output import CompiledOutput, compile_output
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail.backends._base import Delta, ToolCallDelta
@@ -21,7 +21,7 @@ from jsonrail.backends._base import Delta, ToolCallDelta
 class TagSplitter:
     def __init__(self, compiled: CompiledOutput, options: GuardOptions) -> None:
         any_json = tagged(compiled.tools, [{}] * len(compiled.tools))
-        self._guard = Guard._with_options(compile_output(any_json), None, replace(options, track_positions=False))
+        self._guard = CallGuard(compile_output(any_json), None, replace(options, track_positions=False))
         self._names = {begin_tag(tool.sent_name): tool.sent_name for tool in compiled.tools}
         self._longest_tag = max(len(begin) for begin in self._names)
         # Adding to a string would copy the whole reply for each token.
@@ -56,7 +56,7 @@ class TagSplitter:
         return self._reply.read(max(end - start, 0))
 
     def _pass_on(self, text_end: int) -> Delta:
-        spans = self._guard._span_extents()
+        spans = self._guard.span_extents()
         if spans:
             begin, start, _ = spans[0]
             text_end = start - len(begin)

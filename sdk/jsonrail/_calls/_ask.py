@@ -1,0 +1,55 @@
+"""The centre of the library: a question goes in, and an answer comes out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+
+from jsonrail._calls._answer import Answer
+from jsonrail._calls._job import OutputJob
+from jsonrail._calls._loop import Call
+from jsonrail._calls._question import Question
+from jsonrail._calls.judging._output_reply import OutputReply
+from jsonrail._calls.recovery._endpoint import Endpoint
+from jsonrail_schema import JsonrailError
+
+
+async def ask(question: Question, endpoints: Sequence[Endpoint]) -> Answer:
+    """Ask the endpoints in turn until one gives a valid answer. If none does, the last error is raised."""
+    call = call_for(question, endpoints)
+    async with aclosing(call.steps()) as steps:
+        async for _ in steps:
+            pass
+    return answer_of(question, call)
+
+
+def call_for(
+    question: Question, endpoints: Sequence[Endpoint], can_retry: Callable[[JsonrailError], bool] | None = None
+) -> Call[OutputReply]:
+    """Make the call that asks a question. A stream pulls its steps itself, and says when it is too late to retry."""
+    job: OutputJob
+    if question.output.tools:
+        from jsonrail._calls.tools._job import ToolsJob
+
+        job = ToolsJob(question)
+    else:
+        job = OutputJob(question)
+    return Call(endpoints, job, question.settings, replace(job.traits(), can_retry=can_retry))
+
+
+def answer_of(question: Question, call: Call[OutputReply]) -> Answer:
+    """Return the answer of a call that has succeeded."""
+    reply = call.reply
+    return Answer(
+        question=question,
+        value=reply.value,
+        data=reply.data,
+        written=reply.written(),
+        text=call.attempts[-1].text,
+        message=reply.message(),
+        reasoning=reply.reasoning,
+        repairs=reply.repairs,
+        attempts=tuple(call.attempts),
+        timings=call.timings,
+    )

@@ -1,0 +1,115 @@
+"""What a call asks: a prompt, an output and options."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from jsonrail._calls._size import in_thread, is_large_output
+from jsonrail._calls.prompting._examples import Examples
+from jsonrail._calls.prompting._messages import last_user_text, texts, to_messages, with_system
+from jsonrail._outputs._output import CompiledOutput, compile_output
+from jsonrail._types._errors import ConfigError, InvalidOutput
+from jsonrail._types._guard_options import GuardOptions
+from jsonrail._types._options import Settings
+from jsonrail._types._prompts import Message, Prompt
+from jsonrail._types._task import Task
+
+if TYPE_CHECKING:
+    from jsonrail._sources import Source
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Question:
+    """One thing to ask. It never changes, so it can be asked many times, at once, and of any model."""
+
+    #: The conversation as the caller gave it.
+    prompt: Sequence[Message]
+    #: The conversation with the system message of the settings.
+    messages: Sequence[Message]
+    output: CompiledOutput
+    settings: Settings
+    examples: Examples
+    #: The text in which values are looked up, if this call does that and has any.
+    source: Source | None
+    #: Which of a call's samples this is. Sample 0 is the request that a plain call makes.
+    sample: int = 0
+    #: The input of bulk work that the question comes from.
+    task: Task | None = None
+
+    @classmethod
+    def of(cls, prompt: Prompt, output: Any, settings: Settings, task: Task | None = None) -> Question:
+        """Make a question from a caller's arguments. A mistake in the prompt, the output or the examples raises."""
+        compiled = compile_output(output)
+        conversation = to_messages(prompt)
+        messages = with_system(conversation, settings.system)
+        examples = Examples(settings.examples, compiled)
+        source = _source_of(messages, settings) if settings.gathers_evidence or compiled.has_quoted else None
+        if compiled.has_quoted and source is None:
+            raise ConfigError(
+                "The output has Quoted values, but there is no text to quote from.",
+                hint="Put the text in the last user message, or pass it as source=...",
+            )
+        if compiled.calls_functions and settings.samples > 1:
+            raise ConfigError("Each sample would run the output's function.", hint="Ask for its arguments as a model.")
+        return cls(
+            prompt=conversation,
+            messages=messages,
+            output=compiled,
+            settings=settings,
+            examples=examples,
+            source=source,
+            task=task,
+        )
+
+    @classmethod
+    async def prepare(cls, prompt: Prompt, output: Any, settings: Settings, task: Task | None = None) -> Question:
+        """Do what `of` does, in a worker thread if that would hold the event loop for long."""
+        if is_large_output(output):
+            return await in_thread(cls.of, prompt, output, settings, task)
+        return cls.of(prompt, output, settings, task)
+
+    @property
+    def guard_options(self) -> GuardOptions:
+        """The options with which a reply to this question is read."""
+        return replace(
+            self.settings.guard_options,
+            prompt=tuple(texts(self.messages)),
+            source=self.source,
+            track_positions=self.settings.gathers_evidence,
+        )
+
+    async def objection_to(self, value: Any) -> InvalidOutput | None:
+        """Run the caller's `check` on a valid value, and return its objection if it has one."""
+        check = self.settings.check
+        if check is None:
+            return None
+        try:
+            verdict = check(value)
+            if inspect.isawaitable(verdict):
+                verdict = await verdict
+        except ValueError as error:
+            return _objection(str(error) or "The value is wrong.", cause=error)
+        if _is_false(verdict):
+            return _objection(f"The value did not pass the check {getattr(check, '__name__', type(check).__name__)}.")
+        return None
+
+
+def _source_of(messages: Sequence[Message], settings: Settings) -> Source | None:
+    from jsonrail._sources import Source
+
+    text = last_user_text(messages) if settings.source is None else settings.source
+    return Source(text) if text.strip() else None
+
+
+def _objection(message: str, cause: ValueError | None = None) -> InvalidOutput:
+    error = InvalidOutput(message, keyword="check", hint="The `check` that was given to this call rejected the value.")
+    error.__cause__ = cause
+    return error
+
+
+def _is_false(verdict: object) -> bool:
+    """Say whether a check returned False, as Python's own or as NumPy's. `None` and an empty list are no objection."""
+    return type(verdict).__name__ in ("bool", "bool_") and not verdict

@@ -1,0 +1,47 @@
+"""Adds evidence to an answer, from its own reply and from any other samples."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from jsonrail._calls._answer import Answer, Written
+from jsonrail._calls._size import in_thread
+from jsonrail._types._evidence import Evidence
+
+
+async def with_evidence(answer: Answer, other_samples: Sequence[Answer] = ()) -> Answer:
+    # Searching a long source takes seconds, for which the event loop must not stand still.
+    return replace(answer, evidence=await in_thread(_gather, answer, other_samples))
+
+
+def _gather(answer: Answer, other_samples: Sequence[Answer]) -> dict[str, Evidence]:
+    from jsonrail._evidence import gather_evidence
+
+    evidence: dict[str, Evidence] = {}
+    earlier_calls: Counter[str | None] = Counter()
+    for written in answer.written:
+        found = gather_evidence(
+            written.data,
+            written.output,
+            validated=written.value,
+            source=answer.question.source,
+            text=written.text,
+            reasoning=written.reasoning,
+            positions=written.positions,
+            logprobs=written.logprobs,
+            other_samples=[_counterpart(sample, written, earlier_calls[written.tool]) for sample in other_samples],
+        )
+        evidence |= {written.pointer + pointer: each for pointer, each in found.items()}
+        earlier_calls[written.tool] += 1
+    return evidence
+
+
+def _counterpart(sample: Answer, written: Written, occurrence: int) -> Any:
+    """Return the data that another sample has in this place, or `None` if it did not make this tool call."""
+    same_tool = [other.data for other in sample.written if other.tool == written.tool]
+    if written.data in same_tool:
+        return written.data
+    return same_tool[occurrence] if occurrence < len(same_tool) else None
