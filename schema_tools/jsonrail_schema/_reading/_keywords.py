@@ -61,7 +61,6 @@ _UNSET = _assertion_values(Node())
 
 _EXCERPT_DEPTH = 16
 _EXCERPT_DESCRIPTION_LENGTH = 1_000
-_EXCERPT_ENUM_VALUES = 500
 
 
 def assertions(node: Node) -> dict[str, Any]:
@@ -134,8 +133,6 @@ class _Excerpt:
             schema["type"] = names[0] if len(names) == 1 else names
         if node.description and self._ancestors:
             schema["description"] = node.description[:_EXCERPT_DESCRIPTION_LENGTH]
-        if node.enum and len(node.enum) > _EXCERPT_ENUM_VALUES:
-            schema["enum"] = [*node.enum[:_EXCERPT_ENUM_VALUES], "..."]
         return schema
 
 

@@ -10,7 +10,7 @@ from jsonrail_schema._rewrite._wire import Leaf
 from jsonrail_schema._rewrite.lowering._budget import STRING_PRICE, enum_price
 from jsonrail_schema._rewrite.lowering._spelling import can_write_value, portable_number, stand_in
 from jsonrail_schema._values._values import dumps, type_of
-from jsonrail_schema._values._words import describe_choices, sentence
+from jsonrail_schema._values._words import describe_choices
 
 if TYPE_CHECKING:
     from jsonrail_schema._rewrite.lowering._lowerer import Lowerer
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 #: OpenAI limits the characters of an enum that has many values.
 _MANY_VALUES = 250
 _MAX_CHARACTERS_OF_MANY = 15_000
-#: How many values of an enum that is not sent are listed in its description.
-_MAX_LISTED = 5_000
 #: The most states that a lean target spends on one enum: as much as four more keys.
 _MAX_LEAN_STATES = 180
 
@@ -88,7 +86,9 @@ def _leaf(lowerer: Lowerer, flat: Flat, type_name: str, values: list[Any], copie
     else:
         leaf.withheld["enum"] = values
         lowerer.report.note(flat, "client", "enum", f"must be {describe_choices(values, 5)}")
-        leaf.sentences.append(sentence(f"must be {describe_choices(values, _MAX_LISTED)}"))
+        # The model cannot choose a value that it is not shown, so none is left out or shortened.
+        listed = ", ".join(map(dumps, values))
+        leaf.sentences.append(f"Must be one of {listed}." if len(values) > 1 else f"Must be {listed}.")
     return leaf
 
 
