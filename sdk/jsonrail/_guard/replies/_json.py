@@ -29,6 +29,7 @@ from jsonrail._guard._errors import invalid, truncated
 from jsonrail._guard._text import append_piece, end_of_match
 from jsonrail._guard.checking._document import Document
 from jsonrail._guard.replies._answers import AnswerPicker, Candidate, Prominence
+from jsonrail._guard.replies._examples import reject_example
 from jsonrail._guard.replies._loops import Loop
 from jsonrail._guard.replies._prose import Opening, Prose, may_become_scalar, scalar_type_at
 from jsonrail._guard.replies._reader import GO_ON, WAIT, AnswerReader, StepOutcome
@@ -157,6 +158,8 @@ class JsonReader(AnswerReader):
         answer = self._answers.verdict(self._offset)
         if self._awaits_block():
             raise truncated("at the start of a JSON block", self._offset)
+        if self._prose.text:
+            reject_example(answer, self._prose.text, self._compiled.schema, self._options)
         self._show(answer, "What looked like the answer was not.")
         self._collect()
         return answer.document.result()
@@ -484,10 +487,9 @@ class JsonReader(AnswerReader):
 
     def _bare_label(self, unread: str = "") -> str | None:
         """Return the label that all of the prose is, if the output is a choice of labels."""
-        text = self._prose.whole_text
-        if text is None or not self._repair or self._state is not _PROSE or self.thinking:
+        if not (self._prose.may_be_label and self._repair) or self._state is not _PROSE or self.thinking:
             return None
-        return self._root.bare_label((text + unread).rstrip(), coerce=self._options.coerce)
+        return self._root.bare_label((self._prose.text + unread).rstrip(), coerce=self._options.coerce)
 
     def _accept_bare_label(self) -> None:
         label = self._bare_label()
@@ -502,7 +504,7 @@ class JsonReader(AnswerReader):
         document.validate()
         if document.positions:
             # The parser saw the label in quotes that the reply does not have.
-            start = prose.offset + (self._prose.whole_text or "").lstrip().index(label)
+            start = prose.offset + self._prose.text.index(label)
             document.positions[""] = (start, start + len(label))
         self._prose.add_document()
         self._answers.add(Candidate(document, '"', Prominence.LEADS))

@@ -12,6 +12,8 @@ from jsonrail._guard.syntax._punctuation import FULL_WIDTH_COLON, QUOTES
 _LOOKBEHIND = 64
 #: Longer prose than this is not a bare label.
 _LONGEST_LABEL = 400
+#: How much of the prose is kept, from its start.
+_KEPT = 2000
 
 # What a bracket or a word starts. An "unfinished" pattern matches where the piece ends before that can be told.
 _LITERAL = r"(?:true|false|null|True|False|None)\b"
@@ -67,8 +69,14 @@ class Prose:
         self.awaits_document = False
         self._block = _Block.NONE
         self._recent = "\n"
-        #: All of the prose from its first word on, while it is short and the reply has had no document.
-        self.whole_text: str | None = ""
+        self._has_had_document = False
+        #: The prose from its first word on, as much of it as is kept.
+        self.text = ""
+
+    @property
+    def may_be_label(self) -> bool:
+        """Whether the prose is short, and is all that the reply has."""
+        return len(self.text) <= _LONGEST_LABEL and not self._has_had_document
 
     @property
     def in_other_code(self) -> bool:
@@ -80,19 +88,13 @@ class Prose:
 
     def add_whitespace(self, whitespace: str) -> None:
         self._recent = (self._recent + whitespace)[-_LOOKBEHIND:]
-        if self.whole_text:
-            self._extend_whole_text(whitespace)
+        if self.text:
+            self.text += whitespace[: _KEPT - len(self.text)]
 
     def add_word(self, word: str) -> None:
         self.at_start = self.awaits_document = False
         self._recent = (self._recent + word)[-_LOOKBEHIND:]
-        self._extend_whole_text(word)
-
-    def _extend_whole_text(self, text: str) -> None:
-        if self.whole_text is not None and len(self.whole_text) + len(text) <= _LONGEST_LABEL:
-            self.whole_text += text
-        else:
-            self.whole_text = None
+        self.text += word[: _KEPT - len(self.text)]
 
     def add_reasoning(self) -> None:
         """What follows a block of reasoning counts as the start of a line."""
@@ -101,7 +103,7 @@ class Prose:
     def add_document(self) -> None:
         """What follows a document, whole or broken, counts as the middle of a sentence."""
         self.at_start = self.awaits_document = False
-        self._recent, self.whole_text = ".", None
+        self._recent, self._has_had_document = ".", True
 
     def add_fence(self, language: str) -> bool:
         """Take a code fence and the word after it. Return whether it opens a block, which that word then names."""

@@ -12,6 +12,7 @@ in "\d+\t\w", the reply is an error.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -46,6 +47,11 @@ _EXTENSION_OR_PUNCTUATION = re.compile(r"(?:\.[A-Za-z]\w{0,3}|[.,;:!?])\Z")
 _LOST_BACKSLASH = re.compile(
     r"[\b\f][a-z]|\t(?:imes|heta|ext[a-z]*\{)|\r(?:ho\b|ight[)\]|a])|\n(?:abla|eq)\b|\A[A-Za-z]:[\b\f\t\n\r][a-z]"
 )
+#: What would be an escape in JSON, but starts a word in other text. No model means a backspace or a form feed.
+_LOOK_ALIKE = re.compile(r"\\(?:[bf][A-Za-z]{0,19}|[nrt][a-z][A-Za-z]{0,18})")
+#: A string of JSON or of Python's repr, in which escapes are meant as escapes.
+_STRING_OF_DATA = re.compile(r"""(?:\A|[:,\[]\s*+)(["'])(?:(?!\1)[^\\\n]|\\.)*+\1(?=\s*+(?:[}\]]|,\s*+["'{\[])|\Z)""")
+_ESCAPE_IN_DATA = re.compile(r"\\(?:(\\)|.)")
 
 
 class _Meaning(Enum):
@@ -80,6 +86,18 @@ class Backslash(NamedTuple):
 def seems_to_have_lost_backslashes(text: str) -> bool:
     """Whether a string whose escapes were all valid reads like a damaged path or formula."""
     return _LOST_BACKSLASH.search(text) is not None
+
+
+def look_alikes_in(texts: Iterable[str]) -> set[str]:
+    r"""Return the words of a prompt, such as `\frac` or `\new`, that would pass for escapes if they were copied."""
+    found: set[str] = set()
+    for text in texts:
+        if "\\" in text:
+            plain = _STRING_OF_DATA.sub(lambda string: _ESCAPE_IN_DATA.sub(lambda e: e[1] or " ", string[0]), text)
+            # If the prompt also has a line that starts with "u", then \nu may well be that line.
+            words = set(_LOOK_ALIKE.findall(plain))
+            found |= words - {f"\\n{word}" for word in re.findall(r"\n([a-z][A-Za-z]*)", text)}
+    return found
 
 
 def unclear(escape: str) -> InvalidOutput:

@@ -7,12 +7,15 @@ replaced with `\frac12 `.
 
 Strings of one document inform each other. After a string with bare backslashes, "\frac{1}{2}" is read as TeX although
 it is valid JSON. In the other order it has already been passed on with a form feed, so the reply is an error.
+
+The prompt informs them too. If it has the word `\frac`, the same word in a string is a copy, and its backslash is bare.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from jsonrail._guard._errors import invalid
@@ -23,11 +26,13 @@ from jsonrail._guard.syntax._backslashes import (
     TOKEN,
     Backslash,
     BareBackslashes,
+    look_alikes_in,
     seems_to_have_lost_backslashes,
     unclear,
 )
 from jsonrail._guard.syntax._quotes import CLOSES, LOOKAHEAD, TEXT, UNDECIDED, QuoteRole, role_of_quote
 from jsonrail._guard.syntax._string_token import TRIPLE, StringToken
+from jsonrail._types._guard_options import GuardOptions
 
 _UNICODE = re.compile(r"\\u(?:([dD][89abAB][0-9a-fA-F]{2})\\u([dD][c-fC-F][0-9a-fA-F]{2})|([0-9a-fA-F]{4}))")
 _UNFINISHED_UNICODE = re.compile(
@@ -51,10 +56,11 @@ _SHORT_ESCAPES = {letter: Unescaped(char, 2) for letter, char in ESCAPES.items()
 class EscapeReader:
     """Reads the backslashes in the strings of one document."""
 
-    def __init__(self, builder: Builder, closers: Sequence[str], *, repair: bool) -> None:
+    def __init__(self, builder: Builder, closers: Sequence[str], options: GuardOptions) -> None:
         self._builder = builder
         self._closers = closers
-        self._repair = repair
+        self._options = options
+        self._repair = options.repair
         self._saw_bare_backslashes = False
         #: An earlier string had only valid escapes, but they looked like bare backslashes.
         self._saw_suspect_string = False
@@ -62,6 +68,13 @@ class EscapeReader:
     def read(self, string: StringToken, text: str, index: int, offset: int, final: bool) -> Unescaped | None:
         """Read the backslash at `index`, which is at `offset` in the reply. Return None if more text is needed."""
         letter = text[index + 1 : index + 2]
+        if self._look_alikes and letter.isalpha():
+            token = TOKEN.match(text, index)
+            assert token is not None
+            if token.end() == len(text) and not final:
+                return None
+            if token[0] in self._look_alikes:
+                return self._read_copied(string, token, offset)
         if letter in _SHORT_ESCAPES and not string.bare_backslashes:
             string.has_escapes = True
             if letter == '"' and string.quotations:
@@ -97,6 +110,18 @@ class EscapeReader:
             self._switch_to_bare(string, first_backslash, "\\pi", "")
         else:
             self._saw_suspect_string = True
+
+    @cached_property
+    def _look_alikes(self) -> set[str]:
+        source = self._options.source
+        return look_alikes_in((*self._options.prompt, source.text if source else ""))
+
+    def _read_copied(self, string: StringToken, token: re.Match[str], offset: int) -> Unescaped:
+        if not self._repair:
+            raise invalid(f"The backslash of {token[0]} must be escaped inside a string.", "ambiguous")
+        if not string.bare_backslashes:
+            self._switch_to_bare(string, offset, token[0], token.string[token.end() : token.end() + 1])
+        return Unescaped(token[0][:2], 2)
 
     def _is_needless_escape(self, string: StringToken, letter: str) -> bool:
         """Whether this is an escaped apostrophe, or Markdown's escape of an underscore that the schema asks for."""

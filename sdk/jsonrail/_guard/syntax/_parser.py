@@ -113,7 +113,7 @@ class Parser:
         self.offset = offset
         self._state = _VALUE
         self._closers: list[str] = []
-        self._strings = StringReader(sink, builder, self._closers, repair=options.repair)
+        self._strings = StringReader(sink, builder, self._closers, options)
         self._whitespace = WhitespaceRun(limits.whitespace)
         #: The offset of the last comma, until the member after it starts.
         self._comma: int | None = None

@@ -30,6 +30,7 @@ from jsonrail._guard.syntax._quotes import (
 )
 from jsonrail._guard.syntax._string_token import STRAIGHT, TRIPLE, StringToken
 from jsonrail._types._errors import InvalidOutput, OutputError
+from jsonrail._types._guard_options import GuardOptions
 from jsonrail_schema._for_sdk import Sink
 
 _CURLY_OPENER = re.compile(f"[{CURLY_OPENERS}]")
@@ -57,12 +58,12 @@ class StringReader:
     #: The string that is being read, or was read last.
     string: StringToken
 
-    def __init__(self, sink: Sink, builder: Builder, closers: Sequence[str], *, repair: bool) -> None:
+    def __init__(self, sink: Sink, builder: Builder, closers: Sequence[str], options: GuardOptions) -> None:
         self._sink = sink
         self._builder = builder
         self._closers = closers
-        self._repair = repair
-        self._escapes = EscapeReader(builder, closers, repair=repair)
+        self._repair = options.repair
+        self._escapes = EscapeReader(builder, closers, options)
         #: The offset just past the last string, and its last character. The parser's fast path skips this for a string
         #: that ends in a letter and comes directly before a comma, a bracket or a line break.
         self.previous_end = -1
