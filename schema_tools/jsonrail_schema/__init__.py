@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from jsonrail_schema._errors import JsonrailError, SchemaError
 
 if TYPE_CHECKING:
-    from jsonrail_schema._flattening._changes import Change
+    from jsonrail_schema._flattening._flat import Change
     from jsonrail_schema._grammars import Cost, estimate_cost, to_gbnf, to_regex
     from jsonrail_schema._rewrite._plan import Plan, simplify
 
@@ -16,7 +16,7 @@ __all__ = ["Change", "Cost", "JsonrailError", "Plan", "SchemaError", "estimate_c
 
 # Loaded on first use, so that importing the errors costs nothing.
 _HOMES = {
-    "Change": "_flattening._changes",
+    "Change": "_flattening._flat",
     **dict.fromkeys(("Plan", "simplify"), "_rewrite._plan"),
     **dict.fromkeys(("Cost", "estimate_cost", "to_gbnf", "to_regex"), "_grammars"),
 }

@@ -14,7 +14,7 @@ from jsonrail_schema._grammars import (
     regex_to_gbnf,
     tags_to_gbnf,
 )
-from jsonrail_schema._reading._formats import matches_format
+from jsonrail_schema._reading._checks import matches_format
 from jsonrail_schema._reading._keywords import BOUNDS, to_keywords
 from jsonrail_schema._reading._node import TYPES, Node, walk
 from jsonrail_schema._reading._patterns import SlowPattern, search_pattern, shared_allowance

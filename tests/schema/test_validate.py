@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from jsonrail_schema._reading._formats import matches_format
+from jsonrail_schema._reading._checks import matches_format
 from jsonrail_schema._reading._patterns import SlowPattern, search_pattern
 from jsonrail_schema._reading._validate import Validator
 from jsonrail_schema._reading._violations import Violation

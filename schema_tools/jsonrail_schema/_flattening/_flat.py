@@ -1,17 +1,37 @@
-"""The nodes of a flattened schema."""
+"""The nodes of a flattened schema, and the record of how they differ from the caller's."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import cast
+from typing import Literal, cast
 
-from jsonrail_schema._flattening._changes import Change, ChangeKind
 from jsonrail_schema._reading._keywords import ASSERTIONS
 from jsonrail_schema._reading._node import Node
 from jsonrail_schema._values._words import sentence
 
 NUMBERS = frozenset({"number", "integer"})
 CONTAINERS = frozenset({"object", "array"})
+
+
+ChangeKind = Literal["rewritten", "client", "narrowed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One difference between a schema and the form that is sent.
+
+    `kind` is "rewritten" (said another way, with nothing lost), "client" (the server does not enforce it, the client
+    does) or "narrowed" (the server cannot produce some values that are valid).
+    """
+
+    #: The subschema, in the caller's schema.
+    pointer: str
+    kind: ChangeKind
+    keyword: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.pointer or '(root)'}: {self.keyword}: {self.message}"
 
 
 @dataclass(eq=False, repr=False, slots=True)

@@ -10,8 +10,7 @@ from jsonrail_schema._flattening._flat import NUMBERS, Flat
 from jsonrail_schema._reading._keywords import ASSERTIONS, SUBSCHEMAS, assertions, excerpt, to_keywords
 from jsonrail_schema._reading._node import Node
 from jsonrail_schema._reading._validate import Validator
-from jsonrail_schema._values._bounds import Bound, bounds_of
-from jsonrail_schema._values._values import abbreviate, dumps, type_of
+from jsonrail_schema._values._values import Bound, abbreviate, bounds_of, dumps, type_of
 from jsonrail_schema._values._words import describe_choices, describe_rule
 
 #: A bound with more digits is not rounded to an integer, since 1e999999999 would fill the memory.
@@ -144,3 +143,14 @@ def _upper_bound(flat: Flat) -> Bound | None:
 
 def _is_rounded(flat: Flat, bound: Bound) -> bool:
     return flat.kind == "integer" and bound.exact.adjusted() < _MAX_ROUNDED_DIGITS
+
+
+def loosen_contains(flat: Flat, part: Node) -> None:
+    if not part.contains:
+        return
+    count = f"at least {part.min_contains}"
+    if part.max_contains is not None:
+        count += f" and at most {part.max_contains}"
+    flat.loosen(part, "contains", f"must have {count} of its items fit {excerpt(part.contains)}")
+    if any(most is not None and part.min_contains > most for most in (part.max_contains, flat.max_items)):
+        flat.cause = "it must contain more items than it may"

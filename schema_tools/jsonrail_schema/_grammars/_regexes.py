@@ -8,7 +8,7 @@ from typing import Literal
 
 from jsonrail_schema._grammars.expressions._expr import ROOT, alt, literal
 from jsonrail_schema._grammars.grammar_syntax._gbnf_printer import print_gbnf
-from jsonrail_schema._grammars.json_text._patterns import pattern_expr
+from jsonrail_schema._grammars.json_text._string_values import pattern_expr
 from jsonrail_schema._grammars.json_text._strings import as_json_text
 from jsonrail_schema._grammars.regex_syntax._parser import exact_regex
 from jsonrail_schema._grammars.regex_syntax._printer import print_regex

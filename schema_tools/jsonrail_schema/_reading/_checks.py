@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from jsonrail_schema._reading._formats import matches_format
-from jsonrail_schema._reading._patterns import search_pattern
+from jsonrail_schema._errors import SchemaError
+from jsonrail_schema._reading._patterns import compile_pattern, search_pattern
 from jsonrail_schema._reading._violations import FailedBranch, Violation, explain, explain_union
 from jsonrail_schema._values._values import abbreviate, equality_key, exact_decimal, is_multiple, type_of
 
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _Errors = Iterator["ValidationError"]
 _Keyword = Callable[[Any, Any, Any, Any], _Errors]
 _NUMERIC = ("integer", "number")
+_URI_FORMATS = {"iri": "uri", "iri-reference": "uri-reference"}
 
 
 class StackTooDeep(Exception):
@@ -255,3 +256,19 @@ def jsonschema_validator() -> Any:
     validator_class = validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
     # The validator's own schema is never used: every check names the schema to descend into.
     return validator_class(True)
+
+
+def matches_format(name: str, text: str) -> bool:
+    """Whether a string has a format. An unknown format admits anything."""
+    from jsonschema import Draft202012Validator
+
+    try:
+        if name == "regex":
+            return bool(compile_pattern(text))
+        if name in _URI_FORMATS:
+            # An IRI is a URI once its other characters are escaped. The library's own parser of IRIs takes seconds.
+            name = _URI_FORMATS[name]
+            text = "".join(character if character < "\xa0" else "%20" for character in text)
+        return bool(Draft202012Validator.FORMAT_CHECKER.conforms(text, name))
+    except (SchemaError, ValueError, ArithmeticError, RecursionError):
+        return False

@@ -20,17 +20,26 @@ is the key of the value being read, if it has not been passed on yet.
 
 from __future__ import annotations
 
+import json
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Sequence
+from decimal import Decimal
 from typing import Any
 
-from jsonrail_schema._rewrite._events import EventSink, SinkEvent, depth_change, emit, members_only, wrong_form
-from jsonrail_schema._rewrite._json_text import parse_json_text
+from jsonrail_schema._rewrite._events import (
+    EventSink,
+    SinkEvent,
+    depth_change,
+    emit,
+    members_only,
+    unique_members,
+    wrong_form,
+)
 from jsonrail_schema._rewrite._positions import Position, PositionTable
 from jsonrail_schema._rewrite._wire import ABSENT, Wire
 from jsonrail_schema._values._sink import Sink
-from jsonrail_schema._values._values import abbreviate, feed_key, feed_value, type_of
+from jsonrail_schema._values._values import abbreviate, exact_decimal, feed_key, feed_value, type_of
 
 _Task = Generator[Any, Any, Any]
 _END = ("end",)
@@ -97,7 +106,7 @@ def _value(position: Position | None, first: SinkEvent, out: Sink, held_key: str
         yield from _copy(first, out)
     elif kind == "begin_string" and position.holds_json_text:
         text = yield from _whole_text()
-        feed_value(parse_json_text(text), out)
+        feed_value(_parse_json_text(text), out)
     elif kind == "begin_string" and position.aliases:
         yield from _aliased_string(position, out)
     elif kind == "begin_array" and position.arrays:
@@ -351,3 +360,25 @@ def _tuple(position: Position, out: Sink) -> _Task:
         else:
             yield _value(member, (yield), EventSink(_refuse_item))
     _close(position, position.tuples, out)
+
+
+def _parse_json_text(text: str) -> Any:
+    """The value, with no digit lost. Text that does not even start as JSON is a string that the model did not quote."""
+    try:
+        return json.loads(
+            text, strict=False, parse_float=_exact_number, parse_constant=_refuse, object_pairs_hook=unique_members
+        )
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        if text.lstrip().startswith(("{", "[", '"')):
+            raise wrong_form(f"{abbreviate(text)} must hold one whole JSON value") from error
+        return text
+
+
+def _exact_number(digits: str) -> float | Decimal:
+    """A float if it has the same digits, and otherwise a Decimal."""
+    nearest, exact = float(digits), Decimal(digits)
+    return nearest if exact_decimal(nearest) == exact else exact
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")

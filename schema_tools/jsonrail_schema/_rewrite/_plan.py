@@ -10,8 +10,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema._flattening._changes import Change
-from jsonrail_schema._flattening._flat import Flat
+from jsonrail_schema._flattening._flat import Change, Flat
 from jsonrail_schema._reading._node import Schema, walk
 from jsonrail_schema._reading._snapshot import snapshot
 from jsonrail_schema._reading._tree import normalise

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from jsonrail_schema._values._sink import Scalar, Sink
 
@@ -187,3 +187,22 @@ def abbreviate(value: Any, limit: int = 60) -> str:
     """A value as JSON, cut to fit in a message."""
     text = dumps(value)
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+class Bound(NamedTuple):
+    value: Number
+    exclusive: bool
+
+    @property
+    def exact(self) -> Decimal:
+        return exact_decimal(self.value)
+
+
+def bounds_of(inclusive: Number | None, exclusive: Number | None) -> tuple[Bound, ...]:
+    """The bounds that a pair of keywords sets, such as `minimum` and `exclusiveMinimum`."""
+    bounds = []
+    if inclusive is not None:
+        bounds.append(Bound(inclusive, exclusive=False))
+    if exclusive is not None:
+        bounds.append(Bound(exclusive, exclusive=True))
+    return tuple(bounds)

@@ -23,7 +23,7 @@ from jsonrail_schema._grammars.expressions._expr import (
     span,
 )
 from jsonrail_schema._grammars.expressions._unicode import DIGIT
-from jsonrail_schema._values._bounds import Bound
+from jsonrail_schema._values._values import Bound
 
 #: Enough for any 64-bit integer, and for the fraction of any float that Python prints without an exponent.
 DIGITS = 20

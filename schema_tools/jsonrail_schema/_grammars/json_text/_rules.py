@@ -40,8 +40,7 @@ from jsonrail_schema._grammars.json_text._strings import (
     string_other_than,
 )
 from jsonrail_schema._reading._node import Node, walk
-from jsonrail_schema._values._bounds import bounds_of
-from jsonrail_schema._values._values import dumps
+from jsonrail_schema._values._values import bounds_of, dumps
 
 Whitespace = Literal["minified", "space", "bounded"]
 

@@ -11,10 +11,11 @@ import math
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from jsonrail_schema._flattening._flat import Flat, as_flat
 from jsonrail_schema._rewrite._targets import SchemaLimits
+from jsonrail_schema._rewrite._wire import Wire
 from jsonrail_schema._values._prefixes import common_prefix_length
 from jsonrail_schema._values._values import dumps
 
@@ -119,3 +120,17 @@ class Budget:
     def refund(self, **amounts: float) -> None:
         for name, amount in amounts.items():
             self._spent[name] -= amount
+
+
+class Placement(NamedTuple):
+    """What a value's form depends on, besides its own schema."""
+
+    #: The number of containers around it, on the wire.
+    depth: int = 0
+    #: How often a regex spells it out: an array's item appears twice, as the first and as each further one.
+    copies: int = 1
+    #: The containers around it, each with its form. They are tracked only while recursion is being unfolded.
+    ancestors: tuple[tuple[Flat, Wire], ...] = ()
+
+    def one_level_deeper(self) -> Placement:
+        return self._replace(depth=self.depth + 1)

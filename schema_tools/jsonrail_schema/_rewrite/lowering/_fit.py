@@ -10,8 +10,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
-from jsonrail_schema._flattening._changes import Change
-from jsonrail_schema._flattening._flat import Flat
+from jsonrail_schema._flattening._flat import Change, Flat
 from jsonrail_schema._flattening._flatten import flatten
 from jsonrail_schema._reading._node import Node
 from jsonrail_schema._rewrite._targets import Target

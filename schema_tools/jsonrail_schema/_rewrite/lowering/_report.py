@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from jsonrail_schema._flattening._changes import Change, ChangeKind
-from jsonrail_schema._flattening._flat import Flat
+from jsonrail_schema._flattening._flat import Change, ChangeKind, Flat
 from jsonrail_schema._rewrite._wire import Wire
 from jsonrail_schema._values._words import sentence
 
