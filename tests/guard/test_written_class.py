@@ -2,15 +2,24 @@
 
 import json
 from collections import OrderedDict, deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date, time
 from decimal import Decimal
-from inspect import signature
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 from uuid import UUID
 
 import pytest
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, WrapValidator, create_model, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    RootModel,
+    WrapValidator,
+    create_model,
+    model_validator,
+)
 from typing_extensions import TypedDict
 
 from jsonrail import Guard, InvalidOutput, Quoted
@@ -111,7 +120,6 @@ class Settings(BaseModel):
     volume: int = 0
 
 
-@pytest.mark.skipif("extra" not in signature(BaseModel.model_validate).parameters, reason="It needs Pydantic 2.12.")
 @pytest.mark.parametrize("free_form", [dict, dict[str, Any], Any])
 @pytest.mark.parametrize("target", ["openai", "anthropic", "vllm"])
 def test_a_map_does_not_lose_its_keys_to_a_class(free_form, target):
@@ -120,12 +128,11 @@ def test_a_map_does_not_lose_its_keys_to_a_class(free_form, target):
     assert read(output, plan.encode(data), target) == [*data[:2], Settings(volume=3)]
 
 
-def test_a_map_that_cannot_be_kept_is_an_error():
+def test_nor_does_it_inside_a_class_that_keeps_other_keys():
     class Open(BaseModel, extra="allow"):
         settings: Settings | dict[str, Any]
 
-    with pytest.raises(InvalidOutput, match="free-form"):
-        read(Open, {"settings": {"size": 2}}, "vllm")
+    assert read(Open, {"settings": {"size": 2}}, "vllm").settings == {"size": 2}
 
 
 class Crew(BaseModel):
@@ -153,7 +160,7 @@ def test_other_collections_keep_the_digits_of_a_decimal():
 
 
 # On OpenAI's target this can only be a `Reject`, but it decodes to what Pydantic would take for an `Approve`.
-REJECT = {"order": 7, "reason": None}
+REJECT, REJECTED = {"order": 7, "reason": None}, Reject(order=7)
 
 
 @pytest.mark.parametrize(
@@ -165,10 +172,14 @@ REJECT = {"order": 7, "reason": None}
         (time | str | None, "10:00", time(10)),
         (UUID | str, str(UUID(int=7)), UUID(int=7)),
         (list[date | str], ["2031-03-04", "soon"], [date(2031, 3, 4), "soon"]),
+        (list[date] | list[str], ["2031-03-04"], [date(2031, 3, 4)]),
+        (Annotated[date, Field(strict=True)], "2031-03-04", date(2031, 3, 4)),
+        (Annotated[date, AfterValidator(lambda day: day)] | str, "2031-03-04", date(2031, 3, 4)),
+        (Annotated[str, AfterValidator(lambda _, info: info.mode)], "", "json"),
         (Annotated[date | str, BeforeValidator(str.strip)], " soon ", "soon"),
     ],
 )
-def test_a_union_of_scalars_beside_a_written_class_is_read_as_from_json(kind, written, meant):
+def test_a_field_beside_a_written_class_is_read_as_from_json(kind, written, meant):
     entry = create_model("Entry", action=(Approve | Reject, ...), when=(kind, ...))
     found = read(entry, {"action": REJECT, "when": written}, "openai")
     assert (found.action, found.when, type(found.when)) == (Reject(order=7), meant, type(meant))
@@ -222,6 +233,7 @@ class Revalidated(BaseModel, revalidate_instances="always"):
     [
         (Approve | dict[str, Doubled], [{"key": "order", "value": 2}], {"order": 4}),
         (Approve | Amendment, {"order": 2, "note": None}, {"order": 4}),
+        (Approve | Revalidated, {"order": 2, "note": None}, Revalidated(order=2)),
         (list[int] | Pair, {"0": 1, "1": 2}, Pair(1, 4)),
         (list[int] | tuple[Doubled, Doubled], {"0": 1, "1": 2}, (2, 4)),
     ],
@@ -230,18 +242,89 @@ def test_the_validators_of_a_written_branch_change_it_once(output, written, mean
     assert read(output, {"value": written}, "openai") == meant
 
 
-def test_a_class_that_would_be_changed_twice_is_an_error():
-    with pytest.raises(InvalidOutput, match="cannot be kept"):
-        read(Approve | Revalidated, {"value": {"order": 2, "note": None}}, "openai")
+@pytest.mark.parametrize(
+    ("output", "written", "meant"),
+    [
+        (create_model("Row", __base__=Approve, __cls_kwargs__={"from_attributes": True}) | Reject, REJECT, REJECTED),
+        (Approve | dict[str, int], [{"key": "order", "value": 7}], {"order": 7}),
+    ],
+)
+def test_an_earlier_branch_of_an_ordered_union_does_not_take_the_value(output, written, meant):
+    assert read(Annotated[output, Field(union_mode="left_to_right")], {"value": written}, "openai") == meant
+
+
+class Keep(BaseModel):
+    order: int
+
+
+class Drop(BaseModel):
+    order: int
+
+
+def positive(data):
+    return {**data, "order": abs(data["order"])}
+
+
+def all_positive(items):
+    return [positive(item) for item in items]
+
+
+def by_order(items):
+    return sorted((item for item in items if item["order"] > -9), key=lambda item: item["order"])
 
 
 @pytest.mark.parametrize(
-    ("output", "written"),
+    ("output", "meant"),
     [
-        (create_model("Row", __base__=Approve, __cls_kwargs__={"from_attributes": True}) | Reject, REJECT),
-        (Approve | dict[str, int], [{"key": "order", "value": 7}]),
+        (list[Annotated[Keep | Drop, BeforeValidator(positive)]], [Drop(order=9), Keep(order=2), Drop(order=7)]),
+        (Annotated[list[Keep | Drop], BeforeValidator(all_positive)], [Drop(order=9), Keep(order=2), Drop(order=7)]),
+        (Annotated[list[Keep | Drop], BeforeValidator(by_order)], [Drop(order=-7), Keep(order=-2)]),
+        (Iterable[Keep | Drop], [Drop(order=-9), Keep(order=-2), Drop(order=-7)]),
+        (RootModel[list[Keep | Drop]], RootModel[list[Keep | Drop]]([Drop(order=-9), Keep(order=-2), Drop(order=-7)])),
     ],
 )
-def test_so_is_a_branch_that_an_earlier_one_takes_in_an_ordered_union(output, written):
+def test_classes_with_the_same_keys_pass_through_validators_as_plain_data(output, meant):
+    written = [{"Drop": {"order": -9}}, {"Keep": {"order": -2}}, {"Drop": {"order": -7}}]
+    assert read(output, {"value": written}, "openai") == meant
+
+
+def test_a_class_that_a_validator_both_copies_and_moves_is_not_guessed():
+    output = Annotated[list[Keep | Drop], BeforeValidator(lambda items: all_positive(items[1:]))]
     with pytest.raises(InvalidOutput, match="cannot be kept"):
-        read(Annotated[output, Field(union_mode="left_to_right")], {"value": written}, "openai")
+        read(output, {"value": [{"Keep": {"order": 1}}, {"Drop": {"order": 2}}]}, "openai")
+
+
+class Cleaned(BaseModel):
+    action: Keep | Drop
+
+    @model_validator(mode="before")
+    @classmethod
+    def clean(cls, data):
+        data = json.loads(json.dumps(data))
+        return {"action": positive(data["action"])}
+
+
+class Initialised(BaseModel):
+    action: Keep | Drop
+
+    def __init__(self, **fields):
+        super().__init__(**fields)
+
+
+class Inlined(BaseModel):
+    action: Approve | Reject
+
+    @classmethod
+    def model_json_schema(cls, **options):
+        schema = super().model_json_schema(**options)
+        schema["properties"]["action"]["anyOf"] = [schema["$defs"]["Approve"], schema["$defs"]["Reject"]]
+        return {key: value for key, value in schema.items() if key != "$defs"}
+
+
+@pytest.mark.parametrize("output", [Cleaned, Initialised])
+def test_the_class_around_a_union_may_have_code_of_its_own(output):
+    assert read(output, {"action": {"Drop": {"order": 7}}}, "openai").action == Drop(order=7)
+
+
+def test_or_a_schema_of_its_own():
+    assert read(Inlined, {"action": REJECT}, "openai").action == REJECTED

@@ -43,6 +43,13 @@ _CONSTRAINING_KEYWORDS = frozenset(
 _DEFINING_KEYWORDS = frozenset({"properties", "enum", "const", "$ref", "allOf", "anyOf", "oneOf"})
 #: Keywords that constrain nothing, and may hold what looks like a schema.
 _DATA_KEYWORDS = frozenset({"definitions", "default", "example", "examples", "additionalItems", "contentSchema"})
+#: The other keywords that constrain nothing.
+_ANNOTATIONS = frozenset(
+    {
+        *("title", "description", "id", "type", "deprecated", "readOnly", "writeOnly", "nullable"),
+        *("contentMediaType", "contentEncoding"),
+    }
+)
 #: How a type is named in a shorthand such as `{"age": "int"}`.
 _TYPE_NAMES = TYPES | {"str", "int", "float", "bool"}
 
@@ -67,11 +74,11 @@ def refuse_envelope(root: Any) -> None:
 
 
 def refuse_bare_properties(root: Any) -> None:
-    """Raise `SchemaError` if `root` maps the names of fields to their schemas, or to the names of their types."""
+    """Raise `SchemaError` if `root` maps the names of fields to their schemas, types, descriptions or sample values."""
     if not isinstance(root, dict) or _has_json_type(root) or root.keys() & _DEFINING_KEYWORDS:
         return
     for key, value in root.items():
-        if _describes_field(key, value):
+        if _describes_field(key, value) or (_is_unknown(key) and not _means_something(root)):
             raise SchemaError(
                 f"This is a map of properties, not a schema. JSON Schema would ignore {abbreviate(key)}.",
                 pointer=child_pointer("", key),
@@ -80,8 +87,21 @@ def refuse_bare_properties(root: Any) -> None:
             )
 
 
+def _is_unknown(key: str) -> bool:
+    is_keyword = key in _CONSTRAINING_KEYWORDS or key in _DATA_KEYWORDS or key in _ANNOTATIONS
+    return not (is_keyword or key.startswith(("$", "x-")))
+
+
+def _means_something(root: dict[str, Any]) -> bool:
+    """Whether a dict constrains its values, or is a document that holds one definition under a type's name."""
+    if root.keys() & _CONSTRAINING_KEYWORDS:
+        return True
+    (name, definition), *others = root.items()
+    return not others and name[:1].isupper() and isinstance(definition, dict) and "properties" in definition
+
+
 def _describes_field(key: str, value: Any) -> bool:
-    if key in _CONSTRAINING_KEYWORDS or key in _DATA_KEYWORDS or key.startswith(("$", "x-")):
+    if not (_is_unknown(key) or key in _ANNOTATIONS):
         return False
     if isinstance(value, str):
         return value in _TYPE_NAMES and key not in ("title", "description")

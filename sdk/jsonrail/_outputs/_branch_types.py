@@ -7,66 +7,57 @@ link the two, the JSON Schema is generated once more, with a mark on each object
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from functools import lru_cache, partial
-from inspect import signature
+from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
-from pydantic import TypeAdapter
-from pydantic.json_schema import JsonSchemaValue
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import SchemaValidator, core_schema
 
-from jsonrail._outputs._core import Core, reachable, walk_core
-from jsonrail._outputs._functions import defer_calls, has_calls
+from jsonrail._outputs._core import Core, to_json, walk_core
+from jsonrail._outputs._pins import ANY, CONTAINER_TYPES, pinned, pinned_to, pinning
 from jsonrail._outputs._type_schema import TightSchema
+from jsonrail._outputs._validators import PartType
 from jsonrail_schema._for_sdk import child_pointer
 
 _MARK = "x-core-schema"
-_ANY = core_schema.any_schema()
-#: The types of core schema that are written as an object or an array.
-_CONTAINER_TYPES = (
-    *("model", "dataclass", "typed-dict", "call", "named-tuple"),
-    *("dict", "ordered-dict", "frozendict", "counter", "list", "tuple", "set", "frozenset", "deque"),
-)
 _AROUND_TYPES = ("function-after", "function-wrap")
-_EMPTY_FACTORIES = (list, dict, set, frozenset, tuple)
+#: The validation context of the pinned value that is being validated.
+_context: ContextVar[Any] = ContextVar("context")
 
 
-@dataclass(frozen=True)
-class _Mark:
-    """All marks are equal, so that Pydantic merges the same branches as it does without them."""
+class _Mark(int):
+    """An index into the marked schemas. All are equal, so that Pydantic merges the same branches as without them."""
 
-    index: int = field(compare=False)
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Mark)
+
+    def __hash__(self) -> int:
+        return 0
 
 
-class _MarkingSchema(TightSchema):
-    """Generates the same JSON Schema as `TightSchema`, with marks that are indexes into `marked`."""
+def _marking_generator(marked: list[Core]) -> type[GenerateJsonSchema]:
+    """A generator of the same JSON Schema as `TightSchema`'s, with marks that are indexes into `marked`."""
 
-    def __init__(self) -> None:
-        self.marked: list[Core] = []
-        super().__init__()
-
-    def build_schema_type_to_method(self) -> Any:
-        methods: dict[Any, Any] = super().build_schema_type_to_method()
-        for name in methods.keys() & _CONTAINER_TYPES:
-            methods[name] = partial(self._mark, methods[name])
-        return methods
-
-    def get_default_value(self, schema: core_schema.WithDefaultSchema) -> Any:
-        """Give the default of a field such as `tags: list[str] = Field(default_factory=list)` too."""
-        factory: Any = schema.get("default_factory")
-        return factory() if factory in _EMPTY_FACTORIES else super().get_default_value(schema)
-
-    def _mark(self, generate: Callable[[Core], JsonSchemaValue], schema: Core) -> JsonSchemaValue:
+    def mark(generate: Callable[[Core], JsonSchemaValue], schema: Core) -> JsonSchemaValue:
         made = generate(schema)
-        self.marked.append(schema)
-        return {**made, _MARK: _Mark(len(self.marked) - 1)}
+        if schema.get("root_model"):
+            return made
+        marked.append(schema)
+        return {**made, _MARK: _Mark(len(marked) - 1)}
+
+    class MarkingSchema(TightSchema):
+        def build_schema_type_to_method(self) -> Any:
+            methods: dict[Any, Any] = super().build_schema_type_to_method()
+            return methods | {name: partial(mark, methods[name]) for name in methods.keys() & CONTAINER_TYPES}
+
+    return MarkingSchema
 
 
 def _marked_subschemas(part: Any, pointer: str = "") -> Iterator[tuple[str, JsonSchemaValue]]:
     """Each subschema of a JSON Schema that has a mark, with its pointer."""
     if isinstance(part, dict):
-        if isinstance(part.get(_MARK), _Mark):
+        if isinstance(part.get(_MARK), int):
             yield pointer, part
         for key, inner in part.items():
             yield from _marked_subschemas(inner, child_pointer(pointer, key))
@@ -80,19 +71,6 @@ def _has_own_validators(schema: Core) -> bool:
     return schema["type"] in _AROUND_TYPES and "ref" in schema
 
 
-def _inputs_of_validators(schemas: list[Core]) -> list[Core]:
-    """The schemas directly inside a `before` or `wrap` validator, or inside a class with its own `__init__`."""
-    return [
-        schema["schema"]
-        for schema in schemas
-        if schema["type"] in ("function-before", "function-wrap") or schema.get("custom_init")
-    ]
-
-
-def _keeps_extras(schema: Core) -> bool:
-    return "allow" in (schema.get("extra_behavior"), schema.get("config", {}).get("extra_fields_behavior"))
-
-
 def _bare(schema: Core) -> Core:
     while schema["type"] in _AROUND_TYPES:
         schema = schema["schema"]
@@ -104,73 +82,66 @@ def _with_number(number: int, value: Any) -> tuple[int, Any]:
 
 
 class BranchTypes:
-    """Validators for single branches of the unions in one type."""
+    """Validators for the branches of the unions in the type `whole`. `generate` makes its JSON Schema."""
 
-    def __init__(self, adapter: TypeAdapter[Any]) -> None:
-        root = adapter.core_schema
-        generator = _MarkingSchema()
-        self._subschemas = dict(_marked_subschemas(generator.generate(root)))
-        self._by_pointer = {pointer: generator.marked[part[_MARK].index] for pointer, part in self._subschemas.items()}
-        schemas = list(walk_core(root))
-        self._definitions = [inner for schema in schemas for inner in schema.get("definitions", ())]
-        self._has_calls = has_calls(root)
+    def __init__(self, whole: PartType, generate: Callable[[type[GenerateJsonSchema]], JsonSchemaValue]) -> None:
+        self._whole = whole
+        self._marked: list[Core] = []
+        self._subschemas = dict(_marked_subschemas(generate(_marking_generator(self._marked))))
+        schemas = list(walk_core(whole.core))
         #: Each class that has model validators, by the id of its bare core schema.
         self._with_own_validators = {id(_bare(schema)): schema for schema in schemas if _has_own_validators(schema)}
-        #: The ids of the schemas whose input the caller's own code sees first.
-        self._behind_validators = set(map(id, reachable(root, _inputs_of_validators(schemas))))
-        self._validators: dict[tuple[int, ...], SchemaValidator] = {}
+        self._unions: dict[tuple[int, ...], PartType] = {}
+        self._pinning: dict[PartType, SchemaValidator] = {}
         #: Whether some union takes its first branch that fits, where Pydantic usually takes the best.
         self.has_ordered_union = any(schema.get("mode") == "left_to_right" for schema in schemas)
-        self.has_strict_parts = any(
-            schema.get("strict") or schema.get("config", {}).get("strict") for schema in schemas
-        )
-        #: Whether unknown keys can be forbidden for one validation. Pydantic 2.12 can, if no class keeps them.
-        self.can_forbid_extras = "extra" in signature(adapter.validate_python).parameters and not any(
-            map(_keeps_extras, schemas)
-        )
 
-    def union_of(self, branches: list[list[str]], *, with_own_validators: bool = False) -> SchemaValidator | None:
-        """A validator that returns the number of the branch that it picks, and the value. None for unknown types.
-
-        A class's own `after` and `wrap` validators run with the whole value, so they are left out unless asked for.
-        """
-        schemas = [self._core_schema(branch) for branch in branches]
-        if not all(schemas):
+    def union_of(self, branches: list[list[str]]) -> SchemaValidator | None:
+        """A validator that returns the number of the branch that it picks, and the value. None for unknown types."""
+        schemas = self._core_schemas(branches)
+        if not schemas:
             return None
-        if with_own_validators:
-            schemas = [self._with_own_validators.get(id(schema), schema) for schema in schemas]
-        key = tuple(map(id, schemas))
-        if key not in self._validators:
-            self._validators[key] = self._build(schemas)
-        return self._validators[key]
-
-    def is_behind_validator(self, branch: list[str]) -> bool:
-        """Whether the caller's own code may see a value of this branch before Pydantic does."""
-        return id(self._core_schema(branch)) in self._behind_validators
+        return self._union([self._with_own_validators.get(id(schema), schema) for schema in schemas]).validator
 
     def properties(self, branch: list[str]) -> dict[str, JsonSchemaValue]:
         """The JSON Schema of each field of a branch. It is empty unless the branch is a class."""
-        subschemas = (self._subschemas[pointer] for pointer in branch if pointer in self._subschemas)
-        properties: dict[str, JsonSchemaValue] = next(subschemas, {}).get("properties", {})
+        properties: dict[str, JsonSchemaValue] = self._subschema(branch).get("properties", {})
         return properties
 
-    def _core_schema(self, pointers: list[str]) -> Core | None:
-        if not pointers:
-            return _ANY
-        return next((self._by_pointer[pointer] for pointer in pointers if pointer in self._by_pointer), None)
+    def pin(self, container: Any, branches: list[list[str]]) -> Any:
+        """The container, pinned to these branches if their types are known."""
+        schemas = self._core_schemas(branches)
+        return pinned(container, schemas) if schemas else container
 
-    def _build(self, schemas: list[Any]) -> SchemaValidator:
-        choices = []
-        for number, schema in enumerate(schemas):
-            inline: Any = {key: value for key, value in schema.items() if key != "ref"}
-            if self._has_calls:
-                inline = defer_calls(inline)
-            choices.append(core_schema.no_info_after_validator_function(partial(_with_number, number), inline))
-        definitions = [defer_calls(inner) if self._has_calls else inner for inner in self._definitions]
-        union = core_schema.union_schema([*choices], mode="left_to_right" if self.has_ordered_union else "smart")
-        return SchemaValidator(core_schema.definitions_schema(union, definitions))
+    def validate_pinned(self, part: PartType, value: Any, context: Any) -> Any:
+        """Validate plain data that has pinned containers."""
+        if part not in self._pinning:
+            self._pinning[part] = part.changed(partial(pinning, self._as_instance))
+        token = _context.set(context)
+        try:
+            return self._pinning[part].validate_json(to_json(value), context=context)
+        finally:
+            _context.reset(token)
 
+    def _as_instance(self, value: Any) -> Any:
+        branches = [schema for schema in (ANY, *self._marked) if pinned_to(value, schema)]
+        _, instance = self.validate_pinned(self._union(branches), value, _context.get())
+        return instance
 
-@lru_cache(maxsize=256)
-def branch_types(adapter: TypeAdapter[Any]) -> BranchTypes:
-    return BranchTypes(adapter)
+    def _subschema(self, branch: list[str]) -> JsonSchemaValue:
+        return next((self._subschemas[pointer] for pointer in branch if pointer in self._subschemas), {})
+
+    def _core_schemas(self, branches: list[list[str]]) -> list[Core] | None:
+        if not all(self._subschema(branch) for branch in branches if branch):
+            return None
+        return [self._marked[self._subschema(branch)[_MARK]] if branch else ANY for branch in branches]
+
+    def _union(self, schemas: list[Any]) -> PartType:
+        key = tuple(map(id, schemas))
+        if key not in self._unions:
+            choices: list[Any] = [
+                core_schema.no_info_after_validator_function(partial(_with_number, number), schema)
+                for number, schema in enumerate(schemas)
+            ]
+            self._unions[key] = self._whole.part(core_schema.union_schema(choices))
+        return self._unions[key]

@@ -1,16 +1,15 @@
-"""Working with Pydantic's core schemas: walking one, and validating a part of one on its own."""
+"""Working with Pydantic's core schemas: walking one, and checking a scalar against one."""
 
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from jsonrail._outputs._faults import Fault
+from jsonrail._outputs._misreadings import MISREADING_TYPES, scalar_misreading
 from jsonrail._outputs._typed import DecimalAsTuple, LeafCheck
 from jsonrail._types._quoted import QUOTED_KEY
 from jsonrail_schema._for_sdk import dumps
@@ -51,28 +50,6 @@ _NOT_SUBSCHEMAS = {
     *("config", "default", "expected", "members", "metadata"),
     *("serialization", "computed_fields", "return_schema", "json_schema_input_schema"),
 }
-
-# Pydantic reads a bare number as a Unix time, or as seconds after midnight, so 20260105 becomes a day in 1970. These
-# numbers could be a year, a time of day, or a date without its separators. A real Unix time has 9, 10 or 13 digits.
-_COMPACT_DATE = r"\+?(\d{3,8}|\d{12}|\d{14})(\.\d*)?"
-_DATE_FAULT = Fault("format", message="The date must be written as YYYY-MM-DD.", is_misreading=True)
-_TIME_FAULT = Fault("format", message="The time must be written as HH:MM:SS.", is_misreading=True)
-#: By type, the texts that Pydantic would take for another value than their writer meant, and what to write instead.
-_MISREADINGS = {
-    "date": (re.compile(_COMPACT_DATE), _DATE_FAULT),
-    "datetime": (re.compile(_COMPACT_DATE), _DATE_FAULT),
-    "time": (re.compile(r"[\d.]+"), _TIME_FAULT),
-    # In much of the world, "12.000" is twelve thousand. In a union, Pydantic does not prefer the integer.
-    "int": (re.compile(r"[+-]?[1-9]\d{0,2}\.000"), Fault("type", message="The integer must have no separator.")),
-}
-
-
-class TypeValidator(Protocol):
-    """What a `TypeAdapter` and a `SchemaValidator` have in common."""
-
-    def validate_json(self, text: str, /, *, context: Any = None) -> Any: ...
-
-    def validate_python(self, value: Any, /, *, strict: bool | None = None, context: Any = None) -> Any: ...
 
 
 def keyword_for(error_type: str) -> str:
@@ -139,6 +116,11 @@ def reachable(root: Core, starts: Iterable[Core]) -> Iterator[Core]:
                 todo.append(definitions.pop(schema["schema_ref"]))
 
 
+def keeps_extras(schema: Core) -> bool:
+    """Whether a class keeps the keys that it does not declare."""
+    return "allow" in (schema.get("extra_behavior"), schema.get("config", {}).get("extra_fields_behavior"))
+
+
 def quoted_uses(root: Core) -> set[int]:
     """The uses of `Quoted` inside a core schema."""
     metadata = [schema.get("metadata") or {} for schema in walk_core(root)]
@@ -147,11 +129,10 @@ def quoted_uses(root: Core) -> set[int]:
 
 def leaf_check(schema: Core, config: Core) -> LeafCheck | None:
     """A check of one scalar by Pydantic itself, which also refuses what Pydantic would misread."""
-    misreading = _MISREADINGS.get(schema["type"])
     validator = None
     if config is not UNKNOWN_CONFIG:
         validator = SchemaValidator(schema, config)  # type: ignore[arg-type]
-    elif misreading is None:
+    elif schema["type"] not in MISREADING_TYPES:
         return None
 
     def check(value: Any) -> Fault | None:
@@ -161,9 +142,7 @@ def leaf_check(schema: Core, config: Core) -> LeafCheck | None:
         except ValidationError as error:
             first = error.errors()[0]
             return Fault(keyword_for(first["type"]), message=first["msg"] + ".")
-        if misreading and misreading[0].fullmatch(str(value).strip()):
-            return misreading[1]
-        return None
+        return scalar_misreading(schema, config, value)
 
     return check
 
@@ -176,20 +155,3 @@ def takes_decimal_tuple(schema: Core, config: Core) -> bool:
     except ValidationError:
         return False
     return True
-
-
-class PartType:
-    """The type of one part of a value, such as a list's item, for validating that part on its own."""
-
-    def __init__(self, schema: Core, config: Core, definitions: dict[str, Core]) -> None:
-        self._schema = schema
-        self._config = config
-        self._definitions = definitions
-
-    @cached_property
-    def validator(self) -> TypeValidator:
-        schema: Any = self._schema
-        if self._definitions:
-            schema = core_schema.definitions_schema(schema, list(self._definitions.values()))
-        config: Any = {} if self._config is UNKNOWN_CONFIG else self._config
-        return SchemaValidator(schema, config)

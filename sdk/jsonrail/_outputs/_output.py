@@ -6,7 +6,7 @@ import copy
 import json
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._outputs._language import Language
@@ -21,7 +21,9 @@ from jsonrail_schema._for_sdk import normalise
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
-    from jsonrail._outputs._core import TypeValidator
+    from jsonrail._outputs._branch_types import BranchTypes
+    from jsonrail._outputs._python_types import CompiledType
+    from jsonrail._outputs._validators import PartType
 
 _OUTPUTS_HINT = "Give a Pydantic model or another type, a JSON Schema dict, or a Regex, Choice, Grammar or Tagged."
 _CACHED_OUTPUTS = 256
@@ -43,7 +45,8 @@ class CompiledOutput:
     shapes: ShapeTable | None = field(default=None, repr=False)
     #: The adapter of a Python type, and the validator that gives the final verdict.
     adapter: TypeAdapter[Any] | None = field(default=None, repr=False)
-    validator: TypeValidator | None = field(default=None, repr=False)
+    validator: PartType | None = field(default=None, repr=False)
+    python_type: CompiledType | None = field(default=None, repr=False)
     has_decimals: bool = False
     #: Whether Pydantic may have to pick between classes.
     has_class_unions: bool = False
@@ -53,6 +56,13 @@ class CompiledOutput:
     calls_functions: bool = False
     #: For a `Tools` output, its tools. A typed answer is the last of them.
     tools: tuple[CompiledTool, ...] = ()
+
+    @cached_property
+    def branch_types(self) -> BranchTypes:
+        from jsonrail._outputs._branch_types import BranchTypes  # It imports Pydantic.
+
+        assert self.python_type
+        return BranchTypes(self.python_type.whole, self.python_type.json_schema)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +88,7 @@ def compile_output(output: Any) -> CompiledOutput:
     if isinstance(output, CompiledOutput):
         return output
     if isinstance(output, type) and type(output).__hash__ is type.__hash__:
-        return _compile_class(output)
+        return _cache_of_class(output).current()
     if isinstance(output, Tagged):
         return _compile_tagged(output)
     if isinstance(output, Tools):
@@ -94,8 +104,8 @@ def compile_output(output: Any) -> CompiledOutput:
     try:
         hash(key)
     except TypeError:
-        return _compile_type(output)
-    return _compile_hashable_type(_Cached(output, key))
+        return _TypeCache(output).current()
+    return _cache_of_type(_Cached(output, key)).current()
 
 
 def _compile_tagged(output: Tagged) -> CompiledOutput:
@@ -175,27 +185,46 @@ def _own_copy(schema: Mapping[str, Any] | bool) -> dict[str, Any]:
         raise SchemaError(f"The schema cannot be copied: {error}.", hint="Give it as plain, shallower data.") from error
 
 
-@lru_cache(maxsize=_CACHED_OUTPUTS)
-def _compile_class(output: type) -> CompiledOutput:
-    return _compile_type(output)
+class _TypeCache:
+    """The compiled forms of one Python type: one for each schema that the caller's hooks have lately made of it."""
+
+    def __init__(self, output: Any) -> None:
+        self._output = output
+        self._latest: CompiledOutput | None = None
+
+    def current(self) -> CompiledOutput:
+        latest = self._latest
+        python_type = latest.python_type if latest else None
+        if not (latest and python_type and python_type.is_current):
+            from jsonrail._outputs._python_types import CompiledType  # It imports Pydantic.
+
+            python_type = CompiledType(self._output)
+        elif not python_type.has_schema_hooks:
+            return latest
+        schema = python_type.json_schema()
+        self._latest = compiled = _compile_type(_Cached((self._output, schema), _fingerprint(schema)), python_type)
+        return compiled
+
+
+_cache_of_class = lru_cache(maxsize=_CACHED_OUTPUTS)(_TypeCache)
 
 
 @lru_cache(maxsize=_CACHED_OUTPUTS)
-def _compile_hashable_type(given: _Cached) -> CompiledOutput:
-    return _compile_type(given.output)
+def _cache_of_type(given: _Cached) -> _TypeCache:
+    return _TypeCache(given.output)
 
 
-def _compile_type(output: Any) -> CompiledOutput:
-    from jsonrail._outputs._python_types import compile_type  # It imports Pydantic.
-
-    compiled = compile_type(output, _OUTPUTS_HINT)
+@lru_cache(maxsize=_CACHED_OUTPUTS)
+def _compile_type(given: _Cached, compiled: CompiledType) -> CompiledOutput:
+    output, schema = given.output
     shapes = ShapeTable(compiled.tree)
     return CompiledOutput(
         output,
-        compiled.schema,
+        _own_copy(schema),
         shapes=shapes,
         adapter=compiled.adapter,
-        validator=compiled.validator,
+        validator=compiled.whole,
+        python_type=compiled,
         has_decimals=compiled.has_decimals,
         has_class_unions=compiled.has_class_unions,
         has_quoted=check_quoted(compiled.tree, shapes),

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._outputs._faults import Fault
+from jsonrail._outputs._misreadings import misspelt_key
 from jsonrail._outputs._typed import FALLBACK, UNUSED_ALIAS, TypedNode
 from jsonrail_schema._for_sdk import (
     BOUNDS,
@@ -271,6 +272,9 @@ class Shape:
             expected = abbreviate(sorted(self.declared_keys), 400)
             message = f"The object has none of the keys that were asked for: {expected}."
             return Fault(FOREIGN, message=message, is_misreading=True)
+        if self.typed and self.typed.optional_keys and not members.keys() <= self.declared_keys:
+            keeps_others = not self.typed.ignores_other_keys
+            return misspelt_key(members, self.declared_keys, self.typed.optional_keys, keeps_others=keeps_others)
         return None
 
 

@@ -16,8 +16,9 @@ from enum import Enum, EnumType
 from typing import Any
 
 from jsonrail._outputs._aliases import KeyPath, PathTree, lookup_paths, named_fields
-from jsonrail._outputs._core import UNKNOWN_CONFIG, Core, PartType, leaf_check, quoted_uses, takes_decimal_tuple
+from jsonrail._outputs._core import UNKNOWN_CONFIG, Core, leaf_check, quoted_uses, takes_decimal_tuple
 from jsonrail._outputs._typed import FALLBACK, UNUSED_ALIAS, TypedNode
+from jsonrail._outputs._validators import PartType
 from jsonrail._types._quoted import QUOTED_KEY
 from jsonrail_schema._for_sdk import Node
 
@@ -32,9 +33,8 @@ _NEVER = Node(types=frozenset())
 
 #: The types that are written as strings of some format. Pydantic also takes numbers for some of them.
 _FORMATTED_TYPES = {"date", "time", "datetime", "timedelta", "uuid", "url", "multi-host-url", "bytes"}
-_SCALAR_TYPES = _FORMATTED_TYPES | {"str", "int", "float", "decimal", "bool", "enum", "literal", "any"}
 #: A core schema whose type starts with one of these is a class, or may contain or refer to one.
-_MAY_BE_CLASS = ("model", "dataclass", "typed-dict", "definition-ref", "function", "list", "tuple", "dict")
+_MAY_BE_CLASS = ("model", "dataclass", "typed-dict", "definition-ref", "function", "list", "tuple", "dict", "generator")
 #: What a string can start with if Pydantic is to coerce it to each JSON type.
 _COERCIBLE_START = {
     "integer": re.compile(r"[\s\d_+\-.]*"),
@@ -77,8 +77,7 @@ class Translator:
     def _unmarked_node(self, schema: Core, config: Core) -> Node:
         core_type = schema["type"]
         if core_type in _FORMATTED_TYPES:
-            check = leaf_check(schema, config)
-            return TypedNode(types=_STRING | _NUMBER, core_type=core_type, coerced_to="string", leaf_check=check)
+            return TypedNode(types=_STRING | _NUMBER, coerced_to="string", **_leaf(schema, config))
         if core_type in ("model", "dataclass", "typed-dict"):
             config = schema.get("config", config)
         method: Callable[[Core, Core], Node] | None = getattr(self, "_of_" + core_type.replace("-", "_"), None)
@@ -143,16 +142,7 @@ class Translator:
         choices = [choice[0] if isinstance(choice, tuple) else choice for choice in schema["choices"]]
         if any(choice["type"].startswith(_MAY_BE_CLASS) for choice in choices):
             self.has_class_unions = True
-        branches = tuple(self._node(choice, config) for choice in choices)
-        return TypedNode(any_of=branches, scalar_union=self._scalar_union(choices, config))
-
-    def _scalar_union(self, choices: list[Core], config: Core) -> PartType | None:
-        """The union of those choices that are scalars, and run none of the caller's code."""
-        resolved = [self._definitions.get(choice.get("schema_ref", ""), choice) for choice in choices]
-        scalars = [choice for choice, target in zip(choices, resolved, strict=True) if target["type"] in _SCALAR_TYPES]
-        if len(scalars) < 2:
-            return None
-        return PartType({"type": "union", "choices": scalars}, config, self._definitions)
+        return _union(*(self._node(choice, config) for choice in choices))
 
     def _of_tagged_union(self, schema: Core, config: Core) -> Node:
         distinct = {id(choice): choice for choice in schema["choices"].values()}
@@ -236,7 +226,9 @@ class Translator:
     def _of_list(self, schema: Core, config: Core) -> Node:
         items = schema.get("items_schema")
         # A set drops repeats, and a validator or `OnErrorOmit` may drop items.
-        may_drop = schema["type"] != "list" or (items and items["type"].startswith(("default", "function")))
+        may_drop = schema["type"] not in ("list", "generator") or (
+            items and items["type"].startswith(("default", "function"))
+        )
         node = self._array([], items, config, **_declared_counts(schema))
         if not may_drop:
             node.max_items = node.declared_max_size
@@ -257,13 +249,13 @@ class Translator:
     def _of_dict(self, schema: Core, config: Core) -> Node:
         keys = self._node(schema.get("keys_schema"), config)
         values = self._node(schema.get("values_schema"), config)
-        names = keys if keys.types == _STRING or keys.quoted else None
+        names = keys if keys.types in (_STRING, _STRING | _NUMBER) or keys.quoted else None
         return TypedNode(types=_OBJECT, additional_properties=values, property_names=names)
 
     _of_ordered_dict = _of_frozendict = _of_dict
 
     def _of_model_fields(self, schema: Core, config: Core) -> Node:
-        node = TypedNode(types=_OBJECT)
+        node = TypedNode(types=_OBJECT, source=schema)
         nested: PathTree[Node] = PathTree()
         for name, field in named_fields(schema).items():
             paths = _field_paths(name, field, config)
@@ -272,6 +264,8 @@ class Translator:
             is_required = is_read and field.get("required", schema.get("total", True)) and not _has_default(field)
             for path in paths:
                 nested.add(path, inner, is_required=is_required)
+            if is_read and not is_required:
+                node.optional_keys[name] = tuple(str(path[0]) for path in paths)
             # Only the first path is sure to be used. A value under a later one is ignored if the first turns up.
             if is_read and len(paths[0]) == 1 and config is not UNKNOWN_CONFIG:
                 node.properties[str(paths[0][0])] = inner
@@ -342,9 +336,13 @@ def _bounds(schema: Core) -> dict[str, Any]:
     return bounds
 
 
+def _leaf(schema: Core, config: Core) -> dict[str, Any]:
+    return {"core_type": schema["type"], "leaf_check": leaf_check(schema, config), "source": schema}
+
+
 def _coercions(schema: Core, config: Core, json_type: str, other_types: frozenset[str]) -> tuple[Node, Node]:
     """The strings, and the values of `other_types`, that lax mode turns into `json_type`."""
-    shared: dict[str, Any] = {"core_type": schema["type"], "leaf_check": leaf_check(schema, config)}
+    shared = _leaf(schema, config)
     return _coerced_string(json_type, **shared), TypedNode(types=other_types, coerced_to=json_type, **shared)
 
 
@@ -363,9 +361,9 @@ def _choices(values: list[Any], schema: Core, config: Core) -> Node:
         return TypedNode(types=_STRING, core_type="enum", enum=words, labels=words)
     if all(isinstance(value, str | int | float | None) for value in values):
         # Pydantic has its own rules for which numbers, booleans and strings count as equal.
-        check = leaf_check(schema, {} if config is UNKNOWN_CONFIG else config)
+        leaf = _leaf(schema, {} if config is UNKNOWN_CONFIG else config) | {"core_type": "enum"}
         types = _STRING | _NUMBER | _BOOLEAN | _NULL
-        return TypedNode(types=types, core_type="enum", shown_whole=True, leaf_check=check, labels=tuple(values))
+        return TypedNode(types=types, shown_whole=True, labels=tuple(values), **leaf)
     return TypedNode(core_type="enum", shown_whole=True)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from jsonrail._outputs._faults import Fault
 from jsonrail_schema._for_sdk import Node
 
 if TYPE_CHECKING:
-    from jsonrail._outputs._core import PartType
+    from jsonrail._outputs._validators import PartType
 
 LeafCheck = Callable[[Any], Fault | None]
 
@@ -43,8 +43,10 @@ class TypedNode(Node):
     item_types: tuple[PartType | None, ...] = ()
     #: The most characters or items that the type allows, even where only Pydantic can check that.
     declared_max_size: int | None = None
-    #: For a union, the union of its scalar types, such as `date | str`.
-    scalar_union: PartType | None = None
+    #: The core schema of a scalar, or of a class's fields.
+    source: object = None
+    #: The keys of each field that may be left out, by the field's name.
+    optional_keys: dict[str, tuple[str, ...]] = field(default_factory=dict)
     #: The keys of the fields that have no default. Unlike `required`, it has every alias of such a field.
     keys_without_default: frozenset[str] = frozenset()
     #: Whether Pydantic drops the keys that are not among `properties`.

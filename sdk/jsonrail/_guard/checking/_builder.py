@@ -50,6 +50,14 @@ class Partial(NamedTuple):
     open_pointers: frozenset[str]
 
 
+class Suspect(NamedTuple):
+    """A value that a shape would misread, unless the caller's own validator changes it first."""
+
+    shape: Shape
+    value: Any
+    pointer: str
+
+
 class Builder:
     """A `Sink` for one document, whose pointers all start with `pointer`."""
 
@@ -82,6 +90,7 @@ class Builder:
         self.foreign_error: InvalidOutput | None = None
         #: Whether the verdict will give each object the branch that it was written in, whichever Pydantic prefers.
         self.knows_branches = False
+        self.suspects: list[Suspect] = []
         #: The numbers that a float has rounded, as they were written.
         self.rounded: list[tuple[ValuePath, Decimal]] = []
         #: Where each scalar is written in the reply, by pointer. A `PositionTracker` fills it.
@@ -151,6 +160,10 @@ class Builder:
         pydantic_picks = not (self.knows_branches and isinstance(value, dict))
         if not survivors or (faults and pydantic_picks and misreading_would_win(live, faults, value)):
             return self._reject_value(value, list(faults.values()))
+        if faults and pydantic_picks and not any(shape.typed for shape in survivors):
+            misreading = tuple(shape for shape, fault in faults.items() if fault.is_misreading)
+            self.suspects += [Suspect(shape, value, self.pointer()) for shape in misreading]
+            return misreading + survivors
         return survivors
 
     def _reject_value(self, value: Any, faults: list[Fault]) -> tuple[Shape, ...]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._guard._errors import from_check, invalid
@@ -14,7 +14,6 @@ from jsonrail._guard.checking._items import item_types, needs_whole_value, valid
 from jsonrail._guard.checking._numbers import with_exact_numbers
 from jsonrail._guard.checking._positions import PositionTracker
 from jsonrail._guard.checking._quoted import QuotingBuilder
-from jsonrail._guard.checking._rejections import broken_rule
 from jsonrail._guard.checking._takeover import take_over
 from jsonrail._guard.syntax._parser import Parser
 from jsonrail._outputs._output import CompiledOutput
@@ -26,7 +25,7 @@ from jsonrail_schema import JsonrailError, SchemaError, simplify
 from jsonrail_schema._for_sdk import BranchChoice, BranchRecorder, Sink, feed_value, split_pointer
 
 if TYPE_CHECKING:
-    from jsonrail._outputs._core import TypeValidator
+    from jsonrail._outputs._validators import PartType
     from jsonrail_schema import Plan
 
 
@@ -95,20 +94,8 @@ class Document:
             if not (self._options.coerce and self._try_coercion()):
                 raise
         else:
-            # A `before` validator could have made sense of any keys, so only the result shows that it did not.
-            if getattr(self._validated, "__pydantic_fields_set__", None) == set():
-                self._note_if_foreign()
             if self._options.coerce and self.builder.foreign_error:
                 self._try_coercion()
-
-    def _note_if_foreign(self) -> None:
-        value = self.builder.value
-        if not isinstance(value, dict):
-            return
-        faults = [shape.fault(value) for shape in self._shapes.root.objects if not shape.is_fallback]
-        foreign = [fault for fault in faults if fault and fault.keyword == FOREIGN]
-        if foreign and all(faults):
-            self.builder.foreign_error = broken_rule(foreign, "The object", self._pointer)
 
     def result(self) -> Any:
         """The caller's value. Call it once, for the document that is the answer: it runs a function output."""
@@ -117,7 +104,7 @@ class Document:
             raise self.builder.foreign_error
         if not self._compiled.calls_functions:
             return self._validated
-        from jsonrail._outputs._functions import run_calls  # It imports Pydantic.
+        from jsonrail._outputs._validators import run_calls  # It imports Pydantic.
 
         return run_calls(self._validated)
 
@@ -131,19 +118,27 @@ class Document:
             raise self._error_of(builder)
         if self._compiled.validator is None:
             return builder.value
-        from jsonrail._guard.checking._pydantic import validate  # It imports Pydantic.
+        from jsonrail._guard.checking._pydantic import refuse_misreadings, validate  # It imports Pydantic.
 
-        validate_json = self._validate_json(self._compiled.validator, builder.value)
-        return validate(validate_json, builder.value, self._pointer, self._options.context, self._last_offset)
+        if builder.suspects:
+            try:
+                refuse_misreadings(self._compiled.validator, builder.suspects, builder.value, self._options.context)
+            except InvalidOutput as error:
+                error.offset = self._last_offset
+                if (error.keyword, error.pointer) != (FOREIGN, self._pointer):
+                    raise
+                builder.foreign_error = error
+        validator = self._validator(self._compiled.validator, builder.value)
+        return validate(validator, builder.value, self._pointer, self._options.context, self._last_offset)
 
-    def _validate_json(self, validator: TypeValidator, value: Any, steps: Sequence[str] = ()) -> Callable[..., Any]:
-        """The `validate_json` for the value at `steps`. In unions, it keeps to the branches that the model wrote."""
+    def _validator(self, part: PartType, value: Any, steps: Sequence[str] = ()) -> Callable[..., Any]:
+        """What validates the value at `steps` as this type. In unions, it keeps to the branches that were written."""
         choices = self.branch_choices(value, steps)
-        if not choices or self._compiled.adapter is None:
-            return validator.validate_json
-        from jsonrail._guard.checking._branches import WrittenBranches  # It imports Pydantic.
+        if not choices:
+            return part.validate
+        from jsonrail._guard.checking._branches import validate_as_written  # It imports Pydantic.
 
-        return WrittenBranches(self._compiled, validator, choices, value, steps).validate_json
+        return partial(validate_as_written, self._compiled.branch_types, part, choices)
 
     def _error_of(self, builder: Builder) -> InvalidOutput:
         """The error for a builder that has read past broken rules."""
@@ -154,8 +149,8 @@ class Document:
         if self._compiled.validator:
             from jsonrail._guard.checking._pydantic import add_further_errors  # It imports Pydantic.
 
-            validate_json = self._validate_json(self._compiled.validator, builder.value)
-            add_further_errors(builder.errors, validate_json, builder.value, self._pointer, self._options.context)
+            validator = self._validator(self._compiled.validator, builder.value)
+            add_further_errors(builder.errors, validator, builder.value, self._pointer, self._options.context)
         return builder.errors.as_one(self._last_offset)
 
     # Coercion
@@ -241,7 +236,7 @@ class Document:
         if len(along) > len(steps) and along[-1][0] is value:
             value = along[-1][1]
         types = item_types(self._shapes, steps, [kept for _, kept in along])
-        candidates = [self._validate_json(each.validator, value, steps) if each else None for each in types]
+        candidates = [self._validator(each, value, steps) if each else None for each in types]
         return validate_item(candidates, value, pointer, self._options.context)
 
 

@@ -12,7 +12,7 @@ from jsonrail._types._errors import ConfigError, InvalidOutput
 from jsonrail_schema._for_sdk import members_of
 
 if TYPE_CHECKING:
-    from jsonrail._outputs._core import PartType
+    from jsonrail._outputs._validators import PartType
 
 
 def item_types(shapes: ShapeTable, steps: list[str], values: list[Any]) -> list[PartType | None]:
@@ -66,16 +66,16 @@ def _item_type(array: Shape, index: int) -> PartType | None:
 
 
 def validate_item(candidates: list[Callable[..., Any] | None], value: Any, pointer: str, context: Any) -> Any:
-    """The element as the first type that takes it. Each candidate is the `validate_json` of a type."""
+    """The element as the first type that takes it. Each candidate validates plain data as one type."""
     types = [candidate for candidate in candidates if candidate]
     if not types:
         return copied(value)
     from jsonrail._guard.checking._pydantic import validate  # It imports Pydantic.
 
     try:
-        for validate_json in types[:-1]:
+        for validator in types[:-1]:
             with suppress(InvalidOutput):
-                return validate(validate_json, value, pointer, context)
+                return validate(validator, value, pointer, context)
         return validate(types[-1], value, pointer, context)
     except Exception as error:
         if isinstance(error, InvalidOutput) and all(candidates):

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from pydantic_core import ErrorDetails, ValidationError
+from pydantic_core import ErrorDetails, ValidationError, core_schema
 
 from jsonrail._guard._errors import invalid
+from jsonrail._guard.checking._builder import Suspect
 from jsonrail._guard.checking._frames import has_member
-from jsonrail._guard.checking._rejections import ErrorList
-from jsonrail._outputs._core import keyword_for, to_json
+from jsonrail._guard.checking._rejections import ErrorList, broken_rule
+from jsonrail._outputs._core import Core, keyword_for, to_json
+from jsonrail._outputs._pins import RIVAL_ERROR
+from jsonrail._outputs._validators import PartType
 from jsonrail._types._errors import InvalidOutput
 from jsonrail_schema._for_sdk import child_pointer
 
@@ -18,12 +23,10 @@ from jsonrail_schema._for_sdk import child_pointer
 _MISSING = {"missing", "missing_argument"}
 
 
-def validate(
-    validate_json: Callable[..., Any], value: Any, pointer: str, context: Any, offset: int | None = None
-) -> Any:
-    """Validate plain data in Pydantic's JSON mode. Raises an `InvalidOutput` that names the errors."""
+def validate(validator: Callable[..., Any], value: Any, pointer: str, context: Any, offset: int | None = None) -> Any:
+    """Validate plain data. Raises an `InvalidOutput` that names the errors."""
     try:
-        return validate_json(to_json(value), context=context)
+        return validator(value, context=context)
     except ValidationError as failure:
         errors = ErrorList()
         for _, error in _errors(failure, value, pointer):
@@ -31,12 +34,41 @@ def validate(
         raise errors.as_one(offset) from failure
 
 
+def refuse_misreadings(whole: PartType, suspects: list[Suspect], value: Any, context: Any) -> None:
+    """Raise `InvalidOutput` if the caller's validators leave one of these values for Pydantic to misread."""
+    by_schema: dict[int, dict[Any, Suspect]] = {}
+    for suspect in suspects:
+        assert suspect.shape.typed
+        by_schema.setdefault(id(suspect.shape.typed.source), {}).setdefault(_likeness(suspect.value), suspect)
+
+    def check(candidates: dict[Any, Suspect], arrived: Any) -> Any:
+        suspect = candidates.get(_likeness(arrived))
+        if suspect and (fault := suspect.shape.fault(arrived)) and fault.is_misreading:
+            raise broken_rule([fault], "The value", suspect.pointer)
+        return arrived
+
+    def watch(schema: Core, copy: Any) -> Any:
+        if id(schema) not in by_schema:
+            return copy
+        return core_schema.no_info_before_validator_function(partial(check, by_schema[id(schema)]), copy)
+
+    with suppress(ValidationError):
+        whole.changed(watch).validate_json(to_json(value), context=context)
+
+
+def _likeness(value: Any) -> Any:
+    """What is left of a value that a validator has only tidied. What a validator makes up is the caller's own."""
+    if isinstance(value, str):
+        return value.strip().lower()
+    return (type(value), value) if isinstance(value, int | float) else type(value)
+
+
 def add_further_errors(
-    errors: ErrorList, validate_json: Callable[..., Any], value: Any, pointer: str, context: Any
+    errors: ErrorList, validator: Callable[..., Any], value: Any, pointer: str, context: Any
 ) -> None:
     """Add what only Pydantic can find in a value that has already failed, above all by the caller's validators."""
     try:
-        validate_json(to_json(value), context=context)
+        validator(value, context=context)
     except ValidationError as failure:
         if errors.is_full:
             return  # There is no telling which of Pydantic's errors have been counted already.
@@ -53,7 +85,9 @@ def add_further_errors(
 
 
 def _errors(failure: ValidationError, value: Any, base: str) -> Iterator[tuple[ErrorDetails, InvalidOutput]]:
-    for details in failure.errors(include_url=False, include_input=False):
+    found = failure.errors(include_url=False, include_input=False)
+    # Each rival of a written class complains that the value is not its own. The model cannot act on that.
+    for details in [details for details in found if details["type"] != RIVAL_ERROR] or found:
         pointer = child_pointer(base, *_document_steps(value, details))
         error = invalid(details["msg"], keyword_for(details["type"]), pointer)
         error.__cause__ = failure

@@ -6,8 +6,9 @@ from itertools import chain
 from typing import Any
 
 from jsonrail._outputs._faults import Fault
+from jsonrail._outputs._misreadings import MISSPELT
 from jsonrail._outputs._shapes import Shape
-from jsonrail._outputs._typed import FALLBACK
+from jsonrail._outputs._typed import UNUSED_ALIAS
 from jsonrail_schema._for_sdk import abbreviate
 
 
@@ -15,6 +16,9 @@ def faults_in_union(live: tuple[Shape, ...], value: Any) -> dict[Shape, Fault]:
     """The fault of each shape that a whole value does not have."""
     faults = {shape: fault for shape in live if (fault := shape.fault(value))}
     fitting = [shape for shape in live if shape not in faults]
+    for fault in faults.values():
+        if fault.keyword == MISSPELT and all(_drops_key(shape, fault.limit) for shape in fitting):
+            return dict.fromkeys(fitting, fault) | faults
     if len(fitting) < 2:
         return faults
     if isinstance(value, dict) and (fault := _missing_tag(fitting, value)):
@@ -28,6 +32,10 @@ def faults_in_union(live: tuple[Shape, ...], value: Any) -> dict[Shape, Fault]:
             one_of_faults[shape] = fault
     # These come first, since they are the better explanation if nothing survives.
     return one_of_faults | faults
+
+
+def _drops_key(shape: Shape, key: str) -> bool:
+    return bool(shape.typed and shape.typed.ignores_other_keys) and key not in shape.declared_keys
 
 
 def _missing_tag(fitting: list[Shape], members: dict[str, Any]) -> Fault | None:
@@ -63,10 +71,15 @@ def misreading_would_win(live: tuple[Shape, ...], faults: dict[Shape, Fault], va
     `datetime | str`, because those come first. It does prefer a class that knows a key, and a number as a number.
     """
     fitting = [shape for shape in live if shape not in faults]
-    if not any(faults[shape].is_misreading for shape in live[: live.index(fitting[0])]):
+    misreading = [shape for shape in live[: live.index(fitting[0])] if faults[shape].is_misreading]
+    if not misreading:
         return False
-    if any(FALLBACK in shape.nodes for shape in fitting):
+    if all(UNUSED_ALIAS in shape.nodes for shape in fitting):
+        return True
+    if not any(shape.typed for shape in fitting):
         return False  # The caller's own validator may know how to read it.
     if isinstance(value, dict):
         return not any(shape.declared_keys for shape in fitting)
-    return isinstance(value, str) or all(shape.is_fallback for shape in fitting)
+    if isinstance(value, str) and not all(shape.is_coercion for shape in misreading):
+        return True
+    return all(shape.is_coercion or not shape.typed for shape in fitting)
