@@ -39,6 +39,34 @@ def found(text, value):
         ("Ann's l'eau", "Ann", ["Ann"]),
         ("Ann's l'eau", "eau", ["eau"]),
         ("_Dune_", "dune", ["Dune"]),
+        ("by Northwind Manufac-\nturing Ltd", "Northwind Manufacturing", ["Northwind Manufac-\nturing"]),
+        (
+            "MANUFAC-\r\nTURING and Smith-\nJones",
+            "Manufacturing and Smith-Jones",
+            ["MANUFAC-\r\nTURING and Smith-\nJones"],
+        ),
+        ("a well-\nknown inter\xad\nface", "well-known interface", ["well-\nknown inter\xad\nface"]),
+        ("&lt;1&gt; Brook &amp; S&#246;hne&nbsp;AG.", "Brook & Söhne AG", ["Brook &amp; S&#246;hne&nbsp;AG"]),
+        ("Brook &amp; Sons", "Brook &amp; Sons", ["Brook &amp; Sons"]),
+        ("Brook & Sons", "Brook and Sons", ["Brook & Sons"]),
+        (r"see file\_name \(new\)", "file_name (new)", [r"file\_name \(new\)"]),
+        ("**Ada** <b>Lind</b>, 12 High<br>Street", "Ada Lind 12 High Street", ["Ada** <b>Lind</b>, 12 High<br>Street"]),
+        ("> by Ada\n> Lind", "Ada Lind", ["Ada\n> Lind"]),
+        ("اسمه سَمِير أَحمَد", "سمير احمد", ["سَمِير أَحمَد"]),
+        ("שָׁלוֹם לכם", "שלום", ["שָׁלוֹם"]),
+        ("سمير ومحمود", "محمود", ["محمود"]),
+        ("גר בירושלים", "ירושלים", ["ירושלים"]),
+        ("cut \ud83d off two", "off", ["off"]),
+        ("Hinge, brass", "hinge brass", ["Hinge, brass"]),
+        ("Acme, Inc. and Acme Inc", "Acme Inc.", ["Acme, Inc.", "Acme Inc"]),
+        ("J.P. Green, L.L.C.", "JP Green LLC", ["J.P. Green, L.L.C"]),
+        ("Suite 200\n12 Main St", "Suite 200, 12 Main St", ["Suite 200\n12 Main St"]),
+        ("IBAN GB29 NWBK 6016 1331", "GB29NWBK60161331", ["GB29 NWBK 6016 1331"]),
+        ("call (212) 555-0100", "212 555 0100", ["212) 555-0100"]),
+        ("open 9:00-17:00", "9:00", ["9:00"]),
+        ("ada@example.org.", "example.org", ["example.org"]),
+        ("OSLO, Oslo, us, US", "US", ["US"]),
+        ("Name: ______", "___", ["___", "___"]),
     ],
 )
 def test_a_passage_is_found_in_any_form(text, value, passages):
@@ -65,7 +93,22 @@ def test_a_passage_is_found_in_any_form(text, value, passages):
         ("O'Brien", "Brien"),
         ("not able", "notable"),
         ("👍🏽", "👍"),
-        ("wait…", "wait."),
+        ("Manufac-\nturing", "turing"),
+        ("ada.lind@example.org", "lind@example.org"),
+        ("ada+lind@example.org", "lind@example.org"),
+        ("ada@example.co.uk", "ada@example.co"),
+        ("https://example.org/a/b", "https://example.org/a"),
+        ("INV-2024-001", "INV-2024"),
+        ("it is -5", "5"),
+        ("it is 5", "-5"),
+        ("grade A", "A-"),
+        ("pages 3-5", "35"),
+        ("pages 3-5", "3/5"),
+        ("11/2/2024", "1/12/2024"),
+        ("12345,67", "1234567"),
+        ("C#", "C%"),
+        ("Write to us", "US"),
+        ("It broke", "IT"),
         ("a b", ""),
         ("a b", " "),
         ("", "a"),
@@ -87,10 +130,25 @@ def test_the_index_agrees_with_a_plain_search_on_a_text_that_repeats_itself():
 
 def test_the_spelling_is_the_closest_that_the_source_has():
     source = Source("NEW YORK, New\nYork and new york")
-    assert source.spelling("new york") == "new york"
-    assert source.spelling("New York") == "New\nYork"
-    assert source.spelling("new York") == "NEW YORK"
-    assert source.spelling("Newark") is None
+    assert source.spellings("new york")[0] == "new york"
+    assert source.spellings("New York")[0] == "New\nYork"
+    assert source.spellings("new York")[0] == "NEW YORK"
+    assert source.spellings("Newark") == []
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("Brook &amp; Sons", "Brook & Sons"),
+        ("Manufac-\nturing", "Manufacturing"),
+        ("Smith-\nJones", "Smith-Jones"),
+        ("**Ada** Lind", "Ada Lind"),
+        ("the oﬃce", "office"),
+        ("seven (7) years", "7 years"),
+    ],
+)
+def test_a_spelling_has_none_of_the_marks_of_printing(text, value):
+    assert Source(text).spellings(value) == [value]
 
 
 @pytest.mark.parametrize(
@@ -129,6 +187,21 @@ def test_the_spelling_is_the_closest_that_the_source_has():
         ("两万零五", 20_005, "两万零五"),
         ("价格3.5万元", 35_000, "3.5万"),
         ("٤٢ كتاب", 42, "٤٢"),
+        ("a loss of ($1.2 million)", -1_200_000, "1.2 million"),
+        ("net (USD 1,200) and (35.00 €)", -35, "35.00"),
+        ("growth (3.5%)", -3.5, "3.5"),
+        ("balance 120.00 CR", -120, "120.00"),
+        ("利益 △1,200", -1200, "1,200"),
+        ("3万4000円", 34_000, "3万4000"),
+        ("1億2,000万円", 120_000_000, "1億2,000万"),
+        ("20万亿元", 20 * 10**12, "20万亿"),
+        ("1억 2천만 원", 120_000_000, "1억 2천만"),
+        ("2 hundred thousand", 200_000, "2 hundred thousand"),
+        ("1,5 млн руб", 1_500_000, "1,5 млн"),
+        ("$3\nmillion", 3_000_000, "3\nmillion"),
+        ("1&nbsp;234,50&nbsp;€", 1234.5, "1&nbsp;234,50"),
+        ("1.234 and 12,50", 1234, "1.234"),
+        (",".join(map(str, range(200))), 150, "150"),
         (
             "id 123456789012345678901234567890123",
             123456789012345678901234567890123,
@@ -158,6 +231,13 @@ def test_a_number_is_found_in_its_ordinary_spellings(text, value, passage):
         ("version 1.2.3", 1.2),
         ("the sum is due at once", 11),
         ("5", float("nan")),
+        ("20万亿", 200_000),
+        ("20万亿", 10**8),
+        ("3万4000", 4000),
+        ("3万4000", 30_000),
+        ("2 hundred thousand", 200),
+        ("1,234 and 12.50", 1.234),
+        ("1.234 and 1,234,567", 1234),
     ],
 )
 def test_a_part_of_a_number_is_not_found(text, value):
@@ -170,7 +250,8 @@ def test_a_part_of_a_number_is_not_found(text, value):
         "2024-03-05", "05/03/2024", "3/5/24", "5.3.2024", "5. 3. 2024", "20240305", "5 March 2024", "05-MAR-24",
         "March 5th, 2024", "Mar. 5 2024", "5th of March, 2024", "5. März 2024", "5 de marzo de 2024", "5 марта 2024",
         "2024年3月5日", "5\r\nMarch 2024", "March 3–5, 2024", "2024 Mar 5", "05MAR2024",
-        "March fifth, 2024", "fifth of March 2024", "二〇二四年三月五日",
+        "March fifth, 2024", "fifth of March 2024", "二〇二四年三月五日", "5. března 2024", "٥\u200f/٣\u200f/٢٠٢٤",
+        "5&nbsp;March&nbsp;2024",
     ],
 )  # fmt: skip
 def test_a_date_is_found_in_its_ordinary_spellings(spelling):
@@ -211,6 +292,28 @@ def test_a_datetime_needs_its_date_and_its_time():
     assert found(text, datetime(2024, 3, 1, 7, 15, tzinfo=UTC)) == ["2024-03-01T09:15:00+02:00"]
     assert found(text, datetime(2024, 3, 1, 9, 15)) == ["2024-03-01T09:15:00+02:00"]
     assert found(text, datetime(2024, 3, 1, 9, 15, tzinfo=UTC)) == []
+
+
+def test_the_other_dates_of_a_text_settle_the_order_of_day_and_month():
+    first, second = date(2024, 2, 1), date(2024, 1, 2)
+    for others, readings in {
+        "": [first, second],
+        "25/02/2024": [first],
+        "02/25/24": [second],
+        "25/02/2024 02/25/2024": [first, second],
+        "2024/02/25 and version 1.13.24": [first, second],
+    }.items():
+        assert [day for day in (first, second) if found(f"Issued 01/02/2024, {others}", day)] == readings
+
+
+@pytest.mark.parametrize(
+    ("time_of_day", "hours_in_utc"),
+    [("3:00 pm EST", [20]), ("15:00 (CET)", [14]), ("3pm ET", [19, 20]), ("3 pm Tokyo time", []), ("3 pm", [15])],
+)
+def test_a_named_zone_tells_the_instant(time_of_day, hours_in_utc):
+    text = f"On 5 March 2024 at {time_of_day}."
+    assert [hour for hour in range(24) if found(text, datetime(2024, 3, 5, hour, tzinfo=UTC))] == hours_in_utc
+    assert found(text, datetime(2024, 3, 5, 15))
 
 
 def test_a_time_that_is_joined_to_its_date_belongs_to_no_other():
@@ -266,17 +369,38 @@ def test_a_long_passage_with_a_slip_is_found():
 
 
 @pytest.mark.parametrize(
-    ("written", "suggestion"),
+    ("text", "value", "passage"),
     [
-        ("2017-12-28", "28/12/2017"),
-        ("2017-12-29", None),
-        ("4", "four"),
-        ("Harbor Cafe", "HARBOUR CAFE"),
-        ("Oslo", None),
+        ("on 28/12/2017", "2017-12-28", "28/12/2017"),
+        ("on 28/12/2017", "2017-12-29", None),
+        ("four guests", "4", "four"),
+        ("HARBOUR\nCAFE", "Harbor Cafe", "HARBOUR CAFE"),
+        ("HARBOUR\nCAFE", "Oslo", None),
+        ("Tea 3.50 Choc cake 40.00", "Chocolate cake", "Choc cake"),
+        ("to ada.lind@example.org.", "lind@example.org", "ada.lind@example.org"),
+        ("In thousands: 1,234", 1_234_000, "1,234"),
+        ("5 milyon lira", 5_000_000, "5"),
+        ("5 guests", 50, None),
+        ("it is 1,234", 234, "1,234"),
+        ("a loss of 5.20", -5.2, "5.20"),
+        ("it is 1,234", 77, None),
+        ("ar 6 Mehefin 2024", date(2024, 6, 6), "6 Mehefin 2024"),
+        ("on the 6th of June", date(2024, 6, 6), "6th of June"),
+        ("by June 6", date(2024, 6, 6), "June 6"),
+        ("01/02/24 and 25/02/24", date(2024, 1, 2), "01/02/24"),
+        ("on 7 May 2023", date(2024, 6, 6), None),
+        ("5 March 2024, 3 pm EST", datetime(2024, 3, 5, 15, tzinfo=UTC), "5 March 2024, 3 pm EST"),
+        ("at 3 pm", time(3), "3 pm"),
+        ("at 3 pm", time(4), None),
     ],
 )
-def test_the_passage_that_a_model_may_have_meant_is_suggested(written, suggestion):
-    assert Source("HARBOUR\nCAFE, 28/12/2017, four guests").suggest(written) == suggestion
+def test_what_resembles_a_value_that_is_not_found(text, value, passage):
+    assert found(text, value) == []
+    assert Source(text).resembling(value) == passage
+
+
+def test_a_count_in_digits_is_printed_in_words():
+    assert Source("for Two Years, or two").as_printed("2 years") == "Two Years"
 
 
 def test_other_dates_are_offered_only_for_a_date_and_only_if_they_are_few():

@@ -1,17 +1,18 @@
 """Finds where a string, a number or a date stands in a source text. Nothing here does I/O."""
 
+from jsonrail._sources._conventions import likely_numbers
 from jsonrail._sources._dates import read_dates, read_datetimes, read_times
 from jsonrail._sources._numbers import read_numbers
+from jsonrail._sources._plain_text import Span
 from jsonrail._sources._source import MAX_SOURCE_LENGTH, Quotable, Source
 from jsonrail._sources._standard_forms import read_iso_moment, read_standard_form
-from jsonrail._sources._tokens import Span, fold
 
 __all__ = [
     "MAX_SOURCE_LENGTH",
     "Quotable",
     "Source",
     "Span",
-    "fold",
+    "likely_numbers",
     "read_dates",
     "read_datetimes",
     "read_iso_moment",

@@ -1,7 +1,7 @@
 """Reads the dates and times of a text in their ordinary spellings.
 
 Patterns find the shapes that dates and times have, and each match gives every reading that is a real day or time
-of day: "01/02/2024" is both 1 February and 2 January. dateparser supplies the names of the months. Its own search
+of day: "01/02/2024" may be both 1 February and 2 January. dateparser supplies the names of the months. Its own search
 is not used, since it gives one reading of each date and takes minutes for a long text. A date and a time that stand
 close together also make a datetime.
 """
@@ -9,22 +9,29 @@ close together also make a datetime.
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone
 from functools import cache
+from itertools import product
 from typing import TypeVar
 
 import regex
 
+from jsonrail._sources._conventions import common_orders
 from jsonrail._sources._number_words import read_chinese_numeral
 from jsonrail._sources._numbers import read_numbers
-from jsonrail._sources._tokens import Span, fold_word
+from jsonrail._sources._plain_text import Span, plain
+from jsonrail._sources._tokens import fold_word
 
 _Value = TypeVar("_Value")
 
 # Where a name means different months in two languages, the earlier language wins.
-_LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl", "sv", "da", "pl", "ru", "uk", "tr", "id")
+_LANGUAGES = (
+    "en", "de", "fr", "es", "it", "pt", "nl", "sv", "da", "pl", "ru", "uk", "tr", "id",
+    "cs", "sk", "hu", "ro", "fi", "nb", "el", "bg", "ar", "he", "hi",
+)  # fmt: skip
 _MONTHS = (
     "january", "february", "march", "april", "may", "june",
     "july", "august", "september", "october", "november", "december",
@@ -54,7 +61,7 @@ _NAMED_DATES = [
 _NUMERIC_DATES = [
     regex.compile(pattern)
     for pattern in (
-        r"(?<!\d\.?)(?P<part>\d{1,4})(?P<mark>[./\p{Pd}]) ?(?P<part>\d\d?)(?P=mark) ?(?P<part>\d{1,4})(?!\.?\d)",
+        r"(?<!\d\.?)(?P<part>\d{1,4})(?P<mark>[./\uff0f\p{Pd}]) ?(?P<part>\d\d?)(?P=mark) ?(?P<part>\d{1,4})(?!\.?\d)",
         r"(?<!\d)(?P<part>\d{4}|\d\d)\s?[年년]\s?(?P<part>\d\d?)\s?[月월]\s?(?P<part>\d\d?)\s?[日号號일]?",
         r"(?<!\d)(?P<part>(?:19|20)\d\d)(?P<part>\d\d)(?P<part>\d\d)(?!\d)",
         r"(?<!\d)(?P<part>\d\d)(?P<part>\d\d)(?P<part>(?:19|20)\d\d)(?!\d)",
@@ -70,9 +77,17 @@ _HOUR_WORDS = {
     "seven": 7, "eight": 8, "nine": 9, "ten": 10, "eleven": 11, "twelve": 12,
 }  # fmt: skip
 _HALF = r"(?P<half>[ap])\.?\ ?m\b"
+# The hours by which a zone is ahead of UTC. Some names stand for several zones, or for winter and summer alike.
+_ZONES = {
+    "UTC": [0], "GMT": [0], "BST": [1], "CET": [1], "CEST": [2], "MEZ": [1], "MESZ": [2], "EET": [2], "EEST": [3],
+    "MSK": [3], "IST": [5.5, 2, 1], "SGT": [8], "HKT": [8], "JST": [9], "KST": [9], "AEST": [10], "AEDT": [11],
+    "NZST": [12], "NZDT": [13], "BRT": [-3], "EST": [-5], "EDT": [-4], "CST": [-6, 8], "CDT": [-5], "MST": [-7],
+    "MDT": [-6], "PST": [-8], "PDT": [-7], "HST": [-10], "ET": [-5, -4], "CT": [-6, -5], "MT": [-7, -6], "PT": [-8, -7],
+    "Eastern": [-5, -4], "Pacific": [-8, -7],
+}  # fmt: skip
 _ZONE = r"""
     (?P<zone>
-        (?:Z|\ ?(?:UTC|GMT))\b(?![+\-]\d)
+        (?:Z|\ ?(?P<bracket>\()?(?-i:(?P<zone_name>\L<zones>)|utc|gmt))\b(?![+\-]\d)(?(bracket)\)?)
       | (?:\ ?(?:UTC|GMT)|(?<=:\d\d:\d\d(?:\.\d+)?)\ ?|(?<=T\d\d:\d\d)|\ ?(?=\+))
         (?P<sign>[+\-])(?P<zone_hours>[01]?\d)(?::?(?P<zone_minutes>[0-5]\d))?(?![\d:])
     )"""
@@ -92,27 +107,30 @@ _TIME = regex.compile(
     """,
     regex.VERBOSE | regex.IGNORECASE,
     hours=list(_HOUR_WORDS),
+    zones=list(_ZONES),
 )
 # These are matched where a time begins.
 _MORNING = regex.compile(r"(?<=(?:上午|早上|凌晨|午前|오전)\s?)|\S{1,9}(?: \S{1,9})? (?:in the|this) morning")
 _LATER_IN_THE_DAY = regex.compile(
     r"(?<=(?:下午|晚上|傍晚|午後|오후)\s?)|\S{1,9}(?: \S{1,9})? (?:in the|this) (?:afternoon|evening)"
 )
+_UNREAD_ZONE = regex.compile(r",? \(?(?!Local)(?:\p{Lu}\p{L}+ ){1,3}[tT]ime\b(?!:)")
 _NAMED_HOURS = {"noon": 12, "midday": 12, "midnight": 0}
 
 
 def read_dates(text: str) -> list[date]:
     """Return the dates that a short text may mean, such as two for "01/02/2024"."""
-    return _values(scan_dates(text))
+    return _values(scan_dates(plain(text)))
 
 
 def read_times(text: str) -> list[time]:
     """Return the times of day that a short text may mean. A time has a `tzinfo` only if the text gives an offset."""
-    return _values(scan_times(text))
+    return _values(scan_times(plain(text)))
 
 
 def read_datetimes(text: str) -> list[datetime]:
     """Return the datetimes that a short text may mean. The text must hold both a date and a time."""
+    text = plain(text)
     return _values(pair_dates_with_times(scan_dates(text), scan_times(text)))
 
 
@@ -122,10 +140,7 @@ def _values(found: Iterable[tuple[_Value, Span]]) -> list[_Value]:
 
 def scan_dates(text: str) -> list[tuple[date, Span]]:
     """Return each reading of each date in a text, with its place, in the order of the text."""
-    found = []
-    for pattern in _NUMERIC_DATES:
-        for match in pattern.finditer(text):
-            found += [(day, Span(*match.span())) for day in _read_numeric_date(match)]
+    found = list(_scan_numeric_dates(text))
     for match in _CHINESE_DATE.finditer(text):
         year, month, day = map(read_chinese_numeral, match.groups())
         found += [(reading, Span(*match.span())) for reading in _real_dates(str(year), month, day)]
@@ -134,20 +149,41 @@ def scan_dates(text: str) -> list[tuple[date, Span]]:
     return sorted(found, key=lambda reading: reading[1])
 
 
-def _read_numeric_date(match: regex.Match[str]) -> list[date]:
+def _scan_numeric_dates(text: str) -> Iterator[tuple[date, Span]]:
+    # Dates with different separators may come from different writers, so they say nothing about each other.
+    by_separator: defaultdict[str, list[tuple[dict[str, list[date]], Span]]] = defaultdict(list)
+    for pattern in _NUMERIC_DATES:
+        for match in pattern.finditer(text):
+            span, readings = Span(*match.span()), _readings_by_order(match)
+            separator = match.groupdict().get("mark")
+            if separator and readings and len(match.captures("part")[0]) <= 2:
+                by_separator[separator].append((readings, span))
+            else:
+                yield from ((day, span) for days in readings.values() for day in days)
+    for dates in by_separator.values():
+        orders = common_orders(readings for readings, _ in dates)
+        for readings, span in dates:
+            yield from (
+                (day, span) for order, days in readings.items() if order in orders or not orders for day in days
+            )
+
+
+def _readings_by_order(match: regex.Match[str]) -> dict[str, list[date]]:
     first, second, third = match.captures("part")
-    if len(first) > 2 or "年" in match[0] or "년" in match[0]:
-        return _real_dates(first, int(second), int(third))
-    readings = _real_dates(third, int(second), int(first)) + _real_dates(third, int(first), int(second))
-    if len(first) == len(third) == 2:
-        readings += _real_dates(first, int(second), int(third))
-    return readings
+    readings = {}
+    year_is_first = len(first) > 2 or "年" in match[0] or "년" in match[0]
+    if not year_is_first:
+        readings["DMY"] = _real_dates(third, int(second), int(first))
+        readings["MDY"] = _real_dates(third, int(first), int(second))
+    if year_is_first or len(first) == len(third) == 2:
+        readings["YMD"] = _real_dates(first, int(second), int(third))
+    return {order: days for order, days in readings.items() if days}
 
 
 def _scan_named_dates(pattern: regex.Pattern[str], text: str) -> Iterator[tuple[date, Span]]:
     position = 0
     while match := pattern.search(text, position):
-        month = _month_numbers().get(fold_word(match["month"]))
+        month = month_number(match["month"])
         if month is None:
             # A real date may begin inside this match, as in "12 on 15 May 2024".
             position = match.start() + 1
@@ -180,6 +216,11 @@ def _real_dates(year: str, month: int, day: int) -> list[date]:
     return dates
 
 
+def month_number(word: str) -> int | None:
+    """Return the number of the month that a word names, if it names one."""
+    return _month_numbers().get(fold_word(word))
+
+
 @cache
 def _month_numbers() -> dict[str, int]:
     from dateparser.languages.loader import default_loader
@@ -199,9 +240,9 @@ def scan_times(text: str) -> list[tuple[time, Span]]:
     for match in _TIME.finditer(text):
         minute = 30 if match["half_past"] else int(match["minute"] or 0)
         microsecond = int((match["fraction"] or "").ljust(6, "0")[:6])
-        for hour in _read_hours(match):
+        for hour, zone in product(_read_hours(match), _read_zones(match)):
             with suppress(ValueError):
-                reading = time(hour, minute, int(match["second"] or 0), microsecond, _read_zone(match))
+                reading = time(hour, minute, int(match["second"] or 0), microsecond, zone)
                 found.append((reading, Span(*match.span())))
     return found
 
@@ -217,19 +258,28 @@ def _read_hours(match: regex.Match[str]) -> list[int]:
     if 0 < hour < 12 and _LATER_IN_THE_DAY.match(match.string, match.start()):
         return [hour + 12]
     # "3:30" may be in the afternoon. A leading zero, seconds or an offset show a 24-hour clock.
-    is_24_hour = match["hour"].startswith("0") or match["second"] or match["zone"]
+    is_24_hour = (
+        match["hour"].startswith("0")
+        or match["second"]
+        or (match["zone"] and match["zone_name"] in (None, "UTC", "GMT"))
+    )
     if hour < 12 and not is_24_hour:
         return [hour, hour + 12]
     return [hour]
 
 
-def _read_zone(match: regex.Match[str]) -> timezone | None:
+def _read_zones(match: regex.Match[str]) -> list[timezone | None]:
     if not match["zone"]:
-        return None
+        return [None]
     if not match["sign"]:
-        return UTC
+        return [timezone(timedelta(hours=hours)) for hours in _ZONES[match["zone_name"] or "UTC"]]
     offset = timedelta(hours=int(match["zone_hours"]), minutes=int(match["zone_minutes"] or 0))
-    return timezone(-offset if match["sign"] == "-" else offset)
+    return [timezone(-offset if match["sign"] == "-" else offset)]
+
+
+def has_unread_zone(text: str, time_place: Span) -> bool:
+    """Say whether a time goes on with a zone whose offset is not known here, as in "3 pm Tokyo time"."""
+    return bool(_UNREAD_ZONE.match(text, time_place.end))
 
 
 def pair_dates_with_times(

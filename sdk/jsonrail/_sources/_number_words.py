@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from operator import mul
 
 import regex
 
-from jsonrail._sources._tokens import Span, Tokens
+from jsonrail._sources._plain_text import Span
+from jsonrail._sources._tokens import Tokens
 
 # Common words tell a text's language. Without that, "once" and "due" in English would be read as 11 and 2.
 _COMMON_WORDS = {
@@ -26,8 +26,12 @@ _COMMON_WORDS = {
 _SHORT_TEXT = 4
 _ENGLISH_EXTRAS = {"dozen": Decimal(12), "twice": Decimal(2), "half": Decimal("0.5")}
 
-_CHINESE_NUMBER = regex.compile(r"(?<!\d ?)[\u3007零一二两兩三四五六七八九十百千万萬亿億]{1,40}")
-_DIGITS_WITH_UNITS = regex.compile(r"(?<![\d.])(?:(?P<part>\d{1,4})(?P<part>[百千万萬亿億])){2,4}(?!\d)")
+_UNIT_POWERS = {"十": 1, "百백": 2, "千천": 3, "万萬만": 4, "亿億억": 8, "兆조": 12}
+_UNIT_VALUES = {unit: 10**power for units, power in _UNIT_POWERS.items() for unit in units}
+#: The characters that multiply what stands before them, in Chinese, Japanese and Korean.
+UNITS = "".join(_UNIT_VALUES)
+# The units of a number that has digits have been read with those.
+_CHINESE_NUMBER = regex.compile(rf"(?<!\d ?[{UNITS}]{{0,2}})[\u3007零一二两兩三四五六七八九十百千万萬亿億]{{1,40}}")
 
 
 class _Word:
@@ -56,9 +60,6 @@ def scan_number_words(tokens: Tokens) -> Iterator[tuple[Decimal, Span]]:
         yield from _scan_english_extras(tokens)
     for match in _CHINESE_NUMBER.finditer(tokens.text):
         yield Decimal(read_chinese_numeral(match[0])), Span(*match.span())
-    for match in _DIGITS_WITH_UNITS.finditer(tokens.text):
-        values = [int(part) if part.isdecimal() else read_chinese_numeral(part) for part in match.captures("part")]
-        yield Decimal(sum(map(mul, values[::2], values[1::2]))), Span(*match.span())
 
 
 def _languages(counts: Counter[str]) -> list[str]:
@@ -94,19 +95,19 @@ def _scan_english_extras(tokens: Tokens) -> Iterator[tuple[Decimal, Span]]:
 
 def read_chinese_numeral(numeral: str) -> int:
     """Read a numeral with units, such as 三百二十 for 320, or one with only digits, such as 二零二四 for 2024."""
-    values = [int(unicodedata.numeric(character, 2)) for character in numeral]  # Unicode gives 两 no value.
-    if max(values) < 10:
-        return int("".join(map(str, values)))
-    return _sum_units(values)
+    digits = [part if part in UNITS else str(int(unicodedata.numeric(part, 2))) for part in numeral]  # 两 has no value.
+    return int("".join(digits) if all(map(str.isdecimal, digits)) else sum_units(digits))
 
 
-def _sum_units(values: list[int]) -> int:
-    """The largest unit multiplies what stands before it, and what stands after it is added."""
-    unit = max(values, default=0)
-    if unit < 10:
-        return unit
-    index = values.index(unit)
-    rest = values[index + 1 :]
+def sum_units(parts: Sequence[str]) -> Decimal:
+    """Add up numbers and `UNITS`. The largest unit multiplies what stands before it, and the rest is added."""
+    units = [_UNIT_VALUES.get(part, 0) for part in parts]
+    if not any(units):
+        return max(map(Decimal, parts), default=Decimal(0))
+    unit = max(units)
+    index = units.index(unit)
+    rest = sum_units(parts[index + 1 :])
     # A last digit straight after a unit counts in the next lower unit: 三百五 is 350.
-    remainder = rest[0] * unit // 10 if len(rest) == 1 and rest[0] < 10 else _sum_units(rest)
-    return (_sum_units(values[:index]) or 1) * unit + remainder
+    if units[index + 1 :] == [0] and len(parts[-1]) == 1:
+        rest *= unit // 10
+    return (sum_units(parts[:index]) or 1) * unit + rest

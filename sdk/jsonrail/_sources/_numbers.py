@@ -1,7 +1,7 @@
 """Reads the numbers of a text in their ordinary spellings.
 
 One scan finds each run of digits and separators, and gives every value that the run has under some convention:
-"1.234" is both 1.234 and 1234. A sign, a percent sign or a word such as "million" beside the run belongs to the
+"1.234" may be both 1.234 and 1234. A sign, a percent sign or a word such as "million" beside the run belongs to the
 number. A part of a number is never a number itself, so 234 is not in "1,234", and 5 is not in "-5".
 """
 
@@ -14,53 +14,70 @@ from functools import lru_cache
 
 import regex
 
-from jsonrail._sources._number_words import scan_number_words
-from jsonrail._sources._tokens import LETTER, Span, Tokens, fold_word
+from jsonrail._sources._conventions import decimal_marks
+from jsonrail._sources._number_words import UNITS, scan_number_words, sum_units
+from jsonrail._sources._plain_text import Span, plain
+from jsonrail._sources._tokens import LETTER, Tokens, fold_word
 
-# These multiply the number before them, which then does not count by itself.
+# These multiply the number before them, which then does not count by itself. Each may have a plural "s".
 _SCALE_WORDS = {
-    "hundred": 2, "thousand": 3, "lakh": 5, "million": 6, "crore": 7, "billion": 9, "trillion": 12,
-    "millionen": 6, "millones": 6, "milioni": 6, "miljoen": 6, "mio": 6, "milliard": 9, "milliarden": 9, "mrd": 9,
-    "bn": 9, "mn": 6, "万": 4, "萬": 4, "만": 4, "亿": 8, "億": 8, "억": 8,
-}  # fmt: skip
-# These may also be units, so the number counts with and without them: "5m" may be five metres.
-_SCALE_SIGNS = {
-    "k": 3,
-    "千": 3,
-    "m": 6,
-    "b": 9,
-    "%": -2,
-    "\uff05": -2,
-    "percent": -2,
-    "per cent": -2,
-    "cent": -2,
-    "¢": -2,
+    2: "hundred",
+    3: "thousand tausend tsd mila duizend тыс тысяч тысячи",
+    5: "lakh",
+    6: "million millionen millón millones milhão milhões milione milioni miljoen mio mln mn млн миллиона миллионов",
+    7: "crore",
+    9: "billion milliard milliarde milliarden miliardi miljard bilhão bilhões bn mrd mld млрд",
+    12: "trillion",
 }
-_SCALES = _SCALE_WORDS | _SCALE_SIGNS
+# These may also be units, so the number counts with and without them: "5m" may be five metres.
+_SCALE_SIGNS = {-2: "% \uff05 percent cent ¢", 3: "k 千 mil", 6: "m mm", 7: "cr", 9: "b", 12: "tn"}
+_POWERS = {word: power for power, words in (*_SCALE_WORDS.items(), *_SCALE_SIGNS.items()) for word in words.split()}
+_POWERS["per cent"] = -2
+_SCALES = {fold_word(word): power for word, power in _POWERS.items()}
+_MAYBE_UNITS = {fold_word(word) for words in (*_SCALE_SIGNS.values(), "per") for word in words.split()}
 
 _MINUS = r"[\-\u2212\u2013\uff0d]"
+# Chinese, Japanese and Korean put units between the digits, as in "3万4000". A lone 千 may be the "kilo" of a unit.
+_DIGITS_WITH_UNITS = rf"""
+    (?!\d++千(?![\d{UNITS}]))
+    (?:
+      (?P<part>\d{{1,9}}+(?:,\d{{3}}){{0,3}}+(?:\.\d{{1,9}})?+)(?P<part>[{UNITS}]){{1,3}}
+      (?:(?<=[만억조])\ (?=\d[\d,]{{0,4}}[{UNITS}원]))?
+    ){{1,8}}
+    (?P<part>\d,?\d{{3}}(?!\d)|\d{{1,3}}(?![.,]?\d))?
+"""
 _NUMBER = regex.compile(
     rf"""
     (?=[\d.{_MINUS}])
     (?P<minus>(?<![\w%)\-]){_MINUS}(?:\p{{Sc}}|[A-Z]{{2,3}}\ ?)?)?
-    (?P<digits>
+    (?:
+      {_DIGITS_WITH_UNITS}
+    | (?P<digits>
         (?<!\d[.,:/\-]?)\d{{1,3}}(?:[\ \xa0\u2009\u202f'\u2019]\d{{3}}){{1,6}}(?!\d)(?:[.,]\d+)?
       | \d+(?:[.,\uff0e\u066b\u066c]\d+)*
       | (?<![\w.])\.\d+
+      )
+      (?P<exponent>[eE][+\-]?\d{{1,3}}(?!\w))?
+      (?:
+        (?:[\ \xa0]|\s(?=\L<words>))?(?i:(?P<scale>\L<scales>)s?)(?!{LETTER})
+        (?:\s(?i:(?P<scale>\L<words>)s?)(?!{LETTER}))?      # "2 hundred thousand"
+      )?
     )
-    (?P<exponent>[eE][+\-]?\d{{1,3}}(?!\w))?
-    (?:[\ \xa0]?(?i:(?P<scale>\L<scales>)s?)(?!{LETTER}))?
     """,
     regex.VERBOSE | regex.V1,
-    scales=list(_SCALES),
+    scales=list(_POWERS),
+    words=" ".join(_SCALE_WORDS.values()).split(),
 )
 _FRACTION = regex.compile(
     r"(?=[\d¼-¾⅐-⅞])(?<![\d/.,])(?:(?P<whole>\d{1,6})[ \-]?)??"
     r"(?:(?<!\d)(?P<top>\d{1,2})[/\u2044](?P<bottom>\d{1,2})(?![\d/])|(?P<glyph>[¼-¾⅐-⅞]))"
 )
-# Accountants write a negative amount as "(5.00)" or "5.00-".
-_OPENING_BRACKET = regex.compile(r"(?<=\(\p{Sc}?)")
-_TRAILING_MINUS = regex.compile(r"-(?!\S)")
+# Accountants write a negative amount as "(5.00)", "($1.2 million)", "5.00-", "5.00 CR" or "△500".
+_CURRENCY = r"(?:\ ?(?:[A-Z]{0,3}\p{Sc}|[A-Z]{2,3})\ ?|\ )?"
+_OPENING_BRACKET = regex.compile(rf"(?<=\({_CURRENCY})")
+_CLOSING_BRACKET = regex.compile(rf"{_CURRENCY}\)")
+_TRAILING_MINUS = regex.compile(r"-(?!\S)|\ ?[CD]R\b")
+_TRIANGLE = regex.compile(r"(?<=[△▲]\ ?)")
 
 # A hyphen that begins a line, as in "-5 apples", may be a bullet.
 _BULLET = regex.compile(r"(?<=^ *)-\d+ \p{L}{3}", regex.MULTILINE)
@@ -70,7 +87,7 @@ _CONVENTIONS = (
     (regex.compile(r"\d*\.?\d+|(?!0)\d{1,3}(?:(?:,\d{3})+|(?:,\d\d)+,\d{3})(?:\.\d+)?"), ",", "."),
     (regex.compile(r"\d+,\d+|(?!0)\d{1,3}(?:\.\d{3})+(?:,\d+)?"), ".", ","),
 )
-_SIMPLE_NUMBER = regex.compile(r"[0-9]+(?:\.[0-9][0-9]?)?")
+_SIMPLE_NUMBER = regex.compile(r"[0-9]{1,30}(?:\.[0-9][0-9]?)?")
 _PLAIN_SEPARATORS = str.maketrans("\uff0e\u066b\u066c", "..,", " \xa0\u2009\u202f'\u2019")
 # A longer run of digits is data of another kind.
 _MAX_LENGTH = 200
@@ -78,7 +95,7 @@ _MAX_LENGTH = 200
 
 def read_numbers(text: str) -> list[Decimal]:
     """Return the values that a short text may have, if all of it is one number, apart from a currency or a unit."""
-    found = list(scan_numbers(Tokens(text)))
+    found = list(scan_numbers(Tokens(plain(text))))
     if not found:
         return []
     start, end = min(span.start for _, span in found), max(span.end for _, span in found)
@@ -87,16 +104,15 @@ def read_numbers(text: str) -> list[Decimal]:
 
 def scan_numbers(tokens: Tokens) -> Iterator[tuple[Decimal, Span]]:
     """Yield each reading of each number in a text, with its place."""
-    text = tokens.text
-    for match in _NUMBER.finditer(text):
-        start, end = match.span()
-        if end - start > _MAX_LENGTH:
-            continue
-        value = _simple_value(match[0])
-        if value is not None and not text.startswith(("-", ")"), end):
-            yield value, Span(start, end)
-        else:
-            yield from _read_match(match)
+    marks = decimal_marks(tokens.text)
+    for match in _NUMBER.finditer(tokens.text):
+        may_be_negated = _may_be_negated(match)
+        for value, span in _read_match(match, marks):
+            value = value.copy_negate() if match["minus"] else value
+            yield value, span
+            if may_be_negated:
+                yield value.copy_negate(), span
+        if match["digits"] and _simple_value(match["digits"]) is None:
             yield from _read_as_list(match)
     for match in _FRACTION.finditer(tokens.text):
         yield from _read_fraction(match)
@@ -109,37 +125,44 @@ def _simple_value(written: str) -> Decimal | None:
     return Decimal(written) if _SIMPLE_NUMBER.fullmatch(written) else None
 
 
-def _read_match(match: regex.Match[str]) -> Iterator[tuple[Decimal, Span]]:
-    scale = fold_word(match["scale"] or "")
-    start, end = match.start(), max(match.end("digits"), match.end("exponent"))
-    for value in _read_digits(match["digits"]):
+def _read_match(match: regex.Match[str], marks: str) -> Iterator[tuple[Decimal, Span]]:
+    """Yield the readings of a number without its sign."""
+    if match["part"]:
+        yield sum_units([part.replace(",", "") for part in match.captures("part")]), Span(*match.span())
+        return
+    scales = [fold_word(scale) for scale in match.captures("scale")]
+    for value in _read_digits(match["digits"], marks):
         if match["exponent"]:
             value = Decimal(f"{value:f}{match['exponent']}")
-        if match["minus"]:
-            value = value.copy_negate()
-        if scale not in _SCALE_WORDS:
-            yield value, Span(start, end)
-        if scale in _SCALES:
-            yield value.scaleb(_SCALES[scale]), Span(*match.span())
-        if _is_accountants_negative(match.string, start, end) or _BULLET.match(match.string, start):
-            yield value.copy_negate(), Span(start, end)
+        if not scales or scales[-1].split()[0] in _MAYBE_UNITS:
+            yield value, Span(match.start(), max(match.end("digits"), match.end("exponent")))
+        if scales:
+            yield value.scaleb(sum(_SCALES[scale] for scale in scales)), Span(*match.span())
 
 
-def _read_digits(digits: str) -> list[Decimal]:
-    if digits.isdecimal():
-        return [Decimal(digits)]
+def _read_digits(digits: str, marks: str = ".,") -> list[Decimal]:
+    """Return the values of digits and separators. Of two, only that with one of the decimal marks `marks` counts."""
+    if (value := _simple_value(digits)) is not None:
+        return [value]
+    if len(digits) > _MAX_LENGTH:
+        return []
     digits = digits.translate(_PLAIN_SEPARATORS)
-    return [
-        Decimal(digits.replace(separator, "").replace(decimal_mark, "."))
+    readings = {
+        decimal_mark: Decimal(digits.replace(separator, "").replace(decimal_mark, "."))
         for pattern, separator, decimal_mark in _CONVENTIONS
         if pattern.fullmatch(digits)
-    ]
+    }
+    return list(dict.fromkeys(value for mark, value in readings.items() if len(readings) == 1 or mark in marks))
 
 
-def _is_accountants_negative(text: str, start: int, end: int) -> bool:
-    if text.startswith(")", end):
-        return bool(_OPENING_BRACKET.match(text, start))
-    return text.startswith("-", end) and bool(_TRAILING_MINUS.match(text, end))
+def _may_be_negated(match: regex.Match[str]) -> bool:
+    """Say whether a number may also stand for its opposite."""
+    text, (start, end) = match.string, match.span()
+    if match["minus"]:
+        return bool(_BULLET.match(text, start))
+    if _TRIANGLE.match(text, start) or _TRAILING_MINUS.match(text, max(match.end("digits"), start)):
+        return True
+    return bool(_CLOSING_BRACKET.match(text, end) and _OPENING_BRACKET.match(text, start))
 
 
 def _read_as_list(match: regex.Match[str]) -> Iterator[tuple[Decimal, Span]]:
@@ -152,7 +175,7 @@ def _read_as_list(match: regex.Match[str]) -> Iterator[tuple[Decimal, Span]]:
     else:
         return
     # No number of its own begins with a zero, so "5 000" is only five thousand.
-    if any(regex.match(r"0\d\d", cell) for cell in cells):
+    if any(cell[0] == "0" and cell[1:3].isdecimal() and len(cell) > 2 for cell in cells):
         return
     sign = -1 if match["minus"] else 1
     for cell in cells:

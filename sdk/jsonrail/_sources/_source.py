@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from functools import cached_property
 
-from jsonrail._sources._dates import pair_dates_with_times, read_dates, scan_dates, scan_times
+from jsonrail._sources._dates import has_unread_zone, pair_dates_with_times, read_dates, scan_dates, scan_times
 from jsonrail._sources._numbers import read_numbers, scan_numbers
 from jsonrail._sources._passages import PassageIndex
+from jsonrail._sources._plain_text import PlainText, Span, plain
 from jsonrail._sources._standard_forms import read_standard_form
-from jsonrail._sources._tokens import Span, Tokens, fold
+from jsonrail._sources._tokens import Tokens
+from jsonrail._sources._traces import Traces
 from jsonrail._sources._values import ValueIndex
 from jsonrail._types._errors import ConfigError
 
@@ -22,11 +24,18 @@ MAX_SOURCE_LENGTH = 10_000_000
 #: The kinds of value that can be looked up.
 Quotable = str | int | float | Decimal | date | time | datetime
 
-_MIN_SUGGESTED_SIMILARITY = 0.7
+_MIN_RESEMBLANCE = 0.7
 _MAX_LISTED_DATES = 5
 # A date or an amount may have this many letters, for a month or a currency.
 _MAX_LETTERS_IN_VALUE = 3
 _BARE_DIGITS = re.compile(r"-?[0-9]+(?:\.[0-9]+)?")
+_COUNT_AND_UNIT = re.compile(r"([1-9][0-9]{0,8})( \D+)")
+# A word that is broken at a line's end, and the marks of Markdown's emphasis, code, links and tables.
+_MARKUP = re.compile(r"-\s*\n|[*`|]|__|\]\(")
+# A time that stands at most this many characters after a date, as in "5 May at 10:00", is that date's time.
+_OWN_TIME_GAP = 5
+# A passage that resembles a value is shown with the rest of the words that it cuts, if they are not too long.
+_REST_OF_WORD = re.compile(r"[\w.@+\-/]{0,40}\w", re.ASCII)
 
 # This marks the key of a time whose offset from UTC the source does not give.
 _NO_OFFSET = "no offset"
@@ -51,8 +60,8 @@ class Source:
                 hint="Split the text, and make one call for each part.",
             )
         self.text = text
-        self._places: dict[tuple[str, ...], list[Span]] = {}
-        self._spellings: dict[tuple[str, ...], dict[str, None]] = {}
+        self._places: dict[Hashable, list[Span]] = {}
+        self._spellings: dict[str, dict[str, None]] = {}
 
     def __repr__(self) -> str:
         return f"Source({len(self.text):,} characters)"
@@ -64,90 +73,107 @@ class Source:
     def find(self, value: Quotable) -> Sequence[Span]:
         """Return all the places of a value, in the order of the text. The result is shared, so do not change it.
 
-        A string matches a passage that differs from it at most in case, whitespace, kind of quote or dash, and
-        Unicode form. A number, a date, a time or a datetime matches any of its ordinary spellings.
+        A string matches a passage that differs from it only in how it is printed. A number, a date or a time
+        matches any of its ordinary spellings.
         """
-        if isinstance(value, str):
-            return self._find_passage(fold(value))
-        if isinstance(value, time | datetime):
-            return self._find_time(value)
-        if isinstance(value, date):
-            return self._dates.find(value)
-        number = Decimal(repr(value)) if isinstance(value, float) else Decimal(value)
-        return self._numbers.find(number) if number.is_finite() else []
+        value = _exact(value)
+        # Two times in different zones are equal if they are the same instant, but may match different clocks.
+        key = value.isoformat() if isinstance(value, time | datetime) else None, value
+        if key not in self._places:
+            self._places[key] = list(map(self._plain.printed_span, self._find_plain(value)))
+        return self._places[key]
 
-    def spelling(self, text: str) -> str | None:
-        """Return a passage as the source spells it, or `None` if the source lacks it.
+    def spellings(self, text: str) -> list[str]:
+        """Return the ways in which the source spells a passage, the closest to the given one first.
 
-        Of several spellings, this picks the given one, then one that differs only in whitespace, then the first.
+        The given text stands for a spelling that has markup, or a bracket whose partner lies outside it.
         """
-        spellings = self._spellings_of(text)
-        if text in spellings:
-            return text
-        words = text.split()
-        for spelling in spellings:
-            if spelling.split() == words:
-                return spelling
-        return next(iter(spellings), None)
+        if text not in self._spellings:
+            printed = dict.fromkeys(self.text[start:end] for start, end in self.find(text))
+            self._spellings[text] = dict.fromkeys(each if _is_clean(each) else text.strip() for each in printed)
+        return sorted(self._spellings[text], key=lambda spelling: (spelling != text, spelling.split() != text.split()))
 
     def as_printed(self, text: str) -> str | None:
         """For a number, a date or a time in its standard form, return the passage that spells it in another way.
 
-        So "2026-01-05" gives "5 January 2026", and "3" gives "three".
+        So "2026-01-05" gives "5 January 2026", "3" gives "three", and "3 years" gives "three years".
         """
+        if counted := _COUNT_AND_UNIT.fullmatch(text):
+            counts = dict.fromkeys(self._passage(place) for place in self._numbers.find(Decimal(counted[1])))
+            return next((spelling for count in counts for spelling in self.spellings(count + counted[2])), None)
         value = read_standard_form(text)
-        places = [] if value is None else self.find(value)
+        places = [] if value is None else self._find_plain(value)
         if not places:
             return None
-        passage = self.text[places[0].start : places[0].end]
+        passage = self._passage(places[0])
         # As strings, "1.1" and "1.10", or "7" and "007", are more likely two versions or codes than one number.
         return None if _BARE_DIGITS.fullmatch(passage) else passage
 
     def nearest(self, text: str) -> tuple[Span, float] | None:
         """Return the passage that is most like a text, and a similarity from 0 to 1. `None` means that none is."""
-        return self._passages.nearest(fold(text))
+        nearest = self._passages.nearest(plain(text))
+        return (self._plain.printed_span(nearest[0]), nearest[1]) if nearest else None
 
-    def suggest(self, text: str) -> str | None:
-        """For a text that the source lacks, return the passage that a model may have meant by it.
+    def resembling(self, value: Quotable) -> str | None:
+        """For a value that was not found, return a passage that is like it. `None` means that it has no trace.
 
-        That is the same date or number in another spelling, or else a passage that is much like the text.
+        That is a near passage, the value's digits, or a number or a date that could not be read as this value.
         """
-        place = self._suggested_place(text)
-        return " ".join(self.text[place.start : place.end].split()) if place else None
+        place = self._trace(_exact(value))
+        return " ".join(self._passage(self._whole_words(place)).split()) if place else None
 
     def other_dates(self, text: str) -> list[str]:
         """For a date that the source lacks, return the source's own dates as it prints them, if it has only a few."""
         if sum(map(str.isalpha, text)) > _MAX_LETTERS_IN_VALUE or not read_dates(text):
             return []
         printed: dict[str, None] = {}
-        for _, (start, end) in self._date_readings:
-            printed[self.text[start:end]] = None
+        for _, place in self._date_readings:
+            printed[self._passage(place)] = None
             if len(printed) > _MAX_LISTED_DATES:
                 return []
         return list(printed)
 
-    def _suggested_place(self, text: str) -> Span | None:
+    def _passage(self, place: Span) -> str:
+        return self._plain.text[place.start : place.end]
+
+    def _whole_words(self, place: Span) -> Span:
+        text = self._plain.text
+        before = _REST_OF_WORD.match(text[max(place.start - 50, 0) : place.start][::-1])
+        after = _REST_OF_WORD.match(text, place.end)
+        return Span(place.start - (before.end() if before else 0), after.end() if after else place.end)
+
+    def _find_plain(self, value: str | Decimal | date | time) -> Sequence[Span]:
+        if isinstance(value, str):
+            return self._passages.find(plain(value))
+        if isinstance(value, time | datetime):
+            return self._find_time(value)
+        return self._dates.find(value) if isinstance(value, date) else self._numbers.find(value)
+
+    def _trace(self, value: str | Decimal | date | time) -> Span | None:
+        if isinstance(value, str):
+            return self._trace_of_text(value)
+        if isinstance(value, Decimal):
+            return _first(self._numbers.find(value.copy_negate())) or self._traces.of_number(value)
+        if isinstance(value, time):
+            # The model may have taken the wrong half of the day, or another zone.
+            clocks = [value.replace(hour=hour, tzinfo=None) for hour in (value.hour, (value.hour + 12) % 24)]
+            return _first(place for clock in clocks for place in self._times.find(clock))
+        if isinstance(value, datetime):
+            on_the_clock = _first(self._times.find(value.replace(tzinfo=None)))
+            return on_the_clock or _first(self._dates.find(value.date())) or self._trace(value.date())
+        # The text may have these numbers in an order that its other dates rule out.
+        swapped = self._dates.find(value.replace(month=value.day, day=value.month)) if value.day <= 12 else ()
+        return _first(swapped) or self._traces.of_date(value)
+
+    def _trace_of_text(self, text: str) -> Span | None:
         if sum(map(str.isalpha, text)) <= _MAX_LETTERS_IN_VALUE:
-            readings: Sequence[Quotable] = read_dates(text) or read_numbers(text)
+            readings: Sequence[Decimal | date] = read_dates(text) or read_numbers(text)
             if readings:
-                # A date or a number that is merely similar is another value.
-                return next((span for reading in readings for span in self.find(reading)), None)
-        nearest = self.nearest(text)
-        if nearest and nearest[1] >= _MIN_SUGGESTED_SIMILARITY:
-            return nearest[0]
-        return None
-
-    def _find_passage(self, passage: tuple[str, ...]) -> list[Span]:
-        if passage not in self._places:
-            self._places[passage] = self._passages.find(passage)
-        return self._places[passage]
-
-    def _spellings_of(self, text: str) -> dict[str, None]:
-        """Return the distinct spellings of a passage, as the keys of a dict, in the order of the text."""
-        passage = fold(text)
-        if passage not in self._spellings:
-            self._spellings[passage] = dict.fromkeys(self.text[start:end] for start, end in self._find_passage(passage))
-        return self._spellings[passage]
+                # A date or a number that is merely spelt alike is another value.
+                found = _first(place for reading in readings for place in self._find_plain(reading))
+                return found or _first(filter(None, map(self._trace, readings)))
+        nearest = self._passages.nearest(plain(text))
+        return nearest[0] if nearest and nearest[1] >= _MIN_RESEMBLANCE else None
 
     def _find_time(self, value: time | datetime) -> Sequence[Span]:
         """Compare instants where both sides have an offset from UTC, and otherwise what the clock shows."""
@@ -157,12 +183,23 @@ class Source:
             places = self._times.find((on_the_clock, _NO_OFFSET))
         # A type that needs a time of day makes a model write midnight for a bare date.
         if not places and isinstance(on_the_clock, datetime) and on_the_clock.time() == time.min:
-            places = self._dates.find(on_the_clock.date())
+            places = [place for place in self._dates.find(on_the_clock.date()) if not self._has_own_time(place)]
         return places
+
+    def _has_own_time(self, date_place: Span) -> bool:
+        return any(date_place.end + gap in self._time_starts for gap in range(_OWN_TIME_GAP + 1))
+
+    @cached_property
+    def _plain(self) -> PlainText:
+        return PlainText(self.text)
 
     @cached_property
     def _tokens(self) -> Tokens:
-        return Tokens(self.text)
+        return Tokens(self._plain.text)
+
+    @cached_property
+    def _traces(self) -> Traces:
+        return Traces(self._plain.text)
 
     @cached_property
     def _passages(self) -> PassageIndex:
@@ -174,22 +211,48 @@ class Source:
 
     @cached_property
     def _date_readings(self) -> list[tuple[date, Span]]:
-        return scan_dates(self.text)
+        return scan_dates(self._plain.text)
 
     @cached_property
     def _dates(self) -> ValueIndex:
         return ValueIndex(self._date_readings)
 
     @cached_property
+    def _time_readings(self) -> list[tuple[time, Span]]:
+        return scan_times(self._plain.text)
+
+    @cached_property
+    def _time_starts(self) -> set[int]:
+        return {place.start for _, place in self._time_readings}
+
+    @cached_property
     def _times(self) -> ValueIndex:
         """The places of times and datetimes."""
-        times = scan_times(self.text)
+        times = self._time_readings
         readings: list[tuple[time | datetime, Span]] = [*times, *pair_dates_with_times(self._date_readings, times)]
         entries: list[tuple[Hashable, Span]] = []
         for value, span in readings:
             entries.append((value, span))
-            if value.tzinfo is None:
-                entries.append(((value, _NO_OFFSET), span))
-            else:
+            if value.tzinfo is not None:
                 entries.append((value.replace(tzinfo=None), span))
+            elif not has_unread_zone(self._plain.text, span):
+                entries.append(((value, _NO_OFFSET), span))
         return ValueIndex(entries)
+
+
+def _exact(value: Quotable) -> str | Decimal | date | time:
+    if not isinstance(value, int | float | Decimal):
+        return value
+    number = Decimal(repr(value)) if isinstance(value, float) else Decimal(value)
+    # A signalling NaN cannot be hashed, and no text has an infinite number either.
+    return number if number.is_finite() else Decimal("Infinity")
+
+
+def _first(places: Iterable[Span]) -> Span | None:
+    return next(iter(places), None)
+
+
+def _is_clean(passage: str) -> bool:
+    """Say whether a passage can stand by itself as a value."""
+    has_pairs = all(passage.count(opening) == passage.count(closing) for opening, closing in ("()", "[]", "“”"))
+    return has_pairs and passage.count('"') % 2 == 0 and not _MARKUP.search(passage) and plain(passage) == passage

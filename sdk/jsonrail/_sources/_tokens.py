@@ -1,11 +1,11 @@
-"""Splits text into tokens that are equal whenever two passages differ only in their form.
+"""Splits plain text into tokens that are equal whenever two passages differ only in their form.
 
 A token is a word, a number, or one character of any other kind. In scripts that put no spaces between their words,
 each character is a token. Whitespace only separates tokens. A token's key has its case, its Unicode form and its
-kind of quote or dash folded away, and the token keeps its offsets in the original text. So a passage is found by
+kind of quote or dash folded away, and the token keeps its offsets in the text. So a passage is found by
 comparing keys, and its place is exact however much the folding changes its length.
 
-For example, "Of\ufb01ce \u2013 9.50" has the keys "office", "-" and "9.50", at 0-5, 6-7 and 8-12.
+For example, "Straße \u2013 9.50" has the keys "strasse", "-" and "9.50", at 0-6, 7-8 and 9-13.
 """
 
 from __future__ import annotations
@@ -13,9 +13,10 @@ from __future__ import annotations
 import unicodedata
 from array import array
 from functools import lru_cache
-from typing import NamedTuple
 
 import regex
+
+from jsonrail._sources._plain_text import Span, plain
 
 # Korean has spaces, but it joins particles to the names that one would quote.
 _UNSPACED = (
@@ -23,15 +24,17 @@ _UNSPACED = (
 )
 #: A letter of a script that has words. Unicode counts the modifier apostrophes as letters, but they serve as quotes.
 LETTER = rf"[\p{{L}}--{_UNSPACED}--[\u02b9-\u02bc]]"
-# Soft hyphens, joiners, direction marks and variation selectors.
-_INVISIBLE = r"[\p{Cf}\p{Variation_Selector}]"
+# Arabic and Hebrew join words such as "and", "to" and "in" to the next word, as one letter each.
+_JOINED_WORD = r"(?<!\p{L}\p{L})(?<![\p{L}--[وفובלמש]])[وفبكلוהבכלמש](?=\p{L}{3})"
 _TOKEN = regex.compile(
     rf"""
       [A-Za-z]++(?![^\x00-\x7f])        # The commonest case comes first, for speed.
-    | {LETTER}(?:{LETTER}|\p{{M}}|[\xad\u200c\u200d\u2060]+(?={LETTER}))*
+    | {_JOINED_WORD}
+    | {LETTER}(?:{LETTER}|\p{{M}})*
     | \d+(?:[.\uff0e]\d+)*
     | [\p{{Pd}}\u2212]+
-    | (?!\s|{_INVISIBLE})\X
+    | _+
+    | (?![\s\u200b])\X
     """,
     regex.VERBOSE | regex.V1,
 )
@@ -46,21 +49,18 @@ _INSIDE_WORD = regex.compile(
     | (?<={LETTER}{_APOSTROPHE})(?=(?i:s|d|m|ll|re|ve)\b)
     | (?<={LETTER}|\d)(?=_+(?:{LETTER}|\d))                     # "snake|_case"
     | (?<=(?:{LETTER}|\d)_+)(?={LETTER}|\d)                     # "snake_|case"
-    | (?<=(?<![\d,])\d{{1,3}}(?:[.,]\d{{2,3}})*)(?=,\d{{2,3}}(?!\d))    # "1|,250", but not a row such as "a,1|,250"
-    | (?<=(?<![\d,])\d{{1,3}}(?:[.,]\d{{2,3}})*,)(?=\d{{2,3}}(?!\d))    # "1,|250"
+    | (?<=(?<![\d,])\d{{1,3}}(?:[.,]\d{{2,3}}){{0,6}})(?=,\d{{2,3}}(?!\d))    # "1|,250", but not "a,1|,250"
+    | (?<=(?<![\d,])\d{{1,3}}(?:[.,]\d{{2,3}}){{0,6}},)(?=\d{{2,3}}(?!\d))    # "1,|250"
+    | (?<=(?<![\w%)\p{{Pd}}\n])[\-\u2212])(?=\d)          # "-|5", but no range or bullet
+    | (?<=(?<![\w.)])\.)(?=\d)                                  # ".|5"
     """,
     regex.VERBOSE | regex.V1,
 )
 _QUOTES = regex.compile(r"[\p{Quotation_Mark}`\xb4\u02b9-\u02bc\u2032\u2033]")
 _DASHES = regex.compile(r"[\p{Pd}\u2212]+")
-_INVISIBLES = regex.compile(_INVISIBLE)
-
-
-class Span(NamedTuple):
-    """A place in a text, such that `text[start:end]` is the passage."""
-
-    start: int
-    end: int
+# Turkish pairs its dotted and dotless i with other capitals than the rest of the world does. Persian and Arabic
+# keyboards have different codes for two letters.
+_SAME_LETTERS = str.maketrans({"\u0131": "i", "\u06cc": "\u064a", "\u06a9": "\u0643", "&": "and"})
 
 
 class Tokens:
@@ -98,22 +98,16 @@ class Tokens:
         return previous_end == start and not _INSIDE_WORD.match(self.text, start)
 
 
-def fold(text: str) -> tuple[str, ...]:
-    """Return the keys of a text's tokens. Two texts with equal keys count as the same passage."""
-    return tuple(Tokens(text).keys)
-
-
 @lru_cache(maxsize=4096)
 def fold_word(word: str) -> str:
     """Fold a word for a lookup in a table. `str.lower` does not undo all that a pattern's IGNORECASE allows."""
-    return " ".join(fold(word))
+    return " ".join(Tokens(plain(word)).keys)
 
 
 def _keys_of(token: str) -> tuple[str, ...]:
     if token.isascii() and token.isalnum():
         return (token.lower(),)
-    folded = _QUOTES.sub("'", _INVISIBLES.sub("", token))
+    folded = _QUOTES.sub("'", token)
     folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKD", folded).casefold())
-    # Turkish pairs its dotted and dotless i with other capitals than the rest of the world does.
-    folded = folded.replace("i\u0307", "i").replace("\u0131", "i")
+    folded = folded.replace("i\u0307", "i").translate(_SAME_LETTERS)
     return tuple(_TOKEN.findall(_DASHES.sub("-", folded)))

@@ -6,7 +6,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
-from jsonrail._sources._tokens import Span
+from jsonrail._sources._plain_text import Span
 
 
 class ValueIndex:

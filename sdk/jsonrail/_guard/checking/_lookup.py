@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
@@ -42,7 +42,7 @@ def string_from_source(text: str, shapes: list[Shape], source: SourceIndex) -> s
             if is_valid and _is_in_source(text, read, source):
                 return text
             continue
-        for spelling in _spellings(text, source):
+        for spelling in source.spellings(text):
             if not shape.fault(spelling):
                 return spelling
         if is_valid:
@@ -70,11 +70,3 @@ def _is_in_source(text: str, read: Callable[[str], Any], source: SourceIndex) ->
     except (ValueError, ArithmeticError):
         return False
     return bool(source.find(value))
-
-
-def _spellings(text: str, source: SourceIndex) -> Iterator[str]:
-    """The ways in which the source spells a passage, the likeliest first."""
-    likeliest = source.spelling(text)
-    if likeliest is not None:
-        yield likeliest
-        yield from dict.fromkeys(source.text[start:end] for start, end in source.find(text))

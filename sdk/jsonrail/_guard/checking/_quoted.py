@@ -160,7 +160,7 @@ class QuotingBuilder(Builder):
         if all(shape.fault(text) for shape in live):
             return text  # The builder rejects it, and says which rule it breaks.
         if not any("string" in shape.types and not shape.fault(text) for shape in current.shapes):
-            return self._source.spelling(text)  # Only the caller's own validator knows how to read it.
+            return next(iter(self._source.spellings(text)), None)  # Only the caller's validator can read it.
         return None
 
     def _may_stay(self, value: Scalar, current: _OpenValue) -> bool:
@@ -182,7 +182,7 @@ class QuotingBuilder(Builder):
     def _complaint(self, written: Any) -> str:
         """A small model copies what the message quotes, so quote the passage that it may mean if there is one."""
         is_text = isinstance(written, str) and not any(reads_as_value(shape) for shape in self._open_values[-1].shapes)
-        suggestion = self._source.suggest(written) if is_text else None
+        suggestion = self._source.resembling(written) if is_text else None
         if suggestion is not None:
             passage = abbreviate(suggestion, _MAX_SUGGESTION_LENGTH)
             return f"The value is not in the source text. Copy it exactly as it is written there: {passage}."
