@@ -1,6 +1,5 @@
 """All that the sdk may use of this package beyond its public names. Nothing here is promised to other programs."""
 
-from jsonrail_schema._flattening._lookup import may_hold_list
 from jsonrail_schema._grammars import (
     BacktrackingRegex,
     Recogniser,
@@ -97,7 +96,6 @@ __all__ = [
     "is_multiple",
     "lark_to_gbnf",
     "matches_format",
-    "may_hold_list",
     "members_of",
     "normalise",
     "portable_gbnf",

@@ -10,7 +10,7 @@ from jsonrail._bulk._pool import Outcome
 from jsonrail._calls._answer import Answer
 from jsonrail._calls._question import Question
 from jsonrail._calls.recovery._endpoint import Endpoint
-from jsonrail._outputs._output import CompiledOutput
+from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._strategies import answer
 from jsonrail._types._errors import AuthenticationError, ModelNotFound
 from jsonrail._types._options import Settings

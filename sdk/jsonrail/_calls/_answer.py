@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from jsonrail._calls._question import Question
-from jsonrail._outputs._output import CompiledOutput
+from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._types._events import Repair
 from jsonrail._types._evidence import Evidence
 from jsonrail._types._prompts import Message

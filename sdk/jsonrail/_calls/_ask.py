@@ -12,6 +12,7 @@ from jsonrail._calls._loop import Call
 from jsonrail._calls._question import Question
 from jsonrail._calls.judging._output_reply import OutputReply
 from jsonrail._calls.recovery._endpoint import Endpoint
+from jsonrail._outputs._kinds import ToolsOutput
 from jsonrail_schema import JsonrailError
 
 
@@ -29,7 +30,7 @@ def call_for(
 ) -> Call[OutputReply]:
     """Make the call that asks a question. A stream pulls its steps itself, and says when it is too late to retry."""
     job: OutputJob
-    if question.output.tools:
+    if isinstance(question.output, ToolsOutput):
         from jsonrail._calls.tools._job import ToolsJob
 
         job = ToolsJob(question)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from jsonrail._calls._size import in_thread, is_large_output
 from jsonrail._calls.prompting._examples import Examples
 from jsonrail._calls.prompting._messages import last_user_text, texts, to_messages, with_system
-from jsonrail._outputs._output import CompiledOutput, compile_output
+from jsonrail._outputs._kinds import CompiledOutput
+from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import ConfigError, InvalidOutput
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._options import Settings

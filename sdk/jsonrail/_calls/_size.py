@@ -15,7 +15,7 @@ from typing import Any, TypeVar, get_args
 import anyio.to_thread
 
 from jsonrail._calls.prompting._messages import texts
-from jsonrail._outputs._output import CompiledOutput
+from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._types._outputs import Grammar, Regex, Tagged
 from jsonrail._types._prompts import Message
 from jsonrail._types._tools import Tools

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from jsonrail._cli._files import load_output
+from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._output import compile_output
 from jsonrail._printable import printable
 from jsonrail_schema import Cost, Plan, SchemaError, estimate_cost, simplify, to_regex
@@ -27,9 +28,10 @@ _SECTIONS = {"client": "Only the client checks", "rewritten": "Rewritten", "narr
 @click.option("--check", is_flag=True, help="Exit with status 1 if a constraint is left to the client.")
 def schema(source: str, target: str, structure_only: bool, regex: bool, as_json: bool, check: bool) -> None:
     """Show how a schema is rewritten for a server."""
-    original = compile_output(load_output(source)).schema
-    if original is None:
+    compiled = compile_output(load_output(source))
+    if not isinstance(compiled, JsonOutput):
         raise SchemaError(f"{source} describes text, not JSON.", hint="Give a JSON Schema or a type.")
+    original = compiled.schema
     plan = simplify(original, target, structure_only=structure_only)
     if as_json:
         text = _json_report(original, plan, with_regex=regex)

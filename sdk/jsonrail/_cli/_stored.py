@@ -14,7 +14,8 @@ from jsonrail._calls._question import Question
 from jsonrail._calls.prompting._messages import last_user_text, to_messages
 from jsonrail._cli._inputs import Row
 from jsonrail._evaluation._run import Answer
-from jsonrail._outputs._output import CompiledOutput, compile_output
+from jsonrail._outputs._kinds import CompiledOutput
+from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import ConfigError, OutputError
 from jsonrail._types._options import Settings
 from jsonrail._types._result import Result, Usage

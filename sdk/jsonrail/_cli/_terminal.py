@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from jsonrail._bulk.store._records import plain_value
 from jsonrail._outputs._output import compile_output
 from jsonrail._printable import json_line, printable
 from jsonrail._types._outputs import Gives
@@ -15,7 +14,7 @@ from jsonrail._types._outputs import Gives
 
 def plain(value: Any, output: Any) -> Any:
     """Return a validated value as plain JSON data."""
-    return plain_value(value, compile_output(output))
+    return compile_output(output).plain_value(value)
 
 
 def show(value: Any, output: Any) -> None:

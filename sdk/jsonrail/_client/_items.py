@@ -13,25 +13,24 @@ from typing import Any
 
 from jsonrail._calls.judging._guarded_reply import taken_back
 from jsonrail._calls.judging._output_reply import OutputReply
-from jsonrail._outputs._output import CompiledOutput
+from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._events import Event, Restart, ValueDone
-from jsonrail_schema._for_sdk import may_hold_list, split_pointer
+from jsonrail_schema._for_sdk import split_pointer
 
 
 class Items:
     """Collects the elements of the list at `pointer` from a reply's events. An `InvalidOutput` fails the attempt."""
 
     def __init__(self, compiled: CompiledOutput, pointer: str) -> None:
-        if compiled.tools:
-            pointer = pointer or "/calls"
-        if not _may_hold_list(compiled, pointer):
+        found = compiled.list_at(pointer)
+        if found is None:
             raise ConfigError(
                 f"The output has no list at {pointer!r}.",
                 hint='Give a JSON Pointer with the keys as they are in the JSON, such as "/lines", or "" for the root.',
             )
-        self._pointer = pointer
-        self._element_pointer = re.compile(re.escape(pointer) + r"/\d+")
+        self._pointer = found
+        self._element_pointer = re.compile(re.escape(found) + r"/\d+")
         self._finished: deque[ValueDone] = deque()
         #: The elements that have been handed out, as JSON data and as the caller's type.
         self._given_data: list[Any] = []
@@ -80,12 +79,6 @@ class Items:
         if elements[: len(self._given)] != self._given:
             raise taken_back()
         return elements[len(self._given) :]
-
-
-def _may_hold_list(compiled: CompiledOutput, pointer: str) -> bool:
-    if compiled.tools and pointer == "/calls":
-        return True
-    return compiled.schema is not None and may_hold_list(compiled.schema, pointer)
 
 
 def _list_at(value: Any, pointer: str) -> Iterable[Any]:

@@ -18,6 +18,7 @@ from jsonrail._calls._size import in_thread
 from jsonrail._calls.judging._partials import PartialValues
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._client._items import Items
+from jsonrail._outputs._kinds import ToolsOutput
 from jsonrail._strategies import with_evidence
 from jsonrail._types._errors import ConfigError, InvalidOutput, StringCut
 from jsonrail._types._events import Event, Restart
@@ -107,7 +108,7 @@ class Stream(Generic[T]):
 
     def _items_must_wait(self) -> bool:
         """A list after prose may be a draft, and a tool call must not be run before the caller's check has seen it."""
-        if self._question.output.tools:
+        if isinstance(self._question.output, ToolsOutput):
             return self._question.settings.check is not None
         return self._call.reply.tentative
 

@@ -10,10 +10,11 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from jsonrail._outputs._output import compile_output
+from jsonrail._outputs._walker import applicable_nodes, leaves, member_nodes
 from jsonrail._sources import read_dates, read_datetimes, read_numbers, read_times
 from jsonrail._types._errors import ConfigError
-from jsonrail._types._outputs import Choice, Tagged
-from jsonrail_schema._for_sdk import Node, child_pointer, dumps, exact_decimal, normalise
+from jsonrail._types._outputs import Tagged
+from jsonrail_schema._for_sdk import Node, child_pointer, dumps, exact_decimal
 
 #: The type of each format for dates and times, and the function that reads its ordinary spellings.
 _MOMENTS: dict[str | None, tuple[type[date | time], Callable[[str], Sequence[date | time]]]] = {
@@ -34,19 +35,18 @@ class ScoredField:
         self.name = name
         self._exact = exact
         self._has_defaults = has_defaults
-        self._nodes = _with_branches(nodes)
-        #: The subschemas that do not merely lead to others, as a `$ref` or a union does.
-        self._leaves = [node for node in self._nodes if not any(node.in_place())]
+        self._nodes = applicable_nodes(nodes)
+        self._leaves = leaves(self._nodes)
         self.declared_keys = dict.fromkeys(key for node in self._nodes for key in node.properties)
         self._children: dict[tuple[str, tuple[Node, ...]], ScoredField] = {}
 
     def member(self, key: str) -> ScoredField:
         step = key if key in self.declared_keys else "*"
-        return self._child(step, [inner for node in self._nodes for inner in node.for_key(key)])
+        return self._child(step, member_nodes(self._nodes, key))
 
     def item(self, index: int) -> ScoredField:
         step = str(index) if index < self.tuple_length else "*"
-        return self._child(step, filter(None, (node.for_index(index) for node in self._nodes)))
+        return self._child(step, member_nodes(self._nodes, index))
 
     @property
     def tuple_length(self) -> int:
@@ -65,10 +65,10 @@ class ScoredField:
     @property
     def choices(self) -> list[Any] | None:
         """The only values that the field can have, apart from null. It is `None` if they are not listed."""
-        leaves = [node for node in self._leaves if node.types != frozenset({"null"})]
-        if not leaves or any(node.enum is None for node in leaves):
+        listed = [node for node in self._leaves if node.types != frozenset({"null"})]
+        if not listed or any(node.enum is None for node in listed):
             return None
-        return [choice for node in leaves for choice in node.enum or ()]
+        return [choice for node in listed for choice in node.enum or ()]
 
     @property
     def moment_format(self) -> str | None:
@@ -91,7 +91,7 @@ class ScoredField:
         """Whether a model can write this key. An object that declares keys gets no others unless its schema says so."""
         if not self.declared_keys:
             return True
-        return any(not inner.never for node in self._nodes for inner in node.for_key(key))
+        return any(not inner.never for inner in member_nodes(self._nodes, key))
 
     def meaning(self, value: Any) -> Hashable:
         """Reduce a scalar to a key that is equal for two values that mean the same. No value at all gives `None`.
@@ -141,18 +141,4 @@ def root_field(output: Any, *, exact: bool = False) -> ScoredField:
     if isinstance(output, Tagged):
         raise ConfigError("A Tagged output has no fields to judge.", hint="Evaluate the type inside its tag.")
     compiled = compile_output(output)
-    if compiled.schema is not None:
-        schema = compiled.schema
-    elif isinstance(output, Choice):
-        schema = {"enum": list(output.options)}
-    else:
-        schema = {"type": "string"}
-    return ScoredField("", [normalise(schema)], exact=exact, has_defaults=compiled.adapter is not None)
-
-
-def _with_branches(nodes: Iterable[Node]) -> list[Node]:
-    """Add the subschemas that describe the same value: the targets of references and the branches of combinators."""
-    found = list(nodes)
-    for node in found:
-        found += [inner for inner in node.in_place() if inner not in (*found, node.not_, node.if_)]
-    return found
+    return ScoredField("", [compiled.tree], exact=exact, has_defaults=compiled.is_python_type)

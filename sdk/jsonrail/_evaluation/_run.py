@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import anyio
 
 from jsonrail._bulk._run import FATAL_ERRORS
-from jsonrail._calls.prompting._examples import json_data
 from jsonrail._calls.prompting._messages import to_messages
 from jsonrail._client._async import Client
 from jsonrail._evaluation._fields import root_field
@@ -18,6 +17,7 @@ from jsonrail._evaluation._judging import Judge, Verdict
 from jsonrail._evaluation._labels import LabelledFields
 from jsonrail._evaluation._report import JudgedCall, ModelReport, make_report
 from jsonrail._evaluation._tables import as_text
+from jsonrail._outputs._json_data import json_data
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result, Usage

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
-from pydantic import TypeAdapter
 from pydantic_core import PydanticSerializationError
 
 from jsonrail._evidence._fields import Field, Kind
-from jsonrail._evidence._schemas import applicable_nodes, item_nodes, member_nodes, root_nodes
-from jsonrail._outputs._core import walk_core
-from jsonrail._outputs._output import CompiledOutput
+from jsonrail._evidence._schemas import item_nodes
+from jsonrail._outputs._kinds import CompiledOutput, JsonOutput
+from jsonrail._outputs._walker import applicable_nodes, member_nodes
 from jsonrail_schema._for_sdk import Node, child_pointer
 
 #: For the pointer of an object, the members that the model left out and that the caller's value has.
@@ -22,20 +20,16 @@ Unwritten = dict[str, dict[str, Any]]
 
 def unwritten_members(value: Any, validated: Any, compiled: CompiledOutput) -> Unwritten:
     """Compare the plain data of a reply with the instance of a Python type that was made from it."""
-    if validated is None or compiled.adapter is None or compiled.calls_functions or _has_iterators(compiled.adapter):
+    if validated is None or not (isinstance(compiled, JsonOutput) and compiled.python_type) or compiled.calls_functions:
         return {}
     try:
         # With `round_trip`, no computed field is evaluated.
-        dumped = compiled.adapter.dump_python(validated, mode="json", by_alias=True, round_trip=True, warnings=False)
+        dumped = compiled.python_type.adapter.dump_python(
+            validated, mode="json", by_alias=True, round_trip=True, warnings=False
+        )
     except (PydanticSerializationError, UnicodeDecodeError):
         return {}  # A field holds what JSON cannot, so there is no scalar to give evidence for.
-    return dict(_unwritten(value, dumped, root_nodes(compiled), ""))
-
-
-@lru_cache(maxsize=256)
-def _has_iterators(adapter: TypeAdapter[Any]) -> bool:
-    """Whether the type has a field such as `Iterable[int]`, which a dump would use up."""
-    return any(schema["type"] == "generator" for schema in walk_core(adapter.core_schema))
+    return dict(_unwritten(value, dumped, [compiled.tree], ""))
 
 
 def _unwritten(value: Any, dumped: Any, nodes: list[Node], pointer: str) -> Iterator[tuple[str, dict[str, Any]]]:

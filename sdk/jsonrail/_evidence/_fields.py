@@ -11,13 +11,11 @@ from typing import Any
 import regex
 
 from jsonrail._evidence._schemas import (
-    applicable_nodes,
     item_nodes,
-    member_nodes,
-    root_nodes,
     typed_reading,
 )
-from jsonrail._outputs._output import CompiledOutput
+from jsonrail._outputs._kinds import CompiledOutput
+from jsonrail._outputs._walker import applicable_nodes, member_nodes
 from jsonrail._sources import Quotable, read_standard_form
 from jsonrail_schema._for_sdk import Node, child_pointer
 
@@ -71,7 +69,7 @@ _KEY_WORD = regex.compile(r"\p{Lu}+(?!\p{Ll})|\p{Lu}?[\p{Ll}\p{Lo}\p{M}]+")
 
 def list_fields(value: Any, compiled: CompiledOutput) -> list[Field]:
     """Return every scalar and null of a plain JSON value, in order."""
-    return list(_walk(value, root_nodes(compiled), pointer="", keys=()))
+    return list(_walk(value, [compiled.tree], pointer="", keys=()))
 
 
 def _walk(value: Any, nodes: Iterable[Node], pointer: str, keys: tuple[str, ...]) -> Iterator[Field]:

@@ -13,7 +13,7 @@ from jsonrail._evidence._factories import as_defaults, unwritten_members, with_m
 from jsonrail._evidence._fields import list_fields
 from jsonrail._evidence._places import find_rivals, place_fields
 from jsonrail._evidence._schemas import comparable, with_defaults
-from jsonrail._outputs._output import CompiledOutput
+from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._sources import Source
 from jsonrail._types._evidence import Evidence
 

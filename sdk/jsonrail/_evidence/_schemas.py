@@ -2,62 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from jsonrail._outputs._output import CompiledOutput
+from jsonrail._outputs._kinds import CompiledOutput
+from jsonrail._outputs._walker import applicable_nodes, member_nodes
 from jsonrail._sources import read_iso_moment
-from jsonrail._types._outputs import Choice, Tagged
-from jsonrail_schema._for_sdk import Node, normalise, type_of
+from jsonrail_schema._for_sdk import Node
 
 _FORMATS: dict[str | None, type[date | time]] = {"date": date, "time": time, "date-time": datetime}
 _QUOTED_ITEM = Node(quoted=True)
 
-# The schema tree of each output. An output's `shapes` is the part of it that is shared between calls.
-_trees: WeakKeyDictionary[object, Node] = WeakKeyDictionary()
-
-
-def root_nodes(compiled: CompiledOutput) -> list[Node]:
-    """Return the subschemas that describe the plain data of a whole output."""
-    output = compiled.output
-    if isinstance(output, Choice):
-        return [Node(enum=tuple(output.options))]
-    if isinstance(output, Tagged):
-        begin = Node(enum=tuple(tag.begin for tag in output.tags))
-        value = Node(any_of=tuple(node for span in compiled.spans for node in root_nodes(span)))
-        return [Node(properties={"spans": Node(items=Node(properties={"begin": begin, "value": value}))})]
-    if compiled.schema is None:
-        return []
-    if compiled.shapes not in _trees:
-        _trees[compiled.shapes] = normalise(compiled.schema)
-    return [_trees[compiled.shapes]]
-
-
-def applicable_nodes(nodes: Iterable[Node], value: Any) -> list[Node]:
-    """Follow references and unions, and keep the nodes that do not rule out this value by its type or an enum."""
-    found: list[Node] = []
-    pending = list(nodes)
-    while pending:
-        node = pending.pop()
-        wrong_type = node.types is not None and type_of(value) not in node.types
-        if wrong_type or node in found or (node.enum is not None and value not in node.enum):
-            continue
-        found.append(node)
-        pending += (inner for inner in node.in_place() if inner not in (node.not_, node.if_))
-    return found
-
-
-def member_nodes(nodes: list[Node], key: str) -> list[Node]:
-    return [inner for node in nodes for inner in node.for_key(key)]
-
 
 def item_nodes(nodes: list[Node], index: int) -> list[Node]:
     """The items of a quoted list are quoted too."""
-    found = list(filter(None, (node.for_index(index) for node in nodes)))
+    found = member_nodes(nodes, index)
     if any(node.quoted for node in nodes):
         found.append(_QUOTED_ITEM)
     return found
@@ -80,14 +42,14 @@ def typed_reading(text: str, nodes: list[Node]) -> date | time | Decimal | None:
 
 def with_defaults(value: Any, compiled: CompiledOutput) -> Any:
     """Add the fields that a Python type fills in itself, so that the data has all that the caller's value has."""
-    if compiled.adapter is None:
+    if not compiled.is_python_type:
         return value
-    return _rebuilt(value, root_nodes(compiled), _add_defaults)
+    return _rebuilt(value, [compiled.tree], _add_defaults)
 
 
 def comparable(value: Any, compiled: CompiledOutput) -> Any:
     """Give each date, time and Decimal one spelling, so that "09:30" agrees with "09:30:00"."""
-    return _rebuilt(value, root_nodes(compiled), _standard_spelling)
+    return _rebuilt(value, [compiled.tree], _standard_spelling)
 
 
 def _rebuilt(value: Any, nodes: list[Node], change: Callable[[Any, list[Node]], Any]) -> Any:

@@ -39,7 +39,7 @@ class CompiledType:
             raise SchemaError(
                 f"An instance of {type(output).__name__} is not an output.", hint="Pass the class itself."
             )
-        self._output = output
+        self.output = output
         with self._refusing():
             self.adapter: TypeAdapter[Any] = output if isinstance(output, TypeAdapter) else TypeAdapter(output)
             self.adapter.rebuild()
@@ -83,8 +83,8 @@ class CompiledType:
     def json_schema(self, generator: type[GenerateJsonSchema] = TightSchema) -> dict[str, Any]:
         """The JSON Schema to send."""
         with self._refusing():
-            override: Any = getattr(self._output, "model_json_schema", None)
-            if not (isinstance(self._output, type) and _is_callers(override)):
+            override: Any = getattr(self.output, "model_json_schema", None)
+            if not (isinstance(self.output, type) and _is_callers(override)):
                 return self.adapter.json_schema(schema_generator=generator)
             try:
                 inspect.signature(override).bind(schema_generator=generator)
@@ -98,7 +98,7 @@ class CompiledType:
             yield
         except _REFUSALS as error:
             reason = " ".join(str(getattr(error, "message", error)).split())[:300].removesuffix(".")
-            raise SchemaError(f"Pydantic cannot use {self._output!r:.100}: {reason}.", hint=_HINT) from error
+            raise SchemaError(f"Pydantic cannot use {self.output!r:.100}: {reason}.", hint=_HINT) from error
 
 
 def _is_callers(function: Any) -> bool:

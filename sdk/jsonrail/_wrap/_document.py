@@ -21,7 +21,8 @@ from jsonrail._calls.judging._partials import PartialValues
 from jsonrail._calls.tools._call import PendingCall, new_call_id
 from jsonrail._calls.tools._reply import ANY_TEXT
 from jsonrail._guard import CallGuard, Guard, Restart
-from jsonrail._outputs._output import CompiledOutput, CompiledTool, compile_output
+from jsonrail._outputs._kinds import CompiledOutput, CompiledTool
+from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import InvalidOutput, OutputError, Runaway
 from jsonrail._types._events import Event
 from jsonrail._types._guard_options import GuardOptions
@@ -129,7 +130,7 @@ class CheckedDocument:
     def set_aside(self) -> str:
         """Close on text that is no answer. It is left out if the package would try to parse it as a Python type."""
         self.closed, self.error = True, None
-        return self._give(self.text) if self.guarded.compiled.adapter is None else ""
+        return "" if self.guarded.compiled.is_python_type else self._give(self.text)
 
     def fail(self, error: OutputError) -> None:
         """Note why the document has failed, and raise that unless it is to be read on."""

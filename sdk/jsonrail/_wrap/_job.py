@@ -12,7 +12,8 @@ from jsonrail._calls._size import LONG_SOURCE, has_many_quotes, is_large_output
 from jsonrail._calls.judging._cut_strings import CutStringDetector
 from jsonrail._calls.prompting._correction import Correction
 from jsonrail._calls.prompting._messages import last_user_text, texts
-from jsonrail._outputs._output import CompiledOutput, compile_output
+from jsonrail._outputs._kinds import CompiledOutput
+from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import ConfigError
 from jsonrail._wrap._chat_reply import ChatReply, ChatTranscript
 from jsonrail._wrap._document import DocumentOpener, ReadingSettings

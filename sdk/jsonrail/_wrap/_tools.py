@@ -14,7 +14,8 @@ from functools import lru_cache
 
 from jsonrail._calls._modes import Mode, schema_mode
 from jsonrail._calls.tools._modes import shared_target
-from jsonrail._outputs._output import CompiledOutput, compile_output
+from jsonrail._outputs._kinds import JsonOutput
+from jsonrail._outputs._output import compile_output
 from jsonrail._outputs._slots import ShapeTable
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._server import KnownServer
@@ -40,9 +41,9 @@ class CheckedTool:
     #: The tool as the program wrote it, in one flat object.
     fields: Fields
     #: Its schema or type to the letter.
-    exact: CompiledOutput
+    exact: JsonOutput
     #: What its arguments have to pass, which is looser if the tool is not strict.
-    required: CompiledOutput
+    required: JsonOutput
 
 
 class ProgramTools:
@@ -106,9 +107,9 @@ def _checked_tool(fields: Fields, model: type | None) -> CheckedTool:
     if not isinstance(parameters, Mapping):
         raise SchemaError("Its parameters are not a JSON Schema.")
     exact = compile_output(model or parameters)
+    assert isinstance(exact, JsonOutput)
     if model or fields.get("strict") or exact.has_quoted:
         return CheckedTool(fields, exact, exact)
-    assert exact.shapes
     return CheckedTool(fields, exact, replace(exact, shapes=_loose_shapes(json.dumps(exact.schema, default=str))))
 
 

@@ -16,11 +16,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from typing_extensions import get_type_hints, is_typeddict
 
-from jsonrail._calls.prompting._examples import json_data
 from jsonrail._calls.prompting._messages import to_messages
-from jsonrail._outputs._output import CompiledOutput
+from jsonrail._outputs._json_data import json_data
+from jsonrail._outputs._kinds import CompiledOutput, JsonOutput, TaggedOutput
 from jsonrail._types._options import Settings
-from jsonrail._types._outputs import Tagged
 from jsonrail._types._prompts import Prompt
 
 #: The options that change what a right answer is, or what a record holds. Limits and deadlines do neither.
@@ -72,23 +71,23 @@ def settings_digests(settings: Settings) -> dict[str, str]:
 
 def output_key(compiled: CompiledOutput) -> str:
     output = compiled.output
-    if isinstance(output, Tagged):
+    if isinstance(compiled, TaggedOutput):
         spans = zip(output.tags, compiled.spans, strict=True)
         return digest([[tag.begin, output_key(span), tag.end] for tag, span in spans])
-    if compiled.adapter is None:
+    if not (isinstance(compiled, JsonOutput) and compiled.python_type):
         return output_key_of_format_1(compiled)
-    if output is compiled.adapter:
+    if output is compiled.python_type.adapter:
         # A TypeAdapter has no public way to its type.
-        return digest(compiled.adapter.json_schema())
+        return digest(output.json_schema())
     return digest(_describe_type(output, seen=[]))
 
 
 def output_key_of_format_1(compiled: CompiledOutput) -> str:
     """Format 1 knew a type by its name alone, which is the same for `list[Person]` and `list[Parcel]`."""
     output = compiled.output
-    if compiled.adapter is not None:
-        return digest(getattr(output, "__qualname__", repr(output)))
-    return digest(dataclasses.astuple(output) if compiled.schema is None else compiled.schema)
+    if not isinstance(compiled, JsonOutput):
+        return digest(dataclasses.astuple(output))
+    return digest(getattr(output, "__qualname__", repr(output)) if compiled.python_type else compiled.schema)
 
 
 def _describe_type(annotation: Any, seen: list[Any]) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jsonrail._bulk.store import _fingerprints as fingerprints
 from jsonrail._bulk.store._file import Record, read_record
-from jsonrail._calls.prompting._examples import json_data
+from jsonrail._outputs._json_data import json_data
 from jsonrail._outputs._output import CompiledOutput
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._task import Task

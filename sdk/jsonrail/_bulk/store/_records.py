@@ -11,36 +11,24 @@ from jsonrail._bulk.store._file import Record
 from jsonrail._calls._answer import Answer
 from jsonrail._calls._question import Question
 from jsonrail._guard import CallGuard
-from jsonrail._outputs._output import CompiledOutput
+from jsonrail._outputs._kinds import CompiledOutput, TextOutput
 from jsonrail._types import _errors as errors
 from jsonrail._types._events import Repair
 from jsonrail._types._evidence import Evidence
 from jsonrail._types._guard_options import Limits
-from jsonrail._types._outputs import Choice, Grammar, Regex, Span, TaggedText
 from jsonrail._types._result import Result, Timings, Usage, total_cost
 from jsonrail_schema import JsonrailError
-from jsonrail_schema._for_sdk import BranchChoice, dumps
+from jsonrail_schema._for_sdk import BranchChoice
 
 #: A stored value has been through the caller's limits once already.
 _NO_LIMITS = Limits(**{field.name: sys.maxsize for field in dataclasses.fields(Limits)})
 
 
-def plain_value(value: Any, compiled: CompiledOutput) -> Any:
-    """Return a validated value as plain JSON data."""
-    if isinstance(value, TaggedText):
-        by_begin = _spans_by_begin(compiled)
-        spans = [{"begin": span.begin, "value": plain_value(span.value, by_begin[span.begin])} for span in value.spans]
-        return {"text": value.text, "spans": spans}
-    if compiled.adapter is None:
-        return value
-    return compiled.adapter.dump_python(value, mode="json", by_alias=True)
-
-
 def answer_fields(answer: Answer) -> Record:
     [written] = answer.written
-    value = plain_value(answer.value, written.output)
+    value = written.output.plain_value(answer.value)
     fields = {"value": value, "repairs": [repair.kind for repair in answer.repairs]}
-    if not isinstance(written.output.output, Regex | Choice | Grammar) and answer.data != value:
+    if not isinstance(written.output, TextOutput) and answer.data != value:
         # Validators and serializers have made the value into something that the type may not read back.
         fields["data"] = answer.data
     if any(written.branches):
@@ -99,27 +87,14 @@ def _validated_again(record: Record, question: Question) -> tuple[str, Any]:
     """Return the stored reply as text, and its value."""
     options = dataclasses.replace(question.guard_options, limits=_NO_LIMITS)
 
-    def validate(compiled: CompiledOutput, text: str, index: int = 0) -> Any:
+    def validate(compiled: CompiledOutput, text: str, index: int) -> Any:
         stored = record["branches"][index] if "branches" in record else []
         choices = [BranchChoice(*fields) for fields in stored]
         guard = CallGuard(compiled, None, dataclasses.replace(options, branch_choices=choices))
         guard.feed(text)
         return guard.finish()
 
-    data: Any = record.get("data", record["value"])
-    if question.output.spans:
-        by_begin = _spans_by_begin(question.output)
-        spans = [
-            Span(span["begin"], validate(by_begin[span["begin"]], dumps(span["value"]), index))
-            for index, span in enumerate(data["spans"])
-        ]
-        return data["text"], TaggedText(data["text"], tuple(spans))
-    text = data if question.output.schema is None else dumps(data)
-    return text, validate(question.output, text)
-
-
-def _spans_by_begin(compiled: CompiledOutput) -> dict[str, CompiledOutput]:
-    return {tag.begin: span for tag, span in zip(compiled.output.tags, compiled.spans, strict=True)}
+    return question.output.restore(record.get("data", record["value"]), validate)
 
 
 def _evidence(fields: Record) -> Evidence:

@@ -18,8 +18,8 @@ from jsonrail._bulk.store._file import Record, ResultsFile
 from jsonrail._bulk.store._records import answer_fields, attempt_fields, error_fields, stored_error, stored_result
 from jsonrail._calls._answer import Answer
 from jsonrail._calls._question import Question
-from jsonrail._calls.prompting._examples import json_data
-from jsonrail._outputs._output import CompiledOutput
+from jsonrail._outputs._json_data import json_data
+from jsonrail._outputs._kinds import CompiledOutput, JsonOutput, ToolsOutput
 from jsonrail._types._errors import ConfigError, OutputError
 from jsonrail._types._options import Settings
 from jsonrail._types._prompts import Prompt
@@ -43,7 +43,7 @@ class Store:
 
     async def open(self, compiled: CompiledOutput, settings: Settings, model: str) -> None:
         """Lock the file, and check that it belongs to this job. `file.close` must follow."""
-        if compiled.tools:
+        if isinstance(compiled, ToolsOutput):
             raise ConfigError("A store cannot hold tool calls.", hint="Store the results of running them instead.")
         if compiled.calls_functions and self._typed:
             raise ConfigError(
@@ -124,8 +124,9 @@ class Store:
 
     @cached_property
     def _value_validator(self) -> Validator:
-        assert self._compiled.adapter
-        return Validator(self._compiled.adapter.json_schema(mode="serialization"))
+        assert isinstance(self._compiled, JsonOutput)
+        assert self._compiled.python_type
+        return Validator(self._compiled.python_type.adapter.json_schema(mode="serialization"))
 
     def _asked_otherwise(self, asked: dict[str, str]) -> ConfigError:
         names = [name for name in self._asked | asked if name != "model" and asked.get(name) != self._asked.get(name)]

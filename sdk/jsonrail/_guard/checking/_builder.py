@@ -30,7 +30,7 @@ from jsonrail._guard.checking._prefixes import KeyPrefix
 from jsonrail._guard.checking._rejections import ErrorList, broken_rule, wrong_key, wrong_type
 from jsonrail._guard.checking._unions import faults_in_union, misreading_would_win
 from jsonrail._outputs._faults import Fault
-from jsonrail._outputs._output import CompiledOutput
+from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._shapes import FOREIGN, Shape
 from jsonrail._outputs._slots import ValueSlot
 from jsonrail._types._errors import InvalidOutput
@@ -61,8 +61,7 @@ class Suspect(NamedTuple):
 class Builder:
     """A `Sink` for one document, whose pointers all start with `pointer`."""
 
-    def __init__(self, compiled: CompiledOutput, options: GuardOptions, pointer: str = "") -> None:
-        assert compiled.shapes is not None
+    def __init__(self, compiled: JsonOutput, options: GuardOptions, pointer: str = "") -> None:
         self._shapes = compiled.shapes
         self._reads_on = options.all_errors or options.coerce
         #: Whether the parser must give every fraction as a Decimal.

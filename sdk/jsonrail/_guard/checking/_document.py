@@ -16,9 +16,8 @@ from jsonrail._guard.checking._positions import PositionTracker
 from jsonrail._guard.checking._quoted import QuotingBuilder
 from jsonrail._guard.checking._takeover import take_over
 from jsonrail._guard.syntax._parser import Parser
-from jsonrail._outputs._output import CompiledOutput
+from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._shapes import FOREIGN
-from jsonrail._outputs._slots import ShapeTable
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail_schema import JsonrailError, SchemaError, simplify
@@ -37,11 +36,11 @@ class Document:
     """
 
     def __init__(
-        self, compiled: CompiledOutput, plan: Plan | None, start: int, options: GuardOptions, *, pointer: str = ""
+        self, compiled: JsonOutput, plan: Plan | None, start: int, options: GuardOptions, *, pointer: str = ""
     ) -> None:
-        assert compiled.shapes is not None
         self._compiled = compiled
-        self._shapes: ShapeTable = compiled.shapes
+        self._shapes = compiled.shapes
+        self._type = compiled.python_type
         self._plan = plan
         self._options = options
         self._pointer = pointer
@@ -50,10 +49,11 @@ class Document:
         self.builder = self._new_builder(options)
         #: It is needed only for a Python type with a union whose branches could be taken for one another.
         self._branches: BranchRecorder | None = None
-        if plan and compiled.adapter:
+        if plan and self._type:
             self._branches = plan._branch_recorder(self.builder.open_container)
-        elif compiled.has_class_unions and not options.branch_choices and (own_plan := _own_plan(compiled)):
-            self._branches = own_plan._branch_recorder(self.builder.open_container)
+        elif self._type and self._type.has_class_unions and not options.branch_choices:
+            own_plan = _own_plan(compiled)
+            self._branches = own_plan._branch_recorder(self.builder.open_container) if own_plan else None
         self.builder.knows_branches = bool((plan and self._branches) or options.branch_choices)
         self.parser = self._new_parser()
 
@@ -116,19 +116,19 @@ class Document:
         """The validated value. For a JSON Schema, the builder has already checked every keyword."""
         if builder.errors:
             raise self._error_of(builder)
-        if self._compiled.validator is None:
+        if self._type is None:
             return builder.value
         from jsonrail._guard.checking._pydantic import refuse_misreadings, validate  # It imports Pydantic.
 
         if builder.suspects:
             try:
-                refuse_misreadings(self._compiled.validator, builder.suspects, builder.value, self._options.context)
+                refuse_misreadings(self._type.whole, builder.suspects, builder.value, self._options.context)
             except InvalidOutput as error:
                 error.offset = self._last_offset
                 if (error.keyword, error.pointer) != (FOREIGN, self._pointer):
                     raise
                 builder.foreign_error = error
-        validator = self._validator(self._compiled.validator, builder.value)
+        validator = self._validator(self._type.whole, builder.value)
         return validate(validator, builder.value, self._pointer, self._options.context, self._last_offset)
 
     def _validator(self, part: PartType, value: Any, steps: Sequence[str] = ()) -> Callable[..., Any]:
@@ -146,10 +146,10 @@ class Document:
             first = builder.errors.named[0]
             first.offset = self._last_offset
             return first
-        if self._compiled.validator:
+        if self._type:
             from jsonrail._guard.checking._pydantic import add_further_errors  # It imports Pydantic.
 
-            validator = self._validator(self._compiled.validator, builder.value)
+            validator = self._validator(self._type.whole, builder.value)
             add_further_errors(builder.errors, validator, builder.value, self._pointer, self._options.context)
         return builder.errors.as_one(self._last_offset)
 
@@ -215,7 +215,7 @@ class Document:
 
     def is_its_schema(self) -> bool:
         """Whether the model copied out the schema, which an object with optional keys would let pass."""
-        schema = self._compiled.schema or {}
+        schema = self._compiled.schema
         return "properties" in schema and bool(self.builder.value == schema)
 
     def is_foreign(self) -> bool:
@@ -241,13 +241,12 @@ class Document:
 
 
 @lru_cache(maxsize=256)
-def _own_plan(compiled: CompiledOutput) -> Plan | None:
+def _own_plan(compiled: JsonOutput) -> Plan | None:
     """For a reply that has no plan: one that is used only for what it knows of the output's unions.
 
     The keys of such a reply show its classes too. Pydantic would take `{"order": 7, "reason": 5}` for an `Approve`,
     which ignores the reason that `Reject` refuses.
     """
-    assert compiled.schema is not None
     try:
         return simplify(compiled.schema, "local")
     except SchemaError:

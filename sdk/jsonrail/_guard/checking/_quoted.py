@@ -23,7 +23,7 @@ from jsonrail._guard._errors import invalid
 from jsonrail._guard.checking._builder import Builder
 from jsonrail._guard.checking._frames import ContainerFrame, events_of
 from jsonrail._guard.checking._lookup import reads_as_value, string_from_source
-from jsonrail._outputs._output import CompiledOutput
+from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._quoting import declared_shapes, item_slots
 from jsonrail._outputs._shapes import Shape
 from jsonrail._outputs._slots import ValueSlot
@@ -65,7 +65,7 @@ class _OpenValue:
 class QuotingBuilder(Builder):
     """A `Builder` for an output that has quoted values."""
 
-    def __init__(self, compiled: CompiledOutput, options: GuardOptions, pointer: str = "") -> None:
+    def __init__(self, compiled: JsonOutput, options: GuardOptions, pointer: str = "") -> None:
         super().__init__(compiled, options, pointer)
         assert options.source is not None
         self._source = options.source

@@ -36,7 +36,7 @@ from jsonrail._guard.replies._reader import GO_ON, WAIT, AnswerReader, StepOutco
 from jsonrail._guard.replies._reasoning import REASONING_END, REASONING_ENDS, REASONING_MARKS
 from jsonrail._guard.replies._roots import RootSchema
 from jsonrail._guard.replies._skipper import Skipper
-from jsonrail._outputs._output import CompiledOutput
+from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._types._errors import InvalidOutput, OutputError, Runaway, Truncated
 from jsonrail._types._events import Repair, RepairKind, Restart
 from jsonrail._types._guard_options import GuardOptions
@@ -82,7 +82,7 @@ class JsonReader(AnswerReader):
     #: What passes over the broken document, in the state SKIPPING.
     _skipper: Skipper
 
-    def __init__(self, compiled: CompiledOutput, plan: Plan | None, options: GuardOptions) -> None:
+    def __init__(self, compiled: JsonOutput, plan: Plan | None, options: GuardOptions) -> None:
         super().__init__(options)
         self._compiled = compiled
         self._plan = plan

@@ -10,7 +10,7 @@ from jsonrail._guard.syntax._parser import LITERALS
 from jsonrail._guard.syntax._punctuation import CURLY_DOUBLE_QUOTES
 
 if TYPE_CHECKING:
-    from jsonrail._outputs._output import CompiledOutput
+    from jsonrail._outputs._kinds import JsonOutput
     from jsonrail._outputs._shapes import Shape
     from jsonrail_schema import Plan
 
@@ -20,10 +20,9 @@ _JSON_SCALAR = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[
 class RootSchema:
     """Answers a reader's questions about the values that a whole document may have."""
 
-    def __init__(self, compiled: CompiledOutput, plan: Plan | None) -> None:
-        assert compiled.shapes is not None
+    def __init__(self, compiled: JsonOutput, plan: Plan | None) -> None:
         self._slot = compiled.shapes.root
-        self._schema = compiled.schema or {}
+        self._schema = compiled.schema
         self._plan = plan
 
     def allows(self, json_type: str) -> bool:
