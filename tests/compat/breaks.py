@@ -1,7 +1,10 @@
 """Find the changes between two trees that would break a program written against the older one.
 
-griffe does most of it. It reads the source without running it, so it follows a lazy export through the import under
-`TYPE_CHECKING`, wherever the private module behind it has moved. Three checks cover what it cannot see: an export that
+Only what the manual's reference shows is compared: the names in the `__all__` of the four public modules, and their
+members, except those whose docstrings say "not public".
+
+griffe does most of it. It reads the source without running it, so it follows a lazy export through the import that type
+checkers see, wherever the private module behind it has moved. Three checks cover what it cannot see: an export that
 does not really load, a class that has lost an ancestor, and an option that has gone from a `**options: Unpack[...]`.
 """
 
@@ -14,6 +17,7 @@ import griffe
 from tests.support.release import source_folders
 
 PACKAGES = ("jsonrail_schema", "jsonrail")
+PUBLIC_MODULES = (*PACKAGES, "jsonrail.backends", "jsonrail.testing")
 #: The names of exported classes whose constructors may change, because only jsonrail itself calls them.
 NOT_CONSTRUCTED_BY_USERS = {"Stream"}
 
@@ -42,12 +46,26 @@ def breaking_changes(old_tree, new_tree):
 def load(tree):
     loader = griffe.GriffeLoader(search_paths=source_folders(tree), allow_inspection=False)
     for package in PACKAGES:
-        loader.load(package, try_relative_path=False)
+        hide_undocumented_modules(loader.load(package, try_relative_path=False))
     return loader.modules_collection
 
 
+def hide_undocumented_modules(module):
+    """griffe would take any module whose name has no underscore for public."""
+    for member in module.members.values():
+        if not member.is_alias and member.is_module:
+            member.public = member.path in PUBLIC_MODULES
+            hide_undocumented_modules(member)
+
+
+def is_promised(member):
+    if member.name == "__init__" and member.parent.name in NOT_CONSTRUCTED_BY_USERS:
+        return False
+    return not (member.docstring and "not public" in member.docstring.value)
+
+
 def is_break(breakage):
-    if breakage.obj.name == "__init__" and breakage.obj.parent.name in NOT_CONSTRUCTED_BY_USERS:
+    if not is_promised(breakage.obj):
         return False
     # griffe takes a base class that has moved for one that was removed, so `ancestors` does this part.
     return breakage.kind is not griffe.BreakageKind.CLASS_REMOVED_BASE
@@ -98,7 +116,7 @@ def keywords(cls):
     """The options that a class's methods take as `**options: Unpack[SomeTypedDict]`, each as "method(name=...)"."""
     found = set()
     for method in cls.functions.values():
-        if not method.is_public:
+        if not (method.is_public and is_promised(method)):
             continue
         for parameter in method.parameters:
             names = [parameter.name]

@@ -35,6 +35,8 @@ class Timeouts:
 class Client:
     def ask(self, prompt, **options: Unpack[Options]): ...
     def _helper(self): ...
+    def hook(self):
+        "For the guard; not public."
 """
 
 
@@ -57,6 +59,22 @@ def test_private_moves_and_additions_are_no_break(old, tmp_path):
         HOME.replace("_helper", "_other").replace("seed: int", "seed: int\n    more: int").replace("Options", "Keys")
     )
     assert breaking_changes(old, tree(tmp_path / "new", PACKAGE.replace("_home", "_moved"), _moved=moved)) == []
+
+
+def test_only_what_the_manual_shows_is_promised(tmp_path):
+    exporting = "__all__ = ['Part']\nclass Part: ..."
+    old = tree(tmp_path / "old", _home=HOME, calls=exporting, testing=exporting)
+    new = tree(tmp_path / "new", _home=HOME.replace("def hook", "def other"), testing="__all__ = []")
+    assert {line.partition(":")[0] for line in breaking_changes(old, new)} == {"jsonrail.testing.Part"}
+
+
+def test_exports_are_followed_through_a_stub(tmp_path):
+    lazy = "import lazy_loader\n__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)"
+    old = tree(tmp_path / "old", lazy, _home=HOME)
+    new = tree(tmp_path / "new", lazy, _home=HOME.replace("def ask", "def tell"))
+    for each in old, new:
+        (each / "sdk/jsonrail/__init__.pyi").write_text("from ._home import Client\n__all__ = ['Client']")
+    assert any(line.endswith("Client.ask: Public object was removed") for line in breaking_changes(old, new))
 
 
 @pytest.mark.parametrize(

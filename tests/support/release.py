@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-RELEASE = "4969463"
+RELEASE = "6218b2e"
 SOURCE_FOLDERS = ("sdk", "schema_tools")
 
 
