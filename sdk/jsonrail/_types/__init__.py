@@ -1,1 +1,6 @@
-"""The errors, outputs, options and results that the whole sdk shares. This package imports nothing else of the sdk."""
+"""The errors, outputs, options and results that the whole sdk shares."""
+
+# The schema package raises these two as well, so it defines them.
+from jsonrail_schema import JsonrailError, SchemaError
+
+__all__ = ["JsonrailError", "SchemaError"]

@@ -1,0 +1,104 @@
+from ._client._async import Client
+from ._client._stream import Stream
+from ._client._sync import SyncClient, SyncStream
+from ._evaluation import Evaluation, ModelReport, evaluate
+from ._guard import Event, Guard, Limits, Repair, Restart, TextAdded, TextReplaced, ValueDone
+from ._types import JsonrailError, SchemaError
+from ._types._errors import (
+    Abandoned,
+    AuthenticationError,
+    ConfigError,
+    ConnectionFailed,
+    ConstraintIgnored,
+    ConstraintRefused,
+    DeadlineExceeded,
+    FirstTokenTimeout,
+    InvalidOutput,
+    ModelNotFound,
+    OutOfMemory,
+    OutputError,
+    PromptTooLong,
+    RateLimited,
+    ReasoningTimeout,
+    Refused,
+    Runaway,
+    ServerError,
+    StallTimeout,
+    StringCut,
+    TotalTimeout,
+    Truncated,
+)
+from ._types._evidence import Evidence
+from ._types._options import Timeouts
+from ._types._outputs import Choice, Grammar, Regex, Span, Tag, Tagged, TaggedText
+from ._types._quoted import Quoted
+from ._types._result import Attempt, Result, Timings, Usage
+from ._types._task import Task
+from ._types._tools import Step, ToolCall, Tools
+from ._wrap import wrap
+from .backends._local import Local
+from .backends._remote import Dialect, Remote
+
+__all__ = [
+    "Abandoned",
+    "Attempt",
+    "AuthenticationError",
+    "Choice",
+    "Client",
+    "ConfigError",
+    "ConnectionFailed",
+    "ConstraintIgnored",
+    "ConstraintRefused",
+    "DeadlineExceeded",
+    "Dialect",
+    "Evaluation",
+    "Event",
+    "Evidence",
+    "FirstTokenTimeout",
+    "Grammar",
+    "Guard",
+    "InvalidOutput",
+    "JsonrailError",
+    "Limits",
+    "Local",
+    "ModelNotFound",
+    "ModelReport",
+    "OutOfMemory",
+    "OutputError",
+    "PromptTooLong",
+    "Quoted",
+    "RateLimited",
+    "ReasoningTimeout",
+    "Refused",
+    "Regex",
+    "Remote",
+    "Repair",
+    "Restart",
+    "Result",
+    "Runaway",
+    "SchemaError",
+    "ServerError",
+    "Span",
+    "StallTimeout",
+    "Step",
+    "Stream",
+    "StringCut",
+    "SyncClient",
+    "SyncStream",
+    "Tag",
+    "Tagged",
+    "TaggedText",
+    "Task",
+    "TextAdded",
+    "TextReplaced",
+    "Timeouts",
+    "Timings",
+    "ToolCall",
+    "Tools",
+    "TotalTimeout",
+    "Truncated",
+    "Usage",
+    "ValueDone",
+    "evaluate",
+    "wrap",
+]
