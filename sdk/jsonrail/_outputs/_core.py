@@ -8,9 +8,8 @@ from typing import Any
 
 from pydantic_core import SchemaValidator, ValidationError, core_schema
 
-from jsonrail._outputs._faults import Fault
-from jsonrail._outputs._misreadings import MISREADING_TYPES, scalar_misreading
-from jsonrail._outputs._typed import DecimalAsTuple, LeafCheck
+from jsonrail._outputs._faults import MISREADING_TYPES, Fault, LeafCheck, scalar_misreading
+from jsonrail._outputs._json_data import DecimalAsTuple
 from jsonrail._types._quoted import QUOTED_KEY
 from jsonrail_schema._for_sdk import dumps
 

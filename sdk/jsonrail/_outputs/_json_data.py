@@ -10,6 +10,10 @@ from typing import Any
 from jsonrail_schema._for_sdk import ClassFields, dumps
 
 
+class DecimalAsTuple(Decimal):
+    """A Decimal that goes to Pydantic as `[sign, digits, exponent]`, since a `str` beside it would take a string."""
+
+
 def json_data(value: Any, *, skip_unset: bool) -> Any:
     """Return the JSON data that Pydantic would read this value from.
 

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from jsonrail._outputs._faults import Fault
-from jsonrail._outputs._misreadings import misspelt_key
+from jsonrail._outputs._faults import Fault, misspelt_key
 from jsonrail._outputs._typed import FALLBACK, UNUSED_ALIAS, TypedNode
 from jsonrail_schema._for_sdk import (
     BOUNDS,

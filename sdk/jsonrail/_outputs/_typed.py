@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from jsonrail._outputs._faults import Fault
+from jsonrail._outputs._faults import LeafCheck
 from jsonrail_schema._for_sdk import Node
 
 if TYPE_CHECKING:
     from jsonrail._outputs._validators import PartType
 
-LeafCheck = Callable[[Any], Fault | None]
 
 #: The branch that takes any value, beside a type whose input the caller's own code sees first and may mend.
 FALLBACK = Node()
@@ -51,7 +49,3 @@ class TypedNode(Node):
     keys_without_default: frozenset[str] = frozenset()
     #: Whether Pydantic drops the keys that are not among `properties`.
     ignores_other_keys: bool = False
-
-
-class DecimalAsTuple(Decimal):
-    """A Decimal that goes to Pydantic as `[sign, digits, exponent]`, since a `str` beside it would take a string."""

@@ -22,10 +22,16 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from jsonrail._guard._errors import invalid
-from jsonrail._guard.checking._extents import Extent, array_extent, string_extent
-from jsonrail._guard.checking._frames import ContainerFrame, snapshot, values_along
+from jsonrail._guard.checking._frames import (
+    ContainerFrame,
+    Extent,
+    OpenString,
+    array_extent,
+    snapshot,
+    string_extent,
+    values_along,
+)
 from jsonrail._guard.checking._numbers import Unreadable, ValuePath, number_to_keep
-from jsonrail._guard.checking._open_string import OpenString
 from jsonrail._guard.checking._prefixes import KeyPrefix
 from jsonrail._guard.checking._rejections import ErrorList, broken_rule, wrong_key, wrong_type
 from jsonrail._guard.checking._unions import faults_in_union, misreading_would_win

@@ -8,17 +8,18 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._guard._errors import from_check, invalid
-from jsonrail._guard.checking._builder import Builder
+from jsonrail._guard.checking._builder import Builder, Partial
 from jsonrail._guard.checking._coercion import Reading, coerce, is_foreign
+from jsonrail._guard.checking._frames import events_of
 from jsonrail._guard.checking._items import item_types, needs_whole_value, validate_item
 from jsonrail._guard.checking._numbers import with_exact_numbers
 from jsonrail._guard.checking._positions import PositionTracker
 from jsonrail._guard.checking._quoted import QuotingBuilder
-from jsonrail._guard.checking._takeover import take_over
 from jsonrail._guard.syntax._parser import Parser
 from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._shapes import FOREIGN
 from jsonrail._types._errors import InvalidOutput
+from jsonrail._types._events import Event, Repair, Restart, ValueDone
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail_schema import JsonrailError, SchemaError, simplify
 from jsonrail_schema._for_sdk import BranchChoice, BranchRecorder, Sink, feed_value, split_pointer
@@ -251,3 +252,39 @@ def _own_plan(compiled: JsonOutput) -> Plan | None:
         return simplify(compiled.schema, "local")
     except SchemaError:
         return None
+
+
+def take_over(new: Builder, old: Builder, reading: Reading, pointer: str, start: int) -> None:
+    """Make the events, repairs and positions of `new` continue those of `old`.
+
+    The old builder stopped showing the value at its first broken rule, and the new one has the whole coerced value. For
+    `["ebb", "Flood"]`, the old one has announced `/0`, so the events go on from `/1`. If the coercion changes what has
+    been shown, they start over after a `Restart`. `pointer` and `start` are the document's pointer and offset.
+    """
+    new.events = old.events + _events_to_catch_up(new.events, old.partial(), reading, pointer)
+    new.revision += old.revision
+
+    # The new builder saw no text, so its only repairs are the quoted values that it left out.
+    left_out = [replace(repair, offset=start) for repair in new.repairs]
+    coerced = [Repair("coerced", start, pointer + where, written) for where, written in reading.coercions]
+    new.repairs = old.repairs + coerced + left_out
+
+    values_may_have_moved = reading.changes_root or left_out
+    if not values_may_have_moved:
+        finished = [event for event in events_of(reading.value, pointer) if type(event) is ValueDone]
+        scalars = {event.pointer for event in finished if not isinstance(event.value, dict | list)}
+        new.positions = {where: place for where, place in old.positions.items() if where in scalars}
+
+
+def _events_to_catch_up(events: list[Event], shown: Partial, reading: Reading, pointer: str) -> list[Event]:
+    if shown.value is None:
+        return events
+    announced = [
+        event
+        for event in events_of(shown.value, pointer)
+        if type(event) is ValueDone and event.pointer not in shown.open_pointers
+    ]
+    indexes = [index for index, event in enumerate(events) if type(event) is ValueDone][: len(announced)]
+    if reading.changes_root or [events[index] for index in indexes] != announced:
+        return [Restart("The JSON had the wrong shape, and was read anew.", pointer), *events]
+    return events[indexes[-1] + 1 :] if indexes else events

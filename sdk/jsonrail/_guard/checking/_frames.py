@@ -1,10 +1,12 @@
-"""The open objects and arrays of a document, and the views of a value that is still being built."""
+"""The open objects, arrays and string of a document, and the views of a value that is still being built."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from jsonrail._guard._text import append_piece
+from jsonrail._guard.checking._prefixes import StringPrefix
 from jsonrail._outputs._shapes import Shape
 from jsonrail._outputs._slots import ShapeTable, ValueSlot
 from jsonrail._types._events import Event, TextAdded, ValueDone
@@ -120,3 +122,101 @@ def events_of(value: Any, pointer: str) -> Iterator[Event]:
     elif isinstance(value, str) and value:
         yield TextAdded(pointer, value)
     yield ValueDone(pointer, value)
+
+
+class OpenString:
+    """The string that is being read: its text so far, the shapes that it may have, and what has been announced."""
+
+    __slots__ = ("announced", "is_visible", "parts", "prefix", "shapes")
+
+    def __init__(self, shapes: tuple[Shape, ...], *, may_show: bool) -> None:
+        #: The shapes with which it began.
+        self.shapes = shapes
+        self.parts: list[str] = []
+        #: How many of the parts have been announced.
+        self.announced = 0
+        self.prefix: StringPrefix | None = None
+        #: Whether partials show it as it grows. They do not while it may turn out to be an enum's value.
+        self.is_visible = may_show
+        for shape in shapes:
+            if shape.checks_prefix and self.prefix is None:
+                self.prefix = StringPrefix(shapes)
+            if shape.shown_whole:
+                self.is_visible = False
+
+    @property
+    def live(self) -> tuple[Shape, ...]:
+        return self.prefix.live if self.prefix else self.shapes
+
+    def start_over(self) -> None:
+        """Forget the text, which is about to be read anew."""
+        self.parts = []
+        self.announced = 0
+        if self.prefix:
+            self.prefix = StringPrefix(self.shapes)
+
+    def take_unannounced(self) -> str:
+        """The text that has come since the last call."""
+        text = "".join(self.parts[self.announced :])
+        if text:
+            del self.parts[self.announced :]
+            append_piece(self.parts, text)
+        self.announced = len(self.parts)
+        return text
+
+    def announced_text(self) -> str:
+        """All the text, which then counts as announced. It is kept joined, so that the next call is cheap."""
+        self.parts = ["".join(self.parts)]
+        self.announced = 1
+        return self.parts[0]
+
+
+class Extent(NamedTuple):
+    """How large an open string or array is, and may be. The rule for repetition needs this."""
+
+    #: The characters or items so far.
+    size: int
+    #: The largest minimum among the live shapes.
+    minimum: int = 0
+    #: The largest maximum among them. It is None if any of them has no maximum.
+    maximum: int | None = None
+    #: Whether no item can be free text.
+    holds_labels: bool = False
+
+
+def string_extent(string: OpenString | None) -> Extent:
+    if string is None:
+        return Extent(1)  # A key is open, and no bound is known for it.
+    shapes = _declared(string.live)
+    minimum = max((shape.min_length for shape in shapes), default=0)
+    maximum = _loosest([_declared_maximum(shape, shape.max_length) for shape in shapes])
+    # Measuring the string takes time, and only a minimum needs it.
+    size = sum(map(len, string.parts)) if minimum else 1
+    return Extent(size, minimum, maximum)
+
+
+def array_extent(frame: ContainerFrame) -> Extent:
+    size = len(frame.kept)
+    arrays = _declared(frame.live)
+    strings = [item for array in arrays for item in array.item(size).strings if not item.is_fallback]
+    holds_labels = all(item.shown_whole or (item.typed and item.typed.coerced_to) for item in strings)
+    minimum = max(array.min_items for array in arrays)
+    maximum = _loosest([_declared_maximum(array, array.max_items) for array in arrays])
+    return Extent(size, minimum, maximum, holds_labels)
+
+
+def _declared(live: tuple[Shape, ...]) -> tuple[Shape, ...]:
+    """The live shapes without those that take anything for a validator's sake, unless only those are left."""
+    return tuple(shape for shape in live if not shape.is_fallback) or live
+
+
+def _declared_maximum(shape: Shape, checked_early: int | None) -> int | None:
+    if checked_early is None and shape.typed:
+        return shape.typed.declared_max_size
+    return checked_early
+
+
+def _loosest(maximums: list[int | None]) -> int | None:
+    if None in maximums:
+        return None
+    return max((maximum for maximum in maximums if maximum is not None), default=None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -22,19 +22,13 @@ def item_types(shapes: ShapeTable, steps: list[str], values: list[Any]) -> list[
     """
     if not steps or not steps[-1].isdecimal():
         return []
-    return [_item_type(shape, int(steps[-1])) for shape in slot_at(shapes, steps[:-1], values).arrays]
-
-
-def slot_at(shapes: ShapeTable, steps: Sequence[str], values: Sequence[Any] = ()) -> ValueSlot:
-    """The slot that `steps` lead to from the root. `values` are the containers on the way, as far as they are known."""
     slot = shapes.root
-    for depth, step in enumerate(steps):
-        container = values[depth] if depth < len(values) else None
-        slot = member_slot(shapes, slot, step, container)
-    return slot
+    for depth, step in enumerate(steps[:-1]):
+        slot = _member_slot(shapes, slot, step, values[depth] if depth < len(values) else None)
+    return [_item_type(shape, int(steps[-1])) for shape in slot.arrays]
 
 
-def member_slot(shapes: ShapeTable, slot: ValueSlot, step: str, container: Any) -> ValueSlot:
+def _member_slot(shapes: ShapeTable, slot: ValueSlot, step: str, container: Any) -> ValueSlot:
     """The slot of one member of a container that stands in `slot`. `container` is None if it is not known."""
     slots: list[ValueSlot] = []
     if step.isdecimal() and not isinstance(container, dict):

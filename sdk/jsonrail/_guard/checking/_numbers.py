@@ -12,8 +12,8 @@ from functools import lru_cache
 from typing import Any
 
 from jsonrail._guard.checking._frames import has_member
+from jsonrail._outputs._json_data import DecimalAsTuple
 from jsonrail._outputs._slots import ValueSlot
-from jsonrail._outputs._typed import DecimalAsTuple
 from jsonrail_schema._for_sdk import Number
 
 #: The keys and indexes that lead to a value, starting from a list that holds the document.

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from jsonrail._guard._errors import invalid
-from jsonrail._outputs._faults import Fault, explain
+from jsonrail._outputs._faults import Fault
 from jsonrail._outputs._shapes import Shape
 from jsonrail._outputs._slots import ValueSlot
 from jsonrail._types._errors import InvalidOutput
-from jsonrail_schema._for_sdk import abbreviate
+from jsonrail_schema._for_sdk import abbreviate, describe_rule
 
 #: One message names this many errors, and counts the rest.
 MAX_NAMED_ERRORS = 20
@@ -24,7 +24,24 @@ _TYPE_SUBJECTS = {
 
 def broken_rule(faults: list[Fault], subject: str, pointer: str) -> InvalidOutput:
     """The error for a value that fits none of its shapes. `faults` has the reason for each."""
-    return invalid(explain(faults, subject), faults[0].keyword, pointer + faults[0].pointer)
+    return invalid(_explain(faults, subject), faults[0].keyword, pointer + faults[0].pointer)
+
+
+def _explain(faults: list[Fault], subject: str) -> str:
+    """One sentence for a value that failed every branch of a union, with one fault for each branch.
+
+    It is about the first fault. If that is a wrong type or enum value, it lists the choices of all the branches.
+    """
+    first = faults[0]
+    if first.message:
+        return first.message
+    limits = [fault.limit for fault in faults if fault.keyword == first.keyword and not fault.message]
+    limit = first.limit
+    if first.keyword == "enum":
+        limit = {key: value for values in limits for key, value in values.items()}
+    elif first.keyword == "type":
+        limit = frozenset().union(*limits)
+    return f"{subject} {describe_rule(first.keyword, limit)}."
 
 
 def wrong_type(slot: ValueSlot, json_type: str, pointer: str) -> InvalidOutput:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from itertools import chain
 from typing import Any
 
-from jsonrail._outputs._faults import Fault
-from jsonrail._outputs._misreadings import MISSPELT
+from jsonrail._outputs._faults import MISSPELT, Fault
 from jsonrail._outputs._shapes import Shape
 from jsonrail._outputs._typed import UNUSED_ALIAS
 from jsonrail_schema._for_sdk import abbreviate
