@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import html
 import json
 import math
 import re
@@ -10,12 +12,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
+from urllib.parse import unquote
 
 _QUOTED_CHARACTERS = 400
 _SEARCHED_CHARACTERS = 2000
 _LABEL_FIELDS = ("type", "error_type", "code", "status", "status_code", "http_status_code", "param")
-# A key this short is a placeholder, such as "x" or "ollama".
-_PLACEHOLDER_LENGTH = 7
+# Any this many characters of a key are hidden. A key that is shorter is a placeholder, such as "x" or "ollama".
+_PIECE = 8
+_ESCAPE_LAYERS = 3
+_BACKSLASH_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|(?=/))")
 
 
 @dataclass(frozen=True)
@@ -80,15 +85,43 @@ def _gist_of_page(text: str) -> str:
 
 def quote(text: str, secrets: Iterable[str]) -> str:
     """A server's words as one short, printable line without keys."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) > _PLACEHOLDER_LENGTH:
-            text = text.replace(secret, "***")
-        else:
-            text = re.sub(rf"\b{re.escape(secret)}\b", "***", text)  # Parts of ordinary words stay.
-    start = text[: _QUOTED_CHARACTERS * 4]
+    start = without_secrets(text[: _QUOTED_CHARACTERS * 8], secrets)
     printable = "".join(character if character.isprintable() else " " for character in start)
     line = re.sub(r"\bsk-[\w*.-]{8,}", "***", " ".join(printable.split()))
     return line if len(line) <= _QUOTED_CHARACTERS else f"{line[:_QUOTED_CHARACTERS]}..."
+
+
+def without_secrets(text: str, secrets: Iterable[str]) -> str:
+    """Replace each secret with stars, also where it has been escaped, encoded, cut short or put in another case."""
+    pieces = set()
+    for secret in secrets:
+        if len(secret) < _PIECE:
+            text = re.sub(rf"\b{re.escape(secret)}\b", "***", text)  # Parts of ordinary words stay.
+            continue
+        for spelling in _spellings(_unescaped(secret)):
+            pieces |= {spelling[start : start + _PIECE].lower() for start in range(len(spelling) - _PIECE + 1)}
+
+    unescaped = _unescaped(text)
+    characters = list(unescaped)
+    for start in range(len(unescaped)):
+        if unescaped[start : start + _PIECE].lower() in pieces:
+            characters[start : start + _PIECE] = "\0" * _PIECE
+    masked = "".join(characters)
+    return text if masked == unescaped else re.sub("\0+", "***", masked)
+
+
+def _spellings(secret: str) -> list[str]:
+    """A secret as it is, in hexadecimal, and in Base64 at each of the three offsets that it can have in other text."""
+    data = secret.encode(errors="replace")
+    return [secret, data.hex(), *(base64.b64encode(data[offset:]).decode() for offset in range(3))]
+
+
+def _unescaped(text: str) -> str:
+    """Undo the escapes of URLs, HTML and JSON, which a gateway may have put on top of each other."""
+    for _ in range(_ESCAPE_LAYERS):
+        text = _BACKSLASH_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else "", text)
+        text = html.unescape(unquote(text))
+    return text
 
 
 def retry_after(headers: Mapping[str, str], complaint: Complaint) -> float | None:

@@ -80,7 +80,7 @@ class ResponseHead:
     def unreadable(self, what: str) -> ServerError:
         """The error for a stream with a bad frame."""
         return ServerError(
-            f"{self.server} sent {what}.",
+            f"{self.server} sent {quote(what, self.secrets)}.",
             hint="Check that `dialect` names this server, and any proxy that rewrites responses.",
             status=self.status,
             request_id=self.request_id,

@@ -84,7 +84,9 @@ class Credentials:
         if login:
             headers["authorization"] = f"Basic {base64.b64encode(':'.join(login).encode()).decode()}"
         headers |= self._own_headers
-        named_values = [*self._client_headers.items(), *headers.items(), *parse_qsl(self._address.query)]
+        # In a query, "+" stands for a space. Servers repeat a key in Base64 with the "+" that it has.
+        query = parse_qsl(self._address.query.replace("+", "%2B"))
+        named_values = [*self._client_headers.items(), *headers.items(), *query]
         secrets = {value.rpartition(" ")[2] for name, value in named_values if _SECRET_NAME.search(name)}
         secrets |= {key, login[1] if login else ""}
         return SignedHeaders(headers, frozenset(secrets - {""}))
