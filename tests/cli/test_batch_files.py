@@ -45,7 +45,6 @@ def test_a_table_gives_the_same_records_however_it_was_saved(batch, content, enc
         (TABLE.encode("cp1252"), "--encoding cp1252"),
         (b"id,story\n1,A\n", "no header with 'body'"),
         (b"body,Body\nA,B\n", "two columns named"),
-        (b"id,body\n1,A,B\n", "Line 2 of in.csv has more cells"),
         (b'id,body\n1,"A\n2,B\n', "never closed"),
     ],
 )

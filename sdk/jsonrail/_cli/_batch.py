@@ -110,6 +110,11 @@ def batch(
                     html.write_text(review_page(answered, doubtful_below), encoding="utf-8")
 
     anyio.run(run)
+    if inputs.left_out:
+        names = textwrap.shorten(", ".join(name.as_posix() for name in inputs.left_out), 200)
+        click.echo(
+            printable(f"Files that were left out, as they are not text: {len(inputs.left_out):,} ({names})"), err=True
+        )
     click.echo(printable("\n".join(totals.lines(results))), err=True)
     raise SystemExit(1 if totals.errors else 0)
 

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import codecs
 import gzip
-import json
 import re
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from jsonrail._calls.prompting._messages import to_messages
+from jsonrail._calls.prompting._messages import texts, to_messages
+from jsonrail._cli._json_rows import Missing, as_written, parse_row, with_floats
 from jsonrail._cli._tables import TABLE_SUFFIXES, read_table
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._task import Task
 from jsonrail_schema._for_sdk import abbreviate
 
-_TEXT_SUFFIXES = {".txt", ".md", ".text", ".eml", ".html"}
-#: Without a template, the prompt is the first of these that a row has.
+_TEXT_SUFFIXES = {".txt", ".md", ".text", ".eml", ".html", ".htm"}
+#: Whoever puts one of these in a folder means it to be read, so it is a row that fails.
+_DOCUMENT_SUFFIXES = {".pdf", ".doc", ".docx", ".odt", ".rtf", ".msg"}
+#: Without a template, the prompt is made of these.
 _PROMPT_COLUMNS = ("messages", "prompt", "text")
+#: These are invisible, although Python does not take them for whitespace.
+_BLANKS = " \t\r\n\0\u200b\ufeff"
 #: A column's name in braces. Other braces, such as those of JSON in the template, are text.
 _PLACEHOLDER = re.compile(r'\{\{|\}\}|\{([^{}"\n]+)\}')
 
@@ -61,6 +65,8 @@ class Inputs:
         self._template_columns = [match[1].strip() for match in _PLACEHOLDER.finditer(template or "") if match[1]]
         if template is not None and not self._template_columns:
             raise ConfigError("The template names no column.", hint="Write a column's name in braces, as in {text}.")
+        #: The files of a folder that are not read, since they are neither text nor documents.
+        self.left_out: list[Path] = []
         # Counting the rows also finds a file that cannot be read, before any request is made.
         self._count = sum(1 for _ in self)
 
@@ -80,32 +86,48 @@ class Inputs:
     def _folder(self) -> Iterator[Row]:
         names = sorted(path.relative_to(self._path) for path in self._path.rglob("*") if path.is_file())
         visible = [name for name in names if not any(part.startswith(".") for part in name.parts)]
-        texts = [name for name in visible if name.suffix.lower() in _TEXT_SUFFIXES]
-        if not texts:
+        readable = [name for name in visible if name.suffix.lower() in _TEXT_SUFFIXES]
+        documents = [name for name in visible if name.suffix.lower() in _DOCUMENT_SUFFIXES]
+        self.left_out = [name for name in visible if name.suffix.lower() not in _TEXT_SUFFIXES | _DOCUMENT_SUFFIXES]
+        if not readable:
             suffixes = ", ".join(sorted(_TEXT_SUFFIXES))
             raise ConfigError(f"{self._path} holds no text files.", hint=f"Their names must end in one of {suffixes}.")
-        for number, name in enumerate(texts, 1):
+        for number, name in enumerate(readable, 1):
             try:
                 text = (self._path / name).read_text(self._encoding)
             except UnicodeError:
                 yield _bad_row(number, name.as_posix(), f"{name} is not {self._encoding} text.", "Pass --encoding.")
+            except OSError as error:
+                yield _bad_row(number, name.as_posix(), f"Cannot read {name}: {error.strerror}.", "Check the file.")
             else:
                 yield self._row({"id": name.as_posix(), "text": text}, number)
+        for number, name in enumerate(documents, len(readable) + 1):
+            yield _bad_row(number, name.as_posix(), f"{name} is not a text file.", "Save its text as a .txt file.")
 
     def _table(self) -> Iterator[Row]:
         needed = [self._template_columns] if self._template_columns else [["prompt"], ["text"]]
-        for line, cells in read_table(self._path, self._encoding, needed):
+        for line, cells, problem in read_table(self._path, self._encoding, needed):
             id_column = next((name for name in cells if name.lower() == "id"), "id")
-            row_id = cells.pop(id_column, None)
-            yield self._row({**cells, "id": row_id or None}, line)
+            row_id = cells.pop(id_column, None) or None
+            if problem:
+                hint = (
+                    "Save the file as CSV, with quotes around each cell that has a delimiter, and its quotes doubled."
+                )
+                yield _bad_row(line, row_id, f"Line {line} {problem}", hint)
+            else:
+                yield self._row({**cells, "id": row_id}, line)
 
     def _json_array(self) -> list[Any] | None:
         """Return the file's elements, or `None` if it holds JSON Lines in spite of its name."""
         try:
             text = self._path.read_text(self._encoding)
-            array = json.loads(text, parse_constant=str)
+        except UnicodeError as error:
+            problem = f"{self._path} is not {self._encoding.removesuffix('-sig')} text."
+            raise ConfigError(problem, hint="Save it as UTF-8, or pass --encoding.") from error
+        try:
+            array = parse_row(text)
         except (ValueError, RecursionError) as error:
-            is_one_broken_array = isinstance(error, json.JSONDecodeError) and re.match(r"\s*\[\s*\n", error.doc)
+            is_one_broken_array = re.match(r"\s*\[", text) and not re.match(r"\s*\[.*\]\s*\n\s*[\[{\"]", text)
             if is_one_broken_array:
                 raise ConfigError(f"{self._path} is not valid JSON: {error}.", hint="Fix the file.") from error
             return None
@@ -117,7 +139,7 @@ class Inputs:
             if not line.removeprefix(codecs.BOM_UTF8).strip():
                 continue
             try:
-                element = json.loads(line.decode("utf-8-sig"), parse_constant=str)
+                element = parse_row(line.decode("utf-8-sig"))
             except (ValueError, RecursionError) as error:
                 problem = f"Line {number} is not JSON in UTF-8: {getattr(error, 'msg', error)}."
                 yield _bad_row(number, None, problem, "Write each input on one line, and save the file as UTF-8.")
@@ -127,29 +149,40 @@ class Inputs:
     def _row(self, element: Any, line: int) -> Row:
         if not isinstance(element, dict):
             element = {"text": element}
+        row_id = with_floats(element.get("id"))
         columns = {name: value for name, value in element.items() if name != "id"}
         try:
-            prompt, prompt_column = self._prompt(element)
+            prompt, used = self._prompt(element)
         except ConfigError as error:
             problem = ConfigError(f"Line {line} {error.message}", hint=error.hint)
-            return Row("", line, id=element.get("id"), columns=_without_empty_prompts(columns), error=problem)
-        others = {name: value for name, value in columns.items() if name != prompt_column}
-        return Row(prompt, line, id=element.get("id"), columns=others)
+            return Row("", line, id=row_id, columns=_without_empty_prompts(columns), error=problem)
+        return Row(prompt, line, id=row_id, columns={name: columns[name] for name in columns if name not in used})
 
-    def _prompt(self, element: dict[str, Any]) -> tuple[Prompt, str | None]:
-        """Return the row's prompt, and the column that held it, if it was one column as it stands."""
+    def _prompt(self, element: dict[str, Any]) -> tuple[Prompt, list[str]]:
+        """Return the row's prompt, and the columns that it holds as they stand."""
         names = {name.lower(): name for name in element}
         if self._template is not None:
             filled = _PLACEHOLDER.sub(lambda match: _fill(match, element, names), self._template)
-            if all(element[names[column.lower()]] in (None, "") for column in self._template_columns):
+            if all(_is_blank(element[names[column.lower()]]) for column in self._template_columns):
                 # A model that is asked about nothing makes its answer up.
                 raise ConfigError("has nothing in the template's columns.", hint="Fill it in, or remove it.")
-            return filled, None
-        for column in _PROMPT_COLUMNS:
-            prompt: Any = element.get(names.get(column, column))
-            if _is_prompt(prompt):
-                return prompt, names[column]
+            return filled, []
+        return _prompt_of_columns({names[name]: element[names[name]] for name in _PROMPT_COLUMNS if name in names})
+
+
+def _prompt_of_columns(columns: dict[str, Any]) -> tuple[Prompt, list[str]]:
+    """Take the first column that is filled in. A text that it lacks is added below it, as `ask` adds a document."""
+    filled = [name for name, value in columns.items() if not _is_blank(value)]
+    if not filled or not _is_prompt(columns[filled[0]]):
         raise ConfigError("holds no prompt.", hint='Give it "prompt", "text" or "messages", or pass --template.')
+    first, *others = filled
+    prompt = with_floats(columns[first])
+    lacking = [name for name in others if as_written(columns[name]) not in "\n".join(texts(prompt))]
+    if not lacking:
+        return prompt, [first]
+    if not isinstance(prompt, str):
+        raise ConfigError(f"has both {first!r} and {lacking[0]!r}.", hint="Put all of its prompt into one of them.")
+    return "\n\n".join(as_written(columns[name]) for name in (first, *lacking)), [first, *lacking]
 
 
 def _lines(path: Path) -> Iterator[bytes]:
@@ -167,9 +200,17 @@ def _fill(placeholder: re.Match[str], element: dict[str, Any], names: dict[str, 
     if name is None:
         raise ConfigError(f"has no column {placeholder[1]!r}.", hint=f"Its columns are {', '.join(element)}.")
     value = element[name]
-    if value is None:
-        return ""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return "" if value is None or isinstance(value, Missing) else as_written(value)
+
+
+def _is_blank(value: Any) -> bool:
+    """Say whether a column holds nothing to ask about. Messages and their parts are blank if all their text is."""
+    if isinstance(value, list):
+        return all(map(_is_blank, value))
+    if isinstance(value, dict):
+        is_text = value.keys() <= {"role", "content"} or value.keys() == {"type", "text"}
+        return is_text and _is_blank(value.get("content", value.get("text")))
+    return value is None or isinstance(value, Missing) or (isinstance(value, str) and not value.strip(_BLANKS).strip())
 
 
 def _without_empty_prompts(columns: dict[str, Any]) -> dict[str, Any]:
@@ -185,7 +226,7 @@ def _is_prompt(prompt: Any) -> bool:
         to_messages(prompt)
     except ConfigError:
         return False
-    return bool(prompt)
+    return True
 
 
 def _bad_row(line: int, row_id: Any, message: str, hint: str | None) -> Row:

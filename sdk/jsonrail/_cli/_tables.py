@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import csv
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from decimal import Decimal
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from jsonrail._cli._json_rows import as_written
+from jsonrail._printable import printable
 from jsonrail._types._errors import ConfigError
-from jsonrail_schema._for_sdk import dumps
 
 TABLE_SUFFIXES = {".csv", ".tsv"}
 
@@ -18,8 +21,9 @@ _DELIMITERS = ",;\t|"
 #: The header is looked for in this many rows, since a title or Excel's `sep=;` may stand above it.
 _HEADER_ROWS = 20
 _LONGEST_CELL = 10_000_000
-#: A spreadsheet would run a cell that starts like this as a formula. A plain negative number is none.
-_FORMULA = re.compile(r"(?!-[0-9]+(\.[0-9]+)?\Z)(\s*[=+\-@]|[\t\r])")
+#: The places where a spreadsheet would start to read a formula. One that divides cells at semicolons or tabs does not
+#: see our quotes, so to it each of those starts a cell, and so does a line break. A plain negative number is harmless.
+_FORMULA = re.compile(r'(?:\A|(?<=[;\t\n]))(?!-[0-9]+(?:\.[0-9]+)?\Z)(?=(?:[^\S\t\n]|")*+[=+\-@])')
 
 
 class _Header(NamedTuple):
@@ -29,8 +33,15 @@ class _Header(NamedTuple):
     columns: int
 
 
-def read_table(path: Path, encoding: str, needed: Sequence[Sequence[str]]) -> Iterator[tuple[int, dict[str, str]]]:
-    """Yield the line number and the cells of each row that is not empty.
+class TableRow(NamedTuple):
+    line: int
+    cells: dict[str, str]
+    #: Why the cells cannot be matched with the columns, in words that follow "Line 7".
+    problem: str | None = None
+
+
+def read_table(path: Path, encoding: str, needed: Sequence[Sequence[str]]) -> Iterator[TableRow]:
+    """Yield each row that is not empty.
 
     The header is the first row that has all the columns of one of the lists in `needed`, in any case. That also tells
     the delimiter.
@@ -38,25 +49,66 @@ def read_table(path: Path, encoding: str, needed: Sequence[Sequence[str]]) -> It
     csv.field_size_limit(_LONGEST_CELL)
     try:
         with path.open(encoding=encoding) as file:
-            delimiter, header_row, _ = _find_header(file, path, needed)
-            file.seek(0)
-            rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True, strict=True)
-            header = [name.strip() for name in next(islice(rows, header_row, None))]
-            _refuse_repeated_names(header, path)
-            line = rows.line_num + 1
-            for cells in rows:
-                if any(cell.strip() for cell in cells):
-                    yield line, _named_cells(header, cells, f"Line {line} of {path}")
-                line = rows.line_num + 1
+            yield from _rows(file, path, _find_header(file, path, needed))
     except UnicodeError as error:
         raise ConfigError(
             f"{path} is not {encoding.removesuffix('-sig')} text.",
             hint='Save it as "CSV UTF-8", or name its encoding, as in --encoding cp1252 or --encoding utf-16.',
         ) from error
     except csv.Error as error:
-        raise ConfigError(
-            f"{path} is not valid CSV: {error}.", hint="Look for a quote that is never closed."
-        ) from error
+        raise _not_valid(path, f"{error}.") from error
+
+
+def _rows(file: IO[str], path: Path, header: _Header) -> Iterator[TableRow]:
+    has_quoting = header.delimiter != "\t" or _has_quoting(file)
+    file.seek(0)
+    quoting = csv.QUOTE_MINIMAL if has_quoting else csv.QUOTE_NONE
+    rows = csv.reader(file, delimiter=header.delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+    names = [name.strip().strip('"') for name in next(islice(rows, header.row, None))]
+    _refuse_repeated_names(names, path)
+    while True:
+        line = rows.line_num + 1
+        try:
+            cells = [cell.strip() for cell in next(rows)]
+        except StopIteration:
+            return
+        except csv.Error as error:
+            if rows.line_num > line:
+                # Nothing tells where the next row starts.
+                raise _not_valid(path, f"{error}, in the row that starts on line {line}.") from error
+            yield TableRow(line, {}, "has a quote in the wrong place.")
+            continue
+        if not any(cells):
+            continue
+        problem = None
+        if any(cells[len(names) :]):
+            problem = "has more cells than the header."
+        elif len(cells) < len(names) and not has_quoting:
+            problem = "has fewer cells than the header, and the file's quotes do not show where its cells end."
+        elif rows.line_num > line and _may_be_several_rows(cells, path, header):
+            problem = f"opens a quote that line {rows.line_num} closes, so the lines may be one row or several."
+        yield TableRow(line, _named_cells(names, cells), problem)
+
+
+def _has_quoting(file: IO[str]) -> bool:
+    """Spreadsheets put quotes around some cells between tabs. To most other programs a quote there is just text."""
+    file.seek(0)
+    try:
+        deque(csv.reader(file, delimiter="\t", skipinitialspace=True, strict=True), maxlen=0)
+    except csv.Error:
+        return False
+    return True
+
+
+def _may_be_several_rows(cells: list[str], path: Path, header: _Header) -> bool:
+    """Say whether two quotes that are just text may have paired up, and swallowed the rows between them."""
+    if header.columns == 1:
+        return path.suffix.lower() == ".tsv"
+    return header.delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in cells)
+
+
+def _not_valid(path: Path, reason: str) -> ConfigError:
+    return ConfigError(f"{path} is not valid CSV: {reason}", hint="Look for a quote that is never closed.")
 
 
 def _find_header(file: IO[str], path: Path, needed: Sequence[Sequence[str]]) -> _Header:
@@ -96,11 +148,10 @@ def _refuse_repeated_names(header: list[str], path: Path) -> None:
             raise ConfigError(f"{path} has two columns named {name!r}.", hint="Rename one of them.")
 
 
-def _named_cells(header: list[str], cells: list[str], place: str) -> dict[str, str]:
-    if any(cell.strip() for cell in cells[len(header) :]):
-        raise ConfigError(f"{place} has more cells than the header.", hint="Put quotes around a cell with a delimiter.")
-    cells += [""] * (len(header) - len(cells))
-    return {name: cell.strip() for name, cell in zip(header, cells, strict=False) if name}
+def _named_cells(names: list[str], cells: list[str]) -> dict[str, str]:
+    """A column without a name goes by its number, unless it is empty too."""
+    numbered = enumerate(zip_longest(names, cells, fillvalue=""), 1)
+    return {name or f"column {number}": cell for number, (name, cell) in numbered if name or cell}
 
 
 def write_table(path: Path, rows: Callable[[], Iterable[dict[str, Any]]]) -> None:
@@ -117,6 +168,6 @@ def write_table(path: Path, rows: Callable[[], Iterable[dict[str, Any]]]) -> Non
 def _cell(value: Any) -> str:
     if value is None:
         return ""
-    if not isinstance(value, str):
-        return dumps(value)
-    return f"'{value}" if _FORMULA.match(value) else value
+    if isinstance(value, int | float | Decimal):
+        return as_written(value)
+    return _FORMULA.sub("'", printable(as_written(value).replace("\r\n", "\n")))

@@ -1,0 +1,29 @@
+"""A task that comes from a file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from jsonrail._types._errors import ConfigError
+from jsonrail._types._prompts import Prompt
+from jsonrail._types._task import Task
+from jsonrail_schema._for_sdk import abbreviate
+
+
+class Row(Task):
+    """One that cannot be used has an `error`, so that it gets a record and stops nothing."""
+
+    def __init__(
+        self, prompt: Prompt, line: int, *, id: Any, columns: Mapping[str, Any], error: ConfigError | None = None
+    ) -> None:
+        super().__init__(prompt, id=id)
+        self.line = line
+        #: What the row holds beside its id and its prompt.
+        self.columns = columns
+        self.error = error
+
+    @property
+    def name(self) -> str:
+        """Names the row in messages and pages."""
+        return f"line {self.line}" if self.id is None else f"line {self.line} (id {abbreviate(self.id)})"
