@@ -9,7 +9,7 @@ from collections import Counter
 
 import anyio
 
-from jsonrail.backends._local import Local
+from jsonrail import Local
 from tests.local.driving import ask, record, together
 from tests.support import needs
 from tests.support.cases import QUOTES

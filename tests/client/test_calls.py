@@ -10,7 +10,7 @@ import pytest
 import jsonrail
 from jsonrail import Choice, Client, ConfigError, Grammar, Regex, SchemaError, Tag, Tagged, Timeouts, Usage
 from jsonrail._outputs._output import compile_output
-from jsonrail.backends._base import JsonSchema, Profile
+from jsonrail.backends import JsonSchema, Profile
 from jsonrail.testing import Reply, ScriptedBackend
 from jsonrail_schema import simplify
 from tests.support.models import FAILS_VALIDATOR, GOOD, HERO, STOCK, STOCK_VALUE, WRONG_ENUM, Hero

@@ -6,7 +6,7 @@ import pytest
 
 import jsonrail
 from jsonrail import Client, Timeouts
-from jsonrail.backends._base import Delta
+from jsonrail.backends import Delta
 from jsonrail.testing import Reply, ScriptedBackend
 from tests.support.models import GOOD, HERO, Hero
 

@@ -1,7 +1,7 @@
 import pytest
 
 from jsonrail import Client
-from jsonrail.backends._base import JsonSchema, Profile
+from jsonrail.backends import JsonSchema, Profile
 from jsonrail.testing import ScriptedBackend
 from jsonrail_schema._rewrite._sketch import sketch
 from tests.support.models import GOOD, Hero

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 import jsonrail
 from jsonrail import Client, Grammar, Regex, Tag, Tagged, Timeouts
 from jsonrail._calls.recovery import _endpoint
-from jsonrail.backends._base import JsonObject, JsonSchema, Profile
+from jsonrail.backends import JsonObject, JsonSchema, Profile
 from jsonrail.testing import Reply, ScriptedBackend
 from tests.support.models import FAILS_VALIDATOR, GOOD, HERO, WRONG_ENUM, Hero
 

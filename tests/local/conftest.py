@@ -3,7 +3,7 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 
-from jsonrail.backends._local import Local
+from jsonrail import Local
 from tests.local.driving import engine_of, steer, watch
 from tests.local.tiny import save_tiny
 from tests.support import needs

@@ -2,7 +2,7 @@
 
 import anyio
 
-from jsonrail.backends._base import Delta, JsonSchema, Request
+from jsonrail.backends import Delta, JsonSchema, Request
 
 
 async def ask(local, prompt, constraint=None, **settings):

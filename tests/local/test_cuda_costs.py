@@ -7,7 +7,7 @@ from torch.utils._pytree import tree_leaves
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.integrations import moe
 
-from jsonrail._types._errors import OutOfMemory
+from jsonrail import OutOfMemory
 from jsonrail.backends._local.loading._paging import pages_that_fit
 from jsonrail.backends._local.runners._attention import ATTENTION, layout_of
 from jsonrail.backends._local.runners._experts import experts_wait_for_device

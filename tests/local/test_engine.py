@@ -12,10 +12,8 @@ import anyio
 import pytest
 import torch
 
-from jsonrail._types._errors import ConfigError, ModelNotFound, OutOfMemory, PromptTooLong, ServerError
-from jsonrail._types._outputs import Choice, Regex
-from jsonrail.backends._base import Request
-from jsonrail.backends._local import Local
+from jsonrail import Choice, ConfigError, Local, ModelNotFound, OutOfMemory, PromptTooLong, Regex, ServerError
+from jsonrail.backends import Request
 from jsonrail.backends._local.loading import _load
 from jsonrail.backends._local.runners._paged import Paged
 from jsonrail.backends._local.runners._serial import Serial

@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from jsonrail._types._outputs import Choice, Regex
+from jsonrail import Choice, Regex
 from tests.local.driving import ask, ask_now, record, together
 from tests.local.tiny import save_tiny
 

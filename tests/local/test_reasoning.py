@@ -10,7 +10,7 @@ import torch
 from transformers import AutoTokenizer
 
 from jsonrail import Choice
-from jsonrail.backends._base import Request
+from jsonrail.backends import Request
 from jsonrail.backends._local.decoding._prompt import PromptBuilder
 from jsonrail.backends._local.decoding._sampling import pick_tokens
 from jsonrail.backends._local.decoding._step import PickRequest

@@ -8,8 +8,8 @@ import anyio
 import pytest
 import torch
 
-from jsonrail._types._outputs import Choice, Regex, Tag, Tagged
-from jsonrail.backends._base import JsonSchema, Request
+from jsonrail import Choice, Regex, Tag, Tagged
+from jsonrail.backends import JsonSchema, Request
 from jsonrail.backends._local.decoding._sampling import pick_tokens
 from jsonrail.backends._local.decoding._step import PickRequest
 from tests.local.driving import ask, ask_now, record, together

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from jsonrail._types._errors import OutOfMemory
+from jsonrail import OutOfMemory
 from jsonrail.backends._local.loading._linear import PackedLinear, can_pack, to_float32
 from jsonrail.backends._local.loading._paging import TRIAL_LENGTH
 from jsonrail.backends._local.loading._probe import pages_correctly, runner_for

@@ -5,7 +5,7 @@ import time
 import anyio
 
 from jsonrail import Choice, Client, FirstTokenTimeout, Regex, Timeouts
-from jsonrail.backends._base import Request
+from jsonrail.backends import Request
 from tests.local.driving import ask, ask_now, together
 
 YES_OR_NO = Choice("yes", "no")

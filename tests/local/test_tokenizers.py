@@ -8,9 +8,8 @@ import anyio
 import pytest
 from transformers import AutoTokenizer, LlamaTokenizer, MistralCommonBackend
 
-from jsonrail._types._errors import ConfigError
-from jsonrail._types._outputs import Choice, Regex
-from jsonrail.backends._base import Request
+from jsonrail import Choice, ConfigError, Regex
+from jsonrail.backends import Request
 from tests.local.conftest import Bench
 from tests.local.driving import ask_now, record
 from tests.local.tiny import save_tiny, tiny_model

@@ -9,8 +9,7 @@ import httpx
 import pytest
 import respx
 
-from jsonrail._types._errors import AuthenticationError, ConfigError, ServerError
-from jsonrail.backends._remote import Remote
+from jsonrail import AuthenticationError, ConfigError, Remote, ServerError
 from tests.remote.wire import ask, events, frame
 
 pytestmark = pytest.mark.anyio

@@ -10,9 +10,8 @@ import anyio
 import httpx
 import pytest
 
-from jsonrail._types._errors import ConnectionFailed
-from jsonrail.backends._base import Delta, Request
-from jsonrail.backends._remote import Remote
+from jsonrail import ConnectionFailed, Remote
+from jsonrail.backends import Delta, Request
 from jsonrail.testing import Reply, ScriptedServer
 from tests.remote.wire import MESSAGES, ask, at, events, frame
 

@@ -4,10 +4,20 @@ import re
 
 import pytest
 
-from jsonrail._types._errors import ConfigError, ConstraintRefused, ModelNotFound, PromptTooLong, ServerError
-from jsonrail._types._outputs import Choice, Grammar, Regex, Tag, Tagged
-from jsonrail._types._result import Usage
-from jsonrail.backends._base import Delta, JsonObject, JsonSchema
+from jsonrail import (
+    Choice,
+    ConfigError,
+    ConstraintRefused,
+    Grammar,
+    ModelNotFound,
+    PromptTooLong,
+    Regex,
+    ServerError,
+    Tag,
+    Tagged,
+    Usage,
+)
+from jsonrail.backends import Delta, JsonObject, JsonSchema
 from jsonrail.backends._protocols import without
 from jsonrail.backends._remote import DIALECTS
 from jsonrail.testing import Reply, ScriptedServer

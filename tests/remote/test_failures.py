@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jsonrail._types._errors import (
+from jsonrail import (
     AuthenticationError,
     ConstraintRefused,
     InvalidOutput,

@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jsonrail._types._errors import ConstraintRefused, ServerError
-from jsonrail._types._result import Usage
-from jsonrail.backends._base import Delta, JsonObject
+from jsonrail import ConstraintRefused, ServerError, Usage
+from jsonrail.backends import Delta, JsonObject
 from jsonrail.backends._protocols._framing import MAX_FRAME_BYTES, Framer
 from tests.remote.wire import ask, capture, events, frame, replaying
 

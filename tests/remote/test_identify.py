@@ -7,9 +7,8 @@ import anyio
 import httpx
 import pytest
 
-from jsonrail import Client, Tools
-from jsonrail._types._errors import AuthenticationError, ConnectionFailed
-from jsonrail.backends._remote import Remote, _remote
+from jsonrail import AuthenticationError, Client, ConnectionFailed, Remote, Tools
+from jsonrail.backends._remote import _remote
 from jsonrail.backends._remote._identify import Identity
 from jsonrail.testing import ScriptedServer
 from tests.remote.wire import ask, at, events, frame

@@ -11,8 +11,7 @@ import pytest
 
 import jsonrail
 from jsonrail import Client, Regex, Remote, Tools, Usage
-from jsonrail.backends import JsonSchema, Request, TokenLogprob
-from jsonrail.backends._base import Quota
+from jsonrail.backends import JsonSchema, Quota, Request, TokenLogprob
 from jsonrail.backends._protocols import classify
 from jsonrail.testing import Reply, ScriptedServer
 from tests.remote.test_dialects import S

@@ -5,9 +5,8 @@ import openai
 import pytest
 from pydantic import BaseModel
 
-from jsonrail._types._errors import ConfigError, ConnectionFailed, RateLimited, ServerError
-from jsonrail._types._result import Usage
-from jsonrail.backends._base import Request
+from jsonrail import ConfigError, ConnectionFailed, RateLimited, ServerError, Usage
+from jsonrail.backends import Request
 from jsonrail.testing import Reply, ScriptedBackend, ScriptedServer
 
 MESSAGES = [{"role": "user", "content": "Hi"}]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import httpx
 
-from jsonrail.backends._base import Delta, Request
-from jsonrail.backends._remote import Remote
+from jsonrail import Remote
+from jsonrail.backends import Delta, Request
 
 MESSAGES = [{"role": "user", "content": "Hi"}]
 

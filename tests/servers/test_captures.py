@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 
 import jsonrail
-from jsonrail.backends._base import JsonSchema
+from jsonrail.backends import JsonSchema
 from tests.remote.wire import ask, calls_of, capture, replaying
 
 pytestmark = pytest.mark.anyio

@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel
 
 from jsonrail import AuthenticationError, Regex, Tag, Tagged
-from jsonrail.backends._base import JsonObject, JsonSchema
+from jsonrail.backends import JsonObject, JsonSchema
 from tests.remote.wire import ask
 from tests.support.cases import QUOTES
 from tests.support.live import at, by_example, client_of, generate, holding, modes_of
