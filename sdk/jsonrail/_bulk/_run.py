@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from jsonrail._bulk._pool import Outcome
+from jsonrail._bulk._row import Row
 from jsonrail._calls._answer import Answer
 from jsonrail._calls._question import Question
 from jsonrail._calls.recovery._endpoint import Endpoint
@@ -52,8 +53,10 @@ class BulkRun:
     async def _look_up_or_ask(self, index: int, task: Task) -> Outcome:
         store = self._store
         try:
+            if isinstance(task, Row) and task.error:
+                raise task.error
             settings = self._settings.updated(task.options)
-            question = await Question.prepare(task._checked_prompt(), self._compiled, settings, task)
+            question = await Question.prepare(task.prompt, self._compiled, settings, task)
         except JsonrailError as error:
             if store:
                 store.add(store.key_of(index, task, None), task, error)

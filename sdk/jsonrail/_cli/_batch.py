@@ -96,8 +96,9 @@ def batch(
             if not results.exists():
                 # A download's progress bars come before our own. A resumed run may not need the model at all.
                 await client.load()
-            bulk = client._run_bulk(inputs, output, client._settings, concurrency, progress=True, store=store)
-            async with bulk as outcomes:
+            async with client.as_completed(
+                inputs, output, concurrency=concurrency, progress=True, store=store
+            ) as outcomes:
                 async for _, outcome in outcomes:
                     if isinstance(outcome, FATAL_ERRORS):
                         raise outcome

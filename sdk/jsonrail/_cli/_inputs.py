@@ -6,17 +6,16 @@ import codecs
 import gzip
 import re
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from jsonrail._bulk._row import Row
 from jsonrail._calls.prompting._messages import texts, to_messages
 from jsonrail._cli._json_rows import Missing, as_written, parse_row, with_floats
 from jsonrail._cli._tables import TABLE_SUFFIXES, read_table
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._prompts import Prompt
-from jsonrail._types._task import Task
-from jsonrail_schema._for_sdk import abbreviate
 
 _TEXT_SUFFIXES = {".txt", ".md", ".text", ".eml", ".html", ".htm"}
 #: Whoever puts one of these in a folder means it to be read, so it is a row that fails.
@@ -27,32 +26,6 @@ _PROMPT_COLUMNS = ("messages", "prompt", "text")
 _BLANKS = " \t\r\n\0\u200b\ufeff"
 #: A column's name in braces. Other braces, such as those of JSON in the template, are text.
 _PLACEHOLDER = re.compile(r'\{\{|\}\}|\{([^{}"\n]+)\}')
-
-
-class Row(Task):
-    """A task from a file. One that cannot be used has an `error`, so that it gets a record and stops nothing."""
-
-    def __init__(
-        self, prompt: Prompt, line: int, *, id: Any, columns: Mapping[str, Any], error: ConfigError | None = None
-    ) -> None:
-        super().__init__(prompt, id=id)
-        self.line = line
-        #: What the row holds beside its id and its prompt.
-        self.columns = columns
-        self._error = error
-
-    @property
-    def name(self) -> str:
-        """Names the row in messages and pages."""
-        return f"line {self.line}" if self.id is None else f"line {self.line} (id {abbreviate(self.id)})"
-
-    def _checked_prompt(self) -> Prompt:
-        if self._error:
-            raise self._error
-        return self.prompt
-
-    def _origin(self) -> dict[str, Any]:
-        return {"line": self.line, "columns": self.columns} if self.columns else {"line": self.line}
 
 
 class Inputs:

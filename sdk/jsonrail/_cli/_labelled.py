@@ -9,7 +9,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from jsonrail._cli._inputs import Row
+from jsonrail._bulk._row import Row
 from jsonrail._evaluation._fields import ScoredField, root_field
 from jsonrail._evaluation._run import Example
 from jsonrail._types._errors import ConfigError
@@ -25,8 +25,11 @@ def read_examples(rows: Sequence[Row], output: Any, expected: str) -> list[Examp
     """A row that cannot be used is an error, since leaving it out would change the figures."""
     if not rows:
         raise ConfigError("The file holds no examples.", hint=_HINT)
+    for row in rows:
+        if row.error:
+            raise row.error
     root = root_field(output)
-    return [Example(row.name, row._checked_prompt(), _label(row, root, expected)) for row in rows]
+    return [Example(row.name, row.prompt, _label(row, root, expected)) for row in rows]
 
 
 def _label(row: Row, root: ScoredField, expected: str) -> Any:

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from jsonrail._bulk._row import Row
 from jsonrail._bulk.store._file import Record
 from jsonrail._bulk.store._reading import find_records, is_record_of
 from jsonrail._bulk.store._records import stored_error, stored_result
 from jsonrail._calls._question import Question
 from jsonrail._calls.prompting._messages import last_user_text, to_messages
-from jsonrail._cli._inputs import Row
 from jsonrail._evaluation._run import Answer
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output

@@ -205,7 +205,7 @@ class Client:
         if store is not None:
             from jsonrail._bulk.store import Store
 
-            results = Store(store, retry_failed=retry_failed)
+            results = store if isinstance(store, Store) else Store(store, retry_failed=retry_failed)
         return self._run_bulk(prompts, output, self._settings.updated(options), concurrency, progress, results)
 
     @asynccontextmanager

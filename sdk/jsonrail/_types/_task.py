@@ -27,11 +27,3 @@ class Task:
         self.prompt = prompt
         self.id = id
         self.options = options
-
-    def _checked_prompt(self) -> Prompt:
-        """A row of the command line's input raises here if it holds no prompt."""
-        return self.prompt
-
-    def _origin(self) -> dict[str, Any]:
-        """The fields of a stored record that say where the task came from. Only a row of a file has any."""
-        return {}

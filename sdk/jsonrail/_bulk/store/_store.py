@@ -13,6 +13,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, get_origin
 
+from jsonrail._bulk._row import Row
 from jsonrail._bulk.store import _fingerprints as fingerprints
 from jsonrail._bulk.store._file import Record, ResultsFile
 from jsonrail._bulk.store._records import answer_fields, attempt_fields, error_fields, stored_error, stored_result
@@ -31,7 +32,7 @@ from jsonrail_schema._for_sdk import Validator, dumps
 VERSION = 2
 
 
-class Store:
+class Store(PathLike[str]):
     """A results file. With `typed=False`, stored values come back as plain data and are not validated again."""
 
     def __init__(self, path: str | PathLike[str], *, retry_failed: bool = False, typed: bool = True) -> None:
@@ -40,6 +41,9 @@ class Store:
         self._typed = typed
         self.file = ResultsFile(self._path, self._keeps)
         self._priced = find_spec("genai_prices") is not None
+
+    def __fspath__(self) -> str:
+        return str(self._path)
 
     async def open(self, compiled: CompiledOutput, settings: Settings, model: str) -> None:
         """Lock the file, and check that it belongs to this job. `file.close` must follow."""
@@ -59,7 +63,7 @@ class Store:
         """Return the key of this run's input at `position`. `prompt` is `None` for one that cannot be used."""
         task_id = json_data(task.id, skip_unset=False)
         digest = fingerprints.input_digest(task_id, prompt, task.options)
-        return self.file.note_input(position, digest, task_id, task._origin())
+        return self.file.note_input(position, digest, task_id, _origin(task))
 
     def outcome(self, key: str, task: Task, question: Question) -> Result[Any] | JsonrailError | None:
         """Return the stored outcome, or `None` if the input has to be asked."""
@@ -79,7 +83,7 @@ class Store:
         self.file.add(
             {
                 "version": VERSION,
-                **task._origin(),
+                **_origin(task),
                 "id": json_data(task.id, skip_unset=False),
                 **fields,
                 **attempt_fields(outcome, priced=self._priced),
@@ -91,7 +95,7 @@ class Store:
 
     def _update_columns(self, record: Record, task: Task) -> None:
         """A row's other columns may have been edited, which changes its record but not its answer."""
-        origin = task._origin()
+        origin = _origin(task)
         if not origin or record["version"] != VERSION:
             return
         if dumps(record.get("columns", {})) != dumps(origin.get("columns", {})):
@@ -139,3 +143,10 @@ class Store:
             f"{self._path} holds answers that were given {' and '.join(differences)}.",
             hint="Name another results file to ask again, or use the earlier model and options to go on.",
         )
+
+
+def _origin(task: Task) -> dict[str, Any]:
+    """Return the fields of a record that say which row of a file it is for."""
+    if not isinstance(task, Row):
+        return {}
+    return {"line": task.line, "columns": task.columns} if task.columns else {"line": task.line}
