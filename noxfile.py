@@ -20,6 +20,18 @@ SMALLEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PEERS = ["instructor", "pydantic-ai-slim[openai]"]
 #: What the tests of `wrap` need. They run without torch.
 LIGHT_TEST_TOOLS = ["hypothesis", "pytest", "pytest-timeout"]
+#: What `quick` runs: the main path through each part of the sdk but the engine.
+QUICK_TESTS = [
+    "tests/cli/test_review.py",
+    *(f"tests/client/test_{name}.py" for name in ("calls", "evidence", "options", "recovery", "streams", "tools")),
+    "tests/evaluation",
+    "tests/evidence",
+    *(f"tests/guard/test_{name}.py" for name in ("coercion", "events", "repairs", "replies", "types", "verdicts")),
+    *(f"tests/remote/test_{name}.py" for name in ("replies", "requests")),
+    "tests/schema/test_tree.py",
+    "tests/test_structure.py",
+    "tests/wrap/test_chat.py",
+]
 FRAMEWORKS = [
     *PEERS,
     "langchain-openai",
@@ -93,6 +105,13 @@ def tests(session):
     # Each worker and its servers get one thread, so that models do not starve the tests of deadlines on two cores.
     workers = ["--numprocesses", "2", "--dist", "loadfile"]
     session.run("pytest", "-m", "not cuda", *workers, *session.posargs, env={"OMP_NUM_THREADS": "1"})
+
+
+@nox.session(reuse_venv=True)
+def quick(session):
+    """A minute's worth of the tests, with no model, no server program and no torch."""
+    session.install("--editable", ".[openai]", *LIGHT_TEST_TOOLS, "pytest-xdist", "trio")
+    session.run("pytest", "-m", "not live and not model", "--numprocesses", "2", *QUICK_TESTS, *session.posargs)
 
 
 @nox.session(python=PYTHONS)

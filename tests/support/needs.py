@@ -17,10 +17,16 @@ def missing(reason):
     pytest.skip(reason)
 
 
+def corpus_path(name):
+    """A file or folder among the public corpora. They are not in the repository, so any run may go without them."""
+    folder = os.environ.get("JSONRAIL_CORPORA") or pytest.skip(f"set JSONRAIL_CORPORA to a folder that holds {name}")
+    path = Path(folder, name)
+    if not path.exists():
+        missing(f"JSONRAIL_CORPORA names a folder without {name}")
+    return path
+
+
 def corpus(name):
-    """The records of one public corpus, from the folder that JSONRAIL_CORPORA names."""
-    path = Path(os.environ.get("JSONRAIL_CORPORA", ""), f"{name}.jsonl.gz")
-    if not path.is_file():
-        missing(f"set JSONRAIL_CORPORA to a folder that holds {path.name}")
-    with gzip.open(path, "rt", encoding="utf-8") as lines:
+    """The records of one public corpus."""
+    with gzip.open(corpus_path(f"{name}.jsonl.gz"), "rt", encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]
