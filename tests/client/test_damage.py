@@ -1,13 +1,27 @@
 """What is known to be damaged does not succeed, through `Client` and through `wrap`."""
 
 import json
+import re
+from functools import partial
 from typing import Literal
 
 import openai
 import pytest
 from pydantic import BaseModel, create_model
 
-from jsonrail import InvalidOutput, Refused, Remote, SyncClient, wrap
+from jsonrail import (
+    InvalidOutput,
+    Limits,
+    PromptTooLong,
+    Refused,
+    Regex,
+    Remote,
+    Runaway,
+    StringCut,
+    SyncClient,
+    Usage,
+    wrap,
+)
 from jsonrail.testing import Reply, ScriptedServer
 
 
@@ -129,3 +143,95 @@ def test_every_label_of_a_large_enum_reaches_the_model(ask, labels, as_keys):
     assert ask("Where?", json.dumps({"place": place}), output=output, dialect="openai").place == place
     request = json.dumps(ask.requests[0].json)
     assert [label for label in labels if label not in request] == []
+
+
+TERMS = " ".join(f"Clause {number} applies to this sale." for number in range(1000))
+
+
+@pytest.mark.parametrize("dialect", ["ollama", "generic", "lmstudio", "openrouter"])
+@pytest.mark.parametrize(
+    "prompt", [TERMS, "本条款适用于此次销售" * 2000, "12,5;" * 2000], ids=["words", "Chinese", "CSV"]
+)
+def test_a_prompt_that_the_server_cut_is_too_long(ask, dialect, prompt):
+    with pytest.raises(PromptTooLong, match="only 4,096 tokens"):
+        ask(prompt, Reply('{"text": null}', usage=Usage(4096, 5)), dialect=dialect)
+    assert len(ask.requests) == 1
+
+
+@pytest.mark.parametrize("tokens", [7000, 0, 10], ids=["whole", "not counted", "placeholder"])
+def test_a_prompt_that_was_not_shown_to_be_cut_is_answered(ask, tokens):
+    assert ask(TERMS, Reply('{"text": "a"}', usage=Usage(tokens, 5)), dialect="ollama").text == "a"
+
+
+@pytest.fixture
+def create_with_cut_prompt():
+    with ScriptedServer(Reply("{}", usage=Usage(4096, 5)), dialect="ollama") as server:
+        client = wrap(openai.OpenAI(base_url=server.base_url, api_key="k"))
+        yield partial(client.chat.completions.create, model="m", messages=[{"role": "user", "content": TERMS}])
+        client.close()
+
+
+def test_a_wrapped_stream_that_asks_for_no_usage_notices_a_cut_prompt(create_with_cut_prompt):
+    with pytest.raises(PromptTooLong):
+        list(create_with_cut_prompt(response_format={"type": "json_object"}, stream=True))
+
+
+def test_the_usage_that_only_we_asked_for_is_not_passed_on(create_with_cut_prompt):
+    messages = [{"role": "user", "content": TERMS[:5000]}]
+    chunks = create_with_cut_prompt(messages=messages, response_format={"type": "json_object"}, stream=True)
+    assert all(chunk.choices for chunk in chunks)
+
+
+def test_a_wrapped_chat_may_let_the_server_forget(create_with_cut_prompt):
+    completion = create_with_cut_prompt()
+    assert completion.choices[0].message.content == "{}"
+
+
+@pytest.mark.parametrize("frame", ["{}", "Copy the title.\n{}", "Title: {}", "<h1>{}</h1>"])
+@pytest.mark.parametrize("title", ['"Dune" is back', '"Stop", she said'])
+def test_a_string_that_is_cut_at_its_first_character_is_asked_for_again(ask, frame, title):
+    assert ask(frame.format(title), '{"text": ""}', unescaped(title)).text == title
+    assert "response_format" not in ask.requests[1].json
+
+
+@pytest.mark.parametrize("prompt", ['The film "Jaws" is back', 'Read this: "A film."', '{"a": "b", "c": ["d", null]}'])
+def test_an_empty_string_is_no_cut_where_no_value_begins_with_a_quote(ask, prompt):
+    assert ask(prompt, '{"text": ""}').text == ""
+    assert len(ask.requests) == 1
+
+
+def test_a_cut_key_is_noticed(ask):
+    output = create_model("Stock", stock=dict[str, int])
+    with pytest.raises(StringCut):
+        ask('We have 3 of the "Big" fan.', '{"stock": {"the ": 3}}', output=output, max_attempts=1)
+
+
+@pytest.mark.parametrize("flattened", ["4 Mill Lane Exampleton", "4 Mill Lane, Exampleton", "4 Mill LaneExampleton"])
+@pytest.mark.parametrize(
+    "address", ["4 Mill Lane\nExampleton", "4 Mill Lane,\r\n  Exampleton", "4 Mill Lane\tExampleton"]
+)
+def test_a_break_that_tgi_cannot_write_is_asked_for_again(ask, address, flattened):
+    replies = [json.dumps({"text": text}) for text in (flattened, address)]
+    assert ask(f"Copy the address:\n{address}", *replies, dialect="tgi").text == address
+    assert "response_format" not in ask.requests[1].json
+
+
+@pytest.mark.parametrize(("dialect", "text"), [("tgi", "4 Mill Lane"), ("vllm", "4 Mill Lane Exampleton")])
+def test_a_string_that_lost_no_break_to_the_grammar_takes_one_request(ask, dialect, text):
+    assert ask("4 Mill Lane\nExampleton", unescaped(text), dialect=dialect).text == text
+    assert len(ask.requests) == 1
+
+
+def test_reasoning_counts_against_the_size_limit(ask):
+    reply = Reply('{"text": "a"}', reasoning=TERMS, chunk=1000)
+    assert ask("Think.", reply, limits=Limits(size=len(TERMS) + 100)).text == "a"
+    with pytest.raises(Runaway, match="longer than 5,000"):
+        ask("Think.", reply, limits=Limits(size=5000))
+    assert len(ask.requests) == 1
+
+
+@pytest.mark.parametrize("pattern", [r"\w+", r"[\w-]+", r"(?:\\w)?[A-Z]\w*"])
+def test_the_word_class_of_a_regex_can_spell_the_words_of_the_prompt(pattern):
+    ask = Asker(through_client)
+    assert ask("Frau Müller ruft an.", "Müller", output=Regex(pattern)) == "Müller"
+    assert re.fullmatch(ask.requests[0].json["structured_outputs"]["regex"], "Müller", re.ASCII)

@@ -153,6 +153,22 @@ async def test_a_model_that_cannot_reason_still_answers(server, effort):
     assert result.value in ("a", "b")
 
 
+@on("ollama")
+async def test_an_image_that_the_server_would_ignore_is_refused(server):
+    image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{ONE_PIXEL}"}}
+    with pytest.raises(ServerError, match="reads no images"):
+        await generate(server, [{"role": "user", "content": [image]}], CHARACTER)
+
+
+@on("ollama")
+async def test_a_prompt_that_the_server_cuts_is_too_long(server):
+    prompt = " ".join(f"Clause {number} applies." for number in range(200))
+    as_an_old_release = {"truncate": None, "shift": None, "options": {"num_ctx": 300, "num_predict": 4}}
+    async with Client(Remote(server.model, base_url=server.origin, extra_body=as_an_old_release)) as client:
+        with pytest.raises(PromptTooLong, match="read only"):
+            await client.structured(prompt, Choice("a", "b"))
+
+
 async def test_an_image_for_a_model_without_eyes_is_blamed_on_the_image(llama_server):
     image = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{ONE_PIXEL}"}}
     with pytest.raises(ServerError, match="kind of input") as raised:

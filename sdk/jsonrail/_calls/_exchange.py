@@ -13,9 +13,11 @@ from jsonrail._calls._modes import Mode
 from jsonrail._calls._size import estimate_tokens, in_thread
 from jsonrail._calls._traits import CallTraits
 from jsonrail._calls.deadlines._clocks import CallClock, ReplyClock
+from jsonrail._calls.judging._cut_prompts import raise_if_cut
 from jsonrail._calls.prompting._correction import Correction
 from jsonrail._calls.prompting._messages import texts
 from jsonrail._calls.recovery._policy import Recovery
+from jsonrail._guard._errors import runaway
 from jsonrail._types._errors import (
     ConnectionFailed,
     FirstTokenTimeout,
@@ -90,8 +92,15 @@ class Exchange(Generic[ReplyT_co]):
     """Sends a job's request to one backend, and feeds the reply to the job's handler."""
 
     def __init__(
-        self, job: Job[ReplyT_co], recovery: Recovery, call_clock: CallClock, traits: CallTraits, call_id: str
+        self,
+        job: Job[ReplyT_co],
+        recovery: Recovery,
+        call_clock: CallClock,
+        traits: CallTraits,
+        call_id: str,
+        max_size: int,
     ) -> None:
+        self._max_size = max_size
         self._job = job
         self._recovery = recovery
         self._call_clock = call_clock
@@ -105,6 +114,7 @@ class Exchange(Generic[ReplyT_co]):
         self._messages: Sequence[Message] = ()
         self._usage = Usage()
         self._characters_read = 0
+        self._has_reasoning = False
         self._model: str | None = None
         self._request_id: str | None = None
         self._finish: Finish | None = None
@@ -125,7 +135,8 @@ class Exchange(Generic[ReplyT_co]):
             await self._wait_for_turn(stack)
             self._clock = clock = ReplyClock(self._call_clock, self.backend.name)
             stack.callback(clock.close)
-            request, handler = await self._prepare(await clock.wait(self.backend.profile))
+            profile = await clock.wait(self.backend.profile)
+            request, handler = await self._prepare(profile)
             self.handler, self._messages = handler, request.messages
             deltas = self.backend.stream(request)
             stack.push_async_callback(_hang_up, deltas)
@@ -150,6 +161,8 @@ class Exchange(Generic[ReplyT_co]):
                     raise
                 self._set_next_deadline(clock, delta, handler)
 
+        if profile.cuts_prompts and not request.extra_body.get("truncate"):
+            raise_if_cut(request.messages, self._usage, self.backend.name)
         self._judge_ending(handler)
         for step in handler.finish():
             self.was_validated = True
@@ -252,6 +265,10 @@ class Exchange(Generic[ReplyT_co]):
             self._refusal += delta.refusal
             if len(self._refusal) > _REFUSAL_CHARACTERS:
                 raise self._refused()
+        # A guard bounds the text that it reads, but never sees reasoning that comes in a field of its own.
+        self._has_reasoning = self._has_reasoning or bool(delta.reasoning)
+        if self._has_reasoning and self._characters_read > self._max_size:
+            raise runaway("size", self._max_size, None)
 
     def _set_next_deadline(self, clock: ReplyClock, delta: Delta, handler: ReplyHandler[Any]) -> None:
         """Tell the clock what kind of wait follows a delta that the handler has read."""

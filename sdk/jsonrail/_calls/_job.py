@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from jsonrail._calls._modes import Mode, modes
+from jsonrail._calls._modes import Mode, modes, with_letters_of
 from jsonrail._calls._question import Question
 from jsonrail._calls._size import LONG_SOURCE, estimate_tokens, has_many_quotes, is_large_output
 from jsonrail._calls._traits import CallTraits
@@ -60,7 +60,7 @@ class OutputJob:
         )
 
     def modes(self, profile: Profile) -> Iterator[Mode]:
-        return modes(self.question.output, profile)
+        return (with_letters_of(self._options.prompt, mode) for mode in modes(self.question.output, profile))
 
     def begin(
         self, backend: str, profile: Profile, mode: Mode, correction: Correction | None

@@ -66,9 +66,10 @@ class Call(Generic[ReplyT_co]):
         clock = CallClock(self._settings.timeouts)
         recoveries = self._recoveries()
         recovery = next(recoveries)
+        max_size = self._settings.guard_options.limits.size
         with self._traced():
             while True:
-                self._exchange = exchange = Exchange(self._job, recovery, clock, self._traits, self._id)
+                self._exchange = exchange = Exchange(self._job, recovery, clock, self._traits, self._id, max_size)
                 try:
                     async with aclosing(exchange.steps()) as steps:
                         async for step in steps:

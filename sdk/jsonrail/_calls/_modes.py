@@ -8,7 +8,8 @@ for a retry that needs more than the server's own reading of the schema.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Iterator, Mapping
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -24,6 +25,9 @@ from jsonrail_schema._for_sdk import tags_to_gbnf
 
 #: `simplify` has a cache too, but must copy and hash the schema to use it. Equal outputs share one `ShapeTable`.
 _rewrites: WeakKeyDictionary[ShapeTable, dict[Hashable, tuple[JsonSchema, Plan]]] = WeakKeyDictionary()
+_ESCAPE_OR_CLASS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]")
+#: The flags by which a regex says what its classes hold.
+_CHOOSES_SCRIPTS = re.compile(r"\(\?[a-z]*[au]")
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,22 @@ def and_as_grammar(mode: Mode, profile: Profile) -> Iterator[Mode]:
     except SchemaError:
         return  # The schemas are too large to be written in that way.
     yield replace(mode, name="grammar", constraint=Grammar(text, "gbnf"))
+
+
+def with_letters_of(prompt: Sequence[str], mode: Mode) -> Mode:
+    r"""Add the prompt's letters to the `\w` of a regex. Most servers get it as ASCII, and would respell "Müller"."""
+    if not isinstance(mode.constraint, Regex) or "\\w" not in mode.constraint.pattern:
+        return mode
+    letters = "".join(sorted(char for char in set("".join(prompt)) if char.isalnum() and not char.isascii()))
+    if not letters or _CHOOSES_SCRIPTS.search(mode.constraint.pattern):
+        return mode
+
+    def widen(part: re.Match[str]) -> str:
+        if part[0] == "\\w":
+            return f"[\\w{letters}]"
+        return re.sub(r"\\.", lambda escape: escape[0] + letters * (escape[0] == "\\w"), part[0])
+
+    return replace(mode, constraint=Regex(_ESCAPE_OR_CLASS.sub(widen, mode.constraint.pattern)))
 
 
 def with_fixed_separators(mode: Mode, profile: Profile) -> Mode | None:

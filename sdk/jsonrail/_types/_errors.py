@@ -138,7 +138,7 @@ class ConstraintIgnored(InvalidOutput):
 
 
 class StringCut(InvalidOutput):
-    """A grammar ended a string where the model meant to write a quotation mark."""
+    """A grammar ended a string where the model meant to write a quotation mark, or kept a line break out of it."""
 
 
 class Truncated(OutputError):

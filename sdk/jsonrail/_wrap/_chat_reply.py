@@ -189,6 +189,8 @@ class ChatReply(WrappedReply[ChatTranscript]):
     def _rewrite(self, frame: Fields) -> Iterator[Fields]:
         self._usage = frame.get("usage") or self._usage
         if not frame.get("choices"):
+            if frame.get("usage") and self._request.hides_usage:
+                return
             if frame.get("usage") or self._finish_chunks:
                 self._last_chunks.append(frame)
             else:

@@ -8,12 +8,15 @@ from dataclasses import dataclass
 
 from jsonrail._calls._modes import Mode
 from jsonrail._calls.prompting._instructions import describe, instructed
+from jsonrail._calls.prompting._messages import texts
 from jsonrail._types._prompts import Message
 from jsonrail._wrap._own_schema import find_own_schema
 from jsonrail.backends._protocols import STATE_KEY, Api, Fields, input_items, with_state_restored, without
 
 #: Fields that point to what the server has stored, or that declare tools in the older form.
 _OTHER_SOURCES_OF_TOOLS = ("previous_response_id", "conversation", "prompt", "functions")
+#: A prompt of this many characters fits any context.
+_SHORT_PROMPT = 2000
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class ProgramRequest(ABC):
     """The body that the package was about to send."""
 
     api: Api
+    #: We ask for the usage, which shows a cut prompt, although the program's stream is not to have it.
+    hides_usage = False
 
     def __init__(self, body: Fields) -> None:
         self.body = body
@@ -131,6 +136,8 @@ class ChatRequest(ProgramRequest):
     def __init__(self, body: Fields) -> None:
         super().__init__(body)
         self._own_schema = find_own_schema(body)
+        if self.streamed and self.checked and "stream_options" not in body:
+            self.hides_usage = sum(map(len, texts(self.messages))) > _SHORT_PROMPT
 
     @property
     def format(self) -> Fields:
@@ -149,7 +156,7 @@ class ChatRequest(ProgramRequest):
 
     def varied(self, variation: Variation) -> Fields:
         body = {**self._with_format(variation.format), "stream": True}
-        if not self.streamed:
+        if not self.streamed or self.hides_usage:
             body["stream_options"] = {"include_usage": True}
         if variation.functions:
             body["tools"] = [

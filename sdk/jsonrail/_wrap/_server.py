@@ -35,6 +35,9 @@ class KnownServer:
 
     def profile_for(self, request: ProgramRequest) -> Profile:
         profile = profile_of(self.dialect_for(request))
+        if not request.checked:
+            # A chat may rely on the server to forget its oldest turns.
+            return replace(profile, cuts_prompts=False)
         if request.functions:
             # Servers refuse a grammar beside tools.
             return replace(profile, takes=profile.takes & {JsonSchema, JsonObject})

@@ -12,7 +12,7 @@ from jsonrail._types._options import ReasoningEffort
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail._types._prompts import Message
 from jsonrail._types._result import Finish, Usage
-from jsonrail_schema._for_sdk import Target
+from jsonrail_schema._for_sdk import TARGETS, Target
 
 
 @dataclass(frozen=True)
@@ -153,6 +153,8 @@ class Profile:
     keeps_compiling: bool = False
     #: Under a constraint, a quote that the model meant as text ends the string.
     cuts_strings: bool = True
+    #: The server may drop what does not fit its context, and show that only in its count of input tokens.
+    cuts_prompts: bool = False
     #: The server shows a JSON Schema constraint to the model itself, so the prompt need not repeat it.
     shows_schema: bool = False
     #: Under a JSON Schema, the model can still write whitespace or digits without end.
@@ -165,6 +167,11 @@ class Profile:
     takes_tools: bool = False
     #: After this many tokens the server puts its grammar back at its start, so a longer reply is malformed.
     restarts_grammar_after: int | None = None
+
+    @property
+    def writes_line_breaks(self) -> bool:
+        """Whether a string can hold line breaks and tabs under a JSON Schema."""
+        return (TARGETS[self.target] if isinstance(self.target, str) else self.target).line_breaks
 
 
 class Backend(ABC):

@@ -184,7 +184,7 @@ class _ServedConnection(asyncio.Protocol):
 
     async def _answer(self, method: str, request: ServedRequest) -> None:
         server = self._server
-        if method == "GET":
+        if method == "GET" or request.path == "/api/show":
             server.probes.append(request)
         else:
             server.requests.append(request)

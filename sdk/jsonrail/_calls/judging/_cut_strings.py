@@ -1,4 +1,4 @@
-"""Spots a string that a grammar ended where the model meant to copy a quotation mark.
+"""Spots a string that a grammar damaged where the model meant to copy a quotation mark or a line break.
 
 Under a grammar an unescaped `"` closes the string, so `She said "hello"` comes back as `She said `. That is valid and
 wrong. The sign of such a cut is a string that repeats the prompt up to a quote that does not close anything. A quote
@@ -6,18 +6,29 @@ that closes a span proves nothing, since `Jaws` is a right answer for `the film 
 
 The prompt is scanned once. For each of its quotes we note whether it closes a span, and the few characters before it.
 A finished string is then checked by looking up its own last characters.
+
+TGI's grammar for a schema has no line breaks or tabs, so there an address on two lines comes back on one. The sign of
+that is two words in a row that the prompt has on either side of a break.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
 
 #: A triple quote, a straight quote (which may be escaped), an opening typographic quote, or a blank line.
 _MARK = re.compile(r'"""|\\?"|“|\n\s*\n')
 _SPACE = re.compile(r"\s")
 _BEFORE_OPENING = re.compile(r"[\s(\[{<:=,;/*_\-\u2013\u2014]")
 _AFTER_CLOSING = re.compile(r"[\s,:;)\]}>]|[.!?](?![\w./])|\Z")
+#: A quotation that starts a line, a sentence or a label's value, and that the text goes on after.
+_LEADING_QUOTATION = re.compile(
+    r"""(?:^[ #*-]*+|[:.!?>\t] *+)"[^\s"][^"\n]*+"(?:[ '-]|, )(?!true|false|null)[^\W\d]""", re.MULTILINE
+)
+_LINE_BREAK = re.compile(r"[\n\t]|\\[nt]")
+_WORD = re.compile(r"[^\W_]+")
 #: Only this many of a string's last characters are compared, since the model may have reworded its start.
 _COMPARED = 12
 
@@ -25,7 +36,9 @@ _COMPARED = 12
 class CutStringDetector:
     """Holds the endings of the passages of a prompt that run up to a quote. It is false if no string could be cut."""
 
-    def __init__(self, texts: Iterable[str]) -> None:
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._texts = texts
+        self._has_leading_quotation = any('"' in text and _LEADING_QUOTATION.search(text) for text in texts)
         # These serve as sets. A large set holds the event loop far longer, when it is collected or freed.
         self._before_closing_quote: dict[str, None] = {}
         self._before_other_quote: dict[str, None] = {}
@@ -35,10 +48,13 @@ class CutStringDetector:
                 endings.update(dict.fromkeys(_endings(text, position)))
 
     def __bool__(self) -> bool:
-        return bool(self._before_other_quote)
+        return bool(self._before_other_quote) or self._has_leading_quotation
 
     def is_cut(self, string: str) -> bool:
         """Say whether `string` seems to have been cut at one of the prompt's quotes."""
+        if not string:
+            # An empty string is common, and is a cut only if a value could begin with a quote: "Dune" is back
+            return self._has_leading_quotation
         ending = _SPACE.sub(" ", string[-_COMPARED:]).lower()
         if ending in self._before_closing_quote:
             # This is a cut only if the model escaped the opening quote, and then failed to escape its partner.
@@ -46,6 +62,18 @@ class CutStringDetector:
         # A space at the end is odd in itself, so one matching word before it is sign enough.
         endings = _endings(string, len(string)) if ending.endswith(" ") else [ending]
         return any(ending in self._before_other_quote and not ending.isspace() for ending in endings)
+
+    def is_flattened(self, string: str) -> bool:
+        """Say whether `string` seems to copy the prompt across a line break or a tab, which it lacks."""
+        words = _WORD.findall(string.lower())
+        joined = [*words, *map("".join, pairwise(words))]
+        return any(word in self._across_breaks for word in joined) and not any(string in text for text in self._texts)
+
+    @cached_property
+    def _across_breaks(self) -> set[str]:
+        """The last word of each line, joined to the first of the next."""
+        lines = (_WORD.findall(line) for text in self._texts for line in _LINE_BREAK.split(text.lower()))
+        return {line[-1] + following[0] for line, following in pairwise(filter(None, lines))}
 
 
 class _QuoteScanner:

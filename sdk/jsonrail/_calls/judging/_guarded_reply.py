@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jsonrail._calls._answer import Written
@@ -20,7 +20,7 @@ from jsonrail._types._errors import InvalidOutput, OutputError, StringCut, ToolC
 from jsonrail._types._events import Event, Repair, ValueDone
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._prompts import JsonContent, Message
-from jsonrail.backends._base import Delta, Profile, TokenLogprob
+from jsonrail.backends._base import Delta, JsonSchema, Profile, TokenLogprob
 from jsonrail_schema import Plan
 
 #: One network read can hold a whole reply. Fed in pieces of this length, it still gives a series of partial values.
@@ -58,6 +58,7 @@ class GuardedReply:
         self._mode = mode
         self._blames = blames
         self._cut_detector = cut_detector if mode.constraint else None
+        self._loses_line_breaks = isinstance(mode.constraint, JsonSchema) and not profile.writes_line_breaks
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reasoning_state: list[Mapping[str, Any]] = []
@@ -171,20 +172,32 @@ class GuardedReply:
         yield from self._up_to_a_cut(self.guard.drain())
 
     def _up_to_a_cut(self, events: list[Event]) -> Iterator[list[Event]]:
-        """Yield the events, but stop with `StringCut` at the first string that the grammar seems to have cut."""
-        if self._cut_detector:
+        """Yield the events, but stop with `StringCut` at the first string that the grammar seems to have damaged."""
+        detector = self._cut_detector
+        if detector is not None and (detector or self._loses_line_breaks):
             for index, event in enumerate(events):
-                if type(event) is not ValueDone or not isinstance(event.value, str):
-                    continue
-                written = self.guard.as_written(event.pointer, event.value)
-                if self._cut_detector.is_cut(written) and self._was_written_under_a_grammar():
+                error = self._damage(event, detector) if type(event) is ValueDone else None
+                if error and self._was_written_under_a_grammar():
                     yield events[:index]
-                    raise _string_cut(event)
+                    raise error
         yield events
 
+    def _damage(self, event: ValueDone, detector: CutStringDetector) -> StringCut | None:
+        """Look over a finished string, or the keys of a finished object."""
+        strings: Iterable[str] = event.value if isinstance(event.value, dict) else ()
+        if isinstance(event.value, str):
+            written = self.guard.as_written(event.pointer, event.value)
+            if self._loses_line_breaks and detector.is_flattened(written):
+                return _string_cut(written, "to have lost a line break or a tab of the prompt", event.pointer)
+            strings = [written]
+        for string in strings:
+            if detector.is_cut(string):
+                return _string_cut(string, "cut where the prompt has a quotation mark", event.pointer)
+        return None
+
     def _was_written_under_a_grammar(self) -> bool:
-        # A server whose reply needed repairs applied no grammar. The repairs of Quoted values are another matter.
-        return all(repair.kind in ("not_in_source", "as_printed") for repair in self.guard.repairs)
+        # A server whose reply needed repairs applied no grammar, unless they were repairs of valid JSON.
+        return all(repair.kind in ("not_in_source", "as_printed", "backslash") for repair in self.guard.repairs)
 
     def _raise_if_ignored(self, error: OutputError) -> None:
         self._raise_if_restart_broke_the_syntax()
@@ -210,10 +223,10 @@ def _tool_call_for_an_answer(name: str) -> ToolCalledInstead:
     )
 
 
-def _string_cut(event: ValueDone) -> StringCut:
+def _string_cut(string: str, damage: str, pointer: str) -> StringCut:
     return StringCut(
-        f"The string ending {event.value[-40:]!r} seems cut where the prompt has a quotation mark.",
-        pointer=event.pointer,
+        f"The string ending {string[-40:]!r} seems {damage}.",
+        pointer=pointer,
         hint="Allow another attempt, in which jsonrail asks without the grammar, or use the local engine.",
     )
 

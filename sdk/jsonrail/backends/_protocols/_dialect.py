@@ -74,6 +74,8 @@ class Quirks:
     usual_path: str = "/v1"
     #: Only self-hosted servers have one.
     version_page: VersionPage | None = None
+    #: Where it tells whether a model reads images. It ignores an image for one that does not.
+    capabilities_path: str | None = None
     #: The first of these that applies to the server's version overrides the fields below.
     releases: tuple[ReleaseChange, ...] = ()
     #: It is a hosted API, so a schema that is slow to compile does not hold up the caller's other requests.
@@ -90,6 +92,7 @@ class Quirks:
     #: Chat fields that go with every constraint.
     beside_constraint: Mapping[str, Any] = field(default_factory=dict)
     #: See `Profile`.
+    cuts_prompts: bool = False
     shows_schema: bool = False
     loose_enum_case: bool = False
     restarts_grammar_after: int | None = None
@@ -205,7 +208,7 @@ class _Inheritance(NamedTuple):
     extra_body: Mapping[str, Any] = {}
     api: Api = "chat"
     target: str | Target = "generic"
-    quirks: Quirks = Quirks()
+    quirks: Quirks = Quirks(cuts_prompts=True)  # An unknown server may be Ollama, or a gateway in front of it.
 
 
 def _inheritance(like: str | Dialect | None) -> _Inheritance:
@@ -272,6 +275,7 @@ def profile_of(dialect: Dialect) -> Profile:
         dialect.target,
         frozenset(_constraint_writers(dialect)),
         keeps_compiling=not quirks.hosted,
+        cuts_prompts=quirks.cuts_prompts,
         shows_schema=quirks.shows_schema,
         loose_enum_case=quirks.loose_enum_case,
         takes_tools=quirks.takes_tools,

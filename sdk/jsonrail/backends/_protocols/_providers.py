@@ -119,6 +119,8 @@ _SERVERS = (
                 in_frame=lambda frame: frame.get("system_fingerprint") == "fp_ollama",
             ),
             version_page=VersionPage("/api/version", "version"),
+            cuts_prompts=True,
+            capabilities_path="/api/show",
             enforces_tools=False,
             file_part=None,
             too_long_hint=(
@@ -130,7 +132,8 @@ _SERVERS = (
         "lmstudio",
         base_url="http://127.0.0.1:1234/v1",
         key_variables="LM_API_TOKEN",
-        quirks=Quirks(chat_constraints=_constraints.SCHEMA_ONLY, file_part=None),  # It refuses JSON mode.
+        # It refuses JSON mode.
+        quirks=Quirks(chat_constraints=_constraints.SCHEMA_ONLY, cuts_prompts=True, file_part=None),
     ),
     # The gateway hides which server is behind it, so nothing beyond the generic rules can be assumed.
     Dialect("litellm", base_url="http://127.0.0.1:4000/v1"),
@@ -240,6 +243,7 @@ _PROVIDERS = (
             signs=ServerSigns(hosts=("openrouter.ai",)),
             usual_path="/api/v1",
             hosted=True,
+            cuts_prompts=True,  # For a model with a small context, it leaves out the middle.
             # Otherwise it may choose an upstream that takes no schemas, and drop the schema without a word.
             beside_constraint={"provider": {"require_parameters": True}},
             reasoning_fields=_reasoning.openrouter,

@@ -79,7 +79,7 @@ class ServerProbe:
         return Identity(self.dialect.name, self._version, tuple(self._owners))
 
     async def _list_models(self) -> None:
-        page, headers = await self._get(f"{self._address.path}/models")
+        page, headers = await self.page(f"{self._address.path}/models")
         self._owners = _owners(page)
         self._certain = self._certain or dialect_of_model_list(self._owners) or dialect_of_reply(headers)
 
@@ -89,7 +89,7 @@ class ServerProbe:
             version_page = dialect.quirks.version_page
             if version_page is None:
                 continue
-            page, _ = await self._get(self._address.root + version_page.path)
+            page, _ = await self.page(self._address.root + version_page.path)
             genuine = self._certain or version_page.marker_field is None or version_page.marker_field in page
             version = page.get(version_page.field)
             if genuine and isinstance(version, str):
@@ -98,9 +98,9 @@ class ServerProbe:
                     self._certain = replace(dialect, quirks=replace(dialect.quirks, takes_tools=False))
                 return
 
-    async def _get(self, path: str) -> tuple[Fields, Mapping[str, str]]:
+    async def page(self, path: str, query: bytes | None = None) -> tuple[Fields, Mapping[str, str]]:
         """The JSON object at a path, which is empty if there is none, and the response's headers."""
-        async with self._transport.open(path) as response:
+        async with self._transport.open(path, query) as response:
             body = await response.read_up_to(_PAGE_BYTES, math.inf)
         if response.status == 401 and path.endswith("/models"):
             server = f"The server at {self._address.place}"

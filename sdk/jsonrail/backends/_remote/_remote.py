@@ -16,7 +16,14 @@ from typing import TYPE_CHECKING, Any
 import anyio
 import anyio.lowlevel
 
-from jsonrail._types._errors import AuthenticationError, ConfigError, ConstraintRefused, ModelNotFound, PromptTooLong
+from jsonrail._types._errors import (
+    AuthenticationError,
+    ConfigError,
+    ConstraintRefused,
+    ModelNotFound,
+    PromptTooLong,
+    ServerError,
+)
 from jsonrail.backends._base import Backend, Delta, JsonObject, JsonSchema, Profile, Request
 from jsonrail.backends._protocols import (
     DIALECTS,
@@ -39,6 +46,7 @@ from jsonrail.backends._protocols import (
     quote,
     with_extra_body,
 )
+from jsonrail.backends._protocols._messages import parts_of
 from jsonrail.backends._remote._address import default_url, locate, split_url
 from jsonrail.backends._remote._credentials import Credentials, KeyFunction
 from jsonrail.backends._remote._identify import Identity, ServerProbe
@@ -180,6 +188,8 @@ class Remote(Backend):
             body = self._body(request)
         if request.tools:
             await self._require_tool_support()
+        if self._dialect.quirks.capabilities_path and _has_image(request):
+            await self._require_vision(self._dialect.quirks.capabilities_path)
         send = partial(self._send, request)
         async with aclosing(self._amender.stream(body, send, fixed=request.extra_body.keys())) as deltas:
             async for delta in deltas:
@@ -264,6 +274,14 @@ class Remote(Backend):
                 hint="Start it with the tool parser and the chat template for your model.",
             )
 
+    async def _require_vision(self, path: str) -> None:
+        """Refuse an image on behalf of a server that would answer as if it were not there."""
+        page, _ = await ServerProbe(self._transport, self._address, self._dialect).page(
+            self._address.root + path, _encode({"model": self.model})
+        )
+        if "vision" not in (page.get("capabilities") or ["vision"]):
+            raise ServerError(f"{self.name} reads no images.", hint="Use a model with vision, or send the text.")
+
     def _require_key(self) -> None:
         if not self._has_credentials and owns_host(self._dialect, self._address.host):
             raise self._credentials.missing_key(self.name)
@@ -276,6 +294,13 @@ class Remote(Backend):
             error.hint = f"The server has {quote(', '.join(self._identity.models[:10]), ())}."
         elif isinstance(error, PromptTooLong) and self._dialect.quirks.too_long_hint:
             error.hint = self._dialect.quirks.too_long_hint
+
+
+def _has_image(request: Request) -> bool:
+    return any(
+        message.get("images") or any(part["type"] == "image_url" for part in parts_of(message))
+        for message in request.messages
+    )
 
 
 def _check_arguments(model: object, max_connections: object) -> None:
