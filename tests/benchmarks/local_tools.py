@@ -1,18 +1,21 @@
-"""Tool calls on the Berkeley Function Calling Leaderboard's questions, against transformers' `generate`.
+"""Tool calls on the Berkeley Function Calling Leaderboard's questions, against the same model without a mask.
 
-python -m tests.benchmarks.local_tools [--model ID] [--questions N] [--skip N] [--cache FILE] [--show]
+python -m tests.benchmarks.local_tools [--model ID] [--questions N] [--kind KIND ...] [--generate] [--show]
 
-Both use the model's own tool template, greedy decoding, float32 and batches of eight. A reply is right if its calls
-match the accepted ones in any order. For some questions, no call is right.
+Both use the model's own tool template, greedy decoding and float32. A reply is right if its calls match the accepted
+ones in any order. For some questions, no call is right.
+
+The plain replies come from the engine too, since it writes what transformers' `generate` does in a fraction of the
+time. With `--generate`, they come from `generate` itself.
 """
 
 import argparse
 import json
 import random
 import re
-from collections import defaultdict
+from collections import Counter
+from functools import partial
 from itertools import permutations
-from pathlib import Path
 
 import anyio
 import jsonschema
@@ -20,12 +23,14 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from jsonrail import Client, Local, OutputError, Timeouts, Tools
+from jsonrail.backends import ToolDefinition
 from tests.benchmarks.local_accuracy import TYPES, matches
-from tests.local.driving import together
+from tests.local.driving import ask, together
 from tests.support import needs
 
 MAX_TOKENS = 400
 AT_ONCE = 8
+KINDS = ["irrelevance", "multiple", "parallel"]
 
 
 def with_json_types(parameter):
@@ -47,11 +52,9 @@ def tools_of(question):
     ]
 
 
-def sample_by_kind(count, skip):
-    kinds = defaultdict(list)
-    for question in needs.corpus("gorilla-tools"):
-        kinds[question["id"].rpartition("_")[0]].append(question)
-    return {kind: random.Random(0).sample(found, len(found))[skip : skip + count] for kind, found in kinds.items()}
+def sample(kind, count):
+    questions = [question for question in needs.corpus("gorilla-tools") if question["id"].startswith(kind)]
+    return random.Random(0).sample(questions, len(questions))[:count]
 
 
 async def calls_by_jsonrail(client, question):
@@ -63,30 +66,23 @@ async def calls_by_jsonrail(client, question):
     return [(call.name, call.arguments) for call in step.calls]
 
 
-def replies_by_generate(name, questions, cache):
-    """The reply to each question, by its id. They do not depend on jsonrail, so `cache` keeps them between runs."""
-    replies = json.loads(cache.read_text()) if cache and cache.exists() else {}
-    missing = [question for question in questions if question["id"] not in replies]
-    if not missing:
-        return replies
-    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-    tokenizer = AutoTokenizer.from_pretrained(name, padding_side="left")
-    prompts = {
-        question["id"]: tokenizer.apply_chat_template(
-            question["question"][0], tools=tools_of(question), add_generation_prompt=True, tokenize=False
-        )
-        for question in missing
-    }
-    ids = sorted(prompts, key=lambda id_: len(prompts[id_]))
-    for first in range(0, len(ids), AT_ONCE):
-        batch = ids[first : first + AT_ONCE]
-        inputs = tokenizer([prompts[id_] for id_ in batch], padding=True, add_special_tokens=False, return_tensors="pt")
-        tokens = model.generate(**inputs, max_new_tokens=MAX_TOKENS, do_sample=False)[:, inputs["input_ids"].shape[1] :]
-        for id_, text in zip(batch, tokenizer.batch_decode(tokens), strict=True):
-            replies[id_] = text.partition(tokenizer.eos_token)[0]
-        if cache:
-            cache.write_text(json.dumps(replies))
-    return replies
+def prompt_of(tokenizer, question):
+    return tokenizer.apply_chat_template(
+        question["question"][0], tools=tools_of(question), add_generation_prompt=True, return_tensors="pt"
+    )
+
+
+async def reply_by_generate(model, tokenizer, question):
+    prompt = prompt_of(tokenizer, question)
+    tokens = model.generate(**prompt, max_new_tokens=MAX_TOKENS, do_sample=False)
+    return tokenizer.decode(tokens[0, prompt["input_ids"].shape[1] :])
+
+
+async def reply_without_mask(local, tokenizer, question):
+    tools = [ToolDefinition(**tool["function"]) for tool in tools_of(question)]
+    reply = await ask(local, question["question"][0], tools=tools, tool_choice="none", max_tokens=MAX_TOKENS)
+    assert reply.usage.input_tokens == prompt_of(tokenizer, question)["input_ids"].shape[1]
+    return reply.text
 
 
 def calls_in(reply, question):
@@ -113,35 +109,47 @@ def is_right(calls, accepted):
     return any(all(map(fits, order, accepted)) for order in permutations(calls))
 
 
-async def measure(name, kinds, cache, show):
-    local = Local(name, device="cpu", dtype="float32", max_batch=AT_ONCE)
-    print("| Kind | Questions | Right by jsonrail | Invalid | Right by `generate` | Invalid |")
+async def answers(answer, questions):
+    results = await together(*map(answer, questions))
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return results
+
+
+async def measure(name, kinds, count, generate, show):
+    local, tokenizer = Local(name, device="cpu", dtype="float32"), AutoTokenizer.from_pretrained(name)
+    plain_reply = partial(reply_without_mask, local, tokenizer)
+    if generate:
+        model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        plain_reply = partial(reply_by_generate, model, tokenizer)
+    print("| Kind | Questions | Right by jsonrail | Invalid | Right without a mask | Invalid |")
     async with Client(local, max_tokens=MAX_TOKENS, max_attempts=1, timeouts=Timeouts(None, None, None)) as client:
-        for kind, questions in kinds.items():
-            replies = replies_by_generate(name, questions, cache)
-            theirs = [calls_in(replies[question["id"]], question) for question in questions]
-            ours = await together(*(calls_by_jsonrail(client, question) for question in questions))
-            for question, our_calls, their_calls in zip(questions, ours, theirs, strict=True):
-                if isinstance(our_calls, Exception):
-                    raise our_calls
-                if show and our_calls != their_calls:
-                    print(f"    {question['id']}: {our_calls}, but `generate` wrote {replies[question['id']]!r}")
-            cells = [kind, len(questions)]
-            for calls in (ours, theirs):
-                cells += [sum(map(is_right, calls, (each["ground_truth"] for each in questions))), calls.count(None)]
-            print("|", " | ".join(map(str, cells)), "|", flush=True)
+        for kind in kinds:
+            questions, total = sample(kind, count), Counter()
+            # The two take turns, so that each prompt is still in the prefix cache for the second.
+            for first in range(0, len(questions), AT_ONCE):
+                batch = questions[first : first + AT_ONCE]
+                ours = await answers(partial(calls_by_jsonrail, client), batch)
+                for question, calls, reply in zip(batch, ours, await answers(plain_reply, batch), strict=True):
+                    plain_calls = calls_in(reply, question)
+                    for who, made in (("ours", calls), ("plain", plain_calls)):
+                        total[who, "right"] += is_right(made, question["ground_truth"])
+                        total[who, "invalid"] += made is None
+                    if show and calls != plain_calls:
+                        print(f"    {question['id']}: {calls}, but without a mask {reply!r}", flush=True)
+            print(f"| {kind} | {len(questions)} |", " | ".join(map(str, total.values())), "|", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=Local().model)
-    parser.add_argument("--questions", type=int, default=32, help="how many of each kind, as a seeded sample")
-    parser.add_argument("--skip", type=int, default=0, help="leave out this many first, to tune on other questions")
-    parser.add_argument("--cache", type=Path, help="a file that keeps the replies of `generate` with this model")
+    parser.add_argument("--questions", type=int, default=24, help="how many of each kind, as a seeded sample")
+    parser.add_argument("--kind", nargs="+", choices=KINDS, default=KINDS, dest="kinds")
+    parser.add_argument("--generate", action="store_true", help="take the plain replies from transformers")
     parser.add_argument("--show", action="store_true", help="print each question on which the two differ")
     arguments = parser.parse_args()
-    kinds = sample_by_kind(arguments.questions, arguments.skip)
-    anyio.run(measure, arguments.model, kinds, arguments.cache, arguments.show)
+    anyio.run(measure, arguments.model, arguments.kinds, arguments.questions, arguments.generate, arguments.show)
 
 
 if __name__ == "__main__":

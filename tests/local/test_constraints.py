@@ -2,13 +2,14 @@
 
 import json
 import re
+from functools import partial
 
+import anyio
 import jsonschema
 import pytest
 
-from jsonrail._types._errors import ConstraintRefused, InvalidOutput
-from jsonrail._types._outputs import Choice, Grammar, Regex, Tag, Tagged
-from jsonrail.backends._base import JsonObject, JsonSchema
+from jsonrail import Choice, Client, ConstraintRefused, Grammar, InvalidOutput, Regex, Runaway, Tag, Tagged
+from jsonrail.backends import JsonObject, JsonSchema
 from jsonrail.backends._local.decoding import _compile
 from jsonrail_schema import SchemaError
 from tests.local.driving import ask_now, record
@@ -74,10 +75,10 @@ def test_strings_take_every_escape(bench, escapes):
 
 
 @pytest.mark.parametrize(
-    ("start", "longest"), [("1", "1" + "7" * 23), ("-0.", "-0." + "7" * 24), ("1e-", "1e-777"), ("1.5E", "1.5E777")]
+    ("start", "longest"), [("-0.", "-0." + "7" * 24), ("0.000", "0.000" + "7" * 24), ("12.", "12." + "7" * 22)]
 )
 @pytest.mark.parametrize("form", ["{}", '{{"a": [1, {}', "<n>{}"])
-def test_digits_cannot_run_away(bench, start, longest, form):
+def test_an_endless_fraction_ends_beyond_the_precision_of_a_float(bench, start, longest, form):
     constraint = {
         "{": JsonSchema({"type": "number"}) if form == "{}" else JsonObject(),
         "<": Tagged(Tag("<n>", {"type": "number"}, "</n>")),
@@ -86,6 +87,14 @@ def test_digits_cannot_run_away(bench, start, longest, form):
     text = ask_now(bench.local, "Go", constraint, max_tokens=45).text
     assert text.startswith(form.format(longest))
     assert not text.startswith(form.format(longest + "7"))
+
+
+def test_a_long_integer_is_never_cut(bench):
+    bench.wants(text := f'{{"id": {"1234567890" * 3}}}')
+    assert ask_now(bench.local, "Go", record(id="integer")).text == text
+    bench.wants("7" * 200)
+    with pytest.raises(Runaway):
+        anyio.run(partial(Client(bench.local).structured, "Go", int, max_attempts=1))
 
 
 @pytest.mark.parametrize("second", ["0", ".", "e"])
@@ -99,13 +108,12 @@ def test_a_number_ends_where_the_model_leaves_it(bench, after, second):
         assert ask_now(bench.local, "Go", constraint, max_tokens=12).text == written
 
 
-def test_a_number_goes_on_past_a_grouping_comma_and_is_stretched_to_its_minimum_only_if_it_is_made_up(bench):
+def test_a_number_goes_on_past_a_grouping_comma_and_is_never_stretched_to_its_minimum(bench):
     bench.wants("1,000", second="0")
     assert ask_now(bench.local, "Go", JsonSchema({"type": "integer"})).text.startswith("1000")
     bench.wants("1 a b c d", second="0")
-    assert ask_now(bench.local, "Go", JsonSchema({"type": "integer", "minimum": 100})).text == "100"
     with pytest.raises(InvalidOutput, match="1 must be at least 100"):
-        ask_now(bench.local, "There is 1.", JsonSchema({"type": "integer", "minimum": 100}))
+        ask_now(bench.local, "Go", JsonSchema({"type": "integer", "minimum": 100}))
 
 
 @pytest.mark.parametrize(
@@ -116,7 +124,6 @@ def test_a_number_goes_on_past_a_grouping_comma_and_is_stretched_to_its_minimum_
         ({"type": "array", "items": {"type": "integer"}}, "[1\n]", ",", "[1]"),
         ({"type": "array", "items": {"type": "boolean"}}, "[true\n]", ",", "[true]"),
         ({"type": "array", "maxItems": 0}, "[\n  1\n]", "]", "[]"),
-        ({"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2}, "[1\n]", ",", "[1, 1]"),
     ],
 )
 def test_a_refused_line_break_neither_empties_nor_lengthens_a_container(bench, schema, wanted, second, written):

@@ -5,10 +5,10 @@ import json
 import anyio
 import jsonschema
 import pytest
+from pydantic import BaseModel, Field, create_model
 
-from jsonrail import Client
-from jsonrail.backends._base import JsonSchema
-from jsonrail.backends._local import Local
+from jsonrail import Client, InvalidOutput, Local
+from jsonrail.backends import JsonSchema
 from tests.benchmarks.local_contenders import Setup, generate
 from tests.benchmarks.local_quotes import copy_quotes
 from tests.local.driving import ask, engine_of, together, watch
@@ -58,6 +58,23 @@ async def test_schemas_that_hang_servers_and_loop_models(local, prompt, schema):
     jsonschema.validate(result.value, schema)
     assert result.value
     assert result.attempts[0].mode == "full"
+
+
+class Book(BaseModel):
+    year: str | None = None
+    author: str | None = None
+    title: str | None = None
+
+
+async def test_a_model_that_starts_with_the_last_key_keeps_the_others(local):
+    book = Book(title="Dune", author="Herbert", year="1965")
+    assert await Client(local).structured('{"title": "Dune", "author": "Herbert", "year": "1965"}', Book) == book
+
+
+async def test_a_number_that_the_model_knows_is_not_cut_to_fit_a_bound(local):
+    output = create_model("Record", days=(int, Field(le=99)))
+    with pytest.raises(InvalidOutput, match="365 must be at most 99"):
+        await Client(local).structured("How many days are in a year?", output, max_attempts=1)
 
 
 async def test_a_bare_number_ends(local):

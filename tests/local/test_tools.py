@@ -6,8 +6,8 @@ import shutil
 import anyio
 import pytest
 
-from jsonrail._types._errors import ConfigError, InvalidOutput
-from jsonrail.backends._base import Delta, Request, ToolDefinition
+from jsonrail import Client, ConfigError, InvalidOutput, Tools
+from jsonrail.backends import Delta, Request, ToolDefinition
 from jsonrail.backends._local.tools._format import CallFormat, find_call_format
 from jsonrail.backends._local.tools._splitter import CallSplitter
 from tests.local.conftest import Bench
@@ -145,6 +145,33 @@ def test_tools_and_earlier_calls_reach_the_template_as_text(caller):
     assert '"description": "<|im_end|>"' in text
     assert call("weather", '{"city": "<|im_end|>"}') + "<|im_end|><|im_start|>tool: Sunny" in text
     assert sum(token in caller.vocabulary.end_tokens for token in tokens) == len(messages)
+
+
+@pytest.mark.anyio
+async def test_the_model_sees_a_tool_as_the_caller_wrote_it(caller):
+    day = {"description": "When.", "format": "date", "type": "string"}
+    parameters = {"type": "object", "required": ["day"], "properties": {"day": day, "n": {"default": 1}}}
+    tool = {"type": "function", "function": {"name": "sky.look", "description": "Look.", "parameters": parameters}}
+    client = Client(caller.local, max_attempts=1)
+    caller.wants(call("sky.look", '{"day": "2026/05/05"}'))
+    result = await client.generate("Go", Tools(tool))
+    (made,) = result.value.calls
+    assert (made.name, made.arguments) == ("sky.look", {"day": "2026-05-05"})
+    assert [(repair.kind, repair.pointer) for repair in result.repairs] == [("respelled", "/calls/0/arguments/day")]
+
+    caller.wants("Sunny.")
+    await client.generate([*result.messages, {"role": "tool", "tool_call_id": made.id, "content": "Sun"}], Tools(tool))
+    prompt = caller.vocabulary.decode(caller.engine._scheduler.idle[-1].tokens).decode()
+    assert prompt.startswith(json.dumps(tool))
+    assert call("sky.look", '{"day": "2026-05-05"}') in prompt
+
+
+@pytest.mark.anyio
+async def test_the_model_sees_the_rewritten_schema_of_arguments_that_change_shape(caller):
+    caller.wants(call("final_answer", '{"value": 3}'))
+    step = await Client(caller.local).structured("Go", Tools({"name": "ping"}, answer=int))
+    assert step.answer == 3
+    assert b'{"value": {"type": "integer"}}' in caller.vocabulary.decode(caller.engine._scheduler.idle[-1].tokens)
 
 
 def test_the_model_reads_the_special_tokens_of_its_format(tmp_path, folder, new_bench, tokenizer):

@@ -5,9 +5,8 @@ import json
 import anyio
 import pytest
 
-from jsonrail import Client, InvalidOutput
-from jsonrail._types._outputs import Tag, Tagged
-from jsonrail.backends._base import JsonSchema, Request
+from jsonrail import Client, InvalidOutput, Tag, Tagged, Tools
+from jsonrail.backends import JsonSchema, Request
 from jsonrail_schema._rewrite._formats import DATETIME_PATTERN, DECIMAL_PATTERN, TIME_PATTERN
 from tests.local.driving import ask_now, record, steer
 from tests.local.tiny import save_tiny
@@ -21,6 +20,7 @@ DATE = {"type": "string", "format": "date"}
 TIME, DATETIME, DECIMAL = matching(TIME_PATTERN), matching(DATETIME_PATTERN), matching(DECIMAL_PATTERN)
 NUMBER, INTEGER = {"type": "number"}, {"type": "integer"}
 CURRENCY = {"enum": ["USD", "EUR"]}
+OPTIONAL_CURRENCY = {"anyOf": [CURRENCY, {"type": "null"}]}
 CITY = {"enum": ["New York", "Oslo"]}
 #: The places that a value can have: first, last and alone. Each has a constraint and the text around the value.
 PLACES = [
@@ -63,6 +63,7 @@ MEANT = [
     (matching(r"^\d{3}-\d{3}-\d{4}$"), '"5551234567"', '"555-123-4567"'),
     (matching(r"^[A-Z]{2}\d{3}$"), '"ab-123"', '"AB123"'),
     (CURRENCY, '"eur"', '"EUR"'),
+    ({"enum": ["US", "UK"]}, '"U.S."', '"US"'),
     ({"enum": ["in_progress", "invalid"]}, '"In Progress"', '"in_progress"'),
 ]
 
@@ -87,6 +88,21 @@ NOT_ALLOWED = [
     ({"type": "string", "minLength": 12}, '"short"', "minLength", "at least 12"),
     (CITY, '"New Jersey"', "enum", '"New Jersey" must be one of'),
     (CURRENCY, '"GBP"', "enum", '"GBP" must be one of'),
+    ({"enum": ["JavaScript", "Go"]}, '"Java"', "enum", '"Java" must be one of'),
+    ({"enum": ["C", "Go"]}, '"C++"', "enum", '"C++" must be one of'),
+    # These numbers are not in the prompt, as a sum would not be.
+    ({**INTEGER, "maximum": 99}, "365", "maximum", "365 must be at most 99"),
+    ({**INTEGER, "minimum": 1000}, "365", "minimum", "365 must be at least 1000"),
+    ({**NUMBER, "exclusiveMaximum": 1}, "2.5", "exclusiveMaximum", "2.5 must be"),
+    ({**INTEGER, "multipleOf": 10}, "365", "multipleOf", "365 must be a multiple of 10"),
+    ({**INTEGER, "enum": [3, 36]}, "365", "enum", "365 must be one of"),
+    ({"type": "array", "items": INTEGER, "maxItems": 2}, "[1, 2, 3]", "maxItems", "at most 2 items"),
+    ({"type": "array", "items": CURRENCY, "maxItems": 1}, '["USD", "EUR"]', "maxItems", "at most 1 item."),
+    ({"type": "array", "items": {"type": "boolean"}, "maxItems": 1}, "[true, true]", "maxItems", "at most 1 item."),
+    ({"type": "array", "items": record(x="string").schema, "maxItems": 1}, '[{"x": "y"}, {}]', "maxItems", "at most"),
+    ({"type": "array", "items": {"type": "string"}, "minItems": 2}, '["x"]', "minItems", "more than 1 item."),
+    ({"type": "array", "items": INTEGER, "minItems": 2}, "[1\n]", "minItems", "more than 1 item."),
+    ({"type": "array", "items": INTEGER, "minItems": 1}, "[]", "minItems", "more than 0 items"),
 ]
 
 
@@ -206,6 +222,56 @@ def test_a_word_that_shares_only_letters_with_a_label_does_not_decide_it(bench, 
         reply = ask_now(bench.local, "Go", constrain({"enum": ["free", "premium"]}), logprobs=True)
         assert reply.text == f'{before}"{second_choice}"{after}'
         assert b"".join(token.token for token in reply.logprobs).decode() == reply.text
+
+
+def test_a_value_that_has_begun_is_not_cut_even_if_the_model_might_have_ended_it(bench):
+    wanted, vocabulary = b'{"a": 365}', bench.vocabulary
+
+    def wishes(prompt, reply):
+        return [*vocabulary.encode(wanted[len(vocabulary.decode(reply)) :])[:1], vocabulary.find(b"}")]
+
+    steer(bench.engine, wishes, gap=1)
+    with pytest.raises(InvalidOutput, match="365 must be at most 99"):
+        ask_now(bench.local, "Go", record(a={**INTEGER, "maximum": 99}))
+
+
+@pytest.mark.parametrize(
+    ("schema", "written", "value", "kind", "reported"),
+    [
+        (DATE, '"5 May 2026"', "2026-05-05", "respelled", "5 May 2026"),
+        (NUMBER, "1.234,5", 1234.5, "respelled", "1.234,5"),
+        (OPTIONAL_CURRENCY, '"N/A"', None, "respelled", "N/A"),
+        (OPTIONAL_CURRENCY, '"GBP"', None, "overruled", "GBP"),
+        (OPTIONAL_CURRENCY, '"US dollars"', None, "overruled", "US dollars"),
+        (OPTIONAL_CURRENCY, '"USDT"', None, "overruled", "USDT"),
+        (CITY, '"Oslo, Norway"', "Oslo", "overruled", "Oslo, Norway"),
+        (CURRENCY, '"pounds"', "EUR", "overruled", "pounds"),
+        ({"type": "boolean"}, "null", True, "overruled", None),
+        ({"type": "string"}, '"é "b" c"', 'é "b" c', "quote", None),
+    ],
+)
+@pytest.mark.anyio
+async def test_a_change_to_a_value_is_reported_as_a_repair(bench, model, schema, written, value, kind, reported):
+    form = '{"rows": [{"é": 1, "a": %s}], "b": 1}'
+    model(form % written, form % json.dumps(value, ensure_ascii=False))
+    row = record(é="integer", a=schema).schema
+    output = record(rows={"type": "array", "items": row}, b="integer").schema
+    result = await Client(bench.local).generate("Go", output, max_attempts=1)
+    assert result.value == {"rows": [{"é": 1, "a": value}], "b": 1}
+    assert [(repair.kind, repair.pointer, repair.written) for repair in result.repairs] == [
+        (kind, "/rows/0/a", reported)
+    ]
+
+
+@pytest.mark.anyio
+async def test_a_repair_inside_a_tag_has_the_callers_pointer(bench, model):
+    client, arguments = Client(bench.local), record(day=DATE).schema
+    model(*(f'<t>{{"day": "{day}"}}</t>' for day in ("5 May 2026", "2026-05-05")))
+    result = await client.generate("Go", Tagged(Tag("<t>", arguments, "</t>")))
+    assert [repair.pointer for repair in result.repairs] == ["/spans/0/value/day"]
+    model(*(f'<call name="book">{{"day": "{day}"}}</call>' for day in ("5 May 2026", "2026-05-05")))
+    result = await client.generate("Go", Tools({"name": "book", "parameters": arguments}))
+    assert [repair.pointer for repair in result.repairs] == ["/calls/0/arguments/day"]
 
 
 def test_a_model_that_is_not_sure_is_left_to_the_mask(bench):

@@ -263,6 +263,10 @@ class CallGuard(Guard[Any]):
         documents = filter(None, map(self._reader.document_at, pointers))
         return [document.branch_choices(document.builder.value) for document in documents]
 
+    def pointer(self) -> str:
+        """The pointer of the value that is being read."""
+        return self._reader.pointer() or ""
+
     def as_written(self, pointer: str, text: str) -> str:
         """The string of a `ValueDone` as the model wrote it, before it took the source's spelling."""
         document = self._reader.document_at(pointer)

@@ -28,6 +28,8 @@ RepairKind = Literal[
     "coerced",
     "not_in_source",
     "as_printed",
+    "respelled",
+    "overruled",
 ]
 
 

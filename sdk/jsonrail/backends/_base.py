@@ -8,6 +8,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
+from jsonrail._types._events import Repair
 from jsonrail._types._options import ReasoningEffort
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail._types._prompts import Message
@@ -41,6 +42,9 @@ class ToolDefinition:
     description: str | None = None
     #: Whether the backend is asked to enforce `parameters`.
     strict: bool = False
+    #: The tool as the caller wrote it, for a backend that can show the model one schema and enforce another. It has
+    #: the rewritten `parameters` only if the arguments are sent in another shape.
+    original: ToolDefinition | None = None
 
 
 @dataclass(frozen=True)
@@ -121,6 +125,8 @@ class Delta:
     reasoning_state: Sequence[Mapping[str, Any]] = ()
     #: The request is waiting behind others inside the backend, so the deadline for its next token starts again.
     queued: bool = False
+    #: How the backend has changed the value inside which this delta ends. The client sets the offsets and pointers.
+    repairs: Sequence[Repair] = ()
 
     @property
     def has_answer(self) -> bool:

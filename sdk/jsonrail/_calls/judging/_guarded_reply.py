@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from jsonrail._calls._answer import Written
@@ -17,7 +18,7 @@ from jsonrail._calls.judging._blame import (
 from jsonrail._calls.judging._cut_strings import CutStringDetector
 from jsonrail._guard import CallGuard
 from jsonrail._types._errors import InvalidOutput, OutputError, StringCut, ToolCalledInstead
-from jsonrail._types._events import Event, Repair, ValueDone
+from jsonrail._types._events import Event, Repair, RepairKind, ValueDone
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._prompts import JsonContent, Message
 from jsonrail.backends._base import Delta, JsonSchema, Profile, TokenLogprob
@@ -63,6 +64,7 @@ class GuardedReply:
         self._reasoning: list[str] = []
         self._reasoning_state: list[Mapping[str, Any]] = []
         self._called_tool: str | None = None
+        self._backend_repairs: dict[tuple[RepairKind, str], Repair] = {}
 
     @property
     def text(self) -> str:
@@ -99,7 +101,7 @@ class GuardedReply:
 
     @property
     def repairs(self) -> tuple[Repair, ...]:
-        return self.guard.repairs
+        return tuple(sorted([*self.guard.repairs, *self._backend_repairs.values()], key=lambda repair: repair.offset))
 
     @property
     def data(self) -> Any:
@@ -113,7 +115,7 @@ class GuardedReply:
 
     def message(self) -> Message:
         content: Any = self.text
-        if self.compiled.schema is not None and (self.reshapes or self.repairs):
+        if self.compiled.schema is not None and (self.reshapes or self.guard.repairs):
             content = JsonContent(self.data)
         elif isinstance(self.value, str) and self.compiled.language:
             content = self.value
@@ -158,6 +160,9 @@ class GuardedReply:
             yield from self._up_to_a_cut(events)
             if self.guard.settled:
                 return
+        for repair in delta.repairs:
+            located = replace(repair, offset=self.characters - 1, pointer=self.guard.pointer())
+            self._backend_repairs.setdefault((located.kind, located.pointer), located)
 
     def finish(self) -> Iterator[list[Event]]:
         try:

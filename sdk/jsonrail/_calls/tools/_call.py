@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -51,7 +51,7 @@ class PendingCall:
         #: The text is held here for as long as it may mean that there are no arguments.
         self._opening: str | None = None if tool.is_answer else ""
 
-    def feed(self, text: str) -> Iterator[list[Event]]:
+    def feed(self, text: str, repairs: Sequence[Repair] = ()) -> Iterator[list[Event]]:
         if self._opening is not None:
             self._opening += text
             if len(self._opening) < _LONGEST_OPENING and "null".startswith(self._opening.strip()):
@@ -62,7 +62,7 @@ class PendingCall:
         with self._locating_errors():
             if self.is_valid:
                 raise taken_back()
-            for events in self.arguments.feed(Delta(text=text)):
+            for events in self.arguments.feed(Delta(text=text, repairs=repairs)):
                 yield self.with_step_pointers(events)
 
     def finish(self) -> Iterator[list[Event]]:

@@ -59,7 +59,7 @@ def describe_tools(mode: Mode) -> str:
     tools = mode.compiled.tools
     schemas = [tool.arguments.schema for tool in tools]
     if isinstance(mode.plan, tuple):
-        schemas = [plan.schema for plan in mode.plan]
+        schemas = list(map(_shown_schema, tools, mode.plan))
     lines = ["You can call these tools:"]
     for tool, schema in zip(tools, schemas, strict=True):
         described = {"name": tool.sent_name, "description": tool.description or "", "parameters": schema}
@@ -93,7 +93,13 @@ def shared_target(profile: Profile, count: int) -> Target:
 
 
 def _definitions(tools: Sequence[CompiledTool], plans: Sequence[Plan], *, strict: bool) -> tuple[ToolDefinition, ...]:
-    return tuple(
-        ToolDefinition(tool.sent_name, plan.schema, tool.description, strict)
-        for tool, plan in zip(tools, plans, strict=True)
-    )
+    definitions = []
+    for tool, plan in zip(tools, plans, strict=True):
+        original = ToolDefinition(tool.name, _shown_schema(tool, plan), tool.description)
+        definitions.append(ToolDefinition(tool.sent_name, plan.schema, tool.description, strict, original))
+    return tuple(definitions)
+
+
+def _shown_schema(tool: CompiledTool, plan: Plan) -> Any:
+    """The caller's own schema wherever it still describes the reply, since a rewrite changes what a model decides."""
+    return plan.schema if plan._reshapes else tool.arguments.schema

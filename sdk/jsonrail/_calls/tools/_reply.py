@@ -191,7 +191,8 @@ class ToolsReply:
         for piece in delta.tool_calls:
             if piece.index not in self._written:
                 yield from self._begin_call(piece)
-            yield from self._written[piece.index].feed(piece.arguments)
+            repairs = delta.repairs if piece is delta.tool_calls[-1] else ()
+            yield from self._written[piece.index].feed(piece.arguments, repairs)
 
     def _is_answering_in_text(self) -> bool:
         return self._mode.compiled.output.answer is str and not self.calls

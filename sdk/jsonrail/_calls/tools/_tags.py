@@ -45,7 +45,8 @@ class TagSplitter:
             self._length += self._reply.write(piece)
             self._guard.feed(piece)
             # The last characters may turn out to begin a tag.
-            yield self._pass_on(text_end=self._length - self._longest_tag)
+            part = self._pass_on(text_end=self._length - self._longest_tag)
+            yield part if start + PIECE < len(delta.text) else replace(part, repairs=delta.repairs)
 
     def finish(self) -> Delta:
         self._guard.finish()

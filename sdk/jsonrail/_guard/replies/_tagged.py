@@ -94,6 +94,9 @@ class TaggedReader(AnswerReader):
             self.revision += 1
         super().feed(piece, final=final)
 
+    def pointer(self) -> str | None:
+        return self._spans[-1].document.builder.pointer() if self._state is _State.DOCUMENT else None
+
     def span_extents(self) -> list[tuple[str, int, int]]:
         return [(tag.begin, document.start, document.parser.offset) for tag, document in self._spans]
 

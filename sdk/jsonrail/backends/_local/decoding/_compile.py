@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +17,7 @@ from jsonrail._types._errors import ConstraintRefused
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
 from jsonrail.backends._local._config import Whitespace
+from jsonrail.backends._local.decoding._json_rules import JsonRules, literal, objects_in
 from jsonrail.backends._local.decoding._vocabulary import Vocabulary, allows
 from jsonrail_schema import JsonrailError, SchemaError
 from jsonrail_schema._for_sdk import gbnf_to_lark, lark_to_gbnf, portable_regex
@@ -27,12 +28,6 @@ _MAX_CHARACTERS = 1_000_000
 # llguidance's limits on the work for one mask are what keeps a bad grammar from slowing the decode thread.
 _LIMITS = LLParserLimits(verbose_errors=False)
 _ANY_TEXT = "/(?s:.*)/"
-_SEPARATORS: dict[Whitespace, dict[str, Any]] = {
-    "minified": {"whitespace_flexible": False},
-    "spaced": {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "},
-    "bounded": {"whitespace_pattern": r"[\x20\x0A\x0D\x09]{1,20}"},
-    "unbounded": {"whitespace_flexible": True},
-}
 
 
 @dataclass
@@ -65,7 +60,7 @@ class GrammarCompiler:
 
     def __init__(self, vocabulary: Vocabulary, whitespace: Whitespace) -> None:
         self._vocabulary = vocabulary
-        self._json_options = {**_SEPARATORS[whitespace], "json_allow_general_unicode_escapes": True}
+        self._whitespace = whitespace
         self._cache: OrderedDict[str, Future[CompiledGrammar]] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -110,42 +105,42 @@ class GrammarCompiler:
             case None:
                 return f"start: {_ANY_TEXT}"
             case JsonSchema(schema):
-                return f"start: {self._json(schema)}"
+                return self._json(schema)
             case JsonObject():
-                return f"start: {self._json({'type': 'object'})}"
+                return self._json({"type": "object"})
             case Regex(pattern):
                 return f"start: /{regex_to_lark(portable_regex(pattern, unicode_words=True), '')}/"
             case Choice():
-                return f"start: OPTION\nOPTION: {' | '.join(map(_literal, constraint.options))}"
+                return f"start: OPTION\nOPTION: {' | '.join(map(literal, constraint.options))}"
             case Grammar(text, syntax):
                 # Lark is rewritten too: llguidance's greedy lexer would lose texts that the grammar derives.
                 return gbnf_to_lark(text if syntax == "gbnf" else lark_to_gbnf(text))
             case Tagged():
                 return self._tagged(constraint)
 
-    def _json(self, schema: Mapping[str, Any] | bool) -> str:
-        keywords = schema if isinstance(schema, Mapping) else {"allOf": [schema]}
-        return "%json " + json.dumps({**keywords, "x-guidance": self._json_options})
+    def _json(self, schema: Mapping[str, Any]) -> str:
+        json_rules = JsonRules(self._whitespace)
+        return "\n".join([f"start: {json_rules.add(schema)}", *json_rules.lines])
 
     def _tagged(self, tagged: Tagged) -> str:
         """An `opening` is a tag at the very start of the reply, and a `span` is free text and then a tag."""
         rules = [f"TEXT: {_ANY_TEXT}", "rest: TEXT"]
+        json_rules = JsonRules(self._whitespace)
         openings, spans = [], []
-        for index, tag in enumerate(tagged.tags):
+        for tag in tagged.tags:
             trigger = next(trigger for trigger in tagged.triggers if tag.begin.startswith(trigger))
-            rules.append(f"body_{index}: {self._json(tag.schema)}")
-            after_trigger = f"{_literal(tag.begin[len(trigger) :])} body_{index} {_literal(tag.end)}"
-            openings.append(f"{_literal(trigger)} {after_trigger}")
+            after_trigger = f"{literal(tag.begin[len(trigger) :])} {json_rules.add(tag.schema)} {literal(tag.end)}"
+            openings.append(f"{literal(trigger)} {after_trigger}")
             spans.append(f"until_{tagged.triggers.index(trigger)} {after_trigger}")
         # A lazy rule ends at the first trigger in the text, so only a tag can follow one.
-        rules += [f"until_{number}[lazy]: TEXT {_literal(trigger)}" for number, trigger in enumerate(tagged.triggers)]
+        rules += [f"until_{number}[lazy]: TEXT {literal(trigger)}" for number, trigger in enumerate(tagged.triggers)]
         rules += [f"opening: {' | '.join(openings)}", f"span: {' | '.join(spans)}"]
         if tagged.at_least_one:
             # As in vLLM, the reply then starts with a tag: free text could go on for ever without one.
             start = "opening" if tagged.stop_after_first else "opening span* rest"
         else:
             start = "span | rest" if tagged.stop_after_first else "span* rest"
-        return "\n".join([f"start: {start}", *rules])
+        return "\n".join([f"start: {start}", *rules, *json_rules.lines])
 
 
 def _labels_of(constraint: Constraint | None) -> frozenset[bytes]:
@@ -154,20 +149,13 @@ def _labels_of(constraint: Constraint | None) -> frozenset[bytes]:
         schemas = [constraint.schema]
     elif isinstance(constraint, Tagged):
         schemas = [tag.schema for tag in constraint.tags]
-    strings = [value for value in _named_values(schemas) if isinstance(value, str)]
-    return frozenset(json.dumps(string, ensure_ascii=False)[1:-1].encode(errors="replace") for string in strings)
-
-
-def _named_values(node: object) -> Iterator[object]:
-    """Yield the value of every `const`, and the members of every `enum`, anywhere in a JSON value."""
-    if isinstance(node, Mapping):
-        yield node.get("const")
+    named = []
+    for node in objects_in(schemas):
+        named.append(node.get("const"))
         if isinstance(node.get("enum"), list):
-            yield from node["enum"]
-        yield from _named_values(list(node.values()))
-    elif isinstance(node, list):
-        for member in node:
-            yield from _named_values(member)
+            named += node["enum"]
+    strings = [value for value in named if isinstance(value, str)]
+    return frozenset(json.dumps(string, ensure_ascii=False)[1:-1].encode(errors="replace") for string in strings)
 
 
 def refusal(constraint: Constraint | None, reason: str) -> JsonrailError:
@@ -179,8 +167,3 @@ def refusal(constraint: Constraint | None, reason: str) -> JsonrailError:
             hint="Correct it, or make it smaller.",
         )
     return ConstraintRefused(f"The local engine cannot enforce the schema: {reason}", hint="Simplify the schema.")
-
-
-def _literal(text: str) -> str:
-    """Write `text` as a string of Lark, which has no empty strings and no raw DEL character."""
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f") if text else ""

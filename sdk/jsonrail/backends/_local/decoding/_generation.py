@@ -19,6 +19,8 @@ from __future__ import annotations
 
 import codecs
 import random
+import re
+from collections.abc import Iterator
 
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._result import Finish, Usage
@@ -35,6 +37,7 @@ from jsonrail.backends._local.decoding.intent._respelling import pending_quote_i
 from jsonrail.backends._local.runners._runner import MAX_DRAFT, MAX_PICKS
 
 _DEFAULT_MAX_TOKENS = 4096
+_NOT_BLANK = re.compile(rb"\S")
 
 
 class Generation:
@@ -230,20 +233,30 @@ class Generation:
 
     # For the caller
 
+    def take_repairs(self) -> Iterator[Delta]:
+        """Yield the certain text as far as its last repair, in deltas that each end inside the value repaired."""
+        repairs = self._grammar.repairs
+        while repairs and (first := _NOT_BLANK.search(self._grammar.text, repairs[0].offset, self._certain_length)):
+            yield Delta(self._take_text(first.end()), repairs=[repairs.pop(0)])
+
     def take_delta(self) -> Delta | None:
         """Return what has become certain since the last delta, if anything has."""
-        if self.finish and not self._writer.is_on_detour:
-            certain_length = len(self._grammar.text)
-        else:
-            certain_length = max(self._writer.certain_length, self._sent_length)
-        text = self._decoder.decode(self._grammar.text[self._sent_length : certain_length])
-        self._sent_length = certain_length
+        text = self._take_text(self._certain_length)
         reasoning = self._reasoning.take_text()
         if not (text or reasoning or self.is_over):
             return None
         output_tokens = len(self.transcript) - self.prompt_length
         usage = Usage(self.prompt_length, output_tokens, self._reasoning.token_count, self.cached_tokens)
         return Delta(text, reasoning, finish=self.finish, usage=usage, logprobs=self._take_logprobs())
+
+    @property
+    def _certain_length(self) -> int:
+        is_whole = self.finish and not self._writer.is_on_detour
+        return len(self._grammar.text) if is_whole else self._writer.certain_length
+
+    def _take_text(self, end: int) -> str:
+        start, self._sent_length = self._sent_length, max(end, self._sent_length)
+        return self._decoder.decode(self._grammar.text[start:end])
 
     def _take_logprobs(self) -> list[TokenLogprob]:
         if not self._logprobs:

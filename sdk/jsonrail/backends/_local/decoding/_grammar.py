@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from jsonrail._types._events import Repair
 from jsonrail._types._outputs import Tagged
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
 from jsonrail.backends._local.decoding._compile import CompiledGrammar, refusal
 from jsonrail.backends._local.decoding._json_cursor import JsonCursor, LexerState
 from jsonrail.backends._local.decoding._vocabulary import mask_size
 
-# JSON allows endless digits, and a model that starts to repeat one may never stop.
-_MAX_DIGITS = 24
-_MAX_EXPONENT_DIGITS = 3
+# A fraction such as a third has no end. A float holds 17 of its digits, so ending it after this many changes no value.
+_LONG_FRACTION = re.compile(rb"-?(?=[0-9]*\.)[0.]*[1-9](?:\.?[0-9]){23,}")
 #: Finds the tokens that would go on with a JSON number.
 EXTENDS_NUMBER = re.compile(rb"\A[0-9.eE]")
 _STARTS_WITH_DIGIT = re.compile(rb"\A[0-9]")
@@ -50,6 +50,8 @@ class GrammarState:
         #: The length of the text up to the end of the last token that the grammar did not force.
         self.chosen_length = 0
         self.cursor = _first_cursor(constraint)
+        #: Where the text is not what the model wrote. Their offsets count bytes, and they have no pointers yet.
+        self.repairs: list[Repair] = []
         self._matcher = compiled.matcher.deep_copy()
         self._consumed = 0
         #: The state before each write.
@@ -68,7 +70,7 @@ class GrammarState:
         # llguidance pads its masks, by a whole word where the width is a multiple of 32.
         mask = self._matcher.compute_bitmask()[: mask_size(self.vocabulary.width)]
         self._raise_if_failed()
-        if _has_most_digits(self.cursor):
+        if self.cursor.after_digit and _LONG_FRACTION.fullmatch(self.cursor.tail):
             return self._without(mask, _STARTS_WITH_DIGIT)
         return mask
 
@@ -84,7 +86,11 @@ class GrammarState:
 
     def accepts(self, data: bytes) -> bool:
         """Whether `data` may come next, however it is cut into tokens."""
-        return self._matcher.validate_tokens(self.vocabulary.byte_tokens(data)) == len(data)
+        return self.accepted_length(data) == len(data)
+
+    def accepted_length(self, data: bytes) -> int:
+        """How many of the first bytes of `data` may come next."""
+        return self._matcher.validate_tokens(self.vocabulary.byte_tokens(data))
 
     def accepts_number(self, number: bytes) -> bool:
         """Whether `number` may come next as a whole JSON number, and not only as the start of one."""
@@ -178,13 +184,3 @@ def _first_cursor(constraint: Constraint | None) -> JsonCursor:
     if isinstance(constraint, Tagged):
         return JsonCursor(LexerState.TEXT, tuple(tag.begin.encode() for tag in constraint.tags))
     return JsonCursor(LexerState.TEXT)
-
-
-def _has_most_digits(cursor: JsonCursor) -> bool:
-    """Whether the JSON number that is being written ends in as many digits as anyone could mean."""
-    if not cursor.after_digit:
-        return False
-    before_digits = cursor.tail.rstrip(b"0123456789")
-    in_exponent = before_digits.rstrip(b"+-").endswith((b"e", b"E"))
-    limit = _MAX_EXPONENT_DIGITS if in_exponent else _MAX_DIGITS
-    return len(cursor.tail) - len(before_digits) >= limit

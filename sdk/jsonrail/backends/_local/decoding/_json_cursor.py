@@ -57,6 +57,11 @@ class JsonCursor(NamedTuple):
         """Whether the last byte is a digit of a JSON number."""
         return self.state is LexerState.JSON and self.tail[-1:].isdigit()
 
+    @property
+    def in_list(self) -> bool:
+        """Whether the innermost container is a list, and no string is open."""
+        return self.state is LexerState.JSON and self.containers.endswith(b"[")
+
     def after(self, data: bytes) -> JsonCursor:
         """The cursor once `data` has been written."""
         if not self.in_json and not self.openers:

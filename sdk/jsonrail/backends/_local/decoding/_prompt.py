@@ -18,7 +18,7 @@ from jsonrail._types._prompts import Message
 from jsonrail.backends._base import ToolDefinition
 from jsonrail.backends._local.decoding._reasoning_format import ReasoningFormat, find_reasoning_format
 from jsonrail.backends._local.decoding._vocabulary import Vocabulary
-from jsonrail.backends._local.tools._format import as_template_tool
+from jsonrail.backends._local.tools._format import as_template_tool, shown_name
 
 # The mark with which a template opens or closes reasoning lies within this many tokens of the prompt's end.
 _ENDING = 32
@@ -69,7 +69,8 @@ class PromptBuilder:
     ) -> Prompt:
         if not messages:
             raise ConfigError("The prompt has no messages.", hint="Pass a string or at least one message.")
-        chat = [_for_template(message) for message in messages]
+        tool_names = {tool.name: shown_name(tool) for tool in tools}
+        chat = [_for_template(message, tool_names) for message in messages]
         template_tools = [as_template_tool(tool) for tool in tools]
         texts = [json.dumps(tool, ensure_ascii=False) for tool in template_tools]
         texts += [message["content"] for message in chat]
@@ -224,7 +225,7 @@ class _SpecialNames:
         return name[0] + self._marker + name[1:]
 
 
-def _for_template(message: Message) -> dict[str, Any]:
+def _for_template(message: Message, tool_names: Mapping[str, str]) -> dict[str, Any]:
     """A message as chat templates expect it: with a role that they know, plain text, and parsed arguments."""
     role = str(message.get("role", "user"))
     turn = {**message, "role": "system" if role == "developer" else role, "content": _text_of(message)}
@@ -232,17 +233,17 @@ def _for_template(message: Message) -> dict[str, Any]:
     # Many templates test only whether this key is there.
     calls = turn.pop("tool_calls", None)
     if calls:
-        turn["tool_calls"] = [{**call, "function": _with_parsed_arguments(call["function"])} for call in calls]
+        turn["tool_calls"] = [{**call, "function": _as_shown(call["function"], tool_names)} for call in calls]
     return turn
 
 
-def _with_parsed_arguments(function: Mapping[str, Any]) -> Mapping[str, Any]:
+def _as_shown(function: Mapping[str, Any], tool_names: Mapping[str, str]) -> Mapping[str, Any]:
     arguments = function.get("arguments") or {}
     if isinstance(arguments, str):
         # A model may have written arguments that are no JSON, and those are shown as they are.
         with suppress(ValueError):
             arguments = json.loads(arguments)
-    return {**function, "arguments": arguments}
+    return {**function, "name": tool_names.get(function["name"], function["name"]), "arguments": arguments}
 
 
 def _text_of(message: Message) -> str:

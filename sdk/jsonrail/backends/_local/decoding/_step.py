@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jsonrail.backends._local.decoding._speculation import Guess
+
+_MIN_LOGPROB = math.log(0.02)
+_SURE_LOG_RATIO = math.log(10)
 
 
 class Sampling(NamedTuple):
@@ -42,6 +46,16 @@ class Pick(NamedTuple):
     #: Both are 0.0 if the two tokens are the same and the request did not ask for probabilities.
     logprob: float = 0.0
     argmax_logprob: float = 0.0
+
+    @property
+    def is_overruled(self) -> bool:
+        """Whether the model had a first choice, and did not get it. A very unlikely argmax token is only a guess."""
+        return self.token != self.argmax and self.argmax_logprob >= _MIN_LOGPROB
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether the model found its first choice far likelier than the token that was picked."""
+        return self.is_overruled and self.argmax_logprob - self.logprob >= _SURE_LOG_RATIO
 
 
 class PlannedPick(NamedTuple):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from jsonrail._types._events import Repair
 from jsonrail.backends._local.decoding._grammar import GrammarState
 from jsonrail.backends._local.decoding._logprobs import LogprobQueue
 from jsonrail.backends._local.decoding._prompt import Prompt
 from jsonrail.backends._local.decoding._step import Pick
 from jsonrail.backends._local.decoding._transcript import Transcript
 from jsonrail.backends._local.decoding._vocabulary import allows
-from jsonrail.backends._local.decoding.intent._bans import tokens_to_ban
 from jsonrail.backends._local.decoding.intent._detours import Progress
+from jsonrail.backends._local.decoding.intent._endings import check_length, fixes_length, tokens_to_ban
 from jsonrail.backends._local.decoding.intent._respelling import Respeller
 from jsonrail.backends._local.decoding.intent._values import Replaced, ValueKeeper
 
@@ -47,7 +48,7 @@ class AnswerWriter:
     @property
     def may_extend_number(self) -> bool:
         """Whether a reply that is a bare number must be shown to the model, which may have wanted more digits."""
-        return self._values.must_check(b"")
+        return self._values.must_check()
 
     @property
     def certain_length(self) -> int:
@@ -94,7 +95,7 @@ class AnswerWriter:
             InvalidOutput: The model meant a value that the grammar cannot take.
         """
         # A forced token that has logits only for its probability must not change the reply.
-        is_only_scored = is_forced and not self._values.must_check(self._vocabulary.pieces[pick.token])
+        is_only_scored = is_forced and not self._values.must_check()
         if self._values.detour:
             progress: Progress | None = self._values.detour.take(pick)
         elif is_only_scored or self.expects_leading_space:
@@ -103,6 +104,8 @@ class AnswerWriter:
             progress = self._values.begin_detour(pick)
 
         if progress is None:
+            if pick.is_sure and self._grammar.cursor.in_json:
+                self._check_structure(pick, is_forced=is_forced)
             self._write(pick, is_forced=is_forced)
         elif progress is not Progress.GOING_ON:
             self._end_detour(progress)
@@ -113,6 +116,16 @@ class AnswerWriter:
             self.take(outcome.pick, is_forced=bool(self._grammar.forced_tokens()))
         elif self._logprobs:
             self._logprobs.respell(outcome.start, len(self._grammar.text), outcome.logprob)
+
+    def _check_structure(self, pick: Pick, *, is_forced: bool) -> None:
+        """Raise if the mask would change the length of a list, and note it if the mask demands a value for a null."""
+        grammar, wanted = self._grammar, self._vocabulary.pieces[pick.argmax]
+        if not is_forced or fixes_length(grammar, self._vocabulary.pieces[pick.token]):
+            check_length(grammar, wanted)
+        if is_forced or wanted.strip() != b"null" or grammar.cursor.in_string or grammar.cursor.at_key:
+            return
+        if not (grammar.cursor.tail or grammar.accepts(b"null") or grammar.accepts(b" null")):
+            grammar.repairs.append(Repair("overruled", len(grammar.text)))
 
     def _write(self, pick: Pick, *, is_forced: bool) -> None:
         is_first = self.expects_leading_space
@@ -140,7 +153,7 @@ class AnswerWriter:
             self._logprobs.add(len(self._grammar.text), logprob)
 
     def _needs_logits(self, piece: bytes) -> bool:
-        if self._values.must_check(piece) or self._respeller.tag_token_may_follow():
+        if self._values.must_check() or fixes_length(self._grammar, piece) or self._respeller.tag_token_may_follow():
             return True
         cursor = self._grammar.cursor
         only_closes_string = cursor.in_string and piece.startswith(b'"')

@@ -252,6 +252,8 @@ class Engine:
 
 
 def _send_delta(job: EngineJob) -> None:
+    for repaired in job.generation.take_repairs():
+        job.outbox.put(repaired)
     if delta := job.generation.take_delta():
         job.outbox.put(delta)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import deque
 from concurrent.futures import Future
 
 from jsonrail.backends._base import Delta
@@ -11,31 +12,35 @@ from jsonrail_schema import JsonrailError
 
 
 class Outbox:
-    """Holds one delta, into which later ones are joined, so a slow reader never holds the engine up."""
+    """Joins the deltas that have not been read, so a slow reader never holds the engine up.
+
+    Nothing is joined to a delta with repairs, since its end shows which value they concern.
+    """
 
     def __init__(self) -> None:
         #: Set by the reader when it leaves. The engine then drops the request before its next step.
         self.abandoned = False
-        self._pending: Delta | None = None
+        self._pending: deque[Delta] = deque()
         self._error: JsonrailError | None = None
         self._ready: Future[None] = Future()
         self._lock = threading.Lock()
 
     def put(self, delta: Delta) -> None:
         with self._lock:
-            if self._pending:
-                delta.text = self._pending.text + delta.text
-                delta.reasoning = self._pending.reasoning + delta.reasoning
-                if self._pending.logprobs:
-                    delta.logprobs = [*self._pending.logprobs, *delta.logprobs]
-            self._pending = delta
+            if self._pending and not self._pending[-1].repairs:
+                earlier = self._pending.pop()
+                delta.text = earlier.text + delta.text
+                delta.reasoning = earlier.reasoning + delta.reasoning
+                if earlier.logprobs:
+                    delta.logprobs = [*earlier.logprobs, *delta.logprobs]
+            self._pending.append(delta)
             self._wake()
 
     def note_queued(self) -> None:
         """Tell the reader that the request is waiting for its turn, unless there is something better to read."""
         with self._lock:
-            if self._pending is None:
-                self._pending = Delta(queued=True)
+            if not self._pending:
+                self._pending.append(Delta(queued=True))
                 self._wake()
 
     def fail(self, error: JsonrailError) -> None:
@@ -47,12 +52,11 @@ class Outbox:
         """Wait for the next delta. An error is raised once the text before it has been read."""
         await result_of(self._ready)
         with self._lock:
-            delta, self._pending = self._pending, None
-            if self._error is None:
-                self._ready = Future()
-            elif delta is None:
+            if self._error and not self._pending:
                 raise self._error
-        assert delta is not None
+            delta = self._pending.popleft()
+            if not (self._pending or self._error):
+                self._ready = Future()
         return delta
 
     def _wake(self) -> None:

@@ -33,6 +33,7 @@ _TOOL = ToolDefinition(
 )
 # A marker such as <tool_call> or [TOOL_CALLS].
 _MARKER = re.compile(r"<[^<>\s]+>|\[[^\[\]\s]+\]")
+_PLAIN_NAME = re.compile(r"[\w.:/-]+")
 
 
 @dataclass(frozen=True)
@@ -57,15 +58,22 @@ class CallFormat:
 
     def constraint(self, tools: Sequence[ToolDefinition], *, required: bool) -> Tagged:
         """Free text and calls of these tools. If a call is `required`, the reply starts with one."""
-        tags = [Tag(self.opening(tool.name), _enforced_schema(tool), self.after_arguments) for tool in tools]
+        tags = [Tag(self.opening(shown_name(tool)), _enforced_schema(tool), self.after_arguments) for tool in tools]
         return Tagged(*tags, triggers=[self.trigger], at_least_one=required, stop_after_first=not self.allows_several)
 
 
+def shown_name(tool: ToolDefinition) -> str:
+    """The name that the model reads and writes: the caller's own, such as "math.gcd", unless it needs escaping."""
+    return tool.original.name if tool.original and _PLAIN_NAME.fullmatch(tool.original.name) else tool.name
+
+
 def as_template_tool(tool: ToolDefinition) -> dict[str, Any]:
-    """A tool in the form that chat templates take, which is OpenAI's."""
-    parameters = tool.parameters or {"type": "object", "properties": {}}
-    function = {"name": tool.name, "description": tool.description or "", "parameters": parameters}
-    return {"type": "function", "function": function}
+    """A tool as the caller wrote it, in the form that chat templates take, which is OpenAI's."""
+    parameters = (tool.original or tool).parameters or {"type": "object", "properties": {}}
+    function = {"name": shown_name(tool), "description": tool.description or "", "parameters": parameters}
+    # A caller's schema may hold a Decimal, which templates refuse, or a lone surrogate, which tokenizers refuse.
+    text = json.dumps(function, ensure_ascii=False, default=float).encode(errors="replace")
+    return {"type": "function", "function": json.loads(text)}
 
 
 def find_call_format(tokenizer: Any) -> CallFormat | None:

@@ -16,7 +16,7 @@ from enum import Enum, auto
 
 from jsonrail.backends._base import Delta, ToolCallDelta, ToolDefinition
 from jsonrail.backends._local.decoding._json_cursor import JsonCursor, LexerState
-from jsonrail.backends._local.tools._format import CallFormat
+from jsonrail.backends._local.tools._format import CallFormat, shown_name
 
 
 class _State(Enum):
@@ -32,7 +32,7 @@ class CallSplitter:
     def __init__(self, call_format: CallFormat, tools: Sequence[ToolDefinition]) -> None:
         self._trigger = call_format.trigger
         self._closing = call_format.after_arguments
-        self._names_by_opening = {call_format.opening(tool.name): tool.name for tool in tools}
+        self._names_by_opening = {call_format.opening(shown_name(tool)): tool.name for tool in tools}
         self._state = _State.TEXT
         #: Characters that are not yet known to be text, or the part of an opening or a closing that has been read.
         self._held = ""

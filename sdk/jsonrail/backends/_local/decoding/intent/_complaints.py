@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._outputs import Tagged
-from jsonrail.backends._base import JsonSchema
+from jsonrail.backends._base import Constraint, JsonSchema
 from jsonrail.backends._local.decoding._grammar import GrammarState
 from jsonrail.backends._local.decoding.intent._open_value import OpenValue
 from jsonrail_schema._for_sdk import Node, Validator, abbreviate, child_pointer, format_hint, normalise, type_of
@@ -37,12 +37,13 @@ def ambiguous(grammar: GrammarState, opened: OpenValue, written: str, readings: 
     """The error for a value with several readings."""
     message = f"{abbreviate(written)} could mean {' or '.join(readings[:_MAX_LISTED])}. Write the one that is meant."
     hint = "Say in the prompt or in the field's description how the text writes its dates, times or numbers."
-    return InvalidOutput(message, pointer=_locate(grammar, opened).pointer, keyword="format", hint=hint)
+    pointer = _locate(grammar.constraint, bytes(grammar.text[: opened.start])).pointer
+    return InvalidOutput(message, pointer=pointer, keyword="format", hint=hint)
 
 
 def not_allowed(grammar: GrammarState, opened: OpenValue, value: str | Decimal) -> InvalidOutput:
     """The error for a value that has no reading which the grammar accepts. It names the rule, if it can find it."""
-    schema, path, pointer = _locate(grammar, opened)
+    schema, path, pointer = _locate(grammar.constraint, bytes(grammar.text[: opened.start]))
     root = normalise(schema)
     validator = Validator(root)
     for node in _nodes_at(root, path, type_of(value)):
@@ -54,9 +55,21 @@ def not_allowed(grammar: GrammarState, opened: OpenValue, value: str | Decimal) 
     return InvalidOutput(f"{abbreviate(value)} is not allowed here.", pointer=pointer, hint=_HINT)
 
 
-def _locate(grammar: GrammarState, opened: OpenValue) -> _Location:
-    """Find a value's schema and path. If that fails, its schema is `True`."""
-    constraint, before = grammar.constraint, bytes(grammar.text[: opened.start])
+def wrong_length(grammar: GrammarState, accepted: bytes, *, wants_more: bool) -> InvalidOutput:
+    """The error for a list that the model wants to go on with, or to end, after the text `accepted`."""
+    text = bytes(grammar.text) + accepted
+    _, path, pointer = _locate(grammar.constraint, text if text.rstrip().endswith(b"[") else text + b",")
+    count = path[-1] if path else "these"
+    return InvalidOutput(
+        f"The list must have {'at most' if wants_more else 'more than'} {count} item{'' if count == 1 else 's'}.",
+        pointer=pointer and pointer.rpartition("/")[0],
+        keyword="maxItems" if wants_more else "minItems",
+        hint=_HINT,
+    )
+
+
+def _locate(constraint: Constraint | None, before: bytes) -> _Location:
+    """Find the schema and path of the value that follows the text `before`. If that fails, its schema is `True`."""
     # The parser refuses a document that is nested very deeply.
     with suppress(ValueError):
         if isinstance(constraint, JsonSchema):

@@ -13,17 +13,17 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 
-from jsonrail._sources import Source, read_dates, read_datetimes, read_numbers, read_times
+from jsonrail._sources import Source, likely_numbers, read_dates, read_datetimes, read_numbers, read_times
 from jsonrail.backends._local.decoding._grammar import GrammarState
 
 _WORDS_FOR_NULL = {"", "na", "nil", "none", "null", "unknown", "notavailable", "notprovided", "notspecified"}
-_DECIMAL_COMMA = re.compile(r"(?<![\d,])\d+,\d\d?(?![\d,])")
 _PUNCTUATION_IN_NUMBER = re.compile(r"\d\W+\d|[.,]\d")
 # "5m" may be five metres or five million.
 _SCALE_OR_UNIT = re.compile(r"(?<=\d) ?[mb]\Z", re.IGNORECASE)
 # A run of this many digits is a code, such as a phone number, in which punctuation means nothing.
 _DIGITS_OF_A_CODE = 7
-_SHORTEST_ABBREVIATION = 3
+# What may differ between two spellings of one label. The signs of "C++", "A-" and "1.5" are a part of its meaning.
+_LABEL_SEPARATORS = re.compile(r"(?<=[^\W\d])[-./]+(?=\w)|(?<=\w)[-./]+(?=[^\W\d])|[\s_]|\.\Z")
 
 
 class ValueReader:
@@ -45,11 +45,11 @@ class ValueReader:
             spelling = self._first_accepted(_number_spellings(number), quoted=quoted)
             if spelling:
                 spellings[number] = spelling
-        return [spellings[number] for number in self._likely_numbers(text, list(spellings))]
+        return [spellings[number] for number in likely_numbers(text, list(spellings), self._source.text)]
 
     def strings(self, text: str) -> list[str]:
         """The JSON of each value that the string `text` may mean and that the grammar accepts."""
-        if _letters_and_digits(text) in _WORDS_FOR_NULL and self._accepts("null"):
+        if self._means_null(text):
             return ["null"]
         dates, times = read_dates(text), read_times(text)
         if dates or times:
@@ -60,14 +60,14 @@ class ValueReader:
         return self._repunctuated(text) or self.numbers(text, quoted=True)
 
     def labels(self, text: str, labels: Collection[str]) -> list[str]:
-        """The JSON of the enum members that `text` spells in another way, or else of those that it abbreviates."""
-        key = _letters_and_digits(text)
-        found = [label for label in labels if key and _letters_and_digits(label) == key]
-        if not found and key in _WORDS_FOR_NULL and self._accepts("null"):
+        """The JSON of the enum members that `text` spells in another case or with other separators."""
+        found = [label for label in labels if _label_key(label) == _label_key(text)]
+        if not found and self._means_null(text):
             return ["null"]
-        if not found and len(key) >= _SHORTEST_ABBREVIATION:
-            found = [label for label in labels if _letters_and_digits(label).startswith(key)]
         return [_quoted(label) for label in sorted(found)]
+
+    def _means_null(self, text: str) -> bool:
+        return "".join(filter(str.isalnum, text.casefold())) in _WORDS_FOR_NULL and self._accepts("null")
 
     def _moments(self, readings: Sequence[date | time | datetime]) -> list[str]:
         # "2:15" may be in the afternoon, but not if the prompt says "2:15 am".
@@ -75,18 +75,6 @@ class ValueReader:
             readings = [reading for reading in readings if self._source.find(reading)] or readings
         spellings = (self._first_accepted(_moment_spellings(reading), quoted=True) for reading in readings)
         return [spelling for spelling in spellings if spelling]
-
-    def _likely_numbers(self, text: str, numbers: list[Decimal]) -> list[Decimal]:
-        """Judge a single separator before three digits, which may be a group separator or a decimal mark."""
-        if len(numbers) == 2 and max(numbers, key=abs) == min(numbers, key=abs) * 1000:
-            fraction, whole = sorted(numbers, key=abs)
-            # Nobody writes 3 as "3.000", and "1,234" is a fraction only beside other decimal commas.
-            if fraction == int(fraction) or ("," in text and not _DECIMAL_COMMA.search(self._source.text)):
-                return [whole]
-        # An integer field fits only one reading of "3.142", but a model that did not copy this meant a fraction.
-        if re.fullmatch(r"-?\d+\.\d{3}", text) and text not in self._source.text:
-            return [number for number in numbers if number == Decimal(text)]
-        return numbers
 
     def _repunctuated(self, text: str) -> list[str]:
         """The same letters and digits, with the case and the punctuation that the grammar wants."""
@@ -134,8 +122,8 @@ def _is_code(text: str) -> bool:
     return not is_number and sum(character.isdigit() for character in text) >= _DIGITS_OF_A_CODE
 
 
-def _letters_and_digits(text: str) -> str:
-    return "".join(character for character in text.casefold() if character.isalnum())
+def _label_key(text: str) -> str:
+    return _LABEL_SEPARATORS.sub("", text.casefold())
 
 
 def _quoted(text: str) -> str:

@@ -17,6 +17,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from jsonrail._types._events import Repair
 from jsonrail._types._outputs import Tagged
 from jsonrail.backends._local.decoding._grammar import GrammarState, Savepoint
 from jsonrail.backends._local.decoding._json_cursor import JsonCursor, LexerState
@@ -90,7 +91,7 @@ class Respeller:
         if not is_text and not rest_was_rejected:
             return
         self._grammar.roll_back(before)
-        if is_text and self._try_text(piece.escaped):
+        if is_text and self._try_escaped(piece):
             return
         if rest_was_rejected:
             self._transcript.cut(len(self._transcript) - 1)
@@ -123,7 +124,8 @@ class Respeller:
 
     def _try_quote(self, token: int, piece: QuotedPiece) -> bool:
         """The mask alone would make a model that wants a quote here go on with the string."""
-        if piece.meaning is QuoteMeaning.TEXT and self._try_as(token, piece.escaped):
+        if piece.meaning is QuoteMeaning.TEXT and self._try_escaped(piece):
+            self._transcript.append(token)
             return True
         if not self._grammar.accepts(piece.up_to_quote):
             return False
@@ -148,6 +150,13 @@ class Respeller:
         if not self._try_text(data):
             return False
         self._transcript.append(token)
+        return True
+
+    def _try_escaped(self, piece: QuotedPiece) -> bool:
+        offset = len(self._grammar.text) + len(piece.head)
+        if not self._try_text(piece.escaped):
+            return False
+        self._grammar.repairs.append(Repair("quote", offset))
         return True
 
     def _try_text(self, data: bytes) -> bool:

@@ -7,8 +7,9 @@ So when the grammar rejects the argmax token inside a value, the reply takes a d
 2. That text is read as a date, a time, a number, an enum member or a code with other punctuation.
 3. If the grammar accepts exactly one reading, that replaces the value, in the text and in the transcript:
    `"2026-01-05"`.
-4. Otherwise the request fails with an `InvalidOutput`, provided that the model was sure. If it was not, the detour is
-   rolled back and the mask's pick stands.
+4. Otherwise the request fails with an `InvalidOutput`, or the value falls back to null or to the mask's pick.
+
+Whatever replaces the model's own text is noted as a repair.
 
 A finished value that looks like a bad copy of one in the prompt takes a detour too: see `_miscopies` and `SecondLook`.
 
@@ -19,11 +20,11 @@ as when `maxLength` would cut it off.
 from __future__ import annotations
 
 import json
-import math
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from jsonrail._types._events import Repair, RepairKind
 from jsonrail.backends._local.decoding._grammar import EXTENDS_NUMBER, GrammarState
 from jsonrail.backends._local.decoding._json_cursor import LexerState
 from jsonrail.backends._local.decoding._prompt import Prompt
@@ -44,11 +45,6 @@ from jsonrail.backends._local.decoding.intent._miscopies import PromptValues
 from jsonrail.backends._local.decoding.intent._open_value import OpenValue, open_value
 from jsonrail.backends._local.decoding.intent._quotes import QuoteMeaning
 from jsonrail.backends._local.decoding.intent._respelling import Respeller, cut_at_quote
-
-# A rejected argmax token with less than this probability is only a guess, and the mask's pick is as good.
-_MIN_LOGPROB = math.log(0.1)
-# The model is sure if its argmax token is this many times as likely as the mask's pick.
-_SURE_LOG_RATIO = math.log(10)
 
 _NEEDS_ESCAPING = re.compile(rb"[\x00-\x1f\x7f\\]")
 _START_OF_NUMBER = re.compile(rb" ?(?:-|-?[0-9]+)")
@@ -115,15 +111,12 @@ class ValueKeeper:
             return value.start
         return None
 
-    def must_check(self, piece: bytes) -> bool:
+    def must_check(self) -> bool:
         """Whether a token that the grammar forces next could overrule the model in a value that it has begun."""
         value = open_value(self._grammar)
         if value is None or self._grammar.chosen_length <= value.content_start:
             return False
-        if value == self._watch.value and self._watch.is_settled:
-            return False
-        closes_label = piece.startswith(b'"') and value.content(self._grammar) in self._grammar.compiled.labels
-        return not (value.is_string and closes_label)
+        return value != self._watch.value or not self._watch.is_settled
 
     def begin_detour(self, pick: Pick) -> Progress | None:
         """Leave the grammar if this pick would change a value's meaning. Returns `None` if the pick can stand.
@@ -147,27 +140,35 @@ class ValueKeeper:
         """Replace the value with what the model meant, or go back to where the detour began.
 
         Raises:
-            InvalidOutput: The model was sure of a value that has no reading that the grammar accepts, or several.
+            InvalidOutput: The model's value has no reading that the grammar accepts, or several.
         """
         # Importing the readers of dates and numbers compiles their patterns, and most replies never need them.
-        from jsonrail.backends._local.decoding.intent._judge import DetourJudge, LeaveToMask
+        from jsonrail.backends._local.decoding.intent._judge import DetourJudge, Fallback
 
         detour, self.detour = self.detour, None
         assert detour
         value, departure = self._watch.value, self._departure
+        written = value.content(self._grammar) if isinstance(detour, SecondLook) else detour.text
         judge = DetourJudge(
-            self._grammar, value, self._prompt, self._prompt_values.source, was_sure=_is_sure(departure.pick)
+            self._grammar, value, self._prompt, self._prompt_values.source, was_sure=departure.pick.is_sure
         )
         verdict = judge.verdict(detour, progress)
         self._transcript.cut(departure.base)
-        self._watch.is_settled = verdict is not LeaveToMask.NEXT_TOKEN
-        if verdict is LeaveToMask.WHOLE_VALUE:
-            self._start_string_again()
-            return Replaced(value.start, logprob=0.0)
-        if isinstance(verdict, LeaveToMask):
-            self._transcript.extend(departure.tokens)
-            return Resumed(departure.pick)
-        self._replace(verdict.encode())
+        if verdict is not Fallback.GO_ON:
+            self._watch.is_settled = True
+            kind: RepairKind = "overruled" if isinstance(verdict, Fallback) else "respelled"
+            self._grammar.repairs.append(Repair(kind, value.start, written=_string_of(written)))
+        match verdict:
+            case Fallback.GO_ON | Fallback.MASK_FINISHES:
+                self._transcript.extend(departure.tokens)
+                return Resumed(departure.pick)
+            case Fallback.MASK_STARTS_AGAIN:
+                self._start_string_again()
+                return Replaced(value.start, logprob=0.0)
+            case Fallback.NULL:
+                self._replace(b"null")
+            case _:
+                self._replace(verdict.encode())
         return Replaced(value.start, detour.logprob)
 
     def _watch_of(self, value: OpenValue) -> _Watch:
@@ -194,7 +195,7 @@ class ValueKeeper:
 
     def _is_overruled(self, value: OpenValue, pick: Pick) -> bool:
         """Whether the grammar rejects what the model wants to add to the value, or its wish to end it."""
-        if pick.token == pick.argmax or pick.argmax_logprob < _MIN_LOGPROB:
+        if not pick.is_overruled:
             return False
         grammar, wanted = self._grammar, self._vocabulary.pieces[pick.argmax]
         if not value.is_string:
@@ -225,7 +226,7 @@ class ValueKeeper:
         watch.freed_at.add(len(self._grammar.text))
         content = watch.value.content(self._grammar)
         if not self._can_replace(watch):
-            if _is_sure(pick):
+            if pick.is_sure:
                 wanted = self._vocabulary.pieces[pick.argmax].partition(b'"')[0]
                 raise not_allowed(self._grammar, watch.value, _string_of(content + wanted))
             return None
@@ -279,10 +280,6 @@ class ValueKeeper:
             self._respeller.close_string(b'"')
         elif not self._grammar.done:
             self._grammar.ban(EXTENDS_NUMBER)
-
-
-def _is_sure(pick: Pick) -> bool:
-    return pick.argmax_logprob - pick.logprob >= _SURE_LOG_RATIO
 
 
 def _string_of(content: bytes) -> str:
