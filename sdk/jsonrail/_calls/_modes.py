@@ -15,16 +15,16 @@ from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from jsonrail._outputs._output import CompiledOutput, compile_output
-from jsonrail._outputs._slots import ShapeTable
+from jsonrail._outputs._kinds import CompiledOutput, JsonOutput, TaggedOutput, TextOutput
+from jsonrail._outputs._output import compile_json
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail._types._result import ModeName
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema, Profile, ToolDefinition
 from jsonrail_schema import Plan, SchemaError, estimate_cost, simplify, to_gbnf, to_regex
 from jsonrail_schema._for_sdk import tags_to_gbnf
 
-#: `simplify` has a cache too, but must copy and hash the schema to use it. Equal outputs share one `ShapeTable`.
-_rewrites: WeakKeyDictionary[ShapeTable, dict[Hashable, tuple[JsonSchema, Plan]]] = WeakKeyDictionary()
+#: `simplify` has a cache too, but must copy and hash the schema to use it.
+_rewrites: WeakKeyDictionary[JsonOutput, dict[Hashable, tuple[JsonSchema, Plan]]] = WeakKeyDictionary()
 _ESCAPE_OR_CLASS = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]")
 #: The flags by which a regex says what its classes hold.
 _CHOOSES_SCRIPTS = re.compile(r"\(\?[a-z]*[au]")
@@ -61,27 +61,23 @@ class Mode:
 
 def modes(compiled: CompiledOutput, profile: Profile) -> Iterator[Mode]:
     """Yield the modes lazily, since most calls need only the first. The last one has no constraint."""
-    output = compiled.output
-    if compiled.schema is not None:
-        yield from _schema_modes(compiled, profile)
-        if JsonObject in profile.takes and _is_object(compiled):
-            yield Mode("json", compiled, JsonObject())
-    elif isinstance(output, Tagged):
-        if Tagged in profile.takes:
-            yield from and_as_grammar(_tagged_mode(compiled, output, profile), profile)
-    elif type(output) in profile.takes:
-        yield Mode("full", compiled, output)
-    elif isinstance(output, Choice):
-        as_enum = compile_output({"type": "string", "enum": list(output.options)})
-        yield from _schema_modes(as_enum, profile)
+    match compiled:
+        case JsonOutput():
+            yield from _schema_modes(compiled, profile)
+            if JsonObject in profile.takes and _is_object(compiled.schema):
+                yield Mode("json", compiled, JsonObject())
+        case TaggedOutput() if Tagged in profile.takes:
+            yield from and_as_grammar(_tagged_mode(compiled, profile), profile)
+        case TextOutput(output=output) if type(output) in profile.takes:
+            yield Mode("full", compiled, output)
+        case TextOutput(output=Choice(options)):
+            yield from _schema_modes(compile_json({"type": "string", "enum": list(options)}, "the choice"), profile)
     yield Mode("prompt", compiled)
 
 
-def schema_mode(compiled: CompiledOutput, profile: Profile, *, structure_only: bool = False) -> Mode:
+def schema_mode(compiled: JsonOutput, profile: Profile, *, structure_only: bool = False) -> Mode:
     """Rewrite a JSON output's schema for the backend."""
-    assert compiled.schema is not None
-    assert compiled.shapes is not None
-    rewrites = _rewrites.setdefault(compiled.shapes, {})
+    rewrites = _rewrites.setdefault(compiled, {})
     key = (profile.target, structure_only)
     if key not in rewrites:
         plan = simplify(compiled.schema, profile.target, structure_only=structure_only)
@@ -158,7 +154,7 @@ def _grammar_mode(mode: Mode, schema: Mapping[str, Any], profile: Profile) -> Mo
     return None
 
 
-def _schema_modes(compiled: CompiledOutput, profile: Profile) -> Iterator[Mode]:
+def _schema_modes(compiled: JsonOutput, profile: Profile) -> Iterator[Mode]:
     # Rewriting also finds schemas that nothing satisfies, so it runs even when its result cannot be sent.
     full = schema_mode(compiled, profile)
     if JsonSchema not in profile.takes:
@@ -169,8 +165,9 @@ def _schema_modes(compiled: CompiledOutput, profile: Profile) -> Iterator[Mode]:
         yield structure
 
 
-def _tagged_mode(compiled: CompiledOutput, output: Tagged, profile: Profile) -> Mode:
-    plans = tuple(simplify(span.schema, profile.target) for span in compiled.spans if span.schema is not None)
+def _tagged_mode(compiled: TaggedOutput, profile: Profile) -> Mode:
+    output = compiled.output
+    plans = tuple(simplify(span.schema, profile.target) for span in compiled.spans)
     tags = [replace(tag, schema=plan.schema) for tag, plan in zip(output.tags, plans, strict=True)]
     constraint = Tagged(
         *tags, triggers=output.triggers, at_least_one=output.at_least_one, stop_after_first=output.stop_after_first
@@ -178,8 +175,7 @@ def _tagged_mode(compiled: CompiledOutput, output: Tagged, profile: Profile) -> 
     return Mode("full", compiled, constraint, plans)
 
 
-def _is_object(compiled: CompiledOutput) -> bool:
-    schema = compiled.schema or {}
+def _is_object(schema: Mapping[str, Any]) -> bool:
     if "type" in schema:
         return bool(schema["type"] == "object")
     return "properties" in schema

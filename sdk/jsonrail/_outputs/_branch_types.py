@@ -96,12 +96,12 @@ class BranchTypes:
         #: Whether some union takes its first branch that fits, where Pydantic usually takes the best.
         self.has_ordered_union = any(schema.get("mode") == "left_to_right" for schema in schemas)
 
-    def union_of(self, branches: list[list[str]]) -> SchemaValidator | None:
-        """A validator that returns the number of the branch that it picks, and the value. None for unknown types."""
+    def union_of(self, branches: list[list[str]]) -> PartType | None:
+        """A type that validates to the number of the branch that it picks, and the value. None for unknown types."""
         schemas = self._core_schemas(branches)
         if not schemas:
             return None
-        return self._union([self._with_own_validators.get(id(schema), schema) for schema in schemas]).validator
+        return self._union([self._with_own_validators.get(id(schema), schema) for schema in schemas])
 
     def properties(self, branch: list[str]) -> dict[str, JsonSchemaValue]:
         """The JSON Schema of each field of a branch. It is empty unless the branch is a class."""

@@ -361,7 +361,7 @@ def _choices(values: list[Any], schema: Core, config: Core) -> Node:
         return TypedNode(types=_STRING, core_type="enum", enum=words, labels=words)
     if all(isinstance(value, str | int | float | None) for value in values):
         # Pydantic has its own rules for which numbers, booleans and strings count as equal.
-        leaf = _leaf(schema, {} if config is UNKNOWN_CONFIG else config) | {"core_type": "enum"}
+        leaf: dict[str, Any] = {**_leaf(schema, {} if config is UNKNOWN_CONFIG else config), "core_type": "enum"}
         types = _STRING | _NUMBER | _BOOLEAN | _NULL
         return TypedNode(types=types, shown_whole=True, labels=tuple(values), **leaf)
     return TypedNode(core_type="enum", shown_whole=True)

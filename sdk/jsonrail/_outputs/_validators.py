@@ -103,7 +103,7 @@ class PartType:
         return core_schema.definitions_schema(self._schema, definitions)
 
     @cached_property
-    def validator(self) -> Any:
+    def validator(self) -> TypeAdapter[Any] | SchemaValidator:
         if any(_is_call(schema) or schema["type"] == "generator" for schema in walk_core(self.core)):
             return self.changed(lambda _, copy: copy)
         return self._adapter or SchemaValidator(self.core, self._config)

@@ -16,7 +16,6 @@ from pydantic_core import ValidationError
 
 from jsonrail._guard.checking._items import copied
 from jsonrail._outputs._branch_types import BranchTypes
-from jsonrail._outputs._core import to_json
 from jsonrail._outputs._validators import PartType
 from jsonrail_schema._for_sdk import BranchChoice
 
@@ -44,7 +43,7 @@ def _is_picked(types: BranchTypes, choice: BranchChoice, container: Any, context
     if possible is None or types.has_ordered_union:
         return False
     try:
-        number, _ = possible.validate_json(to_json(container), context=context)
+        number, _ = possible.validate(container, context=context)
     except ValidationError:
         # No branch takes it as it stands, but a validator may mend it first. Then Pydantic goes by the keys.
         rivals = [types.properties(branch) for branch in choice.possible if branch not in choice.written]
