@@ -111,6 +111,17 @@ def test_and_through_a_wrapped_client(server, output):
             assert completion.choices[0].message.parsed.folder == name
 
 
+def test_a_wrapped_tool_keeps_the_labels_that_it_was_made_with(server):
+    tenant.set("Acme")
+    tool = openai.pydantic_function_tool(ByField)
+    tenant.set("Birch")
+    with openai.OpenAI(base_url=server.base_url, api_key="k") as plain:
+        wrap(plain, dialect="openai").chat.completions.create(
+            model="m", messages=[{"role": "user", "content": "File this."}], tools=[tool]
+        )
+    assert server.requests[-1].json["tools"][0]["function"]["parameters"]["properties"]["folder"]["enum"] == ["Acme"]
+
+
 def test_labels_that_are_changed_in_place_are_noticed(client):
     labels = ["Acme"]
     output = create_model("Filing", folder=(str, Field(json_schema_extra={"enum": labels})))

@@ -13,8 +13,8 @@ import pytest
 from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, Field, create_model, model_validator
 from typing_extensions import TypedDict
 
-from jsonrail import Guard, InvalidOutput, SchemaError, SyncClient, wrap
-from jsonrail.testing import ScriptedBackend, ScriptedServer
+from jsonrail import Guard, InvalidOutput, Remote, SchemaError, SyncClient, Tools, wrap
+from jsonrail.testing import Reply, ScriptedBackend, ScriptedServer
 from tests.guard.feeding import error, value
 
 
@@ -165,6 +165,21 @@ def test_so_are_these(output, members, key):
 )
 def test_other_keys_are_not(output, members):
     assert value(output, json.dumps({"name": "a", **members})).name == "a"
+
+
+@pytest.mark.parametrize("dialect", ["openai", "vllm", "deepseek"])
+def test_a_call_asks_again_for_the_right_key(dialect):
+    replies = '{"name": "a", "dry-run": true}', '{"name": "a", "dry_run": true}'
+    with ScriptedServer(*replies, dialect=dialect) as server:
+        remote = Remote("m", base_url=server.base_url, dialect=dialect, api_key="k")
+        with SyncClient(remote, backoff=0) as client:
+            assert client.structured("Only pretend.", Job).dry_run
+
+
+def test_so_does_a_call_of_a_tool():
+    replies = [Reply(tool_calls=[("Job", json.dumps({"name": "a", key: True}))]) for key in ("dry-run", "dry_run")]
+    with SyncClient(ScriptedBackend(*replies), backoff=0) as client:
+        assert client.structured("Only pretend.", Tools(Job)).calls[0].arguments.dry_run
 
 
 def test_a_wrapped_client_asks_again_for_the_right_key():

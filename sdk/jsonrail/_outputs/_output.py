@@ -55,6 +55,11 @@ def compile_output(output: Any) -> CompiledOutput:
     return _cache_of_type(_Cached(output, key)).current()
 
 
+def compile_class(output: type, schema: Mapping[str, Any]) -> JsonOutput:
+    """Compile a class whose schema the caller has made already. Its hooks might say something else by now."""
+    return _cache_of_class(output).current(schema)
+
+
 def _compile_tools(output: Tools[Any]) -> ToolsOutput:
     declarations = [declare(tool) for tool in output.tools]
     names = [declaration.name for declaration in declarations]
@@ -124,7 +129,7 @@ class _TypeCache:
         self._output = output
         self._latest: JsonOutput | None = None
 
-    def current(self) -> JsonOutput:
+    def current(self, made: Mapping[str, Any] | None = None) -> JsonOutput:
         latest = self._latest
         python_type = latest.python_type if latest else None
         if not (latest and python_type and python_type.is_current):
@@ -133,7 +138,7 @@ class _TypeCache:
             python_type = CompiledType(self._output)
         elif not python_type.has_schema_hooks:
             return latest
-        schema = python_type.json_schema()
+        schema = made if made and python_type.has_schema_hooks else python_type.json_schema()
         self._latest = compiled = _compile_type(_Cached(schema, _fingerprint(schema)), python_type)
         return compiled
 

@@ -15,7 +15,7 @@ from functools import lru_cache
 from jsonrail._calls._modes import Mode, schema_mode
 from jsonrail._calls.tools._modes import shared_target
 from jsonrail._outputs._kinds import JsonOutput
-from jsonrail._outputs._output import compile_output
+from jsonrail._outputs._output import compile_class, compile_output
 from jsonrail._outputs._slots import ShapeTable
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._server import KnownServer
@@ -106,7 +106,7 @@ def _checked_tool(fields: Fields, model: type | None) -> CheckedTool:
     parameters = fields.get("parameters") or ANY_OBJECT
     if not isinstance(parameters, Mapping):
         raise SchemaError("Its parameters are not a JSON Schema.")
-    exact = compile_output(model or parameters)
+    exact = compile_class(model, parameters) if model else compile_output(parameters)
     assert isinstance(exact, JsonOutput)
     if model or fields.get("strict") or exact.has_quoted:
         return CheckedTool(fields, exact, exact)
