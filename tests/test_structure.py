@@ -26,7 +26,6 @@ KNOWN_PRIVATE_USES = {
     "jsonrail._cli uses _settings",
     "jsonrail._guard uses _branch_recorder",
     "jsonrail._wrap uses _chat_state",
-    "jsonrail._wrap uses _retry",
 }
 
 NAMED_TUPLE_MEMBERS = {"_asdict", "_fields", "_make", "_replace"}

@@ -1,6 +1,8 @@
 """The page that shows one result's evidence."""
 
 import re
+import subprocess
+import sys
 from decimal import Decimal
 
 import pytest
@@ -111,3 +113,8 @@ async def test_a_result_shows_its_page_if_it_has_evidence():
     assert plain._repr_html_() is None
     with pytest.raises(ConfigError, match="evidence=True"):
         plain.to_html()
+
+
+def test_the_template_engine_is_not_imported_until_a_page_is_made():
+    program = "import sys; from jsonrail import *; import jsonrail._cli._batch; print('jinja2' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
