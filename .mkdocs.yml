@@ -40,7 +40,8 @@ plugins:
             extensions: [griffe_sphinx]
             preload_modules: [jsonrail_schema]
             docstring_style: google
-            filters: ["!^_"]
+            # The second filter hides the members of `Plan` that only the sdk uses.
+            filters: ["!^_", "!^(branch_recorder|decoder|reshapes|schema_with_all_constraints|starts_as)$"]
             members_order: source
             merge_init_into_class: true
             separate_signature: true
