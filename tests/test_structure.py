@@ -21,7 +21,6 @@ KNOWN_PRIVATE_USES = {
     "jsonrail._bulk uses _checked_prompt",
     "jsonrail._bulk uses _origin",
     "jsonrail._calls uses _reshapes",
-    "jsonrail._calls uses _schema_with_all_constraints",
     "jsonrail._cli uses _run_bulk",
     "jsonrail._cli uses _settings",
     "jsonrail._guard uses _branch_recorder",

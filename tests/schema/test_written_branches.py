@@ -316,7 +316,7 @@ def test_a_grammar_of_the_same_wire_shape_can_hold_the_withheld_constraints(targ
     code = {"type": "string", "pattern": r"^\d+$", "maxLength": 4}
     stock = {"type": "object", "additionalProperties": {"type": "integer", "minimum": 1}}
     plan = simplify(record({"code": code, "stock": stock}, ["code", "stock"]), target, structure_only=structure_only)
-    grammar = to_gbnf(plan._schema_with_all_constraints())
+    grammar = to_gbnf(plan.schema_with_all_constraints())
 
     def admits(value):
         recogniser = Recogniser(grammar, "gbnf")

@@ -109,8 +109,8 @@ class Plan:
     def _reporting_positions(self) -> PositionTable | None:
         return PositionTable(self._wire, reports_forms=True) if has_rival_branches(self._flat) else None
 
-    def _schema_with_all_constraints(self) -> dict[str, Any]:
-        """`schema` with the value constraints that the target does not take, for a grammar of the same wire shape."""
+    def schema_with_all_constraints(self) -> dict[str, Any]:
+        """`schema` with the value constraints that the target does not take, for the sdk's grammars; not public."""
         return render(self._wire, self._rules, with_withheld=True)
 
 

@@ -134,7 +134,7 @@ def with_withheld_constraints(mode: Mode, profile: Profile, broken_keyword: str 
         return None
     if not any(change.kind == "client" and change.keyword == broken_keyword for change in mode.plan.changes):
         return None
-    stricter = _grammar_mode(mode, mode.plan._schema_with_all_constraints(), profile)
+    stricter = _grammar_mode(mode, mode.plan.schema_with_all_constraints(), profile)
     return None if stricter == with_fixed_separators(mode, profile) else stricter
 
 
