@@ -98,7 +98,7 @@ def test_a_wrong_key_stops_the_batch_and_marks_nothing_done(run):
     ("content", "words"),
     [
         ("My notes", "is not a result"),
-        ('{"version": 3, "key": "", "output_key": ""}\n', "newer jsonrail"),
+        ('{"version": 4, "key": "", "output_key": ""}\n', "newer jsonrail"),
         ('{"version": 1, "key": "", "output_key": "other"}\n', "another schema"),
     ],
 )

@@ -1,17 +1,16 @@
 """`Task`, and the store of `map`."""
 
 import json
+from dataclasses import make_dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, NamedTuple, NewType
 
 import pytest
-from pydantic import BaseModel, Field, create_model, field_validator
+from pydantic import AliasPath, BaseModel, Field, create_model, field_validator
 from typing_extensions import TypeAliasType
 
 from jsonrail import Choice, Client, ConfigError, InvalidOutput, Quoted, SyncClient, Tag, Tagged, Task
-from jsonrail._bulk.store._fingerprints import output_key
-from jsonrail._outputs._output import compile_output
 from jsonrail.backends import Profile
 from jsonrail.testing import ScriptedBackend
 from tests.support.models import GOOD, STOCK, STOCK_VALUE, Hero, Line
@@ -220,10 +219,23 @@ async def test_a_file_of_format_2_resumes(store):
     assert (result.value[0].name, backend.requests) == ("Ada", [])
 
 
-def test_the_spelling_of_a_type_does_not_change_its_key():
+async def opens_for(store, written, opened):
+    """Say whether a file that was written for one output opens for another."""
+    store.unlink(missing_ok=True)
+    await Client(echo(), max_attempts=1).map(["?"], written, store=store)
+    try:
+        await Client(echo()).map([], opened, store=store)
+    except ConfigError:
+        return False
+    return True
+
+
+async def test_the_spelling_of_an_output_does_not_matter(store):
     from typing import List, Optional  # noqa: UP035
 
-    assert output_key(compile_output(Optional[List[Hero]])) == output_key(compile_output(list[Hero] | None))  # noqa: UP006, UP045
+    assert await opens_for(store, Optional[List[Hero]], list[Hero] | None)  # noqa: UP006, UP045
+    assert await opens_for(store, Choice("a", "b"), Choice("b", "a"))
+    assert await opens_for(store, {"type": "string", "enum": ["a", "b"]}, {"enum": ["b", "a"], "type": "string"})
 
 
 @pytest.mark.parametrize(
@@ -237,11 +249,19 @@ def test_the_spelling_of_a_type_does_not_change_its_key():
         lambda text: TypeAliasType("A", list[create_model(text, a=str)]),
         lambda text: NewType("A", create_model(text, a=str)),
         lambda text: NamedTuple("A", [(text, int)]),
+        lambda text: create_model("A", a=(str, text)),
+        lambda text: create_model("A", a=(str, Field(examples=[text]))),
+        lambda text: create_model("A", a=(str, Field(json_schema_extra={"description": text}))),
+        lambda text: create_model("A", a=(str, Field(validation_alias=AliasPath("b", text)))),
+        lambda text: create_model("A", a=str, __config__={"extra": "forbid" if text == "x" else "allow"}),
+        lambda text: make_dataclass("A", [("a", str, Field(description=text))]),
+        lambda text: {"properties": dict.fromkeys("ab" if text == "x" else "ba", True)},
+        lambda text: Tagged(Tag("<a>", int, "</a>"), at_least_one=text == "x"),
     ],
 )
-def test_whatever_the_model_is_told_of_a_type_is_part_of_its_key(make):
-    first, same, other = (output_key(compile_output(make(text))) for text in "xxy")
-    assert first == same != other
+async def test_whatever_the_model_is_told_of_an_output_is_part_of_its_key(store, make):
+    assert await opens_for(store, make("x"), make("x"))
+    assert not await opens_for(store, make("x"), make("y"))
 
 
 async def test_a_context_need_not_be_comparable(store):

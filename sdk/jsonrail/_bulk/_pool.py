@@ -79,7 +79,8 @@ class Pool:
                     index += 1
                     await self._slots.acquire()
         if self._when_done and self._bug is None:
-            await self._when_done()
+            with self._stopping_at_a_bug():
+                await self._when_done()
         self._send.close()
 
     async def _run_one(self, index: int, prompt: Prompt | Task) -> None:

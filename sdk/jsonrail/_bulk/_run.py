@@ -43,14 +43,20 @@ class BulkRun:
     async def outcome_of(self, index: int, given: Prompt | Task) -> Outcome:
         """Return an input's result or error. A bug in the caller's code is raised, with a note that names the input."""
         task = given if isinstance(given, Task) else Task(given)
+        if self._store:
+            self._store.raise_write_error()
         try:
-            return await self._look_up_or_ask(index, task)
+            outcome = await self._look_up_or_ask(index, task)
         except Exception as bug:
             named = "" if task.id is None else f" (id {task.id!r})"
             bug.add_note(f"This was raised for the input at index {index}{named}.")
             raise
+        if isinstance(outcome, Answer):
+            return outcome.result()
+        _drop_tracebacks(outcome)
+        return outcome
 
-    async def _look_up_or_ask(self, index: int, task: Task) -> Outcome:
+    async def _look_up_or_ask(self, index: int, task: Task) -> Answer | JsonrailError:
         store = self._store
         try:
             if isinstance(task, Row) and task.error:
@@ -59,19 +65,18 @@ class BulkRun:
             question = await Question.prepare(task.prompt, self._compiled, settings, task)
         except JsonrailError as error:
             if store:
-                store.add(store.key_of(index, task, None), task, error)
+                store.keep(store.place_of(index, task, None), None, error)
             return error
         if store is None:
-            return _as_outcome(await self._ask(question))
+            return await self._ask(question)
 
-        key = store.key_of(index, task, task.prompt)
-        stored = store.outcome(key, task, question)
-        if stored is not None:
+        place = store.place_of(index, task, question)
+        if stored := await store.find(place, question):
             return stored
         answered = await self._ask(question)
         if not isinstance(answered, FATAL_ERRORS):
-            store.add(key, task, answered)
-        return _as_outcome(answered)
+            store.keep(place, question, answered)
+        return answered
 
     async def _ask(self, question: Question) -> Answer | JsonrailError:
         if self._fatal_error:
@@ -86,5 +91,13 @@ class BulkRun:
             return error
 
 
-def _as_outcome(answered: Answer | JsonrailError) -> Outcome:
-    return answered.result() if isinstance(answered, Answer) else answered
+def _drop_tracebacks(outcome: JsonrailError) -> None:
+    """A traceback keeps its call's frames alive, and with them the guard and the indexes of the source."""
+    errors: list[BaseException] = [outcome, *(attempt.error for attempt in outcome.attempts if attempt.error)]
+    for error in errors:
+        error.__traceback__ = None
+        # Pydantic's error holds those that validators have raised.
+        details = error.errors() if hasattr(error, "error_count") and hasattr(error, "errors") else []
+        inner = [detail.get("ctx", {}).get("error") for detail in details]
+        linked = [error.__cause__, error.__context__, *inner]
+        errors += [each for each in linked if isinstance(each, BaseException) and each not in errors]

@@ -14,9 +14,9 @@ from typing import Any
 import anyio
 import click
 
+from jsonrail._bulk._row import Row
 from jsonrail._bulk._run import FATAL_ERRORS
 from jsonrail._bulk.store import Store
-from jsonrail._bulk.store._records import stored_result
 from jsonrail._cli._files import check_paths
 from jsonrail._cli._inputs import Inputs
 from jsonrail._cli._options import (
@@ -28,7 +28,7 @@ from jsonrail._cli._options import (
     samples_flag,
     template_flag,
 )
-from jsonrail._cli._stored import results_with_sources
+from jsonrail._cli._stored import results_with_sources, with_records
 from jsonrail._cli._tables import write_table
 from jsonrail._evaluation._review_page import review_page
 from jsonrail._printable import printable
@@ -85,11 +85,11 @@ def batch(
         raise click.UsageError("--html and --threshold need --evidence.")
     doubtful_below = _DEFAULT_THRESHOLD if threshold is None else threshold
     inputs = Inputs(prompts, template, encoding)
-    store = Store(results, retry_failed=retry_failed, typed=False)
-    totals = _Totals(doubtful_below)
+    store = Store(results, retry_failed=retry_failed, plain_values=True)
+    totals = _Totals(doubtful_below, has_confidences=evidence or samples > 1)
 
     def table_rows() -> Iterator[dict[str, Any]]:
-        return (_table_row(record, doubtful_below) for record in store.file.in_input_order())
+        return (_table_row(row, record, doubtful_below) for row, record in with_records(inputs, store))
 
     async def run() -> None:
         async with await model.client(evidence=evidence, samples=samples) as client:
@@ -103,11 +103,11 @@ def batch(
                     if isinstance(outcome, FATAL_ERRORS):
                         raise outcome
                     totals.add(outcome)
-                totals.without_input = store.file.count_without_input()
+                totals.without_input = store.count_without_input()
                 if table:
                     write_table(table, table_rows)
                 if html:
-                    answered = results_with_sources(inputs, store.file.in_input_order())
+                    answered = results_with_sources(inputs, store, output)
                     html.write_text(review_page(answered, doubtful_below), encoding="utf-8")
 
     anyio.run(run)
@@ -123,6 +123,8 @@ def batch(
 @dataclass
 class _Totals:
     threshold: float
+    #: Without them, only a value that was left out is doubtful.
+    has_confidences: bool
     succeeded: int = 0
     errors: Counter[str] = field(default_factory=Counter)
     #: The first error of each class.
@@ -164,20 +166,23 @@ class _Totals:
             yield "Errors: " + ", ".join(f"{name} {count:,}" for name, count in self.errors.most_common())
         for name, error in self.first_errors.items():
             yield textwrap.indent(f"The first {name}: {error}", "  ")
-        if self.scored:
+        if self.scored and self.has_confidences:
             yield f"Values with a confidence below {self.threshold}: {self.doubtful:,} of {self.scored:,}"
+        elif self.doubtful:
+            yield f"Doubtful places, where a value was left out: {self.doubtful:,}"
         about = "about " if self.usage.estimated else ""
         yield f"Requests in this run: {self.requests:,}"
         yield f"Tokens: {about}{self.usage.input_tokens:,} in, {self.usage.output_tokens:,} out"
         yield "Cost: unknown" if self.cost is None else f"Cost: {about}${self.cost:,.4f} at list prices"
 
 
-def _table_row(record: dict[str, Any], threshold: float) -> dict[str, Any]:
+def _table_row(source: Row, record: dict[str, Any], threshold: float) -> dict[str, Any]:
     """Lay out a record as the input's id and columns, its error, its doubtful values, and a column for each field."""
-    row = {"id": record["id"], **record.get("columns", {})}
+    row = {"id": record["id"], **source.columns}
     row["result.error" if "error" in row else "error"] = record["error"]["type"] if "error" in record else None
     if "evidence" in record:
-        pointers = stored_result(record, None).doubtful(threshold)
+        confidences = {pointer: float(found["confidence"]) for pointer, found in record["evidence"].items()}
+        pointers = sorted((each for each in confidences if confidences[each] < threshold), key=confidences.__getitem__)
         row["result.doubtful" if "doubtful" in row else "doubtful"] = " ".join(each or "value" for each in pointers)
     if "value" in record:
         for name, value in _fields(record["value"], ""):

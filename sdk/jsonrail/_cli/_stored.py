@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from jsonrail._bulk._row import Row
+from jsonrail._bulk.store import Store
 from jsonrail._bulk.store._file import Record
 from jsonrail._bulk.store._reading import find_records, is_record_of
-from jsonrail._bulk.store._records import stored_error, stored_result
+from jsonrail._bulk.store._records import stored_answer, stored_error
 from jsonrail._calls._question import Question
-from jsonrail._calls.prompting._messages import last_user_text, to_messages
 from jsonrail._evaluation._run import Answer
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
@@ -39,20 +38,32 @@ def stored_answers(path: Path, rows: Sequence[Row], output: Any) -> list[Answer]
 
 
 def _answer(row: Row, record: Record, compiled: CompiledOutput) -> Answer:
-    usage = Usage(**record["usage"])
-    if "error" in record:
-        return Answer(stored_error(record), usage)
+    usage, question = Usage(**record["usage"]), _question(row, compiled)
     try:
-        return Answer(stored_result(record, Question.of(row.prompt, compiled, Settings(evidence=True))), usage)
+        if "error" in record:
+            return Answer(stored_error(record, question), usage)
+        return Answer(stored_answer(record, question).result(), usage)
     except OutputError as error:
         return Answer(error, usage)  # A validator has become stricter since.
 
 
-def results_with_sources(rows: Iterable[Row], records: Iterable[Record]) -> Iterator[tuple[str, Result[Any]]]:
-    """Yield the name and the result of each row that has a value. The records are in the order of the rows."""
-    for row, record in zip(rows, records, strict=False):
-        if "error" in record:
-            continue
-        if not is_record_of(row, record):
-            raise ConfigError(f"The input has changed during the run, at {row.name}.", hint="Run the command again.")
-        yield row.name, replace(stored_result(record, None), source=last_user_text(to_messages(row.prompt)))
+def with_records(rows: Iterable[Row], store: Store) -> Iterator[tuple[Row, Record]]:
+    """Read the rows of a complete run once more, and yield each with its record."""
+    unread = iter(rows)
+    for record in store.records():
+        row = next(unread, None)
+        if row is None or not is_record_of(row, record):
+            place = row.name if row else "its end"
+            raise ConfigError(f"The input has changed during the run, at {place}.", hint="Run the command again.")
+        yield row, record
+
+
+def results_with_sources(rows: Iterable[Row], store: Store, output: Any) -> Iterator[tuple[str, Result[Any]]]:
+    """Yield the name and the result of each row that has a value."""
+    for row, record in with_records(rows, store):
+        if "value" in record:
+            yield row.name, stored_answer(record, _question(row, output), typed=False).result()
+
+
+def _question(row: Row, output: Any) -> Question:
+    return Question.of(row.prompt, output, Settings(evidence=True))

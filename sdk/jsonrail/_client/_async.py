@@ -225,10 +225,9 @@ class Client:
         run = BulkRun(self._endpoints, compiled, settings, store)
         with ExitStack() as stack:
             if store:
-                backend = self._endpoints[0].backend
-                await store.open(compiled, settings, str(backend.model or backend.name))
-                stack.callback(store.file.close)
-            pool = Pool(run.outcome_of, concurrency, store.file.remove_superseded if store else None)
+                await store.open(compiled, settings, self._endpoints[0].backend)
+                stack.callback(store.close)
+            pool = Pool(run.outcome_of, concurrency, store.finish if store else None)
             async with pool.running(prompts, progress=progress) as outcomes:
                 yield outcomes
 

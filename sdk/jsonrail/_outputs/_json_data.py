@@ -30,7 +30,10 @@ def json_data(value: Any, *, skip_unset: bool) -> Any:
         return ClassFields(fields, getattr(value, "model_config", {}).get("title") or type(value).__name__)
     if isinstance(value, Mapping):
         return {_json_key(key): json_data(member, skip_unset=skip_unset) for key, member in value.items()}
-    if isinstance(value, Sequence | Set) and not isinstance(value, str | bytes):
+    if isinstance(value, Set):
+        # A set has another order in each process, and the same program should make the same request.
+        return sorted((json_data(member, skip_unset=skip_unset) for member in value), key=dumps)
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes):
         return [json_data(member, skip_unset=skip_unset) for member in value]
     if isinstance(value, Decimal):
         # A number keeps every digit here, and suits both a Decimal field and a JSON Schema's "number".

@@ -4,45 +4,87 @@ from __future__ import annotations
 
 import dataclasses
 import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
 from jsonrail._bulk.store._file import Record
-from jsonrail._calls._answer import Answer
+from jsonrail._bulk.store._privacy import seal, unseal
+from jsonrail._calls._answer import Answer, Written
 from jsonrail._calls._question import Question
 from jsonrail._guard import CallGuard
+from jsonrail._outputs._json_data import json_data
 from jsonrail._outputs._kinds import CompiledOutput, TextOutput
 from jsonrail._types import _errors as errors
 from jsonrail._types._events import Repair
 from jsonrail._types._evidence import Evidence
 from jsonrail._types._guard_options import Limits
-from jsonrail._types._result import Result, Timings, Usage, total_cost
+from jsonrail._types._result import Timings, Usage, total_cost
 from jsonrail_schema import JsonrailError
-from jsonrail_schema._for_sdk import BranchChoice
+from jsonrail_schema._for_sdk import BranchChoice, equality_key
 
+#: The fields of a `Repair` and of `Evidence` that hold what the model wrote.
+_QUOTING_FIELDS = ("written", "value", "left_out")
 #: A stored value has been through the caller's limits once already.
 _NO_LIMITS = Limits(**{field.name: sys.maxsize for field in dataclasses.fields(Limits)})
 
 
-def answer_fields(answer: Answer) -> Record:
+# Writing
+
+
+def answer_fields(answer: Answer, *, may_differ: bool) -> Record:
+    """Lay out an answer. With `may_differ`, its type may hide a part of what the model wrote, or add to it."""
     [written] = answer.written
     value = written.output.plain_value(answer.value)
-    fields = {"value": value, "repairs": [repair.kind for repair in answer.repairs]}
+    fields: Record = {"value": value, "repairs": [repair.kind for repair in answer.repairs]}
+    hidden: Record = {}
     if not isinstance(written.output, TextOutput) and answer.data != value:
-        # Validators and serializers have made the value into something that the type may not read back.
-        fields["data"] = answer.data
+        hidden["data"] = answer.data
+        if may_differ and not written.output.calls_functions:
+            hidden["fields"] = json_data(answer.value, skip_unset=False)
     if any(written.branches):
         fields["branches"] = written.branches
+
+    findings: Record = {}
+    if answer.repairs:
+        findings["repaired"] = [dataclasses.asdict(repair) for repair in answer.repairs]
     if answer.evidence is not None:
-        fields["evidence"] = {pointer: dataclasses.asdict(found) for pointer, found in answer.evidence.items()}
+        findings["evidence"] = {pointer: dataclasses.asdict(found) for pointer, found in answer.evidence.items()}
+    fields |= _without_unshown(findings, set(_scalars(value))) if may_differ else findings
+    hidden |= {name: found for name, found in findings.items() if found != fields[name]}
+    if hidden:
+        fields["sealed"] = seal(hidden, answer.question)
     return fields
 
 
-def error_fields(error: JsonrailError) -> Record:
-    is_about_this_input = isinstance(error, errors.OutputError | errors.PromptTooLong)
-    was_cut_off = isinstance(error.__cause__, errors.ConnectionFailed)
-    retry = was_cut_off or not is_about_this_input
-    return {"error": {"type": type(error).__name__, "message": str(error), "pointer": error.pointer, "retry": retry}}
+def _without_unshown(findings: Record, shown: set[str]) -> Record:
+    """Put a null wherever a repair or a piece of evidence quotes something that the value does not show."""
+
+    def blanked(quoted: Any) -> Any:
+        if isinstance(quoted, list):
+            return [blanked(member) for member in quoted]
+        return quoted if shown.issuperset(_scalars(quoted)) else None
+
+    def cleaned(finding: Record) -> Record:
+        return {name: blanked(member) if name in _QUOTING_FIELDS else member for name, member in finding.items()}
+
+    return {
+        name: list(map(cleaned, found)) if name == "repaired" else {key: cleaned(found[key]) for key in found}
+        for name, found in findings.items()
+    }
+
+
+def error_fields(error: JsonrailError, sealed_for: Question | None) -> Record:
+    """Lay out an error. With `sealed_for`, a message that may quote the reply is sealed."""
+    # A prompt that is too long costs nothing to try again, and only the server knows whether its limit has risen.
+    is_lasting = isinstance(error, errors.OutputError) and not isinstance(error.__cause__, errors.ConnectionFailed)
+    fields = {"type": type(error).__name__, "message": str(error), "pointer": error.pointer, "retry": not is_lasting}
+    if sealed_for is None or not isinstance(error, errors.OutputError) or isinstance(error, errors.Truncated):
+        return {"error": fields}
+    message = f"The reply was rejected ({error.keyword or fields['type']}). The reason may quote it, and so is sealed."
+    return {"error": fields | {"message": message}, "sealed": seal({"message": str(error)}, sealed_for)}
 
 
 def attempt_fields(outcome: Answer | JsonrailError, *, priced: bool) -> Record:
@@ -55,8 +97,11 @@ def attempt_fields(outcome: Answer | JsonrailError, *, priced: bool) -> Record:
     }
 
 
-def stored_error(record: Record) -> JsonrailError:
-    stored = record["error"]
+# Reading
+
+
+def stored_error(record: Record, question: Question) -> JsonrailError:
+    stored = record["error"] | _hidden_fields(record, question)
     error_class = getattr(errors, stored["type"], JsonrailError)
     # The record has the error's whole text: its message, a line for its pointer if it has one, and its hint.
     message, _, pointer_and_hint = stored["message"].partition("\nAt: ")
@@ -66,39 +111,107 @@ def stored_error(record: Record) -> JsonrailError:
     return error
 
 
-def stored_result(record: Record, question: Question | None) -> Result[Any]:
-    """Rebuild a result, which has no attempts. With a question, its value is validated again, and so gets its type."""
-    text, value = "", record["value"]
-    if question is not None:
-        text, value = _validated_again(record, question)
-    repairs = tuple(Repair(kind, 0) for kind in record.get("repairs", ()))
-    result = Result(value, text, "", repairs, Timings(None, 0.0), ())
-    if question is not None:
-        result = dataclasses.replace(result, _conversation=(*question.prompt, {"role": "assistant", "content": text}))
-    if "evidence" not in record:
-        return result
-    evidence = {pointer: _evidence(fields) for pointer, fields in record["evidence"].items()}
-    return dataclasses.replace(
-        result, evidence=evidence, source=question.source.text if question and question.source else None
+def stored_answer(record: Record, question: Question, *, typed: bool = True) -> Answer:
+    """Rebuild an answer, which has no attempts. Unless it is `typed`, its value is plain data that is taken on trust.
+
+    Raises:
+        OutputError: The output rejects the stored reply.
+    """
+    record = record | _hidden_fields(record, question)
+    data = record.get("data", record["value"])
+    branches = [[BranchChoice(*fields) for fields in document] for document in record.get("branches", ())]
+    text, value = _validated(data, branches, question) if typed else ("", record["value"])
+    if typed and "data" in record:
+        # A default factory has made another id this time, so the first one is put into the reply.
+        completed = _completed(data, record.get("fields", record["value"]), json_data(value, skip_unset=False))
+        if completed != data:
+            with suppress(errors.OutputError):
+                _, value = _validated(completed, branches, question)
+
+    # Before format 3, a record had only the kinds of its repairs.
+    repairs = record.get("repaired") or [{"kind": kind, "offset": 0} for kind in record.get("repairs", ())]
+    evidence = {pointer: Evidence(**fields) for pointer, fields in _with_floats(record.get("evidence", {})).items()}
+    written = Written(
+        output=question.output,
+        value=value,
+        data=data,
+        branches=branches,
+        text=text,
+        reasoning="",
+        positions={},
+        logprobs=(),
+    )
+    return Answer(
+        question=question,
+        value=value,
+        data=data,
+        written=[written],
+        text=text,
+        message={"role": "assistant", "content": text},
+        reasoning="",
+        repairs=tuple(Repair(**fields) for fields in _with_floats(repairs)),
+        attempts=(),
+        timings=Timings(None, 0.0),
+        evidence=evidence if "evidence" in record else None,
     )
 
 
-def _validated_again(record: Record, question: Question) -> tuple[str, Any]:
-    """Return the stored reply as text, and its value."""
-    options = dataclasses.replace(question.guard_options, limits=_NO_LIMITS)
+def shows_the_same(answer: Answer, record: Record) -> bool:
+    """Say whether a rebuilt value is the record's. Order does not count, since a set has another in each process."""
+    value = answer.question.output.plain_value(answer.value)
+    return value == record["value"] or Counter(_scalars(value)) == Counter(_scalars(record["value"]))
+
+
+def _hidden_fields(record: Record, question: Question) -> Record:
+    try:
+        return unseal(record, question)
+    except (ValueError, TypeError) as error:
+        raise errors.InvalidOutput("The sealed part of the stored record cannot be read.") from error
+
+
+def _validated(data: Any, branches: list[list[BranchChoice]], question: Question) -> tuple[str, Any]:
+    """Return the text of a reply with this data, and its value."""
+    options = dataclasses.replace(question.guard_options, limits=_NO_LIMITS, track_positions=False)
 
     def validate(compiled: CompiledOutput, text: str, index: int) -> Any:
-        stored = record["branches"][index] if "branches" in record else []
-        choices = [BranchChoice(*fields) for fields in stored]
+        choices = branches[index] if branches else ()
         guard = CallGuard(compiled, None, dataclasses.replace(options, branch_choices=choices))
         guard.feed(text)
         return guard.finish()
 
-    return question.output.restore(record.get("data", record["value"]), validate)
+    return question.output.restore(data, validate)
 
 
-def _evidence(fields: Record) -> Evidence:
-    with_floats: Record = {
-        name: float(value) if isinstance(value, Decimal) else value for name, value in fields.items()
-    }
-    return Evidence(**with_floats)
+def _completed(data: Any, first: Any, today: Any) -> Any:
+    """Add to a reply the members that it left out, where the first run filled in something else than today's has."""
+    if all(isinstance(each, list) for each in (data, first, today)) and len(data) == len(first) == len(today):
+        return [_completed(*members) for members in zip(data, first, today, strict=True)]
+    if not all(isinstance(each, dict) for each in (data, first, today)):
+        return data
+    completed = dict(data)
+    for key in first.keys() & today.keys():
+        if key in data:
+            completed[key] = _completed(data[key], first[key], today[key])
+        elif equality_key(first[key]) != equality_key(today[key]):
+            completed[key] = first[key]
+    return completed
+
+
+def _with_floats(value: Any) -> Any:
+    """A record's numbers are read as Decimals. Make a float again of each that a float can hold."""
+    if isinstance(value, dict):
+        return {key: _with_floats(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_with_floats(member) for member in value]
+    return float(value) if isinstance(value, Decimal) and Decimal(repr(float(value))) == value else value
+
+
+def _scalars(value: Any) -> Iterator[str]:
+    """Yield the text of each key and each scalar in plain data."""
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        for member in value:
+            yield from _scalars(member)
+    else:
+        yield str(_with_floats(value))

@@ -1,148 +1,209 @@
-"""Keeps the outcomes of bulk work, and gives one back only for the very question that it answered.
-
-A record names its input (`key`), its output (`output_key`), and the model and options (`asked`). An input without a
-record is asked. A file that holds answers for another output, model or option is refused, since using them would pass
-off old answers as new, and replacing them would throw away what was paid for.
-"""
+"""Keeps the outcomes of bulk work, and gives one back only for the very question that it answered."""
 
 from __future__ import annotations
 
-from functools import cached_property
+import sqlite3
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Any
 
 from jsonrail._bulk._row import Row
 from jsonrail._bulk.store import _fingerprints as fingerprints
+from jsonrail._bulk.store import _records as records
 from jsonrail._bulk.store._file import Record, ResultsFile
-from jsonrail._bulk.store._records import answer_fields, attempt_fields, error_fields, stored_error, stored_result
+from jsonrail._bulk.store._job import VERSION, StoredOptions, StoredOutput
+from jsonrail._bulk.store._privacy import declares_a_secret, may_differ_from_reply
 from jsonrail._calls._answer import Answer
 from jsonrail._calls._question import Question
+from jsonrail._calls._size import LONG_SOURCE, in_thread, is_large_output
+from jsonrail._calls.deadlines._clocks import CallClock
 from jsonrail._outputs._json_data import json_data
-from jsonrail._outputs._kinds import CompiledOutput, JsonOutput, ToolsOutput
+from jsonrail._outputs._kinds import CompiledOutput, ToolsOutput
 from jsonrail._types._errors import ConfigError, OutputError
 from jsonrail._types._options import Settings
-from jsonrail._types._prompts import Prompt
-from jsonrail._types._result import Result
 from jsonrail._types._task import Task
+from jsonrail.backends._base import Backend
 from jsonrail_schema import JsonrailError
-from jsonrail_schema._for_sdk import Validator, dumps
+from jsonrail_schema._for_sdk import dumps
 
-VERSION = 2
+#: The fields that say what an outcome cost.
+_SPENDING = ("model", "attempts", "usage", "cost")
+#: A reply of more tokens than this takes long enough to validate that it is done in a worker thread.
+_LONG_REPLY = 2_000
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where the store keeps the outcome of one input, or of one part of it."""
+
+    key: str
+    task: Task
+    part_of: str | None = None
+
+    def of_part(self, question: Question) -> Place:
+        """Return the place for a question that is asked on the way to this input's answer, and is kept until then."""
+        asked = fingerprints.digest([question.messages, fingerprints.shown_key(question.output)])
+        return replace(self, key=f"{self.key}/{asked}", part_of=self.key)
 
 
 class Store(PathLike[str]):
-    """A results file. With `typed=False`, stored values come back as plain data and are not validated again."""
+    """A results file. With `plain_values`, a value that cannot be given its type again comes back as plain data."""
 
-    def __init__(self, path: str | PathLike[str], *, retry_failed: bool = False, typed: bool = True) -> None:
+    def __init__(self, path: str | PathLike[str], *, retry_failed: bool = False, plain_values: bool = False) -> None:
         self._path = Path(path)
         self._retry_failed = retry_failed
-        self._typed = typed
-        self.file = ResultsFile(self._path, self._keeps)
+        self._plain_values = plain_values
+        self._file = ResultsFile(self._path)
         self._priced = find_spec("genai_prices") is not None
+        self._write_error: Exception | None = None
 
     def __fspath__(self) -> str:
         return str(self._path)
 
-    async def open(self, compiled: CompiledOutput, settings: Settings, model: str) -> None:
-        """Lock the file, and check that it belongs to this job. `file.close` must follow."""
+    async def open(self, compiled: CompiledOutput, settings: Settings, backend: Backend) -> None:
+        """Lock the file, and check that it belongs to this job. `close` must follow."""
         if isinstance(compiled, ToolsOutput):
             raise ConfigError("A store cannot hold tool calls.", hint="Store the results of running them instead.")
-        if compiled.calls_functions and self._typed:
+        if compiled.calls_functions and not self._plain_values:
             raise ConfigError(
                 "Reading a stored value would run the output's function again.",
                 hint="Ask for its arguments as a model.",
             )
-        self._compiled = compiled
-        self._output_key = fingerprints.output_key(compiled)
-        self._asked = {"model": model, **fingerprints.settings_digests(settings)}
-        await self.file.open()
+        self._output = StoredOutput(compiled)
+        self._options = StoredOptions(backend, settings)
+        self._has_secret = declares_a_secret(compiled)
+        self._may_differ = may_differ_from_reply(compiled)
+        await self._file.open(self._admit)
 
-    def key_of(self, position: int, task: Task, prompt: Prompt | None) -> str:
-        """Return the key of this run's input at `position`. `prompt` is `None` for one that cannot be used."""
-        task_id = json_data(task.id, skip_unset=False)
-        digest = fingerprints.input_digest(task_id, prompt, task.options)
-        return self.file.note_input(position, digest, task_id, _origin(task))
+    async def finish(self) -> None:
+        """Call this once every input has its outcome."""
+        self.raise_write_error()
+        await self._file.tidy()
 
-    def outcome(self, key: str, task: Task, question: Question) -> Result[Any] | JsonrailError | None:
-        """Return the stored outcome, or `None` if the input has to be asked."""
-        record = self.file.get(key)
-        if record is None:
-            return None
-        self._update_columns(record, task)
-        if "error" in record:
-            return stored_error(record)
-        try:
-            return stored_result(record, question if self._typed else None)
-        except OutputError:
-            return None  # A validator has become stricter since.
+    def close(self) -> None:
+        self._file.close()
 
-    def add(self, key: str, task: Task, outcome: Answer | JsonrailError) -> None:
-        fields = error_fields(outcome) if isinstance(outcome, JsonrailError) else answer_fields(outcome)
-        self.file.add(
-            {
-                "version": VERSION,
-                **_origin(task),
-                "id": json_data(task.id, skip_unset=False),
-                **fields,
-                **attempt_fields(outcome, priced=self._priced),
-                "asked": self._asked,
-                "key": key,
-                "output_key": self._output_key,
-            }
-        )
+    def place_of(self, position: int, task: Task, question: Question | None) -> Place:
+        """Take note of this run's input at `position`. `question` is `None` for one that cannot be used."""
+        digest = fingerprints.input_digest(task, question.prompt if question else None)
+        return Place(self._file.note_input(position, digest, json_data(task.id, skip_unset=False)), task)
 
-    def _update_columns(self, record: Record, task: Task) -> None:
-        """A row's other columns may have been edited, which changes its record but not its answer."""
-        origin = _origin(task)
-        if not origin or record["version"] != VERSION:
-            return
-        if dumps(record.get("columns", {})) != dumps(origin.get("columns", {})):
-            self.file.add({**record, "columns": {}, **origin})
-
-    def _keeps(self, record: Record) -> bool:
-        """Say whether a stored record stays, and raise if the file is not this job's."""
-        if record["version"] not in (1, VERSION):
-            raise ConfigError(f"{self._path} was written by a newer jsonrail.", hint="Upgrade jsonrail.")
-        if not self._is_for_this_output(record):
+    async def find(self, place: Place, question: Question) -> Answer | JsonrailError | None:
+        """Return the stored outcome that still holds, or `None` if the question has to be asked."""
+        found = [record for record in self._file.get(place.key) if self._has_the_tasks_options(record, place.task)]
+        if found and "value" in found[0] and (answer := await self._valid_answer(found[0], question)):
+            try:
+                objection = await CallClock(question.settings.timeouts).wait(
+                    partial(question.objection_to, answer.value)
+                )
+            except JsonrailError as error:
+                return error  # The check has failed by itself, which says nothing about the answer.
+            if objection is None:
+                self._bring_up_to_date(place, found, answer)
+                return answer
+        if found and "error" in found[-1] and self._still_holds(found[-1], question):
+            self._bring_up_to_date(place, found[-1:], None)
+            with suppress(OutputError):
+                return records.stored_error(found[-1], question)
+        if self._has_secret:
+            # This is refused only now, so that the answers which an earlier release has stored can still be read.
             raise ConfigError(
-                f"{self._path} holds results for another schema.", hint="Name another results file, or the same schema."
+                "The output has a Secret value, which a store cannot keep safely.",
+                hint="Run without a store, and put each result where your secrets belong.",
             )
-        # Format 1 did not record the model or the options, so its records are taken on trust.
-        asked = record.get("asked", self._asked)
-        if "error" in record:
-            return asked == self._asked and not (self._retry_failed or record["error"].get("retry"))
-        if asked != self._asked:
-            raise self._asked_otherwise(asked)
-        return True
+        return None
 
-    def _is_for_this_output(self, record: Record) -> bool:
-        if record["version"] == VERSION:
-            return bool(record["output_key"] == self._output_key)
-        if record["output_key"] != fingerprints.output_key_of_format_1(self._compiled):
-            return False
-        # The key of a generic type left out its arguments, so the values have to show which list they belong to.
-        is_generic = get_origin(self._compiled.output) is not None
-        return not (is_generic and "value" in record and self._value_validator.first_error(record["value"]))
+    def keep(self, place: Place, question: Question | None, outcome: Answer | JsonrailError) -> None:
+        """Append an outcome. If that fails, `raise_write_error` says so, since the caller must still get this one."""
+        record = self._record(place, question, outcome)
+        # An input that cannot be used has the same error in each run, which need not make the file grow.
+        if question or self._file.get(place.key)[-1:] != [record]:
+            self._append(record)
 
-    @cached_property
-    def _value_validator(self) -> Validator:
-        assert isinstance(self._compiled, JsonOutput)
-        assert self._compiled.python_type
-        return Validator(self._compiled.python_type.adapter.json_schema(mode="serialization"))
+    def raise_write_error(self) -> None:
+        if self._write_error:
+            raise self._write_error
 
-    def _asked_otherwise(self, asked: dict[str, str]) -> ConfigError:
-        names = [name for name in self._asked | asked if name != "model" and asked.get(name) != self._asked.get(name)]
-        differences = []
-        if asked["model"] != self._asked["model"]:
-            differences.append(f"by the model {asked['model']}, not {self._asked['model']}")
-        if names:
-            differences.append(f"with another value of {', '.join(names)}")
-        return ConfigError(
-            f"{self._path} holds answers that were given {' and '.join(differences)}.",
-            hint="Name another results file to ask again, or use the earlier model and options to go on.",
+    def records(self) -> Iterator[Record]:
+        """Yield the record of each input of this run, in their order."""
+        return self._file.in_input_order()
+
+    def count_without_input(self) -> int:
+        return self._file.count_without_input()
+
+    def _admit(self, record: Record) -> None:
+        self._output.admit(record, self._path)
+        self._options.admit(record, self._path)
+
+    def _has_the_tasks_options(self, record: Record, task: Task) -> bool:
+        return bool(
+            record["version"] < 3 or record.get("task_options", {}) == fingerprints.option_digests(task.options)
         )
+
+    def _still_holds(self, record: Record, question: Question) -> bool:
+        """Say whether a stored error would come again."""
+        if self._retry_failed or record["error"].get("retry") or self._options.differences(record):
+            return False
+        return not fingerprints.has_a_higher_limit(question.settings, record.get("limits", {}))
+
+    async def _valid_answer(self, record: Record, question: Question) -> Answer | None:
+        """Rebuild a stored answer, unless today's validators reject it."""
+        if self._is_taken_on_trust(record, question):
+            return records.stored_answer(record, question, typed=False)
+        try:
+            if _is_slow_to_validate(record, question):
+                answer = await in_thread(records.stored_answer, record, question)
+            else:
+                answer = records.stored_answer(record, question)
+        except OutputError:
+            return None
+        if record["version"] == 1 and not records.shows_the_same(answer, record):
+            return None  # Its validators have now been applied twice.
+        return answer
+
+    def _is_taken_on_trust(self, record: Record, question: Question) -> bool:
+        """A function must not run again, and format 1 kept only a type's dump, which that type may not read back."""
+        output = question.output
+        return self._plain_values and (output.calls_functions or (record["version"] == 1 and output.is_python_type))
+
+    def _bring_up_to_date(self, place: Place, found: list[Record], answer: Answer | None) -> None:
+        """Append the record that counts once more, if it is not the newest or does not show today's value or row."""
+        record, origin = found[0], _origin(place.task)
+        has_new_columns = origin and dumps(record.get("columns", {})) != dumps(origin.get("columns", {}))
+        is_typed = answer and not self._is_taken_on_trust(record, answer.question)
+        if answer and is_typed and not records.shows_the_same(answer, record):
+            self._append(self._record(place, answer.question, answer) | {name: record[name] for name in _SPENDING})
+        elif has_new_columns and record["version"] > 1:
+            self._append({**record, "columns": {}, **origin})
+        elif len(found) > 1:
+            self._append(record)
+
+    def _record(self, place: Place, question: Question | None, outcome: Answer | JsonrailError) -> Record:
+        record = {"version": VERSION, **_origin(place.task), "id": json_data(place.task.id, skip_unset=False)}
+        if isinstance(outcome, Answer):
+            record |= records.answer_fields(outcome, may_differ=self._may_differ)
+        else:
+            record |= records.error_fields(outcome, sealed_for=question if self._may_differ else None)
+        record |= records.attempt_fields(outcome, priced=self._priced)
+        if question and isinstance(outcome, JsonrailError):
+            record["limits"] = fingerprints.limits_of(question.settings)
+        if question and (own_options := fingerprints.option_digests(place.task.options)):
+            record["task_options"] = own_options
+        if place.part_of:
+            record["part_of"] = place.part_of
+        return record | {"asked": self._options.asked, "key": place.key, **self._output.fields}
+
+    def _append(self, record: Record) -> None:
+        try:
+            self._file.add(record)
+        except (OSError, sqlite3.Error) as error:
+            error.add_note(f"An outcome could not be written to {self._path}. Make room, and run again to resume.")
+            self._write_error = self._write_error or error
 
 
 def _origin(task: Task) -> dict[str, Any]:
@@ -150,3 +211,9 @@ def _origin(task: Task) -> dict[str, Any]:
     if not isinstance(task, Row):
         return {}
     return {"line": task.line, "columns": task.columns} if task.columns else {"line": task.line}
+
+
+def _is_slow_to_validate(record: Record, question: Question) -> bool:
+    has_long_source = question.source is not None and len(question.source.text) > LONG_SOURCE
+    is_long = record.get("usage", {}).get("output_tokens", 0) > _LONG_REPLY
+    return is_long or has_long_source or is_large_output(question.output)

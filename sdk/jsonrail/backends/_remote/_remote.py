@@ -146,6 +146,10 @@ class Remote(Backend):
     def name(self) -> str:
         return f"{self.model} at {self._address.place}"
 
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return {"extra_body": {**(self._named or GENERIC).extra_body, **self._extra_body} or None}
+
     async def load(self) -> None:
         self._require_key()
         await self._transport.state()
