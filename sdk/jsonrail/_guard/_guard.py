@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeAlias, overload
 
-from jsonrail._guard._characters import CharacterDecoder
 from jsonrail._guard._errors import runaway, truncated
+from jsonrail._guard._text import CharacterDecoder
 from jsonrail._guard.replies._json import JsonReader
 from jsonrail._guard.replies._languages import LanguageReader
 from jsonrail._guard.replies._loops import LoopDetector

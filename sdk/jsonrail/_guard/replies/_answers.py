@@ -14,7 +14,6 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import NamedTuple
 
 from jsonrail._guard._errors import invalid
 from jsonrail._guard.checking._document import Document
@@ -25,8 +24,8 @@ _CLOSING_BRACKET = {"{": "}", "[": "]"}
 # These two match the text after an answer, with its whitespace removed.
 _MORE_MEMBERS = re.compile(r"""[}\]]*,["']""")
 _MORE_ITEMS = re.compile(r"\]*,[-\d{\[]")
-#: The end of an object that broke at <number>, int or three dots, but not at Infinity.
-_PLACEHOLDER = re.compile(r"(?:<|:\s*[^\W\dI]|[{:,]\s*[.…])\Z")
+#: The end of an object that broke at <number>, int or three dots, but not at what may start a literal or Infinity.
+_PLACEHOLDER = re.compile(r"(?:<|:\s*[^\W\dtfnTFI]|[{:,]\s*[.…])\Z")
 #: How many characters these patterns need.
 _WINDOW = 24
 
@@ -91,19 +90,6 @@ class Candidate:
         return pointers
 
 
-class _Failure(NamedTuple):
-    """A broken candidate. Of several, the error of the one that ranks highest is raised."""
-
-    #: It is of a type that the schema allows, and is not weak.
-    is_plausible: bool
-    length: int
-    error: OutputError
-
-    @property
-    def rank(self) -> tuple[bool, int]:
-        return self.is_plausible, self.length
-
-
 class AnswerPicker:
     """Picks the answer among the documents that a reply has had so far."""
 
@@ -112,7 +98,9 @@ class AnswerPicker:
         #: Why the best candidate cannot be trusted.
         self.doubt: OutputError | None = None
         self._best_members: set[str] = set()
-        self._likeliest_failure: _Failure | None = None
+        #: The error of the broken candidate that was most like an answer, and that candidate's rank.
+        self._failure: OutputError | None = None
+        self._failure_rank = (False, 0)
         #: The members of the broken candidates that stood apart from the prose, each with that candidate's error.
         self._attempted_members: dict[str, OutputError] = {}
         #: The first characters after the best candidate, less whitespace.
@@ -141,11 +129,10 @@ class AnswerPicker:
         """Take a document that failed. `type_fits` says whether the schema allows its JSON type."""
         if candidate.must_end_line and candidate.is_container:
             return  # It was a citation, or a mention of {} or [].
-        length = (error.offset or 0) - candidate.document.start
-        failure = _Failure(type_fits and not candidate.is_weak, length, error)
-        if self._likeliest_failure is None or failure.rank >= self._likeliest_failure.rank:
-            self._likeliest_failure = failure
-        if candidate.must_end_line or candidate.is_weak or self.doubt or _is_template(candidate, error):
+        is_plausible, length = type_fits and not candidate.is_weak, (error.offset or 0) - candidate.document.start
+        if self._failure is None or (is_plausible, length) >= self._failure_rank:
+            self._failure, self._failure_rank = error, (is_plausible, length)
+        if candidate.must_end_line or candidate.is_weak or self.doubt or _is_template(candidate):
             return
 
         members = candidate.members(error)
@@ -213,9 +200,9 @@ class AnswerPicker:
         """Return the answer of a reply that ends at this offset, or raise why it has none."""
         if self.doubt:
             raise self.doubt
-        failure = self._likeliest_failure
-        if failure and (self.best is None or (self.best.is_weak and failure.is_plausible)):
-            raise failure.error
+        was_plausible, _ = self._failure_rank
+        if self._failure and (self.best is None or (self.best.is_weak and was_plausible)):
+            raise self._failure
         if self.best is None:
             raise invalid("There is no JSON answer in the reply.", "json", offset=end)
         return self.best
@@ -225,7 +212,7 @@ def _have_same_value(one: Candidate, other: Candidate) -> bool:
     return equality_key(one.document.builder.value) == equality_key(other.document.builder.value)
 
 
-def _is_template(candidate: Candidate, error: OutputError) -> bool:
+def _is_template(candidate: Candidate) -> bool:
     """Whether a broken object only shows the form of an answer, as {"count": <number>} does."""
     ends_in_placeholder = _PLACEHOLDER.search(candidate.text()[-_WINDOW:]) is not None
-    return error.keyword == "syntax" and candidate.first_char == "{" and ends_in_placeholder
+    return ends_in_placeholder and candidate.first_char == "{" and candidate.document.parser.string_start is None

@@ -2,14 +2,7 @@
 
 Each thing that looks like JSON becomes a `Candidate`, and is parsed and checked as it comes. If it leads the reply,
 its first error is the reply's. Any other candidate may be an example or a draft, so if it breaks it is skipped, and
-`AnswerPicker` weighs all of them at the end. The reader's states are these:
-
-    PROSE ──── a bracket or a scalar ────> DOCUMENT
-    DOCUMENT ─ whole and valid ──────────> PROSE, or LINE_END if it may be the start of a sentence
-    DOCUMENT ─ whole, and may be a line ─> NEXT_LINE
-    DOCUMENT ─ broken ───────────────────> SKIPPING ── its last bracket ──> PROSE
-    LINE_END ─ a line break accepts it, and a word drops it ──> PROSE
-    NEXT_LINE ─ another object ──> DOCUMENT, to read them all again as JSON Lines; otherwise as if whole
+`AnswerPicker` weighs all of them at the end. `_TRANSITIONS` has the reader's states.
 
 In `Not {"count": "four"} but {"count": 4}`, the first candidate breaks at `"four`. A `Restart` takes back its events,
 it is skipped to its closing brace, and the second candidate is the answer.
@@ -22,8 +15,7 @@ from __future__ import annotations
 
 import json
 import re
-from enum import Enum, auto
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from jsonrail._guard._errors import invalid, truncated
 from jsonrail._guard._text import append_piece, end_of_match
@@ -62,24 +54,27 @@ _BRACKETED_WORD = re.compile(r"\[[A-Z][A-Za-z]{0,2}")
 _BETWEEN_LINES = re.compile(r"[\s,]{0,60}")
 _CONTAINER_TYPES = {"{": "object", "[": "array"}
 
-
-class _State(Enum):
-    PROSE = auto()
-    DOCUMENT = auto()
-    SKIPPING = auto()
-    LINE_END = auto()
-    NEXT_LINE = auto()
-
-
-_PROSE, _DOCUMENT, _SKIPPING, _LINE_END, _NEXT_LINE = _State
+_State = Literal["prose", "document", "next line", "line end", "skipping"]
+#: For each state, what can happen in it and which state follows. Only the end of reasoning leaves this table.
+_TRANSITIONS: dict[_State, dict[str, _State]] = {
+    # Between documents. A fragment is the rest of a broken document, or of one whose start was not seen.
+    "prose": {"document begins": "document", "fragment begins": "skipping"},
+    # The candidate's parser gets the text.
+    "document": {"is valid": "line end", "is broken": "prose", "may be a first line": "next line"},
+    # If another object follows, they are all read again as JSON Lines.
+    "next line": {"document begins": "document", "is valid": "line end", "is broken": "prose"},
+    # A candidate that may be the start of a sentence waits here. Any other is accepted at once.
+    "line end": {"is accepted": "prose", "starts a sentence": "prose"},
+    "skipping": {"fragment ends": "prose"},
+}
 
 
 class JsonReader(AnswerReader):
     """Reads a reply whose answer is a JSON document."""
 
-    #: The document in hand, in the states DOCUMENT, LINE_END and NEXT_LINE.
+    #: The document in hand, in the states "document", "next line" and "line end".
     _candidate: Candidate
-    #: What passes over the broken document, in the state SKIPPING.
+    #: What passes over the broken document, in the state "skipping".
     _skipper: Skipper
 
     def __init__(self, compiled: JsonOutput, plan: Plan | None, options: GuardOptions) -> None:
@@ -92,9 +87,13 @@ class JsonReader(AnswerReader):
         self._start_over()
 
     def _start_over(self) -> None:
-        self._state = _PROSE
+        self._state: _State = "prose"
         self._prose = Prose()
         self._answers = AnswerPicker()
+
+    def _move(self, event: str) -> StepOutcome:
+        self._state = _TRANSITIONS[self._state][event]
+        return GO_ON
 
     # What the guard asks
 
@@ -102,9 +101,9 @@ class JsonReader(AnswerReader):
     def complete(self) -> bool:
         if self._answers.best:
             return self._answers.best.leads and not self._answers.doubt
-        if self._state is _LINE_END:
+        if self._state == "line end":
             return self._candidate.leads
-        if self._state is _DOCUMENT:
+        if self._state == "document":
             digits = self._candidate.document.parser.unread_root_number
             return self._candidate.leads and digits is not None and self._root.is_whole_number(digits)
         # A last word waits ahead of the cursor, in case it goes on.
@@ -134,10 +133,10 @@ class JsonReader(AnswerReader):
         return self._shown.document if self._shown else self._new_document(0)
 
     def pointer(self) -> str | None:
-        return self._candidate.document.builder.pointer() if self._state is _DOCUMENT else None
+        return self._candidate.document.builder.pointer() if self._state == "document" else None
 
     def allows_loop(self, loop: Loop) -> bool:
-        if self._state is _DOCUMENT:
+        if self._state == "document":
             return self._repetition.allows_in_document(loop, self._candidate.document)
         # After an answer, nothing is gained by waiting for a loop to end.
         has_answer = self._answers.best is not None and self._answers.best.leads
@@ -149,7 +148,7 @@ class JsonReader(AnswerReader):
         self._collect()
         if self._answers.best is None or self._answers.doubt or self._awaits_block():
             return False
-        is_in_document = self._state in (_DOCUMENT, _NEXT_LINE)
+        is_in_document = self._state in ("document", "next line")
         return not (is_in_document and self._answers.may_differ(self._candidate))
 
     def result(self) -> Any:
@@ -160,7 +159,7 @@ class JsonReader(AnswerReader):
             raise truncated("at the start of a JSON block", self._offset)
         if self._prose.text:
             reject_example(answer, self._prose.text, self._compiled.schema, self._options)
-        self._show(answer, "What looked like the answer was not.")
+        self._show(answer)
         self._collect()
         return answer.document.result()
 
@@ -175,7 +174,7 @@ class JsonReader(AnswerReader):
         if self._shown:
             self._take_events(self._shown.document)
 
-    def _show(self, candidate: Candidate | None, reason: str) -> None:
+    def _show(self, candidate: Candidate | None, reason: str = "What looked like the answer was not.") -> None:
         """Make events and snapshots be about this candidate. `reason` is for the `Restart`, if that takes one."""
         if self._shown and self._shown is not candidate:
             self._collect()
@@ -202,22 +201,22 @@ class JsonReader(AnswerReader):
 
     def feed(self, piece: str, *, final: bool = False) -> None:
         # Nearly every piece lies inside a document, and goes straight to its parser.
-        if self._state is _DOCUMENT:
+        if self._state == "document":
             try:
                 if self._read_document(piece, final) is WAIT:
                     return
             finally:
-                self._collect()
+                if self._shown:
+                    self._take_events(self._shown.document)
             piece = ""
         super().feed(piece, final=final)
 
     def _step(self, final: bool) -> StepOutcome:
-        state = self._state
-        if state is _DOCUMENT:
+        if self._state == "document":
             return self._read_document(self._take_rest(), final)
-        if state is _SKIPPING:
+        if self._state == "skipping":
             return self._skip_document(final)
-        if state is _NEXT_LINE:
+        if self._state == "next line":
             return self._look_for_next_line(final)
         if self._index == len(self._text):
             return WAIT
@@ -237,7 +236,7 @@ class JsonReader(AnswerReader):
         """Read one token of prose: whitespace, a reasoning mark, a fence, the start of a document, or a word."""
         text, index = self._text, self._index
         char = text[index]
-        if self._state is _PROSE and self._answers.best is None and (words := _PLAIN_WORDS.match(text, index)):
+        if self._state == "prose" and self._answers.best is None and (words := _PLAIN_WORDS.match(text, index)):
             return self._pass_word(words[0])
         if char.isspace():
             return self._pass_whitespace(text[index : end_of_match(_WHITESPACE, text, index)])
@@ -254,7 +253,7 @@ class JsonReader(AnswerReader):
             if fence := _FENCE.match(text, index):
                 return self._read_fence(fence)
 
-        if self._state is _LINE_END:
+        if self._state == "line end":
             return self._read_rest_of_line()
         if char in _CONTAINER_TYPES:
             return self._read_bracket(char, final)
@@ -296,8 +295,7 @@ class JsonReader(AnswerReader):
         if self._ahead(1) == "." and not self._prose.ends_in_ellipsis:
             return self._pass_word(".")
         self._hide(self._candidate, "What looked like the answer starts a sentence.")
-        self._state = _PROSE
-        return GO_ON
+        return self._move("starts a sentence")
 
     def _read_bracket(self, bracket: str, final: bool) -> StepOutcome:
         prose = self._prose
@@ -354,12 +352,14 @@ class JsonReader(AnswerReader):
         """Start a candidate at the cursor."""
         first_char = self._ahead(1)
         candidate = Candidate(self._new_document(self._offset), first_char, prominence, must_end_line)
-        self._state, self._candidate = _DOCUMENT, candidate
+        self._candidate = candidate
         self._prose.add_document()
         self._answers.follow(first_char, is_prose=False)
-        if candidate.leads or not (self._shown or candidate.is_weak or must_end_line):
-            self._show(candidate, "What looked like the answer was not.")
-        return GO_ON
+        # The first likely answer is shown as it arrives. Any other is shown only once it has been picked.
+        is_likely = not (candidate.is_weak or must_end_line)
+        if candidate.leads or (is_likely and self._shown is None):
+            self._show(candidate)
+        return self._move("document begins")
 
     def _read_document(self, text: str, final: bool) -> StepOutcome:
         """Pass text to the candidate's parser. The cursor is set again once the document has ended or broken."""
@@ -380,8 +380,7 @@ class JsonReader(AnswerReader):
         self._continue_from(parser.offset, parser.unread)
         candidate.cut(parser.offset)
         if self._may_be_first_line(candidate):
-            self._state = _NEXT_LINE
-            return GO_ON
+            return self._move("may be a first line")
         return self._validate(candidate)
 
     def _validate(self, candidate: Candidate) -> StepOutcome:
@@ -396,16 +395,16 @@ class JsonReader(AnswerReader):
                 raise
             candidate.raw.append(self._take_rest())
             return self._drop(candidate, error)
-        self._state = _LINE_END
+        self._move("is valid")
         if not candidate.must_end_line:
             self._end_line()
         return GO_ON
 
     def _end_line(self) -> None:
         """If a whole, valid candidate has been waiting for the end of its line, accept it."""
-        if self._state is not _LINE_END:
+        if self._state != "line end":
             return
-        self._state = _PROSE
+        self._move("is accepted")
         candidate = self._candidate
         if self._repair and candidate.document.is_its_schema():
             self._hide(candidate, "The model quoted the schema.")
@@ -416,7 +415,7 @@ class JsonReader(AnswerReader):
             self._report("prose", candidate.document.start)
         self._answers.add(candidate)
         if candidate is self._answers.best and not candidate.is_weak:
-            self._show(candidate, "What looked like the answer was not.")
+            self._show(candidate)
 
     def _is_coerced_remark(self, candidate: Candidate) -> bool:
         """Whether a document stands in a sentence, and is of a type that only `coerce` could make an answer of."""
@@ -432,7 +431,7 @@ class JsonReader(AnswerReader):
         fault = (error.offset or 0) - start
         error.partial = candidate.document.builder.snapshot()
         self._hide(candidate, error.message)
-        self._state = _PROSE
+        self._move("is broken")
         self._continue_from(start, text)
 
         if reasoning_ends := list(REASONING_END.finditer(text, 0, fault + 1)):
@@ -448,17 +447,16 @@ class JsonReader(AnswerReader):
         return GO_ON
 
     def _begin_skipping(self, fault: int) -> StepOutcome:
-        self._state, self._skipper = _SKIPPING, Skipper(fault)
-        return GO_ON
+        self._skipper = Skipper(fault)
+        return self._move("fragment begins")
 
     def _skip_document(self, final: bool) -> StepOutcome:
         length, has_ended = self._skipper.skip(self._ahead(), self._offset, final=final)
         self._advance(length)
         if not has_ended:
             return WAIT
-        self._state = _PROSE
         self._prose.add_document()
-        return GO_ON
+        return self._move("fragment ends")
 
     # JSON Lines, which `coerce` reads as a list
 
@@ -487,7 +485,7 @@ class JsonReader(AnswerReader):
 
     def _bare_label(self, unread: str = "") -> str | None:
         """Return the label that all of the prose is, if the output is a choice of labels."""
-        if not (self._prose.may_be_label and self._repair) or self._state is not _PROSE or self.thinking:
+        if not (self._prose.may_be_label and self._repair) or self._state != "prose" or self.thinking:
             return None
         return self._root.bare_label((self._prose.text + unread).rstrip(), coerce=self._options.coerce)
 

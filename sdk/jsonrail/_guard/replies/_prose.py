@@ -6,7 +6,7 @@ import re
 from enum import Enum, auto
 
 from jsonrail._guard.replies._answers import Prominence
-from jsonrail._guard.syntax._punctuation import FULL_WIDTH_COLON, QUOTES
+from jsonrail._guard.syntax._tokens import FULL_WIDTH_COLON, QUOTES
 
 #: How much of the prose before a bracket is looked at.
 _LOOKBEHIND = 64

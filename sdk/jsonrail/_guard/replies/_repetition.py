@@ -20,13 +20,10 @@ from __future__ import annotations
 import re
 from collections import Counter
 from functools import cached_property
-from typing import TYPE_CHECKING
 
+from jsonrail._guard.checking._document import Document
 from jsonrail._guard.replies._loops import Loop
 from jsonrail._types._guard_options import GuardOptions
-
-if TYPE_CHECKING:
-    from jsonrail._guard.checking._document import Document
 
 #: Rows may repeat this many times longer than a phrase.
 _ROW_FACTOR = 3

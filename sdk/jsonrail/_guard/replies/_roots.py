@@ -6,8 +6,7 @@ import re
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from jsonrail._guard.syntax._parser import LITERALS
-from jsonrail._guard.syntax._punctuation import CURLY_DOUBLE_QUOTES
+from jsonrail._guard.syntax._tokens import CURLY_DOUBLE_QUOTES, LITERALS
 
 if TYPE_CHECKING:
     from jsonrail._outputs._kinds import JsonOutput

@@ -10,6 +10,11 @@ Quote 1 is followed by a letter, which JSON does not allow, so `role_of_quote` c
 that it opens a quotation. Quote 2 closes that quotation, so it is text whatever follows. Quote 3 is followed by a comma
 and a key, and closes the string.
 
+What follows a quote is read in this order, by one `_role_before_...` function for each outcome. Any of them may find
+that the text is not JSON, or that more of it is needed.
+
+    quote ──> closing brackets ──> the document's end, a comment, or a comma ──> a key in an object, an item in an array
+
 These are guesses, so `is_misread` looks over each finished string that needed one. A string that seems to have
 swallowed the next member is an error.
 """
@@ -22,11 +27,12 @@ from enum import Enum, auto
 
 from jsonrail._guard._errors import invalid
 from jsonrail._guard._text import end_of_match
-from jsonrail._guard.syntax._punctuation import (
+from jsonrail._guard.syntax._tokens import (
     CURLY_DOUBLE_QUOTES,
     FULL_WIDTH_COLON,
     FULL_WIDTH_COMMA,
     LINES_END,
+    LITERALS,
     OBJECT_ENDS,
     QUOTES,
     TUPLE_END,
@@ -44,7 +50,7 @@ _AFTER_QUOTATION = "\"',.;:!?)\N{IDEOGRAPHIC FULL STOP}" + FULL_WIDTH_COMMA
 #: More whitespace than this is indentation or a runaway, so the quote before it closes the string.
 _MAX_GAP = 64
 _FRACTIONS = frozenset("¼½¾⅛⅜⅝⅞")
-_LITERALS = ("true", "false", "null", "True", "False", "None", "NaN", "Infinity")
+_LITERALS = (*LITERALS, "NaN", "Infinity")
 
 #: What follows most closing quotes. Looking for it first only saves time.
 _COMMA_AND_QUOTE = re.compile(r',[ \t\r\n]*+"')
