@@ -17,6 +17,7 @@ from jsonrail._calls.judging._blame import (
 )
 from jsonrail._calls.judging._cut_strings import CutStringDetector
 from jsonrail._guard import CallGuard
+from jsonrail._outputs._kinds import JsonOutput, TextOutput
 from jsonrail._types._errors import InvalidOutput, OutputError, StringCut, ToolCalledInstead
 from jsonrail._types._events import Event, Repair, RepairKind, ValueDone
 from jsonrail._types._guard_options import GuardOptions
@@ -115,9 +116,9 @@ class GuardedReply:
 
     def message(self) -> Message:
         content: Any = self.text
-        if self.compiled.schema is not None and (self.reshapes or self.guard.repairs):
+        if isinstance(self.compiled, JsonOutput) and (self.reshapes or self.guard.repairs):
             content = JsonContent(self.data)
-        elif isinstance(self.value, str) and self.compiled.language:
+        elif isinstance(self.value, str) and isinstance(self.compiled, TextOutput):
             content = self.value
         if self._reasoning_state:
             return {"role": "assistant", "content": content, "reasoning_state": self._reasoning_state}
@@ -214,7 +215,7 @@ class GuardedReply:
             raise as_ignored(error, self._backend) from error
 
     def _raise_if_restart_broke_the_syntax(self) -> None:
-        if self._profile.restarts_grammar_after is None or self.compiled.schema is None:
+        if self._profile.restarts_grammar_after is None or not isinstance(self.compiled, JsonOutput):
             return
         if may_have_restarted(self._mode, self.text, self._profile) and not is_start_of_json(self.text):
             raise restarted(self._backend, self._profile)

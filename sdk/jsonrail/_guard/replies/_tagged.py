@@ -21,10 +21,10 @@ from jsonrail._guard.checking._document import Document
 from jsonrail._guard.replies._loops import Loop
 from jsonrail._guard.replies._reader import GO_ON, WAIT, AnswerReader, StepOutcome
 from jsonrail._guard.replies._reasoning import REASONING_MARKS
-from jsonrail._outputs._output import CompiledOutput
+from jsonrail._outputs._kinds import JsonOutput, TaggedOutput
 from jsonrail._types._events import Repair, TextAdded, ValueDone
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail._types._outputs import Span, Tag, Tagged, TaggedText
+from jsonrail._types._outputs import Span, Tag, TaggedText
 from jsonrail_schema._for_sdk import abbreviate, describe_choices, shared_length
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class _SpanKind(NamedTuple):
     """A tag, with what it takes to read the JSON in it."""
 
     tag: Tag
-    compiled: CompiledOutput
+    compiled: JsonOutput
     plan: Plan | None
 
 
@@ -57,9 +57,9 @@ class _FoundSpan(NamedTuple):
 class TaggedReader(AnswerReader):
     """Reads the reply to a `Tagged` output. `plans` has one entry for each tag."""
 
-    def __init__(self, compiled: CompiledOutput, plans: Sequence[Plan | None], options: GuardOptions) -> None:
+    def __init__(self, compiled: TaggedOutput, plans: Sequence[Plan | None], options: GuardOptions) -> None:
         super().__init__(options)
-        self._output: Tagged = compiled.output
+        self._output = compiled.output
         self._kinds = {
             tag.begin: _SpanKind(tag, span, plan)
             for tag, span, plan in zip(self._output.tags, compiled.spans, plans, strict=True)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
+from jsonrail._outputs._walker import nodes_at
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._outputs import Tagged
 from jsonrail.backends._base import Constraint, JsonSchema
 from jsonrail.backends._local.decoding._grammar import GrammarState
 from jsonrail.backends._local.decoding.intent._open_value import OpenValue
-from jsonrail_schema._for_sdk import Node, Validator, abbreviate, child_pointer, format_hint, normalise, type_of
+from jsonrail_schema._for_sdk import Validator, abbreviate, child_pointer, format_hint, normalise, type_of
 
 _HINT = (
     "The grammar would have turned this into another value. Loosen the field, or say in its description what to write."
@@ -46,7 +46,8 @@ def not_allowed(grammar: GrammarState, opened: OpenValue, value: str | Decimal) 
     schema, path, pointer = _locate(grammar.constraint, bytes(grammar.text[: opened.start]))
     root = normalise(schema)
     validator = Validator(root)
-    for node in _nodes_at(root, path, type_of(value)):
+    # The branches for the value's own type explain it best.
+    for node in sorted(nodes_at(root, path), key=lambda node: type_of(value) not in (node.types or ())):
         violation = validator.first_error(value, node)
         if violation:
             template = format_hint("pattern", node.pattern) or format_hint("format", node.format)
@@ -91,21 +92,3 @@ def _path_at_end(document: bytes) -> _Path:
         path.append(last)
         member = member[last]
     return path
-
-
-def _nodes_at(root: Node, path: _Path, json_type: str) -> list[Node]:
-    """The subschemas, in any branch of a union, that may apply to a value at `path`. Those for its type come first."""
-    nodes = _with_branches([root])
-    for step in path:
-        if isinstance(step, str):
-            nodes = _with_branches(inner for node in nodes for inner in node.for_key(step))
-        else:
-            nodes = _with_branches(filter(None, (node.for_index(step) for node in nodes)))
-    return sorted(nodes, key=lambda node: json_type not in (node.types or ()))
-
-
-def _with_branches(nodes: Iterable[Node]) -> list[Node]:
-    found = list(nodes)
-    for node in found:
-        found += [inner for inner in node.in_place() if inner not in found]
-    return found
