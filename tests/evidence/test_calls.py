@@ -24,7 +24,7 @@ class Shipment(BaseModel):
 async def test_a_retry_names_the_passage_that_a_quoted_string_may_mean():
     backend = ScriptedBackend('"5/3/2024"', '"5 March 2024"')
     assert await Client(backend).structured("Due 5 March 2024", Annotated[str, Quoted()]) == "5 March 2024"
-    assert 'written there: "5 March 2024"' in backend.requests[1].messages[-1]["content"]
+    assert 'The nearest there is "5 March 2024"' in backend.requests[1].messages[-1]["content"]
     assert "2024-03-05" not in str(backend.requests[1].messages)
 
 

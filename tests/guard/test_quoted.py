@@ -76,15 +76,12 @@ def test_a_string_in_a_standard_form_comes_back_as_printed(written, printed):
     assert [(each.kind, each.pointer, each.written) for each in found.repairs] == [("as_printed", "/seller", written)]
 
 
-@pytest.mark.parametrize(
-    ("output", "written", "expected"),
-    [
-        (list[Text], ["3", "4", "003", "7", "1.1", "234"], ["three"]),
-        (list[Annotated[str, Quoted(), Field(pattern=r"^\d+$")]], ["3"], []),
-    ],
-)
-def test_a_number_in_words_is_found_but_a_code_is_not_taken_for_another(output, written, expected):
-    assert value(output, json.dumps(written), source="Agent 007 wants three of version 1.10 for 1,234.") == expected
+def test_a_number_in_words_is_found_but_a_code_is_not_taken_for_another():
+    source = "Agent 007 wants three of version 1.10 for 1,234."
+    assert value(list[Text], '["3", "4"]', source=source) == ["three"]
+    digits = Annotated[str, Quoted(), Field(pattern=r"^\d+$")]
+    for output, written in [(Text, "003"), (Text, "7"), (Text, "1.1"), (Text, "234"), (digits, "3")]:
+        assert error(output, json.dumps(written), source=source).keyword == "quoted"
 
 
 @pytest.mark.parametrize("written", ["Acme", "Lum", ""])
@@ -92,19 +89,47 @@ def test_a_required_value_that_the_source_lacks_is_an_error(written):
     assert refused(Bill, {"seller": written}) == ("quoted", "/seller")
 
 
-def test_the_nearest_thing_that_may_be_left_out_is_left_out():
-    lines = [{"name": "cake", "price": 2.5}, {"name": "tea", "price": 8}, {"name": "scone", "price": 3.1}]
-    reply = {"seller": "Luma Print", "order": "A-1", "waiter": "Bo", "first": {"name": "cake"}, "lines": lines}
-    text = json.dumps(reply)
-    found = outcome(Bill, text, source=SOURCE)
+def test_the_nearest_thing_that_may_be_left_out_is_left_out_and_is_doubtful():
+    lines = [{"price": 7, "name": "cake"}, {"name": "tea", "price": 8}, {"name": "scone", "price": 3.1}]
+    text = json.dumps({"seller": "Luma Print", "order": "A-1", "first": {"name": "cake"}, "lines": lines})
+    guard = Guard(Bill, source=SOURCE)
+    guard.feed(text)
     kept = [Line(name="Tea", price=None), Line(name="Scone", price=Decimal("3.1"))]
-    assert found.value == Bill(seller="Luma  Print", order=None, waiter="nobody", first=None, lines=kept)
-    assert {repair.kind for repair in found.repairs} == {"not_in_source"}
-    assert [(repair.pointer, repair.written) for repair in found.repairs] == [
-        *(("/order", "A-1"), ("/waiter", "Bo"), ("/first/name", "cake")),
-        *(("/lines/0/name", "cake"), ("/lines/0/price", 8)),
+    assert guard.finish() == Bill(seller="Luma  Print", order=None, first=None, lines=kept)
+    assert {repair.kind for repair in guard.repairs} == {"not_in_source"}
+    assert [(repair.pointer, repair.written) for repair in guard.repairs] == [
+        *(("/order", "A-1"), ("/first/name", "cake")),
+        *(("/lines/0/price", 7), ("/lines/0/name", "cake"), ("/lines/0/price", 8)),
     ]
-    assert found.repairs[0].offset == text.index('"A-1"')
+    assert guard.repairs[0].offset == text.index('"A-1"')
+    assert guard.doubtful() == ["/order", "/first", "/lines", "/lines/0/price"]
+
+
+@pytest.mark.parametrize(
+    ("members", "pointer"),
+    [
+        ({"waiter": "Bo"}, "/waiter"),
+        ({"order": "Luma Prints"}, "/order"),
+        ({"lines": [{"name": "Scones"}]}, "/lines/0/name"),
+        ({"lines": [{"name": "tea", "price": 123450}]}, "/lines/0/price"),
+        ({"lines": [{"name": "cake", "price": 2.5}]}, "/lines/0/name"),
+        ({"lines": [{"price": 2.5, "name": "cake"}]}, "/lines/0/name"),
+        ({"first": {"name": "cake", "price": 2.5}}, "/first/name"),
+    ],
+)
+def test_no_default_takes_a_value_s_place_and_nothing_with_a_trace_is_left_out(members, pointer):
+    assert refused(Bill, {"seller": "tea", **members}) == ("quoted", pointer)
+
+
+@pytest.mark.parametrize("output", [dict[str, Text], {"properties": {"a": QUOTED}}])
+def test_a_key_is_never_left_out(output):
+    assert refused(output, {"a": "cake"}) == ("quoted", "/a")
+
+
+def test_the_error_for_a_near_value_names_both():
+    message = error(Bill, '{"seller": "Luna Print"}', source=SOURCE).message
+    assert '"Luna Print"' in message
+    assert '"Luma Print"' in message
 
 
 @pytest.mark.parametrize(
@@ -119,7 +144,7 @@ def test_the_nearest_thing_that_may_be_left_out_is_left_out():
         (list[SkipValidation[Text]], ["cake", "tea"], ["Tea"]),
         (set[Text], ["cake", "tea"], {"Tea"}),
         (Annotated[str | None, Quoted()], "cake", None),
-        (dict[str, Text], {"a": "cake", "b": "tea"}, {"b": "Tea"}),
+        (list[dict[str, Text]], [{"a": "cake"}, {"b": "tea"}], [{"b": "Tea"}]),
         (tuple[Text | None, Text], ["cake", "tea"], (None, "Tea")),
         (list[tuple[int, Text]], [[1, "cake"], [2, "tea"]], [(2, "Tea")]),
         (list[Text | Literal["unknown"]], ["unknown", "other"], ["unknown"]),
@@ -128,7 +153,6 @@ def test_the_nearest_thing_that_may_be_left_out_is_left_out():
         (list[Annotated[Any, Quoted()]], ["tea", 12, 13, {"a": "cake"}], ["Tea", 12, {"a": None}]),
         (array(STRING, **{"x-quoted": True}), ["cake", "tea"], ["Tea"]),
         (array(obj(name=QUOTED)), [{"name": "cake"}, {"name": "tea"}], [{"name": "Tea"}]),
-        ({"properties": {"a": QUOTED}}, {"a": "cake"}, {}),
         (obj(a={"type": ["string", "null"], "x-quoted": True}), {"a": "cake"}, {"a": None}),
         ({"items": {"$ref": "#/$defs/a", "x-quoted": True}, "$defs": {"a": STRING}}, ["cake"], []),
     ],
@@ -147,10 +171,10 @@ def test_a_list_that_becomes_too_short_is_an_error():
         (Decimal, 1234.5, 1234),
         (Decimal, "1234.50", "1.23"),
         (float, 2.5, 2.05),
-        (int, 12, 1),
+        (int, 12, 2000),
         (int, "12", True),
-        (date, "2026-01-05", "2026-05-01"),
-        (time, "09:30", "21:30"),
+        (date, "2026-01-05", "2026-06-20"),
+        (time, "09:30", "10:30"),
         (datetime, "2026-01-05T09:30:00", "2026-01-06T09:30:00"),
     ],
 )
@@ -166,8 +190,8 @@ def test_so_may_those_of_a_json_schema():
 
 def test_it_is_the_source_s_spelling_that_has_to_be_valid():
     assert read({**QUOTED, "pattern": "^[A-Z]"}, "tea") == "Tea"
-    assert read(array({**QUOTED, "maxLength": 10}), ["Luma Print"]) == []
-    assert read(list[Annotated[str, Quoted(), Field(max_length=10)]], ["Luma Print"]) == []
+    assert refused(array({**QUOTED, "maxLength": 10}), ["Luma Print"]) == ("quoted", "/0")
+    assert refused(list[Annotated[str, Quoted(), Field(max_length=10)]], ["Luma Print"]) == ("quoted", "/0")
     assert value({**QUOTED, "pattern": "^[A-Z]+$"}, '"tea"', source="tea or TEA") == "TEA"
 
 
@@ -254,15 +278,15 @@ def test_only_the_branch_that_the_reply_took_is_held_to_the_source():
 def test_it_holds_in_the_shape_of_every_target(target):
     plan = simplify(compile_output(Bill).schema, target)
     assert "x-quoted" not in json.dumps(plan.schema)
-    wire = plan.encode({"seller": "luma print", "waiter": "Bo", "lines": [{"name": "cake"}, {"name": "tea"}]})
+    wire = plan.encode({"seller": "luma print", "order": "Bo", "lines": [{"name": "cake"}, {"name": "tea"}]})
     found = read(Bill, wire, plan=plan)
-    assert (found.seller, found.waiter, found.lines) == ("Luma  Print", "nobody", [Line(name="Tea")])
+    assert (found.seller, found.order, found.lines) == ("Luma  Print", None, [Line(name="Tea")])
 
 
 def test_it_holds_inside_tags_and_after_a_coercion():
     tagged = value(Tagged(Tag("<a>", list[Text], "</a>")), '<a>["tea", "cake"]</a>', source=SOURCE)
     assert tagged.spans[0].value == ["Tea"]
-    assert read(Bill, {"bill": {"seller": "tea", "waiter": "Bo"}}, coerce=True) == Bill(seller="Tea")
+    assert read(Bill, {"bill": {"seller": "tea", "order": "Bo"}}, coerce=True) == Bill(seller="Tea", order=None)
     assert refused(Bill, {"bill": {"seller": "cake"}}, coerce=True) == ("quoted", "/seller")
     assert read(array({"type": "number", "x-quoted": True}), ["1234.5", "7"], coerce=True) == [1234.5]
 
@@ -280,9 +304,10 @@ def test_a_stream_never_shows_what_is_later_left_out(seed):
     pick = random.Random(seed).choice
 
     def line():
-        return {"note": "a note", "name": pick(["tea", "scone", "cake"]), "price": pick([2.5, 7, None])}
+        name = pick(["tea", "scone", "cake"])
+        return {"note": "a note", "name": name, "price": pick([7, None] if name == "cake" else [2.5, 7, None])}
 
-    reply = {"first": line(), "waiter": pick(["tea", "cake"]), "lines": [line(), line(), line()], "seller": "tea"}
+    reply = {"first": line(), "order": pick(["tea", "cake"]), "lines": [line(), line(), line()], "seller": "tea"}
     guard, events, partials = Guard(Bill, source=SOURCE), [], [None]
     for char in json.dumps(reply):
         revision = guard.revision
@@ -357,5 +382,5 @@ def test_a_type_that_only_pydantic_can_read_is_not_taken_for_nullable():
         address: Annotated[IPv4Address, Quoted()] = IPv4Address("0.0.0.0")
 
     guard = Guard(list[Host], source="Ping 10.0.0.1 now.")
-    guard.feed('[{"address": "10.0.0.1"}, {"address": "10.0.0.2"}]')
-    assert guard.finish() == [Host(address="10.0.0.1"), Host()]
+    guard.feed('[{"address": "10.0.0.1"}, {"address": "192.168.7.7"}]')
+    assert guard.finish() == [Host(address="10.0.0.1")]

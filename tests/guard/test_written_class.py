@@ -85,9 +85,9 @@ def test_without_a_plan_the_keys_show_the_class(data):
 
 
 @pytest.mark.parametrize("target", [None, "openai", "vllm"])
-def test_a_quoted_key_that_is_left_out_still_shows_the_class(target):
+def test_a_quoted_key_that_the_source_lacks_does_not_make_another_class(target):
     data = [{"order": 1, "words": "invented"}, {"order": 2, "words": "too late"}, {"order": 3, "notify": False}]
-    expected = [Complain(order=1), Complain(order=2, words="Too late"), Approve(order=3, notify=False)]
+    expected = [Complain(order=2, words="Too late"), Approve(order=3, notify=False)]
     assert read(list[Approve | Complain], data, target, source="Too late!") == expected
 
 

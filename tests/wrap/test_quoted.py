@@ -5,7 +5,7 @@ import openai
 import pytest
 from pydantic import BaseModel
 
-from jsonrail import ConfigError, Quoted
+from jsonrail import ConfigError, InvalidOutput, Quoted
 from jsonrail.testing import Reply
 from tests.wrap.conftest import done, inside
 
@@ -23,6 +23,7 @@ class Route(BaseModel):
 
 MESSAGES = [{"role": "user", "content": "We sail to Oslo, and then to Bergen."}]
 WRITTEN = json.dumps({"stops": [{"day": 1, "city": "oslo"}, {"day": 2, "city": "Paris"}, {"day": 3, "city": "Bergen"}]})
+CORRECTED = json.dumps({"stops": [{"day": 1, "city": "oslo"}, {"day": 3, "city": "Bergen"}]})
 ROUTE = Route(stops=[Stop(day=1, city="Oslo"), Stop(day=3, city="Bergen")])
 
 
@@ -32,23 +33,41 @@ async def test_a_value_comes_back_in_the_sources_spelling(serve):
     assert response.output_parsed.city == "Oslo"
 
 
-async def test_a_stream_never_shows_an_item_that_is_left_out(serve):
-    _, client = serve(Reply(WRITTEN, delay=0.002))
+async def test_a_stream_never_shows_an_item_that_the_source_lacks(serve):
+    _, client = serve(Reply(WRITTEN, delay=0.002), CORRECTED)
     async with inside(client.chat.completions.stream(model="m", messages=MESSAGES, response_format=Route)) as stream:
         completion = await done(stream.get_final_completion())
     assert completion.choices[0].message.parsed == ROUTE
 
 
 async def test_the_arguments_of_a_tool_are_looked_up_too(serve):
-    _, client = serve(Reply(tool_calls=[("Route", WRITTEN)]))
+    _, client = serve(Reply(tool_calls=[("Route", WRITTEN)]), Reply(tool_calls=[("Route", CORRECTED)]))
     tools = [openai.pydantic_function_tool(Route)]
     completion = await done(client.chat.completions.parse(model="m", messages=MESSAGES, tools=tools))
     assert completion.choices[0].message.tool_calls[0].function.parsed_arguments == ROUTE
 
 
+async def test_nothing_is_left_out_since_a_response_cannot_show_a_doubt(serve):
+    _, client = serve(WRITTEN)
+    with pytest.raises(InvalidOutput, match="Paris"):
+        await done(client.chat.completions.parse(model="m", messages=MESSAGES, response_format=Route))
+
+
+async def test_the_result_of_a_tool_is_a_source(serve):
+    _, client = serve('{"day": 1, "city": "Oslo"}')
+    items = [
+        {"role": "user", "content": "Where to?"},
+        {"type": "function_call", "call_id": "c", "name": "plan", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "c", "output": "To OSLO"},
+    ]
+    response = await done(client.responses.parse(model="m", input=items, text_format=Stop))
+    assert response.output_parsed.city == "OSLO"
+
+
 async def test_without_text_to_quote_from_no_request_is_made(serve):
     server, client = serve(WRITTEN)
-    messages = [{"role": "system", "content": "Go."}]
+    parts = [{"type": "text", "text": "Read this."}, {"type": "image_url", "image_url": {"url": "data:,"}}]
+    messages = [{"role": "user", "content": parts}]
     with pytest.raises(ConfigError, match="no text to quote from"):
         await done(client.chat.completions.parse(model="m", messages=messages, response_format=Route))
     assert not server.requests

@@ -86,11 +86,6 @@ class BranchRecorder:
 
         return decoder(self._positions, EventSink(handle))
 
-    def add_written_key(self, container: object, key: str) -> None:
-        """Note that an object had this key in the reply, although the value lacks it."""
-        report = self._reports.get(id(container), _DecodedContainer(container, (), []))
-        self._reports[id(container)] = report._replace(keys=[*report.keys, key])
-
     def carry_over(self, old: Any, new: Any) -> None:
         """Apply what is known of a value's containers to those at the same places in a copy of it."""
         pairs = [(old, new)]

@@ -54,7 +54,7 @@ class Answer:
     repairs: tuple[Repair, ...]
     attempts: tuple[Attempt, ...]
     timings: Timings
-    #: The evidence for each scalar, by its pointer, once it has been gathered.
+    #: The evidence for each scalar, by its pointer, once it has been gathered. Until then it has only the doubts.
     evidence: Mapping[str, Evidence] | None = None
 
     def result(self) -> Result[Any]:

@@ -13,6 +13,7 @@ from jsonrail._calls._question import Question
 from jsonrail._calls.judging._output_reply import OutputReply
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._outputs._kinds import ToolsOutput
+from jsonrail._types._evidence import doubts_of
 from jsonrail_schema import JsonrailError
 
 
@@ -33,15 +34,16 @@ def call_for(
     if isinstance(question.output, ToolsOutput):
         from jsonrail._calls.tools._job import ToolsJob
 
-        job = ToolsJob(question)
+        job = ToolsJob(question, can_retry)
     else:
-        job = OutputJob(question)
+        job = OutputJob(question, can_retry)
     return Call(endpoints, job, question.settings, replace(job.traits(), can_retry=can_retry))
 
 
 def answer_of(question: Question, call: Call[OutputReply]) -> Answer:
     """Return the answer of a call that has succeeded."""
     reply = call.reply
+    doubts = doubts_of(reply.repairs)
     return Answer(
         question=question,
         value=reply.value,
@@ -53,4 +55,5 @@ def answer_of(question: Question, call: Call[OutputReply]) -> Answer:
         repairs=reply.repairs,
         attempts=tuple(call.attempts),
         timings=call.timings,
+        evidence=doubts if doubts or question.output.has_quoted else None,
     )

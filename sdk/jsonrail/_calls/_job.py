@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from jsonrail._calls._traits import CallTraits
 from jsonrail._calls.judging._cut_strings import CutStringDetector
 from jsonrail._calls.judging._guarded_reply import GuardedReply
 from jsonrail._calls.judging._output_reply import OutputReply
+from jsonrail._calls.judging._second_request import SecondRequest
 from jsonrail._calls.prompting._correction import Correction
 from jsonrail._calls.prompting._instructions import instructed
 from jsonrail._calls.tools._history import for_mode
@@ -20,6 +21,7 @@ from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._prompts import Message
 from jsonrail.backends._base import JsonSchema, Profile, Request
+from jsonrail_schema import JsonrailError
 
 #: The temperature for a request that has to differ from an earlier one, where the backend would otherwise be greedy.
 _VARIED_TEMPERATURE = 0.7
@@ -28,9 +30,10 @@ _VARIED_TEMPERATURE = 0.7
 class OutputJob:
     """The `Job` of one call that asks a question."""
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: Question, can_retry: Callable[[JsonrailError], bool] | None = None) -> None:
         self.question = question
-        self._options = question.guard_options
+        self._second_request = SecondRequest(question.settings.max_attempts, can_retry)
+        self._options = replace(question.guard_options, refuses_losses=self._second_request.is_due)
 
     def traits(self) -> CallTraits:
         """Describe the call to the attempt loop."""
@@ -67,7 +70,9 @@ class OutputJob:
     ) -> tuple[Request, OutputReply]:
         request = self._request(self._messages_for(profile, mode, correction), profile, mode, correction)
         options, cut_detector = self._prepare_reading(profile, correction)
-        return request, GuardedReply(backend, profile, mode, options, cut_detector)
+        reply = GuardedReply(backend, profile, mode, options, cut_detector)
+        self._second_request.watch(reply)
+        return request, reply
 
     def _request(self, messages: list[Message], profile: Profile, mode: Mode, correction: Correction | None) -> Request:
         settings = self.question.settings
@@ -79,7 +84,7 @@ class OutputJob:
             top_p=settings.top_p,
             seed=None if settings.seed is None else settings.seed + self.question.sample,
             extra_body=settings.extra_body,
-            logprobs=settings.gathers_evidence,
+            logprobs=settings.gathers_evidence or (self.question.output.has_quoted and profile.free_logprobs),
             reasoning=settings.reasoning,
         )
 
@@ -90,6 +95,7 @@ class OutputJob:
         if self.question.source and self._quotes_from_long_source:
             # This method then runs in a worker thread, while the guard's lookups will not.
             self.question.source.prepare()
+        self._second_request.begin_attempt(correction)
         options = self._options
         if correction and correction.collect_all_errors:
             options = replace(options, all_errors=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from jsonrail._calls._size import in_thread, is_large_output
 from jsonrail._calls.prompting._examples import Examples
-from jsonrail._calls.prompting._messages import last_user_text, texts, to_messages, with_system
+from jsonrail._calls.prompting._messages import source_text, texts, to_messages, with_system
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import ConfigError, InvalidOutput
@@ -47,12 +47,9 @@ class Question:
         conversation = to_messages(prompt)
         messages = with_system(conversation, settings.system)
         examples = Examples(settings.examples, compiled)
-        source = _source_of(messages, settings) if settings.gathers_evidence or compiled.has_quoted else None
-        if compiled.has_quoted and source is None:
-            raise ConfigError(
-                "The output has Quoted values, but there is no text to quote from.",
-                hint="Put the text in the last user message, or pass it as source=...",
-            )
+        source = None
+        if settings.gathers_evidence or compiled.has_quoted:
+            source = source_of(messages, settings.source, is_needed=compiled.has_quoted)
         if compiled.calls_functions and settings.samples > 1:
             raise ConfigError("Each sample would run the output's function.", hint="Ask for its arguments as a model.")
         return cls(
@@ -79,6 +76,7 @@ class Question:
             self.settings.guard_options,
             prompt=tuple(texts(self.messages)),
             source=self.source,
+            prefers_doubt=self.settings.gathers_evidence,
             track_positions=self.settings.gathers_evidence,
         )
 
@@ -98,11 +96,19 @@ class Question:
         return None
 
 
-def _source_of(messages: Sequence[Message], settings: Settings) -> Source | None:
+def source_of(messages: Sequence[Message], given: str | None, *, is_needed: bool) -> Source | None:
+    """Return the text in which values are looked up: the `given` one, or else the material of the messages."""
     from jsonrail._sources import Source
 
-    text = last_user_text(messages) if settings.source is None else settings.source
-    return Source(text) if text.strip() else None
+    text = source_text(messages) if given is None else given
+    if text is not None and (source := Source(text)).text.strip():
+        return source
+    if is_needed:
+        raise ConfigError(
+            "The output has Quoted values, but there is no text to quote from, or the prompt has an image or a file.",
+            hint="Put the text in a user message, or pass it to a Client as source=...",
+        )
+    return None
 
 
 def _objection(message: str, cause: ValueError | None = None) -> InvalidOutput:

@@ -17,7 +17,7 @@ import click
 
 from jsonrail._cli._files import read_text
 from jsonrail._cli._options import Model, model_flags, output_flags
-from jsonrail._cli._terminal import plain, show
+from jsonrail._cli._terminal import note_doubts, plain, show
 from jsonrail._client._stream import Stream
 from jsonrail._printable import json_line, printable
 from jsonrail._types._result import Result
@@ -61,6 +61,7 @@ def ask(prompt: str, output: Any, model: Model, evidence: bool) -> None:
         found = {pointer: dataclasses.asdict(record) for pointer, record in result.evidence.items()}
         click.echo(json_line({"value": plain(result.value, output), "evidence": found}), nl=False)
     else:
+        note_doubts(result.repairs)
         show(result.value, output)
 
 

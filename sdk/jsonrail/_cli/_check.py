@@ -8,7 +8,7 @@ import click
 
 from jsonrail._cli._files import read_text
 from jsonrail._cli._options import coerce_flag, output_flags
-from jsonrail._cli._terminal import show
+from jsonrail._cli._terminal import note_doubts, show
 from jsonrail._guard import Guard
 from jsonrail._printable import printable
 from jsonrail._types._errors import OutputError
@@ -35,6 +35,7 @@ def check(reply: str, output: Any, repair: bool, coerce: bool, source: str | Non
         raise
     for made in guard.repairs:
         click.echo(printable(f"Repaired {made.kind} ({_place(text, made.offset)})"), err=True)
+    note_doubts(guard.repairs)
     show(value, output)
 
 

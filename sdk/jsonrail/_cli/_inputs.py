@@ -15,7 +15,7 @@ from jsonrail._calls.prompting._messages import texts, to_messages
 from jsonrail._cli._json_rows import Missing, as_written, parse_row, with_floats
 from jsonrail._cli._tables import TABLE_SUFFIXES, read_table
 from jsonrail._types._errors import ConfigError
-from jsonrail._types._prompts import Prompt
+from jsonrail._types._prompts import FilledTemplate, Prompt
 
 _TEXT_SUFFIXES = {".txt", ".md", ".text", ".eml", ".html", ".htm"}
 #: Whoever puts one of these in a folder means it to be read, so it is a row that fails.
@@ -26,6 +26,7 @@ _PROMPT_COLUMNS = ("messages", "prompt", "text")
 _BLANKS = " \t\r\n\0\u200b\ufeff"
 #: A column's name in braces. Other braces, such as those of JSON in the template, are text.
 _PLACEHOLDER = re.compile(r'\{\{|\}\}|\{([^{}"\n]+)\}')
+_PLACEHOLDER_OR_LETTER = re.compile(rf"{_PLACEHOLDER.pattern}|\S")
 
 
 class Inputs:
@@ -135,7 +136,7 @@ class Inputs:
         """Return the row's prompt, and the columns that it holds as they stand."""
         names = {name.lower(): name for name in element}
         if self._template is not None:
-            filled = _PLACEHOLDER.sub(lambda match: _fill(match, element, names), self._template)
+            filled = _filled(self._template, element, names)
             if all(_is_blank(element[names[column.lower()]]) for column in self._template_columns):
                 # A model that is asked about nothing makes its answer up.
                 raise ConfigError("has nothing in the template's columns.", hint="Fill it in, or remove it.")
@@ -164,6 +165,14 @@ def _lines(path: Path) -> Iterator[bytes]:
             yield from file
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ConfigError(f"{path} cannot be unpacked: {error}.", hint="Get the whole file again.") from error
+
+
+def _filled(template: str, element: dict[str, Any], names: dict[str, str]) -> FilledTemplate:
+    prompt = FilledTemplate(_PLACEHOLDER.sub(lambda match: _fill(match, element, names), template))
+    prompt.fillings = _PLACEHOLDER_OR_LETTER.sub(
+        lambda match: _fill(match, element, names) if match[1] else " ", template
+    )
+    return prompt
 
 
 def _fill(placeholder: re.Match[str], element: dict[str, Any], names: dict[str, str]) -> str:

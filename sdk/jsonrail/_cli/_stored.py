@@ -24,6 +24,9 @@ def stored_answers(path: Path, rows: Sequence[Row], output: Any) -> list[Answer]
     """Return each row's answer. A row without one is an error, since leaving it out would change the figures."""
     compiled = compile_output(output)
     records = find_records(path, rows, compiled)
+    # Without --evidence, a record has evidence only for the quoted values that were left out.
+    evidence = (found for record in records if record for found in record.get("evidence", {}).values())
+    has_confidences = any(not found.get("left_out") for found in evidence)
     answers = []
     for row, record in zip(rows, records, strict=True):
         if record is None:
@@ -31,7 +34,7 @@ def stored_answers(path: Path, rows: Sequence[Row], output: Any) -> list[Answer]
                 f"{path} has no record for {records.count(None):,} of the {len(rows):,} rows, first {row.name}.",
                 hint="Let the batch finish. A row needs the same id, text and --template as it had there.",
             )
-        if "value" in record and "evidence" not in record:
+        if "value" in record and not (has_confidences and "evidence" in record):
             raise ConfigError(f"{path} holds no confidences.", hint="Run the batch with --evidence, into a new file.")
         answers.append(_answer(row, record, compiled))
     return answers

@@ -12,7 +12,7 @@ _HINTS = {
     "json": "The reply must hold a JSON document.",
     "ambiguous": "The reply must be one JSON document, with quotes and backslashes escaped inside strings.",
     "duplicate": "Each key must appear once.",
-    "quoted": "If the text may lack this value, make the field nullable or optional.",
+    "quoted": "If the text may lack this value, make the field nullable and pass evidence=True.",
 }
 _SCHEMA_HINT = "Ask again, or loosen the schema if this should be allowed."
 #: The message of a `Runaway`, by the field of `Limits` that was passed.

@@ -15,6 +15,7 @@ from jsonrail._guard.replies._tagged import TaggedReader
 from jsonrail._outputs._output import CompiledOutput, compile_output
 from jsonrail._types._errors import ConfigError, Runaway
 from jsonrail._types._events import Event, Repair
+from jsonrail._types._evidence import doubts_of
 from jsonrail._types._guard_options import GuardOptions, Limits, SourceIndex
 from jsonrail._types._outputs import Output, T, Tagged
 from jsonrail_schema import JsonrailError
@@ -101,13 +102,14 @@ class Guard(Generic[T]):
             options = GuardOptions(
                 repair=repair, limits=limits or options.limits, coerce=coerce, context=context, source=_index(source)
             )
-        self._start(compile_output(output), plan, options)
-
-    def _start(self, compiled: CompiledOutput, plan: Plans, options: GuardOptions) -> None:
+        compiled = compile_output(output)
         if compiled.has_quoted and options.source is None:
             raise ConfigError(
                 "The output has Quoted values, but there is no text to quote from.", hint="Pass it as source=..."
             )
+        self._start(compiled, plan, options)
+
+    def _start(self, compiled: CompiledOutput, plan: Plans, options: GuardOptions) -> None:
         self._limits = options.limits
         self._reader = _reader_for(compiled, plan, options)
         self._loops = LoopDetector(options)
@@ -185,6 +187,10 @@ class Guard(Generic[T]):
         """
         document = self._reader.document_at(pointer)
         return document.item(pointer, value) if document else value
+
+    def doubtful(self) -> list[str]:
+        """Return the pointers of the nulls that stand for `Quoted` values, and of the lists that have lost items."""
+        return list(doubts_of(self.repairs))
 
     @property
     def repairs(self) -> tuple[Repair, ...]:

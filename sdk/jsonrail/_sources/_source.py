@@ -68,7 +68,7 @@ class Source:
 
     def prepare(self) -> None:
         """Build all the indexes. Call this in a worker thread, so that later lookups do not hold an event loop."""
-        _ = self._passages, self._numbers, self._dates, self._times
+        _ = self._passages, self._numbers, self._dates, self._times, self._traces
 
     def find(self, value: Quotable) -> Sequence[Span]:
         """Return all the places of a value, in the order of the text. The result is shared, so do not change it.
@@ -124,7 +124,7 @@ class Source:
 
     def other_dates(self, text: str) -> list[str]:
         """For a date that the source lacks, return the source's own dates as it prints them, if it has only a few."""
-        if sum(map(str.isalpha, text)) > _MAX_LETTERS_IN_VALUE or not read_dates(text):
+        if not (_may_be_date_or_amount(text) and read_dates(text)):
             return []
         printed: dict[str, None] = {}
         for _, place in self._date_readings:
@@ -166,7 +166,7 @@ class Source:
         return _first(swapped) or self._traces.of_date(value)
 
     def _trace_of_text(self, text: str) -> Span | None:
-        if sum(map(str.isalpha, text)) <= _MAX_LETTERS_IN_VALUE:
+        if _may_be_date_or_amount(text):
             readings: Sequence[Decimal | date] = read_dates(text) or read_numbers(text)
             if readings:
                 # A date or a number that is merely spelt alike is another value.
@@ -246,6 +246,12 @@ def _exact(value: Quotable) -> str | Decimal | date | time:
     number = Decimal(repr(value)) if isinstance(value, float) else Decimal(value)
     # A signalling NaN cannot be hashed, and no text has an infinite number either.
     return number if number.is_finite() else Decimal("Infinity")
+
+
+def _may_be_date_or_amount(text: str) -> bool:
+    """Tell "5 May 24" and "RM9.50" from a name or a code, such as "A-1"."""
+    letters = sum(map(str.isalpha, text))
+    return letters == 0 or letters <= _MAX_LETTERS_IN_VALUE <= sum(map(str.isdecimal, text))
 
 
 def _first(places: Iterable[Span]) -> Span | None:

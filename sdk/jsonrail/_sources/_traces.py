@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from datetime import date
 from decimal import Decimal
-from functools import cached_property
 
 import regex
 
@@ -29,10 +28,11 @@ _DAY_AND_NEIGHBOURS = (
 
 
 class Traces:
-    """The traces of numbers and dates in one plain text. Each kind is indexed on its first use."""
+    """The traces of numbers and dates in one plain text."""
 
     def __init__(self, text: str) -> None:
         self._text = text
+        self._numbers = _index_numbers(text)
         self._days: dict[int, dict[Hashable, Span]] = {}
 
     def of_number(self, number: Decimal) -> Span | None:
@@ -51,17 +51,6 @@ class Traces:
         places = self._days[day.day]
         return places.get(("year", day.year)) or places.get(("month", day.month))
 
-    @cached_property
-    def _numbers(self) -> dict[str, Span]:
-        """Places by the groups of digits that a number has, and by all its digits with an "e" for any exponent."""
-        places = {match[0]: match.span() for match in _NUMBER.finditer(self._text)}
-        numbers = {}
-        for written, place in places.items():
-            groups = [str(int(group)).zfill(len(group)) for group in _SEPARATOR.split(written) if group]
-            for key in (*groups, "".join(groups).strip("0") + "e"):
-                numbers[key] = Span(*place)
-        return numbers
-
     def _neighbours(self, day: int) -> Iterator[tuple[Hashable, Span]]:
         for match in regex.finditer(_DAY_AND_NEIGHBOURS.format(day=day, word=_WORD), self._text):
             words = dict(zip(match.captures("word"), match.spans("word"), strict=True))
@@ -71,3 +60,15 @@ class Traces:
                     yield ("year", int(word)), span
                 elif month := month_number(word):
                     yield ("month", month), span
+
+
+def _index_numbers(text: str) -> dict[str, Span]:
+    """Return places by the groups of digits that a number has, and by all its digits with an "e" for any exponent."""
+    places = {match[0]: match.span() for match in _NUMBER.finditer(text)}
+    numbers = {}
+    for written, place in places.items():
+        groups = [str(int(group)).zfill(len(group)) for group in _SEPARATOR.split(written) if group]
+        parts = [group for group in groups if len(group) > 1 or len(groups) == 1]
+        for key in (*parts, "".join(groups).strip("0") + "e"):
+            numbers[key] = Span(*place)
+    return numbers

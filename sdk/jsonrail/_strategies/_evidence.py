@@ -9,7 +9,7 @@ from typing import Any
 
 from jsonrail._calls._answer import Answer, Written
 from jsonrail._calls._size import in_thread
-from jsonrail._types._evidence import Evidence
+from jsonrail._types._evidence import Evidence, doubts_of
 
 
 async def with_evidence(answer: Answer, other_samples: Sequence[Answer] = ()) -> Answer:
@@ -36,7 +36,7 @@ def _gather(answer: Answer, other_samples: Sequence[Answer]) -> dict[str, Eviden
         )
         evidence |= {written.pointer + pointer: each for pointer, each in found.items()}
         earlier_calls[written.tool] += 1
-    return evidence
+    return evidence | doubts_of(answer.repairs, evidence)
 
 
 def _counterpart(sample: Answer, written: Written, occurrence: int) -> Any:

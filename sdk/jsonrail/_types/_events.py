@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 RepairKind = Literal[
@@ -47,6 +47,12 @@ class Repair:
     pointer: str = ""
     #: What the model wrote, for a value that was coerced, respelled or left out.
     written: Any = field(default=None, compare=False)
+    #: The pointer that is doubtful because of this: that of a null in the place of a value, or of a shortened list.
+    doubt: str | None = field(default=None, compare=False)
+
+    def inside(self, pointer: str) -> Repair:
+        """Return this repair for a value that has become a part of another, at `pointer`."""
+        return replace(self, pointer=pointer + self.pointer, doubt=None if self.doubt is None else pointer + self.doubt)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from jsonrail._types._events import Repair
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
-    """Where one scalar or null of a result stands in the source, and how far it can be trusted."""
+    """Where one scalar or null of a result stands in the source, and how far it can be trusted.
 
-    #: The value, as plain JSON.
+    A list has evidence of its own only if an item was left out of it.
+    """
+
+    #: The value, as plain JSON, or `None` for a list.
     value: Any
     #: `source[start:end]` is the value's passage. Both are `None` if the value has no place in the source.
     start: int | None = None
@@ -23,3 +29,18 @@ class Evidence:
     agreement: float | None = None
     #: A score from 0 to 1. Values with a higher score are more often right, but it is not a probability.
     confidence: float
+    #: What the model wrote in this place, if jsonrail has left that out. The confidence is then 0.
+    left_out: list[Any] = field(default_factory=list, hash=False)
+
+
+def doubts_of(repairs: Iterable[Repair], known: Mapping[str, Evidence] | None = None) -> dict[str, Evidence]:
+    """Return the evidence for each pointer that a repair makes doubtful. It adds to what is `known` of that pointer."""
+    written: dict[str, list[Any]] = {}
+    for repair in repairs:
+        if repair.doubt is not None:
+            written.setdefault(repair.doubt, []).append(repair.written)
+    unknown = Evidence(value=None, confidence=0.0)
+    return {
+        pointer: replace((known or {}).get(pointer, unknown), confidence=0.0, left_out=values)
+        for pointer, values in written.items()
+    }

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Protocol
 
-from jsonrail._types._errors import ConfigError
+from jsonrail._types._errors import ConfigError, InvalidOutput
 
 if TYPE_CHECKING:
     from jsonrail_schema._for_sdk import BranchChoice
@@ -55,6 +55,17 @@ class SourceIndex(Protocol):
     def other_dates(self, text: str) -> list[str]: ...
 
 
+@dataclass(frozen=True)
+class Miss:
+    """A quoted value that was not found in the source."""
+
+    error: InvalidOutput
+    #: Its start and end in the reply.
+    place: tuple[int, int]
+    #: Whether the source has something like it, or has another value of the object that would be left out with it.
+    has_trace: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class GuardOptions:
     """All of a guard's options, as one record that goes from a call to each part of the guard."""
@@ -66,8 +77,12 @@ class GuardOptions:
     coerce: bool = False
     #: Pydantic's validation context.
     context: Any = None
-    #: The text in which `Quoted` values must stand.
+    #: The text in which `Quoted` values must stand. Without one they are not looked up, as when stored data is read.
     source: SourceIndex | None = None
+    #: Whether a nullable value becomes null even if the source has something like it, since the caller reads doubts.
+    prefers_doubt: bool = False
+    #: It is given the values that a valid answer has lost, and the error for them, and says whether to raise that.
+    refuses_losses: Callable[[Sequence[Miss], InvalidOutput], bool] | None = None
     #: The texts of the prompt. Repetition that they show too is data, not a runaway.
     prompt: tuple[str, ...] = ()
     #: Whether to read on past a broken constraint, and name every error at the end.

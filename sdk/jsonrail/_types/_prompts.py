@@ -20,3 +20,10 @@ class JsonContent:
     """The content of a message, as data that is written out only if somebody asks for the message."""
 
     data: Any
+
+
+class FilledTemplate(str):
+    """A prompt that was made from a template, whose own words are no source of values."""
+
+    #: The same text with spaces in place of the template's words, so that offsets hold for both.
+    fillings: str

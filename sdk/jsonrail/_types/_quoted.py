@@ -18,9 +18,9 @@ class Quoted:
     Write `Annotated[str, Quoted()]` in a Python type, or `"x-quoted": true` in a JSON Schema. On a list, it applies to
     each item.
 
-    A quoted string comes back in the source's own spelling. A value that is not in the source is never returned: the
-    nearest nullable field, optional field or list item around it is left out, and a `Repair` says what the model wrote.
-    If nothing may be left out, the reply is an `InvalidOutput`.
+    A quoted string comes back in the source's own spelling. A value that is not found is never returned. The model is
+    asked again, and if it insists, the call fails. Only a nullable value or a list item of which the source has no
+    trace is left out instead, and `Result.doubtful` then lists it.
     """
 
     # These are class methods, so that the marker also works without its brackets.

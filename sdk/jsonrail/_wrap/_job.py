@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jsonrail._calls._modes import Mode, modes
+from jsonrail._calls._question import source_of
 from jsonrail._calls._size import LONG_SOURCE, has_many_quotes, is_large_output
 from jsonrail._calls.judging._cut_strings import CutStringDetector
 from jsonrail._calls.prompting._correction import Correction
-from jsonrail._calls.prompting._messages import last_user_text, texts
+from jsonrail._calls.prompting._messages import texts
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
-from jsonrail._types._errors import ConfigError
 from jsonrail._wrap._chat_reply import ChatReply, ChatTranscript
 from jsonrail._wrap._document import DocumentOpener, ReadingSettings
 from jsonrail._wrap._policy import CallPolicy
@@ -28,9 +28,6 @@ from jsonrail._wrap._server import KnownServer
 from jsonrail._wrap._tools import ANY_OBJECT, ProgramTools
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile, Request, ToolDefinition
 from jsonrail.backends._protocols import Fields, constraint_fields, is_self_hosted
-
-if TYPE_CHECKING:
-    from jsonrail._sources import Source
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,8 @@ class WrappedJob:
         self._outputs = [function.exact for function in self._functions.checked.values()]
         if self._content:
             self._outputs.append(self._content)
-        self._source = _source_of(request) if any(compiled.has_quoted for compiled in self._outputs) else None
+        has_quoted = any(compiled.has_quoted for compiled in self._outputs)
+        self._source = source_of(request.messages, None, is_needed=True) if has_quoted else None
         self._retries = RetryHistory(request)
         self._transcript = ChatTranscript() if request.api == "chat" else ResponsesTranscript()
         self._earlier_replies: list[WrappedReply[Any]] = []
@@ -138,6 +136,8 @@ class WrappedJob:
                 self._policy.settings.guard_options,
                 prompt=self._prompt_texts,
                 source=self._source,
+                # A response has no place for a doubt, so no quoted value is ever left out.
+                refuses_losses=lambda misses, error: True,
                 all_errors=all_errors,
             )
             # Only a reply that is read to its end is known to have been stored.
@@ -193,16 +193,3 @@ class WrappedJob:
     @cached_property
     def _passages(self) -> CutStringDetector:
         return CutStringDetector(self._prompt_texts)
-
-
-def _source_of(request: ProgramRequest) -> Source:
-    """The text in which `Quoted` values must stand."""
-    from jsonrail._sources import Source
-
-    text = last_user_text(request.messages)
-    if not text.strip():
-        raise ConfigError(
-            "The output has Quoted values, but there is no text to quote from.",
-            hint="Put the text in the last user message.",
-        )
-    return Source(text)

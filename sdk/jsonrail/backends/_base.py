@@ -169,6 +169,8 @@ class Profile:
     loose_enum_case: bool = False
     #: Without a temperature the backend takes the likeliest token, so the same request gives the same reply.
     greedy_by_default: bool = False
+    #: Logprobs cost nothing here, so they are asked for wherever they can save a request.
+    free_logprobs: bool = False
     #: `stream` takes `Request.tools` and yields `Delta.tool_calls`. Otherwise tools are described in the prompt.
     takes_tools: bool = False
     #: After this many tokens the server puts its grammar back at its start, so a longer reply is malformed.

@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from jsonrail._types._errors import ConfigError
-from jsonrail._types._prompts import Message, Prompt
+from jsonrail._types._prompts import FilledTemplate, Message, Prompt
 
 SYSTEM_ROLES = ("system", "developer")
+_MATERIAL_ROLES = ("user", "tool", "function")
+#: Where a message, or a part of one, has its text. A tool's result has an "output" in the Responses API.
+_TEXT_KEYS = ("content", "text", "output")
 
 #: The image formats that servers take. `mimetypes` is no help here, since its answers depend on the machine.
 _IMAGE_TYPES = {
@@ -65,7 +68,7 @@ def texts(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, Mapping):
-        for key in ("content", "text", "output"):
+        for key in _TEXT_KEYS:
             if key in value:
                 yield from texts(value[key])
     elif isinstance(value, Sequence):
@@ -73,12 +76,29 @@ def texts(value: Any) -> Iterator[str]:
             yield from texts(member)
 
 
-def last_user_text(messages: Sequence[Message]) -> str:
-    """Return the text of the last user message, with a blank line between its parts."""
-    for message in reversed(messages):
-        if message.get("role") == "user":
-            return "\n\n".join(texts(message))
-    return ""
+def source_text(messages: Sequence[Message]) -> str | None:
+    """Return all the text that the model is given as material, with a blank line between its parts.
+
+    That is what the user and the tools have said, or else the system message. `None` means that there is no text, or
+    that the material has an image or a file, whose text is not known.
+    """
+    material = [message for message in messages if message.get("role") in _MATERIAL_ROLES or "output" in message]
+    if _has_media(material):
+        return None
+    system = [message for message in messages if message.get("role") in SYSTEM_ROLES]
+    for part in (material, system):
+        text = "\n\n".join(each.fillings if isinstance(each, FilledTemplate) else each for each in texts(part))
+        if text.strip():
+            return text
+    return None
+
+
+def _has_media(value: Any) -> bool:
+    """Say whether messages or their content parts hold anything but text."""
+    if isinstance(value, Mapping):
+        members = [value[key] for key in _TEXT_KEYS if key in value]
+        return _has_media(members) if members else "role" not in value
+    return isinstance(value, list | tuple) and any(map(_has_media, value))
 
 
 def _content(parts: list[Mapping[str, Any]]) -> str | list[Mapping[str, Any]]:

@@ -118,7 +118,7 @@ class ToolsReply:
 
     @property
     def repairs(self) -> tuple[Repair, ...]:
-        return tuple(repair for call in self._parts() for repair in call.with_step_pointers(call.arguments.repairs))
+        return tuple(repair.inside(call.pointer) for call in self._parts() for repair in call.arguments.repairs)
 
     @property
     def data(self) -> Any:

@@ -59,7 +59,7 @@ class Document:
         self.parser = self._new_parser()
 
     def _new_builder(self, options: GuardOptions) -> Builder:
-        kind = QuotingBuilder if self._compiled.has_quoted else Builder
+        kind = QuotingBuilder if self._compiled.has_quoted and options.source else Builder
         return kind(self._compiled, options, self._pointer)
 
     def _new_parser(self) -> Parser:
@@ -103,6 +103,8 @@ class Document:
         if self.builder.foreign_error:
             self.builder.foreign_error.offset = self._last_offset
             raise self.builder.foreign_error
+        if isinstance(self.builder, QuotingBuilder) and (error := self.builder.refused_losses(self._last_offset)):
+            raise error
         if not self._compiled.calls_functions:
             return self._validated
         from jsonrail._outputs._validators import run_calls  # It imports Pydantic.
@@ -172,6 +174,8 @@ class Document:
         except JsonrailError as error:
             raise from_check(error, self._last_offset) from error
         self._validated = self._verdict(builder)
+        if isinstance(builder, QuotingBuilder) and isinstance(written, QuotingBuilder):
+            builder.losses[:0] = written.losses
         take_over(builder, written, reading, self._pointer, self.start)
         self.builder = builder
         return True
@@ -200,9 +204,6 @@ class Document:
         """The branches that the model wrote within the value at `steps`, where the value alone does not show them."""
         if self._branches is None:
             return () if steps else self._options.branch_choices
-        if isinstance(self.builder, QuotingBuilder):
-            while self.builder.lost_keys:
-                self._branches.add_written_key(*self.builder.lost_keys.pop())
         try:
             return self._branches.choices(value, steps)
         except RecursionError:

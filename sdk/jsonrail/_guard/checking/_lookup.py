@@ -55,9 +55,10 @@ def string_from_source(text: str, shapes: list[Shape], source: SourceIndex) -> s
     return None
 
 
-def reads_as_value(shape: Shape) -> bool:
-    """Whether a string of this shape stands for a date, a time or a number, and so is no passage."""
-    return _reader(shape) is not None
+def quoted_reading(text: str, shapes: list[Shape]) -> Any:
+    """The date, time or number that a string of these shapes stands for, or else the string itself."""
+    readings = (_read(text, read) for read in map(_reader, shapes) if read)
+    return next((reading for reading in readings if reading is not None), text)
 
 
 def _reader(shape: Shape) -> Callable[[str], Any] | None:
@@ -65,8 +66,12 @@ def _reader(shape: Shape) -> Callable[[str], Any] | None:
 
 
 def _is_in_source(text: str, read: Callable[[str], Any], source: SourceIndex) -> bool:
+    value = _read(text, read)
+    return value is not None and bool(source.find(value))
+
+
+def _read(text: str, read: Callable[[str], Any]) -> Any:
     try:
-        value = read(text.strip().upper())
+        return read(text.strip().upper())
     except (ValueError, ArithmeticError):
-        return False
-    return bool(source.find(value))
+        return None

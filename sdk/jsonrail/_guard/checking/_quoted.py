@@ -1,8 +1,9 @@
 """A builder that holds `Quoted` values to the source text.
 
 A quoted value is not shown while it is read. When it is whole, it is looked up in the source. If it is there, it is
-added in the source's own spelling. If not, the nearest thing around it that may be left out is left out: the value
-itself, or an object or list that holds it. If nothing may be, the reply is rejected.
+added in the source's own spelling. If the source has only something like it, the reply is rejected. If the source has
+no trace of it, the nearest nullable value or list item is left out: the value itself, or an object or list that holds
+it and has no trace in the source either. If there is none, the reply is rejected, so a default never takes its place.
 
 What has been shown cannot be taken back. So an object or list that might have to be left out is not shown either,
 until it has ended.
@@ -14,7 +15,7 @@ is shown as `{"name": "Tea", "price": 2}` when it ends. The second is read to it
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
@@ -22,7 +23,8 @@ from typing import Any
 from jsonrail._guard._errors import invalid
 from jsonrail._guard.checking._builder import Builder
 from jsonrail._guard.checking._frames import ContainerFrame, events_of
-from jsonrail._guard.checking._lookup import reads_as_value, string_from_source
+from jsonrail._guard.checking._lookup import quoted_reading, string_from_source
+from jsonrail._guard.checking._rejections import ErrorList
 from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._quoting import declared_shapes, item_slots
 from jsonrail._outputs._shapes import Shape
@@ -30,11 +32,11 @@ from jsonrail._outputs._slots import ValueSlot
 from jsonrail._outputs._typed import TypedNode
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._events import Repair
-from jsonrail._types._guard_options import GuardOptions
+from jsonrail._types._guard_options import GuardOptions, Miss
 from jsonrail_schema._for_sdk import TYPES, Scalar, abbreviate, type_of
 
 _QUOTABLE_TYPES = frozenset({"string", "integer", "number"})
-_MAX_SUGGESTION_LENGTH = 400
+_MAX_PASSAGE_LENGTH = 400
 
 
 class _Removal(Enum):
@@ -42,7 +44,10 @@ class _Removal(Enum):
 
     IMPOSSIBLE = auto()
     AS_NULL = auto()
-    FROM_ITS_PARENT = auto()
+    FROM_ITS_LIST = auto()
+
+
+_WAYS_OUT = {_Removal.IMPOSSIBLE: "", _Removal.AS_NULL: ", or write null", _Removal.FROM_ITS_LIST: ", or leave it out"}
 
 
 @dataclass
@@ -54,12 +59,16 @@ class _OpenValue:
     #: Whether it is marked as quoted, or lies in a list that is.
     is_quoted: bool
     removal: _Removal
+    #: How many repairs had been made when it began.
+    earlier_repairs: int
     #: Whether it is hidden until it ends, because of what it holds.
     is_held: bool = False
-    #: Whether it is to be left out when it ends.
-    is_doomed: bool = False
-    #: The error for the first of its members that was left out.
-    loss: InvalidOutput | None = None
+    #: The value because of which it is to be left out when it ends.
+    doom: Miss | None = None
+    #: The first value because of which one of its members was left out.
+    loss: Miss | None = None
+    #: Whether the source has any of the quoted values in it, or something like one.
+    has_trace: bool = False
 
 
 class QuotingBuilder(Builder):
@@ -69,17 +78,29 @@ class QuotingBuilder(Builder):
         super().__init__(compiled, options, pointer)
         assert options.source is not None
         self._source = options.source
+        self._options = options
         #: There is one for each open container, and one for the scalar that is being read.
         self._open_values: list[_OpenValue] = []
-        self._scalar_offset = 0
-        #: Each key that was written and left out, with the kept copy of its object. It may show the object's class.
-        self.lost_keys: list[tuple[object, str]] = []
+        self._scalar_place = (0, 0)
+        #: The values because of which something has been left out.
+        self.losses: list[Miss] = []
         #: What the model wrote for each string that was respelled, by its pointer and its spelling in the source.
         self.written_strings: dict[tuple[str, str], str] = {}
 
     def on_scalar(self, start: int, end: int) -> None:
-        """Hear from the parser where the scalar starts that it is about to finish."""
-        self._scalar_offset = start
+        """Hear from the parser where the scalar stands that it is about to finish."""
+        self._scalar_place = (start, end)
+
+    def refused_losses(self, offset: int) -> InvalidOutput | None:
+        """The error for the values that have been left out, if the options refuse to lose them."""
+        if not (self.losses and self._options.refuses_losses):
+            return None
+        errors = ErrorList()
+        for miss in self.losses:
+            errors.add(miss.error)
+        error = errors.as_one(offset) if len(self.losses) > 1 else self.losses[0].error
+        error.offset = offset
+        return error if self._options.refuses_losses(self.losses, error) else None
 
     # The sink's methods
 
@@ -93,11 +114,14 @@ class QuotingBuilder(Builder):
 
     def end(self) -> None:
         frame, current = self._frame, self._open_values[-1]
-        if current.loss and not current.is_doomed and all(shape.fault(frame.kept) for shape in frame.live):
+        if current.loss and not current.doom and all(shape.fault(frame.kept) for shape in frame.live):
             # It cannot do without what it has lost, as when a list has become too short.
             self._doom_nearest(current.loss)
             frame.live = self._shapes.anything.shapes
-        if current.is_doomed:
+        if current.doom and not self._may_lose(current):
+            self._reject(current.doom.error)
+            current.doom = None
+        if current.doom:
             self._frames.pop()
             self._frame = self._frames[-1]
             self._leave_out()
@@ -124,15 +148,17 @@ class QuotingBuilder(Builder):
         has_right_type = bool(self._frame.slot.strings)
         if current.is_quoted and has_right_type and not _is_label(current, text):
             spelling = self._spelling(text, current, string.shapes)
+            if spelling is not None:
+                self._note_trace()
             if spelling is None:
-                self._miss(text)
+                self._miss(text, quoted_reading(text, current.shapes))
             elif spelling != text:
                 if not self._source.find(text):
-                    self.repairs.append(Repair("as_printed", self._scalar_offset, pointer, text))
+                    self.repairs.append(Repair("as_printed", self._scalar_place[0], pointer, text))
                 self.written_strings[pointer, spelling] = text
                 text = spelling
                 string.parts = [text]
-        if current.is_doomed:
+        if current.doom:
             self._string = None
             self._leave_out()
         else:
@@ -143,8 +169,8 @@ class QuotingBuilder(Builder):
         json_type = type_of(value)
         current = self._begin("number" if json_type == "integer" else json_type)
         if current.is_quoted and not self._may_stay(value, current):
-            self._miss(value)
-        if current.is_doomed:
+            self._miss(value, value)
+        if current.doom:
             self._leave_out()
         else:
             super().scalar(value)
@@ -170,43 +196,53 @@ class QuotingBuilder(Builder):
         if isinstance(value, bool):
             # Pydantic would turn true into the number 1.
             return not any(shape.is_coercion and "boolean" in shape.types for shape in current.shapes)
-        return not self._frame.slot.numbers or bool(self._source.find(value))
+        if is_found := bool(self._source.find(value)):
+            self._note_trace()
+        return is_found or not self._frame.slot.numbers
 
-    def _miss(self, written: Any) -> None:
-        """The source lacks the value that is being read."""
-        pointer = self.pointer()
-        message = self._complaint(written)
-        if self._doom_nearest(invalid(message, "quoted", pointer)):
-            self.repairs.append(Repair("not_in_source", self._scalar_offset, pointer, written))
+    def _note_trace(self) -> None:
+        for each in self._open_values:
+            each.has_trace = True
 
-    def _complaint(self, written: Any) -> str:
-        """A small model copies what the message quotes, so quote the passage that it may mean if there is one."""
-        is_text = isinstance(written, str) and not any(reads_as_value(shape) for shape in self._open_values[-1].shapes)
-        suggestion = self._source.resembling(written) if is_text else None
-        if suggestion is not None:
-            passage = abbreviate(suggestion, _MAX_SUGGESTION_LENGTH)
-            return f"The value is not in the source text. Copy it exactly as it is written there: {passage}."
-        dates = self._source.other_dates(written) if isinstance(written, str) else []
-        if dates:
-            return f"That date is not in the source text. The dates there are: {', '.join(map(abbreviate, dates))}."
-        return f"{abbreviate(written)} is not in the source text. Copy the value from there exactly."
+    def _miss(self, written: Any, reading: Any) -> None:
+        """The value that is being read was not found. `reading` is what was looked for, such as a string's date."""
+        pointer, passage = self.pointer(), self._source.resembling(reading)
+        if passage is not None:
+            self._note_trace()
+        error = invalid(self._complaint(written, passage), "quoted", pointer)
+        if self._doom_nearest(Miss(error, self._scalar_place, has_trace=passage is not None)):
+            self.repairs.append(Repair("not_in_source", self._scalar_place[0], pointer, written))
 
-    def _doom_nearest(self, error: InvalidOutput) -> bool:
+    def _complaint(self, written: Any, passage: str | None) -> str:
+        """Name the value and what the model may have meant. Leaving it out must stay an easy answer."""
+        if passage is not None:
+            remedy = f"The nearest there is {abbreviate(passage, _MAX_PASSAGE_LENGTH)}. Use that if it is the value"
+        elif isinstance(written, str) and (dates := self._source.other_dates(written)):
+            remedy = f"The dates there are: {', '.join(map(abbreviate, dates))}"
+        else:
+            remedy = "Copy the value from there"
+        way_out = _WAYS_OUT[self._open_values[-1].removal]
+        return f"{abbreviate(written)} is not in the source text. {remedy}{way_out}."
+
+    def _doom_nearest(self, miss: Miss) -> bool:
         """Mark the nearest value that may be left out. If there is none, reject the reply and return False."""
         for depth in reversed(range(len(self._open_values))):
             candidate = self._open_values[depth]
             if candidate.removal is _Removal.IMPOSSIBLE:
                 continue
             is_container = depth + 1 < len(self._frames)
-            if is_container and self._frames[depth + 1] in self._shown_frames():
+            if not self._may_lose(candidate) or (is_container and self._frames[depth + 1] in self._shown_frames()):
                 break
-            candidate.is_doomed = True
+            candidate.doom = candidate.doom or miss
             if depth:
                 parent = self._open_values[depth - 1]
-                parent.loss = parent.loss or error
+                parent.loss = parent.loss or miss
             return True
-        self._reject(error)
+        self._reject(miss.error)
         return False
+
+    def _may_lose(self, value: _OpenValue) -> bool:
+        return not value.has_trace or (value.removal is _Removal.AS_NULL and self._options.prefers_doubt)
 
     # The life of a value
 
@@ -227,7 +263,7 @@ class QuotingBuilder(Builder):
         # A value of a type that is not declared here is for a validator of the caller's to convert.
         of_this_type = [shape for shape in shapes if shape in slot.of(json_type)] or shapes
         is_quoted = in_quoted_list or any(shape.quoted for shape in of_this_type)
-        current = _OpenValue(shapes, is_quoted, _removal(slot, parents, frame))
+        current = _OpenValue(shapes, is_quoted, _removal(slot, parents, frame), len(self.repairs))
         self._open_values.append(current)
         return current
 
@@ -258,6 +294,13 @@ class QuotingBuilder(Builder):
             self.positions.popitem()
 
         current = self._open_values.pop()
+        assert current.doom
+        self.losses.append(replace(current.doom, has_trace=current.has_trace))
+        doubt = pointer if current.removal is _Removal.AS_NULL else frame.pointer
+        self.repairs[current.earlier_repairs :] = [
+            replace(repair, doubt=doubt) if repair.kind == "not_in_source" else repair
+            for repair in self.repairs[current.earlier_repairs :]
+        ]
         if current.is_held and not self.errors:
             self._muted = None
         if current.removal is _Removal.AS_NULL:
@@ -265,9 +308,7 @@ class QuotingBuilder(Builder):
             return
         if self._muted is frame and not self.errors:
             self._muted = None
-        if frame.key is not None:
-            self.lost_keys.append((frame.kept, frame.key))
-        frame.key = frame.member_pointer = None
+        frame.member_pointer = None
 
 
 def _member_slot(parent: Shape, frame: ContainerFrame) -> ValueSlot:
@@ -280,24 +321,21 @@ def _is_label(current: _OpenValue, value: Any) -> bool:
 
 
 def _is_nullable(slot: ValueSlot) -> bool:
-    shapes = [shape for shape in declared_shapes(slot) if not _is_opaque(shape)]
+    shapes = [shape for shape in declared_shapes(slot) if not _has_unstated_type(shape)]
     return any("null" in shape.types and not shape.fault(None) for shape in shapes)
 
 
-def _is_opaque(shape: Shape) -> bool:
-    """Whether it takes anything only because the guard cannot look into its Python type, such as an IP address."""
-    return shape.types == TYPES and any(isinstance(node, TypedNode) for node in shape.nodes)
+def _has_unstated_type(shape: Shape) -> bool:
+    """Whether it takes null only for want of a type, as an IP address or a schema with only `properties` does."""
+    is_opaque = any(isinstance(node, TypedNode) for node in shape.nodes)
+    return shape.types == TYPES and (is_opaque or bool(shape.declared_keys))
 
 
 def _removal(slot: ValueSlot, parents: list[Shape], frame: ContainerFrame) -> _Removal:
     """How the member that `frame` is reading may be left out. `parents` are the frame's shapes."""
     if frame.key is None and parents and all(len(frame.kept) >= parent.prefix_count for parent in parents):
-        return _Removal.FROM_ITS_PARENT
-    if _is_nullable(slot):
-        return _Removal.AS_NULL
-    if frame.key is not None and not any(parent.needs_key(frame.key) for parent in parents):
-        return _Removal.FROM_ITS_PARENT
-    return _Removal.IMPOSSIBLE
+        return _Removal.FROM_ITS_LIST
+    return _Removal.AS_NULL if _is_nullable(slot) else _Removal.IMPOSSIBLE
 
 
 @lru_cache(maxsize=1024)
@@ -317,7 +355,8 @@ def _essential_parts(shape: Shape) -> list[ValueSlot]:
     """The slots of the members and items that cannot always be left out."""
     slots = []
     if "object" in shape.types:
-        keys = [key for key in (*shape.declared_keys, *shape.required) if shape.needs_key(key)]
+        # The empty key stands for those that are not declared, as in a dict.
+        keys = (*shape.declared_keys, *shape.required, "")
         slots += [slot for slot in map(shape.member, keys) if not _is_nullable(slot)]
     if "array" in shape.types:
         items = item_slots(shape)
