@@ -23,7 +23,6 @@ KNOWN_PRIVATE_USES = {
     "jsonrail._calls uses _reshapes",
     "jsonrail._cli uses _run_bulk",
     "jsonrail._cli uses _settings",
-    "jsonrail._guard uses _branch_recorder",
     "jsonrail._wrap uses _chat_state",
 }
 

@@ -99,8 +99,8 @@ class Plan:
         """`decode` piece by piece, for the guard; not public. It is `sink` itself if the two shapes are the same."""
         return decoder(self._positions, sink)
 
-    def _branch_recorder(self, open_container: Callable[[], object]) -> BranchRecorder | None:
-        """Something to remember the branches that one reply is written in, or None if they cannot be mistaken."""
+    def branch_recorder(self, open_container: Callable[[], object]) -> BranchRecorder | None:
+        """A recorder of one reply's branches, for the guard; not public. It is None if they cannot be mistaken."""
         if self._reporting_positions is None:
             return None
         return BranchRecorder(self._flat, self._reporting_positions, open_container)

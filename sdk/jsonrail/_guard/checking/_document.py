@@ -51,10 +51,10 @@ class Document:
         #: It is needed only for a Python type with a union whose branches could be taken for one another.
         self._branches: BranchRecorder | None = None
         if plan and self._type:
-            self._branches = plan._branch_recorder(self.builder.open_container)
+            self._branches = plan.branch_recorder(self.builder.open_container)
         elif self._type and self._type.has_class_unions and not options.branch_choices:
             own_plan = _own_plan(compiled)
-            self._branches = own_plan._branch_recorder(self.builder.open_container) if own_plan else None
+            self._branches = own_plan.branch_recorder(self.builder.open_container) if own_plan else None
         self.builder.knows_branches = bool((plan and self._branches) or options.branch_choices)
         self.parser = self._new_parser()
 
@@ -188,7 +188,7 @@ class Document:
         if reading.changes_root:
             # The decoder has yet to see what lay inside the wrong root.
             decoded = Builder(self._compiled, self._options)
-            self._branches = self._plan._branch_recorder(decoded.open_container)
+            self._branches = self._plan.branch_recorder(decoded.open_container)
             feed_value(reading.new_root, self._decoder(decoded))
         if self._branches:
             self._branches.carry_over(decoded.value, builder.value)
