@@ -15,8 +15,8 @@ import re
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from jsonrail._guard._document import Document
 from jsonrail._guard._errors import invalid
-from jsonrail._guard.checking._document import Document
 from jsonrail._types._errors import OutputError, Truncated
 from jsonrail_schema._for_sdk import child_pointer, equality_key
 

@@ -17,9 +17,9 @@ import json
 import re
 from typing import TYPE_CHECKING, Any, Literal
 
+from jsonrail._guard._document import Document
 from jsonrail._guard._errors import invalid, truncated
 from jsonrail._guard._text import append_piece, end_of_match
-from jsonrail._guard.checking._document import Document
 from jsonrail._guard.replies._answers import AnswerPicker, Candidate, Prominence
 from jsonrail._guard.replies._examples import reject_example
 from jsonrail._guard.replies._loops import Loop

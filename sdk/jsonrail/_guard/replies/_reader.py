@@ -14,9 +14,9 @@ from collections.abc import Collection
 from enum import Enum, auto
 from typing import Any
 
+from jsonrail._guard._document import Document
 from jsonrail._guard._errors import truncated
 from jsonrail._guard._text import WhitespaceRun
-from jsonrail._guard.checking._document import Document
 from jsonrail._guard.replies._loops import Loop
 from jsonrail._guard.replies._repetition import RepetitionRules
 from jsonrail._types._events import Event, Repair

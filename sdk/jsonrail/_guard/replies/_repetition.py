@@ -21,7 +21,7 @@ import re
 from collections import Counter
 from functools import cached_property
 
-from jsonrail._guard.checking._document import Document
+from jsonrail._guard._document import Document
 from jsonrail._guard.replies._loops import Loop
 from jsonrail._types._guard_options import GuardOptions
 

@@ -15,9 +15,9 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from jsonrail._guard._document import Document
 from jsonrail._guard._errors import invalid, truncated
 from jsonrail._guard._text import WhitespaceRun, append_piece, end_of_match
-from jsonrail._guard.checking._document import Document
 from jsonrail._guard.replies._loops import Loop
 from jsonrail._guard.replies._reader import GO_ON, WAIT, AnswerReader, StepOutcome
 from jsonrail._guard.replies._reasoning import REASONING_MARKS
