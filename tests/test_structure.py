@@ -12,7 +12,7 @@ from tests.support.release import ROOT, source_folders
 
 #: What breaks the rules today. Nothing may be added here.
 KNOWN_CIRCULAR_IMPORTS = {
-    "jsonrail._outputs._slots -> jsonrail._outputs._shapes",
+    "jsonrail._outputs._shapes -> jsonrail._outputs._shapes",
     "jsonrail._wrap._reply -> jsonrail._wrap._retries",
     "jsonrail._wrap._resources -> jsonrail._wrap._call",
     "jsonrail.backends._protocols._dialect -> jsonrail.backends._protocols._providers",

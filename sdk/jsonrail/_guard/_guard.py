@@ -12,12 +12,13 @@ from jsonrail._guard.replies._languages import LanguageReader
 from jsonrail._guard.replies._loops import LoopDetector
 from jsonrail._guard.replies._reader import AnswerReader
 from jsonrail._guard.replies._tagged import TaggedReader
-from jsonrail._outputs._output import CompiledOutput, compile_output
+from jsonrail._outputs._kinds import CompiledOutput, JsonOutput, TaggedOutput, TextOutput
+from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import ConfigError, Runaway
 from jsonrail._types._events import Event, Repair
 from jsonrail._types._evidence import doubts_of
 from jsonrail._types._guard_options import GuardOptions, Limits, SourceIndex
-from jsonrail._types._outputs import Output, T, Tagged
+from jsonrail._types._outputs import Output, T
 from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import shared_allowance
 
@@ -306,15 +307,16 @@ def _index(source: str | None) -> SourceIndex | None:
 
 
 def _reader_for(compiled: CompiledOutput, plan: Plans, options: GuardOptions) -> AnswerReader:
-    if compiled.tools:
-        raise ConfigError("A guard reads text, and not tool calls.", hint="Give it the type of one tool's arguments.")
-    if compiled.language:
-        return LanguageReader(compiled.language, options)
-    if isinstance(compiled.output, Tagged):
-        plans = [None] * len(compiled.spans) if plan is None else plan
-        if not isinstance(plans, Sequence) or len(plans) != len(compiled.spans):
-            raise ConfigError("A Tagged output takes one plan for each tag.", hint="Pass them as a sequence.")
-        return TaggedReader(compiled, plans, options)
-    if isinstance(plan, Sequence):
-        raise ConfigError("Only a Tagged output takes several plans.", hint="Pass one Plan.")
-    return JsonReader(compiled, plan, options)
+    match compiled:
+        case JsonOutput():
+            if isinstance(plan, Sequence):
+                raise ConfigError("Only a Tagged output takes several plans.", hint="Pass one Plan.")
+            return JsonReader(compiled, plan, options)
+        case TextOutput():
+            return LanguageReader(compiled.language, options)
+        case TaggedOutput():
+            plans = [None] * len(compiled.spans) if plan is None else plan
+            if not isinstance(plans, Sequence) or len(plans) != len(compiled.spans):
+                raise ConfigError("A Tagged output takes one plan for each tag.", hint="Pass them as a sequence.")
+            return TaggedReader(compiled, plans, options)
+    raise ConfigError("A guard reads text, and not tool calls.", hint="Give it the type of one tool's arguments.")

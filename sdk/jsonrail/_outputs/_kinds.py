@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from jsonrail._outputs._json_data import json_data
 from jsonrail._outputs._language import Language
 from jsonrail._outputs._quoting import check_quoted
-from jsonrail._outputs._slots import ShapeTable
+from jsonrail._outputs._shapes import ShapeTable
 from jsonrail._outputs._walker import may_hold_list
 from jsonrail._types._errors import ConfigError, OutputError
 from jsonrail._types._outputs import Choice, Grammar, Regex, Span, Tagged, TaggedText
@@ -48,13 +48,8 @@ class CompiledOutput:
     #: Whether Pydantic validates the value, and so gives a field that the reply leaves out its default.
     is_python_type = False
     has_decimals = False
-
-    # TEMPORARY
-    def __getattr__(self, name: str) -> Any:
-        defaults = {"tools": (), "spans": (), "language": None, "schema": None, "adapter": None}
-        if name in defaults:
-            return defaults[name]
-        raise AttributeError(name)
+    #: The tools that the model is offered.
+    tools: Sequence[CompiledTool] = ()
 
     @cached_property
     def tree(self) -> Node:
@@ -122,11 +117,6 @@ class JsonOutput(CompiledOutput):
             is_python_type=True,
             has_decimals=python_type.has_decimals,
         )
-
-    # TEMPORARY
-    @property
-    def adapter(self) -> Any:
-        return self.python_type and self.python_type.adapter
 
     @cached_property
     def tree(self) -> Node:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from jsonrail._outputs._shapes import Shape
-from jsonrail._outputs._slots import ShapeTable, ValueSlot
+from jsonrail._outputs._shapes import Shape, ShapeTable, ValueSlot
 from jsonrail_schema import SchemaError
 from jsonrail_schema._for_sdk import TYPES, Node, walk
 

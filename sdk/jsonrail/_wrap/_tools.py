@@ -16,7 +16,7 @@ from jsonrail._calls._modes import Mode, schema_mode
 from jsonrail._calls.tools._modes import shared_target
 from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._output import compile_class, compile_output
-from jsonrail._outputs._slots import ShapeTable
+from jsonrail._outputs._shapes import ShapeTable
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._server import KnownServer
 from jsonrail.backends._base import JsonSchema, Profile

@@ -37,8 +37,7 @@ from jsonrail._guard.checking._rejections import ErrorList, broken_rule, wrong_k
 from jsonrail._guard.checking._unions import faults_in_union, misreading_would_win
 from jsonrail._outputs._faults import Fault
 from jsonrail._outputs._kinds import JsonOutput
-from jsonrail._outputs._shapes import FOREIGN, Shape
-from jsonrail._outputs._slots import ValueSlot
+from jsonrail._outputs._shapes import FOREIGN, Shape, ValueSlot
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._events import Event, Repair, RepairKind, TextAdded, TextReplaced, ValueDone
 from jsonrail._types._guard_options import GuardOptions

@@ -20,8 +20,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jsonrail._outputs._quoting import declared_shapes
-from jsonrail._outputs._shapes import Shape
-from jsonrail._outputs._slots import ValueSlot
+from jsonrail._outputs._shapes import Shape, ValueSlot
 from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import child_pointer, dumps, equality_key, type_of
 

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from jsonrail._guard._text import append_piece
 from jsonrail._guard.checking._prefixes import StringPrefix
-from jsonrail._outputs._shapes import Shape
-from jsonrail._outputs._slots import ShapeTable, ValueSlot
+from jsonrail._outputs._shapes import Shape, ShapeTable, ValueSlot
 from jsonrail._types._events import Event, TextAdded, ValueDone
 from jsonrail_schema._for_sdk import child_pointer, members_of
 

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from jsonrail._outputs._shapes import Shape
-from jsonrail._outputs._slots import ShapeTable, ValueSlot
+from jsonrail._outputs._shapes import Shape, ShapeTable, ValueSlot
 from jsonrail._types._errors import ConfigError, InvalidOutput
 from jsonrail_schema._for_sdk import members_of
 

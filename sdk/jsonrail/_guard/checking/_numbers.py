@@ -13,7 +13,7 @@ from typing import Any
 
 from jsonrail._guard.checking._frames import has_member
 from jsonrail._outputs._json_data import DecimalAsTuple
-from jsonrail._outputs._slots import ValueSlot
+from jsonrail._outputs._shapes import ValueSlot
 from jsonrail_schema._for_sdk import Number
 
 #: The keys and indexes that lead to a value, starting from a list that holds the document.

@@ -27,8 +27,7 @@ from jsonrail._guard.checking._lookup import quoted_reading, string_from_source
 from jsonrail._guard.checking._rejections import ErrorList
 from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._quoting import declared_shapes, item_slots
-from jsonrail._outputs._shapes import Shape
-from jsonrail._outputs._slots import ValueSlot
+from jsonrail._outputs._shapes import Shape, ValueSlot
 from jsonrail._outputs._typed import TypedNode
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._events import Repair

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from jsonrail._guard._errors import invalid
 from jsonrail._outputs._faults import Fault
-from jsonrail._outputs._shapes import Shape
-from jsonrail._outputs._slots import ValueSlot
+from jsonrail._outputs._shapes import Shape, ValueSlot
 from jsonrail._types._errors import InvalidOutput
 from jsonrail_schema._for_sdk import abbreviate, describe_rule
 
