@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Any
 
 from jsonrail._types._prompts import Message
 from jsonrail._types._result import Usage
-from jsonrail.backends._base import Request, ToolDefinition
+from jsonrail.backends._base import Request, ToolCallDelta, ToolDefinition
+from jsonrail.backends._protocols._chat_calls import ChatCalls
 from jsonrail.backends._protocols._chat_state import ChatState, with_state_restored
 from jsonrail.backends._protocols._dialect import Dialect
 from jsonrail.backends._protocols._fields import Fields, token_count, without_none
@@ -83,7 +83,7 @@ class ChatReader(ReplyReader):
 
     def __init__(self) -> None:
         super().__init__()
-        self._calls: defaultdict[int, _CallNumbering] = defaultdict(_CallNumbering)
+        self._calls: defaultdict[int, ChatCalls] = defaultdict(ChatCalls)
         self._chat_state = ChatState()
         self._streamed = False
         self._had_finish_reason = False
@@ -116,6 +116,8 @@ class ChatReader(ReplyReader):
 
     def end(self) -> None:
         self._hand_out_state()
+        for index in self._calls:
+            self._end_calls(index)
         if self.ended_by_server or not self._answer_began:
             for index in self._stopped_early:
                 self.choice_finished(index, "stop")
@@ -126,6 +128,9 @@ class ChatReader(ReplyReader):
 
     def choice_finished(self, index: int, reason: str) -> None:
         self._finished(reason)
+
+    def add_call_piece(self, choice_index: int, piece: ToolCallDelta) -> None:
+        self._tool_calls.append(piece)
 
     def _delta_or_message(self, frame: Fields, choice: Fields) -> Fields:
         """What is new in a choice that has a message, or lacks a delta.
@@ -173,17 +178,16 @@ class ChatReader(ReplyReader):
         if function.get("arguments") is not None:
             function["arguments"] = arguments_text(function["arguments"])
         arguments = function.get("arguments") or arguments_text(function.get("input"))
-        name = function.get("name")
-        call = self._calls[choice_index].call_for(piece.get("index"), piece.get("id"), name)
-        call.id = call.id or piece.get("id")
-        if call.name:
-            self._continue_call(call.number, arguments)
-        elif name:
-            call.name = name
-            self._begin_call(call.number, call.id, name, call.early_arguments + arguments)
-        else:
-            call.early_arguments += arguments
-        return call.number
+        number, to_pass_on = self._calls[choice_index].read(
+            piece.get("index"), piece.get("id"), function.get("name") or "", arguments
+        )
+        if to_pass_on:
+            self.add_call_piece(choice_index, to_pass_on)
+        return number
+
+    def _end_calls(self, choice_index: int) -> None:
+        for piece in self._calls[choice_index].without_a_name():
+            self.add_call_piece(choice_index, piece)
 
     def _read_ending(self, frame: Fields, index: int, delta: Fields, reason: str) -> None:
         self._had_finish_reason = True
@@ -198,6 +202,7 @@ class ChatReader(ReplyReader):
         else:
             self._stopped_early.discard(index)
             self._hand_out_state()
+            self._end_calls(index)
             self.choice_finished(index, reason)
 
 
@@ -228,39 +233,3 @@ def _usage(usage: Fields) -> Usage:
     )
     written = token_count(usage, "prompt_tokens_details.cache_write_tokens", "cache_creation_input_tokens")
     return Usage(prompt, completion + unlisted, reasoning or unlisted, cached, written)
-
-
-@dataclass
-class _StreamedCall:
-    number: int
-    id: str | None = None
-    name: str | None = None
-    #: What came of the arguments before the name did.
-    early_arguments: str = ""
-
-
-class _CallNumbering:
-    """Tells a choice's tool calls apart. Servers leave the index out, start it at 1, or send 0 for every call."""
-
-    def __init__(self) -> None:
-        self._latest_by_index: dict[int | None, _StreamedCall] = {}
-        self._count = 0
-
-    def call_for(self, index: int | None, call_id: str | None, name: str | None) -> _StreamedCall:
-        """The call that a piece with these fields belongs to."""
-        call = self._latest_by_index.get(index)
-        if call is None or _begins_another(call, index, call_id, name):
-            call = self._latest_by_index[index] = _StreamedCall(self._count)
-            self._count += 1
-        return call
-
-
-def _begins_another(call: _StreamedCall, index: int | None, call_id: str | None, name: str | None) -> bool:
-    if not name or not call.name:
-        return False
-    if name != call.name:
-        return True
-    if call_id and call.id:
-        return call_id != call.id
-    # Servers that number their calls may repeat the name in every piece.
-    return index is None

@@ -62,6 +62,11 @@ def arguments_text(arguments: Any) -> str:
     return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
 
 
+def made_up_call_id() -> str:
+    """A tool's result has to name the call that it answers, and some servers give their calls no id."""
+    return f"call_{secrets.token_hex(6)}"
+
+
 def _model_named_in(first_frame: Fields) -> str | None:
     match first_frame:
         case {"model": str(model)} | {"message": {"model": str(model)}} | {"response": {"model": str(model)}}:
@@ -158,8 +163,7 @@ class ReplyReader(ABC):
         pieces.append(text)
 
     def _begin_call(self, index: int, call_id: str | None, name: str, arguments: str) -> None:
-        # A tool's result has to name the call that it answers, and some servers give their calls no id.
-        self._tool_calls.append(ToolCallDelta(index, call_id or f"call_{secrets.token_hex(6)}", name, arguments))
+        self._tool_calls.append(ToolCallDelta(index, call_id or made_up_call_id(), name, arguments))
 
     def _continue_call(self, index: int, arguments: str) -> None:
         if arguments:

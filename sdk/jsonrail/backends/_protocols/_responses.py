@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from jsonrail._types._prompts import Message
 from jsonrail._types._result import Usage
@@ -89,11 +90,22 @@ def _part(part: Part) -> Part:
     return part
 
 
+@dataclass(eq=False)
+class StreamedCall:
+    """A tool call, with its item as the stream last gave it."""
+
+    number: int
+    item: Fields
+    arguments: list[str] = field(default_factory=list)
+    is_done: bool = False
+
+
 class ResponsesReader(ReplyReader):
     """Reads the events of a stream, or the whole response of a server that does not stream.
 
     A reply is a list of output items. Each comes in deltas, again in full when it is done, and once more in the last
-    event. Servers leave out any of the three, so an item is read from the first that holds its text.
+    event. Servers leave out any of the three, so an item is read from the first that holds its text. Gateways
+    give several calls one index, or one call several, so a call is found by its ids where those tell.
 
     A message that is marked as commentary says what the model is about to do, and is held until that is known. Before
     a tool call it is the reply's text, as such words are in the other protocols. Otherwise it counts as reasoning,
@@ -105,8 +117,10 @@ class ResponsesReader(ReplyReader):
         self._constrained = constrained
         #: The output items whose text has been read, by their index.
         self._read_items: set[int] = set()
-        #: The number of each tool call, by its item's index.
-        self._call_numbers: dict[int, int] = {}
+        self.calls: list[StreamedCall] = []
+        #: The call of each such item in the last event's output, by its index there.
+        self.listed_calls: dict[int, StreamedCall] = {}
+        self._calls_by_index: dict[int, StreamedCall] = {}
         self._commentary_items: set[int] = set()
         self._held_commentary: list[str] = []
         self._kept_as_state: set[int] = set()
@@ -144,8 +158,8 @@ class ResponsesReader(ReplyReader):
             self._add_text(self._refusal, delta)
         elif kind.startswith("response.reasoning"):
             self._add_text(self._reasoning, delta)
-        elif index in self._call_numbers:
-            self._continue_call(self._call_numbers[index], arguments_text(delta))
+        elif call := self._call_written_by(frame):
+            self._add_arguments(call, arguments_text(delta))
         else:
             self._busy = True  # The model is writing the input of a hosted tool.
         if delta:
@@ -167,34 +181,85 @@ class ResponsesReader(ReplyReader):
 
     def _read_progress(self, kind: str, frame: Fields) -> None:
         item = frame.get("item") or {}
+        index = frame.get("output_index", 0)
         if kind == "response.output_item.added":
-            self._begin_item(frame.get("output_index", 0), item)
+            self._begin_item(index, item)
+        elif kind == "response.output_item.done" and item.get("type") in _CALL_ITEMS:
+            self._read_call(self._call_ended_by(index, item), item)
         elif kind == "response.output_item.done":
-            self._read_item(frame.get("output_index", 0), item)
+            self._read_item(index, item)
+        elif kind == "response.function_call_arguments.done" and (call := self._call_written_by(frame)):
+            self._complete_arguments(call, frame)
         self._busy = _HIDDEN_WORK.search(f"{kind} {item.get('type', '')}") is not None
 
     def _begin_item(self, index: int, item: Fields) -> None:
         if item.get("phase") == "commentary":
             self._commentary_items.add(index)
-        if item.get("type") in _CALL_ITEMS and index not in self._call_numbers:
-            if self._held_commentary:
-                self._add_state(dict(_COMMENTARY))
-                self._release_commentary(self._text)
-            number = len(self._call_numbers)
-            self._call_numbers[index] = number
-            self._begin_call(number, item.get("call_id"), item.get("name") or "", "")
+        if item.get("type") in _CALL_ITEMS:
+            self._calls_by_index[index] = self._new_call(item)
+
+    def _new_call(self, item: Fields) -> StreamedCall:
+        if self._held_commentary:
+            self._add_state(dict(_COMMENTARY))
+            self._release_commentary(self._text)
+        call = StreamedCall(len(self.calls), item)
+        self.calls.append(call)
+        self._begin_call(call.number, item.get("call_id"), item.get("name") or "", "")
+        return call
+
+    def _call_written_by(self, frame: Fields) -> StreamedCall | None:
+        """The call whose input an event has, unless that is a hosted tool's."""
+        call, item_id = self._calls_by_index.get(frame.get("output_index", 0)), frame.get("item_id")
+        if item_id and (call is None or call.item.get("id") != item_id):
+            call = next((other for other in reversed(self.calls) if other.item.get("id") == item_id), call)
+        if call is None and self.calls and frame["type"].startswith("response.function_call_arguments"):
+            return self.calls[-1]
+        return call
+
+    def _call_ended_by(self, index: int, item: Fields) -> StreamedCall:
+        here = [self._calls_by_index[index]] if index in self._calls_by_index else []
+        unfinished = [call for call in [*here, *self.calls] if not call.is_done]
+        call = _with_id_of(item, unfinished) or next((call for call in here if not call.is_done), None)
+        call = call or self._new_call(item)
+        call.item = item
+        return call
+
+    def _read_call(self, call: StreamedCall, item: Fields) -> None:
+        call.is_done = True
+        self._complete_arguments(call, item)
+
+    def _complete_arguments(self, call: StreamedCall, holder: Fields) -> None:
+        """Add what the whole arguments have beyond their deltas, which may have been only a placeholder."""
+        whole, streamed = arguments_text(holder.get("arguments") or holder.get("input")), "".join(call.arguments)
+        if whole.startswith(streamed) or streamed == "{}":
+            self._add_arguments(call, whole.removeprefix(streamed))
+
+    def _add_arguments(self, call: StreamedCall, text: str) -> None:
+        call.arguments.append(text)
+        self._continue_call(call.number, text)
+
+    def _read_listed_calls(self, output: list[Fields]) -> None:
+        """Match the last event's calls with the streamed ones, by their ids or else in order. Any others are new."""
+        items = {index: item for index, item in enumerate(output) if item.get("type") in _CALL_ITEMS}
+        unmatched = self.calls.copy()
+        for index, item in items.items():
+            if call := _with_id_of(item, unmatched):
+                unmatched.remove(call)
+                self.listed_calls[index] = call
+        for index, item in items.items():
+            if index not in self.listed_calls:
+                self.listed_calls[index] = unmatched.pop(0) if unmatched else self._new_call(item)
+            self._read_call(self.listed_calls[index], item)
 
     def _read_item(self, index: int, item: Fields) -> None:
-        """Read a whole item, unless it has come in deltas."""
+        """Read a whole item that is no call, unless it has come in deltas."""
         self._begin_item(index, item)
         if item.get("type") == "reasoning":
             self._keep_reasoning(index, item)
         if index in self._read_items:
             return
         self._read_items.add(index)
-        if item.get("type") in _CALL_ITEMS:
-            self._continue_call(self._call_numbers[index], arguments_text(item.get("arguments") or item.get("input")))
-        elif item.get("type") == "reasoning":
+        if item.get("type") == "reasoning":
             for part in item.get("summary") or item.get("content") or ():
                 self._add_text(self._reasoning, part.get("text"))
         elif item.get("type") == "message":
@@ -210,11 +275,13 @@ class ResponsesReader(ReplyReader):
 
     def _read_response(self, response: Fields) -> None:
         # The last event may list fewer items than were streamed, and its indexes would then be those of other items.
-        # So it is read only if the answer, or the arguments of a call, have not come in any other way.
-        lacks_arguments = any(index not in self._read_items for index in self._call_numbers)
-        if not self._answer_began or lacks_arguments:
-            for index, item in enumerate(response.get("output") or ()):
-                self._read_item(index, item)
+        # So its text is read only if the answer has not come in any other way.
+        output = response.get("output") or []
+        if not self._answer_began:
+            for index, item in enumerate(output):
+                if item.get("type") not in _CALL_ITEMS:
+                    self._read_item(index, item)
+        self._read_listed_calls(output)
         if usage := response.get("usage"):
             self._usage = Usage(
                 token_count(usage, "input_tokens"),
@@ -231,3 +298,7 @@ class ResponsesReader(ReplyReader):
             self._finish = finish_of(reason) or "length"
         self._busy = False
         self.done = True
+
+
+def _with_id_of(item: Fields, calls: list[StreamedCall]) -> StreamedCall | None:
+    return next((call for call in calls if call.item.get("call_id") == item.get("call_id")), None)
