@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import re
 from datetime import date
 from decimal import Decimal
 from typing import Annotated
@@ -10,7 +11,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field
 
-from jsonrail import Client, ConfigError, Guard, InvalidOutput, Quoted, SchemaError, Tagged, Tools
+from jsonrail import Client, ConfigError, Guard, InvalidOutput, Quoted, Restart, SchemaError, Tagged, Tools
 from jsonrail.backends import Backend, Delta, Profile, TokenLogprob, ToolCallDelta
 from jsonrail.testing import Reply, ScriptedBackend
 from tests.support.models import STOCK, STOCK_VALUE
@@ -115,11 +116,6 @@ async def test_without_an_answer_a_call_is_demanded(model):
     assert result.attempts[1].mode in ("grammar", "prompt")
 
 
-async def test_a_call_without_arguments_may_have_no_text():
-    step = await Client(ScriptedBackend(calls(("now", "")))).structured("Go", Tools({"name": "now"}))
-    assert step.calls[0].arguments == {}
-
-
 @pytest.mark.parametrize("second", [calls(ORDER), calls(REFUND, ORDER)])
 async def test_a_retry_keeps_the_valid_calls_and_items_give_each_call_once(model, second):
     backend = model(calls(REFUND, ("get_order", '{"order": 0, "limit": 5}')), second)
@@ -132,13 +128,20 @@ async def test_a_retry_keeps_the_valid_calls_and_items_give_each_call_once(model
     assert [message["role"] for message in result.messages] == ["user", "assistant"]
 
 
-async def test_a_retry_is_a_proper_tool_exchange():
-    backend = ScriptedBackend(calls(REFUND, ("get_order", '{"order": 0}')), calls(ORDER), _profile=NATIVE)
-    await Client(backend).structured("Go", TOOLS)
-    _, turn, accepted, rejected = backend.requests[1].messages
-    assert [call["id"] for call in turn["tool_calls"]] == [accepted["tool_call_id"], rejected["tool_call_id"]]
-    assert all(isinstance(json.loads(call["function"]["arguments"]), dict) for call in turn["tool_calls"])
-    assert ("is valid" in accepted["content"], "(at /order)" in rejected["content"]) == (True, True)
+@pytest.mark.parametrize("second", [calls(ORDER), calls(REFUND, ORDER), calls(REFUND, REFUND, ORDER)])
+async def test_a_restart_takes_back_only_what_is_at_or_under_its_pointer(model, second):
+    backend = model(calls(REFUND, ("get_order", '{"order": 0}'), text="Looking. "), second)
+    known = {}
+    async with Client(backend).stream("Go", TOOLS) as stream:
+        async for event in stream.events():
+            if isinstance(event, Restart):
+                known = {at: value for at, value in known.items() if not f"{at}/".startswith(f"{event.pointer}/")}
+            elif event.pointer:
+                known[event.pointer] = event
+        step = (await stream.result()).value
+    done = {at: event.value["name"] for at, event in known.items() if re.fullmatch(r"/calls/\d+", at)}
+    assert done == {f"/calls/{place}": call.name for place, call in enumerate(step.calls)}
+    assert ("/answer" in known, "/calls/0/arguments/order" in known) == (False, False)
 
 
 async def test_an_unknown_tool_is_named_to_the_model(model):

@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jsonrail._calls._modes import Mode
+from jsonrail._calls.tools._call import Reading
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail._wrap._document import CheckedDocument, ReadingSettings
+from jsonrail._wrap._document import CheckedDocument
 from jsonrail.backends import Profile
 
 VALUES = st.recursive(
@@ -21,7 +22,7 @@ VALUES = st.recursive(
 
 def through(text, size):
     document = CheckedDocument(
-        ReadingSettings("test", Profile(), GuardOptions()), Mode("prompt", compile_output({})), live=True
+        Reading("test", Profile(), GuardOptions()), Mode("prompt", compile_output({})), live=True
     )
     return "".join(document.feed(text[start : start + size]) for start in range(0, len(text), size)) + document.close()
 

@@ -1,4 +1,4 @@
-"""Tool calls through both APIs, streamed and not: what the program gets, and what the model is told."""
+"""What is particular to tool calls through `wrap`, with both APIs, streamed and not."""
 
 import json
 import logging
@@ -15,7 +15,7 @@ from tests.wrap.conftest import accumulated, done, each
 pytestmark = pytest.mark.anyio
 
 MESSAGES = [{"role": "user", "content": "Go"}]
-ONE, TWO, MANY = '{"count": 1}', '{"count": 2}', '{"count": "many"}'
+ONE, MANY = '{"count": 1}', '{"count": "many"}'
 
 
 def function(name="order", strict=False, **properties):
@@ -71,26 +71,6 @@ def ask(request):
     return lambda client, *functions, **more: api(client, functions or [ORDER], streamed, **more)
 
 
-@pytest.mark.parametrize("again", [[TWO], [ONE, TWO]], ids=["only the mended call", "both calls"])
-async def test_a_retry_is_a_tool_exchange_that_keeps_the_valid_calls(serve, ask, again):
-    server, client = serve(calling(ONE, MANY, words="Looking.", delay=0.003), calling(*again, words="Looking."))
-    assert await ask(client) == ("Looking.", [ONE, TWO])
-    sent = server.requests[1].json
-    accepted, rejected = (
-        turn.get("content") or turn["output"] for turn in (sent.get("messages") or sent["input"])[-2:]
-    )
-    assert "is valid" in accepted
-    assert "(at /count)" in rejected
-    assert "must be an integer" in rejected
-
-
-@pytest.mark.parametrize("fault", ["stall", "drop"])
-async def test_a_call_that_breaks_off_is_retried_after_words_have_been_streamed(serve, ask, fault):
-    broken = calling('{"cou', words="Looking.", delay=0.003, fault=fault)
-    _, client = serve(broken, calling(TWO, words="Looking."), timeouts=jsonrail.Timeouts(between_tokens=0.3))
-    assert await ask(client) == ("Looking.", [TWO])
-
-
 async def test_words_flow_while_a_call_is_held(serve):
     _, client = serve(calling('{"cou', words="Looking.", delay=0.05, fault="stall"))
     tools = [{"type": "function", "function": ORDER}]
@@ -100,12 +80,6 @@ async def test_words_flow_while_a_call_is_held(serve):
             break
     await done(stream.close())
     assert "Looking.".startswith(chunk.choices[0].delta.content)
-
-
-async def test_by_default_only_bad_replies_raise(serve, ask):
-    _, client = serve(calling(MANY))
-    with pytest.raises(jsonrail.InvalidOutput):
-        await ask(client)
 
 
 @pytest.mark.parametrize(
@@ -187,11 +161,6 @@ async def test_only_a_strict_tool_is_held_to_the_letter(serve, schema, value, di
     assert await chat(client, [function(x=schema)], False) == ("", [text])
     with pytest.raises(jsonrail.InvalidOutput):
         await chat(client, [function(strict=True, x=schema)], False)
-
-
-async def test_null_stands_for_no_arguments(serve, ask):
-    _, client = serve(calling("null", chunk=2))
-    assert await ask(client, function()) == ("", ["{}"])
 
 
 async def test_an_unreadable_tool_goes_through_with_one_warning(serve, ask, caplog):

@@ -9,6 +9,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import anyio
 
+from jsonrail._calls._failures import Failure
 from jsonrail._calls._modes import Mode
 from jsonrail._calls._size import estimate_tokens, in_thread
 from jsonrail._calls._traits import CallTraits
@@ -86,6 +87,9 @@ class Job(Protocol[ReplyT_co]):
         self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
     ) -> tuple[Request, ReplyT_co]:
         """Build the request of one attempt, and the handler for its reply."""
+
+    def failed(self, reply: Any, failure: Failure) -> None:
+        """Hear why another attempt follows. `reply` is the failed one's handler, or `None` if it never began."""
 
 
 class Exchange(Generic[ReplyT_co]):

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
+from jsonrail._calls._failures import Failure
 from jsonrail._calls._modes import Mode, modes, with_letters_of
 from jsonrail._calls._question import Question
 from jsonrail._calls._size import LONG_SOURCE, estimate_tokens, has_many_quotes, is_large_output
@@ -16,7 +18,7 @@ from jsonrail._calls.judging._output_reply import OutputReply
 from jsonrail._calls.judging._second_request import SecondRequest
 from jsonrail._calls.prompting._correction import Correction
 from jsonrail._calls.prompting._instructions import instructed
-from jsonrail._calls.tools._history import for_mode
+from jsonrail._calls.prompting._tool_history import for_mode
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._prompts import Message
@@ -73,6 +75,9 @@ class OutputJob:
         reply = GuardedReply(backend, profile, mode, options, cut_detector)
         self._second_request.watch(reply)
         return request, reply
+
+    def failed(self, reply: Any, failure: Failure) -> None:
+        """The next request needs only the correction that `begin` is given."""
 
     def _request(self, messages: list[Message], profile: Profile, mode: Mode, correction: Correction | None) -> Request:
         settings = self.question.settings

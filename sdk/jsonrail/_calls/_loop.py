@@ -21,6 +21,7 @@ from typing import Any, Generic, NoReturn
 import anyio
 
 from jsonrail._calls._exchange import Exchange, Job, ReplyHandler, ReplyT_co, StepT
+from jsonrail._calls._failures import CheckFailed, FailedOver, Failure, Interrupted, ModelMistake
 from jsonrail._calls._tracing import CallTrace, start_trace
 from jsonrail._calls._traits import CallTraits
 from jsonrail._calls.deadlines._clocks import CallClock, seconds_or_infinity
@@ -52,14 +53,17 @@ class Call(Generic[ReplyT_co]):
         self._trace: CallTrace | None = None
         self.attempts: list[Attempt] = []
         self.timings = Timings(None, 0.0)
-        self._exchange: Exchange[ReplyT_co] | None = None
+        self._exchanges: list[Exchange[ReplyT_co]] = []
+
+    @property
+    def replies(self) -> list[ReplyT_co]:
+        """The handler of each reply so far."""
+        return [exchange.handler for exchange in self._exchanges if exchange.handler]
 
     @property
     def reply(self) -> ReplyT_co:
         """The handler of the latest reply. There is one from the first step on."""
-        assert self._exchange
-        assert self._exchange.handler
-        return self._exchange.handler
+        return self.replies[-1]
 
     async def steps(self: Call[ReplyHandler[StepT]]) -> AsyncGenerator[StepT | Restart, None]:
         """Yield the steps of each reply, with a `Restart` between two replies."""
@@ -69,7 +73,8 @@ class Call(Generic[ReplyT_co]):
         max_size = self._settings.guard_options.limits.size
         with self._traced():
             while True:
-                self._exchange = exchange = Exchange(self._job, recovery, clock, self._traits, self._id, max_size)
+                exchange = Exchange(self._job, recovery, clock, self._traits, self._id, max_size)
+                self._exchanges.append(exchange)
                 try:
                     async with aclosing(exchange.steps()) as steps:
                         async for step in steps:
@@ -94,6 +99,8 @@ class Call(Generic[ReplyT_co]):
                 following = self._next_recovery(recovery, recoveries, error, clock)
                 if following is None or self._is_too_late_to_retry(error, exchange):
                     self._give_up(error, recovery)
+                failure = _failure_of(exchange, recovery) if following is recovery else FailedOver()
+                self._job.failed(exchange.handler, failure)
                 if exchange.had_output:
                     yield Restart(error.message)
                 recovery = following
@@ -185,6 +192,12 @@ class Call(Generic[ReplyT_co]):
             outcome = self._settings.on_attempt(attempt)
             if inspect.isawaitable(outcome):
                 await outcome
+
+
+def _failure_of(exchange: Exchange[Any], recovery: Recovery) -> Failure:
+    if recovery.mistake is None:
+        return Interrupted()
+    return CheckFailed(recovery.mistake) if exchange.succeeded else ModelMistake(recovery.mistake)
 
 
 def _log(number: int, attempt: Attempt) -> None:

@@ -81,7 +81,10 @@ class ValueDone:
 
 @dataclass(frozen=True, slots=True)
 class Restart:
-    """The events and partial values so far were not the answer, and should be discarded."""
+    """What has come at or under `pointer` was not the answer. Discard those events, and keep all others.
+
+    The pointer is "" for a retry, which takes back everything. With `Tools` it may be "/answer" or that of one call.
+    """
 
     reason: str
     pointer: str = ""

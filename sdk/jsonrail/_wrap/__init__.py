@@ -6,8 +6,8 @@ This package holds only what is particular to the openai package. The protocols 
 - `_client` takes over the client's requests, and `_call` runs each through the loop. `_stand_in`, `_observers` and
   `_policy` keep what the program has set up around its client, and `_resources` brings its Python types along.
 - `_requests`, `_tools` and `_job` vary the program's request for each attempt, and `_backend` sends it.
-- `_reply`, with a subclass for each API, passes the server's frames on. `_document` checks the JSON in them.
-- `_retries` answers a failed reply's tool calls, and keeps the valid ones.
+- `_frames` keeps the server's frames as they are read. `_reply`, with a subclass for each API, passes them on, and
+  `_document` checks the JSON in them. Tool calls are read and retried by `jsonrail._calls.tools`, as for `Tools`.
 """
 
 from __future__ import annotations

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 from functools import partial
 
 import anyio
@@ -11,14 +12,14 @@ import openai
 
 from jsonrail._types._errors import ConnectionFailed
 from jsonrail._wrap._connection import Connection
+from jsonrail._wrap._frames import DeltaWithFrames, reader_for
 from jsonrail._wrap._http import http
-from jsonrail._wrap._job import WrappedJob, WrappedRequest
 from jsonrail._wrap._observers import Observers
 from jsonrail._wrap._policy import CallPolicy
-from jsonrail._wrap._requests import ProgramRequest
+from jsonrail._wrap._requests import ProgramRequest, WrappedRequest
 from jsonrail._wrap._server import KnownServer
 from jsonrail.backends._base import Backend, Delta, Profile, Request
-from jsonrail.backends._protocols import Fields, Rejection, ReplyReader, ResponseHead
+from jsonrail.backends._protocols import Fields, Rejection, ResponseHead
 
 
 class ClientBackend(Backend):
@@ -29,7 +30,6 @@ class ClientBackend(Backend):
         client: openai.OpenAI,
         connect: Callable[[Fields], Connection],
         request: ProgramRequest,
-        job: WrappedJob,
         server: KnownServer,
         policy: CallPolicy,
         observers: Observers,
@@ -37,7 +37,6 @@ class ClientBackend(Backend):
         self._client = client
         self._connect = connect
         self._request = request
-        self._job = job
         self._server = server
         self._reply_timeout = policy.reply_timeout
         self._observers = observers
@@ -57,24 +56,24 @@ class ClientBackend(Backend):
 
     async def _send(self, request: Request, body: Fields) -> AsyncGenerator[Delta, None]:
         """Make one HTTP request, and yield a delta for each read from the network."""
-        connection, reply = self._connect(body), self._job.reply
+        connection = self._connect(body)
         deadline = anyio.current_time() + self._reply_timeout if self._reply_timeout else None
         self._observers.sending()
         try:
-            reply.response = response = await connection.open()
+            response = await connection.open()
             self._observers.answered(response)
-            head, reader = self._head(response, request), reply.new_reader()
-            request_id, quotas = head.request_id, head.quotas
-            while not reader.done:
-                delta = reply.receive(reader, await _read(connection, deadline))
-                delta.request_id = request_id
-                if quotas:
-                    delta.quotas, quotas = quotas, []
-                self._server.notice(response.headers, delta.frames[0] if delta.frames else None)
-                yield delta
-            self._raise_for_failure(reader, head, response)
+            reader = reader_for(self._request, response)
+            read = partial(_read, connection, deadline)
+            async with aclosing(reader.deltas(self._head(response, request), read)) as deltas:
+                async for delta in deltas:
+                    assert isinstance(delta, DeltaWithFrames)
+                    self._server.notice(response.headers, delta.frames[0] if delta.frames else None)
+                    yield delta
             if reader.ended_by_server:
                 await connection.drain()
+        except Rejection as rejection:
+            rejection.error.__cause__ = self._package_error(rejection, response)
+            raise
         except openai.APIStatusError as error:
             self._observers.answered(error.response)
             self._server.notice(error.response.headers)
@@ -92,13 +91,6 @@ class ClientBackend(Backend):
         secrets = [self._client.api_key] if self._client.api_key else []
         constrained, has_tools = request.constraint is not None, bool(request.tools)
         return ResponseHead(response.status_code, response.headers, self.name, secrets, constrained, has_tools)
-
-    def _raise_for_failure(self, reader: ReplyReader, head: ResponseHead, response: http.Response) -> None:
-        try:
-            reader.raise_for_failure(head)
-        except Rejection as rejection:
-            rejection.error.__cause__ = self._package_error(rejection, response)
-            raise
 
     def _package_error(self, rejection: Rejection, response: http.Response) -> openai.APIError:
         """The package's error for one inside a 200 stream."""

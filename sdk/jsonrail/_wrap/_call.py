@@ -62,29 +62,31 @@ class WrappedCall:
         self._raw_header = self._headers.pop(_RAW_HEADER, None)
         self.timeouts = policy.settings.timeouts
         try:
-            self._job = WrappedJob(request, types, server, policy)
+            job = WrappedJob(request, types, server, policy)
         except JsonrailError as error:
             raise with_openai_class(error, http.Request("POST", self._url), dict) from error.__cause__
 
-        self._backend = ClientBackend(client, self._connect, request, self._job, server, policy, observers)
+        backend = ClientBackend(client, self._connect, request, server, policy, observers)
         traits = CallTraits(
             kind=request.kind,
-            large=self._job.is_large,
+            large=job.is_large,
             server_retries=policy.server_retries,
-            can_retry=lambda error: self.reply.can_be_retried,
+            can_retry=lambda error: all(reply.can_be_retried for reply in self._call.replies[-1:]),
             on_retry=self._report_retry,
         )
-        self._call = Call([Endpoint(self._backend, server.avoided)], self._job, policy.settings, traits)
+        self._call = Call([Endpoint(backend, server.avoided)], job, policy.settings, traits)
         self._steps = self._call.steps()
         #: The frames that `start` had to read before it could return a stream.
         self._first: list[Fields] | None = None
-        self._trailer = self.reply.trailer
+        self._has_ended = False
+        #: The invalid reply that the program is given, with `on_invalid="return"`.
+        self._returned: WrappedReply[Any] | None = None
         #: It is set while a task waits for the next frames.
         self._reading: anyio.CancelScope | None = None
 
     @property
     def reply(self) -> WrappedReply[Any]:
-        return self._job.reply
+        return self._returned or self._call.reply
 
     async def start(self, body: http.AsyncByteStream | http.SyncByteStream) -> http.Response:
         """Run until there is a whole reply or, for a stream, a first chunk. The rest then comes through `body`."""
@@ -109,10 +111,10 @@ class WrappedCall:
         self._first = None
         if frames is not None:
             return b"".join(map(self.reply.encode, frames))
-        trailer, self._trailer = self._trailer, b""
-        if not trailer:
+        if self._has_ended or not self.reply.trailer:
             raise StopAsyncIteration
-        return trailer
+        self._has_ended = True
+        return self.reply.trailer
 
     async def aclose(self) -> None:
         if self._reading:
@@ -162,10 +164,12 @@ class WrappedCall:
 
     def _frames_in_place_of(self, error: JsonrailError) -> list[Fields] | None:
         """With `on_invalid="return"`, the frames that leave a failed call to the program's own checks, if any do."""
-        if not self._policy.returns_invalid:
+        if not self._policy.returns_invalid or not self._call.replies:
             return None
-        if whole := self._job.go_back_to_whole_reply():
-            return whole.unchecked_rest()
+        candidates = [self.reply] if self.reply.has_streamed_a_document else self._call.replies
+        self._returned = next((reply for reply in reversed(candidates) if reply.was_finished), None)
+        if self._returned:
+            return self._returned.unchecked_rest()
         if not self.reply.has_streamed_a_document:
             return None
         # It cannot be retried, so it ends as it would unwrapped: at the token limit, or where the server ended it.
@@ -174,12 +178,11 @@ class WrappedCall:
         return [] if isinstance(error, Truncated) else None
 
     def _with_openai_class(self, error: JsonrailError) -> JsonrailError:
-        return with_openai_class(error, http.Request("POST", self._url), self.reply.cut_completion)
+        return with_openai_class(error, http.Request("POST", self._url), lambda: self.reply.cut_completion())
 
     def _response(self, content_type: str, **body: Any) -> http.Response:
         """A response with our body and the server's headers."""
-        served = self.reply.response
-        assert served
+        served = self.reply.reader.response
         request = http.Request("POST", str(served.request.url), headers=served.request.headers.raw)
         if isinstance(self._raw_header, str):
             request.headers[_RAW_HEADER] = self._raw_header

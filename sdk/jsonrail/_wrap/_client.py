@@ -102,8 +102,9 @@ class _WrappedClient:
         server = shared.server(client.base_url, model, shared.dialect or _dialect_of(client))
         policy = shared.policy.for_call(client, options, request)
         observers = Observers(client, observation)
-        types.call = WrappedCall(client, options, request, types, connection, server, policy, observers)
-        return types.call
+        call = WrappedCall(client, options, request, types, connection, server, policy, observers)
+        types.current_reply = lambda: call.reply
+        return call
 
 
 class _AsyncWrappedClient(_WrappedClient):

@@ -7,34 +7,29 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from jsonrail._calls._failures import Failure, ModelMistake
 from jsonrail._calls._modes import Mode, modes
 from jsonrail._calls._question import source_of
 from jsonrail._calls._size import LONG_SOURCE, has_many_quotes, is_large_output
 from jsonrail._calls.judging._cut_strings import CutStringDetector
 from jsonrail._calls.prompting._correction import Correction
 from jsonrail._calls.prompting._messages import texts
+from jsonrail._calls.tools._call import Reading
+from jsonrail._calls.tools._retry import RetryHistory
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
 from jsonrail._wrap._chat_reply import ChatReply, ChatTranscript
-from jsonrail._wrap._document import DocumentOpener, ReadingSettings
+from jsonrail._wrap._document import DocumentOpener
 from jsonrail._wrap._policy import CallPolicy
 from jsonrail._wrap._reply import WrappedReply
-from jsonrail._wrap._requests import ProgramRequest, Variation
+from jsonrail._wrap._requests import ProgramRequest, Variation, WrappedRequest
 from jsonrail._wrap._resources import OutputTypes
 from jsonrail._wrap._responses_reply import ResponsesReply
 from jsonrail._wrap._responses_transcript import ResponsesTranscript
-from jsonrail._wrap._retries import RetryHistory
 from jsonrail._wrap._server import KnownServer
 from jsonrail._wrap._tools import ANY_OBJECT, ProgramTools
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile, Request, ToolDefinition
 from jsonrail.backends._protocols import Fields, constraint_fields, is_self_hosted
-
-
-@dataclass(frozen=True)
-class WrappedRequest(Request):
-    """A request that is already written. The program may use any field of the API, which a `Request` cannot hold."""
-
-    body: Fields = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)
@@ -69,11 +64,11 @@ class WrappedJob:
             self._outputs.append(self._content)
         has_quoted = any(compiled.has_quoted for compiled in self._outputs)
         self._source = source_of(request.messages, None, is_needed=True) if has_quoted else None
-        self._retries = RetryHistory(request)
+        # One retry cannot add to several choices. And a stored call that has had a verdict cannot take a second result.
+        self._history = RetryHistory(keeps_calls=request.choices == 1 and not request.is_stored)
+        #: The server has stored the program's messages.
+        self._input_is_stored = False
         self._transcript = ChatTranscript() if request.api == "chat" else ResponsesTranscript()
-        self._earlier_replies: list[WrappedReply[Any]] = []
-        #: The latest reply.
-        self.reply = self._new_reply(None)
 
     @property
     def is_large(self) -> bool:
@@ -86,15 +81,6 @@ class WrappedJob:
     @property
     def _has_long_source(self) -> bool:
         return self._source is not None and len(self._source.text) > LONG_SOURCE
-
-    def go_back_to_whole_reply(self) -> WrappedReply[Any] | None:
-        """Make the last reply that the server finished the current one, if there is one and it can still be given."""
-        candidates = [self.reply]
-        if not self.reply.has_streamed_a_document:
-            candidates += reversed(self._earlier_replies)
-        whole = next((reply for reply in candidates if reply.was_finished), None)
-        self.reply = whole or self.reply
-        return whole
 
     def modes(self, profile: Profile) -> Iterator[Mode]:
         """The content's modes, beside tools that are enforced. Only the last mode gives up on the tools."""
@@ -127,8 +113,6 @@ class WrappedJob:
         assert isinstance(mode, WrappedMode)
         if self._source and self._has_long_source:
             self._source.prepare()  # This method then runs in a worker thread, while the guard's lookups will not.
-        self._retries.learn(self.reply, correction)
-        self._earlier_replies.append(self.reply)
         opener = None
         if self._request.checked:
             all_errors = correction is not None and correction.collect_all_errors
@@ -142,17 +126,25 @@ class WrappedJob:
             )
             # Only a reply that is read to its end is known to have been stored.
             reads_on = self._policy.returns_invalid or self._request.is_stored
-            settings = ReadingSettings(backend, profile, options, self._passages, reads_on=reads_on)
+            reading = Reading(backend, profile, options, self._passages, reads_on=reads_on)
             content = mode if self._content else None
-            opener = DocumentOpener(settings, content, self._functions, mode.of_tools, live=self._request.streamed)
-        self.reply = self._new_reply(opener)
+            opener = DocumentOpener(reading, content, self._functions, mode.of_tools, live=self._request.streamed)
         request = WrappedRequest(self._request.messages, mode.constraint, tools=mode.tools, body=self._body(mode))
-        return request, self.reply
-
-    def _new_reply(self, opener: DocumentOpener | None) -> WrappedReply[Any]:
         if isinstance(self._transcript, ChatTranscript):
-            return ChatReply(self._request, opener, self._transcript, self._retries.kept)
-        return ResponsesReply(self._request, opener, self._transcript, self._retries.kept)
+            return request, ChatReply(self._request, opener, self._transcript, self._history)
+        return request, ResponsesReply(self._request, opener, self._transcript, self._history)
+
+    def failed(self, reply: WrappedReply[Any] | None, failure: Failure) -> None:
+        if reply is None:
+            return
+        if not (self._request.is_stored and reply.was_finished and reply.failure):
+            self._history.learn(reply.as_failed_turn(), failure)
+            return
+        # The model will see a stored reply again, so it is told the fault even if that lay with a grammar.
+        if not isinstance(failure, ModelMistake):
+            failure = ModelMistake(Correction.after(None, reply.text, reply.failure, attempts_left=0))
+        self._history.learn_from_stored(reply.as_failed_turn(), failure.correction)
+        self._input_is_stored = True
 
     def _body(self, mode: WrappedMode) -> Fields:
         output_format, own_fields = self._format(mode)
@@ -160,8 +152,8 @@ class WrappedJob:
             output_format,
             {function["name"]: function for function in self._functions.to_send(mode.of_tools)},
             described=mode if self._describes_output(mode) else None,
-            retry_turns=self._retries.turns,
-            input_is_stored=self._retries.input_is_stored,
+            retry_turns=self._history.turns,
+            input_is_stored=self._input_is_stored,
         )
         extra_body = self._server.dialect_for(self._request).extra_body
         defaults = {name: value for name, value in extra_body.items() if value is not None}

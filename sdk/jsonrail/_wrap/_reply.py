@@ -1,12 +1,7 @@
 """What the chat and responses APIs share in passing a reply on to the program.
 
-The program gets the server's own frames, since they hold far more than a `Delta` does. A reply passes through here
-twice:
-
-1. The backend calls `receive` with the bytes of each read. The protocol's reader makes a delta of them, by which the
-   attempt loop runs its clocks, and the frames ride along in that delta.
-2. The loop calls `feed` with the delta. Each JSON document in the frames goes through a `CheckedDocument`, and the
-   frames are given out with the checked text in place of the model's.
+Each JSON content in the server's frames goes through a `CheckedDocument`, and the frames are given out with the checked
+text in place of the model's. Function calls go to the same reader as those of `Tools`, and get new frames at the end.
 
 A stream flows until a tool call begins, and the rest is held until the verdict. So the program may have had the words
 "Let me look." of a reply whose call then fails. The retry is held whole, and a `StreamTranscript` of what the program
@@ -17,32 +12,24 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, Generic, TypeVar, cast
 
-from jsonrail._calls.tools._call import new_call_id
-from jsonrail._types._errors import OutputError, Truncated
+from jsonrail._calls.tools._reader import CallReader, Offer
+from jsonrail._calls.tools._retry import FailedTurn, RetryHistory
+from jsonrail._types._errors import OutputError, Runaway, Truncated
 from jsonrail._types._result import Finish
-from jsonrail._wrap._document import CheckedDocument, DocumentOpener
-from jsonrail._wrap._http import http
+from jsonrail._wrap._document import CheckedDocument, DocumentOpener, ProgramCall
+from jsonrail._wrap._frames import DeltaWithFrames, FrameReader
 from jsonrail._wrap._requests import ProgramRequest
-from jsonrail._wrap._retries import FunctionCall
 from jsonrail.backends._base import Delta
-from jsonrail.backends._protocols import Fields, ReplyReader
+from jsonrail.backends._protocols import Fields
 
 T = TypeVar("T")
 
-#: Where a document is in a reply: a choice and a number in it, or an output item and its part.
+#: Where a content is in a reply: its choice, or its output item and its part.
 Place = tuple[int, int]
-
-
-@dataclass(slots=True)
-class DeltaWithFrames(Delta):
-    """A delta, and the frames that it was read from."""
-
-    frames: Sequence[Fields] = ()
 
 
 class StreamTranscript(ABC):
@@ -71,24 +58,28 @@ class WrappedReply(ABC, Generic[TranscriptT]):
 
     #: What follows the last frame of a stream.
     trailer = b""
+    #: What reads the server's response. There is one from the first delta on.
+    reader: FrameReader
 
     def __init__(
         self,
         request: ProgramRequest,
         opener: DocumentOpener | None,
         transcript: TranscriptT,
-        kept: Sequence[FunctionCall],
+        history: RetryHistory,
     ) -> None:
         self._request = request
         self._checked = request.checked
         self._opener = opener
         self._transcript = transcript
-        self._kept = kept
+        self._history = history
+        self._kept = cast("list[ProgramCall]", list(history.kept))
         self._contents: dict[Place, CheckedDocument | None] = {}
-        self._calls: dict[Place, FunctionCall] = {}
+        #: The reader of each choice that calls a function.
+        self._calls: dict[int, CallReader] = {}
+        #: The same for every choice, once the reply has ended.
+        self._judged: dict[int, CallReader] = {}
         self._latest: CheckedDocument | None = None
-        #: The frames that the reader has read since the last delta.
-        self._received: list[Fields] = []
         # Frames are held until one has real output, since a stream that has given nothing can always be retried.
         self._held: list[Fields] = []
         self._has_output = False
@@ -97,12 +88,6 @@ class WrappedReply(ABC, Generic[TranscriptT]):
         self._state: list[Any] = []
         #: How the server has ended the reply, if it has.
         self._finish_reason: Finish | None = None
-        #: The server's response, once its headers have come.
-        self.response: http.Response | None = None
-
-    @abstractmethod
-    def new_reader(self) -> ReplyReader:
-        """The reader for a response, which adds each of its frames to `_received`."""
 
     @abstractmethod
     def whole(self, frames: list[Fields]) -> Fields:
@@ -121,8 +106,8 @@ class WrappedReply(ABC, Generic[TranscriptT]):
         """Do the same for an event that a `stream` helper has made of this frame."""
 
     @abstractmethod
-    def _finish(self, delta: Delta, reader: ReplyReader) -> Finish | None:
-        """How the reply has ended, if it has. Prose may end for any reason, as it would unwrapped."""
+    def _describe(self, call: ProgramCall, choice: int, number: int) -> None:
+        """Give a new call what the frames say of it."""
 
     @abstractmethod
     def _rewrite(self, frame: Fields) -> Iterator[Fields]:
@@ -132,26 +117,7 @@ class WrappedReply(ABC, Generic[TranscriptT]):
     def _add_ending(self) -> None:
         """Close every document of a checked reply, and complete `_held` with all that was waiting for the verdict."""
 
-    # For the backend and the call
-
-    def receive(self, reader: ReplyReader, data: bytes) -> DeltaWithFrames:
-        delta = reader.feed(data)
-        frames = self._received.copy()
-        self._received.clear()
-        if self._checked:
-            self._words.append(delta.text)
-            self._state += [block["data"] for block in delta.reasoning_state]
-        may_end_anywhere = reader.done and self._request.passes_through
-        return DeltaWithFrames(
-            text=delta.text + delta.refusal,  # To the program, a refusal is an answer like any other.
-            reasoning=delta.reasoning,
-            tool_calls=delta.tool_calls,
-            usage=delta.usage,
-            busy=delta.busy,
-            model=delta.model,
-            finish="stop" if may_end_anywhere else self._finish(delta, reader),
-            frames=frames,
-        )
+    # For the call
 
     def encode(self, frame: Fields) -> bytes:
         return b"data: %s\n\n" % json.dumps(frame).encode()
@@ -162,7 +128,7 @@ class WrappedReply(ABC, Generic[TranscriptT]):
         if self._calls:
             message["tool_calls"] = [
                 {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.text}}
-                for call in self._calls.values()
+                for call in self._written_calls()
             ]
         reason = "content_filter" if self._finish_reason == "refused" else "length"
         return {"object": "chat.completion", "choices": [{"index": 0, "finish_reason": reason, "message": message}]}
@@ -181,14 +147,17 @@ class WrappedReply(ABC, Generic[TranscriptT]):
     @property
     def was_finished(self) -> bool:
         """Whether the server has ended the reply, and all of it has been read."""
-        return self._finish_reason is not None and not any(document.ran_away for document in self._documents())
+        return self._finish_reason is not None and not any(isinstance(error, Runaway) for error in self._errors())
 
     def unchecked_rest(self) -> list[Fields]:
         """The rest of a reply that has failed, for the program's own checks."""
         if self._finish_reason != "stop":
-            for document in self._documents():
+            cut = Truncated("The reply was cut.")
+            for document in self._content_documents():
                 if not (document.closed or document.complete or document.error):
-                    document.fail(Truncated("The reply was cut."))
+                    document.fail(cut)
+            for reader in self._calls.values():
+                reader.cut_off(cut)
         self._end()
         return self._give_held()
 
@@ -200,7 +169,7 @@ class WrappedReply(ABC, Generic[TranscriptT]):
     @property
     def failure(self) -> OutputError | None:
         """The first error of a document that was read on."""
-        return next((document.error for document in self._documents() if document.error), None)
+        return next(self._errors(), None)
 
     @property
     def words(self) -> str:
@@ -212,23 +181,18 @@ class WrappedReply(ABC, Generic[TranscriptT]):
         """The reasoning that the server wants back with the results of these calls."""
         return self._state
 
-    def calls_to_answer(self) -> list[FunctionCall]:
-        """The calls of a failed reply that a retry shows: those of the choice that failed, but for repeats."""
-        for call in self._calls.values():
-            if call.document and call.document.complete:
-                with suppress(OutputError):  # The document keeps its error.
-                    call.document.close()
-        failed = (place for place, call in self._calls.items() if call.document and call.document.error)
-        choice = self._choice_of(next(failed, (0, 0)))
-        return [call for call in self._calls_to_give(choice) if call not in self._kept]
+    def as_failed_turn(self) -> FailedTurn:
+        """With several choices, a retry shows the calls of one that failed."""
+        failed = (reader for reader in self._calls.values() if any(call.error for call in reader.own))
+        return FailedTurn(next(failed, self._calls.get(0)), self.words, self.reasoning_state)
 
     # For the attempt loop
 
     @property
     def text(self) -> str:
-        if not self._calls:
-            return self._latest.text if self._latest else ""
-        return "\n".join(f"Call to {call.name}: {call.text}" for call in self._calls.values())
+        if self._calls:
+            return "\n".join(map(str, self._written_calls()))
+        return self._latest.text if self._latest else self.words
 
     @property
     def thinking(self) -> bool:
@@ -243,13 +207,22 @@ class WrappedReply(ABC, Generic[TranscriptT]):
         return self._is_only_content and all(document.guarded.settled for document in self._content_documents())
 
     def snapshot(self) -> Any:
+        if calls := self._written_calls():
+            return calls[-1].data
         return self._latest.guarded.snapshot() if self._latest else None
 
     def feed(self, delta: Delta) -> Iterator[list[Fields]]:
         assert isinstance(delta, DeltaWithFrames)
+        self.reader = delta.reader
         if self._checked:
+            self._words.append(delta.text)
+            self._state += [block["data"] for block in delta.reasoning_state]
             for frame in delta.frames:
                 self._held += self._rewrite(frame)
+            for choice, piece in delta.function_pieces:
+                if choice not in self._calls:
+                    self._calls[choice] = self._new_call_reader(choice)
+                list(self._calls[choice].feed(piece))
             self._finish_reason = delta.finish or self._finish_reason
         else:
             self._held += delta.frames
@@ -284,6 +257,9 @@ class WrappedReply(ABC, Generic[TranscriptT]):
     def _end(self) -> None:
         if not self._has_ending:
             self._has_ending = True
+            for choice in {0, *self._calls}:
+                self._judged[choice] = self._calls.get(choice) or self._new_call_reader(choice)
+                list(self._judged[choice].finish(self.words if self._request.answers_in_prose else ""))
             self._add_ending()
 
     @property
@@ -298,23 +274,32 @@ class WrappedReply(ABC, Generic[TranscriptT]):
 
     # Documents
 
-    def _choice_of(self, place: Place) -> int:
-        return 0
+    def _new_call_reader(self, choice: int) -> CallReader:
+        assert self._opener
+        names, open_call = self._opener.functions.names, partial(self._open_call, choice)
+        has_others = not names or self._request.may_have_other_tools
+        return self._history.new_reader(Offer(names, open_call, self._opener.reading, has_others))
 
-    def _calls_to_give(self, choice: int = 0) -> list[FunctionCall]:
-        """The calls that earlier replies left, and then those of this one that do not repeat them."""
-        own = [call for place, call in self._calls.items() if self._choice_of(place) == choice]
-        own = [call for call in own if not any(call.repeats(kept) for kept in self._kept)]
-        for kept in self._kept:
-            if any(kept.id == other.id for other in [*self._kept, *own] if other is not kept):
-                kept.id = new_call_id()
-        return [*self._kept, *own]
+    def _open_call(self, choice: int, name: str, number: int) -> ProgramCall:
+        assert self._opener
+        call = self._opener.for_call(name)
+        self._describe(call, choice, number)
+        return call
+
+    def _written_calls(self) -> list[ProgramCall]:
+        return cast("list[ProgramCall]", [call for reader in self._calls.values() for call in reader.written.values()])
+
+    def _calls_to_give(self, choice: int = 0) -> list[ProgramCall]:
+        return cast("list[ProgramCall]", self._judged[choice].calls if choice in self._judged else [])
+
+    def _errors(self) -> Iterator[OutputError]:
+        readers = (self._calls | self._judged).values()
+        errors = [document.error for document in self._content_documents()]
+        errors += [call.error for call in self._written_calls()] + [reader.error for reader in readers]
+        return filter(None, errors)
 
     def _content_documents(self) -> list[CheckedDocument]:
         return [document for document in self._contents.values() if document]
-
-    def _documents(self) -> list[CheckedDocument]:
-        return [*self._content_documents(), *(call.document for call in self._calls.values() if call.document)]
 
     def _content_document(self, place: Place) -> CheckedDocument | None:
         """The document of the content at this place, which is opened at its first use."""
@@ -322,15 +307,6 @@ class WrappedReply(ABC, Generic[TranscriptT]):
             self._contents[place] = self._opener.for_content() if self._opener else None
         self._latest = self._contents[place] or self._latest
         return self._contents[place]
-
-    def _begin_call(self, place: Place, call_id: str | None, name: str, fields: Fields) -> FunctionCall:
-        assert self._opener
-        document = self._opener.for_call(name)
-        call = self._calls[place] = FunctionCall(call_id, name, document, fields)
-        self._latest = document or self._latest
-        if document and document.error and not self._opener.reads_on:
-            raise document.error
-        return call
 
     def _checked_text(self, document: CheckedDocument | None, text: str) -> str:
         """The text to give out for this piece of the model's."""
@@ -349,6 +325,10 @@ class WrappedReply(ABC, Generic[TranscriptT]):
         return document.close()
 
 
-def restore_class(holder: Any, attribute: str, document: CheckedDocument | None) -> None:
-    if document and getattr(holder, attribute, None) is not None and document.text_hides_classes:
-        setattr(holder, attribute, document.guarded.value)
+def restore_class(holder: Any, attribute: str, document: CheckedDocument | ProgramCall | None) -> None:
+    """A text may fit several classes of a union, and then only the guard's value has the one that was meant."""
+    guarded = document.guarded if document and document.is_valid else None
+    if guarded is None or guarded.value is None or getattr(holder, attribute, None) is None:
+        return
+    if any(guarded.guard.branch_choices()):
+        setattr(holder, attribute, guarded.value)

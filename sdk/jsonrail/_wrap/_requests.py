@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jsonrail._calls._modes import Mode
 from jsonrail._calls.prompting._instructions import describe, instructed
 from jsonrail._calls.prompting._messages import texts
 from jsonrail._types._prompts import Message
 from jsonrail._wrap._own_schema import find_own_schema
+from jsonrail.backends._base import Request
 from jsonrail.backends._protocols import STATE_KEY, Api, Fields, input_items, with_state_restored, without
 
 #: Fields that point to what the server has stored, or that declare tools in the older form.
@@ -36,6 +37,13 @@ class Variation:
 
     def sent_for(self, function: Fields) -> Fields:
         return self.functions.get(function["name"], function)
+
+
+@dataclass(frozen=True)
+class WrappedRequest(Request):
+    """A request that is already written. The program may use any field of the API, which a `Request` cannot hold."""
+
+    body: Fields = field(default_factory=dict, repr=False)
 
 
 class ProgramRequest(ABC):
@@ -80,6 +88,11 @@ class ProgramRequest(ABC):
         choice = self.body.get("tool_choice")
         is_named = isinstance(choice, Mapping) and choice.get("type") == "function"
         return bool(self.functions) and (choice == "required" or is_named)
+
+    @property
+    def answers_in_prose(self) -> bool:
+        """Whether the reply's text is one answer in free text, in place of which the model could call a function."""
+        return self.choices == 1 and not self.wants_json and self.body.get("tool_choice") != "none"
 
     @property
     def names_declared_elsewhere(self) -> set[str]:

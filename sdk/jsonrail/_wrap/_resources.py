@@ -12,10 +12,9 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-if TYPE_CHECKING:
-    from jsonrail._wrap._call import WrappedCall
+from jsonrail._wrap._reply import WrappedReply
 
 T = TypeVar("T")
 
@@ -28,8 +27,8 @@ class OutputTypes:
 
     content: type | None = None
     tools: Mapping[str, type] = field(default_factory=dict)
-    #: The guarded call that took these types, once it has begun.
-    call: WrappedCall | None = None
+    #: Gives the reply of the guarded call that took these types, once that has begun.
+    current_reply: Callable[[], WrappedReply[Any]] | None = None
 
     @classmethod
     def of(cls, output: object, tools: Iterable[Any]) -> OutputTypes:
@@ -104,18 +103,18 @@ def _restoring_manager(manager: Any, types: OutputTypes) -> Any:
 @functools.cache
 def _restoring_class(base: Any) -> type:
     def enter(manager: Any) -> Any:
-        return _restoring_stream(base.__enter__(manager), manager._jsonrail_types.call)
+        return _restoring_stream(base.__enter__(manager), manager._jsonrail_types.current_reply)
 
     async def enter_async(manager: Any) -> Any:
-        return _restoring_stream(await base.__aenter__(manager), manager._jsonrail_types.call)
+        return _restoring_stream(await base.__aenter__(manager), manager._jsonrail_types.current_reply)
 
     methods: dict[str, Any] = {"__enter__": enter} if hasattr(base, "__enter__") else {"__aenter__": enter_async}
     return type(base.__name__, (base,), methods)
 
 
-def _restoring_stream(stream: Any, call: WrappedCall | None) -> Any:
+def _restoring_stream(stream: Any, reply: Callable[[], WrappedReply[Any]] | None) -> Any:
     """Step into the object by which a helper turns the chunks of chat, or the events of a response, into its own."""
-    if call is None:
+    if reply is None:
         return stream
     state = stream._state
     name = "handle_chunk" if hasattr(state, "handle_chunk") else "handle_event"
@@ -124,10 +123,10 @@ def _restoring_stream(stream: Any, call: WrappedCall | None) -> Any:
     def handle_and_restore(frame: Any) -> list[Any]:
         events = list(handle(frame))
         for event in events:
-            call.reply.restore_class_in_event(event, frame)
+            reply().restore_class_in_event(event, frame)
         return events
 
     setattr(state, name, handle_and_restore)
     if final_completion := getattr(state, "get_final_completion", None):
-        state.get_final_completion = lambda: call.reply.with_classes_restored(final_completion())
+        state.get_final_completion = lambda: reply().with_classes_restored(final_completion())
     return stream

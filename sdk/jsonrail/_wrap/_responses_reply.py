@@ -3,23 +3,23 @@
 The Responses API says everything several times: in deltas, in a `.done` event for the text, for its part and for its
 item, and in the last event. All of them have to tell the same story, so each repetition gets the checked text in
 place of the model's. An event that repeats an unfinished document waits, with all that follow it, for the last event,
-which may say that the reply was cut.
+which may say that the reply was cut. A function call gets all its events anew, once it has been judged.
 """
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import Any, NamedTuple, TypeVar, cast
 
-from jsonrail._types._result import Finish
-from jsonrail._wrap._document import CheckedArguments, CheckedDocument, DocumentOpener
+from jsonrail._calls.tools._retry import RetryHistory
+from jsonrail._wrap._document import CheckedDocument, DocumentOpener, ProgramCall
+from jsonrail._wrap._frames import CALL_BEGINS, TEXT, EventReader, is_function_call
 from jsonrail._wrap._reply import WrappedReply, restore_class
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._responses_transcript import (
-    ARGUMENTS,
     LAST_EVENTS,
-    TEXT,
     ResponsesTranscript,
     closing_events,
     is_last,
@@ -27,9 +27,7 @@ from jsonrail._wrap._responses_transcript import (
     output_of,
     with_items_ahead,
 )
-from jsonrail._wrap._retries import FunctionCall
-from jsonrail.backends._base import Delta
-from jsonrail.backends._protocols import Fields, ReplyReader, ResponsesReader
+from jsonrail.backends._protocols import Fields
 
 T = TypeVar("T")
 
@@ -37,58 +35,30 @@ _POSITION_FIELDS = ("item_id", "output_index", "content_index")
 
 
 class _Repetition(NamedTuple):
-    """A whole document inside an event. Its text is `holder[key]`."""
+    """A whole text inside an event, which is `holder["text"]`."""
 
     holder: Fields
-    key: str
     #: Has the `_POSITION_FIELDS` that say where the document is in the response.
     position: Fields
 
 
-class _EventReader(ResponsesReader):
-    """Keeps the events that it reads."""
-
-    def __init__(self, request: ProgramRequest, events: list[Fields]) -> None:
-        super().__init__(constrained=request.wants_json)
-        self._passes_through = request.passes_through
-        self._events = events
-        if request.checked:
-            self.gather_state("wrap")
-
-    def error_in(self, frame: Fields) -> Fields | None:
-        if self._passes_through and not frame.get("error"):
-            return None  # The package raises only for an event that has this field.
-        return super().error_in(frame)
-
-    def read(self, frame: Fields) -> None:
-        if frame.get("object") != "response":
-            super().read(frame)
-            self._events.append(frame)
-            return
-        # The server does not stream. Its response is all that will come, whatever it calls the status.
-        status = "incomplete" if frame.get("status") == "incomplete" else "completed"
-        super().read({**frame, "status": status})
-        self._events.append({"type": "response.created", "response": {**frame, "output": []}})
-        self._events.append({"type": f"response.{status}", "response": frame})
-
-
 class ResponsesReply(WrappedReply[ResponsesTranscript]):
+    reader: EventReader
+
     def __init__(
         self,
         request: ProgramRequest,
         opener: DocumentOpener | None,
         transcript: ResponsesTranscript,
-        kept: Sequence[FunctionCall],
+        history: RetryHistory,
     ) -> None:
-        super().__init__(request, opener, transcript, kept)
-        self._needs_json = request.wants_json
+        super().__init__(request, opener, transcript, history)
         #: The response as the latest event gave it, and its output items by their index.
         self._response: Fields = {}
         self._items: dict[int, Fields] = {}
         self._waiting: deque[Fields] = deque()
-
-    def new_reader(self) -> ReplyReader:
-        return _EventReader(self._request, self._received)
+        #: The index of the first function call, from which on items are numbered anew.
+        self._first_call_index: int | None = None
 
     def whole(self, frames: list[Fields]) -> Fields:
         response: Fields = next(frame["response"] for frame in reversed(frames) if is_last(frame))
@@ -104,7 +74,7 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
         output = cast(Any, parsed).output
         calls = [item for item in output if item.type == "function_call" and not getattr(item, "namespace", None)]
         for item, call in zip(calls, self._calls_to_give(), strict=False):
-            restore_class(item, "parsed_arguments", call.document)
+            restore_class(item, "parsed_arguments", call)
         for part in (part for item in output if item.type == "message" for part in item.content):
             self._restore_class_of_text(part)
         return parsed
@@ -118,21 +88,19 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
     @property
     def can_be_retried(self) -> bool:
         """A stored call needs a result before the conversation goes on, and only function calls get one from us."""
-        call_ids = {item.get("call_id") for item in self._items.values()} - {None}
-        has_other_calls = len(call_ids) > len(self._calls)
+        has_other_calls = any(item.get("call_id") and not is_function_call(item) for item in self._items.values())
         return super().can_be_retried and not (self._request.is_stored and self.was_finished and has_other_calls)
+
+    def cut_off(self) -> list[Fields]:
+        return [frame for frame in super().cut_off() if frame.get("type") != CALL_BEGINS]
 
     def _restore_class_of_text(self, holder: Any) -> None:
         for document in self._content_documents():
             if document.written == getattr(holder, "text", None):
                 restore_class(holder, "parsed", document)
 
-    def _finish(self, delta: Delta, reader: ReplyReader) -> Finish | None:
-        if delta.tool_calls and self._checked:
-            self._needs_json = True
-        if delta.finish and not self._needs_json:
-            return "stop"
-        return delta.finish
+    def _describe(self, call: ProgramCall, choice: int, number: int) -> None:
+        call.fields, call.reasoning = self.reader.calls[number].item, self.reader.reasoning_before[number]
 
     def _rewrite(self, frame: Fields) -> Iterator[Fields]:
         kind = frame.get("type")
@@ -140,10 +108,10 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
             self._response = frame["response"]
             self._restore_schemas(self._response)
         if kind == "response.output_item.added":
-            item = self._items[frame["output_index"]] = frame.get("item") or {}
-            if item.get("type") == "function_call" and item.get("name") and self._document_at(frame):
-                frame["item"] = {**item, "arguments": ""}  # Some servers have them here too, but they come in a delta.
-        if kind in (f"{TEXT}.delta", f"{ARGUMENTS}.delta"):
+            self._items[frame["output_index"]] = frame.get("item") or {}
+        elif kind == CALL_BEGINS and self._first_call_index is None:
+            self._first_call_index = max([*self._items, *(index for index, _ in self._contents)], default=-1) + 1
+        if kind == f"{TEXT}.delta":
             frame["delta"] = self._checked_text(self._document_at(frame), frame.get("delta") or "")
             if not frame["delta"] and not frame.get("logprobs"):
                 return
@@ -171,18 +139,44 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
             frames += self._missing_ending()
         for frame in frames:
             self._held += self._release(frame)
+        if self._calls:
+            self._put_in_calls()
         if self._kept:
-            self._put_kept_calls_first()
+            items: list[Fields] = []
+            for call in self._kept:
+                items += [item for item in call.reasoning if not self._transcript.has(item)]
+                items.append(_as_item(call, call.fields) | {"status": "completed"})
+            events = [event for index, item in enumerate(items) for event in item_events(index, item)]
+            self._held = with_items_ahead(self._held, items, events, left_out=())
 
-    def _put_kept_calls_first(self) -> None:
-        given = self._calls_to_give()
-        repeats = {index for (index, _), call in self._calls.items() if call not in given}
-        items: list[Fields] = []
-        for call in self._kept:
-            items += [item for item in call.reasoning if not self._transcript.has(item)]
-            items.append({**call.fields, "call_id": call.id, "arguments": call.arguments, "status": "completed"})
-        events = [event for index, item in enumerate(items) for event in item_events(index, item)]
-        self._held = with_items_ahead(self._held, items, events, left_out=repeats)
+    def _put_in_calls(self) -> None:
+        """Give the reply's own calls their events, and their places in the last one. Repeats are left out."""
+        given = set(self._calls_to_give())
+        calls = {number: cast(ProgramCall, call) for number, call in self._calls[0].written.items() if call in given}
+        first = self._first_call_index
+        assert first is not None
+        indexes, new_indexes = {index: index for index in range(first)}, count(first)
+        frames, self._held = self._held, []
+        for frame in frames:
+            if frame.get("type") == CALL_BEGINS:
+                if call := calls.get(frame["number"]):
+                    self._held += item_events(next(new_indexes), _as_item(call, call.fields))
+                continue
+            if "output_index" in frame:
+                if frame["output_index"] not in indexes:
+                    indexes[frame["output_index"]] = next(new_indexes)
+                frame["output_index"] = indexes[frame["output_index"]]
+            elif is_last(frame) and frame["response"].get("output"):
+                frame["response"]["output"] = list(self._listed(frame["response"]["output"], dict(calls)))
+            self._held.append(frame)
+
+    def _listed(self, output: list[Fields], calls: dict[int, ProgramCall]) -> Iterator[Fields]:
+        for index, item in enumerate(output):
+            if not is_function_call(item):
+                yield item
+            elif call := calls.pop(self.reader.listed_calls[index].number, None):
+                yield _as_item(call, item)
+        yield from (_as_item(call, call.fields) for call in calls.values())
 
     def _missing_ending(self) -> list[Fields]:
         """The events that a server would have ended with, for one whole document that it never ended."""
@@ -208,15 +202,15 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
 
     def _release(self, frame: Fields) -> Iterator[Fields]:
         """The event with its documents in the program's shape, after the rest of their deltas."""
-        for document, (holder, key, position) in self._checked_repetitions(frame):
+        for document, (holder, position) in self._checked_repetitions(frame):
             if not document.closed:
                 # A document that had no deltas is read from its repetition.
-                rest = "" if document.text else document.feed(holder.get(key) or "")
-                is_content = not isinstance(document, CheckedArguments)
-                rest += self._close(document, beside_calls=is_content and self._calls_tools(frame))
+                rest = "" if document.text else document.feed(holder.get("text") or "")
+                rest += self._close(document, beside_calls=self._calls_tools(frame))
                 if not is_last(frame):
-                    yield _delta_event(document, position, rest)
-            holder[key] = document.written
+                    where = {name: position[name] for name in _POSITION_FIELDS if name in position}
+                    yield {"type": f"{TEXT}.delta", **where, "delta": rest, "logprobs": []}
+            holder["text"] = document.written
         if is_last(frame):
             self._require_answer(frame["response"])
             if self._is_only_content and self._ended_well:
@@ -228,14 +222,15 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
         """Fail a response that has no document, no call and no refusal, by closing an empty document."""
         has_call = any(item.get("type") not in ("message", "reasoning") for item in self._output(response))
         parts = [part for item in response.get("output") or () for part in item.get("content") or ()]
-        if self._contents or self._kept or has_call or any(part.get("type") == "refusal" for part in parts):
+        refuses = any(part.get("type") == "refusal" for part in parts)
+        if self._contents or self._kept or self.reader.calls or has_call or refuses:
             return
         if document := self._content_document((0, 0)):
             self._close(document)
 
     def _calls_tools(self, frame: Fields) -> bool:
         items = self._output(frame.get("response") or self._response)
-        return bool(self._kept) or any(str(item.get("type")).endswith("_call") for item in items)
+        return bool(self._kept or self.reader.calls) or any(str(item.get("type")).endswith("_call") for item in items)
 
     def _output(self, response: Fields) -> Iterable[Fields]:
         """The response's items. Some servers list none in it, and then those that were streamed count."""
@@ -249,11 +244,9 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
     def _repetitions(self, frame: Fields) -> Iterator[_Repetition]:
         kind = frame.get("type")
         if kind == f"{TEXT}.done":
-            yield _Repetition(frame, "text", frame)
-        elif kind == f"{ARGUMENTS}.done":
-            yield _Repetition(frame, "arguments", frame)
+            yield _Repetition(frame, frame)
         elif kind == "response.content_part.done" and frame["part"].get("type") == "output_text":
-            yield _Repetition(frame["part"], "text", frame)
+            yield _Repetition(frame["part"], frame)
         elif kind == "response.output_item.done":
             yield from self._repetitions_in_item(frame["output_index"], frame["item"])
         elif kind in LAST_EVENTS:
@@ -263,39 +256,19 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
     def _repetitions_in_item(self, index: int, item: Fields) -> Iterator[_Repetition]:
         self._items[index] = item
         position = {"item_id": item.get("id"), "output_index": index}
-        if item.get("type") == "function_call":
-            yield _Repetition(item, "arguments", position)
-        elif item.get("type") == "message":
+        if item.get("type") == "message":
             for content_index, part in enumerate(item.get("content") or ()):
                 if part.get("type") == "output_text":
-                    yield _Repetition(part, "text", {**position, "content_index": content_index})
+                    yield _Repetition(part, {**position, "content_index": content_index})
 
     def _document_at(self, position: Fields) -> CheckedDocument | None:
         index = position.get("output_index", 0)
-        item = self._items.get(index, {})
-        # Commentary is not the answer, and a namespaced tool is not among the request's functions.
-        if item.get("phase") == "commentary" or item.get("namespace"):
-            return None
-        if item.get("type") == "function_call":
-            return self._call_at(index).document
+        if self._items.get(index, {}).get("phase") == "commentary":
+            return None  # Commentary is not the answer.
         return self._content_document((index, position.get("content_index", 0)))
 
-    def _call_at(self, index: int) -> FunctionCall:
-        """The call that is the output item of this index, with the item as the latest event gave it."""
-        item = self._items[index]
-        call = self._calls.get((index, 0))
-        if call is None:
-            since = max((earlier for earlier, _ in self._calls), default=-1)
-            before = [self._items[earlier] for earlier in sorted(self._items) if since < earlier < index]
-            call = self._begin_call((index, 0), item.get("call_id"), item.get("name") or "", item)
-            call.reasoning = [earlier for earlier in before if earlier.get("type") == "reasoning"]
-        call.fields = item
-        if call.document is None and item.get("arguments"):
-            call.unchecked_pieces = [item["arguments"]]
-        return call
 
-
-def _delta_event(document: CheckedDocument, position: Fields, text: str) -> Fields:
-    kind = ARGUMENTS if isinstance(document, CheckedArguments) else TEXT
-    where = {name: position[name] for name in _POSITION_FIELDS if name in position}
-    return {"type": f"{kind}.delta", **where, "delta": text, "logprobs": []}
+def _as_item(call: ProgramCall, item: Fields) -> Fields:
+    """The server's item for a call, with the checked arguments. It keeps its id, unless another call has that."""
+    own_id = {} if call.id == call.given_id else {"call_id": call.id}
+    return {**item, **own_id, "arguments": call.for_program}

@@ -15,12 +15,10 @@ from collections import defaultdict
 from collections.abc import Collection
 from itertools import count
 
+from jsonrail._wrap._frames import ARGUMENTS, TEXT
 from jsonrail._wrap._reply import StreamTranscript
 from jsonrail.backends._protocols import Fields
 
-#: How the names of the events for a message's text, and for a call's arguments, begin.
-TEXT = "response.output_text"
-ARGUMENTS = "response.function_call_arguments"
 LAST_EVENTS = ("response.completed", "response.incomplete")
 _OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress")
 

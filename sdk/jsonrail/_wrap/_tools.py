@@ -64,10 +64,6 @@ class ProgramTools:
             except SchemaError as error:
                 self._warn(name, error)
 
-    def could_have(self, name: str) -> bool:
-        """Whether the program may know a tool of this name."""
-        return name in self.names or not self.names or self._request.may_have_other_tools
-
     def modes(self, profile: Profile, dialect: Dialect, *, structure_only: bool) -> dict[str, Mode]:
         """The mode of each tool that this server will enforce.
 

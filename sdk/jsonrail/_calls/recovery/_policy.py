@@ -49,6 +49,8 @@ class Recovery:
         self.endpoint = endpoint
         #: What the next request tells the model about its last reply.
         self.correction: Correction | None = None
+        #: The same, but only if the latest attempt is the one that it corrects.
+        self.mistake: Correction | None = None
         #: The seconds to wait before the next request.
         self.delay = 0.0
         self._modes_for = modes
@@ -94,7 +96,7 @@ class Recovery:
 
     def after(self, error: JsonrailError, reply: str, seconds_left: float) -> Next:
         """Decide what follows a failed attempt, and prepare the next request if there is to be one."""
-        self.delay = 0.0
+        self.delay, self.mistake = 0.0, None
         if isinstance(error, errors.ConstraintRefused) and self._mode and self._mode.asks_anything:
             # Stepping down after a refusal costs no attempt.
             self._refusals.append((self._mode, error))
@@ -163,6 +165,7 @@ class Recovery:
                 if stricter and not self.endpoint.avoided.includes(stricter, self._kind):
                     self._mode = stricter
         self.correction = Correction.after(self.correction, reply, error, attempts_left=self._attempts_left)
+        self.mistake = self.correction
         return Next.RETRY
 
     def _after_server_error(self, error: JsonrailError) -> Next:

@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
+import json
+import re
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
 
+from jsonrail._calls._modes import Mode
+from jsonrail._calls.judging._cut_strings import CutStringDetector
 from jsonrail._calls.judging._guarded_reply import GuardedReply, taken_back
-from jsonrail._outputs._output import CompiledTool
-from jsonrail._types._errors import OutputError
+from jsonrail._calls.prompting._tool_history import call_entry
+from jsonrail._outputs._output import compile_output
+from jsonrail._types._errors import OutputError, Runaway
 from jsonrail._types._events import Event, Repair
-from jsonrail._types._tools import ToolCall
-from jsonrail.backends._base import Delta
+from jsonrail._types._guard_options import GuardOptions
+from jsonrail._types._outputs import Regex
+from jsonrail.backends._base import Delta, Profile
+from jsonrail_schema._for_sdk import split_pointer
 
-EventOrRepair = TypeVar("EventOrRepair", bound=Event | Repair)
-
-#: The most characters that are held back while the arguments may still be blank or "null".
+#: The most characters that are held back while the arguments may still be empty.
 _LONGEST_OPENING = 16
+#: Some gateways open a call with empty arguments, and then send the real ones.
+_PLACEHOLDER = re.compile(r"\A\s*(?:\{\s*\}|null)\s*(?=\{)")
+_ANY_TEXT = Regex(r"[\s\S]*")
 
 
 def new_call_id() -> str:
@@ -26,82 +35,166 @@ def new_call_id() -> str:
     return secrets.token_hex(5)[:9]
 
 
-def claim_call_id(given: str | None, taken: set[str]) -> str:
-    """Return the server's id for a call, or a new one if that is missing or `taken`. The id is added to `taken`.
+@dataclass(frozen=True)
+class Reading:
+    """How the texts of one reply are read."""
 
-    Some servers give no ids, and some give the same one to every call, or to the first of every reply.
-    """
-    call_id = given if given and given not in taken else new_call_id()
-    taken.add(call_id)
-    return call_id
+    backend: str
+    profile: Profile
+    options: GuardOptions
+    cut_detector: CutStringDetector | None = None
+    #: A text that has failed is read to its end, unless it runs away.
+    reads_on: bool = False
+
+    def guarded(self, mode: Mode, *, blames: bool = False) -> GuardedReply:
+        """Many servers take tools without enforcing them, so by default a bad text proves nothing against one."""
+        return GuardedReply(self.backend, self.profile, mode, self.options, self.cut_detector, blames=blames)
+
+    def free_text(self) -> GuardedReply:
+        """A guard for any text still removes reasoning, and stops a runaway."""
+        options = replace(self.options, always_skip_reasoning=True)
+        return GuardedReply(self.backend, self.profile, Mode("prompt", compile_output(_ANY_TEXT)), options, None)
+
+    def read_on(self, text: str, error: OutputError) -> GuardedReply:
+        """Raise a text's error, or else return the guard that watches the rest of the text for a runaway."""
+        if not self.reads_on or isinstance(error, Runaway):
+            raise error
+        watch = self.free_text()
+        list(watch.feed(Delta(text=text)))
+        return watch
 
 
 class PendingCall:
-    """A call whose arguments stand at `pointer` in the step. A typed answer is such a call, and stays at /answer."""
+    """A call as far as it has come. Without a `mode` it is not checked. A typed answer is such a call too."""
 
-    def __init__(self, call_id: str, tool: CompiledTool, arguments: GuardedReply) -> None:
-        self.id = call_id
-        self.tool = tool
-        self.pointer = "/answer"
-        self.arguments = arguments
+    def __init__(self, name: str, mode: Mode | None, reading: Reading, *, is_answer: bool = False) -> None:
+        self.name = name
+        self.is_answer = is_answer
+        self.guarded = reading.guarded(mode) if mode else None
+        #: The name and the id that the server gave. Its id is also `id`, unless another call has that.
+        self.given_name = name
+        self.given_id: str | None = None
+        self.id = new_call_id()
         self.is_valid = False
-        self.is_rejected = False
+        #: Why the call was rejected, if it was, and where in its arguments.
+        self.error: OutputError | None = None
+        self.error_pointer = ""
         #: `items()` has given this call to the caller, who may have run it.
         self.is_handed_out = False
-        #: The text is held here for as long as it may mean that there are no arguments.
-        self._opening: str | None = None if tool.is_answer else ""
+        #: The arguments so far may mean that there are none, or only hold their place. They are not yet checked.
+        self.is_empty = True
+        self._reading = reading
+        self._text: list[str] = []
+        self._watch: GuardedReply | None = None
 
-    def feed(self, text: str, repairs: Sequence[Repair] = ()) -> Iterator[list[Event]]:
-        if self._opening is not None:
-            self._opening += text
-            if len(self._opening) < _LONGEST_OPENING and "null".startswith(self._opening.strip()):
-                return
-            text, self._opening = self._opening, None
-        if self.is_valid and not text.strip():
-            return
-        with self._locating_errors():
-            if self.is_valid:
-                raise taken_back()
-            for events in self.arguments.feed(Delta(text=text, repairs=repairs)):
-                yield self.with_step_pointers(events)
-
-    def finish(self) -> Iterator[list[Event]]:
-        text, self._opening = self._opening or "", None
-        # Servers send nothing for a call without arguments, and Groq sends "null".
-        if text.strip() in ("", "null") and not self.arguments.text.strip():
-            text = "{}"
-        yield from self.feed(text)
-        with self._locating_errors():
-            for events in self.arguments.finish():
-                self.is_valid = True
-                yield self.with_step_pointers(events)
-
-    def move_to(self, position: int) -> None:
-        self.pointer = f"/calls/{position}/arguments"
+    def __str__(self) -> str:
+        return f"{self.given_name}({self.text})"
 
     @property
-    def call_pointer(self) -> str:
-        """The pointer of the whole call, with its name."""
-        return self.pointer.removesuffix("/arguments")
+    def text(self) -> str:
+        """The arguments as the model wrote them."""
+        return "".join(self._text)
 
-    def with_step_pointers(self, records: Iterable[EventOrRepair]) -> list[EventOrRepair]:
-        """Give events or repairs their pointers in the step."""
-        return [replace(record, pointer=self.pointer + record.pointer) for record in records]
+    @property
+    def arguments(self) -> GuardedReply:
+        """The guard of a call that is known to be checked."""
+        assert self.guarded
+        return self.guarded
 
-    def as_tool_call(self) -> ToolCall:
-        return ToolCall(self.id, self.tool.name, self.arguments.value)
+    @property
+    def is_whole(self) -> bool:
+        """Whether the arguments have reached their end, with no error so far."""
+        if self.guarded and not self.is_empty:
+            return self.error is None and self.guarded.complete
+        return self.error is None and object_in(self.text) is not None
 
-    def as_data(self, *, exact: bool = False) -> dict[str, Any]:
-        arguments = self.arguments.snapshot(exact=exact)
-        return {"name": self.tool.name} if arguments is None else {"name": self.tool.name, "arguments": arguments}
+    @property
+    def data(self) -> Any:
+        """The arguments as JSON data in the caller's shape. Those of a rejected call go as far as they are JSON."""
+        if self.guarded and self.is_valid:
+            return self.guarded.data
+        if isinstance(self.error, Runaway):
+            return {}  # A model that is shown its loop goes on with it.
+        written = None if self.guarded and self.guarded.reshapes else object_in(self.text)
+        return written or (self.guarded and self.guarded.data) or {}
+
+    def as_entry(self) -> dict[str, Any]:
+        """Return the call as a member of an assistant message's "tool_calls"."""
+        return call_entry(self.id, self.name, self.data)
+
+    def repeats(self, other: PendingCall) -> bool:
+        return self.name == other.name and bool(self.data == other.data)
+
+    def may_correct(self, rejected: PendingCall) -> bool:
+        """Whether this call agrees with a rejected one in every argument that was not at fault."""
+        ours, theirs = self.data, rejected.data
+        if self.name != rejected.name or not (isinstance(ours, dict) and isinstance(theirs, dict)):
+            return self.name == rejected.name
+        at_fault = split_pointer(rejected.error_pointer)[:1]
+        return all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys() if key not in at_fault)
+
+    def feed(self, text: str, repairs: Sequence[Repair] = ()) -> Iterator[list[Event]]:
+        if self.is_empty:
+            text = _PLACEHOLDER.sub("", self.text + text)
+            self._text = [text]
+            compact = "".join(text.split())
+            if len(text) < _LONGEST_OPENING and ("null".startswith(compact) or "{}".startswith(compact)):
+                return
+            self.is_empty = False
+        elif self._adds_nothing(text):
+            return
+        else:
+            self._text.append(text)
+        with self._noting_errors():
+            if self.is_valid:
+                raise taken_back()
+            if self._watch:
+                list(self._watch.feed(Delta(text=text)))
+            elif self.guarded:
+                yield from self.guarded.feed(Delta(text=text, repairs=repairs))
+
+    def finish(self) -> Iterator[list[Event]]:
+        if self.error:
+            return
+        if self.guarded is None:
+            self.is_valid = self.is_empty or self.is_whole
+            return
+        with self._noting_errors():
+            if self.is_empty:
+                # Servers send nothing for a call without arguments, and Groq sends "null".
+                means_none = self.text.strip() in ("", "null") and not self.is_answer
+                yield from self.guarded.feed(Delta(text="{}" if means_none else self.text))
+            yield from self.guarded.finish()
+            self.is_valid = True
+
+    def fail(self, error: OutputError) -> None:
+        """Reject the call, and raise the error unless the reply is to be read on."""
+        self.is_valid, self.error, self.error_pointer = False, error, error.pointer or ""
+        self._watch = self._reading.read_on(self.text, error)
+
+    def _adds_nothing(self, text: str) -> bool:
+        """Some gateways follow whole arguments with a placeholder, or with the same arguments once more."""
+        if not text.strip():
+            return self.is_valid
+        return text.lstrip().startswith("{") and self.is_whole and object_in(text) in ({}, object_in(self.text) or {})
 
     @contextmanager
-    def _locating_errors(self) -> Iterator[None]:
-        """Mark the call as rejected on an error, and give the error its pointer in the step."""
+    def _noting_errors(self) -> Iterator[None]:
         try:
             yield
         except OutputError as error:
-            self.is_rejected = True
-            error.pointer = self.pointer + (error.pointer or "")
-            error.partial = None
-            raise
+            self.fail(error)
+
+
+def object_in(text: str) -> dict[str, Any] | None:
+    """Return the object that a text is, if it is one in strict JSON."""
+    with suppress(ValueError, ArithmeticError, RecursionError):
+        data = json.loads(text, parse_float=_number, parse_constant=str)
+        if isinstance(data, dict):
+            return data
+    return None
+
+
+def _number(text: str) -> float | Decimal:
+    """Read a number as the guard does: it is a float, unless that would lose digits."""
+    return float(text) if Decimal(repr(float(text))) == Decimal(text) else Decimal(text)

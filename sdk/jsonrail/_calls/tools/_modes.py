@@ -16,18 +16,12 @@ from dataclasses import replace
 from typing import Any
 
 from jsonrail._calls._modes import Mode, and_as_grammar
+from jsonrail._calls.prompting._tool_history import END_TAG, TRIGGER, begin_tag
 from jsonrail._outputs._output import CompiledOutput, CompiledTool
 from jsonrail._types._outputs import Tag, Tagged
 from jsonrail.backends._base import Profile, ToolDefinition
 from jsonrail_schema import Plan, simplify
 from jsonrail_schema._for_sdk import TARGETS, Target
-
-TRIGGER = "<call "
-END_TAG = "</call>"
-
-
-def begin_tag(name: str) -> str:
-    return f'{TRIGGER}name="{name}">'
 
 
 def tool_modes(compiled: CompiledOutput, profile: Profile) -> Iterator[Mode]:

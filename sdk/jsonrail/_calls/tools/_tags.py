@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from jsonrail._calls.judging._guarded_reply import PIECE
-from jsonrail._calls.tools._modes import begin_tag, tagged
+from jsonrail._calls.prompting._tool_history import begin_tag
+from jsonrail._calls.tools._modes import tagged
 from jsonrail._guard import CallGuard
 from jsonrail._outputs._output import CompiledOutput, compile_output
 from jsonrail._types._guard_options import GuardOptions

@@ -1,11 +1,7 @@
 """What the protocols share in reading a reply: bytes go in, and deltas come out.
 
-The caller pushes in whatever one read from the network gave, and gets one `Delta` for all the frames in it:
-
-    reader = ChatReader()
-    while not reader.done:
-        delta = reader.feed(read_some_bytes())    # b"" says that the body has ended
-    reader.raise_for_failure(head)
+`feed` takes whatever one read from the network gave, and returns one `Delta` for all the frames in it. `deltas` is the
+loop around it, for a caller that says how to read.
 
 A subclass knows one protocol. Its `read` takes a frame and adds to the lists that the next delta is made of. An error
 in mid-stream ends the reply, but is raised only afterwards, so the text that came before it is not lost.
@@ -16,7 +12,7 @@ from __future__ import annotations
 import json
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from typing import Any
 
 from jsonrail._types._result import Finish, Usage
@@ -119,6 +115,17 @@ class ReplyReader(ABC):
     def end(self) -> None:  # noqa: B027
         """The reply is over, and has not failed. This is the time to release what was held back."""
 
+    async def deltas(self, head: ResponseHead, read: Callable[[], Awaitable[bytes]]) -> AsyncGenerator[Delta, None]:
+        """Yield a delta for each read of the body, and then raise what went wrong with the reply, if anything did."""
+        request_id, quotas = head.request_id, head.quotas
+        while not self.done:
+            delta = self.feed(await read())
+            delta.request_id = request_id
+            if quotas:
+                delta.quotas, quotas = quotas, []
+            yield delta
+        self._raise_for_failure(head)
+
     def feed(self, data: bytes) -> Delta:
         """Read more of the body, or its end if `data` is empty."""
         if not self._recognised:
@@ -135,8 +142,7 @@ class ReplyReader(ABC):
             self._failure, self.done = BadFrame("a frame of an unknown shape"), True
         return self._take()
 
-    def raise_for_failure(self, head: ResponseHead) -> None:
-        """Once the reply is `done`, raise what went wrong with it, if anything did."""
+    def _raise_for_failure(self, head: ResponseHead) -> None:
         if isinstance(self._failure, ErrorFrame):
             raise head.rejection(self._failure.frame)
         if self._failure:

@@ -202,7 +202,7 @@ class ResponsesReader(ReplyReader):
         if self._held_commentary:
             self._add_state(dict(_COMMENTARY))
             self._release_commentary(self._text)
-        call = StreamedCall(len(self.calls), item)
+        call = StreamedCall(len(self.calls), dict(item))
         self.calls.append(call)
         self._begin_call(call.number, item.get("call_id"), item.get("name") or "", "")
         return call
@@ -221,7 +221,7 @@ class ResponsesReader(ReplyReader):
         unfinished = [call for call in [*here, *self.calls] if not call.is_done]
         call = _with_id_of(item, unfinished) or next((call for call in here if not call.is_done), None)
         call = call or self._new_call(item)
-        call.item = item
+        call.item |= item
         return call
 
     def _read_call(self, call: StreamedCall, item: Fields) -> None:

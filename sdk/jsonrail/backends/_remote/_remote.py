@@ -250,16 +250,11 @@ class Remote(Backend):
                     raise head.rejection(await response.read_up_to(_ERROR_BYTES, _ERROR_SECONDS))
                 reader = protocol.reader_for(self.model, request, self._dialect)
                 misplaced = MisplacedAnswer(request)
-                request_id, quotas = head.request_id, head.quotas
-                while not reader.done:
-                    delta = reader.feed(await response.read())
-                    delta.request_id = request_id
-                    if quotas:
-                        delta.quotas, quotas = quotas, []
-                    if misplaced.watching:
-                        misplaced.restore(delta)
-                    yield delta
-                reader.raise_for_failure(head)
+                async with aclosing(reader.deltas(head, response.read)) as deltas:
+                    async for delta in deltas:
+                        if misplaced.watching:
+                            misplaced.restore(delta)
+                        yield delta
                 if not response.ended:
                     await response.read_up_to(_END_BYTES, _END_SECONDS)
         except Rejection as rejection:

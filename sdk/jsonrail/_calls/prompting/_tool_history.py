@@ -14,11 +14,18 @@ from typing import Any
 
 from jsonrail._calls._modes import Mode
 from jsonrail._calls.prompting._messages import texts, with_text
-from jsonrail._calls.tools._modes import END_TAG, begin_tag
 from jsonrail._outputs._tools import safe_name
 from jsonrail._types._prompts import Message
 from jsonrail_schema import SchemaError
 from jsonrail_schema._for_sdk import dumps
+
+#: The tags of a call, where tools are offered in the prompt.
+TRIGGER = "<call "
+END_TAG = "</call>"
+
+
+def begin_tag(name: str) -> str:
+    return f'{TRIGGER}name="{name}">'
 
 
 def call_entry(call_id: str, name: str, data: Any) -> dict[str, Any]:
