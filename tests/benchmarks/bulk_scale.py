@@ -1,12 +1,14 @@
-"""CPU time a task and peak memory, for 10,000 and 100,000 fresh tasks through `as_completed` and `jsonrail batch`.
+"""CPU time a task and peak memory, for tasks through `as_completed` and `jsonrail batch`, fresh and then resumed.
 
 Each run has a process of its own, and a scripted model with no socket, so that only the bulk machinery is measured.
+The numbers of tasks may be given as arguments.
 """
 
 import asyncio
 import json
 import multiprocessing
 import resource
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -55,26 +57,33 @@ def batch(count, folder):
 
 def measure(way, count):
     with tempfile.TemporaryDirectory() as folder:
-        started = time.process_time()
-        way(count, Path(folder))
-        seconds = time.process_time() - started
+        seconds = []
+        for _ in "fresh", "resumed":
+            started = time.process_time()
+            way(count, Path(folder))
+            seconds.append((time.process_time() - started) / count)
         with Path(folder, "results.jsonl").open() as records:
             assert sum('"value"' in record for record in records) == count
-    return seconds / count, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return *seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def main():
-    rows = []
+    rows, sizes = [], [int(count) for count in sys.argv[1:]] or SIZES
     for way in (as_completed, batch):
         runs = []
-        for count in SIZES:
+        for count in sizes:
             with multiprocessing.get_context("spawn").Pool(1) as pool:
-                seconds, megabytes = pool.apply(measure, (way, count))
+                seconds, resumed, megabytes = pool.apply(measure, (way, count))
             runs.append(seconds)
-            figures = f"{seconds * 1000:.2f} ms", f"{seconds / runs[0]:.2f}x", f"{megabytes:.0f} MB"
+            figures = (
+                f"{seconds * 1000:.2f} ms",
+                f"{seconds / runs[0]:.2f}x",
+                f"{resumed * 1000:.2f} ms",
+                f"{megabytes:.0f} MB",
+            )
             rows.append([way.__name__, f"{count:,}", *figures])
     print(setting(), "\n")
-    print_table(["Through", "Tasks", "CPU a task", "Against 10,000", "Peak memory"], rows)
+    print_table(["Through", "Tasks", "CPU a task", f"Against {sizes[0]:,}", "Resumed", "Peak memory"], rows)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ _NO_LIMITS = Limits(**{field.name: sys.maxsize for field in dataclasses.fields(L
 
 
 def answer_fields(answer: Answer, *, may_differ: bool) -> Record:
-    """Lay out an answer. With `may_differ`, its type may hide a part of what the model wrote, or add to it."""
+    """Lay out an answer. With `may_differ`, its type may have added to what the model wrote."""
     [written] = answer.written
     value = written.output.plain_value(answer.value)
     fields: Record = {"value": value, "repairs": [repair.kind for repair in answer.repairs]}
@@ -52,7 +52,7 @@ def answer_fields(answer: Answer, *, may_differ: bool) -> Record:
         findings["repaired"] = [dataclasses.asdict(repair) for repair in answer.repairs]
     if answer.evidence is not None:
         findings["evidence"] = {pointer: dataclasses.asdict(found) for pointer, found in answer.evidence.items()}
-    fields |= _without_unshown(findings, set(_scalars(value))) if may_differ else findings
+    fields |= _without_unshown(findings, set(_scalars(value))) if written.output.is_python_type else findings
     hidden |= {name: found for name, found in findings.items() if found != fields[name]}
     if hidden:
         fields["sealed"] = seal(hidden, answer.question)
