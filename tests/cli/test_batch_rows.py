@@ -42,6 +42,8 @@ def batch(run):
             '{"text": NaN}\n" \\n"\n"\\u200b"\n[{"role": "user", "content": " "}]\n"NaN"',
             [BAD] * 4 + ["NaN"],
         ),
+        ("in.jsonl", '"A"\r{"text": "B"},\r"C"', ["A", "B", "C"]),
+        ("in.jsonl", '[\n  {\n    "text": "A"\n  },\n  "B"\n]\n', ["A", "B"]),
         ("in.jsonl", '{"text": "A", "text": "B"}\n"C"', [BAD, "C"]),
     ],
 )

@@ -53,7 +53,7 @@ class Inputs:
             return self._folder()
         if suffix in TABLE_SUFFIXES:
             return self._table()
-        if suffix == ".json" and (array := self._json_array()) is not None:
+        if self._may_be_an_array() and (array := self._json_array()) is not None:
             return (self._row(element, number) for number, element in enumerate(array, 1))
         return self._json_lines()
 
@@ -91,6 +91,13 @@ class Inputs:
             else:
                 yield self._row({**cells, "id": row_id}, line)
 
+    def _may_be_an_array(self) -> bool:
+        """Go by the file's name, or by a first line that only opens an array."""
+        suffix = self._path.suffix.lower()
+        return suffix == ".json" or (
+            suffix != ".gz" and next(_lines(self._path), b"").strip(codecs.BOM_UTF8 + b" ") == b"["
+        )
+
     def _json_array(self) -> list[Any] | None:
         """Return the file's elements, or `None` if it holds JSON Lines in spite of its name."""
         try:
@@ -113,7 +120,7 @@ class Inputs:
             if not line.removeprefix(codecs.BOM_UTF8).strip():
                 continue
             try:
-                element = parse_row(line.decode("utf-8-sig"))
+                element = parse_row(line.decode("utf-8-sig").rstrip().removesuffix(","))
             except (ValueError, RecursionError) as error:
                 problem = f"Line {number} is not JSON in UTF-8: {getattr(error, 'msg', error)}."
                 yield _bad_row(number, None, problem, "Write each input on one line, and save the file as UTF-8.")
@@ -162,7 +169,8 @@ def _prompt_of_columns(columns: dict[str, Any]) -> tuple[Prompt, list[str]]:
 def _lines(path: Path) -> Iterator[bytes]:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            yield from file
+            for line in file:
+                yield from line.splitlines()
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ConfigError(f"{path} cannot be unpacked: {error}.", hint="Get the whole file again.") from error
 
