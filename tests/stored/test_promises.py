@@ -18,7 +18,19 @@ from typing import Annotated
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, PlainSerializer, Secret, SecretStr, create_model
 
-from jsonrail import Client, ConfigError, InvalidOutput, Limits, Quoted, Remote, Runaway, SyncClient, Task, Truncated
+from jsonrail import (
+    Client,
+    ConfigError,
+    InvalidOutput,
+    Limits,
+    Quoted,
+    Remote,
+    Runaway,
+    SyncClient,
+    Task,
+    Truncated,
+    Usage,
+)
 from jsonrail._bulk.store import Store
 from jsonrail._calls._ask import ask
 from jsonrail._calls._question import Question
@@ -196,6 +208,33 @@ def test_a_result_comes_back_equal_with_its_generated_values_repairs_and_evidenc
     assert (len(backend.requests), "/0" in [repair.pointer for repair in second.repairs]) == (1, True)
 
 
+class Trip(BaseModel):
+    city: Annotated[str | None, Quoted()]
+
+
+def test_a_value_that_was_left_out_is_still_doubtful_when_it_comes_back(run):
+    backend = ScriptedBackend('{"city": "Quito"}')
+    [first], [second] = (run(backend, ["We stayed at home."], Trip) for _ in range(2))
+    assert (second.doubtful(), second.evidence, len(backend.requests)) == (["/city"], first.evidence, 1)
+    assert [(each.pointer, each.doubt, each.written) for each in second.repairs] == [("/city", "/city", "Quito")]
+
+
+def test_batch_shows_that_doubt_without_being_asked_for_evidence(store, monkeypatch):
+    monkeypatch.chdir(store.parent)
+    monkeypatch.setitem(jobs.BATCHES, "trip", (3, "rows.csv", '{"city": "Quito"}', ["-s", f"{__name__}:Trip"]))
+    for _ in range(2):
+        printed, _ = jobs.run_batch("trip", store, "--csv", "values.csv")
+        assert "where a value was left out: 1" in printed
+        assert Path("values.csv").read_text().splitlines()[1] == "1,red,,/city,"
+    assert records(store)[0]["repaired"][0]["pointer"] == "/city"
+
+
+def test_a_stored_string_is_not_repaired_a_second_time(run):
+    backend = ScriptedBackend(r'["a\u000aew \u000crac"]')
+    [first], [second] = (run(backend, [r"Copy \new and \frac."], list[str]) for _ in range(2))
+    assert (second.value, len(backend.requests)) == (first.value, 1)
+
+
 # The file reveals no more than the type shows
 
 
@@ -258,15 +297,20 @@ def test_a_failed_outcome_keeps_no_index_of_its_source(run, reply):
     assert (isinstance(error, InvalidOutput), "To Oslo, for this test alone." in sources) == (True, False)
 
 
-def test_a_stored_answer_with_a_long_source_is_validated_off_the_event_loop(run):
-    threads = []
-    output = Annotated[list[Annotated[str, Quoted()]], AfterValidator(lambda _: threads.append(threading.get_ident()))]
+def test_a_stored_answer_is_not_looked_up_in_its_source_again(run, monkeypatch):
+    backend, output = ScriptedBackend('["Oslo"]'), list[Annotated[str, Quoted()]]
+    run(backend, ["To Oslo."], output)
+    monkeypatch.delattr(Source, "find")
+    monkeypatch.delattr(Source, "spellings")
+    assert (run(backend, ["To Oslo."], output)[0].value, len(backend.requests)) == (["Oslo"], 1)
+
+
+def test_a_long_stored_reply_is_validated_off_the_event_loop(run):
+    def note_thread(_):
+        threads.append(threading.get_ident())
+
+    threads, backend = [], ScriptedBackend(Reply("[1]", usage=Usage(10, 50_000)))
     for _ in range(2):
-        run(
-            ScriptedBackend('["Oslo"]'),
-            ["To Oslo. " * 2000],
-            output,
-            check=lambda _: threads.append(threading.get_ident()),
-        )
+        run(backend, ["Go"], Annotated[list[int], AfterValidator(note_thread)], check=note_thread)
     validating, checking = threads[-2:]
-    assert validating != checking
+    assert (validating != checking, len(backend.requests)) == (True, 1)

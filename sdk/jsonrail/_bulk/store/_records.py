@@ -20,7 +20,7 @@ from jsonrail._outputs._kinds import CompiledOutput, TextOutput
 from jsonrail._types import _errors as errors
 from jsonrail._types._events import Repair
 from jsonrail._types._evidence import Evidence
-from jsonrail._types._guard_options import Limits
+from jsonrail._types._guard_options import GuardOptions, Limits
 from jsonrail._types._result import Timings, Usage, total_cost
 from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import BranchChoice, equality_key
@@ -171,7 +171,8 @@ def _hidden_fields(record: Record, question: Question) -> Record:
 
 def _validated(data: Any, branches: list[list[BranchChoice]], question: Question) -> tuple[str, Any]:
     """Return the text of a reply with this data, and its value."""
-    options = dataclasses.replace(question.guard_options, limits=_NO_LIMITS, track_positions=False)
+    # The reply has been repaired and looked up in its source already. Doing either again could only change it.
+    options = GuardOptions(repair=False, limits=_NO_LIMITS, context=question.settings.context)
 
     def validate(compiled: CompiledOutput, text: str, index: int) -> Any:
         choices = branches[index] if branches else ()

@@ -20,7 +20,7 @@ from jsonrail._bulk.store._job import VERSION, StoredOptions, StoredOutput
 from jsonrail._bulk.store._privacy import declares_a_secret, may_differ_from_reply
 from jsonrail._calls._answer import Answer
 from jsonrail._calls._question import Question
-from jsonrail._calls._size import LONG_SOURCE, in_thread, is_large_output
+from jsonrail._calls._size import in_thread, is_large_output
 from jsonrail._calls.deadlines._clocks import CallClock
 from jsonrail._outputs._json_data import json_data
 from jsonrail._outputs._kinds import CompiledOutput, ToolsOutput
@@ -214,6 +214,4 @@ def _origin(task: Task) -> dict[str, Any]:
 
 
 def _is_slow_to_validate(record: Record, question: Question) -> bool:
-    has_long_source = question.source is not None and len(question.source.text) > LONG_SOURCE
-    is_long = record.get("usage", {}).get("output_tokens", 0) > _LONG_REPLY
-    return is_long or has_long_source or is_large_output(question.output)
+    return record.get("usage", {}).get("output_tokens", 0) > _LONG_REPLY or is_large_output(question.output)
