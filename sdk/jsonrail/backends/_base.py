@@ -201,6 +201,11 @@ class Backend(ABC):
     def name(self) -> str:
         """Names the model and its place in messages and attempts. It must hold no secret."""
 
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The backend's own settings that can change an answer, as JSON data. A store notices when one changes."""
+        return {}
+
     @abstractmethod
     def stream(self, request: Request) -> AsyncGenerator[Delta, None]:
         """Send the request and yield its reply. Cancelling or closing the generator must stop the work at once.

@@ -63,7 +63,7 @@ def asked_of(backend: Backend, settings: Settings) -> dict[str, str]:
     defaults = vars(Settings())
     seen = {name: value for name, value in vars(settings).items() if name not in _UNSEEN_BY_THE_MODEL}
     options = {name: value for name, value in seen.items() if value != defaults[name]}
-    options |= {f"the backend's {name}": value for name, value in getattr(backend, "options", {}).items()}
+    options |= {f"the backend's {name}": value for name, value in backend.options.items()}
     return {"model": str(backend.model or backend.name), **option_digests(options)}
 
 
