@@ -48,6 +48,7 @@ BENCHMARKS = {
     "bulk": [],
     "bulk_scale": [],
     "client_cpu": [*PEERS, "matplotlib"],
+    "documents": ["langextract"],
     "evidence": [],
     "evidence_peers": ["instructor", "langextract"],
     "fault_matrix": PEERS,
@@ -68,7 +69,7 @@ BENCHMARKS = {
 
 
 def install(session, *more):
-    session.install(TORCH, ".[local,openai]", *nox.project.dependency_groups(PROJECT, "test"), *more)
+    session.install(TORCH, ".[documents,local,openai]", *nox.project.dependency_groups(PROJECT, "test"), *more)
     # The tests only read its collection of real chat templates.
     session.install("--no-deps", "trl==1.20.0")
 

@@ -1,6 +1,7 @@
 from ._client._async import Client
 from ._client._stream import Stream
 from ._client._sync import SyncClient, SyncStream
+from ._documents import Document
 from ._evaluation import Evaluation, ModelReport, evaluate
 from ._guard import Event, Guard, Limits, Repair, Restart, TextAdded, TextReplaced, ValueDone
 from ._types import JsonrailError, SchemaError
@@ -51,6 +52,7 @@ __all__ = [
     "ConstraintRefused",
     "DeadlineExceeded",
     "Dialect",
+    "Document",
     "Evaluation",
     "Event",
     "Evidence",

@@ -8,6 +8,9 @@ from typing import Any
 
 from jsonrail._types._events import Repair
 
+#: The left, top, right and bottom edges of a rectangle.
+Box = tuple[float, float, float, float]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
@@ -21,6 +24,10 @@ class Evidence:
     #: `source[start:end]` is the value's passage. Both are `None` if the value has no place in the source.
     start: int | None = None
     end: int | None = None
+    #: The page of a `Document` on which the passage begins, counted from 1.
+    page: int | None = None
+    #: On a PDF's page, a box around each line of the passage, in shares of the page's width and height.
+    boxes: tuple[Box, ...] = ()
     #: How like the value its passage is: 1 if the source has the value, less for a near match, `None` for no passage.
     similarity: float | None = None
     #: The product of the probabilities of the value's tokens, or `None` if the backend gave none for this value.

@@ -5,14 +5,24 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
+
+
+class AnyDocument(Protocol):
+    """A `jsonrail.Document`, which these types lie below and so cannot name."""
+
+    name: str
+
+    @property
+    def text(self) -> str: ...
+
 
 #: A message in the form of OpenAI's chat completions, such as `{"role": "user", "content": "Hello"}`.
 Message = Mapping[str, Any]
 #: A piece of one user message: text, a file, or a content part in OpenAI's form.
-Part = str | Path | Mapping[str, Any]
+Part = str | Path | AnyDocument | Mapping[str, Any]
 #: Text or a file, the parts of one user message, or a list of messages.
-Prompt = str | Path | Sequence[Part] | Sequence[Message]
+Prompt = str | Path | AnyDocument | Sequence[Part] | Sequence[Message]
 
 
 @dataclass(frozen=True)

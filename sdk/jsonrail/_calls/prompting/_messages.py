@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import base64
+import io
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jsonrail._documents import IMAGE_TYPES, SEPARATOR, Contents, Document, contents_of, data_url, read_bytes
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._prompts import FilledTemplate, Message, Prompt
 
@@ -15,30 +16,24 @@ _MATERIAL_ROLES = ("user", "tool", "function")
 #: Where a message, or a part of one, has its text. A tool's result has an "output" in the Responses API.
 _TEXT_KEYS = ("content", "text", "output")
 
-#: The image formats that servers take. `mimetypes` is no help here, since its answers depend on the machine.
-_IMAGE_TYPES = {
-    ".gif": "image/gif",
-    ".jpeg": "image/jpeg",
-    ".jpg": "image/jpeg",
-    ".png": "image/png",
-    ".webp": "image/webp",
-}
-#: No hosted API takes a larger file inside a request.
-_MAX_FILE_BYTES = 50_000_000
-_FILE_HINT = f"A prompt's file must be UTF-8 text, a PDF or an image ({', '.join(_IMAGE_TYPES)})."
+#: The most scanned pages that go into one request. Servers limit the number of images, and the request's size.
+MAX_SCANS = 8
+_FILE_HINT = (
+    f"A prompt's Path must be UTF-8 text, a PDF or an image ({', '.join(IMAGE_TYPES)}). Document reads more kinds."
+)
 
 
 def to_messages(prompt: Prompt) -> list[Message]:
     """Return the prompt's messages. Text, files and content parts become one user message."""
     if isinstance(prompt, str):
         return [{"role": "user", "content": prompt}]
-    members = [prompt] if isinstance(prompt, Path) else prompt
+    members = [prompt] if isinstance(prompt, Path | Document) else prompt
     if isinstance(members, Sequence) and members:
         messages = [member for member in members if isinstance(member, Mapping) and "role" in member]
         if len(messages) == len(members):
             return messages
         if not messages:
-            return [{"role": "user", "content": _content([_part(member) for member in members])}]
+            return [{"role": "user", "content": _content([part for member in members for part in _parts(member)])}]
     raise _not_a_prompt()
 
 
@@ -108,16 +103,15 @@ def _content(parts: list[Mapping[str, Any]]) -> str | list[Mapping[str, Any]]:
     return parts
 
 
-def _part(member: object) -> Mapping[str, Any]:
+def _parts(member: object) -> list[Mapping[str, Any]]:
     if isinstance(member, str):
-        return _text_part(member)
+        return [_text_part(member)]
     if isinstance(member, Path):
-        try:
-            return _file_part(member)
-        except OSError as error:
-            raise ConfigError(f"Cannot read {member}: {error.strerror}.", hint="Check the path.") from error
+        return [_file_part(member)]
+    if isinstance(member, Document):
+        return _document_parts(contents_of(member))
     if isinstance(member, Mapping) and "type" in member:
-        return member
+        return [member]
     raise _not_a_prompt()
 
 
@@ -125,22 +119,34 @@ def _text_part(text: str) -> Mapping[str, Any]:
     return {"type": "text", "text": text}
 
 
+def _image_part(url: str) -> Mapping[str, Any]:
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
 def _file_part(path: Path) -> Mapping[str, Any]:
-    if path.stat().st_size > _MAX_FILE_BYTES:
-        raise ConfigError(f"{path} is larger than {_MAX_FILE_BYTES // 10**6} MB.", hint="Split it or shrink it.")
-    suffix = path.suffix.lower()
-    if suffix in _IMAGE_TYPES:
-        return {"type": "image_url", "image_url": {"url": _data_url(path, _IMAGE_TYPES[suffix])}}
+    data, suffix = read_bytes(path), path.suffix.lower()
+    if suffix in IMAGE_TYPES:
+        return _image_part(data_url(data, IMAGE_TYPES[suffix]))
     if suffix == ".pdf":
-        return {"type": "file", "file": {"filename": path.name, "file_data": _data_url(path, "application/pdf")}}
+        return {"type": "file", "file": {"filename": path.name, "file_data": data_url(data, "application/pdf")}}
     try:
-        return _text_part(path.read_text(encoding="utf-8-sig"))
+        return _text_part(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read())
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path} is not UTF-8 text (byte {error.start}).", hint=_FILE_HINT) from error
 
 
-def _data_url(path: Path, media_type: str) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(path.read_bytes()).decode()}"
+def _document_parts(contents: Contents) -> list[Mapping[str, Any]]:
+    """Return a document's text, with the picture of each scan in its place."""
+    parts, written = [], 0
+    # A document with more scans is never sent whole, so drawing them here would be wasted.
+    if len(contents.scans) <= MAX_SCANS:
+        for page in contents.scans:
+            assert page.picture
+            parts += [_text_part(contents.text[written : page.end]), _image_part(page.picture())]
+            written = page.end + len(SEPARATOR)
+    if written < len(contents.text):
+        parts.append(_text_part(contents.text[written:]))
+    return parts
 
 
 def _not_a_prompt() -> ConfigError:

@@ -1,0 +1,21 @@
+"""Turns files into text that knows its pages, and the box of each word on them.
+
+`_document` has the public class, `_formats` a reader for each kind of file, and `_contents` what they all give.
+"""
+
+from jsonrail._documents._contents import SEPARATOR, Contents, Page, data_url
+from jsonrail._documents._document import Document, contents_of, document_of
+from jsonrail._documents._formats import IMAGE_TYPES, SUFFIXES, read_bytes
+
+__all__ = [
+    "IMAGE_TYPES",
+    "SEPARATOR",
+    "SUFFIXES",
+    "Contents",
+    "Document",
+    "Page",
+    "contents_of",
+    "data_url",
+    "document_of",
+    "read_bytes",
+]
