@@ -9,12 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jsonrail import Client, ConfigError, Evidence
-from jsonrail._pages import evidence_page
+from jsonrail import Client, ConfigError, Evidence, Result, Timings
 from jsonrail.testing import ScriptedBackend
 from tests.evaluation.pages import parse
 
 MARKUP = "</div><script>alert(1)</script><img src=x onerror='a()'> \"&amp; <!-- </style>"
+
+
+def evidence_page(source, evidence):
+    return Result(None, "", "", (), Timings(None, 0), (), evidence=evidence, source=source).to_html()
 
 
 def at(source, text, confidence=0.9, **signs):

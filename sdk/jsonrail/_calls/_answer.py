@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jsonrail._calls._question import Question
@@ -56,6 +56,9 @@ class Answer:
     timings: Timings
     #: The evidence for each scalar, by its pointer, once it has been gathered. Until then it has only the doubts.
     evidence: Mapping[str, Evidence] | None = None
+    #: By pointer, the other values that parts of a document gave, and the lines that a list seems to have left out.
+    conflicts: Mapping[str, Sequence[Evidence]] = field(default_factory=dict)
+    uncovered: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict)
 
     def result(self) -> Result[Any]:
         """Return the part of the answer that the caller gets."""
@@ -71,4 +74,12 @@ class Answer:
         if self.evidence is None:
             return result
         source = self.question.source
-        return replace(result, evidence=self.evidence, source=source.text if source else None)
+        return replace(
+            result,
+            evidence=self.evidence,
+            source=source.text if source else None,
+            conflicts=self.conflicts,
+            uncovered=self.uncovered,
+            # These hold the files' bytes, which a caller who wants no evidence must not be made to keep.
+            files=self.question.files if self.evidence else None,
+        )

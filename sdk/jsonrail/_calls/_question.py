@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from jsonrail._calls._size import in_thread, is_large_output
 from jsonrail._calls.prompting._examples import Examples
+from jsonrail._calls.prompting._material import Material, has_documents
 from jsonrail._calls.prompting._messages import source_text, texts, to_messages, with_system
+from jsonrail._documents import Contents
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import ConfigError, InvalidOutput
@@ -35,6 +37,10 @@ class Question:
     examples: Examples
     #: The text in which values are looked up, if this call does that and has any.
     source: Source | None
+    #: The files with whose text the source begins, if it does.
+    files: Contents | None = None
+    #: The prompt as its documents and what stands around them, if it has any. Only those may be read in parts.
+    material: Material | None = None
     #: Which of a call's samples this is. Sample 0 is the request that a plain call makes.
     sample: int = 0
     #: The input of bulk work that the question comes from.
@@ -47,9 +53,13 @@ class Question:
         conversation = to_messages(prompt)
         messages = with_system(conversation, settings.system)
         examples = Examples(settings.examples, compiled)
-        source = None
-        if settings.gathers_evidence or compiled.has_quoted:
-            source = source_of(messages, settings.source, is_needed=compiled.has_quoted)
+        material = Material.of(prompt)
+        source = files = None
+        if settings.gathers_evidence or compiled.has_quoted or material:
+            known = Material.of(prompt, with_pdfs=True) if settings.source is None else None
+            looked_in = to_messages(known.as_source(is_needed=compiled.has_quoted)) if known else messages
+            source = source_of(looked_in, settings.source, is_needed=compiled.has_quoted)
+            files = known.contents if known and source else None
         if compiled.calls_functions and settings.samples > 1:
             raise ConfigError("Each sample would run the output's function.", hint="Ask for its arguments as a model.")
         return cls(
@@ -59,13 +69,15 @@ class Question:
             settings=settings,
             examples=examples,
             source=source,
+            files=files,
+            material=material,
             task=task,
         )
 
     @classmethod
     async def prepare(cls, prompt: Prompt, output: Any, settings: Settings, task: Task | None = None) -> Question:
         """Do what `of` does, in a worker thread if that would hold the event loop for long."""
-        if is_large_output(output):
+        if is_large_output(output) or has_documents(prompt):
             return await in_thread(cls.of, prompt, output, settings, task)
         return cls.of(prompt, output, settings, task)
 

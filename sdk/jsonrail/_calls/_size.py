@@ -22,7 +22,7 @@ from jsonrail._types._tools import Tools
 
 R = TypeVar("R")
 
-_CHARACTERS_A_TOKEN = 4
+CHARACTERS_A_TOKEN = 4
 _MANY_PARTS = 120
 _MANY_QUOTES = 1_000
 _LONG_GRAMMAR = 1_000
@@ -36,7 +36,7 @@ async def in_thread(function: Callable[..., R], *arguments: Any) -> R:
 
 
 def estimate_tokens(characters: int) -> int:
-    return math.ceil(characters / _CHARACTERS_A_TOKEN)
+    return math.ceil(characters / CHARACTERS_A_TOKEN)
 
 
 def has_many_quotes(messages: Sequence[Message] | Sequence[str]) -> bool:

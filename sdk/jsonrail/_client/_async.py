@@ -16,6 +16,7 @@ from jsonrail._bulk._run import BulkRun
 from jsonrail._calls._question import Question
 from jsonrail._calls._size import in_thread, is_large_output
 from jsonrail._calls.prompting._examples import Examples
+from jsonrail._calls.prompting._material import has_documents
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._client._stream import Stream
 from jsonrail._outputs._output import compile_output
@@ -97,7 +98,7 @@ class Client:
                 hint="Use generate, or pass samples=1.",
             )
         make_question = partial(Question.of, prompt, output, settings)
-        return Stream(self._endpoints, make_question, slow_to_make=is_large_output(output))
+        return Stream(self._endpoints, make_question, slow_to_make=is_large_output(output) or has_documents(prompt))
 
     @overload
     async def map(

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jsonrail._calls.judging._guarded_reply import taken_back
-from jsonrail._calls.judging._output_reply import OutputReply
+from jsonrail._calls.judging._output_reply import GrowingReply
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._events import Event, Restart, ValueDone
@@ -51,7 +51,7 @@ class Items:
             elif event.value != self._to_repeat.popleft():
                 raise taken_back()
 
-    def ready(self, reply: OutputReply) -> Iterator[Any]:
+    def ready(self, reply: GrowingReply) -> Iterator[Any]:
         """Validate and yield the elements that have been finished."""
         while self._finished and not self._needs_whole_value:
             event = self._finished.popleft()

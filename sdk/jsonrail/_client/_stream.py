@@ -10,22 +10,27 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import Any, Generic, Self, cast
+from typing import TYPE_CHECKING, Any, Generic, Self, cast
 
 from jsonrail._calls._ask import answer_of, call_for
 from jsonrail._calls._question import Question
 from jsonrail._calls._size import in_thread
+from jsonrail._calls.judging._output_reply import GrowingReply
 from jsonrail._calls.judging._partials import PartialValues
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._client._items import Items
 from jsonrail._outputs._kinds import ToolsOutput
-from jsonrail._strategies import with_evidence
-from jsonrail._types._errors import ConfigError, InvalidOutput, StringCut
+from jsonrail._strategies import point_to_documents, streamed
+from jsonrail._types._errors import ConfigError, InvalidOutput, PromptTooLong, StringCut
 from jsonrail._types._events import Event, Restart
 from jsonrail._types._outputs import T
 from jsonrail._types._result import Result
 from jsonrail._types._tools import ToolCall
 from jsonrail_schema import JsonrailError
+
+if TYPE_CHECKING:
+    from jsonrail._strategies.parts._reader import Reader
+    from jsonrail._strategies.parts._streaming import PartsReply
 
 
 class Stream(Generic[T]):
@@ -44,6 +49,9 @@ class Stream(Generic[T]):
         self._started = False
         #: `items` has handed out something that it cannot take back.
         self._is_committed = False
+        #: What reads a document in parts, and its reply once the document has turned out not to fit.
+        self._reader: Reader | None = None
+        self._parts: PartsReply | None = None
         # Mistakes in the arguments raise here, unless finding them would hold the event loop for long.
         if not slow_to_make:
             self._start(make_question())
@@ -76,7 +84,7 @@ class Stream(Generic[T]):
         while is_running:
             is_running = await self._advance()
             self._unread.clear()
-            partial = values.partial(self._call.reply, final=not is_running)
+            partial = values.partial(self._reply, final=not is_running)
             if partial is not PartialValues.NOTHING:
                 yield partial
 
@@ -95,22 +103,26 @@ class Stream(Generic[T]):
                     items.note(self._unread.popleft())
                 if self._items_must_wait():
                     continue
-                for item in items.ready(self._call.reply):
+                for item in items.ready(self._reply):
                     # A retry keeps the tool calls that are out, so they do not rule one out.
                     self._is_committed = not isinstance(item, ToolCall)
                     yield item
             except InvalidOutput as error:
                 await self._fail_attempt(error)
-        for item in items.ready(self._call.reply):
+        for item in items.ready(self._reply):
             yield item
-        for item in items.rest(self._call.reply.value):
+        for item in items.rest(self._reply.value):
             yield item
+
+    @property
+    def _reply(self) -> GrowingReply:
+        return self._parts or self._call.reply
 
     def _items_must_wait(self) -> bool:
         """A list after prose may be a draft, and a tool call must not be run before the caller's check has seen it."""
         if isinstance(self._question.output, ToolsOutput):
             return self._question.settings.check is not None
-        return self._call.reply.tentative
+        return self._reply.tentative
 
     async def _fail_attempt(self, error: InvalidOutput) -> None:
         """Raise the error inside the attempt loop, which treats it like one of the guard's."""
@@ -131,6 +143,33 @@ class Stream(Generic[T]):
         """Compile a large output in a worker thread, so that other calls are not held up."""
         if not self._started:
             self._start(await in_thread(self._make_question))
+        if self._question.material and self._reader is None:
+            from jsonrail._strategies.parts._reader import Reader
+
+            self._reader = Reader(self._question, self._endpoints)
+            if not await self._reader.fits():
+                self._read_in_parts(self._reader)
+
+    def _read_in_parts(self, reader: Reader) -> None:
+        from jsonrail._strategies.parts._streaming import PartsReply
+
+        self._parts = PartsReply(self._question, reader)
+        self._steps = self._parts.steps()
+
+    async def _go_on_in_parts(self, error: JsonrailError) -> JsonrailError | None:
+        """After a document's one request has failed, start again in parts, or return the error to end with."""
+        if self._reader is None and isinstance(error, PromptTooLong):
+            point_to_documents(error)
+        if self._reader is None or self._parts:
+            return error
+        try:
+            await self._reader.divide_after(error)
+        except JsonrailError as final:
+            return final
+        self._read_in_parts(self._reader)
+        if any(attempt.text for attempt in error.attempts):
+            self._unread.append(Restart(error.message))
+        return None
 
     async def _advance(self) -> bool:
         """Read one more step of the call. Returns False once the call has succeeded, and raises if it has failed."""
@@ -148,18 +187,17 @@ class Stream(Generic[T]):
         except StopAsyncIteration:
             self._outcome = await self._conclude()
         except JsonrailError as error:
-            self._outcome = error
+            self._outcome = await self._go_on_in_parts(error)
         else:
             self._unread.extend([step] if isinstance(step, Restart) else step)
 
     async def _conclude(self) -> Result[T] | JsonrailError:
+        if self._parts:
+            return self._parts.answer.result() if self._parts.answer else _closed_too_soon()
         attempts = self._call.attempts
         if not attempts or attempts[-1].error:
             return _closed_too_soon()
-        answer = answer_of(self._question, self._call)
-        if self._question.settings.evidence:
-            answer = await with_evidence(answer)
-        return answer.result()
+        return (await streamed(answer_of(self._question, self._call))).result()
 
 
 def _closed_too_soon() -> ConfigError:

@@ -57,7 +57,7 @@ def _highlights(ranked: Iterable[tuple[Verdict, JudgedCall]], list_number: int) 
     for verdict, call in ranked:
         if call.name not in seen and isinstance(call.outcome, Result):
             seen.add(call.name)
-            view = EvidenceView(call.outcome.source, call.outcome.evidence, f"{list_number} {call.name}")
+            view = EvidenceView(call.outcome, f"{list_number} {call.name}")
             yield _Highlight(verdict, call, view)
 
 

@@ -25,6 +25,8 @@ _IN_SOURCE = 0.25
 # A model that copies a value keeps its case. One that recalls a word, which the source happens to have, may not.
 _IN_SOURCE_RESPELT = -0.75
 _NEAR_MATCH = -1.0
+# A value from another row of a table than the rest of its item is most often a slip of one line.
+_ON_ANOTHER_ROW = -1.5
 _NOT_IN_SOURCE = -4.0
 # A term that the source lacks may be a judgement, such as a sentiment, so that alone does not make it doubtful.
 _TERM_NOT_IN_SOURCE = -0.4
@@ -81,6 +83,8 @@ def _from_place(signs: Signs) -> float:
         return _TERM_NOT_IN_SOURCE if signs.field.kind is Kind.TERM else _NOT_IN_SOURCE
     if place.similarity < 1:
         return _NEAR_MATCH
+    if place.is_on_another_row:
+        return _ON_ANOTHER_ROW
     score = _IN_SOURCE_RESPELT if place.differs_in_case else _IN_SOURCE
     if isinstance(value, str) and value.casefold() in signs.field.key_words:
         score += _ECHOES_KEY

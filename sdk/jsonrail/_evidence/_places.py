@@ -1,5 +1,7 @@
 """Chooses one place in the source for each value.
 
+The values of a list's item are looked for on its own row, if `_rows` finds one.
+
 Values that occur once are placed first, and serve as landmarks. The others follow in the order of the reply. Each
 takes the occurrence that scores best: one that no other value has claimed, that follows the words of its key, that
 is close to the other values of its object, and that keeps the order of the reply. Only the occurrences around those
@@ -13,11 +15,12 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jsonrail._evidence._fields import Field, Kind
+from jsonrail._evidence._rows import Rows
 from jsonrail._sources import Source, Span
 
 # A passage that differs from the value counts as its place if it is this similar, and the value is this long.
@@ -57,12 +60,18 @@ class Place:
     #: This is below 1 for a near match.
     similarity: float = 1.0
     differs_in_case: bool = False
+    #: The value stands on the line of another item of its list.
+    is_on_another_row: bool = False
 
 
 def place_fields(fields: Sequence[Field], source: Source) -> dict[str, Place]:
     """Return the place of each field that has one, by its pointer."""
+    found = {field.readings: field for field in fields}
+    everywhere = {readings: _occurrences(field, source) for readings, field in found.items()}
+    rows = Rows(fields, everywhere, source.text)
+    occurrences = {field.pointer: rows.narrow(field, everywhere[field.readings]) for field in fields}
+
     placer = _Placer(source)
-    occurrences = {field.pointer: _occurrences(field, source) for field in fields}
     for field in fields:
         spans = occurrences[field.pointer]
         if len(spans) == 1:
@@ -71,12 +80,19 @@ def place_fields(fields: Sequence[Field], source: Source) -> dict[str, Place]:
             placer.claim(field, near)
 
     next_siblings = _next_placed_siblings(fields, placer.places)
+    mentions = Counter((field.parent, field.readings) for field in fields if field.pointer[-1:].isdecimal())
     for field in fields:
         spans = occurrences[field.pointer]
         if len(spans) > 1:
-            span = placer.choose(field, spans, next_siblings.get(field.pointer))
-            placer.claim(field, _exact_place(field, span, source))
+            next_sibling = next_siblings.get(field.pointer)
+            # A list that has a value several times gives its mentions in the order of the text.
+            span = placer.next_mention(field, spans) if mentions[field.parent, field.readings] > 1 else None
+            placer.claim(field, _exact_place(field, span or placer.choose(field, spans, next_sibling), source))
         placer.move_past(field)
+
+    for field in fields:
+        if (place := placer.places.get(field.pointer)) and rows.is_on_another_row(field, place.span):
+            placer.places[field.pointer] = replace(place, is_on_another_row=True)
     return placer.places
 
 
@@ -141,6 +157,14 @@ class _Placer:
         if place := self.places.get(field.pointer):
             self._previous = self._previous_siblings[field.parent] = place.span
 
+    def next_mention(self, field: Field, spans: Sequence[Span]) -> Span | None:
+        """Return the first free occurrence after the previous item of the list."""
+        index = bisect_left(spans, self._previous_siblings.get(field.parent, Span(0, 0)))
+        return next((span for span in spans[index : index + _AROUND_LANDMARK] if not self._is_claimed(span)), None)
+
+    def _is_claimed(self, span: Span) -> bool:
+        return self._claimed.find(1, span.start, span.end) >= 0
+
     def choose(self, field: Field, spans: Sequence[Span], next_sibling: Span | None) -> Span:
         siblings = [span for span in (self._previous_siblings.get(field.parent), next_sibling) if span]
         landmarks = [Span(0, 0), self._previous, *siblings, *self._key_landmarks(field)]
@@ -153,7 +177,7 @@ class _Placer:
 
     def _score(self, field: Field, span: Span, siblings: list[Span]) -> float:
         score = self._key_score(field, span)
-        if self._claimed.find(1, span.start, span.end) >= 0:
+        if self._is_claimed(span):
             score += _CLAIMED
         if self._source.text[span.start : span.end] == field.value:
             score += _SAME_SPELLING

@@ -9,16 +9,16 @@ A `Result` can show itself, so this package lies below the types and imports non
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from jsonrail._pages._plot import Line, Plot
-from jsonrail._pages._view import EvidenceView, Located
+from jsonrail._pages._view import EvidenceView, Files, Findings
 from jsonrail_schema._for_sdk import dumps
 
-__all__ = ["EvidenceView", "Line", "Plot", "evidence_page", "render"]
+__all__ = ["EvidenceView", "Files", "Line", "Plot", "evidence_page", "render"]
 
 # HTML cannot hold most control characters, and UTF-8 cannot hold half a surrogate pair.
 _UNSHOWABLE = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -36,7 +36,7 @@ def render(template: str, views: Iterable[EvidenceView], **values: Any) -> str:
     return _UNSHOWABLE.sub("\N{REPLACEMENT CHARACTER}", page)
 
 
-def evidence_page(source: str | None, evidence: Mapping[str, Located]) -> str:
+def evidence_page(result: Findings) -> str:
     """Return the page of one result."""
-    view = EvidenceView(source, evidence)
+    view = EvidenceView(result)
     return render("evidence.html", [view], view=view)

@@ -5,19 +5,41 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from jsonrail._calls._answer import Answer, Written
 from jsonrail._calls._size import in_thread
 from jsonrail._types._evidence import Evidence, doubts_of
+from jsonrail_schema._for_sdk import split_pointer
+
+#: A value on which parts disagreed keeps this share of its confidence, which is less than any default threshold.
+_DISPUTED = 0.4
 
 
 async def with_evidence(answer: Answer, other_samples: Sequence[Answer] = ()) -> Answer:
     # Searching a long source takes seconds, for which the event loop must not stand still.
-    return replace(answer, evidence=await in_thread(_gather, answer, other_samples))
+    return replace(answer, evidence=await in_thread(gathered, answer, other_samples))
 
 
-def _gather(answer: Answer, other_samples: Sequence[Answer]) -> dict[str, Evidence]:
+def concluded(answer: Answer) -> Answer:
+    """Give each value its page and boxes, and make the pointers of conflicts and of uncovered lines doubtful."""
+    files, evidence, conflicts = answer.question.files, dict(answer.evidence or {}), answer.conflicts
+    if files:
+        evidence = {pointer: files.located(found) for pointer, found in evidence.items()}
+        conflicts = {pointer: list(map(files.located, others)) for pointer, others in conflicts.items()}
+    for pointer in (*conflicts, *answer.uncovered):
+        if found := evidence.get(pointer):
+            evidence[pointer] = replace(found, confidence=found.confidence * _DISPUTED)
+        else:
+            value = reduce(getitem, split_pointer(pointer), answer.data) if pointer in conflicts else None
+            evidence[pointer] = Evidence(value=None if isinstance(value, list | dict) else value, confidence=0.0)
+    return replace(answer, evidence=evidence, conflicts=conflicts)
+
+
+def gathered(answer: Answer, other_samples: Sequence[Answer] = ()) -> dict[str, Evidence]:
+    """Return the evidence for each scalar of an answer. It may take seconds."""
     from jsonrail._evidence import gather_evidence
 
     evidence: dict[str, Evidence] = {}

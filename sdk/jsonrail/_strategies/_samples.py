@@ -17,7 +17,15 @@ from jsonrail._types._result import Timings
 from jsonrail_schema import JsonrailError
 
 
-async def best_of_samples(question: Question, endpoints: Sequence[Endpoint]) -> Answer:
+async def best_answer(question: Question, endpoints: Sequence[Endpoint]) -> Answer:
+    """Ask once, or as often as the option `samples` says. The answer has its evidence if the options ask for that."""
+    if question.settings.samples > 1:
+        return await _best_of_samples(question, endpoints)
+    only = await ask(question, endpoints)
+    return await with_evidence(only) if question.settings.evidence else only
+
+
+async def _best_of_samples(question: Question, endpoints: Sequence[Endpoint]) -> Answer:
     """Return the chosen sample, with its evidence and with the attempts of all the samples.
 
     A sample that fails has no vote. If all of them fail, the first one's error is raised.

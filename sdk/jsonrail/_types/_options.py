@@ -62,6 +62,7 @@ class Options(TypedDict, total=False):
     source: str | None
     evidence: bool
     samples: int
+    part_tokens: int | None
     timeouts: Timeouts
     max_attempts: int
     backoff: float
@@ -97,6 +98,9 @@ class Settings:
     evidence: bool = False
     samples: int = 1
 
+    # Documents
+    part_tokens: int | None = None
+
     # Attempts
     timeouts: Timeouts = Timeouts()
     max_attempts: int = 3
@@ -119,6 +123,7 @@ class Settings:
         self._require(
             "samples", int, f"a whole number from 1 to {_MAX_SAMPLES}", lambda count: 1 <= count <= _MAX_SAMPLES
         )
+        self._require("part_tokens", int | None, "a whole number from 1", lambda count: count >= 1)
         self._require("timeouts", Timeouts, "a Timeouts, such as Timeouts(first_token=10)")
         self._require("max_attempts", int, "a whole number from 1", lambda count: count >= 1)
         self._require("backoff", int | float, "a number of seconds from 0", lambda seconds: seconds >= 0)

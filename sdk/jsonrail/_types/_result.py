@@ -14,6 +14,7 @@ from jsonrail._types._outputs import T
 from jsonrail._types._prompts import JsonContent, Message
 
 if TYPE_CHECKING:
+    from jsonrail._pages import Files
     from jsonrail._types._events import Repair
     from jsonrail_schema import JsonrailError
 
@@ -150,6 +151,12 @@ class Result(Generic[T]):
     evidence: Mapping[str, Evidence] = field(default_factory=_NoEvidence, repr=False, hash=False)
     #: The text that the evidence's `start` and `end` point into.
     source: str | None = field(default=None, repr=False)
+    #: By pointer, the other values that parts of a `Document` gave.
+    conflicts: Mapping[str, Sequence[Evidence]] = field(default_factory=dict, repr=False, hash=False)
+    #: By a list's pointer, the start and end of each passage of `source` that looks like an item and belongs to none.
+    uncovered: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict, repr=False, hash=False)
+    #: What `to_html` draws a document's pages from.
+    files: Files | None = field(default=None, repr=False, compare=False)
     _conversation: Sequence[Message] = field(default=(), repr=False, compare=False)
 
     @property
@@ -176,12 +183,12 @@ class Result(Generic[T]):
     def to_html(self) -> str:
         """Return a self-contained page: the source with its passages marked, beside the fields, the least sure first.
 
-        A notebook shows this page for a result that has evidence.
+        A PDF's own pages are shown, with a box around each value. A notebook shows this page for such a result.
         """
         from jsonrail._pages import evidence_page
 
         self._require_evidence()
-        return evidence_page(self.source, self.evidence)
+        return evidence_page(self)
 
     def _repr_html_(self) -> str | None:
         return self.to_html() if self.evidence else None

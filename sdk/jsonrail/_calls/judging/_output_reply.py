@@ -11,8 +11,8 @@ from jsonrail._types._events import Event, Repair
 from jsonrail._types._prompts import Message
 
 
-class OutputReply(ReplyHandler[list[Event]], Protocol):
-    """A `ReplyHandler` whose steps are lists of events. `GuardedReply` and `ToolsReply` are the two kinds."""
+class GrowingReply(Protocol):
+    """What a stream shows of a reply while it arrives."""
 
     #: The validated value, once `finish` has passed.
     value: Any
@@ -28,6 +28,16 @@ class OutputReply(ReplyHandler[list[Event]], Protocol):
     def tentative(self) -> bool:
         """What is being read may yet turn out to be a draft."""
 
+    def snapshot(self, *, exact: bool = False) -> Any:
+        """Return the value so far. With `exact`, it has a Decimal wherever a float would lose digits."""
+
+    def item(self, pointer: str, value: Any) -> Any:
+        """Return a finished element of a list as the caller's type."""
+
+
+class OutputReply(ReplyHandler[list[Event]], GrowingReply, Protocol):
+    """A `ReplyHandler` whose steps are lists of events. `GuardedReply` and `ToolsReply` are the two kinds."""
+
     @property
     def reasoning(self) -> str: ...
 
@@ -37,12 +47,6 @@ class OutputReply(ReplyHandler[list[Event]], Protocol):
     @property
     def data(self) -> Any:
         """The value as plain JSON data in the caller's shape, with every digit."""
-
-    def snapshot(self, *, exact: bool = False) -> Any:
-        """Return the value so far. With `exact`, it has a Decimal wherever a float would lose digits."""
-
-    def item(self, pointer: str, value: Any) -> Any:
-        """Return a finished element of a list as the caller's type."""
 
     def message(self) -> Message:
         """Return the finished reply as an assistant message. Its content may be a `JsonContent`."""

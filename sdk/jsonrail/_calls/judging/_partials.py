@@ -14,7 +14,7 @@ from __future__ import annotations
 import time
 from typing import Any, Final
 
-from jsonrail._calls.judging._output_reply import OutputReply
+from jsonrail._calls.judging._output_reply import GrowingReply
 
 #: The two shares that are named above.
 _GROWTH = 1 / 64
@@ -29,14 +29,14 @@ class PartialValues:
 
     def __init__(self, *, exact: bool = False) -> None:
         self._exact = exact
-        self._reply: OutputReply | None = None
+        self._reply: GrowingReply | None = None
         # These describe the last snapshot.
         self._revision: int | None = None
         self._characters = 0
         self._next_due_at = 0.0
         self._last_given: Any = self.NOTHING
 
-    def partial(self, reply: OutputReply, *, final: bool = False) -> Any:
+    def partial(self, reply: GrowingReply, *, final: bool = False) -> Any:
         """Return the value so far, or `NOTHING` if it has not changed or it is too soon."""
         is_new_reply = reply is not self._reply
         if is_new_reply:
@@ -56,12 +56,12 @@ class PartialValues:
         self._last_given = value
         return value
 
-    def _is_due(self, reply: OutputReply) -> bool:
+    def _is_due(self, reply: GrowingReply) -> bool:
         if reply.characters - self._characters >= reply.characters * _GROWTH:
             return True
         return not reply.behind and time.perf_counter() >= self._next_due_at
 
-    def _snapshot(self, reply: OutputReply) -> Any:
+    def _snapshot(self, reply: GrowingReply) -> Any:
         started = time.perf_counter()
         value = reply.snapshot(exact=self._exact)
         self._next_due_at = started + (time.perf_counter() - started) / _TIME_SHARE

@@ -1,0 +1,311 @@
+"""Reads the parts of one document, and makes one answer of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import anyio
+
+from jsonrail._calls._answer import Answer
+from jsonrail._calls._question import Question
+from jsonrail._calls._size import CHARACTERS_A_TOKEN, in_thread
+from jsonrail._calls._task_groups import ungrouped
+from jsonrail._calls.prompting._messages import MAX_SCANS
+from jsonrail._calls.recovery._endpoint import Endpoint
+from jsonrail._evidence._trees import Path, Tree, at_path, data_of, is_null, pointer_of, spans_of
+from jsonrail._evidence._uncovered import find_uncovered
+from jsonrail._outputs._kinds import JsonOutput
+from jsonrail._outputs._walker import nodes_at
+from jsonrail._sources import Span
+from jsonrail._strategies._assembly import assembled
+from jsonrail._strategies._evidence import concluded
+from jsonrail._strategies._omissions import LEFT_OUT_NOTE, Recovered, recovered_rows, with_rows
+from jsonrail._strategies._samples import best_answer
+from jsonrail._strategies.parts._merging import Dispute, Merger, Offer, conformed, overruled
+from jsonrail._strategies.parts._outline import joined
+from jsonrail._strategies.parts._requests import PART_NOTE, Part, Reading, Requests
+from jsonrail._strategies.parts._schemas import admits_null
+from jsonrail._types._errors import PromptTooLong, ServerError, TotalTimeout
+from jsonrail._types._options import Timeouts
+from jsonrail._types._outputs import Choice
+from jsonrail._types._result import Attempt, Timings
+from jsonrail_schema import JsonrailError
+from jsonrail_schema._for_sdk import abbreviate, split_pointer, walk
+
+#: The most requests that one document has under way. More would spend their deadlines in a queue.
+_CONCURRENCY = 8
+#: A schema with fewer subschemas than this is within every server's limits.
+_NARROW_SCHEMA = 40
+#: The passages of a dispute may take this many characters even if the parts are smaller.
+_MIN_SETTLEMENT = 4_000
+_SETTLE_NOTE = (
+    "You are shown passages from a longer document. They suggest different answers, and some of them mislead. "
+    "Give the answer that holds for the document as a whole, and name each thing once."
+)
+
+
+class Reader:
+    """The state of one call with a document: the parts that are still to be read, and what the others gave."""
+
+    def __init__(self, question: Question, endpoints: Sequence[Endpoint]) -> None:
+        assert question.material
+        self._question = question
+        self._endpoints = endpoints
+        self._contents = question.material.contents
+        self._requests = Requests(question, question.material)
+        self._merger = Merger(question.output.tree, self._contents.text)
+        self._started = anyio.current_time()
+        #: The parts in the order of the document, each replaced by its reading once that is in.
+        self._parts: list[Part | Reading] = []
+        #: The readings that settled a dispute, or that gave rows which had been left out.
+        self._later: list[Reading] = []
+        self._recovered: list[Recovered] = []
+        #: Rows that were left out have been asked for up to this offset.
+        self._checked = 0
+        self.attempts: list[Attempt] = []
+
+    @property
+    def is_done(self) -> bool:
+        return all(isinstance(part, Reading) for part in self._parts)
+
+    @property
+    def tables(self) -> set[Path]:
+        """The lists whose rows, as far as they have been read, will stay as they are."""
+        return self._merger.tables
+
+    async def fits(self) -> bool:
+        """Say whether the document is worth asking for whole. If it is not, it has been divided."""
+        whole, part_tokens = self._requests.whole, self._question.settings.part_tokens
+        if not self._can_merge():
+            return True
+        parts = await self._narrowed(whole)
+        size = part_tokens * CHARACTERS_A_TOKEN if part_tokens else whole.length
+        if size < whole.length or len(self._contents.scans) > MAX_SCANS:
+            parts = await in_thread(lambda: [each for part in parts for each in self._requests.cut(part, size)])
+        self._parts = list(parts)
+        return len(parts) == 1
+
+    async def divide_after(self, error: JsonrailError) -> None:
+        """Divide a document whose one request has failed. If that would not help, the error is raised."""
+        whole = self._requests.whole
+        parts = await in_thread(self._requests.divided, whole, error) if self._can_merge() else []
+        if not parts:
+            if isinstance(error, PromptTooLong) and not self._can_merge():
+                error.hint = "A Document is read in parts only for a JSON output or a Choice. Ask for one of those."
+            raise self._requests.located(error, whole)
+        self.attempts += error.attempts
+        self._parts = list(parts)
+
+    async def read(self, count: int | None = None) -> Tree:
+        """Read the next `count` parts, or all of them, and return the value of all the text up to there."""
+        done = sum(isinstance(part, Reading) for part in self._parts)
+        end = len(self._parts) if count is None else done + count
+        try:
+            wave, rest = self._parts[done:end], self._parts[end:]
+            try:
+                await self._read_all(wave)
+            finally:
+                self._parts[done:] = wave + rest
+            await self._recover_rows()
+        except JsonrailError as error:
+            raise await self._with_what_was_read(error) from error.__cause__
+        return (await in_thread(self._merged))[0]
+
+    async def answer(self) -> Answer:
+        """Settle the disputes between the parts, which have all been read, and validate the whole value."""
+        try:
+            tree, disputes = await in_thread(self._merged)
+            conflicts = {}
+            for dispute, value in zip(disputes, await self._settle(disputes), strict=True):
+                tree = _with_value(tree, dispute.path, value)
+                if others := overruled(dispute, value):
+                    conflicts[pointer_of(dispute.path)] = others
+            readings = [(reading.tree, reading.repairs) for reading in (*self._readings, *self._later)]
+            tree = await in_thread(conformed, tree, [self._question.output.tree])
+            timings = Timings(self.attempts[0].timings.first_token, anyio.current_time() - self._started)
+            answer = await assembled(self._question, self._contents.text, tree, readings, self.attempts, timings)
+        except JsonrailError as error:
+            raise await self._with_what_was_read(error) from error.__cause__
+        return await in_thread(concluded, replace(answer, conflicts=conflicts))
+
+    @property
+    def _readings(self) -> list[Reading]:
+        return [part for part in self._parts if isinstance(part, Reading)]
+
+    def _can_merge(self) -> bool:
+        output = self._question.output
+        return isinstance(output, JsonOutput) or isinstance(output.output, Choice)
+
+    async def _narrowed(self, part: Part) -> list[Part]:
+        if len(walk(self._question.output.tree)) < _NARROW_SCHEMA:
+            return [part]
+        with anyio.move_on_after(self._question.settings.timeouts.first_token), suppress(ServerError):
+            # If the backend is down, the first request deals with that.
+            profile = await self._endpoints[0].backend.profile()
+            return await in_thread(self._requests.narrowed, part, profile.target)
+        return [part]
+
+    def _merged(self) -> tuple[Tree, list[Dispute]]:
+        tree, disputes = self._merger.merge([Offer(reading.tree, reading.part.spans) for reading in self._readings])
+        return with_rows(tree, self._question.output.tree, self._recovered), disputes
+
+    async def _with_what_was_read(self, error: JsonrailError) -> JsonrailError:
+        error.attempts = tuple(self.attempts)
+        if self._readings:
+            error.partial = data_of((await in_thread(self._merged))[0])
+        return error
+
+    async def _read_all(self, parts: list[Part | Reading]) -> None:
+        """Replace each part by its reading, or by those of its divisions. After a failure, no new request starts."""
+        limiter = anyio.Semaphore(_CONCURRENCY)
+        errors: list[JsonrailError] = []
+        outcomes: dict[int, Reading | list[Part]] = {}
+
+        async def read_one(part: Part) -> None:
+            async with limiter:
+                if errors:
+                    return
+                try:
+                    outcomes[id(part)] = outcome = await self._read_or_divide(part)
+                except JsonrailError as error:
+                    errors.append(error)
+                    return
+            for smaller in outcome if isinstance(outcome, list) else ():
+                tasks.start_soon(read_one, smaller)
+
+        def read_so_far(part: Part | Reading) -> list[Part | Reading]:
+            outcome = outcomes.get(id(part), part)
+            return (
+                [each for smaller in outcome for each in read_so_far(smaller)]
+                if isinstance(outcome, list)
+                else [outcome]
+            )
+
+        with ungrouped():
+            async with anyio.create_task_group() as tasks:
+                for part in parts:
+                    if isinstance(part, Part):
+                        tasks.start_soon(read_one, part)
+        parts[:] = [each for part in parts for each in read_so_far(part)]
+        if errors:
+            raise errors[0]
+
+    async def _read_or_divide(self, part: Part) -> Reading | list[Part]:
+        question = await in_thread(self._requests.question, part)
+        try:
+            answer = await best_answer(self._within_deadline(question), self._endpoints)
+        except JsonrailError as error:
+            self.attempts += error.attempts
+            if parts := await in_thread(self._requests.divided, part, error):
+                return parts
+            raise self._requests.located(error, part) from error.__cause__
+        self.attempts += answer.attempts
+        return await in_thread(self._requests.reading, part, answer)
+
+    def _within_deadline(self, question: Question) -> Question:
+        """A total that the caller has set is for the whole document. The default suits one request, so each has it."""
+        timeouts = question.settings.timeouts
+        if timeouts.total is None or timeouts.total == Timeouts().total:
+            return question
+        left = self._started + timeouts.total - anyio.current_time()
+        if left <= 0:
+            raise TotalTimeout(f"The document was not read within {timeouts.total:g} s.", hint="Raise Timeouts.total.")
+        return replace(question, settings=replace(question.settings, timeouts=replace(timeouts, total=left)))
+
+    async def _read_later(self, parts: Sequence[Part]) -> list[Reading]:
+        read: list[Part | Reading] = list(parts)
+        await self._read_all(read)
+        readings = [reading for reading in read if isinstance(reading, Reading)]
+        self._later += readings
+        return readings
+
+    @property
+    def _part_size(self) -> int:
+        return max(reading.part.length for reading in self._readings)
+
+    async def _recover_rows(self) -> None:
+        """Ask once more for the lines that look like rows and belong to none, in the text that has been read."""
+        text, schema = self._contents.text, self._question.output.tree
+        end = min((part.spans[0].start for part in self._parts if isinstance(part, Part)), default=len(text))
+        tree, _ = await in_thread(self._merged)
+        uncovered = await in_thread(find_uncovered, tree, schema, text[:end])
+        # A stream may have handed out the rows before this offset, and no row can be put among them.
+        uncovered = {
+            pointer: [span for span in spans if span.start >= self._checked] for pointer, spans in uncovered.items()
+        }
+        rows = [spans_of(at_path(tree, path)) for path in self.tables]
+        ends = [span.end for spans in (*rows, *uncovered.values()) for span in spans if span.end <= end]
+        self._checked = max([self._checked, *ends])
+        if not any(uncovered.values()):
+            return
+
+        def parts() -> list[Part]:
+            fields = self._requests.fields_with([tuple(split_pointer(pointer)) for pointer in uncovered])
+            starts = sorted(span.start for span in spans_of(tree))
+            outline = self._requests.outline
+            spans = joined((outline.record(span, starts) for spans in uncovered.values() for span in spans), text)
+            return self._requests.cut(Part(tuple(spans), fields, f"{PART_NOTE} {LEFT_OUT_NOTE}"), self._part_size)
+
+        readings = await self._read_later(await in_thread(parts))
+        trees = [reading.tree for reading in readings]
+        self._recovered += await in_thread(recovered_rows, trees, uncovered, schema, text)
+
+    async def _settle(self, disputes: Sequence[Dispute]) -> list[Tree]:
+        """Ask again from the passages of the disputed values, and return the value for each dispute.
+
+        If the passages need several requests, their answers may be in dispute too, with fewer passages each time.
+        """
+        settled: dict[Path, Tree] = {}
+        still_open = list(disputes)
+        while still_open:
+            readings = await self._read_later(await in_thread(self._settlement_parts, still_open))
+            offers = [Offer(reading.tree, reading.part.spans) for reading in readings]
+            tree, again = await in_thread(Merger(self._question.output.tree, self._contents.text).merge, offers)
+            sizes = {}
+            for dispute in still_open:
+                value = at_path(tree, dispute.path)
+                may_be_null = admits_null(nodes_at(self._question.output.tree, dispute.path))
+                if not is_null(value) or (may_be_null and not dispute.is_list):
+                    settled[dispute.path] = value
+                else:
+                    settled[dispute.path] = dispute.likeliest
+                sizes[dispute.path] = len(dispute.offers)
+            still_open = [dispute for dispute in again if len(dispute.offers) < sizes.get(dispute.path, 0)]
+        return [settled[dispute.path] for dispute in disputes]
+
+    def _settlement_parts(self, disputes: Sequence[Dispute]) -> list[Part]:
+        """Make one part of all the disputes, or as few as their passages fit in."""
+        size = max(self._part_size, _MIN_SETTLEMENT)
+        packs: list[list[Dispute]] = [[]]
+        for dispute in disputes:
+            if packs[-1] and self._settlement([*packs[-1], dispute], size).length > size:
+                packs.append([])
+            packs[-1].append(dispute)
+        return [part for pack in packs for part in self._requests.cut(self._settlement(pack, size), size)]
+
+    def _settlement(self, disputes: Sequence[Dispute], size: int) -> Part:
+        outline, text = self._requests.outline, self._contents.text
+        passages: list[Span] = []
+        notes = [_SETTLE_NOTE]
+        for dispute in disputes:
+            unplaced = []
+            for offer in dispute.offers:
+                spans = [span for span in spans_of(offer.tree) if span.end <= len(text)]
+                if not spans:
+                    unplaced.append(abbreviate(data_of(offer.tree), _MIN_SETTLEMENT // 8))
+                    spans = [outline.line_about(f"{' '.join(dispute.path)} {unplaced[-1]}", offer.spans)]
+                passages += (outline.passage(span, size // (3 * len(dispute.offers))) for span in spans)
+            if unplaced:
+                name = ".".join(dispute.path) or "the answer"
+                notes.append(f"For {name}, readers of single parts have suggested: {'; '.join(unplaced)}")
+        fields = self._requests.fields_with([dispute.path for dispute in disputes])
+        return Part(tuple(joined(passages, text)), fields, "\n".join(notes))
+
+
+def _with_value(tree: Tree, path: Path, value: Tree) -> Tree:
+    if not path:
+        return value
+    assert isinstance(tree, dict)
+    return {**tree, path[0]: _with_value(tree[path[0]], path[1:], value)}
