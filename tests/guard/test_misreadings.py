@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from enum import IntEnum
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import openai
 import pytest
@@ -81,6 +81,7 @@ def test_a_scalar_is_not_turned_into_another_value(place, kind, wrong, right):
     ("output", "written", "meant"),
     [
         (int | bool, True, True),
+        (int | Any, True, True),
         (float | str, "NaN", "NaN"),
         (date | int, 0, 0),
         (Literal[True], True, True),

@@ -34,7 +34,7 @@ from jsonrail._guard.checking._frames import (
 from jsonrail._guard.checking._numbers import Unreadable, ValuePath, number_to_keep
 from jsonrail._guard.checking._prefixes import KeyPrefix
 from jsonrail._guard.checking._rejections import ErrorList, broken_rule, wrong_key, wrong_type
-from jsonrail._guard.checking._unions import faults_in_union, misreading_would_win
+from jsonrail._guard.checking._unions import faults_in_union, misreading_would_win, possible_misreadings
 from jsonrail._outputs._faults import Fault
 from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._shapes import FOREIGN, Shape, ValueSlot
@@ -164,8 +164,7 @@ class Builder:
         pydantic_picks = not (self.knows_branches and isinstance(value, dict))
         if not survivors or (faults and pydantic_picks and misreading_would_win(live, faults, value)):
             return self._reject_value(value, list(faults.values()))
-        if faults and pydantic_picks and not any(shape.typed for shape in survivors):
-            misreading = tuple(shape for shape, fault in faults.items() if fault.is_misreading)
+        if faults and pydantic_picks and (misreading := possible_misreadings(faults, survivors)):
             self.suspects += [Suspect(shape, value, self.pointer()) for shape in misreading]
             return misreading + survivors
         return survivors

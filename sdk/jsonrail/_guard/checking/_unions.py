@@ -82,3 +82,12 @@ def misreading_would_win(live: tuple[Shape, ...], faults: dict[Shape, Fault], va
     if isinstance(value, str) and not all(shape.is_coercion for shape in misreading):
         return True
     return all(shape.is_coercion or not shape.typed for shape in fitting)
+
+
+def possible_misreadings(faults: dict[Shape, Fault], fitting: tuple[Shape, ...]) -> tuple[Shape, ...]:
+    """The shapes that may yet misread a value, since it fits only where a validator sees it or a class ignores it."""
+    if any(shape.typed for shape in fitting):
+        return ()
+    # A shape's first node is its union, in which Pydantic prefers a declared `Any` to a conversion.
+    with_any = [shape.nodes[:1] for shape in fitting if not shape.is_fallback]
+    return tuple(shape for shape in faults if faults[shape].is_misreading and shape.nodes[:1] not in with_any)
