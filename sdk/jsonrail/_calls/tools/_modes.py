@@ -17,7 +17,7 @@ from typing import Any
 
 from jsonrail._calls._modes import Mode, and_as_grammar
 from jsonrail._calls.prompting._tool_history import END_TAG, TRIGGER, begin_tag
-from jsonrail._outputs._output import CompiledOutput, CompiledTool
+from jsonrail._outputs._kinds import CompiledOutput, CompiledTool
 from jsonrail._types._outputs import Tag, Tagged
 from jsonrail.backends._base import Profile, ToolDefinition
 from jsonrail_schema import Plan, simplify

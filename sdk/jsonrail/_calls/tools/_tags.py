@@ -14,7 +14,8 @@ from jsonrail._calls.judging._guarded_reply import PIECE
 from jsonrail._calls.prompting._tool_history import begin_tag
 from jsonrail._calls.tools._modes import tagged
 from jsonrail._guard import CallGuard
-from jsonrail._outputs._output import CompiledOutput, compile_output
+from jsonrail._outputs._kinds import CompiledOutput
+from jsonrail._outputs._output import compile_output
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail.backends._base import Delta, ToolCallDelta
 
