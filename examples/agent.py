@@ -2,7 +2,7 @@
 
 python examples/agent.py                                            # the bundled engine
 python examples/agent.py my-model --base-url http://127.0.0.1:8080  # llama-server, or any other server
-python examples/agent.py openai:gpt-4o-mini --ask "Refund order 1047, since it came broken."
+python examples/agent.py openai:gpt-5.4-mini --ask "Refund order 1047, since it came broken."
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Extract a typed record from text.
 
 python examples/extract.py                      # the bundled engine
-python examples/extract.py openai:gpt-4o-mini   # or any other backend
+python examples/extract.py openai:gpt-5.4-mini   # or any other backend
 """
 
 import asyncio

@@ -18,7 +18,7 @@ client = wrap(openai.OpenAI(), timeouts=Timeouts(first_token=20))
 
 try:
     completion = client.chat.completions.parse(
-        model="gpt-4o-mini",
+        model="gpt-5.4-mini",
         messages=[{"role": "user", "content": "Reds scored 3 and Blues scored 1."}],
         response_format=Scores,
     )

@@ -61,7 +61,7 @@ def test_a_failed_call_is_a_message_and_a_status(run, reply, words):
 
 
 def test_a_refused_connection_and_a_missing_key_are_named(run):
-    assert "OPENAI_API_KEY" in run(*ASK, "--model", "openai:gpt-4o-mini").stderr
+    assert "OPENAI_API_KEY" in run(*ASK, "--model", "openai:gpt-5.4-mini").stderr
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         url = f"127.0.0.1:{closed.getsockname()[1]}"

@@ -107,7 +107,7 @@ async def test_a_call_overrides_the_clients_options():
 @pytest.mark.parametrize(
     ("make", "words"),
     [
-        (lambda: Client("gpt-4o-mini"), "openai:gpt-4o-mini"),
+        (lambda: Client("gpt-5.4-mini"), "openai:gpt-5.4-mini"),
         (lambda: Client(object()), "not a backend"),
         (lambda: Client(max_attempts=0), "max_attempts"),
         (lambda: Client(timeouts=5), "Timeouts("),

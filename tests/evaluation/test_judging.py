@@ -203,7 +203,7 @@ async def test_a_label_that_no_answer_could_match_is_refused_before_any_request(
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"clients": "openai:gpt-4o-mini"}, "no client"),
+        ({"clients": "openai:gpt-5.4-mini"}, "no client"),
         ({"clients": {}}, "no client"),
         ({"labelled": []}, "no labelled examples"),
         ({"labelled": [{"prompt": "a", "expected": {}}]}, "not a pair"),

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
-MODEL, PROMPT = "gpt-4o-mini", "Order two."
+MODEL, PROMPT = "gpt-5.4-mini", "Order two."
 #: How many replies each program takes before it gives up.
 TURNS = 4
 

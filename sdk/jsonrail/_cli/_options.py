@@ -34,7 +34,7 @@ _FLAGS_NAMED_AS_OPTIONS = (
     "reasoning",
     "extra_body",
 )
-_MODEL_HELP = '"openai:gpt-4o-mini", a name at --base-url, or a hub id or folder to run here.'
+_MODEL_HELP = '"openai:gpt-5.4-mini", a name at --base-url, or a hub id or folder to run here.'
 api_key_flag = click.option(
     "--api-key", envvar="JSONRAIL_API_KEY", show_envvar=True, help="Default: the provider's usual variable."
 )

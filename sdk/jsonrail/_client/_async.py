@@ -40,7 +40,7 @@ StorePath = str | PathLike[str] | None
 class Client:
     """Gets validated values from a model.
 
-    Each backend is a `Remote`, a `Local` or a string such as `"openai:gpt-4o-mini"`; those after the first are
+    Each backend is a `Remote`, a `Local` or a string such as `"openai:gpt-5.4-mini"`; those after the first are
     fallbacks. With none, it runs the default model on the local engine. Options are the defaults of its calls.
     """
 
@@ -249,6 +249,6 @@ def to_backend(backend: Backend | str) -> Backend:
         raise ConfigError(
             f"{backend!r} does not say where the model runs.",
             hint='For an address, pass Remote("model", base_url=...). Otherwise write "<where>:<model>", as in '
-            f'"openai:gpt-4o-mini". <where> is local, {", ".join(DIALECTS)}.',
+            f'"openai:gpt-5.4-mini". <where> is local, {", ".join(DIALECTS)}.',
         )
     return Remote(model, dialect=dialect)
