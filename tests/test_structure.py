@@ -15,7 +15,6 @@ KNOWN_CIRCULAR_IMPORTS = {
     "jsonrail._outputs._shapes -> jsonrail._outputs._shapes",
     "jsonrail._wrap._reply -> jsonrail._wrap._retries",
     "jsonrail._wrap._resources -> jsonrail._wrap._call",
-    "jsonrail.backends._protocols._dialect -> jsonrail.backends._protocols._providers",
 }
 KNOWN_PRIVATE_USES = {
     "jsonrail._bulk uses _checked_prompt",

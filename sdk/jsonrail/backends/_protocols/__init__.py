@@ -14,11 +14,17 @@ from jsonrail.backends._protocols._chat import ChatReader, content_text
 from jsonrail.backends._protocols._chat_state import with_state_restored
 from jsonrail.backends._protocols._complaints import quote
 from jsonrail.backends._protocols._dialect import (
-    Api,
+    DIALECTS,
+    GENERIC,
     Dialect,
     at_version,
+    candidates_for_model_list,
     check_mappings,
+    choose_dialect,
     constraint_fields,
+    dialect_of_address,
+    dialect_of_model_list,
+    dialect_of_reply,
     is_self_hosted,
     owns_host,
     profile_of,
@@ -28,15 +34,7 @@ from jsonrail.backends._protocols._fields import Fields, without
 from jsonrail.backends._protocols._history import STATE_KEY
 from jsonrail.backends._protocols._misplaced import MisplacedAnswer
 from jsonrail.backends._protocols._protocol import PROTOCOLS, with_extra_body
-from jsonrail.backends._protocols._providers import (
-    DIALECTS,
-    GENERIC,
-    candidates_for_model_list,
-    choose_dialect,
-    dialect_of_address,
-    dialect_of_model_list,
-    dialect_of_reply,
-)
+from jsonrail.backends._protocols._quirks import Api
 from jsonrail.backends._protocols._reader import ReplyReader, finish_of
 from jsonrail.backends._protocols._responses import ResponsesReader, input_items
 

@@ -11,9 +11,8 @@ from jsonrail.backends._base import Request, ToolCallDelta, ToolDefinition
 from jsonrail.backends._protocols._chat_calls import ChatCalls
 from jsonrail.backends._protocols._chat_state import ChatState, with_state_restored
 from jsonrail.backends._protocols._dialect import Dialect
-from jsonrail.backends._protocols._fields import Fields, token_count, without_none
+from jsonrail.backends._protocols._fields import Fields, read_logprobs, token_count, without_none
 from jsonrail.backends._protocols._history import STATE_KEY
-from jsonrail.backends._protocols._logprobs import read_logprobs
 from jsonrail.backends._protocols._messages import Part, function_fields, named_file, no_files
 from jsonrail.backends._protocols._reader import ErrorFrame, ReplyReader, arguments_text
 

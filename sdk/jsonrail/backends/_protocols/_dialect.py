@@ -1,23 +1,20 @@
-"""The record of what is particular to one server or provider. Other code reads it, and never tests a server's name."""
+"""`Dialect`, and how to find the one that a name, an address or a reply points to."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, get_args
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, get_args
 
 from jsonrail._types._errors import ConfigError, ConstraintRefused
 from jsonrail.backends._base import Constraint, Profile
-from jsonrail.backends._protocols import _constraints, _reasoning
+from jsonrail.backends._protocols import _constraints
 from jsonrail.backends._protocols._constraints import ConstraintWriters
 from jsonrail.backends._protocols._fields import Fields
+from jsonrail.backends._protocols._providers import PROVIDERS
+from jsonrail.backends._protocols._quirks import Api, Provider, Quirks, ServerSigns
 from jsonrail_schema._for_sdk import TARGETS, Target
-
-#: The wire protocols: OpenAI's chat completions and Responses API, Anthropic's Messages API, and Ollama's own.
-Api = Literal["chat", "responses", "anthropic", "ollama"]
-#: A major and a minor version number.
-Release = tuple[int, int]
 
 # Only the chat protocol has extensions that differ from server to server.
 _WRITERS_BY_PROTOCOL: Mapping[Api, ConstraintWriters] = {
@@ -27,101 +24,8 @@ _WRITERS_BY_PROTOCOL: Mapping[Api, ConstraintWriters] = {
 }
 
 
-class VersionPage(NamedTuple):
-    """Where a self-hosted server gives its version."""
-
-    path: str
-    field: str
-    #: A field that tells this page from those that other servers have at the same path.
-    marker_field: str | None = None
-    #: Tells from the page that the server would accept tools, and then hide them from the model or not parse its calls.
-    lacks_tools: Callable[[Fields], bool] | None = None
-
-
-class ReleaseChange(NamedTuple):
-    """The quirks that differ in some releases of a server."""
-
-    applies: Callable[[Release], bool]
-    quirks: Mapping[str, Any]
-
-
-@dataclass(frozen=True)
-class ServerSigns:
-    """How to recognise a server that the caller has not named."""
-
-    #: The provider's own hosts, with their subdomains.
-    hosts: tuple[str, ...] = ()
-    #: The path under which other providers' hosts offer this provider's protocol.
-    path_on_other_hosts: str | None = None
-    #: The name that it gives as the owner of its models, in `GET /v1/models`.
-    owner: str | None = None
-    #: Whether a model's name and owner in that list could be this server's. Its version page then decides.
-    could_list: Callable[[str, str], bool] | None = None
-    #: Whether the headers of a response are this server's.
-    in_headers: Callable[[Mapping[str, str]], bool] | None = None
-    #: Whether a frame of a chat stream is this server's.
-    in_frame: Callable[[Fields], bool] | None = None
-
-
-@dataclass(frozen=True)
-class Quirks:
-    """The internal part of a `Dialect`. The defaults describe a server that speaks chat completions and no more."""
-
-    # The server
-    #: These recognise the dialect's own service, so a dialect that is `like` it does not inherit them.
-    signs: ServerSigns = ServerSigns()
-    #: The path that is added to a base URL which has none.
-    usual_path: str = "/v1"
-    #: Only self-hosted servers have one.
-    version_page: VersionPage | None = None
-    #: Where it tells whether a model reads images. It ignores an image for one that does not.
-    capabilities_path: str | None = None
-    #: The first of these that applies to the server's version overrides the fields below.
-    releases: tuple[ReleaseChange, ...] = ()
-    #: It is a hosted API, so a schema that is slow to compile does not hold up the caller's other requests.
-    hosted: bool = False
-    #: The model is named in the path, as a deployment, whenever an API version is given.
-    deployments: bool = False
-    #: A token from an `api_key` function goes in the Authorization header, though a key does not.
-    bearer_tokens: bool = False
-
-    # Constraints
-    chat_constraints: ConstraintWriters = field(default_factory=lambda: _constraints.OPENAI)
-    #: Its releases spell constraints other than JSON in different ways.
-    renamed_constraints: bool = False
-    #: Chat fields that go with every constraint.
-    beside_constraint: Mapping[str, Any] = field(default_factory=dict)
-    #: See `Profile`.
-    cuts_prompts: bool = False
-    shows_schema: bool = False
-    loose_enum_case: bool = False
-    restarts_grammar_after: int | None = None
-
-    # Other request fields
-    max_tokens_field: str = "max_tokens"
-    #: This is sent when the caller sets no limit.
-    default_max_tokens: int | None = None
-    seed_field: str = "seed"
-    #: The chat fields that ask for token probabilities.
-    logprobs_fields: Mapping[str, Any] = field(default_factory=lambda: {"logprobs": True})
-    reasoning_fields: _reasoning.ReasoningWriter = _reasoning.openai
-    takes_stream_options: bool = True
-    takes_top_p_of_one: bool = True
-    has_developer_role: bool = False
-    takes_tools: bool = True
-    #: It can hold a call to its tool's schema, and can be made to call a tool.
-    enforces_tools: bool = True
-    #: The ids that it takes for tool calls, where it is particular about them.
-    call_id_pattern: str | None = None
-    #: The type of the chat part that carries a PDF, if the server takes any.
-    file_part: Literal["file", "document_url"] | None = "file"
-
-    #: What to do about a prompt that is too long, where this server has an answer of its own.
-    too_long_hint: str | None = None
-
-
 @dataclass(frozen=True, init=False, repr=False, eq=False)
-class Dialect:
+class Dialect(Provider):
     """A kind of server, or a provider: where it is, how to sign in, and which schemas it takes.
 
     Example:
@@ -148,17 +52,6 @@ class Dialect:
     Raises:
         ConfigError: An argument has the wrong type, or names a dialect, protocol or target that does not exist.
     """
-
-    name: str
-    base_url: str | None
-    url_variable: str | None
-    key_variables: tuple[str, ...]
-    key_header: str
-    headers: Mapping[str, str]
-    extra_body: Mapping[str, Any]
-    api: Api
-    target: str | Target
-    quirks: Quirks
 
     def __init__(
         self,
@@ -200,25 +93,11 @@ class Dialect:
         return f"Dialect({self.name!r})"
 
 
-class _Inheritance(NamedTuple):
-    """What a dialect takes from the one that it is like."""
-
-    key_header: str = "authorization"
-    headers: Mapping[str, str] = {}
-    extra_body: Mapping[str, Any] = {}
-    api: Api = "chat"
-    target: str | Target = "generic"
-    quirks: Quirks = Quirks(cuts_prompts=True)  # An unknown server may be Ollama, or a gateway in front of it.
-
-
-def _inheritance(like: str | Dialect | None) -> _Inheritance:
+def _inheritance(like: str | Dialect | None) -> Provider:
     if like is None:
-        return _Inheritance()
-    from jsonrail.backends._protocols._providers import find_dialect  # That module is made of this one's records.
-
+        return Provider("generic")
     parent = find_dialect(like)
-    quirks = replace(parent.quirks, signs=ServerSigns(), usual_path="/v1")
-    return _Inheritance(parent.key_header, parent.headers, parent.extra_body, parent.api, parent.target, quirks)
+    return replace(parent, quirks=replace(parent.quirks, signs=ServerSigns(), usual_path="/v1"))
 
 
 def _check_names(name: object, url_variable: object, key_variables: object, key_header: object) -> None:
@@ -303,3 +182,68 @@ def at_version(dialect: Dialect, version: str | None) -> Dialect:
         if change.applies(release):
             return replace(dialect, quirks=replace(dialect.quirks, **change.quirks))
     return dialect
+
+
+#: The built-in dialects, by name.
+DIALECTS: Mapping[str, Dialect] = {provider.name: Dialect(**vars(provider)) for provider in PROVIDERS}
+GENERIC = DIALECTS["generic"]
+
+
+def find_dialect(dialect: str | Dialect) -> Dialect:
+    """The record that a caller means, who may have given its name."""
+    if isinstance(dialect, Dialect):
+        return dialect
+    if _plain_name(dialect) not in DIALECTS:
+        raise ConfigError(
+            f"Unknown dialect {dialect!r}.",
+            hint=f"Use one of {', '.join(DIALECTS)}, or describe your server with a Dialect.",
+        )
+    return DIALECTS[_plain_name(dialect)]
+
+
+def choose_dialect(dialect: str | Dialect) -> Dialect | None:
+    """The same as `find_dialect`, except that "auto" leaves the choice open."""
+    return None if _plain_name(dialect) == "auto" else find_dialect(dialect)
+
+
+def _plain_name(name: object) -> str:
+    # "llama.cpp" and "vLLM" are how the projects spell themselves.
+    return "".join(filter(str.isalnum, str(name).lower()))
+
+
+def dialect_of_address(host: str, path: str = "") -> Dialect | None:
+    """The provider that has this host, or the one whose protocol it offers under this path."""
+    owner = next((dialect for dialect in DIALECTS.values() if owns_host(dialect, host.lower())), None)
+    if owner is None:
+        return None
+    for dialect in DIALECTS.values():
+        path_on_other_hosts = dialect.quirks.signs.path_on_other_hosts
+        if path_on_other_hosts and f"{path}/".startswith(f"{path_on_other_hosts}/"):
+            return dialect
+    return owner
+
+
+def dialect_of_reply(headers: Mapping[str, str], frame: Fields | None = None) -> Dialect | None:
+    """The self-hosted server that has left its mark on the headers of a response, or on one of its frames."""
+    for dialect in DIALECTS.values():
+        signs = dialect.quirks.signs
+        if signs.in_headers and signs.in_headers(headers):
+            return dialect
+        if frame and signs.in_frame and signs.in_frame(frame):
+            return dialect
+    return None
+
+
+def dialect_of_model_list(owners: Mapping[str, str]) -> Dialect | None:
+    """The server that names itself as an owner. `owners` gives the owner of each model that it lists."""
+    return next((dialect for dialect in DIALECTS.values() if dialect.quirks.signs.owner in owners.values()), None)
+
+
+def candidates_for_model_list(owners: Mapping[str, str]) -> list[Dialect]:
+    """The servers that do not name themselves as an owner, and could have written this list."""
+    candidates = []
+    for dialect in DIALECTS.values():
+        could_list = dialect.quirks.signs.could_list
+        if could_list and all(could_list(model, owner) for model, owner in owners.items()):
+            candidates.append(dialect)
+    return candidates

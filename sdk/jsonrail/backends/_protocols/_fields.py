@@ -1,9 +1,14 @@
-"""Small helpers for the JSON objects that go to a server and come back."""
+"""What the protocols share in writing JSON objects, and in reading token counts and probabilities from them."""
 
 from __future__ import annotations
 
+import base64
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
+
+from jsonrail.backends._base import TokenLogprob
 
 #: A JSON object: a request's body, a frame, or a part of either.
 Fields = dict[str, Any]
@@ -26,3 +31,43 @@ def token_count(usage: Mapping[str, Any], *paths: str) -> int:
         if value and isinstance(value, int):
             return value
     return 0
+
+
+def read_logprobs(logprobs: Any) -> list[TokenLogprob]:
+    """The tokens in the `logprobs` field of a frame.
+
+    Probabilities are an extra, so they never fail a reply: a token that cannot be read is left out. The tokens then no
+    longer add up to the text, which whoever aligns the two has to allow for in any case.
+    """
+    tokens = []
+    for entry in _entries(logprobs):
+        if isinstance(entry, dict) and _is_number(entry.get("logprob")):
+            tokens.append(TokenLogprob(_spelling(entry), float(entry["logprob"])))
+    return tokens
+
+
+def _entries(logprobs: Any) -> list[Any]:
+    match logprobs:
+        case list():  # The Responses API and Ollama
+            return logprobs
+        case {"content": list(entries)}:  # Chat completions
+            return entries
+        case {"tokens": list(tokens), "token_logprobs": list(numbers)} if len(tokens) == len(numbers):  # Together
+            return [{"token": token, "logprob": number} for token, number in zip(tokens, numbers, strict=True)]
+    return []
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and -math.inf <= value < 1
+
+
+def _spelling(entry: dict[str, Any]) -> str | bytes:
+    """The bytes if there are any, since the text of a token that holds part of a character is not exact."""
+    with suppress(TypeError, ValueError):
+        match entry.get("bytes"):
+            case [_, *_] as numbers:
+                return bytes(numbers)
+            case str(encoded) if encoded:  # How a server written in Go encodes bytes.
+                return base64.b64decode(encoded, validate=True)
+    token = entry.get("token")
+    return token if isinstance(token, str) else ""

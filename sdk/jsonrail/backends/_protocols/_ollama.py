@@ -9,8 +9,7 @@ from jsonrail._types._prompts import Message
 from jsonrail._types._result import Usage
 from jsonrail.backends._base import Request
 from jsonrail.backends._protocols._dialect import Dialect
-from jsonrail.backends._protocols._fields import Fields, token_count, without_none
-from jsonrail.backends._protocols._logprobs import read_logprobs
+from jsonrail.backends._protocols._fields import Fields, read_logprobs, token_count, without_none
 from jsonrail.backends._protocols._messages import (
     Part,
     call_arguments,

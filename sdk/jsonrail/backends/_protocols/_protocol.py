@@ -10,10 +10,11 @@ from jsonrail._types._errors import ConfigError
 from jsonrail.backends._base import Request
 from jsonrail.backends._protocols._anthropic import AnthropicReader, anthropic_fields
 from jsonrail.backends._protocols._chat import ChatReader, chat_fields
-from jsonrail.backends._protocols._dialect import Api, Dialect, constraint_fields
+from jsonrail.backends._protocols._dialect import Dialect, constraint_fields
 from jsonrail.backends._protocols._fields import Fields
 from jsonrail.backends._protocols._history import fitted_history, issuer_of
 from jsonrail.backends._protocols._ollama import OllamaReader, ollama_fields
+from jsonrail.backends._protocols._quirks import Api
 from jsonrail.backends._protocols._reader import ReplyReader
 from jsonrail.backends._protocols._responses import ResponsesReader, responses_fields
 

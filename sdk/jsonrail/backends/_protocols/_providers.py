@@ -1,17 +1,14 @@
-"""The built-in dialects, and how to find the one that a name, an address or a reply points to."""
+"""The built-in dialects, as records."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 
-from jsonrail._types._errors import ConfigError
-from jsonrail.backends._protocols import _constraints, _reasoning
-from jsonrail.backends._protocols._dialect import Dialect, Quirks, ReleaseChange, ServerSigns, VersionPage, owns_host
+from jsonrail._types._options import ReasoningEffort
+from jsonrail.backends._protocols import _constraints
 from jsonrail.backends._protocols._fields import Fields
+from jsonrail.backends._protocols._quirks import Provider, Quirks, ReleaseChange, ServerSigns, VersionPage
 from jsonrail_schema._for_sdk import TARGETS
-
-GENERIC = Dialect("generic")
 
 # Builds from source call themselves 0.0 or 0.1, and are taken to be recent.
 _FROM_SOURCE = (0, 1)
@@ -33,8 +30,31 @@ def _template_ignores_tools(settings: Fields) -> bool:
     return isinstance(capabilities, dict) and capabilities.get("supports_tools") is False
 
 
+def _chat_template_reasoning(effort: ReasoningEffort) -> Fields:
+    """A self-hosted server leaves it to the model's template. Most templates have a switch, and some have levels."""
+    if effort == "none":
+        return {"chat_template_kwargs": {"enable_thinking": False}}
+    return {"chat_template_kwargs": {"enable_thinking": True, "reasoning_effort": effort}}
+
+
+def _deepseek_reasoning(effort: ReasoningEffort) -> Fields:
+    if effort == "none":
+        return {"thinking": {"type": "disabled"}}
+    return {"thinking": {"type": "enabled"}, "reasoning_effort": effort}
+
+
+def _openrouter_reasoning(effort: ReasoningEffort) -> Fields:
+    return {"reasoning": {"effort": effort}}
+
+
+def _together_reasoning(effort: ReasoningEffort) -> Fields:
+    if effort == "none":
+        return {"reasoning": {"enabled": False}}
+    return {"reasoning": {"enabled": True}, "reasoning_effort": effort}
+
+
 _SERVERS = (
-    Dialect(
+    Provider(
         "vllm",
         base_url="http://127.0.0.1:8000/v1",
         target="vllm",
@@ -48,11 +68,11 @@ _SERVERS = (
             ),
             chat_constraints=_constraints.VLLM,
             renamed_constraints=True,
-            reasoning_fields=_reasoning.chat_template,
+            reasoning_fields=_chat_template_reasoning,
             file_part=None,
         ),
     ),
-    Dialect(
+    Provider(
         "sglang",
         base_url="http://127.0.0.1:30000/v1",
         target="sglang",
@@ -65,11 +85,11 @@ _SERVERS = (
             chat_constraints=_constraints.SGLANG,
             # A grammar lets the model spell "<filename>" with the special token of that name, which would be dropped.
             beside_constraint={"skip_special_tokens": False},
-            reasoning_fields=_reasoning.chat_template,
+            reasoning_fields=_chat_template_reasoning,
             file_part=None,
         ),
     ),
-    Dialect(
+    Provider(
         "tgi",
         base_url="http://127.0.0.1:8080/v1",
         target="tgi",
@@ -90,7 +110,7 @@ _SERVERS = (
             file_part=None,
         ),
     ),
-    Dialect(
+    Provider(
         "llamacpp",
         base_url="http://127.0.0.1:8080/v1",
         target="llamacpp",
@@ -100,16 +120,16 @@ _SERVERS = (
             chat_constraints=_constraints.LLAMACPP,
             # It lists 20 alternatives to each token by default, and gives no probabilities at all with 0.
             logprobs_fields={"logprobs": True, "top_logprobs": 1},
-            reasoning_fields=_reasoning.chat_template,
+            reasoning_fields=_chat_template_reasoning,
             file_part=None,
             too_long_hint="Shorten the prompt, or start llama-server with a larger --ctx-size.",
         ),
     ),
-    Dialect(
+    Provider(
         "ollama",
         base_url="http://127.0.0.1:11434/v1",
         url_variable="OLLAMA_HOST",
-        key_variables="OLLAMA_API_KEY",
+        key_variables=("OLLAMA_API_KEY",),
         api="ollama",  # Its OpenAI-style endpoint loses errors, and cannot be told not to cut the prompt.
         target="ollama",
         quirks=Quirks(
@@ -128,15 +148,15 @@ _SERVERS = (
             ),
         ),
     ),
-    Dialect(
+    Provider(
         "lmstudio",
         base_url="http://127.0.0.1:1234/v1",
-        key_variables="LM_API_TOKEN",
+        key_variables=("LM_API_TOKEN",),
         # It refuses JSON mode.
         quirks=Quirks(chat_constraints=_constraints.SCHEMA_ONLY, cuts_prompts=True, file_part=None),
     ),
     # The gateway hides which server is behind it, so nothing beyond the generic rules can be assumed.
-    Dialect("litellm", base_url="http://127.0.0.1:4000/v1"),
+    Provider("litellm", base_url="http://127.0.0.1:4000/v1"),
 )
 
 _OPENAI_QUIRKS = Quirks(
@@ -147,19 +167,19 @@ _OPENAI_QUIRKS = Quirks(
     call_id_pattern=r".{1,40}",
 )
 
-_PROVIDERS = (
-    Dialect(
+_HOSTED = (
+    Provider(
         "openai",
         base_url="https://api.openai.com/v1",
         url_variable="OPENAI_BASE_URL",
-        key_variables="OPENAI_API_KEY",
+        key_variables=("OPENAI_API_KEY",),
         target="openai",
         quirks=replace(_OPENAI_QUIRKS, signs=ServerSigns(hosts=("api.openai.com",))),
     ),
-    Dialect(
+    Provider(
         "azure",
         url_variable="AZURE_OPENAI_ENDPOINT",
-        key_variables="AZURE_OPENAI_API_KEY",
+        key_variables=("AZURE_OPENAI_API_KEY",),
         key_header="api-key",
         target="azure",
         quirks=replace(
@@ -171,11 +191,11 @@ _PROVIDERS = (
             bearer_tokens=True,
         ),
     ),
-    Dialect(
+    Provider(
         "anthropic",
         base_url="https://api.anthropic.com/v1",
         url_variable="ANTHROPIC_BASE_URL",
-        key_variables="ANTHROPIC_API_KEY",
+        key_variables=("ANTHROPIC_API_KEY",),
         key_header="x-api-key",
         headers={"anthropic-version": "2023-06-01"},
         api="anthropic",
@@ -188,7 +208,7 @@ _PROVIDERS = (
             call_id_pattern=r"[A-Za-z0-9_-]+",
         ),
     ),
-    Dialect(
+    Provider(
         "gemini",
         base_url="https://generativelanguage.googleapis.com/v1beta/openai",
         key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
@@ -200,10 +220,10 @@ _PROVIDERS = (
             shows_schema=True,
         ),
     ),
-    Dialect(
+    Provider(
         "groq",
         base_url="https://api.groq.com/openai/v1",
-        key_variables="GROQ_API_KEY",
+        key_variables=("GROQ_API_KEY",),
         quirks=Quirks(
             signs=ServerSigns(hosts=("api.groq.com",)),
             usual_path="/openai/v1",
@@ -211,10 +231,10 @@ _PROVIDERS = (
             logprobs_fields={},  # None of its models has them.
         ),
     ),
-    Dialect(
+    Provider(
         "mistral",
         base_url="https://api.mistral.ai/v1",
-        key_variables="MISTRAL_API_KEY",
+        key_variables=("MISTRAL_API_KEY",),
         quirks=Quirks(
             signs=ServerSigns(hosts=("api.mistral.ai", "api.eu.mistral.ai", "api.us.mistral.ai")),
             hosted=True,
@@ -224,21 +244,21 @@ _PROVIDERS = (
             file_part="document_url",
         ),
     ),
-    Dialect(
+    Provider(
         "deepseek",
         base_url="https://api.deepseek.com/v1",
-        key_variables="DEEPSEEK_API_KEY",
+        key_variables=("DEEPSEEK_API_KEY",),
         quirks=Quirks(
             signs=ServerSigns(hosts=("api.deepseek.com",)),
             hosted=True,
             chat_constraints=_constraints.JSON_MODE_ONLY,
-            reasoning_fields=_reasoning.deepseek,
+            reasoning_fields=_deepseek_reasoning,
         ),
     ),
-    Dialect(
+    Provider(
         "openrouter",
         base_url="https://openrouter.ai/api/v1",
-        key_variables="OPENROUTER_API_KEY",
+        key_variables=("OPENROUTER_API_KEY",),
         quirks=Quirks(
             signs=ServerSigns(hosts=("openrouter.ai",)),
             usual_path="/api/v1",
@@ -246,106 +266,45 @@ _PROVIDERS = (
             cuts_prompts=True,  # For a model with a small context, it leaves out the middle.
             # Otherwise it may choose an upstream that takes no schemas, and drop the schema without a word.
             beside_constraint={"provider": {"require_parameters": True}},
-            reasoning_fields=_reasoning.openrouter,
+            reasoning_fields=_openrouter_reasoning,
         ),
     ),
-    Dialect(
+    Provider(
         "xai",
         base_url="https://api.x.ai/v1",
-        key_variables="XAI_API_KEY",
+        key_variables=("XAI_API_KEY",),
         target=replace(TARGETS["generic"], name="xai", refs="none"),  # It refuses a cycle of references.
         quirks=Quirks(signs=ServerSigns(hosts=("api.x.ai",)), hosted=True),
     ),
-    Dialect(
+    Provider(
         "together",
         base_url="https://api.together.ai/v1",
-        key_variables="TOGETHER_API_KEY",
+        key_variables=("TOGETHER_API_KEY",),
         quirks=Quirks(
             signs=ServerSigns(hosts=("api.together.ai", "api.together.xyz")),
             hosted=True,
             logprobs_fields={"logprobs": 1},  # Here the field is the number of alternatives.
-            reasoning_fields=_reasoning.together,
+            reasoning_fields=_together_reasoning,
         ),
     ),
-    Dialect(
+    Provider(
         "fireworks",
         base_url="https://api.fireworks.ai/inference/v1",
-        key_variables="FIREWORKS_API_KEY",
+        key_variables=("FIREWORKS_API_KEY",),
         quirks=Quirks(signs=ServerSigns(hosts=("api.fireworks.ai",)), usual_path="/inference/v1", hosted=True),
     ),
-    Dialect(
+    Provider(
         "cerebras",
         base_url="https://api.cerebras.ai/v1",
-        key_variables="CEREBRAS_API_KEY",
+        key_variables=("CEREBRAS_API_KEY",),
         quirks=Quirks(signs=ServerSigns(hosts=("api.cerebras.ai",)), hosted=True),
     ),
-    Dialect(
+    Provider(
         "perplexity",
         base_url="https://api.perplexity.ai",
-        key_variables="PERPLEXITY_API_KEY",
+        key_variables=("PERPLEXITY_API_KEY",),
         quirks=Quirks(signs=ServerSigns(hosts=("api.perplexity.ai",)), usual_path="", hosted=True, takes_tools=False),
     ),
 )
 
-#: The built-in dialects, by name.
-DIALECTS: Mapping[str, Dialect] = {dialect.name: dialect for dialect in (GENERIC, *_SERVERS, *_PROVIDERS)}
-
-
-def find_dialect(dialect: str | Dialect) -> Dialect:
-    """The record that a caller means, who may have given its name."""
-    if isinstance(dialect, Dialect):
-        return dialect
-    if _plain_name(dialect) not in DIALECTS:
-        raise ConfigError(
-            f"Unknown dialect {dialect!r}.",
-            hint=f"Use one of {', '.join(DIALECTS)}, or describe your server with a Dialect.",
-        )
-    return DIALECTS[_plain_name(dialect)]
-
-
-def choose_dialect(dialect: str | Dialect) -> Dialect | None:
-    """The same as `find_dialect`, except that "auto" leaves the choice open."""
-    return None if _plain_name(dialect) == "auto" else find_dialect(dialect)
-
-
-def _plain_name(name: object) -> str:
-    # "llama.cpp" and "vLLM" are how the projects spell themselves.
-    return "".join(filter(str.isalnum, str(name).lower()))
-
-
-def dialect_of_address(host: str, path: str = "") -> Dialect | None:
-    """The provider that has this host, or the one whose protocol it offers under this path."""
-    owner = next((dialect for dialect in DIALECTS.values() if owns_host(dialect, host.lower())), None)
-    if owner is None:
-        return None
-    for dialect in DIALECTS.values():
-        path_on_other_hosts = dialect.quirks.signs.path_on_other_hosts
-        if path_on_other_hosts and f"{path}/".startswith(f"{path_on_other_hosts}/"):
-            return dialect
-    return owner
-
-
-def dialect_of_reply(headers: Mapping[str, str], frame: Fields | None = None) -> Dialect | None:
-    """The self-hosted server that has left its mark on the headers of a response, or on one of its frames."""
-    for dialect in _SERVERS:
-        signs = dialect.quirks.signs
-        if signs.in_headers and signs.in_headers(headers):
-            return dialect
-        if frame and signs.in_frame and signs.in_frame(frame):
-            return dialect
-    return None
-
-
-def dialect_of_model_list(owners: Mapping[str, str]) -> Dialect | None:
-    """The server that names itself as an owner. `owners` gives the owner of each model that it lists."""
-    return next((dialect for dialect in _SERVERS if dialect.quirks.signs.owner in owners.values()), None)
-
-
-def candidates_for_model_list(owners: Mapping[str, str]) -> list[Dialect]:
-    """The servers that do not name themselves as an owner, and could have written this list."""
-    candidates = []
-    for dialect in _SERVERS:
-        could_list = dialect.quirks.signs.could_list
-        if could_list and all(could_list(model, owner) for model, owner in owners.items()):
-            candidates.append(dialect)
-    return candidates
+PROVIDERS = (Provider("generic"), *_SERVERS, *_HOSTED)

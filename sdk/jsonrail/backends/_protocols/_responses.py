@@ -10,9 +10,8 @@ from jsonrail._types._prompts import Message
 from jsonrail._types._result import Usage
 from jsonrail.backends._base import Request
 from jsonrail.backends._protocols._dialect import Dialect
-from jsonrail.backends._protocols._fields import Fields, token_count, without, without_none
+from jsonrail.backends._protocols._fields import Fields, read_logprobs, token_count, without, without_none
 from jsonrail.backends._protocols._history import STATE_KEY
-from jsonrail.backends._protocols._logprobs import read_logprobs
 from jsonrail.backends._protocols._messages import Part, function_fields, image_url, named_file, parts_of, text_of
 from jsonrail.backends._protocols._reader import ReplyReader, arguments_text, finish_of
 

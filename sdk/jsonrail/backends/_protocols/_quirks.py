@@ -1,0 +1,128 @@
+"""The record of what is particular to one server or provider. Other code reads it, and never tests a server's name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from jsonrail._types._options import ReasoningEffort
+from jsonrail.backends._protocols import _constraints
+from jsonrail.backends._protocols._constraints import ConstraintWriters
+from jsonrail.backends._protocols._fields import Fields
+from jsonrail_schema._for_sdk import Target
+
+#: The wire protocols: OpenAI's chat completions and Responses API, Anthropic's Messages API, and Ollama's own.
+Api = Literal["chat", "responses", "anthropic", "ollama"]
+#: A major and a minor version number.
+Release = tuple[int, int]
+
+
+class VersionPage(NamedTuple):
+    """Where a self-hosted server gives its version."""
+
+    path: str
+    field: str
+    #: A field that tells this page from those that other servers have at the same path.
+    marker_field: str | None = None
+    #: Tells from the page that the server would accept tools, and then hide them from the model or not parse its calls.
+    lacks_tools: Callable[[Fields], bool] | None = None
+
+
+class ReleaseChange(NamedTuple):
+    """The quirks that differ in some releases of a server."""
+
+    applies: Callable[[Release], bool]
+    quirks: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class ServerSigns:
+    """How to recognise a server that the caller has not named."""
+
+    #: The provider's own hosts, with their subdomains.
+    hosts: tuple[str, ...] = ()
+    #: The path under which other providers' hosts offer this provider's protocol.
+    path_on_other_hosts: str | None = None
+    #: The name that it gives as the owner of its models, in `GET /v1/models`.
+    owner: str | None = None
+    #: Whether a model's name and owner in that list could be this server's. Its version page then decides.
+    could_list: Callable[[str, str], bool] | None = None
+    #: Whether the headers of a response are this server's.
+    in_headers: Callable[[Mapping[str, str]], bool] | None = None
+    #: Whether a frame of a chat stream is this server's.
+    in_frame: Callable[[Fields], bool] | None = None
+
+
+@dataclass(frozen=True)
+class Quirks:
+    """The internal part of a `Dialect`. The defaults describe a server that speaks chat completions and no more."""
+
+    # The server
+    #: These recognise the dialect's own service, so a dialect that is `like` it does not inherit them.
+    signs: ServerSigns = ServerSigns()
+    #: The path that is added to a base URL which has none.
+    usual_path: str = "/v1"
+    #: Only self-hosted servers have one.
+    version_page: VersionPage | None = None
+    #: Where it tells whether a model reads images. It ignores an image for one that does not.
+    capabilities_path: str | None = None
+    #: The first of these that applies to the server's version overrides the fields below.
+    releases: tuple[ReleaseChange, ...] = ()
+    #: It is a hosted API, so a schema that is slow to compile does not hold up the caller's other requests.
+    hosted: bool = False
+    #: The model is named in the path, as a deployment, whenever an API version is given.
+    deployments: bool = False
+    #: A token from an `api_key` function goes in the Authorization header, though a key does not.
+    bearer_tokens: bool = False
+
+    # Constraints
+    chat_constraints: ConstraintWriters = field(default_factory=lambda: _constraints.OPENAI)
+    #: Its releases spell constraints other than JSON in different ways.
+    renamed_constraints: bool = False
+    #: Chat fields that go with every constraint.
+    beside_constraint: Mapping[str, Any] = field(default_factory=dict)
+    #: See `Profile`.
+    cuts_prompts: bool = False
+    shows_schema: bool = False
+    loose_enum_case: bool = False
+    restarts_grammar_after: int | None = None
+
+    # Other request fields
+    max_tokens_field: str = "max_tokens"
+    #: This is sent when the caller sets no limit.
+    default_max_tokens: int | None = None
+    seed_field: str = "seed"
+    #: The chat fields that ask for token probabilities.
+    logprobs_fields: Mapping[str, Any] = field(default_factory=lambda: {"logprobs": True})
+    #: Writes the chat fields for the effort that a model should spend on reasoning.
+    reasoning_fields: Callable[[ReasoningEffort], Fields] = lambda effort: {"reasoning_effort": effort}
+    takes_stream_options: bool = True
+    takes_top_p_of_one: bool = True
+    has_developer_role: bool = False
+    takes_tools: bool = True
+    #: It can hold a call to its tool's schema, and can be made to call a tool.
+    enforces_tools: bool = True
+    #: The ids that it takes for tool calls, where it is particular about them.
+    call_id_pattern: str | None = None
+    #: The type of the chat part that carries a PDF, if the server takes any.
+    file_part: Literal["file", "document_url"] | None = "file"
+
+    #: What to do about a prompt that is too long, where this server has an answer of its own.
+    too_long_hint: str | None = None
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Provider:
+    """The fields of a `Dialect`, which documents them. The defaults describe a server of which nothing is known."""
+
+    name: str
+    base_url: str | None = None
+    url_variable: str | None = None
+    key_variables: tuple[str, ...] = ()
+    key_header: str = "authorization"
+    headers: Mapping[str, str] = field(default_factory=dict)
+    extra_body: Mapping[str, Any] = field(default_factory=dict)
+    api: Api = "chat"
+    target: str | Target = "generic"
+    quirks: Quirks = field(default_factory=lambda: Quirks(cuts_prompts=True))  # It may be a gateway in front of Ollama.
