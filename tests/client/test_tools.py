@@ -104,6 +104,19 @@ async def test_a_typed_answer_may_come_as_a_call_or_as_text(model, reply):
     assert result.messages[-1] == {"role": "assistant", "content": '{"text": "Done."}'}
 
 
+async def test_an_answer_beside_calls_stays_in_the_conversation(model):
+    backend = model(calls(ORDER, ("final_answer", '{"text": "Done."}')))
+    result = await Client(backend).generate("Go", Tools(get_order, answer=Summary))
+    assert (len(result.value.calls), result.value.answer) == (1, None)
+    assert result.messages[-1]["content"] == '{"text": "Done."}'
+
+
+async def test_a_call_that_a_server_gives_as_text_is_asked_for_with_tags():
+    backend = ScriptedBackend('{"name": "get_order", "arguments": {"order": 7}}', calls(ORDER), _profile=NATIVE)
+    result = await Client(backend).generate("Go", TOOLS)
+    assert ([attempt.mode for attempt in result.attempts], len(result.value.calls)) == (["full", "grammar"], 1)
+
+
 async def test_an_answer_that_is_no_object_is_wrapped_in_one():
     backend = ScriptedBackend(calls(("final_answer", '{"value": [1, 2]}')), _profile=NATIVE)
     assert (await Client(backend).structured("Go", Tools(get_order, answer=list[int]))).answer == [1, 2]

@@ -316,6 +316,7 @@ async def test_words_before_a_tool_call_are_not_parsed_as_the_answer(words):
     )
     message = answer.choices[0].message
     assert (message.parsed, message.tool_calls[0].function.parsed_arguments) == (None, Hero.model_validate_json(GOOD))
+    assert message.content == words
 
 
 async def test_a_plain_call_needs_no_finish_reason():

@@ -1,15 +1,18 @@
-"""The program's OpenAI client as a backend."""
+"""The program's OpenAI client as a backend. It sends no probe, so wrapping adds no kind of request."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable
+import logging
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
 
 import anyio
 import httpx
 import openai
 
+from jsonrail._calls.recovery._avoided import Avoided
 from jsonrail._types._errors import ConnectionFailed
 from jsonrail._wrap._connection import Connection
 from jsonrail._wrap._frames import DeltaWithFrames, reader_for
@@ -17,9 +20,52 @@ from jsonrail._wrap._http import http
 from jsonrail._wrap._observers import Observers
 from jsonrail._wrap._policy import CallPolicy
 from jsonrail._wrap._requests import ProgramRequest, WrappedRequest
-from jsonrail._wrap._server import KnownServer
-from jsonrail.backends._base import Backend, Delta, Profile, Request
-from jsonrail.backends._protocols import Fields, Rejection, ResponseHead
+from jsonrail.backends._base import Backend, Delta, JsonObject, JsonSchema, Profile, Request
+from jsonrail.backends._protocols import (
+    GENERIC,
+    Amender,
+    Dialect,
+    Fields,
+    Rejection,
+    ResponseHead,
+    dialect_of_reply,
+    profile_of,
+)
+
+logger = logging.getLogger("jsonrail")
+
+_REMEMBERED_WARNINGS = 1024
+
+
+class KnownServer:
+    """One model at one address. Without a dialect, it counts as generic until a reply shows what it is."""
+
+    def __init__(self, name: str, dialect: Dialect | None) -> None:
+        self.name = name
+        self.avoided = Avoided()
+        self.amender = Amender(partial(logger.warning, "%s %s.", name))
+        self._dialect = dialect
+        #: Logs a warning, unless it has been logged lately.
+        self.warn_once = lru_cache(_REMEMBERED_WARNINGS)(partial(logger.warning, "%s"))
+
+    def dialect_for(self, request: ProgramRequest) -> Dialect:
+        """The dialect, speaking the request's protocol. The package has neither Anthropic's own nor Ollama's."""
+        dialect = self._dialect or GENERIC
+        return dialect if dialect.api == request.api else replace(dialect, api=request.api)
+
+    def profile_for(self, request: ProgramRequest) -> Profile:
+        profile = profile_of(self.dialect_for(request))
+        if not request.checked:
+            # A chat may rely on the server to forget its oldest turns.
+            return replace(profile, cuts_prompts=False)
+        if request.functions:
+            # Servers refuse a grammar beside tools.
+            return replace(profile, takes=profile.takes & {JsonSchema, JsonObject})
+        return profile
+
+    def notice(self, headers: Mapping[str, str], frame: Fields | None = None) -> None:
+        """Learn the dialect from the marks that self-hosted servers leave on their replies."""
+        self._dialect = self._dialect or dialect_of_reply(headers, frame)
 
 
 class ClientBackend(Backend):

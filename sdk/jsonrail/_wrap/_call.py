@@ -15,7 +15,7 @@ from jsonrail._calls._traits import CallTraits
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._guard import Restart
 from jsonrail._types._errors import ConnectionFailed, DeadlineExceeded, Runaway, ServerError, Truncated
-from jsonrail._wrap._backend import ClientBackend
+from jsonrail._wrap._backend import ClientBackend, KnownServer
 from jsonrail._wrap._connection import Connection
 from jsonrail._wrap._errors import with_openai_class
 from jsonrail._wrap._http import http
@@ -25,7 +25,6 @@ from jsonrail._wrap._policy import CallPolicy
 from jsonrail._wrap._reply import WrappedReply
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._resources import OutputTypes
-from jsonrail._wrap._server import KnownServer
 from jsonrail.backends._protocols import Fields
 from jsonrail_schema import JsonrailError
 

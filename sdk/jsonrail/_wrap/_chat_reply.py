@@ -81,7 +81,9 @@ class ChatReply(WrappedReply[ChatTranscript]):
 
     def with_classes_restored(self, parsed: T) -> T:
         for choice in cast(Any, parsed).choices:
-            restore_class(choice.message, "parsed", self._contents.get((choice.index, 0)))
+            if document := self._contents.get((choice.index, 0)):
+                restore_class(choice.message, "parsed", document)
+                choice.message.content = document.withheld or choice.message.content
             for entry, call in zip(choice.message.tool_calls or (), self._calls_to_give(choice.index), strict=False):
                 restore_class(entry.function, "parsed_arguments", call)
         return parsed

@@ -16,6 +16,7 @@ from openai._base_client import AsyncAPIClient, SyncAPIClient
 
 from jsonrail._client._portal import Portal
 from jsonrail._types._errors import ConfigError
+from jsonrail._wrap._backend import KnownServer
 from jsonrail._wrap._call import WrappedCall
 from jsonrail._wrap._connection import AsyncConnection, BlockingConnection, Connection
 from jsonrail._wrap._http import OPENAI_VERSION, http
@@ -23,7 +24,6 @@ from jsonrail._wrap._observers import Observers, unobserved
 from jsonrail._wrap._policy import CallPolicy, timeout_phases
 from jsonrail._wrap._requests import ChatRequest, ProgramRequest, ResponsesRequest
 from jsonrail._wrap._resources import OutputTypes, carry_types, take_types
-from jsonrail._wrap._server import KnownServer
 from jsonrail._wrap._stand_in import AsyncStandIn, BlockingStandIn
 from jsonrail.backends._protocols import DIALECTS, Dialect, choose_dialect, dialect_of_address
 

@@ -1,25 +1,25 @@
 """One JSON document inside a reply, which is a message's content or a tool call's arguments.
 
-The model's text goes in, and clean JSON in the program's shape comes out. A document that fails normally
-ends the reply at once. But with `on_invalid="return"` the program may yet be given that reply, and a server that stores
-the conversation has to finish it. The error is then noted and the text is read on, with only a watch for runaways.
-What comes out is what the model wrote, in the program's shape if it was JSON at all.
+The model's text goes in, and clean JSON in the program's shape comes out. A document that fails normally ends the reply
+at once. But with `on_invalid="return"` the program may yet be given that reply, and a server that stores the
+conversation has to finish it. The text is then read on, and what comes out is what the model wrote, in the program's
+shape if it was JSON at all.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from jsonrail._calls._modes import Mode
 from jsonrail._calls.judging._guarded_reply import GuardedReply, taken_back
 from jsonrail._calls.judging._partials import PartialValues
 from jsonrail._calls.prompting._tool_history import call_entry
-from jsonrail._calls.tools._call import PendingCall, Reading, object_in
+from jsonrail._calls.tools._call import CheckedText, PendingCall, Reading, object_in
 from jsonrail._guard import CallGuard, Restart
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
@@ -27,43 +27,30 @@ from jsonrail._outputs._tools import safe_name
 from jsonrail._types._errors import InvalidOutput, OutputError
 from jsonrail._wrap._json_writer import JsonWriter
 from jsonrail._wrap._tools import ProgramTools
-from jsonrail.backends._base import Delta
 from jsonrail.backends._protocols import Fields
 from jsonrail_schema._for_sdk import dumps
 
 
-class CheckedDocument:
+class CheckedDocument(CheckedText):
     """A message's content. It gives out its JSON as that grows if it is `live`, and otherwise at the end."""
 
+    guarded: GuardedReply
+
     def __init__(self, reading: Reading, mode: Mode, *, live: bool = False, blames: bool = False) -> None:
-        self._reading = reading
-        self._mode = mode
-        self.guarded = reading.guarded(mode, blames=blames)
+        super().__init__(reading, mode, blames=blames)
         self.closed = False
-        #: Why the document failed, if it did.
-        self.error: OutputError | None = None
+        #: Words beside a tool call that must not reach the package until it has parsed the reply.
+        self.withheld = ""
         # A value that is not in the source takes the list item around it along, which a stream could not take back.
         self._live = live and not mode.compiled.has_quoted
         self._writer = JsonWriter(_dump_for(mode.compiled))
         self._partials = PartialValues(exact=True)
-        self._text: list[str] = []
         self._written: list[str] = []
-        #: It reads the text of a document that has failed.
-        self._watch: GuardedReply | None = None
-
-    @property
-    def text(self) -> str:
-        """The model's text."""
-        return "".join(self._text)
 
     @property
     def written(self) -> str:
         """All the text that has been given out."""
         return "".join(self._written)
-
-    @property
-    def is_valid(self) -> bool:
-        return self.closed and self.error is None
 
     @property
     def complete(self) -> bool:
@@ -75,16 +62,13 @@ class CheckedDocument:
             return ""
         self._text.append(text)
         with self._noting_errors():
-            if self._watch:
-                list(self._watch.feed(Delta(text=text)))
-                return ""
-            for events in self.guarded.feed(Delta(text=text)):
+            for events in self._check(text):
                 if self._written and any(type(event) is Restart for event in events):
                     raise taken_back()
-            if self._live and not self.guarded.guard.tentative:
-                partial = self._partials.partial(self.guarded)
-                if partial is not PartialValues.NOTHING:
-                    return self._give(self._writer.extend(partial, whole=False))
+            if self._live and not (self.error or self.guarded.guard.tentative):
+                value = self._partials.partial(self.guarded)
+                if value is not PartialValues.NOTHING:
+                    return self._give(self._writer.extend(value, whole=False))
         return ""
 
     def close(self) -> str:
@@ -94,38 +78,22 @@ class CheckedDocument:
         if self.error is None:
             with self._noting_errors():
                 list(self.guarded.finish())
-                self.closed = True
-                return self._give(self._rest_of_valid_text())
+                self.is_valid = True
         self.closed = True
-        return self._give(self._rest_of_failed_text())
+        if not self._written:
+            return self._give(_text_for_program(self))
+        if self.is_valid:
+            return self._give(self._writer.extend(self.guarded.data, whole=True))
+        with suppress(OutputError):
+            return self._give(self._writer.extend(_read_as({}, self), whole=True))
+        return ""
 
     def set_aside(self) -> str:
-        """Close on text that is no answer. It is left out if the package would try to parse it as a Python type."""
+        """Close on text that is no answer. It is withheld if the package would try to parse it as a Python type."""
         self.closed, self.error = True, None
-        return "" if self.guarded.compiled.is_python_type else self._give(self.text)
-
-    def fail(self, error: OutputError) -> None:
-        """Note why the document has failed, and raise that unless it is to be read on."""
-        self.error = error
-        self._watch = self._reading.read_on(self.text, error)
-
-    @contextmanager
-    def _noting_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OutputError as error:
-            self.fail(error)
-
-    def _rest_of_valid_text(self) -> str:
-        if self._written:
-            return self._writer.extend(self.guarded.data, whole=True)
-        return _valid_text(self.guarded)
-
-    def _rest_of_failed_text(self) -> str:
-        if not self._written:
-            return _failed_text(self.text, self.guarded, self._mode, self._reading)
-        with suppress(OutputError):
-            return self._writer.extend(_read_as({}, self.text, self._mode, self._reading), whole=True)
+        if not self.guarded.compiled.is_python_type:
+            return self._give(self.text)
+        self.withheld = self.text
         return ""
 
     def _give(self, text: str) -> str:
@@ -139,7 +107,6 @@ class ProgramCall(PendingCall):
 
     def __init__(self, name: str, mode: Mode | None, reading: Reading, exact: CompiledOutput | None = None) -> None:
         super().__init__(name, mode, reading)
-        self._mode = mode
         self._exact = exact
         #: The call as the server's API has it, for the fields that are not ours to check.
         self.fields: Fields = {}
@@ -149,11 +116,7 @@ class ProgramCall(PendingCall):
     @cached_property
     def for_program(self) -> str:
         """The arguments that the program gets, once the reply is over."""
-        if not (self.guarded and self._mode):
-            return self.text
-        if self.is_valid:
-            return _valid_text(self.guarded)
-        return _failed_text(self.text, self.guarded, self._mode, self._reading)
+        return _text_for_program(self)
 
     def as_entry(self) -> Fields:
         """The model is shown its own text, since nothing rewrites the program's messages. Servers want an object."""
@@ -166,9 +129,9 @@ class ProgramCall(PendingCall):
 
     def fail(self, error: OutputError) -> None:
         """A loose check says that "many" does not match a pattern. The model should hear that it is no integer."""
-        if self._mode and self._exact is not self._mode.compiled and type(error) is InvalidOutput:
+        if self.mode and self._exact is not self.mode.compiled and type(error) is InvalidOutput:
             try:
-                _read_as(self._exact, self.text, self._mode, self._reading)
+                _read_as(self._exact, self)
             except OutputError as exact:
                 if isinstance(exact, InvalidOutput) and (exact.pointer or "") == (error.pointer or ""):
                     error = exact
@@ -199,35 +162,31 @@ class DocumentOpener:
         return ProgramCall(name, mode, self.reading, function.exact)
 
 
-def _valid_text(guarded: GuardedReply) -> str:
+def _text_for_program(checked: CheckedText) -> str:
     """The model's own text, unless the program would get another value if it parsed that."""
+    guarded = checked.guarded
+    if guarded is None:
+        return checked.text
     dump = _dump_for(guarded.compiled)
+    if not checked.is_valid:
+        with suppress(OutputError):  # A document that was cut off, or is no JSON, is never closed up.
+            return dump(_read_as({}, checked)) if guarded.reshapes else checked.text
+        return checked.text
     # A quoted value comes back in the source's spelling, and that is not reported as a repair.
     if guarded.guard.repairs or guarded.reshapes or guarded.compiled.has_quoted:
         return dump(guarded.data)
     return guarded.text if dump is dumps or dump(guarded.data) == dumps(guarded.data) else dump(guarded.data)
 
 
-def _failed_text(text: str, guarded: GuardedReply, mode: Mode, reading: Reading) -> str:
-    """A document that was cut off, or is no JSON, is never closed up."""
-    if guarded.reshapes:
-        with suppress(OutputError):
-            return _dump_for(mode.compiled)(_read_as({}, text, mode, reading))
-    return text
-
-
-def _read_as(output: Any, text: str, mode: Mode, reading: Reading) -> Any:
+def _read_as(output: Any, checked: CheckedText) -> Any:
     """Read a whole text again, as another output."""
-    guard = CallGuard(compile_output(output), mode.plan, reading.options)
-    guard.feed(text)
+    assert checked.mode
+    guard = CallGuard(compile_output(output), checked.mode.plan, checked.reading.options)
+    guard.feed(checked.text)
     guard.finish()
     return guard.snapshot(exact=True)
 
 
 def _dump_for(compiled: CompiledOutput) -> Callable[[Any], str]:
     # Pydantic reads a JSON number as a float, so a Decimal keeps its digits only in a string.
-    return _dumps_quoting_decimals if compiled.has_decimals else dumps
-
-
-def _dumps_quoting_decimals(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
+    return partial(json.dumps, ensure_ascii=False, default=str) if compiled.has_decimals else dumps

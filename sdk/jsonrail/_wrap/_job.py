@@ -18,6 +18,7 @@ from jsonrail._calls.tools._call import Reading
 from jsonrail._calls.tools._retry import RetryHistory
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
+from jsonrail._wrap._backend import KnownServer
 from jsonrail._wrap._chat_reply import ChatReply, ChatTranscript
 from jsonrail._wrap._document import DocumentOpener
 from jsonrail._wrap._policy import CallPolicy
@@ -26,7 +27,6 @@ from jsonrail._wrap._requests import ProgramRequest, Variation, WrappedRequest
 from jsonrail._wrap._resources import OutputTypes
 from jsonrail._wrap._responses_reply import ResponsesReply
 from jsonrail._wrap._responses_transcript import ResponsesTranscript
-from jsonrail._wrap._server import KnownServer
 from jsonrail._wrap._tools import ANY_OBJECT, ProgramTools
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile, Request, ToolDefinition
 from jsonrail.backends._protocols import Fields, constraint_fields, is_self_hosted

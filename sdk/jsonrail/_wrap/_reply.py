@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
+from jsonrail._calls.tools._call import CheckedText
 from jsonrail._calls.tools._reader import CallReader, Offer
 from jsonrail._calls.tools._retry import FailedTurn, RetryHistory
 from jsonrail._types._errors import OutputError, Runaway, Truncated
@@ -98,7 +99,7 @@ class WrappedReply(ABC, Generic[TranscriptT]):
         """Put the guard's values in what the package has parsed, wherever its own may be of the wrong class.
 
         The model shows which class of a union it means by the keys that it writes, even as null. The program's shape
-        leaves such keys out, and the package parses that text.
+        leaves such keys out, and the package parses that text. A chat message also gets back its withheld words.
         """
 
     @abstractmethod
@@ -325,7 +326,7 @@ class WrappedReply(ABC, Generic[TranscriptT]):
         return document.close()
 
 
-def restore_class(holder: Any, attribute: str, document: CheckedDocument | ProgramCall | None) -> None:
+def restore_class(holder: Any, attribute: str, document: CheckedText | None) -> None:
     """A text may fit several classes of a union, and then only the guard's value has the one that was meant."""
     guarded = document.guarded if document and document.is_valid else None
     if guarded is None or guarded.value is None or getattr(holder, attribute, None) is None:

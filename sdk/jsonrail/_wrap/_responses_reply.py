@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import count
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from jsonrail._calls.tools._retry import RetryHistory
 from jsonrail._wrap._document import CheckedDocument, DocumentOpener, ProgramCall
@@ -19,7 +19,6 @@ from jsonrail._wrap._frames import CALL_BEGINS, TEXT, EventReader, is_function_c
 from jsonrail._wrap._reply import WrappedReply, restore_class
 from jsonrail._wrap._requests import ProgramRequest
 from jsonrail._wrap._responses_transcript import (
-    LAST_EVENTS,
     ResponsesTranscript,
     closing_events,
     is_last,
@@ -32,14 +31,6 @@ from jsonrail.backends._protocols import Fields
 T = TypeVar("T")
 
 _POSITION_FIELDS = ("item_id", "output_index", "content_index")
-
-
-class _Repetition(NamedTuple):
-    """A whole text inside an event, which is `holder["text"]`."""
-
-    holder: Fields
-    #: Has the `_POSITION_FIELDS` that say where the document is in the response.
-    position: Fields
 
 
 class ResponsesReply(WrappedReply[ResponsesTranscript]):
@@ -147,7 +138,7 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
                 items += [item for item in call.reasoning if not self._transcript.has(item)]
                 items.append(_as_item(call, call.fields) | {"status": "completed"})
             events = [event for index, item in enumerate(items) for event in item_events(index, item)]
-            self._held = with_items_ahead(self._held, items, events, left_out=())
+            self._held = with_items_ahead(self._held, items, events)
 
     def _put_in_calls(self) -> None:
         """Give the reply's own calls their events, and their places in the last one. Repeats are left out."""
@@ -194,7 +185,7 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
     def _must_wait(self, frame: Fields) -> bool:
         if is_last(frame):
             return True
-        documents = [document for document, _ in self._checked_repetitions(frame)]
+        documents = [document for document, *_ in self._repetitions(frame)]
         if self._request.is_stored:
             # Closing a document that is read on would give out its text even if it is invalid.
             return bool(documents)
@@ -202,11 +193,11 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
 
     def _release(self, frame: Fields) -> Iterator[Fields]:
         """The event with its documents in the program's shape, after the rest of their deltas."""
-        for document, (holder, position) in self._checked_repetitions(frame):
+        for document, holder, position in self._repetitions(frame):
             if not document.closed:
                 # A document that had no deltas is read from its repetition.
                 rest = "" if document.text else document.feed(holder.get("text") or "")
-                rest += self._close(document, beside_calls=self._calls_tools(frame))
+                rest += self._close(document, beside_calls=self._calls_tools)
                 if not is_last(frame):
                     where = {name: position[name] for name in _POSITION_FIELDS if name in position}
                     yield {"type": f"{TEXT}.delta", **where, "delta": rest, "logprobs": []}
@@ -220,7 +211,7 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
 
     def _require_answer(self, response: Fields) -> None:
         """Fail a response that has no document, no call and no refusal, by closing an empty document."""
-        has_call = any(item.get("type") not in ("message", "reasoning") for item in self._output(response))
+        has_call = any(item.get("type") not in ("message", "reasoning") for item in self._items.values())
         parts = [part for item in response.get("output") or () for part in item.get("content") or ()]
         refuses = any(part.get("type") == "refusal" for part in parts)
         if self._contents or self._kept or self.reader.calls or has_call or refuses:
@@ -228,38 +219,30 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
         if document := self._content_document((0, 0)):
             self._close(document)
 
-    def _calls_tools(self, frame: Fields) -> bool:
-        items = self._output(frame.get("response") or self._response)
+    @property
+    def _calls_tools(self) -> bool:
+        items = [*self._items.values(), *(self._response.get("output") or ())]
         return bool(self._kept or self.reader.calls) or any(str(item.get("type")).endswith("_call") for item in items)
 
-    def _output(self, response: Fields) -> Iterable[Fields]:
-        """The response's items. Some servers list none in it, and then those that were streamed count."""
-        return response.get("output") or self._items.values()
-
-    def _checked_repetitions(self, frame: Fields) -> list[tuple[CheckedDocument, _Repetition]]:
-        """The checked documents that the event holds whole."""
-        pairs = [(self._document_at(found.position), found) for found in self._repetitions(frame)]
-        return [(document, found) for document, found in pairs if document]
-
-    def _repetitions(self, frame: Fields) -> Iterator[_Repetition]:
+    def _repetitions(self, frame: Fields) -> list[tuple[CheckedDocument, Fields, Fields]]:
+        """Each checked document that the event holds whole, with the object whose "text" it is, and its position."""
         kind = frame.get("type")
+        found: list[tuple[Fields, Fields]] = []
+        items: Iterable[tuple[int, Fields]] = ()
         if kind == f"{TEXT}.done":
-            yield _Repetition(frame, frame)
+            found = [(frame, frame)]
         elif kind == "response.content_part.done" and frame["part"].get("type") == "output_text":
-            yield _Repetition(frame["part"], frame)
+            found = [(frame["part"], frame)]
         elif kind == "response.output_item.done":
-            yield from self._repetitions_in_item(frame["output_index"], frame["item"])
-        elif kind in LAST_EVENTS:
-            for index, item in enumerate(frame["response"].get("output") or ()):
-                yield from self._repetitions_in_item(index, item)
-
-    def _repetitions_in_item(self, index: int, item: Fields) -> Iterator[_Repetition]:
-        self._items[index] = item
-        position = {"item_id": item.get("id"), "output_index": index}
-        if item.get("type") == "message":
-            for content_index, part in enumerate(item.get("content") or ()):
-                if part.get("type") == "output_text":
-                    yield _Repetition(part, {**position, "content_index": content_index})
+            items = [(frame["output_index"], frame["item"])]
+        elif is_last(frame):
+            items = enumerate(frame["response"].get("output") or ())
+        for index, item in items:
+            self._items[index] = item
+            for number, part in enumerate(item.get("content") or ()):
+                if item.get("type") == "message" and part.get("type") == "output_text":
+                    found.append((part, {"item_id": item.get("id"), "output_index": index, "content_index": number}))
+        return [(document, holder, at) for holder, at in found if (document := self._document_at(at))]
 
     def _document_at(self, position: Fields) -> CheckedDocument | None:
         index = position.get("output_index", 0)

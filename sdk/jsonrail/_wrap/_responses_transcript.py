@@ -19,12 +19,12 @@ from jsonrail._wrap._frames import ARGUMENTS, TEXT
 from jsonrail._wrap._reply import StreamTranscript
 from jsonrail.backends._protocols import Fields
 
-LAST_EVENTS = ("response.completed", "response.incomplete")
+_LAST_EVENTS = ("response.completed", "response.incomplete")
 _OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress")
 
 
 def is_last(frame: Fields) -> bool:
-    return frame.get("type") in LAST_EVENTS
+    return frame.get("type") in _LAST_EVENTS
 
 
 class ResponsesTranscript(StreamTranscript):
@@ -80,7 +80,7 @@ class ResponsesTranscript(StreamTranscript):
 
 
 def with_items_ahead(
-    frames: list[Fields], items: list[Fields], events: list[Fields], *, left_out: Collection[int]
+    frames: list[Fields], items: list[Fields], events: list[Fields], *, left_out: Collection[int] = ()
 ) -> list[Fields]:
     """A whole reply's events, with these items and their `events` first, and without its items of those indexes."""
     output = [*items, *(item for index, item in enumerate(output_of(frames)) if index not in left_out)]

@@ -17,8 +17,8 @@ from jsonrail._calls.tools._modes import shared_target
 from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._output import compile_class, compile_output
 from jsonrail._outputs._shapes import ShapeTable
+from jsonrail._wrap._backend import KnownServer
 from jsonrail._wrap._requests import ProgramRequest
-from jsonrail._wrap._server import KnownServer
 from jsonrail.backends._base import JsonSchema, Profile
 from jsonrail.backends._protocols import Dialect, Fields, is_self_hosted
 from jsonrail_schema import SchemaError

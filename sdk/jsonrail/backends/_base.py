@@ -71,7 +71,7 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class ToolCallDelta:
-    """A piece of a tool call. The first piece of each call has its `id` and `name`."""
+    """A piece of a tool call. The first has its `id` and `name`. Until arguments come, a later one may rename it."""
 
     #: Which of the reply's calls this piece belongs to, counted from 0.
     index: int

@@ -1,4 +1,4 @@
-"""One tool call of a reply, on its way through a guard of its own."""
+"""One tool call of a reply, on its way through a guard of its own. `wrap` reads a reply's content in the same way."""
 
 from __future__ import annotations
 
@@ -46,54 +46,77 @@ class Reading:
     #: A text that has failed is read to its end, unless it runs away.
     reads_on: bool = False
 
-    def guarded(self, mode: Mode, *, blames: bool = False) -> GuardedReply:
-        """Many servers take tools without enforcing them, so by default a bad text proves nothing against one."""
-        return GuardedReply(self.backend, self.profile, mode, self.options, self.cut_detector, blames=blames)
-
     def free_text(self) -> GuardedReply:
         """A guard for any text still removes reasoning, and stops a runaway."""
         options = replace(self.options, always_skip_reasoning=True)
         return GuardedReply(self.backend, self.profile, Mode("prompt", compile_output(_ANY_TEXT)), options, None)
 
-    def read_on(self, text: str, error: OutputError) -> GuardedReply:
-        """Raise a text's error, or else return the guard that watches the rest of the text for a runaway."""
-        if not self.reads_on or isinstance(error, Runaway):
+
+class CheckedText:
+    """A text that keeps its error. Without a `mode` it is not checked.
+
+    Many servers take tools without enforcing them, so only with `blames` does a bad text count against the server.
+    """
+
+    def __init__(self, reading: Reading, mode: Mode | None, *, blames: bool = False) -> None:
+        self.reading = reading
+        self.mode = mode
+        self.guarded = mode and GuardedReply(
+            reading.backend, reading.profile, mode, reading.options, reading.cut_detector, blames=blames
+        )
+        self.is_valid = False
+        #: Why the text was rejected, if it was, and where in it.
+        self.error: OutputError | None = None
+        self.error_pointer = ""
+        self._text: list[str] = []
+        #: It watches a text that has failed for a runaway.
+        self._watch: GuardedReply | None = None
+
+    @property
+    def text(self) -> str:
+        """What the model wrote."""
+        return "".join(self._text)
+
+    def fail(self, error: OutputError) -> None:
+        """Reject the text, and raise the error unless the reply is to be read on."""
+        self.is_valid, self.error, self.error_pointer = False, error, error.pointer or ""
+        if not self.reading.reads_on or isinstance(error, Runaway):
             raise error
-        watch = self.free_text()
-        list(watch.feed(Delta(text=text)))
-        return watch
+        self._watch = self.reading.free_text()
+        list(self._watch.feed(Delta(text=self.text)))
+
+    def _check(self, text: str, repairs: Sequence[Repair] = ()) -> Iterator[list[Event]]:
+        if self._watch:
+            list(self._watch.feed(Delta(text=text)))
+        elif self.guarded:
+            yield from self.guarded.feed(Delta(text=text, repairs=repairs))
+
+    @contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OutputError as error:
+            self.fail(error)
 
 
-class PendingCall:
-    """A call as far as it has come. Without a `mode` it is not checked. A typed answer is such a call too."""
+class PendingCall(CheckedText):
+    """A call as far as it has come, whose text is its arguments. A typed answer is such a call too."""
 
     def __init__(self, name: str, mode: Mode | None, reading: Reading, *, is_answer: bool = False) -> None:
+        super().__init__(reading, mode)
         self.name = name
         self.is_answer = is_answer
-        self.guarded = reading.guarded(mode) if mode else None
         #: The name and the id that the server gave. Its id is also `id`, unless another call has that.
         self.given_name = name
         self.given_id: str | None = None
         self.id = new_call_id()
-        self.is_valid = False
-        #: Why the call was rejected, if it was, and where in its arguments.
-        self.error: OutputError | None = None
-        self.error_pointer = ""
         #: `items()` has given this call to the caller, who may have run it.
         self.is_handed_out = False
         #: The arguments so far may mean that there are none, or only hold their place. They are not yet checked.
         self.is_empty = True
-        self._reading = reading
-        self._text: list[str] = []
-        self._watch: GuardedReply | None = None
 
     def __str__(self) -> str:
         return f"{self.given_name}({self.text})"
-
-    @property
-    def text(self) -> str:
-        """The arguments as the model wrote them."""
-        return "".join(self._text)
 
     @property
     def arguments(self) -> GuardedReply:
@@ -148,10 +171,7 @@ class PendingCall:
         with self._noting_errors():
             if self.is_valid:
                 raise taken_back()
-            if self._watch:
-                list(self._watch.feed(Delta(text=text)))
-            elif self.guarded:
-                yield from self.guarded.feed(Delta(text=text, repairs=repairs))
+            yield from self._check(text, repairs)
 
     def finish(self) -> Iterator[list[Event]]:
         if self.error:
@@ -163,27 +183,15 @@ class PendingCall:
             if self.is_empty:
                 # Servers send nothing for a call without arguments, and Groq sends "null".
                 means_none = self.text.strip() in ("", "null") and not self.is_answer
-                yield from self.guarded.feed(Delta(text="{}" if means_none else self.text))
+                yield from self._check("{}" if means_none else self.text)
             yield from self.guarded.finish()
             self.is_valid = True
-
-    def fail(self, error: OutputError) -> None:
-        """Reject the call, and raise the error unless the reply is to be read on."""
-        self.is_valid, self.error, self.error_pointer = False, error, error.pointer or ""
-        self._watch = self._reading.read_on(self.text, error)
 
     def _adds_nothing(self, text: str) -> bool:
         """Some gateways follow whole arguments with a placeholder, or with the same arguments once more."""
         if not text.strip():
             return self.is_valid
         return text.lstrip().startswith("{") and self.is_whole and object_in(text) in ({}, object_in(self.text) or {})
-
-    @contextmanager
-    def _noting_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OutputError as error:
-            self.fail(error)
 
 
 def object_in(text: str) -> dict[str, Any] | None:

@@ -107,7 +107,7 @@ class ToolsReply:
         message: dict[str, Any] = {"role": "assistant", "content": self.content or None}
         if self._reader.calls:
             message["tool_calls"] = [call.as_entry() for call in self._reader.calls]
-        elif self._reader.answers:
+        if self._reader.answers:
             message["content"] = dumps(self._reader.answers[0].data)
         if self.reasoning_state:
             message["reasoning_state"] = self.reasoning_state
@@ -202,7 +202,7 @@ class ToolsReply:
         return events
 
     def _conclude(self) -> Iterator[list[Event]]:
-        """Make the value. An answer beside calls is dropped, since the model has not yet seen their results."""
+        """Make the value. An answer beside calls stays in the message, since the model has not seen their results."""
         calls, answers = self._reader.calls, self._reader.answers
         answer_tool = next((tool for tool in self._mode.compiled.tools if tool.is_answer), None)
         if answer_tool and not (calls or answers) and self.content:
