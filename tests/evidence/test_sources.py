@@ -57,6 +57,7 @@ def found(text, value):
         ("سمير ومحمود", "محمود", ["محمود"]),
         ("גר בירושלים", "ירושלים", ["ירושלים"]),
         ("cut \ud83d off two", "off", ["off"]),
+        ("Acme™ Manufac\ufffeturing", "Acme Manufacturing", ["Acme™ Manufac\ufffeturing"]),
         ("Hinge, brass", "hinge brass", ["Hinge, brass"]),
         ("Acme, Inc. and Acme Inc", "Acme Inc.", ["Acme, Inc.", "Acme Inc"]),
         ("J.P. Green, L.L.C.", "JP Green LLC", ["J.P. Green, L.L.C"]),
@@ -109,6 +110,9 @@ def test_a_passage_is_found_in_any_form(text, value, passages):
         ("C#", "C%"),
         ("Write to us", "US"),
         ("It broke", "IT"),
+        ("Write to us.", "U.S."),
+        ("12-14 High Street", "14 High Street"),
+        ("CHF 1'234", "234"),
         ("a b", ""),
         ("a b", " "),
         ("", "a"),
@@ -192,6 +196,8 @@ def test_a_spelling_has_none_of_the_marks_of_printing(text, value):
         ("growth (3.5%)", -3.5, "3.5"),
         ("balance 120.00 CR", -120, "120.00"),
         ("利益 △1,200", -1200, "1,200"),
+        ("１，２３４円", 1234, "１，２３４"),
+        ("a $1.2-million deal", 1_200_000, "1.2-million"),
         ("3万4000円", 34_000, "3万4000"),
         ("1億2,000万円", 120_000_000, "1億2,000万"),
         ("20万亿元", 20 * 10**12, "20万亿"),
@@ -308,7 +314,14 @@ def test_the_other_dates_of_a_text_settle_the_order_of_day_and_month():
 
 @pytest.mark.parametrize(
     ("time_of_day", "hours_in_utc"),
-    [("3:00 pm EST", [20]), ("15:00 (CET)", [14]), ("3pm ET", [19, 20]), ("3 pm Tokyo time", []), ("3 pm", [15])],
+    [
+        ("3:00 pm EST", [20]),
+        ("15:00 (CET)", [14]),
+        ("3pm ET", [19, 20]),
+        ("3 pm Tokyo time", []),
+        ("3 pm AWST", []),
+        ("3 pm", [15]),
+    ],
 )
 def test_a_named_zone_tells_the_instant(time_of_day, hours_in_utc):
     text = f"On 5 March 2024 at {time_of_day}."
@@ -381,6 +394,7 @@ def test_a_long_passage_with_a_slip_is_found():
         ("In thousands: 1,234", 1_234_000, "1,234"),
         ("5 milyon lira", 5_000_000, "5"),
         ("5 guests", 50, None),
+        ("call 555.123.4567", "555-123-4567", "555.123.4567"),
         ("it is 1,234", 234, "1,234"),
         ("a loss of 5.20", -5.2, "5.20"),
         ("it is 1,234", 77, None),

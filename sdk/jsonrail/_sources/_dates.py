@@ -78,7 +78,7 @@ _HOUR_WORDS = {
 }  # fmt: skip
 _HALF = r"(?P<half>[ap])\.?\ ?m\b"
 # The hours by which a zone is ahead of UTC. Some names stand for several zones, or for winter and summer alike.
-_ZONES = {
+_ZONES: dict[str, list[float]] = {
     "UTC": [0], "GMT": [0], "BST": [1], "CET": [1], "CEST": [2], "MEZ": [1], "MESZ": [2], "EET": [2], "EEST": [3],
     "MSK": [3], "IST": [5.5, 2, 1], "SGT": [8], "HKT": [8], "JST": [9], "KST": [9], "AEST": [10], "AEDT": [11],
     "NZST": [12], "NZDT": [13], "BRT": [-3], "EST": [-5], "EDT": [-4], "CST": [-6, 8], "CDT": [-5], "MST": [-7],
@@ -114,7 +114,9 @@ _MORNING = regex.compile(r"(?<=(?:上午|早上|凌晨|午前|오전)\s?)|\S{1,9
 _LATER_IN_THE_DAY = regex.compile(
     r"(?<=(?:下午|晚上|傍晚|午後|오후)\s?)|\S{1,9}(?: \S{1,9})? (?:in the|this) (?:afternoon|evening)"
 )
-_UNREAD_ZONE = regex.compile(r",? \(?(?!Local)(?:\p{Lu}\p{L}+ ){1,3}[tT]ime\b(?!:)")
+_UNREAD_ZONE = regex.compile(
+    r",? \(?(?:(?!Local)(?:\p{Lu}\p{L}+ ){1,3}[tT]ime\b(?!:)|\p{Lu}\p{Ll}+/\p{Lu}|(?P<abbreviation>[A-Z]{3,5})\b)"
+)
 _NAMED_HOURS = {"noon": 12, "midday": 12, "midnight": 0}
 
 
@@ -279,7 +281,16 @@ def _read_zones(match: regex.Match[str]) -> list[timezone | None]:
 
 def has_unread_zone(text: str, time_place: Span) -> bool:
     """Say whether a time goes on with a zone whose offset is not known here, as in "3 pm Tokyo time"."""
-    return bool(_UNREAD_ZONE.match(text, time_place.end))
+    match = _UNREAD_ZONE.match(text, time_place.end)
+    return bool(match and (not match["abbreviation"] or match["abbreviation"] in _zone_abbreviations()))
+
+
+@cache
+def _zone_abbreviations() -> set[str]:
+    """dateparser has one offset for each of these, although many stand for several zones."""
+    from dateparser.timezones import timezone_info_list
+
+    return {zone[0] for group in timezone_info_list for zone in group["timezones"]}
 
 
 def pair_dates_with_times(

@@ -27,7 +27,7 @@ _SHORT_TEXT = 4
 _ENGLISH_EXTRAS = {"dozen": Decimal(12), "twice": Decimal(2), "half": Decimal("0.5")}
 
 _UNIT_POWERS = {"十": 1, "百백": 2, "千천": 3, "万萬만": 4, "亿億억": 8, "兆조": 12}
-_UNIT_VALUES = {unit: 10**power for units, power in _UNIT_POWERS.items() for unit in units}
+_UNIT_VALUES: dict[str, int] = {unit: 10**power for units, power in _UNIT_POWERS.items() for unit in units}
 #: The characters that multiply what stands before them, in Chinese, Japanese and Korean.
 UNITS = "".join(_UNIT_VALUES)
 # The units of a number that has digits have been read with those.

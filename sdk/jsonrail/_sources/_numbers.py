@@ -39,7 +39,7 @@ _MAYBE_UNITS = {fold_word(word) for words in (*_SCALE_SIGNS.values(), "per") for
 _MINUS = r"[\-\u2212\u2013\uff0d]"
 # Chinese, Japanese and Korean put units between the digits, as in "3万4000". A lone 千 may be the "kilo" of a unit.
 _DIGITS_WITH_UNITS = rf"""
-    (?!\d++千(?![\d{UNITS}]))
+    (?=[\d,.]{{1,30}}+[{UNITS}])(?!\d++千(?![\d{UNITS}]))
     (?:
       (?P<part>\d{{1,9}}+(?:,\d{{3}}){{0,3}}+(?:\.\d{{1,9}})?+)(?P<part>[{UNITS}]){{1,3}}
       (?:(?<=[만억조])\ (?=\d[\d,]{{0,4}}[{UNITS}원]))?
@@ -54,12 +54,12 @@ _NUMBER = regex.compile(
       {_DIGITS_WITH_UNITS}
     | (?P<digits>
         (?<!\d[.,:/\-]?)\d{{1,3}}(?:[\ \xa0\u2009\u202f'\u2019]\d{{3}}){{1,6}}(?!\d)(?:[.,]\d+)?
-      | \d+(?:[.,\uff0e\u066b\u066c]\d+)*
+      | \d+(?:(?:[.,\uff0e\u066b\u066c]|(?<=[\uff10-\uff19])\uff0c)\d+)*
       | (?<![\w.])\.\d+
       )
       (?P<exponent>[eE][+\-]?\d{{1,3}}(?!\w))?
       (?:
-        (?:[\ \xa0]|\s(?=\L<words>))?(?i:(?P<scale>\L<scales>)s?)(?!{LETTER})
+        (?:[\ \xa0]|[\s\-](?=\L<words>))?(?i:(?P<scale>\L<scales>)s?)(?!{LETTER})
         (?:\s(?i:(?P<scale>\L<words>)s?)(?!{LETTER}))?      # "2 hundred thousand"
       )?
     )
@@ -74,10 +74,8 @@ _FRACTION = regex.compile(
 )
 # Accountants write a negative amount as "(5.00)", "($1.2 million)", "5.00-", "5.00 CR" or "△500".
 _CURRENCY = r"(?:\ ?(?:[A-Z]{0,3}\p{Sc}|[A-Z]{2,3})\ ?|\ )?"
+_NEGATING_END = regex.compile(rf"-(?!\S)|\ ?DR\b|(?P<bracket>{_CURRENCY}\))")
 _OPENING_BRACKET = regex.compile(rf"(?<=\({_CURRENCY})")
-_CLOSING_BRACKET = regex.compile(rf"{_CURRENCY}\)")
-_TRAILING_MINUS = regex.compile(r"-(?!\S)|\ ?[CD]R\b")
-_TRIANGLE = regex.compile(r"(?<=[△▲]\ ?)")
 
 # A hyphen that begins a line, as in "-5 apples", may be a bullet.
 _BULLET = regex.compile(r"(?<=^ *)-\d+ \p{L}{3}", regex.MULTILINE)
@@ -88,7 +86,7 @@ _CONVENTIONS = (
     (regex.compile(r"\d+,\d+|(?!0)\d{1,3}(?:\.\d{3})+(?:,\d+)?"), ".", ","),
 )
 _SIMPLE_NUMBER = regex.compile(r"[0-9]{1,30}(?:\.[0-9][0-9]?)?")
-_PLAIN_SEPARATORS = str.maketrans("\uff0e\u066b\u066c", "..,", " \xa0\u2009\u202f'\u2019")
+_PLAIN_SEPARATORS = str.maketrans("\uff0e\u066b\u066c\uff0c", "..,,", " \xa0\u2009\u202f'\u2019")
 # A longer run of digits is data of another kind.
 _MAX_LENGTH = 200
 
@@ -107,6 +105,9 @@ def scan_numbers(tokens: Tokens) -> Iterator[tuple[Decimal, Span]]:
     marks = decimal_marks(tokens.text)
     for match in _NUMBER.finditer(tokens.text):
         may_be_negated = _may_be_negated(match)
+        if not may_be_negated and (simple := _simple_value(match[0])) is not None:
+            yield simple, Span(*match.span())
+            continue
         for value, span in _read_match(match, marks):
             value = value.copy_negate() if match["minus"] else value
             yield value, span
@@ -160,9 +161,11 @@ def _may_be_negated(match: regex.Match[str]) -> bool:
     text, (start, end) = match.string, match.span()
     if match["minus"]:
         return bool(_BULLET.match(text, start))
-    if _TRIANGLE.match(text, start) or _TRAILING_MINUS.match(text, max(match.end("digits"), start)):
+    # "CR" has been taken for crore, but may mean a credit.
+    if text.endswith(("△", "▲"), 0, start) or match["scale"] == "CR":
         return True
-    return bool(_CLOSING_BRACKET.match(text, end) and _OPENING_BRACKET.match(text, start))
+    sign = _NEGATING_END.match(text, end)
+    return bool(sign and (not sign["bracket"] or _OPENING_BRACKET.match(text, start)))
 
 
 def _read_as_list(match: regex.Match[str]) -> Iterator[tuple[Decimal, Span]]:

@@ -23,9 +23,9 @@ _PRINTING = regex.compile(
     | (?P<space></?(?i:b|i|u|em|strong|span|mark|br|p|td)\ ?/?>|(?<=\n)(?:>\ ?)++(?=\p{L}))
     | (?P<composed>[\ufb00-\ufb06\u0622\u0623\u0625])                   # Ligatures, and alef with a sign
     | (?P<surrogate>\p{Cs})
-    # The rest is dropped: a hyphen that breaks a word at a line's end, invisible marks and optional vowel marks.
-    | (?<=\p{L})[\-\u2010\xad][\ \t]*+\r?\n[\ \t]*+(?=\p{Ll})
-    | (?!\u200b|\u200d\p{So})[\p{Cf}\p{Variation_Selector}]
+    # The rest is dropped: a hyphen that breaks a word at a line's end, invisible marks, trade marks and vowel marks.
+    | (?<=\p{L})(?:[\-\u2010\xad¬][\ \t]*+\r?\n[\ \t]*+|[\x02\ufffe])(?=\p{Ll})  # PDF readers write the last two.
+    | (?!(?<!\d)\u200b|\u200d\p{So})[\p{Cf}\p{Variation_Selector}™®]
     | [\u0640\u064b-\u065f\u0670[[\u0591-\u05c7]&&\p{Mn}]]
     | (?<=\p{Cyrillic})\u0301
     )

@@ -16,6 +16,7 @@ from jsonrail._sources._standard_forms import read_standard_form
 from jsonrail._sources._tokens import Tokens
 from jsonrail._sources._traces import Traces
 from jsonrail._sources._values import ValueIndex
+from jsonrail._sources._wording import DIGITS_OF_A_CODE
 from jsonrail._types._errors import ConfigError
 
 #: The most characters that a source may have. This is far more than any model's context holds.
@@ -173,7 +174,11 @@ class Source:
                 found = _first(place for reading in readings for place in self._find_plain(reading))
                 return found or _first(filter(None, map(self._trace, readings)))
         nearest = self._passages.nearest(plain(text))
-        return nearest[0] if nearest and nearest[1] >= _MIN_RESEMBLANCE else None
+        if nearest and nearest[1] >= _MIN_RESEMBLANCE:
+            return nearest[0]
+        # A phone number may have dots between its groups, which make it one token.
+        digits = "".join(filter(str.isdecimal, text))
+        return self._traces.of_number(Decimal(digits)) if len(digits) >= DIGITS_OF_A_CODE else None
 
     def _find_time(self, value: time | datetime) -> Sequence[Span]:
         """Compare instants where both sides have an offset from UTC, and otherwise what the clock shows."""

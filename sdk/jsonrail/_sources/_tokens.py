@@ -51,6 +51,7 @@ _INSIDE_WORD = regex.compile(
     | (?<=(?:{LETTER}|\d)_+)(?={LETTER}|\d)                     # "snake_|case"
     | (?<=(?<![\d,])\d{{1,3}}(?:[.,]\d{{2,3}}){{0,6}})(?=,\d{{2,3}}(?!\d))    # "1|,250", but not "a,1|,250"
     | (?<=(?<![\d,])\d{{1,3}}(?:[.,]\d{{2,3}}){{0,6}},)(?=\d{{2,3}}(?!\d))    # "1,|250"
+    | (?<=\d)(?={_APOSTROPHE}\d{{3}}) | (?<=\d{_APOSTROPHE})(?=\d{{3}})       # "1|'|250"
     | (?<=(?<![\w%)\p{{Pd}}\n])[\-\u2212])(?=\d)          # "-|5", but no range or bullet
     | (?<=(?<![\w.)])\.)(?=\d)                                  # ".|5"
     """,
@@ -60,7 +61,7 @@ _QUOTES = regex.compile(r"[\p{Quotation_Mark}`\xb4\u02b9-\u02bc\u2032\u2033]")
 _DASHES = regex.compile(r"[\p{Pd}\u2212]+")
 # Turkish pairs its dotted and dotless i with other capitals than the rest of the world does. Persian and Arabic
 # keyboards have different codes for two letters.
-_SAME_LETTERS = str.maketrans({"\u0131": "i", "\u06cc": "\u064a", "\u06a9": "\u0643", "&": "and"})
+_SAME_LETTERS = str.maketrans({"\u0131": "i", "\u06cc": "\u064a", "\u06a9": "\u0643", "œ": "oe", "æ": "ae", "&": "and"})
 
 
 class Tokens:

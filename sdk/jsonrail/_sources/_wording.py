@@ -19,12 +19,12 @@ from jsonrail._sources._tokens import Tokens
 _PUNCTUATION = regex.compile(r"[\p{P}|--[%‰@#]]+", regex.V1)
 # A passage may begin or end with these although the text does not. Others change its meaning, as in "-5" or "A-".
 _OPTIONAL_AT_EDGES = frozenset(".,;:!?'。、")
-# With this many digits, a passage is a code such as a phone number, whose groups may be divided in any way.
-_DIGITS_OF_A_CODE = 7
+#: With this many digits, a passage is a code such as a phone number, whose groups may be divided in any way.
+DIGITS_OF_A_CODE = 7
 _JOINERS = frozenset("./:-_")
 _JOINERS_IN_EMAIL = frozenset(".-_+")
 # A word of at most this many capitals is an abbreviation, such as "US" or "WHO".
-_MAX_ABBREVIATION = 4
+_MAX_ABBREVIATION = 3
 
 
 class Words:
@@ -41,6 +41,11 @@ class Words:
         """Return the place of the words from `first` up to, but not including, `stop`."""
         return self.tokens.span(self.indexes[first], self.indexes[stop - 1] + 1)
 
+    def written(self, first: int, stop: int) -> str:
+        """Return the text of a run of words, in lower case."""
+        tokens, indexes = self.tokens, self.indexes
+        return tokens.text[tokens.starts[indexes[first]] : tokens.ends[indexes[stop - 1]]].lower()
+
     def gaps(self, first: int, stop: int) -> dict[int, str]:
         """Return what stands between the words of a run, by the number of letters before it.
 
@@ -56,7 +61,8 @@ class Words:
 
 def place_if_same(passage: Words, text: Words, first: int, stop: int) -> Span | None:
     """Return the place of the text's words from `first` to `stop`, if they are the passage."""
-    if stop - first > 1 or len(passage.keys) > 1:
+    # Most places have the passage just as it is written, which is quick to see.
+    if text.written(first, stop) != passage.written(0, len(passage.keys)):
         gaps = passage.gaps(0, len(passage.keys)), text.gaps(first, stop)
         if not _is_divided_alike("".join(passage.keys), *gaps):
             return None
@@ -72,7 +78,7 @@ def place_if_same(passage: Words, text: Words, first: int, stop: int) -> Span | 
 
 
 def _is_divided_alike(letters: str, one: dict[int, str], other: dict[int, str]) -> bool:
-    is_code = sum(map(str.isdecimal, letters)) >= _DIGITS_OF_A_CODE
+    is_code = sum(map(str.isdecimal, letters)) >= DIGITS_OF_A_CODE
     # "1/12/2024" and "11/2/2024" have the same digits too, so one side must have all the gaps of the other.
     may_regroup = is_code and (one.keys() <= other.keys() or other.keys() <= one.keys())
     for offset in one.keys() | other.keys():
@@ -102,18 +108,23 @@ def _take_marks(marks: Iterable[str], tokens: Tokens, edge: int, step: int) -> i
 
 
 def _is_part_of_identifier(text: str, span: Span) -> bool:
-    """Say whether a passage goes on with a joiner that it has itself, as "INV-2024" does in "INV-2024-001"."""
-    parts = text[span.start : span.end].split()
+    """Say whether a passage is joined to more of its kind, as "INV-2024" is in "INV-2024-001"."""
     before, after = text[max(span.start - 2, 0) : span.start], text[span.end : span.end + 2]
-    for part, beyond in ((parts[0], before[::-1]), (parts[-1], after)):
-        if beyond[1:].isalnum() and beyond[0] in (_JOINERS_IN_EMAIL if "@" in part else _JOINERS & set(part[1:-1])):
-            return True
+    for edge, beyond in ((0, before[::-1]), (-1, after)):
+        if beyond[1:].isalnum() and not beyond[0].isspace():
+            parts = text[span.start : span.end].split()
+            part = parts[edge]
+            if beyond[0] in (_JOINERS_IN_EMAIL if "@" in part else _JOINERS & set(part[1:-1])):
+                return True
+            # "14 High Street" is not "12-14 High Street". A number alone may be one end of a range, and a year too.
+            if len(parts) > 1 and len(part) < 4 and beyond[0] in "-\u2013/" and (part + beyond[1]).isdecimal():
+                return True
     return False
 
 
 def _is_other_word(passage: Words, found: str) -> bool:
     """Say whether an abbreviation has only met a word with the same letters, as "US" meets "us" or "Us"."""
-    length = sum(map(len, passage.keys))
-    if length > _MAX_ABBREVIATION or not passage.tokens.text.isupper() or not found.isalpha():
+    letters = "".join(passage.keys)
+    if len(letters) > _MAX_ABBREVIATION or not (letters.isalpha() and passage.tokens.text.isupper()):
         return False
-    return found.islower() or (length == 2 and found.istitle())
+    return found.islower() or (len(letters) == 2 and found.istitle() and not found.isupper())
