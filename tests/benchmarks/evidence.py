@@ -5,10 +5,12 @@ python -m tests.benchmarks.evidence [SECTION ...] [--model ID] [--part tune|repo
 
 import argparse
 import hashlib
+import json
 import pickle
 import random
 import tempfile
 import time
+from collections import Counter
 from contextlib import aclosing
 from datetime import date, timedelta
 from pathlib import Path
@@ -20,6 +22,7 @@ from jsonrail._evidence import gather_evidence
 from jsonrail._outputs._output import compile_output
 from jsonrail._sources import Source
 from jsonrail.backends import Backend
+from jsonrail.testing import ScriptedBackend
 from tests.benchmarks import evidence_data as data
 from tests.benchmarks.local_accuracy import matches, schema_of
 from tests.local.driving import together
@@ -124,6 +127,12 @@ async def compare_marks(client, rows, **options):
         f"  quoted: F1 {data.f1(rows, values):.3f}, {data.not_in_text(rows, values)} values not in the text, "
         f"{results.count(None)} calls failed"
     )
+    asked_again = sum(len(result.attempts) > 1 for result in results if result)
+    without_evidence = await extract(client, rows, quoted=True, evidence=False, **options)
+    print(
+        f"    {asked_again} more took a second request; without evidence=True, "
+        f"F1 {data.f1(rows, values_of(without_evidence)):.3f} and {without_evidence.count(None)} calls failed"
+    )
     trusted = [without_doubtful(result) if result else {} for result in results]
     print(f"    without the values of doubtful({THRESHOLD}): F1 {data.f1(rows, trusted):.3f}")
 
@@ -204,6 +213,29 @@ async def cost(client, arguments):
     print(f"  {len(rows)} requests: {ratio:.2f} times the {seconds[False]:.1f} s of CPU that they take without")
 
 
+async def agreements(client, arguments):
+    """A scripted model insists on each agreement's labels, which are right but tidied."""
+    schema = json.loads((data.CASES / "agreement.schema.json").read_text("utf-8"))
+    schema["properties"] = {name: {**member, "x-quoted": True} for name, member in schema["properties"].items()}
+    outcomes = Counter()
+    for record in data.half(needs.corpus("agreements"), arguments.part)[: arguments.rows]:
+        labels = record["fields"]
+        [result] = await results_of(
+            [Client(ScriptedBackend(json.dumps(labels)), backoff=0).generate(record["text"], schema)]
+        )
+        if result is None:
+            outcomes["failed"] += 1
+        elif lost := {f"/{name}" for name in labels if count_values(result.value[name]) < count_values(labels[name])}:
+            outcomes["doubtful" if lost <= set(result.doubtful()) else "lost a value in silence"] += 1
+        else:
+            outcomes[f"whole after {len(result.attempts)} request"] += 1
+    print(f"  {outcomes.total()} agreements:", dict(outcomes))
+
+
+def count_values(member):
+    return len(member) if isinstance(member, list) else int(member is not None)
+
+
 def lookup():
     """Evidence for a list of values from a long source, with the time to index it. A quarter of them are absent."""
     rng = random.Random(0)
@@ -224,7 +256,9 @@ def lookup():
             print(f"  {len(values):,} {kind} in {len(text):,} characters: {time.process_time() - start:.2f} s of CPU")
 
 
-SECTIONS = {section.__name__: section for section in (requests, examples, receipts, gorilla, intents, samples, cost)}
+SECTIONS = {
+    section.__name__: section for section in (requests, examples, receipts, agreements, gorilla, intents, samples, cost)
+}
 
 
 async def run(arguments, folder):
