@@ -1,6 +1,7 @@
 """Bulk work under rate limits and outages, on a virtual clock."""
 
 import gc
+import random
 import weakref
 
 import anyio
@@ -234,3 +235,140 @@ def test_an_unknown_model_with_a_fallback_is_not_asked_for_every_prompt():
     unknown = ScriptedBackend(Reply(status=404, error="The model m was not found."))
     outcomes, _ = run_map(unknown, ScriptedBackend("1"), prompts=["Go"] * 30, concurrency=1)
     assert (failures(outcomes), len(unknown.requests)) == ([], 2)
+
+
+def refusing(status, *, latency=1.0, headers=None):
+    """A server with no limit, which always refuses the prompt "Bad"."""
+
+    def reply(request):
+        if request.messages[-1]["content"].startswith("Bad"):
+            return Reply(status=status, headers=headers or {}, wait=0.05)
+        return Reply("1", wait=latency)
+
+    return ScriptedBackend(reply)
+
+
+def run_with_bad_prompts(backend, bad, count, **options):
+    """Returns the seconds that the run took, once it is clear that only the bad prompts failed."""
+    outcomes, seconds = run_map(backend, prompts=["Bad" if n in bad else "Go" for n in range(count)], **options)
+    assert {number for number, outcome in enumerate(outcomes) if isinstance(outcome, Exception)} == set(bad)
+    return seconds
+
+
+REFUSALS = [(500, {}), (504, {}), (403, {}), (429, {}), (429, {"retry-after": "1"})]
+
+
+@pytest.mark.parametrize(
+    ("count", "bad", "concurrency", "latency"),
+    [
+        (400, range(19, 400, 20), 16, 1),
+        (400, random.Random(1).sample(range(400), 20), 16, 1),
+        (100, range(0, 100, 20), 16, 20),
+        (60, range(19, 60, 20), 1, 1),
+    ],
+    ids=["up to the last", "at random", "slow replies", "one at a time"],
+)
+@pytest.mark.parametrize(("status", "headers"), REFUSALS)
+def test_prompts_that_are_always_refused_fail_alone(status, headers, count, bad, concurrency, latency):
+    backend = refusing(status, latency=latency, headers=headers)
+    assert run_with_bad_prompts(backend, bad, count, concurrency=concurrency) <= 1.5 * count * latency / concurrency
+
+
+@pytest.mark.parametrize(("status", "headers"), REFUSALS)
+def test_more_bad_prompts_in_a_row_than_there_are_slots_are_not_waited_out_as_an_outage(status, headers):
+    assert run_with_bad_prompts(refusing(status, headers=headers), range(20, 28), 120, concurrency=4) < 100
+
+
+def test_a_prompt_that_waits_for_a_retry_is_not_held_up_by_an_input_that_waits_for_it():
+    async def main():
+        first_is_done = anyio.Event()
+
+        async def prompts():
+            yield "Bad"
+            await first_is_done.wait()
+
+        with anyio.fail_after(60):
+            async with Client(refusing(500)).as_completed(prompts(), ONE, concurrency=1) as outcomes:
+                async for _ in outcomes:
+                    first_is_done.set()
+        return anyio.current_time()
+
+    assert on_a_virtual_clock(main) < 5
+
+
+def test_a_prompt_that_gets_a_500_spends_its_attempts_even_when_it_is_the_only_one():
+    [error], seconds = run_map(refusing(500), prompts=["Bad"])
+    assert len(error.attempts) == 3
+    assert seconds < 5
+
+
+def test_prompts_that_are_always_refused_do_not_each_hold_up_a_real_limit():
+    class LimitedAndRefusing(Limited):
+        async def stream(self, request):
+            if request.messages[-1]["content"].startswith("Bad"):
+                raise jsonrail.RateLimited("No.", status=429, retryable=True)
+            async for delta in super().stream(request):
+                yield delta
+
+    # The first of them has a minute's priority, as it might be a long prompt under a limit on tokens.
+    assert run_with_bad_prompts(LimitedAndRefusing(TokenBucket(5, 1)), range(7, 400, 20), 400) <= 60 + 1.5 * 80
+
+
+def test_a_long_prompt_waits_for_room_although_short_ones_are_never_refused():
+    backend = Limited(TokenBucket(30_000, 60), by_tokens=True, retry_after=False, latency=2)
+    long = "20000 " + "word" * 20_000
+    outcomes, _ = run_map(backend, prompts=[long, long] + ["50"] * 100, concurrency=2)
+    assert failures(outcomes) == []
+
+
+@pytest.mark.parametrize("retry_after", [True, False])
+def test_twenty_programs_that_share_a_limit_lose_no_prompt(retry_after):
+    bucket, outcomes = TokenBucket(10, 1), []
+
+    async def program():
+        outcomes.extend(await Client(Limited(bucket, retry_after=retry_after)).map(["Go"] * 30, ONE))
+
+    async def main():
+        async with anyio.create_task_group() as tasks:
+            for _ in range(20):
+                tasks.start_soon(program)
+
+    on_a_virtual_clock(main)
+    assert (len(outcomes), failures(outcomes)) == (600, [])
+
+
+@pytest.mark.parametrize("answered_before", [0, 5, 100, 390])
+def test_one_long_pause_costs_little_more_than_its_length(answered_before):
+    good = Reply("1", wait=1)
+    backend = ScriptedBackend(*[good] * answered_before, Reply(status=429, headers={"retry-after": "60"}), good)
+    outcomes, seconds = run_map(backend, prompts=["Go"] * 400)
+    assert failures(outcomes) == []
+    assert 60 < seconds < 25 + 65
+
+
+def test_no_header_holds_bulk_work_for_longer_than_the_stated_time():
+    good = Reply("1", wait=1)
+    backend = ScriptedBackend(*[good] * 5, Reply(status=429, headers={"retry-after": "3600"}), good)
+    outcomes, seconds = run_map(backend, prompts=["Go"] * 40, concurrency=4)
+    assert (failures(outcomes), seconds) == ([jsonrail.RateLimited], pytest.approx(10, abs=2))
+
+    backend = Limited(TokenBucket(2, 24 * 3600))
+    backend.sends_quotas = True
+    _, seconds = run_map(backend, prompts=["Go"] * 2, concurrency=1, timeouts=Timeouts(no_progress=30))
+    assert seconds == pytest.approx(31, abs=1)
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        Reply(status=403, body="<h1>403 Forbidden</h1>"),
+        Reply(status=402, error="Payment required"),
+        Reply(status=429, body={"error": {"message": "You exceeded your quota.", "code": "insufficient_quota"}}),
+    ],
+    ids=["every prompt is forbidden", "no credit", "no quota"],
+)
+def test_a_refusal_that_waiting_cannot_mend_stops_the_run(refusal):
+    backend = ScriptedBackend(refusal)
+    outcomes, _ = run_map(backend, prompts=["Go"] * 200)
+    assert len(failures(outcomes)) == 200
+    assert len(backend.requests) <= 40

@@ -127,7 +127,7 @@ PASSING = [
 )
 def test_classification(status, body, kind, retryable):
     error = classify(status, {}, (body if isinstance(body, str) else json.dumps(body)).encode(), constrained=True)
-    assert (type(error), getattr(error, "retryable", False)) == (kind, retryable)
+    assert (type(error).__name__, getattr(error, "retryable", False)) == (kind.__name__, retryable)
     assert len(str(error).splitlines()) == 2
     assert "<html" not in str(error)
 

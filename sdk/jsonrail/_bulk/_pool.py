@@ -1,8 +1,8 @@
 """Many calls at once, in bounded memory.
 
-A feeder task takes a slot, reads one prompt and starts a task for it. That task gives its slot back only when the
-consumer has taken its outcome. So at most `concurrency` prompts and outcomes exist at a time, and a slow consumer
-holds back the input.
+A feeder task waits for a free slot, reads one prompt and starts a task for it. That task gives its slot back only when
+the consumer has taken its outcome. So at most `concurrency` prompts and outcomes exist at a time, besides a few prompts
+that wait to be asked again, and a slow consumer holds back the input.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ import anyio
 
 from jsonrail._bulk._progress import progress_bar
 from jsonrail._calls._task_groups import ungrouped
+from jsonrail._calls.throttling._slots import Slot, Slots, current_slot
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result
@@ -47,7 +48,7 @@ class Pool:
     ) -> None:
         self._call = call
         self._when_done = when_done
-        self._slots = anyio.Semaphore(concurrency)
+        self._slots = Slots(concurrency)
         self._send, self._receive = anyio.create_memory_object_stream[tuple[int, Outcome]]()
         self._feeding = anyio.CancelScope()
         self._bug: Exception | None = None
@@ -73,22 +74,23 @@ class Pool:
         async with anyio.create_task_group() as calls:
             with self._feeding, self._stopping_at_a_bug():
                 index = 0
-                await self._slots.acquire()
+                await self._slots.until_one_is_free()
                 async for prompt in _iterate(prompts):
-                    calls.start_soon(self._run_one, index, prompt)
+                    calls.start_soon(self._run_one, index, prompt, await self._slots.take())
                     index += 1
-                    await self._slots.acquire()
+                    await self._slots.until_one_is_free()
         if self._when_done and self._bug is None:
             with self._stopping_at_a_bug():
                 await self._when_done()
         self._send.close()
 
-    async def _run_one(self, index: int, prompt: Prompt | Task) -> None:
+    async def _run_one(self, index: int, prompt: Prompt | Task, slot: Slot) -> None:
+        current_slot.set(slot)
         with self._stopping_at_a_bug():
             outcome = await self._call(index, prompt)
             self._advance_bar(isinstance(outcome, JsonrailError))
             await self._send.send((index, outcome))
-            self._slots.release()
+            slot.give_back()
 
     @contextmanager
     def _stopping_at_a_bug(self) -> Iterator[None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard
 
 from jsonrail._bulk._pool import Outcome
 from jsonrail._bulk._row import Row
@@ -13,7 +13,7 @@ from jsonrail._calls._question import Question
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._strategies import answer
-from jsonrail._types._errors import AuthenticationError, ModelNotFound
+from jsonrail._types._errors import AuthenticationError, ModelNotFound, RateLimited
 from jsonrail._types._options import Settings
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._task import Task
@@ -22,8 +22,20 @@ from jsonrail_schema import JsonrailError, SchemaError
 if TYPE_CHECKING:
     from jsonrail._bulk.store import Store
 
-#: These would fail every input alike. They stop further requests, and are not stored.
-FATAL_ERRORS = (SchemaError, AuthenticationError, ModelNotFound)
+#: A firewall gives a 403 for what one prompt says. Only this many in a row show that the key is refused.
+_MOST_FORBIDDEN_IN_A_ROW = 24
+
+
+def is_fatal(outcome: object) -> TypeGuard[JsonrailError]:
+    """Say whether an outcome is an error that every input would get. It stops further requests, and is not stored."""
+    if isinstance(outcome, RateLimited):
+        return outcome.status is not None and not outcome.retryable  # The quota is spent.
+    return isinstance(outcome, SchemaError | AuthenticationError | ModelNotFound) and not _was_forbidden(outcome)
+
+
+def _was_forbidden(outcome: object) -> bool:
+    """Say whether the input's own request got a 403."""
+    return isinstance(outcome, AuthenticationError) and outcome.status == 403 and bool(outcome.attempts)
 
 
 class BulkRun:
@@ -37,6 +49,7 @@ class BulkRun:
         self._settings = settings
         self._store = store
         self._fatal_error: JsonrailError | None = None
+        self._forbidden_in_a_row = 0
         for endpoint in endpoints:
             endpoint.throttle.renew_patience()
 
@@ -51,9 +64,14 @@ class BulkRun:
             named = "" if task.id is None else f" (id {task.id!r})"
             bug.add_note(f"This was raised for the input at index {index}{named}.")
             raise
+        self._forbidden_in_a_row = self._forbidden_in_a_row + 1 if _was_forbidden(outcome) else 0
         if isinstance(outcome, Answer):
             return outcome.result()
         _drop_tracebacks(outcome)
+        if is_fatal(outcome) or self._forbidden_in_a_row >= _MOST_FORBIDDEN_IN_A_ROW:
+            # The inputs that follow make no requests, so their error has no attempts.
+            self._fatal_error = copy.copy(outcome)
+            self._fatal_error.attempts = ()
         return outcome
 
     async def _look_up_or_ask(self, index: int, task: Task) -> Answer | JsonrailError:
@@ -74,7 +92,7 @@ class BulkRun:
         if stored := await store.find(place, question):
             return stored
         answered = await self._ask(question)
-        if not isinstance(answered, FATAL_ERRORS):
+        if not is_fatal(answered):
             store.keep(place, question, answered)
         return answered
 
@@ -84,10 +102,6 @@ class BulkRun:
         try:
             return await answer(question, self._endpoints)
         except JsonrailError as error:
-            if isinstance(error, FATAL_ERRORS):
-                # The inputs that follow make no requests, so their error has no attempts.
-                self._fatal_error = copy.copy(error)
-                self._fatal_error.attempts = ()
             return error
 
 

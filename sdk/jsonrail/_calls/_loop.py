@@ -106,7 +106,7 @@ class Call(Generic[ReplyT_co]):
                 recovery = following
                 if self._traits.on_retry:
                     await self._traits.on_retry(error, recovery.delay)
-                await anyio.sleep(recovery.delay)
+                await recovery.turns.rest(clock, recovery.delay)
 
     def _next_recovery(
         self, current: Recovery, fallbacks: Iterator[Recovery], error: JsonrailError, clock: CallClock

@@ -15,7 +15,7 @@ import anyio
 import click
 
 from jsonrail._bulk._row import Row
-from jsonrail._bulk._run import FATAL_ERRORS
+from jsonrail._bulk._run import is_fatal
 from jsonrail._bulk.store import Store
 from jsonrail._cli._files import check_paths
 from jsonrail._cli._inputs import Inputs
@@ -100,7 +100,7 @@ def batch(
                 inputs, output, concurrency=concurrency, progress=True, store=store
             ) as outcomes:
                 async for _, outcome in outcomes:
-                    if isinstance(outcome, FATAL_ERRORS):
+                    if is_fatal(outcome):
                         raise outcome
                     totals.add(outcome)
                 totals.without_input = store.count_without_input()

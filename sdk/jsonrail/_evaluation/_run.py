@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from jsonrail._bulk._run import FATAL_ERRORS
+from jsonrail._bulk._run import is_fatal
 from jsonrail._calls.prompting._messages import to_messages
 from jsonrail._client._async import Client
 from jsonrail._evaluation._fields import root_field
@@ -143,7 +143,7 @@ class LabelledSet:
             prompts, self._output, concurrency=concurrency, progress=progress, evidence=True
         ) as finished:
             async for index, outcome in finished:
-                if isinstance(outcome, FATAL_ERRORS):
+                if is_fatal(outcome):
                     raise outcome
                 answers[index] = Answer(outcome, sum((attempt.usage for attempt in outcome.attempts), Usage()))
         in_order = [answers[index] for index in range(len(prompts))]

@@ -64,6 +64,9 @@ class TotalTimeout(DeadlineExceeded):
 class ServerError(JsonrailError):
     """The server or the local engine failed. `retryable` says whether the same request could succeed later."""
 
+    #: Bulk work has seen this prompt fail while others were answered.
+    is_about_the_prompt = False
+
     def __init__(
         self,
         message: str,

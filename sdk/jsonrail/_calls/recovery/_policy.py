@@ -104,8 +104,11 @@ class Recovery:
             return Next.RETRY
         # A reply that a lost connection has cut off counts as that loss.
         failure = error.__cause__ if isinstance(error, errors.Truncated) else error
-        if isinstance(failure, errors.ServerError) and failure.retryable and self.turns.waits_out(failure):
-            return Next.RETRY
+        if isinstance(failure, errors.ServerError) and failure.retryable:
+            free_wait = self.turns.free_wait_after(failure)
+            if free_wait is not None:
+                self.delay = free_wait
+                return Next.RETRY
 
         has_tries_left = self._spend_attempt(error)
         if isinstance(error, errors.OutputError):

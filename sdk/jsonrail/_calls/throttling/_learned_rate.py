@@ -29,6 +29,8 @@ _OVERSHOOT = 1.25
 #: After a period of fewer requests than this, the pace is at most so many times the recent rate.
 _FEW_REQUESTS = 4
 _ABOVE_RECENT = 1.15
+#: The first pause sets no pace if it lasts for more seconds than this.
+_LONG_PAUSE = 3.0
 #: Servers count over a minute at most, so older requests say little about their state.
 _LONGEST_WINDOW = 60.0
 #: The recent rate is taken over this many seconds, which hold a whole window and the pause that runs past its end.
@@ -44,6 +46,10 @@ class _Period:
     #: The requests that were sent and, so far, not refused.
     accepted: int = 0
     refused_at: float | None = None
+    #: A request was refused after the pause too, which a stray 429 does not explain.
+    outlasted_pause: bool = False
+    #: The period has no pace, although it follows a refusal.
+    is_second_try: bool = False
 
     def growth(self, now: float) -> float:
         """Return the factor by which the pace has grown since the start."""
@@ -106,6 +112,7 @@ class LearnedRate:
         if period.accepted == 0 and self._last_period:
             # Sending resumed too soon, so the last period has not ended after all.
             self._period = self._last_period
+            self._period.outlasted_pause = True
 
     def down(self) -> None:
         self._was_down = True
@@ -127,6 +134,10 @@ def _next_period(ended: _Period, refused_at: float, now: float, recent_rate: flo
     rate = ended.accepted / length
     pause = now - refused_at
     if ended.first_pace is None:
+        is_repeated = ended.outlasted_pause or (ended.is_second_try and refused_at - ended.started < _LONGEST_WINDOW)
+        if pause > _LONG_PAUSE and not is_repeated:
+            # One long pause would give a very low pace. It may be a stray, so the limit has to be met again.
+            return _Period(now, is_second_try=True)
         # The first figure is far too low if the work began slowly, so the pace is raised quickly.
         return _Period(now, rate, expected_length=2 * max(pause, 1 / rate))
 

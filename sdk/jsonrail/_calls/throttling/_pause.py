@@ -57,6 +57,11 @@ class Pause:
         self._probe_wait = 0.0
         self._first_began_at = None
 
+    def end(self) -> None:
+        """Note that a request which was sent during or after the pause has been answered."""
+        self.reset()
+        self.asked_until = self.until = -math.inf
+
     def failed(self, error: ServerError, sent_at: float, now: float) -> None:
         if error.retry_after:
             self.asked_until = max(self.asked_until, now + error.retry_after)

@@ -18,11 +18,11 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import anyio
 
 from jsonrail._calls.deadlines._watchdog import running_loop
+from jsonrail._calls.throttling._failures import Failures, Ticket
 from jsonrail._calls.throttling._learned_rate import LearnedRate
 from jsonrail._calls.throttling._pause import Pause
 from jsonrail._calls.throttling._stated_limits import StatedLimits
@@ -40,15 +40,6 @@ _DOUBLING_TIME = 0.25
 _IDLE_TIME = 1.0
 
 
-@dataclass(frozen=True)
-class Ticket:
-    """One admitted request."""
-
-    sent_at: float
-    #: The tokens that were set aside for it.
-    tokens: float
-
-
 class Throttle:
     """One endpoint's gate, on one event loop."""
 
@@ -58,6 +49,7 @@ class Throttle:
         self._stated = StatedLimits(backend)
         self._pause = Pause()
         self._learned = LearnedRate()
+        self.failures = Failures()
 
         # Single calls have their own queue, so that they do not wait out a pause of the bulk work.
         self._single_queue = anyio.Lock(fast_acquire=True)
@@ -65,7 +57,8 @@ class Throttle:
         self._priority_queue = anyio.Lock(fast_acquire=True)
         self._changed: anyio.Event | None = None
 
-        self._in_flight = 0
+        self.requests_sent = 0
+        self.in_flight = 0
         self._last_sent = -math.inf
         self._last_finished = -math.inf
         self._slow_start_began = -math.inf
@@ -75,8 +68,6 @@ class Throttle:
         #: When the failures began, if the endpoint has not answered a later request.
         self._failing_since: float | None = None
         self._has_warned = False
-        #: The first call to fail since the last answer.
-        self._first_to_fail: object = None
 
     # Waiting for a turn
 
@@ -120,18 +111,17 @@ class Throttle:
     def answered(self, ticket: Ticket) -> None:
         """Note that the ticket's request has begun to produce output."""
         self.last_answer = self.now()
-        self._first_to_fail = None
         if self._failing_since is not None and self._pause.began_before(ticket.sent_at):
             self._failing_since = None
-            self._pause.reset()
+            self._pause.end()
             self._wake()
 
     def note_quotas(self, quotas: Sequence[Quota]) -> None:
-        self._stated.note_quotas(quotas, self._in_flight)
+        self._stated.note_quotas(quotas, self.in_flight)
 
     def finished(self, ticket: Ticket, tokens: int) -> None:
         """Note that the ticket's request has ended in any way, and what it has used."""
-        self._in_flight -= 1
+        self.in_flight -= 1
         self._last_finished = self.now()
         self._stated.settle(ticket.tokens, tokens)
         self._wake()
@@ -153,6 +143,11 @@ class Throttle:
         self._pause.failed(error, ticket.sent_at, now)
         self._wake()
 
+    def forget_pace(self) -> None:
+        """Note that a bad prompt's 429s have gone into the learned rate, which must therefore be learned again."""
+        self._learned = LearnedRate()
+        self._wake()
+
     # Whether to go on waiting
 
     def is_worth_waiting_for(self, patience: float) -> bool:
@@ -164,42 +159,39 @@ class Throttle:
 
     def renew_patience(self) -> None:
         """Note that new bulk work begins. Failures that nobody is waiting out any more do not shorten its wait."""
-        is_in_use = self._in_flight or self._bulk_queue.locked() or self._priority_queue.locked()
+        is_in_use = self.in_flight or self._bulk_queue.locked() or self._priority_queue.locked()
         if self._failing_since is not None and not is_in_use:
             self._failing_since = self.now()
             self._pause.reset()
 
-    def is_lone_failure(self, call: object) -> bool:
-        """Note that a call has failed, and say whether it is the only one to do so since the last answer."""
-        if self._first_to_fail is None:
-            self._first_to_fail = call
-        return self._first_to_fail is call and self._failing_since is None
-
     def _bulk_due(self, patience: float) -> float:
         if self._failing_since is not None and not self.is_worth_waiting_for(patience):
             return self._stated.due
-        return max(self._stated.due, self._pause.due, self._last_sent + self._interval(), self._slow_start_due())
+        # A header may ask for any pause or pace, such as that of a limit for the day.
+        paced = min(max(self._pause.due, self._last_sent + self._interval()), self._last_sent + patience)
+        return max(self._stated.due, paced, self._slow_start_due())
 
     def _interval(self) -> float:
         return max(self._learned.interval, self._stated.quota_interval)
 
     def _slow_start_due(self) -> float:
         """Return the time from which one more request may be in flight."""
-        doublings = math.log2((self._in_flight + 1) / _FIRST_IN_FLIGHT)
+        doublings = math.log2((self.in_flight + 1) / _FIRST_IN_FLIGHT)
         return self._slow_start_began + doublings * _DOUBLING_TIME
 
     def _issue_ticket(self, prompt_tokens: int) -> Ticket:
         now = self.now()
-        if not self._in_flight and now - self._last_finished > _IDLE_TIME:
+        if not self.in_flight and now - self._last_finished > _IDLE_TIME:
             self._slow_start_began = now
-        self._in_flight += 1
+        self.requests_sent += 1
+        self.in_flight += 1
         # A request that starts a little late, because the machine is busy, does not delay those after it.
         interval = self._interval()
         due = self._last_sent + interval
         self._last_sent = due if due <= now < due + interval / 2 else now
         self._pause.sent(now)
         self._learned.sent(now)
-        return Ticket(now, self._stated.reserve(prompt_tokens, now))
+        return Ticket(self.requests_sent, now, prompt_tokens, self._stated.reserve(prompt_tokens, now))
 
     async def _sleep_until(self, due: float) -> None:
         """Sleep until `due`, or until something has changed that may move it."""

@@ -1,24 +1,39 @@
-"""How one call waits for its turn at an endpoint's throttle, and which of its failures it waits out.
+"""How one call waits for its turn at an endpoint's throttle, and whose fault its failures are.
 
 A single call spends an attempt on every failure. Bulk work spends only time on a 429 or an outage. It must still tell
-those from a failure that its own prompt causes, or one such prompt would hold up the others and never end.
+those from a failure that its own prompt causes, or one such prompt would hold up the others and never end. So each
+failure is one of three things:
+
+    the endpoint's    Calls fail one after another, or a 429 comes that no bad prompt explains. All requests pause.
+    the prompt's      It fails again although other prompts were answered meanwhile. The call spends an attempt.
+    not known yet     The call waits by itself, and the other prompts go on.
 """
 
 from __future__ import annotations
 
 import math
 
+import anyio
+
 from jsonrail._calls.deadlines._clocks import CallClock
-from jsonrail._calls.throttling._throttle import Throttle, Ticket
+from jsonrail._calls.throttling._failures import Ticket
+from jsonrail._calls.throttling._slots import current_slot
+from jsonrail._calls.throttling._throttle import Throttle
 from jsonrail._types._errors import ConnectionFailed, RateLimited, ServerError
 
-#: These statuses are about the server as a whole. A plain 500 may be about one request.
+#: These statuses are about the server as a whole. A plain 500 is more often about one request.
 _OUTAGE_STATUSES = {502, 503, 504, 529}
-#: A call that has failed this often while others were being answered is at fault itself.
-_MOST_FAILURES_BESIDE_PROGRESS = 10
-#: For this many seconds after its first 429, a call goes ahead of the others. Under a limit on tokens, short prompts
-#: would otherwise take each bit of room before there was enough for a long one. A limit refills within this time.
-_PRIORITY_TIME = 60.0
+#: A call that is passed over once is at fault, unless bad luck can explain that. It then takes this many times.
+_PASSES_UNDER_A_LIMIT = 3
+_PASSES_AMONG_MANY_FAILURES = 10
+#: A rate limit refills within this many seconds.
+_REFILL_TIME = 60.0
+#: Prompts of up to this many tokens all count as equally short.
+_SHORT_PROMPT = 250
+#: A call that waits by itself does so for a share of the time that it has been failing, within these seconds.
+_SHARE_OF_FAILING = 1 / 4
+_SHORTEST_WAIT = 0.5
+_LONGEST_WAIT = 8.0
 
 
 class Turns:
@@ -26,15 +41,21 @@ class Turns:
 
     def __init__(self, throttle: Throttle, patience: float, *, bulk: bool) -> None:
         self.throttle = throttle
+        self._failures = throttle.failures
         self._patience = patience
         self._bulk = bulk
         self._ticket: Ticket | None = None
+        #: The call's place among all those at the endpoint.
+        self._number = 0
         self._had_output = False
         self._was_cut = False
-        self._started = throttle.now()
-        self._last_failure = math.inf
-        self._failures_beside_progress = 0
-        self._first_429_at: float | None = None
+        self._failures_so_far = 0
+        self._first_failure = math.inf
+        #: The call is passed over when a request with a higher number is answered.
+        self._sent_by_its_failure = math.inf
+        self._first_429 = math.inf
+        #: How often another prompt has been answered between two failures of this one.
+        self._times_passed_over = int(bulk and current_slot.get().failed_alone_before)
 
     async def wait(self, clock: CallClock, prompt_tokens: int) -> None:
         """Wait until the next request may be sent. `finished` must follow."""
@@ -48,40 +69,115 @@ class Turns:
             # A retry has already waited for as long as its own error said.
             patience = min(self._patience, clock.left) if self._ticket is None else 0.0
             self._ticket = await clock.wait(lambda: self.throttle.admit_single(patience, prompt_tokens))
+        self._number = self._number or self._failures.number_call()
         self._had_output = False
+
+    async def rest(self, clock: CallClock, seconds: float) -> None:
+        """Wait before a retry. Bulk work that was refused lets another prompt run meanwhile."""
+        if self._bulk and self._failures_so_far and not (self._had_output or self._has_priority()):
+            await clock.off_the_clock(current_slot.get().wait_aside(seconds))
+        else:
+            await anyio.sleep(seconds)
 
     def answered(self) -> None:
         assert self._ticket
         self._had_output = True
+        self._failures.answered(self._ticket, after_a_429=self._first_429 < math.inf)
         self.throttle.answered(self._ticket)
 
     def finished(self, tokens: int) -> None:
         assert self._ticket
         self.throttle.finished(self._ticket, tokens)
 
-    def waits_out(self, error: ServerError) -> bool:
-        """Report a retryable failure to the throttle, and say whether the call goes on without spending an attempt."""
+    def free_wait_after(self, error: ServerError) -> float | None:
+        """Judge a retryable failure. Return the seconds before a retry that costs no attempt, if there is to be one."""
         if self._had_output:
             # An outage begins by cutting the replies that are under way. A second cut is the prompt's own.
             is_first_cut, self._was_cut = not self._was_cut, True
-            return self._bulk and is_first_cut
-        if self._ticket is None or self._is_own_fault(error):
-            return False
-        if isinstance(error, RateLimited) and self._first_429_at is None:
-            self._first_429_at = self.throttle.now()
+            return 0.0 if self._bulk and is_first_cut else None
+        if self._ticket is None:
+            return None
+        self._failures_so_far += 1
+        was_passed_over = self._note_failure(self._ticket, error)
+        is_alone = self._failures_so_far > 1 and not (was_passed_over or self.throttle.in_flight)
+        if not self._failures.hit_every_call:
+            if self._is_own_fault(error, is_alone=is_alone):
+                error.is_about_the_prompt = bool(self._times_passed_over or self._failures.last_answered.number)
+                return None
+            if self._bulk and not (is_alone or self._meets_a_limit(error)):
+                seconds = self._own_wait(error)
+                gives_up_at = max(self._first_failure, self.throttle.last_answer) + self._patience
+                return seconds if self.throttle.now() + seconds < gives_up_at else None
         self.throttle.failed(self._ticket, error)
-        return self._bulk and self.throttle.is_worth_waiting_for(self._patience)
+        if not (self._bulk and self.throttle.is_worth_waiting_for(self._patience)):
+            return None
+        return 0.0 if self._has_priority() else self._own_wait(error)
+
+    def _note_failure(self, ticket: Ticket, error: ServerError) -> bool:
+        """Record a failure, and say whether the call has been passed over since its last one."""
+        now = self.throttle.now()
+        was_passed_over = self._failures.last_answered.number > self._sent_by_its_failure
+        if self._failures_so_far == 1:
+            self._first_failure = now
+            if not self._times_passed_over:
+                self._failures.first_request_failed(self._number, ticket)
+        if isinstance(error, RateLimited):
+            self._first_429 = min(self._first_429, now)
+        if was_passed_over or self._failures_so_far == 1:
+            # An answer can take longer than a wait does, so the mark stays until one has passed it.
+            self._sent_by_its_failure = self.throttle.requests_sent
+        if self._failures.hit_every_call or self._has_priority() or self._may_need_room():
+            return was_passed_over
+        self._times_passed_over += was_passed_over
+        is_limited = self._failures.show_a_limit(now)
+        outlasts_the_limit = is_limited and now > self._first_429 + _REFILL_TIME
+        is_news = error.status not in self._failures.statuses_of_bad_prompts
+        if is_news and (outlasts_the_limit or (was_passed_over and self._failures.are_rare)):
+            self._failures.statuses_of_bad_prompts.add(error.status)
+        if isinstance(error, RateLimited) and (
+            (is_news and outlasts_the_limit) or (was_passed_over and not is_limited)
+        ):
+            self.throttle.forget_pace()
+        return was_passed_over
+
+    def _is_own_fault(self, error: ServerError, *, is_alone: bool) -> bool:
+        if self._times_passed_over >= _PASSES_AMONG_MANY_FAILURES:
+            return True
+        if self._may_need_room() or not (self._failures.are_rare or is_alone):
+            return False
+        if isinstance(error, RateLimited) and self._failures.show_a_limit(self.throttle.now()):
+            return self._times_passed_over >= (1 if is_alone and self._failures.are_rare else _PASSES_UNDER_A_LIMIT)
+        if not (isinstance(error, RateLimited | ConnectionFailed) or error.status in _OUTAGE_STATUSES):
+            return True
+        # The last prompts of a run have none behind them, so they are judged by what earlier ones have shown.
+        return self._times_passed_over > 0 or (
+            self._failures_so_far > 1 and error.status in self._failures.statuses_of_bad_prompts
+        )
+
+    def _meets_a_limit(self, error: ServerError) -> bool:
+        """Say whether a 429 of this call alone should slow the others down."""
+        is_one_of_many = self._failures_so_far == 1 and not self._failures.are_rare
+        return isinstance(error, RateLimited) and (self._has_priority() or is_one_of_many)
+
+    def _own_wait(self, error: ServerError) -> float:
+        failing_for = self.throttle.now() - self._first_failure
+        return error.retry_after or min(max(failing_for * _SHARE_OF_FAILING, _SHORTEST_WAIT), _LONGEST_WAIT)
 
     def _has_priority(self) -> bool:
-        return self._first_429_at is not None and self.throttle.now() < self._first_429_at + _PRIORITY_TIME
+        """Under a limit on tokens, short prompts would take each bit of room before there was enough for a long one.
 
-    def _is_own_fault(self, error: ServerError) -> bool:
-        """Note a failure, and say whether this call's prompt is a likelier cause than the state of the endpoint."""
-        if self.throttle.last_answer > self._last_failure:
-            self._failures_beside_progress += 1
-        self._last_failure = self.throttle.now()
-        if self._failures_beside_progress >= _MOST_FAILURES_BESIDE_PROGRESS:
-            return True
-        if isinstance(error, RateLimited | ConnectionFailed) or error.status in _OUTAGE_STATUSES:
+        So a refused call goes ahead of the others: once, and under a real limit until that has refilled. This holds
+        them all up, so it stops for prompts of ordinary length once a bad prompt has been found.
+        """
+        now = self.throttle.now()
+        if not self._first_429 <= now < self._first_429 + _REFILL_TIME:
             return False
-        return self.throttle.is_lone_failure(self) and self.throttle.last_answer > self._started
+        if self._failures.show_a_limit(now):
+            return 429 not in self._failures.statuses_of_bad_prompts or self._may_need_room()
+        return self._failures_so_far == 1 and 429 not in self._failures.statuses_of_bad_prompts
+
+    def _may_need_room(self) -> bool:
+        """An answer to a much shorter prompt does not show that a limit on tokens had room for this one."""
+        assert self._ticket
+        is_long = self._ticket.prompt_tokens > 2 * max(self._failures.last_answered.prompt_tokens, _SHORT_PROMPT)
+        return is_long and self._first_429 <= self.throttle.now() < self._first_429 + _REFILL_TIME

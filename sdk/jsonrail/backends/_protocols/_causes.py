@@ -20,7 +20,7 @@ from jsonrail._types._errors import (
     RateLimited,
     Refused,
     ServerError,
-    Truncated,
+    TokenLimitReached,
 )
 from jsonrail.backends._protocols._complaints import Complaint
 
@@ -86,7 +86,7 @@ CAUSES = (
     replace(_FILTERED, says=r"(was|been) flagged|content (filtering|management) policy|requires moderation"),
     Cause(InvalidOutput, "Ask again, or simplify the schema.", labelled=r"json_validate_failed|tool_use_failed"),
     Cause(
-        Truncated,
+        TokenLimitReached,
         "Reasoning counts against max_tokens. Raise that, or lower the model's reasoning effort.",
         keyword="max_tokens",
         statuses=_BAD_REQUEST,
