@@ -71,6 +71,20 @@ async def test_a_model_that_starts_with_the_last_key_keeps_the_others(local):
     assert await Client(local).structured('{"title": "Dune", "author": "Herbert", "year": "1965"}', Book) == book
 
 
+async def test_a_currency_that_is_not_listed_becomes_null(local):
+    output = create_model("Record", currency=Literal["USD", "EUR"] | None)
+    # Shown the members, this small model writes the first of them by itself, whatever the price is in.
+    result = await Client(local, schema_in_prompt=False).generate(
+        "The price is 40 British pounds. What is the currency code?",
+        output,
+        system='Reply with only JSON of this form:\n{"currency": string | null}',
+    )
+    assert result.value.currency is None
+    assert [(repair.kind, repair.pointer, repair.written) for repair in result.repairs] == [
+        ("overruled", "/currency", "GBP")
+    ]
+
+
 async def test_a_number_that_the_model_knows_is_not_cut_to_fit_a_bound(local):
     output = create_model("Record", days=(int, Field(le=99)))
     with pytest.raises(InvalidOutput, match="365 must be at most 99"):

@@ -122,6 +122,16 @@ def test_copied_text_takes_few_passes_and_a_miss_is_rolled_back(bench):
         assert len(bench.passes) <= reply.usage.output_tokens / 2
 
 
+def test_a_member_that_the_prompt_names_is_chosen_and_checked_in_one_pass(bench):
+    bench.engine.runner.step_cost, passes = 1e6, []
+    bench.wants('"basic"')
+    for prompt in ("On the basic plan.", "On the cheap plan."):
+        bench.passes.clear()
+        assert ask_now(bench.local, prompt, JsonSchema({"enum": ["free", "basic"]})).text == '"basic"'
+        passes.append(len(bench.passes))
+    assert passes[0] == passes[1] - 1
+
+
 @pytest.mark.parametrize("settings", [{}, {"temperature": 1, "seed": 1}, {"temperature": 1, "top_p": 0.8, "seed": 2}])
 def test_drafts_and_company_change_no_reply(bench, settings):
     def call(prompt):

@@ -74,6 +74,7 @@ class Generation:
         self._grammar = grammar
         self._vocabulary = grammar.vocabulary
         self._rates = rates
+        self._named_labels = sorted(label for label in grammar.compiled.labels if label in prompt.last_message)
         self._reasoning = Reasoning(prompt, self.transcript, grammar.vocabulary, budget)
         self._logprobs = LogprobQueue() if request.logprobs else None
         self._writer = AnswerWriter(prompt, grammar, self.transcript, self._logprobs)
@@ -128,7 +129,7 @@ class Generation:
                 grammar.write_token(forced[0], is_forced=True)
                 tokens, awaits_argmax = forced[:1], False
             else:
-                planned.guesses.extend(guess_next(self._prompt, grammar, mask))
+                planned.guesses.extend(guess_next(self._prompt, self._named_labels, grammar, mask))
                 if not planned.guesses:
                     return plan
                 best = max(planned.guesses, key=self._rates.rate)

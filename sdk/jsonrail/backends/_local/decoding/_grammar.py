@@ -108,6 +108,10 @@ class GrammarState:
             return True
         return bool(int.from_bytes(self.mask()) & ~int.from_bytes(self.vocabulary.matching(EXTENDS_NUMBER)))
 
+    def takes_free_text(self) -> bool:
+        """Whether the open string has no format, pattern or enum. Hardly any of those takes this character."""
+        return self.accepts(b"~")
+
     def accepted_labels(self) -> list[str]:
         """The strings of the schema's enums and consts that may come next."""
         quoted = [b'"%s"' % label for label in self.compiled.labels]

@@ -3,7 +3,8 @@
 Extracted values are mostly copied from the prompt. So there are two guesses: that the text goes on as it does in the
 prompt, and that the value ends here. After `{"name": "Maria`, with "Maria Lopez, 31" in the prompt, they are ` Lopez`
 and `",`. Which is likelier depends on the situation, such as whether a capitalised word or a comma follows in the
-prompt. The engine learns an acceptance rate for each situation while it runs.
+prompt. The engine learns an acceptance rate for each situation while it runs. Where an enum's member begins, the guess
+is one that the last message names.
 """
 
 from __future__ import annotations
@@ -42,12 +43,14 @@ _PRIOR_WEIGHT = 2
 # The counts are halved at this many tries, so that the rates follow a change of workload.
 _MAX_TRIES = 64
 
+_Match = Literal["value", "label"] | int | None
+
 
 class Situation(NamedTuple):
     """Guesses that are made in the same situation are about equally likely to be right."""
 
-    #: What was found earlier in the text: the value so far, a suffix of this length, or nothing.
-    match: Literal["value"] | int | None
+    #: What was found earlier in the text: the value so far, an enum's member, a suffix of this length, or nothing.
+    match: _Match
     #: The name of the group of `_WHAT_FOLLOWS` that describes the text after the match.
     follows: str | None
     in_string: bool
@@ -82,11 +85,15 @@ class AcceptanceRates:
             self._hits_and_tries[guess.action, guess.situation] = (hits, tries + 1)
 
 
-def guess_next(prompt: Prompt, grammar: GrammarState, mask: bytes) -> list[Guess]:
+def guess_next(prompt: Prompt, named_labels: list[bytes], grammar: GrammarState, mask: bytes) -> list[Guess]:
     """The guesses that `mask` allows. Lookup is on bytes, because a word has other tokens after a quote."""
     cursor, vocabulary = grammar.cursor, grammar.vocabulary
     value = cursor.tail if cursor.in_json else b""
     match, continuation = _look_up(prompt, grammar.text, value, in_string=cursor.in_string)
+    if named_labels and cursor.in_string and not value and not grammar.takes_free_text():
+        label = next((label for label in named_labels if grammar.accepts(label + b'"')), None)
+        if label:
+            match, continuation = "label", label
     follows = _WHAT_FOLLOWS.match(continuation)
     assert follows
     situation = Situation(match, follows.lastgroup, cursor.in_string, value.istitle(), min(value.count(b" "), 3))
@@ -104,9 +111,7 @@ def guess_next(prompt: Prompt, grammar: GrammarState, mask: bytes) -> list[Guess
     return guesses
 
 
-def _look_up(
-    prompt: Prompt, text: bytearray, value: bytes, *, in_string: bool
-) -> tuple[Literal["value"] | int | None, bytes]:
+def _look_up(prompt: Prompt, text: bytearray, value: bytes, *, in_string: bool) -> tuple[_Match, bytes]:
     """Find the reply's last bytes in earlier text. Returns what was matched, and the bytes that followed it there."""
     if value:
         end = _end_of_value(prompt.last_message, value, in_string=in_string)

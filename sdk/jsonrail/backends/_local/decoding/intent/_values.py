@@ -48,8 +48,6 @@ from jsonrail.backends._local.decoding.intent._respelling import Respeller, cut_
 
 _NEEDS_ESCAPING = re.compile(rb"[\x00-\x1f\x7f\\]")
 _START_OF_NUMBER = re.compile(rb" ?(?:-|-?[0-9]+)")
-# No format, and hardly any pattern, takes this character. A string that does is free text.
-_FREE_TEXT_PROBE = b"~"
 
 
 class Replaced(NamedTuple):
@@ -173,7 +171,7 @@ class ValueKeeper:
 
     def _watch_of(self, value: OpenValue) -> _Watch:
         if value != self._watch.value:
-            self._watch = _Watch(value, is_free_text=value.is_string and self._grammar.accepts(_FREE_TEXT_PROBE))
+            self._watch = _Watch(value, is_free_text=value.is_string and self._grammar.takes_free_text())
         return self._watch
 
     def _can_replace(self, watch: _Watch) -> bool:
