@@ -12,7 +12,6 @@ from typing import get_args
 import anyio
 
 from jsonrail import Client, Local, OutputError, Timeouts
-from jsonrail.backends._local._backend import DEFAULT_MODEL
 from jsonrail.backends._local._config import Whitespace
 from jsonrail.backends._local.decoding._compile import GrammarCompiler
 from tests.local.driving import decode_steps, engine_of, together, watch
@@ -104,7 +103,7 @@ async def measure(model, policies, questions):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", nargs="+", default=[DEFAULT_MODEL])
+    parser.add_argument("--model", nargs="+", default=[Local().model])
     parser.add_argument("--whitespace", nargs="+", choices=get_args(Whitespace), default=get_args(Whitespace))
     parser.add_argument("--questions", type=int, default=200, help="how many, taken at a fixed stride")
     arguments = parser.parse_args()

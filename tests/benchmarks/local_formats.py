@@ -1,6 +1,7 @@
 """Dates, times and amounts in ordinary spellings: how many come back right, valid but wrong, or as an error.
 
 python -m tests.benchmarks.local_formats [--model ID ...] [--part tune|report] [--set dates|amounts ...] [--show]
+    [--no-second-look]
 
 The sentences and spellings are model-written, and the values are drawn from a seed. The two parts share no sentence.
 """
@@ -18,7 +19,7 @@ import anyio
 from pydantic import create_model
 
 from jsonrail import Client, Local, OutputError, Timeouts
-from jsonrail.backends._local._backend import DEFAULT_MODEL
+from jsonrail.backends._local.decoding.intent._miscopies import PromptValues
 from tests.local.driving import together
 
 #: For each part and kind of value: a field that comes first or last beside it, the value's field, and the sentence.
@@ -185,11 +186,14 @@ async def measure(model, part, names, show):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", nargs="+", default=[DEFAULT_MODEL])
+    parser.add_argument("--model", nargs="+", default=[Local().model])
     parser.add_argument("--part", choices=SENTENCES, default="report")
     parser.add_argument("--set", nargs="+", choices=SETS, default=list(SETS), dest="sets")
     parser.add_argument("--show", action="store_true", help="print each case that was not right at once")
+    parser.add_argument("--no-second-look", action="store_true", help="leave values that look miscopied as they are")
     arguments = parser.parse_args()
+    if arguments.no_second_look:
+        PromptValues.original_of = lambda self, written: None
     print("| Model | Cases | Right | Valid but wrong | Error | Attempts | CPU time a case |")
     for model in arguments.model:
         anyio.run(measure, model, arguments.part, arguments.sets, arguments.show)

@@ -289,8 +289,8 @@ def test_without_the_extra_the_error_has_the_install_command():
 
 def test_the_process_exits_cleanly_while_engines_decode_idle_and_load(folder):
     program = """
-from jsonrail._types._outputs import Regex
-from jsonrail.backends._base import Request
+from jsonrail import Regex
+from jsonrail.backends import Request
 idle, busy, loading = (Local(sys.argv[1]) for _ in range(3))
 async def main():
     await idle.load()

@@ -1,6 +1,7 @@
 """SmolLM2-135M itself."""
 
 import json
+from typing import Literal
 
 import anyio
 import jsonschema

@@ -8,8 +8,8 @@ import pytest
 
 from jsonrail import Client, ConfigError, InvalidOutput, Tools
 from jsonrail.backends import Delta, Request, ToolDefinition
-from jsonrail.backends._local.tools._format import CallFormat, find_call_format
-from jsonrail.backends._local.tools._splitter import CallSplitter
+from jsonrail.backends._local.decoding._call_format import CallFormat, find_call_format
+from jsonrail.backends._local.decoding._call_splitter import CallSplitter
 from tests.local.conftest import Bench
 from tests.local.driving import ask_now, record
 

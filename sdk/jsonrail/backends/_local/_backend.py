@@ -8,17 +8,15 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 from jsonrail._types._errors import ConfigError
 from jsonrail.backends._base import Backend, Constraint, Delta, Profile, Request
 from jsonrail.backends._local._config import Dtype, EngineConfig, Whitespace
 from jsonrail.backends._local._threads import in_thread, result_of
+from jsonrail.backends._local.decoding._call_format import CallFormat
+from jsonrail.backends._local.decoding._call_splitter import CallSplitter
 from jsonrail.backends._local.loading._loader import Loader
-
-if TYPE_CHECKING:
-    from jsonrail.backends._local.tools._format import CallFormat
-    from jsonrail.backends._local.tools._splitter import CallSplitter
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 _PROFILE = Profile(
@@ -123,8 +121,6 @@ class Local(Backend):
         self, request: Request, call_format: CallFormat | None
     ) -> tuple[Request, CallSplitter | None]:
         """Give a request with tools the constraint that enforces their calls, and return what reads those calls."""
-        from jsonrail.backends._local.tools._splitter import CallSplitter
-
         if call_format is None:
             raise ConfigError(
                 f"The chat template of {self.model!r} has no format for tool calls that the local engine can enforce.",

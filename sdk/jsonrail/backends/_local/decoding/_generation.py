@@ -27,11 +27,10 @@ from jsonrail._types._result import Finish, Usage
 from jsonrail.backends._base import Delta, Request, TokenLogprob
 from jsonrail.backends._local.decoding._grammar import GrammarState
 from jsonrail.backends._local.decoding._logprobs import LogprobQueue
-from jsonrail.backends._local.decoding._prompt import Prompt
+from jsonrail.backends._local.decoding._prompt import Prompt, Transcript
 from jsonrail.backends._local.decoding._reasoning import Reasoning, ReasoningState
 from jsonrail.backends._local.decoding._speculation import AcceptanceRates, guess_next
 from jsonrail.backends._local.decoding._step import Pick, PickRequest, PlannedPick, Sampling, StepPlan
-from jsonrail.backends._local.decoding._transcript import Transcript
 from jsonrail.backends._local.decoding._writer import AnswerWriter
 from jsonrail.backends._local.decoding.intent._respelling import pending_quote_in
 from jsonrail.backends._local.runners._runner import MAX_DRAFT, MAX_PICKS

@@ -20,6 +20,25 @@ _LONG_FRACTION = re.compile(rb"-?(?=[0-9]*\.)[0.]*[1-9](?:\.?[0-9]){23,}")
 #: Finds the tokens that would go on with a JSON number.
 EXTENDS_NUMBER = re.compile(rb"\A[0-9.eE]")
 _STARTS_WITH_DIGIT = re.compile(rb"\A[0-9]")
+# A comma after a number does not end it for certain, since the model may be writing 1,234.
+_NUMBER_AT_END = re.compile(rb"-?[0-9][0-9.eE+\-]*,?\Z|-\Z")
+_LONGEST_NUMBER = 64
+
+
+class OpenValue(NamedTuple):
+    """The string or number that a reply is in the middle of."""
+
+    #: The offset in the reply's text of the value's first byte, which for a string is its opening quote.
+    start: int
+    is_string: bool
+
+    @property
+    def content_start(self) -> int:
+        return self.start + 1 if self.is_string else self.start
+
+    def content(self, grammar: GrammarState) -> bytes:
+        """What has been written of the value, without a quote."""
+        return bytes(grammar.text[self.content_start :])
 
 
 class Savepoint(NamedTuple):
@@ -107,6 +126,18 @@ class GrammarState:
         if self.done:
             return True
         return bool(int.from_bytes(self.mask()) & ~int.from_bytes(self.vocabulary.matching(EXTENDS_NUMBER)))
+
+    def open_value(self) -> OpenValue | None:
+        """The value at the end of the text. Keys, `true`, `false` and `null` do not count."""
+        cursor, length = self.cursor, len(self.text)
+        if cursor.in_string:
+            return None if cursor.at_key else OpenValue(length - cursor.string_length - 1, is_string=True)
+        if cursor.state is LexerState.JSON and (cursor.tail or self.text.endswith(b",")):
+            number = _NUMBER_AT_END.search(bytes(self.text[-_LONGEST_NUMBER:]))
+            if number:
+                # The tail is the better witness, since the text before a tagged value may end in digits too.
+                return OpenValue(length - len(cursor.tail or number.group()), is_string=False)
+        return None
 
     def takes_free_text(self) -> bool:
         """Whether the open string has no format, pattern or enum. Hardly any of those takes this character."""

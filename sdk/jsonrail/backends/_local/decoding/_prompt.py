@@ -1,4 +1,4 @@
-"""Turns chat messages into the tokens of a prompt, with the model's chat template."""
+"""The tokens that the model reads: a prompt, made of chat messages with the model's template, and then the reply."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from jsonrail._types._errors import ConfigError, PromptTooLong
 from jsonrail._types._options import ReasoningEffort
 from jsonrail._types._prompts import Message
 from jsonrail.backends._base import ToolDefinition
+from jsonrail.backends._local.decoding._call_format import as_template_tool, shown_name
 from jsonrail.backends._local.decoding._reasoning_format import ReasoningFormat, find_reasoning_format
 from jsonrail.backends._local.decoding._vocabulary import Vocabulary
-from jsonrail.backends._local.tools._format import as_template_tool, shown_name
 
 # The mark with which a template opens or closes reasoning lies within this many tokens of the prompt's end.
 _ENDING = 32
@@ -42,6 +42,40 @@ class Prompt:
     opens_reasoning: bool
     #: The model expects its first token to start with a space, which is no part of the reply.
     expects_leading_space: bool
+
+
+class Transcript:
+    """The prompt and the reply so far. It may grow to `limit`, and remembers how far back it has been cut."""
+
+    def __init__(self, prompt: list[int], limit: int) -> None:
+        self.tokens = list(prompt)
+        self._limit = limit
+        self._shortest_cut = limit
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @property
+    def room(self) -> int:
+        """How many more tokens fit."""
+        return self._limit - len(self.tokens)
+
+    def append(self, token: int) -> None:
+        self.tokens.append(token)
+
+    def extend(self, tokens: list[int]) -> None:
+        """Add as many of `tokens` as fit."""
+        self.tokens += tokens[: self.room]
+
+    def cut(self, length: int) -> None:
+        """Take back all but the first `length` tokens."""
+        del self.tokens[length:]
+        self._shortest_cut = min(self._shortest_cut, length)
+
+    def take_shortest_cut(self) -> int:
+        """Return the position before which no token has been taken back since the last call."""
+        shortest, self._shortest_cut = self._shortest_cut, self._limit
+        return shortest
 
 
 class PromptBuilder:

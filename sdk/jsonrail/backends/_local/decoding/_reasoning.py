@@ -14,8 +14,7 @@ from __future__ import annotations
 import codecs
 from enum import Enum, auto
 
-from jsonrail.backends._local.decoding._prompt import Prompt
-from jsonrail.backends._local.decoding._transcript import Transcript
+from jsonrail.backends._local.decoding._prompt import Prompt, Transcript
 from jsonrail.backends._local.decoding._vocabulary import Vocabulary
 
 

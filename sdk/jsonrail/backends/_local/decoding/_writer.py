@@ -5,9 +5,8 @@ from __future__ import annotations
 from jsonrail._types._events import Repair
 from jsonrail.backends._local.decoding._grammar import GrammarState
 from jsonrail.backends._local.decoding._logprobs import LogprobQueue
-from jsonrail.backends._local.decoding._prompt import Prompt
+from jsonrail.backends._local.decoding._prompt import Prompt, Transcript
 from jsonrail.backends._local.decoding._step import Pick
-from jsonrail.backends._local.decoding._transcript import Transcript
 from jsonrail.backends._local.decoding._vocabulary import allows
 from jsonrail.backends._local.decoding.intent._detours import Progress
 from jsonrail.backends._local.decoding.intent._endings import check_length, fixes_length, tokens_to_ban

@@ -29,6 +29,7 @@ from jsonrail.backends._base import Request
 from jsonrail.backends._local._config import EngineConfig
 from jsonrail.backends._local._failures import free_unused_memory, translated
 from jsonrail.backends._local._threads import SharedSemaphore, in_thread
+from jsonrail.backends._local.decoding._call_format import find_call_format
 from jsonrail.backends._local.decoding._compile import GrammarCompiler
 from jsonrail.backends._local.decoding._generation import Generation
 from jsonrail.backends._local.decoding._grammar import GrammarState
@@ -40,7 +41,6 @@ from jsonrail.backends._local.decoding._vocabulary import Vocabulary
 from jsonrail.backends._local.runners._runner import Feed, Runner
 from jsonrail.backends._local.scheduling._outbox import Outbox
 from jsonrail.backends._local.scheduling._scheduler import EngineJob, Scheduler, common_prefix_length
-from jsonrail.backends._local.tools._format import find_call_format
 from jsonrail_schema import JsonrailError
 
 

@@ -12,8 +12,7 @@ from jsonrail._outputs._walker import nodes_at
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._outputs import Tagged
 from jsonrail.backends._base import Constraint, JsonSchema
-from jsonrail.backends._local.decoding._grammar import GrammarState
-from jsonrail.backends._local.decoding.intent._open_value import OpenValue
+from jsonrail.backends._local.decoding._grammar import GrammarState, OpenValue
 from jsonrail_schema._for_sdk import Validator, abbreviate, child_pointer, format_hint, normalise, type_of
 
 _HINT = (

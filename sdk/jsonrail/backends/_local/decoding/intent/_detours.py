@@ -7,8 +7,8 @@ import re
 from abc import ABC, abstractmethod
 from enum import Enum, auto
 
+from jsonrail.backends._local.decoding._prompt import Transcript
 from jsonrail.backends._local.decoding._step import Pick
-from jsonrail.backends._local.decoding._transcript import Transcript
 from jsonrail.backends._local.decoding._vocabulary import Vocabulary
 from jsonrail.backends._local.decoding.intent._miscopies import Original
 

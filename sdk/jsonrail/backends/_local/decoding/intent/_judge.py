@@ -8,7 +8,7 @@ from enum import Enum, auto
 from itertools import accumulate
 
 from jsonrail._sources import Source, read_numbers
-from jsonrail.backends._local.decoding._grammar import GrammarState
+from jsonrail.backends._local.decoding._grammar import GrammarState, OpenValue
 from jsonrail.backends._local.decoding._prompt import Prompt
 from jsonrail.backends._local.decoding.intent._complaints import ambiguous, not_allowed
 from jsonrail.backends._local.decoding.intent._detours import (
@@ -18,7 +18,6 @@ from jsonrail.backends._local.decoding.intent._detours import (
     Progress,
     SecondLook,
 )
-from jsonrail.backends._local.decoding.intent._open_value import OpenValue
 from jsonrail.backends._local.decoding.intent._readings import ValueReader
 
 _LIST_OF_SMALL_NUMBERS = re.compile(r"\d,\d\d?,\d\d?(?!\d)")

@@ -15,14 +15,54 @@ is not JSON, so the grammar is rolled back and gets `\"` instead.
 
 from __future__ import annotations
 
+import re
+from enum import Enum, auto
 from typing import NamedTuple
 
 from jsonrail._types._events import Repair
 from jsonrail._types._outputs import Tagged
 from jsonrail.backends._local.decoding._grammar import GrammarState, Savepoint
 from jsonrail.backends._local.decoding._json_cursor import JsonCursor, LexerState
-from jsonrail.backends._local.decoding._transcript import Transcript
-from jsonrail.backends._local.decoding.intent._quotes import QuoteMeaning, meaning_of_quote, quote_is_text
+from jsonrail.backends._local.decoding._prompt import Transcript
+
+_MORE_JSON = re.compile(
+    rb"""
+      \s* [}\]]                  # the container ends
+    | [ ,]* [\r\n\t]             # the line ends
+    | \s* [,:] \s* ["{\[}\]]     # another key or value follows
+    | \s* ```                    # the code block ends
+    """,
+    re.VERBOSE,
+)
+_JSON_OR_PROSE = re.compile(rb" *[,:]? *")
+_WORD = re.compile(rb" ?[0-9A-Za-z\x80-\xff]")
+
+
+class QuoteMeaning(Enum):
+    CLOSES_STRING = auto()
+    TEXT = auto()
+    UNDECIDED = auto()
+
+
+def _meaning_of_quote(before: JsonCursor, following: bytes) -> QuoteMeaning:
+    """Judge a quote that stands at the cursor `before`, and that the model follows with `following`."""
+    if _MORE_JSON.match(following):
+        return QuoteMeaning.CLOSES_STRING
+    if _JSON_OR_PROSE.fullmatch(following):
+        return QuoteMeaning.UNDECIDED
+    opens_quotation = before.tail.endswith((b" ", b"(")) and not following.startswith((b",", b":"))
+    if before.in_quotation or opens_quotation or _WORD.match(following):
+        return QuoteMeaning.TEXT
+    return QuoteMeaning.CLOSES_STRING
+
+
+def _quote_is_text(before: JsonCursor, following: bytes) -> bool:
+    """The last word on a quote, when no more of what follows will be seen."""
+    meaning = _meaning_of_quote(before, following)
+    if meaning is QuoteMeaning.UNDECIDED:
+        # Tokenizers write a lone space before a digit, and in an open quotation a digit is more text.
+        return before.in_quotation and following == b" "
+    return meaning is QuoteMeaning.TEXT
 
 
 class QuotedPiece(NamedTuple):
@@ -35,7 +75,7 @@ class QuotedPiece(NamedTuple):
 
     @property
     def meaning(self) -> QuoteMeaning:
-        return meaning_of_quote(self.cursor, self.rest)
+        return _meaning_of_quote(self.cursor, self.rest)
 
     @property
     def up_to_quote(self) -> bytes:
@@ -87,7 +127,7 @@ class Respeller:
         self.pending_quote = None
         # A special token ends the text, as a line break would.
         following = b"\n" if next_argmax in self._vocabulary.special else self._vocabulary.pieces[next_argmax]
-        is_text = quote_is_text(piece.cursor, piece.rest + following)
+        is_text = _quote_is_text(piece.cursor, piece.rest + following)
         if not is_text and not rest_was_rejected:
             return
         self._grammar.roll_back(before)

@@ -25,11 +25,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jsonrail._types._events import Repair, RepairKind
-from jsonrail.backends._local.decoding._grammar import EXTENDS_NUMBER, GrammarState
+from jsonrail.backends._local.decoding._grammar import EXTENDS_NUMBER, GrammarState, OpenValue
 from jsonrail.backends._local.decoding._json_cursor import LexerState
-from jsonrail.backends._local.decoding._prompt import Prompt
+from jsonrail.backends._local.decoding._prompt import Prompt, Transcript
 from jsonrail.backends._local.decoding._step import Pick
-from jsonrail.backends._local.decoding._transcript import Transcript
 from jsonrail.backends._local.decoding.intent._complaints import not_allowed
 from jsonrail.backends._local.decoding.intent._detours import (
     MAX_VALUE_LENGTH,
@@ -42,9 +41,7 @@ from jsonrail.backends._local.decoding.intent._detours import (
     SecondLook,
 )
 from jsonrail.backends._local.decoding.intent._miscopies import PromptValues
-from jsonrail.backends._local.decoding.intent._open_value import OpenValue, open_value
-from jsonrail.backends._local.decoding.intent._quotes import QuoteMeaning
-from jsonrail.backends._local.decoding.intent._respelling import Respeller, cut_at_quote
+from jsonrail.backends._local.decoding.intent._respelling import QuoteMeaning, Respeller, cut_at_quote
 
 _NEEDS_ESCAPING = re.compile(rb"[\x00-\x1f\x7f\\]")
 _START_OF_NUMBER = re.compile(rb" ?(?:-|-?[0-9]+)")
@@ -104,14 +101,14 @@ class ValueKeeper:
 
     def held_from(self) -> int | None:
         """The offset from which the text may still be replaced. This is called whenever text has been written."""
-        value = open_value(self._grammar)
+        value = self._grammar.open_value()
         if value and self._can_replace(self._watch_of(value)):
             return value.start
         return None
 
     def must_check(self) -> bool:
         """Whether a token that the grammar forces next could overrule the model in a value that it has begun."""
-        value = open_value(self._grammar)
+        value = self._grammar.open_value()
         if value is None or self._grammar.chosen_length <= value.content_start:
             return False
         return value != self._watch.value or not self._watch.is_settled
@@ -122,7 +119,7 @@ class ValueKeeper:
         Raises:
             InvalidOutput: The model was sure of text that the grammar rejects, in a value that cannot be replaced.
         """
-        value = open_value(self._grammar) or self._rejected_number(pick)
+        value = self._grammar.open_value() or self._rejected_number(pick)
         if value is None:
             return None
         watch = self._watch_of(value)

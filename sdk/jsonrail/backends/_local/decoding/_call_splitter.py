@@ -15,8 +15,8 @@ from dataclasses import replace
 from enum import Enum, auto
 
 from jsonrail.backends._base import Delta, ToolCallDelta, ToolDefinition
+from jsonrail.backends._local.decoding._call_format import CallFormat, shown_name
 from jsonrail.backends._local.decoding._json_cursor import JsonCursor, LexerState
-from jsonrail.backends._local.tools._format import CallFormat, shown_name
 
 
 class _State(Enum):
