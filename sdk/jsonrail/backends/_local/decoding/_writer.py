@@ -135,8 +135,8 @@ class AnswerWriter:
         elif is_first and self._respeller.try_without_leading_space(pick.token):
             pass
         elif is_forced:
-            if self._both_close_the_string(pick):
-                logprob = pick.argmax_logprob
+            if self._closes_string(self._vocabulary.pieces[pick.token]):
+                logprob = 0.0
             self._transcript.append(pick.token)
             self._grammar.write_token(pick.token, is_forced=True)
         elif is_overruled and self._ban_changes_of_meaning(pick):
@@ -154,14 +154,13 @@ class AnswerWriter:
     def _needs_logits(self, piece: bytes) -> bool:
         if self._values.must_check() or fixes_length(self._grammar, piece) or self._respeller.tag_token_may_follow():
             return True
-        cursor = self._grammar.cursor
-        only_closes_string = cursor.in_string and piece.startswith(b'"')
-        return self._logprobs is not None and not only_closes_string and cursor.touches_value(piece)
+        if self._logprobs is None or self._closes_string(piece):
+            return False
+        return self._grammar.cursor.touches_value(piece)
 
-    def _both_close_the_string(self, pick: Pick) -> bool:
-        """Whether the model wanted `"}` where the grammar forces `",`, or the like. That says nothing of the value."""
-        pieces = self._vocabulary.pieces
-        return self._grammar.cursor.in_string and pieces[pick.token][:1] == pieces[pick.argmax][:1] == b'"'
+    def _closes_string(self, piece: bytes) -> bool:
+        """A forced closing quote says nothing of the value, so it counts as certain."""
+        return self._grammar.cursor.in_string and piece.startswith(b'"')
 
     def _ban_changes_of_meaning(self, pick: Pick) -> bool:
         """Narrow the mask if the picked token means something else than the argmax token. Returns whether it did."""
