@@ -261,6 +261,8 @@ async def test_a_change_to_a_value_is_reported_as_a_repair(bench, model, schema,
     assert [(repair.kind, repair.pointer, repair.written) for repair in result.repairs] == [
         (kind, "/rows/0/a", reported)
     ]
+    if kind == "overruled":
+        assert result.doubtful() == ["/rows/0/a"]
 
 
 @pytest.mark.anyio

@@ -162,7 +162,7 @@ class GuardedReply:
             if self.guard.settled:
                 return
         for repair in delta.repairs:
-            located = replace(repair, offset=self.characters - 1, pointer=self.guard.pointer())
+            located = replace(repair.inside(self.guard.pointer()), offset=self.characters - 1)
             self._backend_repairs.setdefault((located.kind, located.pointer), located)
 
     def finish(self) -> Iterator[list[Event]]:

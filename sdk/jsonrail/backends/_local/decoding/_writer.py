@@ -124,7 +124,7 @@ class AnswerWriter:
         if is_forced or wanted.strip() != b"null" or grammar.cursor.in_string or grammar.cursor.at_key:
             return
         if not (grammar.cursor.tail or grammar.accepts(b"null") or grammar.accepts(b" null")):
-            grammar.repairs.append(Repair("overruled", len(grammar.text)))
+            grammar.repairs.append(Repair("overruled", len(grammar.text), doubt=""))
 
     def _write(self, pick: Pick, *, is_forced: bool) -> None:
         is_first = self.expects_leading_space

@@ -21,10 +21,10 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from jsonrail._types._events import Repair, RepairKind
+from jsonrail._types._events import Repair
 from jsonrail.backends._local.decoding._grammar import EXTENDS_NUMBER, GrammarState, OpenValue
 from jsonrail.backends._local.decoding._json_cursor import LexerState
 from jsonrail.backends._local.decoding._prompt import Prompt, Transcript
@@ -151,8 +151,10 @@ class ValueKeeper:
         self._transcript.cut(departure.base)
         if verdict is not Fallback.GO_ON:
             self._watch.is_settled = True
-            kind: RepairKind = "overruled" if isinstance(verdict, Fallback) else "respelled"
-            self._grammar.repairs.append(Repair(kind, value.start, written=_string_of(written)))
+            repair = Repair("respelled", value.start, written=_string_of(written))
+            if isinstance(verdict, Fallback):
+                repair = replace(repair, kind="overruled", doubt="")
+            self._grammar.repairs.append(repair)
         match verdict:
             case Fallback.GO_ON | Fallback.MASK_FINISHES:
                 self._transcript.extend(departure.tokens)
