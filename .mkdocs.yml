@@ -72,6 +72,7 @@ nav:
       - grammars.md
       - guard.md
       - repairs.md
+      - mask.md
       - errors.md
       - cli.md
       - testing.md
