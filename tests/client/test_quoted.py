@@ -87,7 +87,7 @@ class Guessing(Backend):
         yield Delta(text=order("Bo"), logprobs=self.tokens if request.logprobs else (), finish="stop")
 
 
-@pytest.mark.parametrize(("probability", "requests"), [(0.3, 1), (0.99, 2)])
+@pytest.mark.parametrize(("probability", "requests"), [(0.3, 1), (0.999, 2)])
 async def test_a_guess_is_not_worth_a_second_request(probability, requests):
     result = await Client(Guessing(probability), backoff=0).generate(TEXT, Order)
     assert (len(result.attempts), result.doubtful()) == (requests, ["/guest"])

@@ -126,6 +126,11 @@ def test_the_look_of_an_absent_value_decides_and_not_the_name_of_its_key(value, 
     assert (score < 0.5) == is_doubtful
 
 
+def test_a_term_that_may_be_null_is_expected_in_the_source():
+    term, nullable = gather(["wifi", "wifi"], "A table for two", tuple[str, str | None]).values()
+    assert nullable.confidence < 0.5 < term.confidence
+
+
 def test_of_two_fields_that_claim_one_passage_the_likelier_ranks_higher():
     value = {"city": "Lima", "country": "Lima", "day": "Monday"}
     text = json.dumps(value)

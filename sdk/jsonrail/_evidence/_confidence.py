@@ -30,6 +30,8 @@ _ON_ANOTHER_ROW = -1.5
 _NOT_IN_SOURCE = -4.0
 # A term that the source lacks may be a judgement, such as a sentiment, so that alone does not make it doubtful.
 _TERM_NOT_IN_SOURCE = -0.4
+# Nothing can confirm such a term either, so it never ranks high.
+_BEST_FOR_ABSENT_TERM = 0.1
 # A model with nothing to say often repeats the key, as in {"playlist": "playlist"}.
 _ECHOES_KEY = -0.7
 
@@ -74,6 +76,8 @@ def confidence(signs: Signs) -> float:
     total = _PRIOR + _from_logprobs(signs) + _from_agreement(signs)
     if signs.has_source and signs.field.kind.may_be_copied:
         total += _from_place(signs) + _from_rivals(signs)
+        if signs.field.kind is Kind.TERM and signs.place is None:
+            total = min(total, _BEST_FOR_ABSENT_TERM)
     return 1 / (1 + math.exp(-total))
 
 

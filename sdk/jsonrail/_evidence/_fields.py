@@ -113,7 +113,9 @@ def _kind(value: Any, nodes: list[Node]) -> Kind:
         return Kind.FACT
     if _is_sentence(value):
         return Kind.PROSE
-    return Kind.TERM if _TERM.fullmatch(value) else Kind.FACT
+    # A judgement can always be made. A field that may be null asks for something that the text may or may not give.
+    is_nullable = any("null" in (each.types or ()) for node in nodes for each in (node, *node.any_of))
+    return Kind.TERM if _TERM.fullmatch(value) and not is_nullable else Kind.FACT
 
 
 def _is_sentence(text: str) -> bool:

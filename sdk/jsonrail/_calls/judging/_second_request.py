@@ -17,8 +17,8 @@ from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._guard_options import Miss
 from jsonrail_schema import JsonrailError
 
-#: A model was sure of a value if the product of its tokens' probabilities is at least this.
-_SURE = 0.95
+#: A model was sure of a value if each of its tokens had at least this probability.
+_SURE = 0.99
 
 
 class SecondRequest:
@@ -53,4 +53,4 @@ class SecondRequest:
             return False
         places = {str(number): miss.place for number, miss in enumerate(misses)}
         logprobs = logprobs_by_pointer(reply.logprobs, reply.text, reply.reasoning, places)
-        return len(logprobs) == len(misses) and all(math.exp(sum(each)) < _SURE for each in logprobs.values())
+        return len(logprobs) == len(misses) and all(math.exp(min(each)) < _SURE for each in logprobs.values())
