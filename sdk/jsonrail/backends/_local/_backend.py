@@ -20,7 +20,12 @@ from jsonrail.backends._local.loading._loader import Loader
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 _PROFILE = Profile(
-    "local", frozenset(get_args(Constraint)), cuts_strings=False, unbounded_padding=False, greedy_by_default=True
+    "local",
+    frozenset(get_args(Constraint)),
+    cuts_strings=False,
+    unbounded_padding=False,
+    greedy_by_default=True,
+    free_logprobs=True,
 )
 _PROFILE_WITH_TOOLS = replace(_PROFILE, takes_tools=True)
 
