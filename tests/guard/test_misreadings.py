@@ -227,6 +227,7 @@ PARTY = {"type": "object", "properties": {"name": {"type": "string"}}}
     "output",
     [
         {"buyer": PARTY, "seller": PARTY},
+        {"Invoice": PARTY},
         {"Buyer": PARTY, "Seller": PARTY},
         {"title": "Deal", "buyer": PARTY},
         {"name": "The buyer's name", "age": 30},

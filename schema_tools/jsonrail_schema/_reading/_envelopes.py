@@ -78,7 +78,7 @@ def refuse_bare_properties(root: Any) -> None:
     if not isinstance(root, dict) or _has_json_type(root) or root.keys() & _DEFINING_KEYWORDS:
         return
     for key, value in root.items():
-        if _describes_field(key, value) or (_is_unknown(key) and not _means_something(root)):
+        if _describes_field(key, value) or (_is_unknown(key) and not root.keys() & _CONSTRAINING_KEYWORDS):
             raise SchemaError(
                 f"This is a map of properties, not a schema. JSON Schema would ignore {abbreviate(key)}.",
                 pointer=child_pointer("", key),
@@ -90,14 +90,6 @@ def refuse_bare_properties(root: Any) -> None:
 def _is_unknown(key: str) -> bool:
     is_keyword = key in _CONSTRAINING_KEYWORDS or key in _DATA_KEYWORDS or key in _ANNOTATIONS
     return not (is_keyword or key.startswith(("$", "x-")))
-
-
-def _means_something(root: dict[str, Any]) -> bool:
-    """Whether a dict constrains its values, or is a document that holds one definition under a type's name."""
-    if root.keys() & _CONSTRAINING_KEYWORDS:
-        return True
-    (name, definition), *others = root.items()
-    return not others and name[:1].isupper() and isinstance(definition, dict) and "properties" in definition
 
 
 def _describes_field(key: str, value: Any) -> bool:
