@@ -394,6 +394,7 @@ def test_a_long_passage_with_a_slip_is_found():
         ("In thousands: 1,234", 1_234_000, "1,234"),
         ("5 milyon lira", 5_000_000, "5"),
         ("5 guests", 50, None),
+        ("some day", "Rome", None),
         ("call 555.123.4567", "555-123-4567", "555.123.4567"),
         ("it is 1,234", 234, "1,234"),
         ("a loss of 5.20", -5.2, "5.20"),

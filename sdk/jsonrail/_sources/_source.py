@@ -26,6 +26,7 @@ MAX_SOURCE_LENGTH = 10_000_000
 Quotable = str | int | float | Decimal | date | time | datetime
 
 _MIN_RESEMBLANCE = 0.7
+_SHORT_WORD = 5
 _MAX_LISTED_DATES = 5
 # A date or an amount may have this many letters, for a month or a currency.
 _MAX_LETTERS_IN_VALUE = 3
@@ -174,7 +175,7 @@ class Source:
                 found = _first(place for reading in readings for place in self._find_plain(reading))
                 return found or _first(filter(None, map(self._trace, readings)))
         nearest = self._passages.nearest(plain(text))
-        if nearest and nearest[1] >= _MIN_RESEMBLANCE:
+        if nearest and nearest[1] >= _MIN_RESEMBLANCE and not _only_rhymes(text, self._passage(nearest[0])):
             return nearest[0]
         # A phone number may have dots between its groups, which make it one token.
         digits = "".join(filter(str.isdecimal, text))
@@ -257,6 +258,12 @@ def _may_be_date_or_amount(text: str) -> bool:
     """Tell "5 May 24" and "RM9.50" from a name or a code, such as "A-1"."""
     letters = sum(map(str.isalpha, text))
     return letters == 0 or letters <= _MAX_LETTERS_IN_VALUE <= sum(map(str.isdecimal, text))
+
+
+def _only_rhymes(text: str, passage: str) -> bool:
+    """Say whether a short word has met another with a different first letter, as "Rome" meets "some"."""
+    is_short_word = len(text) == len(passage) <= _SHORT_WORD and (text + passage).isascii()
+    return is_short_word and text[0].lower() != passage[0].lower()
 
 
 def _first(places: Iterable[Span]) -> Span | None:
