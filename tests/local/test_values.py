@@ -244,6 +244,7 @@ def test_a_value_that_has_begun_is_not_cut_even_if_the_model_might_have_ended_it
         (OPTIONAL_CURRENCY, '"GBP"', None, "overruled", "GBP"),
         (OPTIONAL_CURRENCY, '"US dollars"', None, "overruled", "US dollars"),
         (OPTIONAL_CURRENCY, '"USDT"', None, "overruled", "USDT"),
+        ({"enum": ["USD", None]}, '"GBP"', None, "overruled", "GBP"),
         (CITY, '"Oslo, Norway"', "Oslo", "overruled", "Oslo, Norway"),
         (CURRENCY, '"pounds"', "EUR", "overruled", "pounds"),
         ({"type": "boolean"}, "null", True, "overruled", None),

@@ -125,7 +125,7 @@ class Delta:
     reasoning_state: Sequence[Mapping[str, Any]] = ()
     #: The request is waiting behind others inside the backend, so the deadline for its next token starts again.
     queued: bool = False
-    #: How the backend has changed the value inside which this delta ends. The client sets the offsets and pointers.
+    #: How the backend has changed the value inside which this delta ends. Their pointers start at that value.
     repairs: Sequence[Repair] = ()
 
     @property

@@ -109,7 +109,7 @@ class ValueKeeper:
     def must_check(self) -> bool:
         """Whether a token that the grammar forces next could overrule the model in a value that it has begun."""
         value = self._grammar.open_value()
-        if value is None or self._grammar.chosen_length <= value.content_start:
+        if value is None or self._grammar.chosen_length <= value.start:
             return False
         return value != self._watch.value or not self._watch.is_settled
 
