@@ -4,7 +4,7 @@ import pytest
 
 from jsonrail import Client, ConstraintRefused, PromptTooLong, ServerError
 from jsonrail.backends import JsonSchema, ToolDefinition
-from jsonrail.backends._protocols import _amender
+from jsonrail.backends._protocols import _amender, without
 from jsonrail.testing import Reply, ScriptedServer
 from tests.remote.test_dialects import S
 from tests.remote.wire import ask, at
@@ -193,3 +193,115 @@ async def test_a_template_without_a_system_role_gets_its_words_from_the_user():
     assert [[attempt.mode for attempt in result.attempts] for result in results] == [["full"], ["full"]]
     first, second, third = (request.json["messages"] for request in server.requests)
     assert second == third == [{"role": "user", "content": f"{first[0]['content']}\n\nCount."}]
+
+
+def first_refused(message, status=400, dialect="generic"):
+    return ScriptedServer(Reply(status=status, error=message), ANSWER, dialect=dialect)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "status", "message"),
+    [
+        ("deepseek", 400, "Thinking mode does not support this tool_choice"),
+        ("anthropic", 400, "Thinking may not be enabled when tool_choice forces tool use."),
+        ("anthropic", 400, 'tool_choice: type "tool" and "any" are not supported for this model.'),
+        ("openrouter", 404, "No endpoints found that support the provided 'tool_choice' value."),
+    ],
+)
+async def test_a_refused_forced_call_costs_nothing_else(dialect, status, message):
+    with first_refused(message, status, dialect) as server:
+        remote = at(server, dialect=dialect)
+        for _ in range(2):
+            await ask(remote, tools=[ToolDefinition("zoom", S, strict=True)], tool_choice="required", reasoning="low")
+    first, second, third = (request.json for request in server.requests)
+    assert second == third == without(first, "tool_choice") != first
+
+
+@pytest.mark.parametrize(
+    ("dialect", "field", "status", "message"),
+    [
+        ("generic", "temperature", 400, "temperature is not supported together with response_format"),
+        ("generic", "temperature", 400, "invalid temperature: only 1 is allowed for this model"),
+        ("vllm", "chat_template_kwargs", 400, "Unrecognized request argument supplied: chat_template_kwargs"),
+        ("openrouter", "temperature", 404, "No endpoints found that can handle the requested parameters."),
+    ],
+)
+async def test_a_refused_field_costs_nothing_else(dialect, field, status, message):
+    with first_refused(message, status, dialect) as server:
+        await ask(at(server, dialect=dialect), JsonSchema(S), temperature=0, reasoning="low")
+    first, second = (request.json for request in server.requests)
+    assert second == without(first, field) != first
+
+
+async def test_greedy_sampling_gets_the_top_p_that_mistral_demands():
+    with first_refused("top_p must be 1 when using greedy sampling.") as server:
+        remote = at(server, dialect="mistral")
+        for temperature in 0, 0.5:
+            await ask(remote, temperature=temperature)
+    assert [request.json.get("top_p") for request in server.requests] == [None, 1, None]
+
+
+@pytest.mark.parametrize(
+    ("refused", "message", "nearest"),
+    [
+        ("none", "`reasoning_effort` must be one of `low`, `medium`, or `high`", "low"),
+        ("none", "reasoning_effort does not support 'none'. Supported values are: 'minimal' and 'low'.", "minimal"),
+        ("none", "Budget 0 is invalid. This model only works in thinking mode.", "low"),
+        ("none", "Reasoning is mandatory for this endpoint and cannot be disabled.", "low"),
+        ("low", "reasoning_effort low is not supported for this model, supported values: ['high', 'none']", "high"),
+        ("high", "Invalid reasoning effort. Valid values: low, medium", "medium"),
+        ("medium", "`reasoning_effort` must be one of `none` or `default`", None),
+    ],
+)
+async def test_the_nearest_level_is_read_from_the_refusal(refused, message, nearest):
+    with first_refused(message) as server:
+        await ask(at(server, dialect="generic"), JsonSchema(S), reasoning=refused)
+    assert server.requests[1].json.get("reasoning_effort") == nearest
+
+
+@pytest.mark.parametrize(
+    ("message", "thinking", "effort"),
+    [
+        ('To turn thinking off, send {"type": "between_tools"} instead of {"type": "disabled"}', "between_tools", None),
+        ('"thinking.type.disabled" is not supported for this model. Use "thinking.type.adaptive".', "adaptive", "low"),
+    ],
+)
+async def test_claude_thinks_as_little_as_it_can(message, thinking, effort):
+    with first_refused(message, dialect="anthropic") as server:
+        await ask(at(server, dialect="anthropic"), JsonSchema(S), reasoning="none")
+    first, second = (request.json for request in server.requests)
+    assert (second["thinking"], second["output_config"].get("effort")) == ({"type": thinking}, effort)
+    assert second["output_config"]["format"] == first["output_config"]["format"]
+
+
+@pytest.mark.parametrize(
+    ("dialect", "message", "limit"),
+    [
+        ("openai", "The context length is 4,096. You requested 4,130 (34 in messages, 4096 in the completion).", 4062),
+        ("anthropic", "input length and `max_tokens` exceed context limit: 198000 + 4096 > 200000", 2000),
+        ("anthropic", "max_tokens: 4096 > 3000, the maximum number of output tokens for claude-3-20240307", 3000),
+        ("tgi", "`inputs` tokens + `max_new_tokens` must be <= 2048. Given: 34 `inputs` tokens and 4096", 2014),
+        ("generic", "Error code: 400 - context length is 2048, not 4246 (100 text, 50 tools, 4096 output)", 1898),
+        ("vllm", "The context length is 4100. You requested 4096 output tokens and at least 5 input tokens.", None),
+        ("groq", "`max_tokens` must be less than or equal to `2048`", None),
+        ("generic", "That is more than the context can hold.", None),
+    ],
+)
+async def test_a_limit_is_lowered_however_the_refusal_is_worded(dialect, message, limit):
+    with first_refused(message, dialect=dialect) as server:
+        await ask(at(server, dialect=dialect), JsonSchema(S), max_tokens=4096)
+    body = server.requests[1].json
+    assert body.get("max_tokens", body.get("max_completion_tokens")) == limit
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "prompt is too long: 200100 tokens > 200000 maximum",
+        "request (2009 tokens) exceeds the available context size (512 tokens), try increasing it",
+        "The context length is 2048. You requested 7096 tokens (3000 in the messages, 4096 in the completion).",
+    ],
+)
+async def test_a_prompt_that_no_limit_would_make_room_for_is_sent_once(message):
+    with first_refused(message) as server, pytest.raises(PromptTooLong):
+        await ask(at(server, dialect="generic"), max_tokens=4096)

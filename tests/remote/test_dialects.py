@@ -176,6 +176,12 @@ async def test_sampling_settings(dialect):
         "openai": {**usual, "max_completion_tokens": 7},
         "mistral": {**without(usual, "seed", "stream_options"), "random_seed": 0, "max_tokens": 7},
         "azure": {**usual, "max_completion_tokens": 7},
+        "perplexity": {
+            "input": [{"type": "message", **MESSAGES[0]}],
+            "store": False,
+            "max_output_tokens": 7,
+            **without(settings, "seed"),
+        },
         "ollama": {"messages": MESSAGES, "options": {**settings, "num_predict": 7}, "truncate": False, "shift": False},
         "anthropic": {
             "messages": [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}],

@@ -196,3 +196,31 @@ BODIES = st.recursive(
 @given(st.integers(200, 599), BODIES, st.text())
 def test_any_body_gives_one_of_our_errors(status, body, wait):
     assert isinstance(classify(status, {"retry-after": wait}, body, constrained=True), JsonrailError)
+
+
+@pytest.mark.parametrize("status", [200, 400])
+@pytest.mark.parametrize("code", ["invalid_prompt", "bio_policy", "misalignment_policy_violation"])
+def test_a_block_by_policy_is_a_refusal(code, status):
+    body = {"error": {"code": code, "message": "We've limited access to this content."}}
+    assert type(classify(status, {}, body, constrained=True)) is Refused
+
+
+@pytest.mark.parametrize(
+    ("error", "seconds"),
+    [
+        ({"details": [{"@type": "QuotaFailure"}, {"@type": "RetryInfo", "retryDelay": "4.25s"}]}, 4.25),
+        ({"metadata": {"retry_after_seconds": 7}}, 7),
+        ({"metadata": {"raw": '{"error": {"details": [{"retryDelay": "3s"}]}}'}}, 3),
+        ({"message": "Please try again in 1m2.5s."}, 62.5),
+        ({"message": "Please try again in 250ms."}, 0.25),
+        ({"message": "Please retry after 20 seconds."}, 20),
+        ({"details": "None", "metadata": {"retry_after_seconds": "soon"}}, None),
+    ],
+)
+def test_a_wait_that_only_the_body_gives(error, seconds):
+    assert classify(429, {}, {"error": {"message": "Slow down.", **error}}).retry_after == seconds
+
+
+def test_a_spent_allowance_of_output_tokens_sets_the_wait():
+    headers = {"anthropic-ratelimit-output-tokens-limit": "80000", "anthropic-ratelimit-output-tokens-remaining": "0"}
+    assert classify(429, headers, "Slow down.").retry_after == 60

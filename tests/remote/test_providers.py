@@ -49,7 +49,6 @@ def sent():
         ("together", "https://api.together.ai/v1"),
         ("fireworks", "https://api.fireworks.ai/inference/v1"),
         ("cerebras", "https://api.cerebras.ai/v1"),
-        ("perplexity", "https://api.perplexity.ai"),
     ],
 )
 async def test_a_provider_is_found_by_its_name_or_its_host(sent, monkeypatch, name, base_url):
@@ -76,6 +75,8 @@ async def test_every_dialect_gets_a_value(name):
         ({"base_url": "https://api.openai.com/v1/responses"}, "https://api.openai.com/v1/responses"),
         ({"base_url": "http://box:1/v1/responses/"}, "http://box:1/v1/responses"),
         ({"base_url": "http://box:1/v1/responses", "api": "chat"}, "http://box:1/v1/chat/completions"),
+        ({"dialect": "perplexity"}, "https://api.perplexity.ai/v1/responses"),
+        ({"base_url": "api.perplexity.ai"}, "https://api.perplexity.ai/v1/responses"),
         ({"dialect": "ollama", "api": "chat"}, "http://127.0.0.1:11434/v1/chat/completions"),
         ({"base_url": AZURE, "api": "responses"}, f"{AZURE}/openai/v1/responses"),
         (

@@ -15,6 +15,7 @@ ZOOM = ToolDefinition("zoom", S, "Look closer.", strict=True)
 FUNCTION = {"name": "zoom", "description": "Look closer.", "parameters": S}
 PDF_URL = "data:application/pdf;base64,QUJD"
 PDF = {"type": "file", "file": {"filename": "scan.pdf", "file_data": PDF_URL}}
+SERVERS = ["vllm", "sglang", "tgi", "llamacpp", "ollama", "lmstudio"]
 PROTOCOLS = [("openai", "chat"), ("openai", "responses"), ("anthropic", None), ("ollama", None)]
 
 
@@ -144,6 +145,8 @@ def asking_about(*parts):
             {"type": "file", "file": {"filename": "document.pdf", "file_data": PDF_URL}},
         ),
         ("mistral", None, PDF, {"type": "document_url", "document_url": PDF_URL}),
+        ("mistral", None, {"type": "file", "file": {"file_id": "f1"}}, {"type": "file", "file_id": "f1"}),
+        ("gemini", None, PDF, {"type": "image_url", "image_url": {"url": PDF_URL}}),
         ("vllm", None, PICTURE, PICTURE),
         ("openai", "responses", PDF, {"type": "input_file", "filename": "scan.pdf", "file_data": PDF_URL}),
         (
@@ -170,7 +173,7 @@ async def test_images_and_files(dialect, api, part, expected):
     assert message["content"][1:] == [expected]
 
 
-@pytest.mark.parametrize("dialect", ["vllm", "sglang", "tgi", "llamacpp", "ollama", "lmstudio"])
+@pytest.mark.parametrize("dialect", [*SERVERS, "groq", "cerebras", "together", "deepseek", "fireworks", "perplexity"])
 async def test_a_file_is_refused_where_the_server_takes_none(dialect):
     with pytest.raises(ConfigError, match="holds a file"):
         await body_sent(dialect, messages=asking_about(PDF))

@@ -134,7 +134,6 @@ async def test_a_call_and_its_result_get_one_id_that_the_server_takes(dialect, c
     [
         (400, '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser', ConstraintRefused),
         (400, "registry.ollama.ai/library/m does not support tools", ConstraintRefused),
-        (400, "Thinking mode does not support this tool_choice", ConstraintRefused),
         (400, "Too many strict tools (21).", ConstraintRefused),
         (400, "Invalid schema for function 'zoom': 'required' is required.", ConstraintRefused),
         (400, "model features function calling not support", ConstraintRefused),
@@ -162,3 +161,52 @@ async def test_a_model_that_does_not_reason_is_not_asked_for_its_reasoning_again
 @pytest.mark.parametrize(("dialect", "takes_tools"), [("vllm", True), ("ollama", True), ("tgi", False)])
 async def test_the_profile_says_whether_tools_can_be_sent(dialect, takes_tools):
     assert (await Remote("m", dialect=dialect).profile()).takes_tools == takes_tools
+
+
+@pytest.mark.parametrize(
+    ("provider", "message"),
+    [
+        ("deepseek", "The `reasoning_content` in the thinking mode must be passed back to the API."),
+        ("gemini", "Function call is missing a thought_signature in functionCall parts."),
+    ],
+)
+@pytest.mark.parametrize("is_behind_a_gateway", [False, True])
+async def test_another_models_calls_get_a_stand_in_for_the_state_that_is_demanded(
+    provider, message, is_behind_a_gateway
+):
+    def script(request):
+        turn = request.json["messages"][1]
+        state = turn.get("reasoning_content") if provider == "deepseek" else turn["tool_calls"][0].get("extra_content")
+        return "ok" if state else Reply(status=400, error=message)
+
+    with ScriptedServer(script) as server:
+        remote = at(server, dialect="litellm" if is_behind_a_gateway else provider)
+        await ask(remote, messages=conversation(), tools=[ZOOM])
+    assert len(server.requests) == 1 + is_behind_a_gateway
+
+
+async def test_a_stand_in_does_not_replace_what_the_caller_has_kept():
+    messages = conversation(reasoning_content="Mine.")
+    assert (await body_sent("deepseek", messages=messages))["messages"] == messages
+
+
+@pytest.mark.parametrize(
+    ("dialect", "api", "data", "error"),
+    [
+        (
+            "anthropic",
+            "anthropic",
+            {"type": "thinking", "thinking": "", "signature": "SEALED"},
+            {"message": "Invalid `signature` in `thinking` block. The block is bound to a different conversation."},
+        ),
+        ("openai", "responses", ITEM, {"message": "It could not be verified.", "code": "invalid_encrypted_content"}),
+    ],
+)
+async def test_state_that_no_longer_holds_is_left_out_of_that_request_alone(dialect, api, data, error):
+    messages = conversation(reasoning_state=[{"issuer": f"{dialect}/{api}", "data": data}])
+    with ScriptedServer(Reply(status=400, body={"error": error}), "ok") as server:
+        remote = at(server, dialect=dialect, api=api)
+        for sent in messages, messages, conversation():
+            await ask(remote, messages=sent, tools=[ZOOM], reasoning="low")
+    refused, amended, later, without_state = (request.json for request in server.requests)
+    assert later == refused != amended == without_state

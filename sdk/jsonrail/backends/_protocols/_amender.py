@@ -51,11 +51,16 @@ class Amender:
         self._memory: dict[str, dict[Amendment, _AppliedAmendment]] = {}
 
     async def stream(
-        self, body: Fields, send: Callable[[Fields], AsyncGenerator[Delta, None]], fixed: Collection[str]
+        self,
+        body: Fields,
+        send: Callable[[Fields], AsyncGenerator[Delta, None]],
+        fixed: Collection[str],
+        required: Collection[str] = (),
     ) -> AsyncGenerator[Delta, None]:
         """Yield the deltas of `send(body)`, which raises `Rejection` for a server's error.
 
-        The fields in `fixed` are those that the caller spelled out, and they are never changed.
+        The fields in `fixed` are those that the caller spelled out, and they are never changed. Those that the
+        protocol has `required` are never left out.
         """
         kind = _kind_of_request(body)
         for remembered in list(self._memory.get(kind, {}).values()):
@@ -75,7 +80,7 @@ class Amender:
             except Rejection as raised:
                 # A remembered rejection must not keep the request's frames alive.
                 rejection = raised.with_traceback(None)
-            found = None if answered else _find_amendment(rejection, body, fixed, made)
+            found = None if answered else _find_amendment(rejection, body, fixed, required, made)
             if found is None:
                 raise rejection.error
             applied, body = found
@@ -96,7 +101,11 @@ def _kind_of_request(body: Fields) -> str:
 
 
 def _find_amendment(
-    rejection: Rejection, body: Fields, fixed: Collection[str], made: Sequence[_AppliedAmendment]
+    rejection: Rejection,
+    body: Fields,
+    fixed: Collection[str],
+    required: Collection[str],
+    made: Sequence[_AppliedAmendment],
 ) -> tuple[_AppliedAmendment, Fields] | None:
     """The first unused amendment that answers the rejection, with the body that it gives."""
     used = {applied.amendment for applied in made}
@@ -104,6 +113,7 @@ def _find_amendment(
         if amendment in used or rejection.status not in amendment.statuses:
             continue
         applied = _AppliedAmendment(amendment, rejection, time.monotonic() + _REMEMBERED_SECONDS)
-        if amended := applied.amend(body, fixed):
+        amended = applied.amend(body, fixed)
+        if amended and all(name in amended for name in required if name in body):
             return applied, amended
     return None

@@ -158,8 +158,8 @@ class AnthropicReader(ReplyReader):
 
     @property
     def _in_hidden_work(self) -> bool:
-        """Thinking, which may not be shown, and hosted tools can go on for long with no sign but pings."""
-        return self._block_type not in ("text", "tool_use")
+        """Thinking may not be shown, hosted tools take their time, and an argument is held back until it is whole."""
+        return self._block_type != "text"
 
     def _read_message(self, message: Fields) -> None:
         for block in message.get("content") or ():

@@ -82,8 +82,9 @@ UNEXPLAINED = Cause(
 
 CAUSES = (
     # Failures of the prompt or of the generation, which some providers report as a bad request.
-    replace(_FILTERED, labelled=r"content_filter|content_policy_violation|responsibleaipolicy"),
+    replace(_FILTERED, labelled=r"content_filter|policy_violation|(bio_|cyber_|responsibleai)policy|invalid_prompt"),
     replace(_FILTERED, says=r"(was|been) flagged|content (filtering|management) policy|requires moderation"),
+    replace(_FILTERED, says=r"data_inspection_failed|content exists risk"),
     Cause(InvalidOutput, "Ask again, or simplify the schema.", labelled=r"json_validate_failed|tool_use_failed"),
     Cause(
         TokenLimitReached,

@@ -9,7 +9,7 @@ from jsonrail._types._prompts import Message
 from jsonrail._types._result import Usage
 from jsonrail.backends._base import Request, ToolCallDelta, ToolDefinition
 from jsonrail.backends._protocols._chat_calls import ChatCalls
-from jsonrail.backends._protocols._chat_state import ChatState, with_state_restored
+from jsonrail.backends._protocols._chat_state import ChatState, with_stand_ins, with_state_restored
 from jsonrail.backends._protocols._dialect import Dialect
 from jsonrail.backends._protocols._fields import Fields, read_logprobs, token_count, without_none
 from jsonrail.backends._protocols._history import STATE_KEY
@@ -19,9 +19,9 @@ from jsonrail.backends._protocols._reader import ErrorFrame, ReplyReader, argume
 
 def chat_fields(request: Request, dialect: Dialect) -> Fields:
     quirks = dialect.quirks
-    fields: Fields = {"messages": [_message(message, dialect) for message in request.messages]}
-    if quirks.takes_stream_options:
-        fields["stream_options"] = {"include_usage": True}
+    messages = with_stand_ins(request.messages, quirks.stand_in_state) if quirks.stand_in_state else request.messages
+    fields: Fields = {"messages": [_message(message, dialect) for message in messages]}
+    fields["stream_options"] = {"include_usage": True}
     fields["temperature"] = request.temperature
     if request.top_p != 1 or quirks.takes_top_p_of_one:
         fields["top_p"] = request.top_p
@@ -56,10 +56,15 @@ def _part(part: str | Part, dialect: Dialect) -> Part:
     if part.get("type") != "file" or "file" not in part:
         return part
     file = named_file(part)
-    if dialect.quirks.file_part is None:
-        raise no_files(dialect.name)
-    if dialect.quirks.file_part == "document_url" and "file_data" in file:
-        return {"type": "document_url", "document_url": file["file_data"]}
+    match dialect.quirks.file_part, file:
+        case None, _:
+            raise no_files(dialect.name)
+        case "document_url", {"file_data": url}:
+            return {"type": "document_url", "document_url": url}
+        case "document_url", {"file_id": file_id}:
+            return {"type": "file", "file_id": file_id}
+        case "image_url", {"file_data": url}:
+            return {"type": "image_url", "image_url": {"url": url}}
     return {**part, "file": file}
 
 

@@ -7,7 +7,7 @@ them a reply had is sent back in the same place.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from jsonrail._types._prompts import Message
@@ -45,17 +45,29 @@ class ChatState:
 
 
 def with_state_restored(message: Message) -> Message:
-    """The message with its state in the server's own fields."""
+    """The message with its state in the server's own fields. A field that is filled already stays as it is."""
     restored = without(message, STATE_KEY)
     for data in message[STATE_KEY]:
-        restored |= without(data, "of_calls")
+        restored |= {name: restored.get(name) or value for name, value in without(data, "of_calls").items()}
         of_calls = data.get("of_calls")
         if of_calls and restored.get("tool_calls"):
             restored["tool_calls"] = [
-                {**call, **without_none(extra_content=of_calls.get(str(number)))}
+                {**without_none(extra_content=of_calls.get(str(number))), **call}
                 for number, call in enumerate(restored["tool_calls"])
             ]
     return restored
+
+
+def with_stand_ins(messages: Sequence[Message], stand_in: Fields) -> Sequence[Message]:
+    """Give the model's turns of a tool loop this state wherever they lack their own, since the server demands some."""
+    if not any(message.get("tool_calls") for message in messages):
+        return messages
+    return [
+        with_state_restored({**message, STATE_KEY: [*message.get(STATE_KEY, ()), stand_in]})
+        if message["role"] == "assistant"
+        else message
+        for message in messages
+    ]
 
 
 def _whole_details(pieces: list[Fields]) -> Iterator[Fields]:

@@ -9,10 +9,12 @@ import math
 import re
 import time
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from urllib.parse import unquote
+
+from jsonrail.backends._protocols._quotas import DURATION, seconds_in
 
 _QUOTED_CHARACTERS = 400
 _SEARCHED_CHARACTERS = 2000
@@ -32,6 +34,8 @@ class Complaint:
     labels: str = ""
     #: The status that the body gives, which an error inside a 200 stream often does.
     status: int | None = None
+    #: The seconds to wait, if a field of the body gives them.
+    delay: float | None = None
 
     def search(self, pattern: str) -> re.Match[str] | None:
         """Look for a pattern in the labels and the message, in any case."""
@@ -51,7 +55,8 @@ def read_complaint(body: Any) -> Complaint:
     upstream, _ = _read_body(metadata.get("raw"))
     message = ": ".join(filter(None, (complaint.message, upstream.message)))
     labels = f"{complaint.labels} {upstream.labels} {metadata.get('error_type') or ''}"
-    return Complaint(message, labels, complaint.status)
+    delay = _seconds(str(metadata.get("retry_after_seconds"))) or upstream.delay
+    return replace(complaint, message=message, labels=labels, delay=delay)
 
 
 def _read_body(body: Any) -> tuple[Complaint, Mapping[str, Any]]:
@@ -74,7 +79,15 @@ def _read_body(body: Any) -> tuple[Complaint, Mapping[str, Any]]:
     labels = [fields.get(name) for name in _LABEL_FIELDS]
     words = " ".join(label for label in labels if isinstance(label, str))
     statuses = [int(label) for label in map(str, labels) if re.fullmatch("[45][0-9][0-9]", label)]
-    return Complaint(message, words, statuses[0] if statuses else None), fields
+    return Complaint(message, words, statuses[0] if statuses else None, _delay_in(fields.get("details"))), fields
+
+
+def _delay_in(details: object) -> float | None:
+    """Google gives the wait among the details of its error, as in `{"retryDelay": "4.25s"}`."""
+    for detail in details if isinstance(details, list) else ():
+        if isinstance(detail, Mapping) and "retryDelay" in detail:
+            return _seconds(str(detail["retryDelay"]).removesuffix("s"))
+    return None
 
 
 def _gist_of_page(text: str) -> str:
@@ -126,12 +139,13 @@ def _unescaped(text: str) -> str:
 
 def retry_after(headers: Mapping[str, str], complaint: Complaint) -> float | None:
     """The seconds that the server asks us to wait, if it says."""
-    # Gemini gives the delay only in its message.
-    in_message = complaint.search(r"retry in ([\d.]+)s")
+    # An error inside a stream has no headers of its own, and some servers give the delay only in their message.
+    in_message = complaint.search(rf"(?:retry|try again) (?:in|after) ({DURATION}\b|\d+(?:\.\d+)? seconds?)")
     delays = [
         _seconds(headers.get("retry-after-ms", ""), unit=0.001),
         _seconds(headers.get("retry-after", "")),
-        _seconds(in_message[1] if in_message else ""),
+        complaint.delay,
+        seconds_in(in_message[1].lower().replace(" ", "")) if in_message else None,
     ]
     given = [delay for delay in delays if delay is not None]
     if not given:

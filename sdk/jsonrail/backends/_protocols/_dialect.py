@@ -16,9 +16,8 @@ from jsonrail.backends._protocols._providers import PROVIDERS
 from jsonrail.backends._protocols._quirks import Api, Provider, Quirks, ServerSigns
 from jsonrail_schema._for_sdk import TARGETS, Target
 
-# Only the chat protocol has extensions that differ from server to server.
+# Only OpenAI's two protocols differ from server to server.
 _WRITERS_BY_PROTOCOL: Mapping[Api, ConstraintWriters] = {
-    "responses": _constraints.RESPONSES,
     "anthropic": _constraints.ANTHROPIC,
     "ollama": _constraints.OLLAMA,
 }
@@ -145,6 +144,8 @@ def owns_host(dialect: Dialect, host: str) -> bool:
 
 
 def _constraint_writers(dialect: Dialect) -> ConstraintWriters:
+    if dialect.api == "responses":
+        return dialect.quirks.responses_constraints
     return _WRITERS_BY_PROTOCOL.get(dialect.api, dialect.quirks.chat_constraints)
 
 

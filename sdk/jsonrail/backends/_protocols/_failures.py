@@ -16,7 +16,7 @@ from jsonrail_schema import JsonrailError
 _STATUS_BY_LABEL = {
     r"rate_limit|resource_exhausted|too_many_requests|insufficient_quota": 429,
     r"authentication|permission": 401,
-    r"invalid_|bad_?request|validation|content_filter": 400,
+    r"invalid_|bad_?request|validation|content_filter|policy|image|data_residency": 400,
 }
 _SHOULD_RETRY = {"true": True, "false": False}
 
@@ -31,6 +31,11 @@ class Rejection(Exception):
     cause: Cause
     #: The error's body, or its frame.
     body: object
+
+    @property
+    def asks_for_responses(self) -> bool:
+        """Whether the server takes this request only on the Responses API."""
+        return self.complaint.search(r"v1/responses|chat_completions_not_available") is not None
 
 
 @dataclass(frozen=True)

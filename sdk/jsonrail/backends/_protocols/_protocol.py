@@ -11,7 +11,7 @@ from jsonrail.backends._base import Request
 from jsonrail.backends._protocols._anthropic import AnthropicReader, anthropic_fields
 from jsonrail.backends._protocols._chat import ChatReader, chat_fields
 from jsonrail.backends._protocols._dialect import Dialect, constraint_fields
-from jsonrail.backends._protocols._fields import Fields
+from jsonrail.backends._protocols._fields import Fields, without
 from jsonrail.backends._protocols._history import fitted_history, issuer_of
 from jsonrail.backends._protocols._ollama import OllamaReader, ollama_fields
 from jsonrail.backends._protocols._quirks import Api
@@ -31,6 +31,8 @@ class WireProtocol:
     #: Gives the fields for a request's messages, settings and tools.
     fields: Callable[[Request, Dialect], Fields]
     reader: Callable[[Request], ReplyReader]
+    #: The fields that other protocols can do without, and this one cannot.
+    required: tuple[str, ...] = ()
 
     def reader_for(self, model: str, request: Request, dialect: Dialect) -> ReplyReader:
         reader = self.reader(request)
@@ -48,6 +50,7 @@ class WireProtocol:
                 f"A message of the prompt is malformed ({type(error).__name__}: {error}).",
                 hint='Use OpenAI\'s form: content is a string, or parts such as {"type": "text", "text": "..."}.',
             ) from error
+        fields = without(fields, *dialect.quirks.lacks_fields)
         ours = _merged({"model": model, **fields, "stream": True}, constraint_fields(dialect, request.constraint))
         body = _merged(ours, request.extra_body)
         if "tools" in ours and request.extra_body.get("tools"):
@@ -63,7 +66,7 @@ PROTOCOLS: Mapping[Api, WireProtocol] = {
         responses_fields,
         lambda request: ResponsesReader(constrained=request.constraint is not None),
     ),
-    "anthropic": WireProtocol(lambda base: f"{base}/messages", anthropic_fields, AnthropicReader),
+    "anthropic": WireProtocol(lambda base: f"{base}/messages", anthropic_fields, AnthropicReader, ("max_tokens",)),
     "ollama": WireProtocol(
         lambda base: f"{base.removesuffix('/v1')}/api/chat", ollama_fields, lambda _: OllamaReader()
     ),

@@ -13,6 +13,10 @@ from jsonrail_schema._for_sdk import TARGETS
 # Builds from source call themselves 0.0 or 0.1, and are taken to be recent.
 _FROM_SOURCE = (0, 1)
 
+#: What DeepSeek and Gemini take in place of reasoning that they did not write, in the form of `ChatState.data`.
+BLANK_REASONING: Fields = {"reasoning_content": " "}
+SKIPPED_SIGNATURE: Fields = {"of_calls": {"0": {"google": {"thought_signature": "skip_thought_signature_validator"}}}}
+
 
 def _is_vllm_frame(frame: Fields) -> bool:
     """The fingerprint comes only in the last chunk, which a reply that is stopped early never reaches."""
@@ -164,6 +168,7 @@ _OPENAI_QUIRKS = Quirks(
     shows_schema=True,
     max_tokens_field="max_completion_tokens",  # Reasoning models refuse the older name.
     has_developer_role=True,
+    responses_models=r"gpt-(5\.[5-9]|[6-9])",
     call_id_pattern=r".{1,40}",
 )
 
@@ -216,6 +221,8 @@ _HOSTED = (
         quirks=Quirks(
             signs=ServerSigns(hosts=("generativelanguage.googleapis.com",)),
             usual_path="/v1beta/openai",
+            file_part="image_url",
+            stand_in_state=SKIPPED_SIGNATURE,
             hosted=True,
             shows_schema=True,
         ),
@@ -229,6 +236,7 @@ _HOSTED = (
             usual_path="/openai/v1",
             hosted=True,
             logprobs_fields={},  # None of its models has them.
+            file_part=None,
         ),
     ),
     Provider(
@@ -239,7 +247,7 @@ _HOSTED = (
             signs=ServerSigns(hosts=("api.mistral.ai", "api.eu.mistral.ai", "api.us.mistral.ai")),
             hosted=True,
             seed_field="random_seed",
-            takes_stream_options=False,  # It refuses fields that it does not know, and reports usage unasked.
+            lacks_fields=("stream_options",),  # It refuses fields that it does not know, and reports usage unasked.
             call_id_pattern=r"[A-Za-z0-9]{9}",
             file_part="document_url",
         ),
@@ -253,6 +261,8 @@ _HOSTED = (
             hosted=True,
             chat_constraints=_constraints.JSON_MODE_ONLY,
             reasoning_fields=_deepseek_reasoning,
+            stand_in_state=BLANK_REASONING,
+            file_part=None,
         ),
     ),
     Provider(
@@ -285,25 +295,43 @@ _HOSTED = (
             hosted=True,
             logprobs_fields={"logprobs": 1},  # Here the field is the number of alternatives.
             reasoning_fields=_together_reasoning,
+            file_part=None,
         ),
     ),
     Provider(
         "fireworks",
         base_url="https://api.fireworks.ai/inference/v1",
         key_variables=("FIREWORKS_API_KEY",),
-        quirks=Quirks(signs=ServerSigns(hosts=("api.fireworks.ai",)), usual_path="/inference/v1", hosted=True),
+        quirks=Quirks(
+            signs=ServerSigns(hosts=("api.fireworks.ai",)), usual_path="/inference/v1", hosted=True, file_part=None
+        ),
     ),
     Provider(
         "cerebras",
         base_url="https://api.cerebras.ai/v1",
         key_variables=("CEREBRAS_API_KEY",),
-        quirks=Quirks(signs=ServerSigns(hosts=("api.cerebras.ai",)), hosted=True),
+        target=replace(
+            TARGETS["generic"],
+            name="cerebras",
+            refs="none",
+            limits=replace(TARGETS["generic"].limits, properties=500, enum_values=500, characters=5_000),
+        ),
+        quirks=Quirks(signs=ServerSigns(hosts=("api.cerebras.ai",)), hosted=True, file_part=None),
     ),
     Provider(
         "perplexity",
-        base_url="https://api.perplexity.ai",
+        base_url="https://api.perplexity.ai/v1",
         key_variables=("PERPLEXITY_API_KEY",),
-        quirks=Quirks(signs=ServerSigns(hosts=("api.perplexity.ai",)), usual_path="", hosted=True, takes_tools=False),
+        api="responses",  # It has ended chat completions.
+        quirks=Quirks(
+            signs=ServerSigns(hosts=("api.perplexity.ai",)),
+            hosted=True,
+            responses_constraints=_constraints.SCHEMA_ONLY,
+            least_effort="minimal",
+            lacks_fields=("include", "tool_choice"),
+            plain_messages=True,
+            file_part=None,
+        ),
     ),
 )
 

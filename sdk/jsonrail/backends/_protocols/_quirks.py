@@ -76,8 +76,12 @@ class Quirks:
     #: A token from an `api_key` function goes in the Authorization header, though a key does not.
     bearer_tokens: bool = False
 
+    #: The names of the models that take tools only on the Responses API.
+    responses_models: str | None = None
+
     # Constraints
     chat_constraints: ConstraintWriters = field(default_factory=lambda: _constraints.OPENAI)
+    responses_constraints: ConstraintWriters = field(default_factory=lambda: _constraints.RESPONSES)
     #: Its releases spell constraints other than JSON in different ways.
     renamed_constraints: bool = False
     #: Chat fields that go with every constraint.
@@ -97,7 +101,14 @@ class Quirks:
     logprobs_fields: Mapping[str, Any] = field(default_factory=lambda: {"logprobs": True})
     #: Writes the chat fields for the effort that a model should spend on reasoning.
     reasoning_fields: Callable[[ReasoningEffort], Fields] = lambda effort: {"reasoning_effort": effort}
-    takes_stream_options: bool = True
+    #: The lowest effort that its Responses API takes.
+    least_effort: str = "none"
+    #: The fields of its protocol that it lacks, and that a request can do without.
+    lacks_fields: tuple[str, ...] = ()
+    #: Its Responses API takes a message only with its type, and an assistant's text only as a string.
+    plain_messages: bool = False
+    #: The chat state that stands in for its own in the turns of a tool loop that another model wrote.
+    stand_in_state: Fields | None = None
     takes_top_p_of_one: bool = True
     has_developer_role: bool = False
     takes_tools: bool = True
@@ -106,7 +117,7 @@ class Quirks:
     #: The ids that it takes for tool calls, where it is particular about them.
     call_id_pattern: str | None = None
     #: The type of the chat part that carries a PDF, if the server takes any.
-    file_part: Literal["file", "document_url"] | None = "file"
+    file_part: Literal["file", "document_url", "image_url"] | None = "file"
 
     #: What to do about a prompt that is too long, where this server has an answer of its own.
     too_long_hint: str | None = None

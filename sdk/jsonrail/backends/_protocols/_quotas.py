@@ -15,11 +15,13 @@ from jsonrail.backends._base import Quota
 # The header that says what remains of a limit. Its neighbours have "limit" and "reset" in place of "remaining".
 _REMAINING = re.compile(
     r"x-ratelimit-remaining-(requests|req|tokens)(-(?P<window>60-second|minute|hour|day|month))?"
-    r"|anthropic-ratelimit-(requests|tokens)-remaining"
+    r"|anthropic-ratelimit-(requests|(input-|output-)?tokens)-remaining"
 )
 _WINDOW_SECONDS = {"hour": 3600.0, "day": 86_400.0, "month": 30 * 86_400.0}
 _UNIT_SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
 _DURATION_PART = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
+#: A length of time such as "1m30s".
+DURATION = f"(?:{_DURATION_PART})+"
 # A number above this is a point in time, since no window lasts for years.
 _LONGEST_DELAY = 1e9
 
@@ -47,6 +49,11 @@ def seconds_until_available(headers: Mapping[str, str]) -> float | None:
     return max((quota.resets_in for quota in read_quotas(headers) if quota.remaining == 0), default=None)
 
 
+def seconds_in(duration: str) -> float:
+    """The length of a `DURATION`."""
+    return sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in re.findall(_DURATION_PART, duration))
+
+
 def _number(text: str | None) -> float | None:
     with suppress(ValueError):
         number = float(text or "")
@@ -60,8 +67,8 @@ def _seconds_until(reset: str) -> float | None:
     number = _number(reset)
     if number is not None:
         return number if number < _LONGEST_DELAY else max(number - time.time(), 0.0)
-    if re.fullmatch(f"({_DURATION_PART})+", reset):
-        return sum(float(amount) * _UNIT_SECONDS[unit] for amount, unit in re.findall(_DURATION_PART, reset))
+    if re.fullmatch(DURATION, reset):
+        return seconds_in(reset)
     with suppress(ValueError, OverflowError):
         return max(datetime.strptime(reset, "%Y-%m-%dT%H:%M:%S%z").timestamp() - time.time(), 0.0)
     return None

@@ -12,7 +12,15 @@ from jsonrail.backends._base import Request
 from jsonrail.backends._protocols._dialect import Dialect
 from jsonrail.backends._protocols._fields import Fields, read_logprobs, token_count, without, without_none
 from jsonrail.backends._protocols._history import STATE_KEY
-from jsonrail.backends._protocols._messages import Part, function_fields, image_url, named_file, parts_of, text_of
+from jsonrail.backends._protocols._messages import (
+    Part,
+    function_fields,
+    image_url,
+    named_file,
+    no_files,
+    parts_of,
+    text_of,
+)
 from jsonrail.backends._protocols._reader import ReplyReader, arguments_text, finish_of
 
 #: The entries of `include` that ask for token probabilities, and for reasoning in a form that can be sent back.
@@ -27,8 +35,12 @@ _HIDDEN_WORK = re.compile(r"reasoning|(?<!function)(?<!custom_tool)_call")
 
 
 def responses_fields(request: Request, dialect: Dialect) -> Fields:
+    quirks = dialect.quirks
+    if quirks.file_part is None and any(part["type"] == "file" for each in request.messages for part in parts_of(each)):
+        raise no_files(dialect.name)
+    items = [item for message in request.messages for item in input_items(message)]
     fields = without_none(
-        input=[item for message in request.messages for item in input_items(message)],
+        input=[_plain_message(item) if "role" in item else item for item in items] if quirks.plain_messages else items,
         store=False,  # By default the provider keeps every request and reply.
         max_output_tokens=request.max_tokens,
         temperature=request.temperature,
@@ -43,7 +55,7 @@ def responses_fields(request: Request, dialect: Dialect) -> Fields:
         if request.tool_choice != "auto":
             fields["tool_choice"] = request.tool_choice
     if request.reasoning:
-        fields["reasoning"] = {"effort": request.reasoning}
+        fields["reasoning"] = {"effort": quirks.least_effort if request.reasoning == "none" else request.reasoning}
     if request.logprobs:
         fields.setdefault("include", []).append(INCLUDE_LOGPROBS)
     return fields
@@ -66,6 +78,15 @@ def input_items(message: Message) -> Iterator[Fields]:
         function = call["function"]
         arguments = arguments_text(function.get("arguments")) or "{}"
         yield {"type": "function_call", "call_id": call["id"], "name": function["name"], "arguments": arguments}
+
+
+def _plain_message(item: Fields) -> Fields:
+    content = item["content"]
+    if item["role"] == "assistant":
+        content = content[0]["text"]
+    elif isinstance(content, list):
+        content = [without(part, "detail") for part in content]
+    return {"type": "message", "role": item["role"], "content": content}
 
 
 def _content(message: Message) -> str | list[Part]:
@@ -286,8 +307,12 @@ class ResponsesReader(ReplyReader):
                 token_count(usage, "input_tokens"),
                 token_count(usage, "output_tokens"),
                 token_count(usage, "output_tokens_details.reasoning_tokens"),
-                token_count(usage, "input_tokens_details.cached_tokens"),
-                token_count(usage, "input_tokens_details.cache_write_tokens"),
+                token_count(
+                    usage, "input_tokens_details.cached_tokens", "input_tokens_details.cache_read_input_tokens"
+                ),
+                token_count(
+                    usage, "input_tokens_details.cache_write_tokens", "input_tokens_details.cache_creation_input_tokens"
+                ),
             )
         status = response.get("status") or "completed"
         if status == "completed":

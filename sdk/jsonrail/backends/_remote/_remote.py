@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import math
+import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
@@ -67,6 +68,13 @@ _ERROR_BYTES, _ERROR_SECONDS = 1 << 16, 2.0
 _END_BYTES, _END_SECONDS = 4096, 0.1
 
 
+class _NeedsResponses(Exception):
+    """The server has refused a chat request, and has named the Responses API as the way to make it."""
+
+    def __init__(self, refusal: JsonrailError) -> None:
+        self.refusal = refusal
+
+
 class Remote(Backend):
     """A model behind an HTTP API.
 
@@ -123,6 +131,10 @@ class Remote(Backend):
         self._api = api or _implied_api(url)
         self._use_dialect(self._named or GENERIC)
         self._address = locate(url, self._dialect, self.model, api_version)
+        #: Azure's dated API has its Responses endpoint under another path.
+        self._responses_path = locate(url, replace(self._dialect, api="responses"), self.model, api_version).path
+        #: Whether the model is known to need the Responses API, for requests with tools and for those without.
+        self._needs_responses = {True: self._takes_tools_only_on_responses(), False: False}
         client_headers = getattr(http_client, "headers", {})
         self._credentials = Credentials(self._address, self._dialect, api_key, headers or {}, client_headers)
         self._has_credentials = self._credentials.present or bool(getattr(http_client, "auth", None))
@@ -184,20 +196,35 @@ class Remote(Backend):
     async def stream(self, request: Request) -> AsyncGenerator[Delta, None]:
         self._require_key()
         request = with_extra_body(request, self._dialect.extra_body, self._extra_body)
-        body = self._body(request)  # What cannot be sent is refused before anything is.
+        dialect = self._dialect_for(request)
+        body = self._body(request, dialect)  # What cannot be sent is refused before anything is.
         # Every release takes JSON in the same fields, so a named dialect needs its version only for the other kinds.
         is_json = isinstance(request.constraint, JsonSchema | JsonObject | None)
         if self._dialect.quirks.renamed_constraints and not is_json:
             await self._identify()
-            body = self._body(request)
+            dialect = self._dialect_for(request)
+            body = self._body(request, dialect)
         if request.tools:
             await self._require_tool_support()
         if self._dialect.quirks.capabilities_path and _has_image(request):
             await self._require_vision(self._dialect.quirks.capabilities_path)
-        send = partial(self._send, request)
-        async with aclosing(self._amender.stream(body, send, fixed=request.extra_body.keys())) as deltas:
-            async for delta in deltas:
-                yield delta
+        try:
+            async with aclosing(self._amended(request, dialect, body)) as deltas:
+                async for delta in deltas:
+                    yield delta
+            return
+        except _NeedsResponses as needs:
+            refusal = needs.refusal
+        dialect = replace(dialect, api="responses")
+        try:
+            async with aclosing(self._amended(request, dialect, self._body(request, dialect))) as deltas:
+                async for delta in deltas:
+                    self._needs_responses[bool(request.tools)] = True
+                    yield delta
+        except ServerError as error:
+            if error.status in (404, 405):  # A gateway has passed the refusal on, but lacks that API itself.
+                raise refusal from error
+            raise
 
     async def aclose(self) -> None:
         await self._transport.aclose()
@@ -230,14 +257,29 @@ class Remote(Backend):
         self._use_dialect(at_version(probe.dialect, identity.version))
         return identity
 
-    def _body(self, request: Request) -> Fields:
-        return PROTOCOLS[self._dialect.api].body(self.model, request, self._dialect)
+    def _takes_tools_only_on_responses(self) -> bool:
+        """Only the provider's own host is sure to have that API. Any other server is first asked for a chat."""
+        models = self._dialect.quirks.responses_models
+        return bool(models and re.match(models, self.model) and owns_host(self._dialect, self._address.host))
 
-    async def _send(self, request: Request, body: Fields) -> AsyncGenerator[Delta, None]:
+    def _dialect_for(self, request: Request) -> Dialect:
+        if self._api is None and self._needs_responses[bool(request.tools)]:
+            return replace(self._dialect, api="responses")
+        return self._dialect
+
+    def _body(self, request: Request, dialect: Dialect) -> Fields:
+        return PROTOCOLS[dialect.api].body(self.model, request, dialect)
+
+    def _amended(self, request: Request, dialect: Dialect, body: Fields) -> AsyncGenerator[Delta, None]:
+        send = partial(self._send, request, dialect)
+        return self._amender.stream(body, send, request.extra_body.keys(), PROTOCOLS[dialect.api].required)
+
+    async def _send(self, request: Request, dialect: Dialect, body: Fields) -> AsyncGenerator[Delta, None]:
         """Make one HTTP request, and yield a delta for each read from the network."""
-        protocol = PROTOCOLS[self._dialect.api]
+        protocol = PROTOCOLS[dialect.api]
+        base_path = self._address.path if dialect.api == self._dialect.api else self._responses_path
         try:
-            async with self._transport.open(protocol.path(self._address.path), _encode(body)) as response:
+            async with self._transport.open(protocol.path(base_path), _encode(body)) as response:
                 head = ResponseHead(
                     response.status,
                     response.headers,
@@ -247,8 +289,11 @@ class Remote(Backend):
                     has_tools=bool(request.tools),
                 )
                 if response.status >= 300:
-                    raise head.rejection(await response.read_up_to(_ERROR_BYTES, _ERROR_SECONDS))
-                reader = protocol.reader_for(self.model, request, self._dialect)
+                    rejection = head.rejection(await response.read_up_to(_ERROR_BYTES, _ERROR_SECONDS))
+                    if self._api is None and dialect.api == "chat" and rejection.asks_for_responses:
+                        raise _NeedsResponses(rejection.error)
+                    raise rejection
+                reader = protocol.reader_for(self.model, request, dialect)
                 misplaced = MisplacedAnswer(request)
                 async with aclosing(reader.deltas(head, response.read)) as deltas:
                     async for delta in deltas:
@@ -257,8 +302,8 @@ class Remote(Backend):
                         yield delta
                 if not response.ended:
                     await response.read_up_to(_END_BYTES, _END_SECONDS)
-        except Rejection as rejection:
-            self._improve_hint(rejection.error)
+        except Rejection as rejected:
+            self._improve_hint(rejected.error)
             raise
 
     async def _require_tool_support(self) -> None:

@@ -74,7 +74,8 @@ class AnthropicFrames(Frames):
             "content": content,
             "stop_reason": stop_reason,
             "usage": {
-                "input_tokens": usage.input_tokens - usage.cached_tokens,
+                "input_tokens": usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens,
+                "cache_creation_input_tokens": usage.cache_write_tokens,
                 "cache_read_input_tokens": usage.cached_tokens,
                 "output_tokens": usage.output_tokens,
             },

@@ -84,7 +84,10 @@ class ResponsesFrames(Frames):
                 "input_tokens": usage.input_tokens,
                 "output_tokens": usage.output_tokens,
                 "total_tokens": usage.total_tokens,
-                "input_tokens_details": {"cached_tokens": usage.cached_tokens},
+                "input_tokens_details": {
+                    "cached_tokens": usage.cached_tokens,
+                    "cache_write_tokens": usage.cache_write_tokens,
+                },
                 "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
             },
         }
