@@ -9,8 +9,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from jsonrail import Client, InvalidOutput, Task, Usage
-from jsonrail.testing import Reply, ScriptedBackend
+from jsonrail import Client, InvalidOutput, Remote, Task, Tools, Usage
+from jsonrail.testing import Reply, ScriptedBackend, ScriptedServer
 from tests.support.models import GOOD, Hero
 
 pytestmark = pytest.mark.anyio
@@ -48,6 +48,32 @@ async def test_cost_comes_from_the_price_list_and_is_unknown_for_other_models():
         assert (await Client(served_by(provider, model, reply)).generate("Go", Hero)).cost is None
 
 
+async def test_a_write_to_the_cache_for_an_hour_has_its_own_price():
+    usage = Usage(100_000, 100, 50, cache_write_tokens=100_000, cache_write_1h_tokens=100_000)
+    with ScriptedServer(Reply(GOOD, usage=usage)) as server:
+        async with Client(Remote("claude-sonnet-4-6", base_url=server.base_url, dialect="anthropic")) as client:
+            result = await client.generate("Go", Hero)
+    assert (result.usage, result.cost) == (usage, Decimal("0.6015"))
+
+
+@pytest.mark.parametrize(
+    ("reported", "dollars"),
+    [
+        ({"cost": 0.0045}, Decimal("0.0045")),
+        ({"cost": 0}, 0),
+        ({"cost": 0.1, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.2}}, Decimal("0.3")),
+        ({"cost": {"total_cost": 0.005}}, Decimal("0.005")),
+        ({"cost_in_usd_ticks": 12_500_000}, Decimal("0.00125")),
+        ({"cost": "free"}, None),
+    ],
+)
+async def test_cost_is_what_the_server_says_that_it_charged(reported, dollars):
+    body = {"choices": [{"message": {"content": GOOD}, "finish_reason": "stop"}], "usage": reported}
+    with ScriptedServer(Reply(body=body)) as server:
+        async with Client(Remote("m", base_url=server.base_url, dialect="generic")) as client:
+            assert (await client.generate("Go", Hero)).cost == dollars
+
+
 @pytest.fixture
 def spans(monkeypatch):
     exporter, provider = InMemorySpanExporter(), TracerProvider()
@@ -75,6 +101,22 @@ async def test_prompts_and_replies_are_recorded_on_request(spans, monkeypatch):
     attributes = spans()[0].attributes
     assert json.loads(attributes["gen_ai.input.messages"])[-1]["parts"] == [{"type": "text", "content": "Go"}]
     assert json.loads(attributes["gen_ai.output.messages"])[0]["parts"][0]["content"] == GOOD
+
+
+async def test_calls_their_results_and_every_count_have_the_conventions_names(spans, monkeypatch):
+    monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
+    reply = Reply("Here.", tool_calls=[("Hero", GOOD)], usage=Usage(100, 20, 15, 10, 30))
+    client = Client(ScriptedBackend(reply))
+    first = await client.generate("Go", Tools(Hero))
+    [call] = first.value.calls
+    await client.generate([*first.messages, call.reply("Done.")], Tools(Hero))
+    written, sent_back = (span.attributes for span in spans() if span.name.startswith("chat"))
+    *_, turn, result = json.loads(sent_back["gen_ai.input.messages"])
+    assert json.loads(written["gen_ai.output.messages"])[0]["parts"] == turn["parts"]
+    assert turn["parts"][1:] == [{"type": "tool_call", "id": call.id, "name": "Hero", "arguments": json.loads(GOOD)}]
+    assert result["parts"] == [{"type": "tool_call_response", "id": call.id, "response": "Done."}]
+    names = ("reasoning.output_tokens", "cache_read.input_tokens", "cache_write.input_tokens")
+    assert [written[f"gen_ai.usage.{name}"] for name in names] == [15, 10, 30]
 
 
 async def test_a_failed_or_abandoned_call_ends_its_span_with_the_errors_class(spans):

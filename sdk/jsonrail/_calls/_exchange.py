@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, nullcontext, suppress
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any, Generic, Protocol, TypeVar
 
 import anyio
@@ -117,12 +118,15 @@ class Exchange(Generic[ReplyT_co]):
         self.handler: ReplyT_co | None = None
         self._messages: Sequence[Message] = ()
         self._usage = Usage()
+        self._charged: Decimal | None = None
         self._characters_read = 0
         self._has_reasoning = False
         self._model: str | None = None
         self._request_id: str | None = None
         self._finish: Finish | None = None
         self._refusal = ""
+        #: Is given each delta, for a trace that records the reply.
+        self.on_delta: Callable[[Delta], None] | None = None
         #: The handler has accepted the whole reply.
         self.was_validated = False
         #: The consumer has also taken its last step without objecting.
@@ -198,6 +202,7 @@ class Exchange(Generic[ReplyT_co]):
             provider=self.backend.provider,
             model=self._model or self.backend.model,
             finish_reason=self._finish,
+            charged=self._charged,
         )
 
     async def _wait_for_turn(self, stack: AsyncExitStack) -> None:
@@ -258,6 +263,10 @@ class Exchange(Generic[ReplyT_co]):
     def _note(self, delta: Delta) -> None:
         self._characters_read += delta.answer_length + len(delta.reasoning)
         self._usage = delta.usage or self._usage
+        if delta.charged is not None:
+            self._charged = delta.charged
+        if self.on_delta:
+            self.on_delta(delta)
         self._model = delta.model or self._model
         if delta.quotas:
             self._recovery.turns.throttle.note_quotas(delta.quotas)

@@ -74,6 +74,7 @@ class Call(Generic[ReplyT_co]):
         with self._traced():
             while True:
                 exchange = Exchange(self._job, recovery, clock, self._traits, self._id, max_size)
+                exchange.on_delta = self._trace.note if self._trace else None
                 self._exchanges.append(exchange)
                 try:
                     async with aclosing(exchange.steps()) as steps:

@@ -10,12 +10,15 @@ import json
 import os
 import sys
 import time
+from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 from jsonrail._calls.prompting._messages import texts
 from jsonrail._types._options import Settings
+from jsonrail._types._prompts import Message
 from jsonrail._types._result import Attempt, Usage
-from jsonrail.backends._base import Backend
+from jsonrail.backends._base import Backend, Delta
 
 #: The conventions' own switch for recording prompts and replies, and its values that put them on spans.
 _CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -43,7 +46,14 @@ class CallTrace:
         ids = {"jsonrail.call.id": call_id, "jsonrail.task.id": None if task_id is None else str(task_id)}
         self._span = self._tracer.start_span("jsonrail.call", attributes=_known(ids))
         self._attempts = 0
+        self._captures = os.environ.get(_CAPTURE_VARIABLE, "").lower() in _CAPTURE_VALUES
+        #: What has come in the current attempt, if its content is to be recorded.
+        self._deltas: list[Delta] = []
         self.is_recording = self._span.is_recording()
+
+    def note(self, delta: Delta) -> None:
+        if self._captures and delta.has_answer:
+            self._deltas.append(delta)
 
     def add(self, attempt: Attempt, backend: Backend) -> None:
         """Add the span of an attempt that has just ended."""
@@ -58,8 +68,9 @@ class CallTrace:
             attributes=_known(self._request_attributes(backend) | _reply_attributes(attempt)),
             start_time=ended - int(attempt.timings.total * 1e9),
         )
-        if os.environ.get(_CAPTURE_VARIABLE, "").lower() in _CAPTURE_VALUES:
-            span.set_attributes(_content_attributes(attempt))
+        if self._captures:
+            span.set_attributes(_content_attributes(attempt, self._deltas))
+            self._deltas = []
         _end(span, attempt.error, ended)
 
     def end(self, error: BaseException | None) -> None:
@@ -92,24 +103,45 @@ def _reply_attributes(attempt: Attempt) -> dict[str, Any]:
             "gen_ai.usage.input_tokens": attempt.usage.input_tokens,
             "gen_ai.usage.output_tokens": attempt.usage.output_tokens,
             "gen_ai.usage.cache_read.input_tokens": attempt.usage.cached_tokens,
-            "gen_ai.usage.cache_creation.input_tokens": attempt.usage.cache_write_tokens,
+            "gen_ai.usage.reasoning.output_tokens": attempt.usage.reasoning_tokens,
+            "gen_ai.usage.cache_write.input_tokens": attempt.usage.cache_write_tokens,
             "jsonrail.usage.estimated": attempt.usage.estimated,
         }
     return attributes
 
 
-def _content_attributes(attempt: Attempt) -> dict[str, str]:
-    """Describe the prompt's text and the reply. Images and files are left out."""
-    prompt = [
-        {"role": message.get("role"), "parts": [{"type": "text", "content": text} for text in texts(message)]}
-        for message in attempt.messages
-    ]
-    reply = {
-        "role": "assistant",
-        "parts": [{"type": "text", "content": attempt.text}],
-        "finish_reason": attempt.finish_reason or "error",
+def _content_attributes(attempt: Attempt, deltas: list[Delta]) -> dict[str, str]:
+    """Describe the prompt and the reply. Images and files are left out."""
+    prompt = [{"role": message.get("role"), "parts": _parts(message)} for message in attempt.messages]
+    parts = _parts(_as_message(deltas))
+    reply = {"role": "assistant", "parts": parts, "finish_reason": attempt.finish_reason or "error"}
+    return {
+        "gen_ai.input.messages": json.dumps(prompt, default=str),
+        "gen_ai.output.messages": json.dumps([reply]),
     }
-    return {"gen_ai.input.messages": json.dumps(prompt), "gen_ai.output.messages": json.dumps([reply])}
+
+
+def _as_message(deltas: list[Delta]) -> Message:
+    calls: defaultdict[int, dict[str, Any]] = defaultdict(lambda: {"function": {"arguments": ""}})
+    for piece in (piece for delta in deltas for piece in delta.tool_calls):
+        call = calls[piece.index]
+        call["id"] = piece.id or call.get("id")
+        call["function"]["name"] = piece.name or call["function"].get("name")
+        call["function"]["arguments"] += piece.arguments
+    return {"role": "assistant", "content": "".join(delta.text for delta in deltas), "tool_calls": list(calls.values())}
+
+
+def _parts(message: Message) -> list[dict[str, Any]]:
+    if message.get("role") == "tool":
+        return [{"type": "tool_call_response", "id": message.get("tool_call_id"), "response": "".join(texts(message))}]
+    parts: list[dict[str, Any]] = [{"type": "text", "content": text} for text in texts(message) if text]
+    for call in message.get("tool_calls") or ():
+        function = call.get("function") or {}
+        arguments = function.get("arguments")
+        with suppress(TypeError, ValueError, RecursionError):  # What is not JSON is recorded as it was written.
+            arguments = json.loads(arguments or "{}")
+        parts.append({"type": "tool_call", "id": call.get("id"), "name": function.get("name"), "arguments": arguments})
+    return parts
 
 
 def _known(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ keep what is theirs in one table each: `_calls._modes` has the modes of each kin
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property, lru_cache
@@ -255,6 +255,7 @@ class CompiledTool:
     description: str | None
     arguments: JsonOutput
     is_answer: bool = False
+    cache_control: Mapping[str, Any] | None = None
 
 
 class ToolsOutput(CompiledOutput):

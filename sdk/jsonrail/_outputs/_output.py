@@ -73,7 +73,11 @@ def _compile_tools(output: Tools[Any]) -> ToolsOutput:
         sent_name = declaration.name if declaration.name in taken else safe_name(declaration.name, taken)
         taken.add(sent_name)
         arguments = compile_json(declaration.arguments, f"the tool {declaration.name}")
-        tools.append(CompiledTool(declaration.name, sent_name, declaration.description, arguments))
+        tools.append(
+            CompiledTool(
+                declaration.name, sent_name, declaration.description, arguments, cache_control=declaration.cache_control
+            )
+        )
     if output.answer is not None and output.answer is not str:
         name = safe_name("final_answer", taken)
         description = "Give your answer with this, when you need no other tool."

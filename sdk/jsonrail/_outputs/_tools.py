@@ -27,6 +27,7 @@ class Declaration:
     description: str | None
     #: A type or a JSON Schema.
     arguments: Any
+    cache_control: Mapping[str, Any] | None = None
 
 
 def declare(tool: Any) -> Declaration:
@@ -67,7 +68,8 @@ def _declare_dict(tool: Mapping[str, Any]) -> Declaration:
     schema = schemas[0] if schemas else _NO_ARGUMENTS
     if not isinstance(schema, Mapping):
         raise SchemaError(f"The parameters of {function['name']} are not a JSON Schema.", hint=_FORMS_HINT)
-    return Declaration(function["name"], function.get("description"), {"type": "object", **schema})
+    cache_control = tool.get("cache_control") or function.get("cache_control")
+    return Declaration(function["name"], function.get("description"), {"type": "object", **schema}, cache_control)
 
 
 @functools.lru_cache(maxsize=256)

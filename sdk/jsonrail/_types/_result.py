@@ -36,6 +36,8 @@ class Usage:
     cache_write_tokens: int = 0
     #: Some of the counts are our guess from the length of the text, since the reply ended before its usage came.
     estimated: bool = False
+    #: Those of `cache_write_tokens` that are kept for an hour, which costs more still.
+    cache_write_1h_tokens: int = 0
 
     @property
     def total_tokens(self) -> int:
@@ -49,6 +51,7 @@ class Usage:
             self.cached_tokens + other.cached_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
             self.estimated or other.estimated,
+            self.cache_write_1h_tokens + other.cache_write_1h_tokens,
         )
 
 
@@ -85,6 +88,8 @@ class Attempt:
     model: str | None = None
     #: `None` if the reply was stopped before the server gave one.
     finish_reason: Finish | None = None
+    #: What the server says that it has charged, in US dollars.
+    charged: Decimal | None = None
 
     def __repr__(self) -> str:
         error = type(self.error).__name__ if self.error else None
@@ -94,7 +99,9 @@ class Attempt:
 
     @property
     def cost(self) -> Decimal | None:
-        """The list price of this request in US dollars, or `None` for an unknown model. It needs the extra `cost`."""
+        """What the server has charged in US dollars, or else the list price, which needs the extra `cost`."""
+        if self.charged is not None:
+            return self.charged
         if self.provider is None or self.model is None:
             return None
         return price(
@@ -104,6 +111,7 @@ class Attempt:
             output_tokens=self.usage.output_tokens,
             cache_read_tokens=self.usage.cached_tokens,
             cache_write_tokens=self.usage.cache_write_tokens,
+            cache_write_1h_tokens=self.usage.cache_write_1h_tokens,
         )
 
 

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field
+from decimal import Decimal
 from typing import Any, Literal
 
 from jsonrail._types._events import Repair
@@ -45,6 +46,8 @@ class ToolDefinition:
     #: The tool as the caller wrote it, for a backend that can show the model one schema and enforce another. It has
     #: the rewritten `parameters` only if the arguments are sent in another shape.
     original: ToolDefinition | None = None
+    #: Anthropic's mark for the end of what is to be cached.
+    cache_control: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,8 @@ class Delta:
     queued: bool = False
     #: How the backend has changed the value inside which this delta ends. Their pointers start at that value.
     repairs: Sequence[Repair] = ()
+    #: What the server says that it has charged for the request, in US dollars.
+    charged: Decimal | None = None
 
     @property
     def has_answer(self) -> bool:
@@ -173,6 +178,8 @@ class Profile:
     free_logprobs: bool = False
     #: `stream` takes `Request.tools` and yields `Delta.tool_calls`. Otherwise tools are described in the prompt.
     takes_tools: bool = False
+    #: A reply with strict tools may finish as "invalid", so none of its calls is handed out before its end.
+    may_void_calls: bool = False
     #: After this many tokens the server puts its grammar back at its start, so a longer reply is malformed.
     restarts_grammar_after: int | None = None
 

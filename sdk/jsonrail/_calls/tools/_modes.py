@@ -90,7 +90,9 @@ def _definitions(tools: Sequence[CompiledTool], plans: Sequence[Plan], *, strict
     definitions = []
     for tool, plan in zip(tools, plans, strict=True):
         original = ToolDefinition(tool.name, _shown_schema(tool, plan), tool.description)
-        definitions.append(ToolDefinition(tool.sent_name, plan.schema, tool.description, strict, original))
+        definitions.append(
+            ToolDefinition(tool.sent_name, plan.schema, tool.description, strict, original, tool.cache_control)
+        )
     return tuple(definitions)
 
 

@@ -52,6 +52,9 @@ class ToolsReply:
         #: The place of each call that has had events, and how many of those calls have had their `ValueDone`.
         self._places: dict[PendingCall, int] = {}
         self._announced = 0
+        #: The server may yet say, or has said, that none of the reply's calls is to be run.
+        self._may_be_void = reading.profile.may_void_calls and mode.name == "full"
+        self._is_void = False
         #: Events have been given at /answer.
         self._shows_an_answer = False
         self.reasoning_state: list[Mapping[str, Any]] = []
@@ -122,15 +125,18 @@ class ToolsReply:
         ]
 
     def as_failed_turn(self) -> FailedTurn:
-        return FailedTurn(self._reader, self.content, self.reasoning_state)
+        return FailedTurn(self._reader, self.content, self.reasoning_state, self._is_void)
 
     def feed(self, delta: Delta) -> Iterator[list[Event]]:
+        if delta.finish == "invalid":
+            self._may_be_void = self._is_void = True
         self.logprobs += delta.logprobs
         self.reasoning_state += delta.reasoning_state
         for part in self._splitter.feed(delta) if self._splitter else [delta]:
             yield from self._read(part)
 
     def finish(self) -> Iterator[list[Event]]:
+        self._may_be_void = False
         if self._splitter:
             yield from self._read(self._splitter.finish())
         for _ in self._content.finish():
@@ -195,7 +201,8 @@ class ToolsReply:
         for place, call in enumerate(calls[len(self._places) :], len(self._places)):
             self._places[call] = place
             events.append(ValueDone(f"/calls/{place}/name", call.name))
-        while self._announced < len(calls) and self._reader.is_accepted(calls[self._announced]):
+        done = 0 if self._may_be_void else len(calls)
+        while self._announced < done and self._reader.is_accepted(calls[self._announced]):
             events.append(ValueDone(f"/calls/{self._announced}", _as_data(calls[self._announced])))
             self._announced += 1
         self.revision += bool(events)

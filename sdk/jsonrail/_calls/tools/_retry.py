@@ -31,6 +31,8 @@ class FailedTurn:
     #: The text beside the calls.
     content: str = ""
     reasoning_state: Sequence[Any] = ()
+    #: The server has said that the reply broke its schemas, so even its valid calls may not be what the model meant.
+    is_void: bool = False
 
 
 class RetryHistory:
@@ -89,14 +91,16 @@ class RetryHistory:
         if correction.looped and not rejected:
             calls = [call for call in calls if call.is_handed_out]  # The valid calls may be the loop itself.
         note = "" if rejected else f"The rest of your reply was rejected: {correction.error.message} Write that again."
-        self._correct(turn, {call: self._verdict(call, correction) for call in calls}, correction, note)
+        self._correct(turn, {call: self._verdict(call, turn, correction) for call in calls}, correction, note)
         # A model that called a tool which does not exist may rightly do without it.
         owed = [call for call in rejected if call.guarded and not call.is_answer]
         self._owed = [*still_owed(self._owed, rejected), *owed]
 
-    def _verdict(self, call: PendingCall, correction: Correction) -> str:
+    def _verdict(self, call: PendingCall, turn: FailedTurn, correction: Correction) -> str:
         if call.error:
             return _rejection(call, replace(correction, error=call.error))
+        if turn.is_void and not call.is_handed_out:
+            return _NOT_RUN
         return _ACCEPTED if call.is_valid and self._keeps_calls and not call.is_answer else _NOT_RUN
 
     def _correct(self, turn: FailedTurn, verdicts: dict[PendingCall, str], correction: Correction, note: str) -> None:

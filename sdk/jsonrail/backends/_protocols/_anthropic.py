@@ -60,6 +60,7 @@ def _tool(tool: ToolDefinition) -> Fields:
         description=tool.description,
         input_schema=tool.parameters or NO_PARAMETERS,
         strict=tool.strict or None,
+        cache_control=tool.cache_control,
     )
 
 
@@ -222,7 +223,9 @@ class AnthropicReader(ReplyReader):
         written = token_count(counts, "cache_creation_input_tokens")
         prompt = token_count(counts, "input_tokens") + cached + written
         thinking = token_count(counts, "output_tokens_details.thinking_tokens")
-        self._usage = Usage(prompt, token_count(counts, "output_tokens"), thinking, cached, written)
+        for_an_hour = token_count(counts, "cache_creation.ephemeral_1h_input_tokens")
+        output = token_count(counts, "output_tokens")
+        self._usage = Usage(prompt, output, thinking, cached, written, cache_write_1h_tokens=for_an_hour)
 
 
 def _has_hosted_tools(extra_body: Mapping[str, object]) -> bool:

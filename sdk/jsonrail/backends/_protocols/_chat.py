@@ -11,7 +11,7 @@ from jsonrail.backends._base import Request, ToolCallDelta, ToolDefinition
 from jsonrail.backends._protocols._chat_calls import ChatCalls
 from jsonrail.backends._protocols._chat_state import ChatState, with_stand_ins, with_state_restored
 from jsonrail.backends._protocols._dialect import Dialect
-from jsonrail.backends._protocols._fields import Fields, read_logprobs, token_count, without_none
+from jsonrail.backends._protocols._fields import Fields, dollars_charged, read_logprobs, token_count, without_none
 from jsonrail.backends._protocols._history import STATE_KEY
 from jsonrail.backends._protocols._messages import Part, function_fields, named_file, no_files
 from jsonrail.backends._protocols._reader import ErrorFrame, ReplyReader, arguments_text
@@ -28,7 +28,7 @@ def chat_fields(request: Request, dialect: Dialect) -> Fields:
     fields[quirks.seed_field] = request.seed
     fields[quirks.max_tokens_field] = request.max_tokens or quirks.default_max_tokens
     if request.tools:
-        fields["tools"] = [_tool(tool) for tool in request.tools]
+        fields["tools"] = [_tool(tool, dialect) for tool in request.tools]
         if request.tool_choice != "auto":
             fields["tool_choice"] = request.tool_choice
     if request.reasoning:
@@ -68,11 +68,12 @@ def _part(part: str | Part, dialect: Dialect) -> Part:
     return {**part, "file": file}
 
 
-def _tool(tool: ToolDefinition) -> Fields:
+def _tool(tool: ToolDefinition, dialect: Dialect) -> Fields:
     function = function_fields(tool)
     if tool.strict:
         function["strict"] = True
-    return {"type": "function", "function": function}
+    cache_control = tool.cache_control if dialect.quirks.passes_cache_control else None
+    return without_none(type="function", function=function, cache_control=cache_control)
 
 
 class ChatReader(ReplyReader):
@@ -116,7 +117,7 @@ class ChatReader(ReplyReader):
             if reason := choice.get("finish_reason"):
                 self._read_ending(frame, index, delta, reason)
         if usage := frame.get("usage"):
-            self._usage = _usage(usage)
+            self._usage, self._charged = _usage(usage), dollars_charged(usage)
 
     def end(self) -> None:
         self._hand_out_state()

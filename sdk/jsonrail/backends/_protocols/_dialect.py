@@ -158,6 +158,7 @@ def profile_of(dialect: Dialect) -> Profile:
         cuts_prompts=quirks.cuts_prompts,
         shows_schema=quirks.shows_schema,
         loose_enum_case=quirks.loose_enum_case,
+        may_void_calls=quirks.may_void_calls,
         takes_tools=quirks.takes_tools,
         restarts_grammar_after=quirks.restarts_grammar_after,
     )

@@ -6,6 +6,7 @@ import base64
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 from jsonrail.backends._base import TokenLogprob
@@ -31,6 +32,22 @@ def token_count(usage: Mapping[str, Any], *paths: str) -> int:
         if value and isinstance(value, int):
             return value
     return 0
+
+
+def dollars_charged(usage: Mapping[str, Any]) -> Decimal | None:
+    """What the provider says that a request has cost."""
+    match usage:
+        case {"cost": fee, "is_byok": True, "cost_details": {"upstream_inference_cost": upstream}}:
+            amounts = [fee, upstream]  # OpenRouter, with the caller's own key for the upstream
+        case {"cost": {"total_cost": cost}} | {"cost": cost}:  # Perplexity and OpenRouter
+            amounts = [cost]
+        case {"cost_in_usd_ticks": int(ticks)}:  # xAI
+            amounts = [ticks / 10**10]
+        case _:
+            return None
+    if all(type(amount) in (int, float) and 0 <= amount < math.inf for amount in amounts):
+        return sum((Decimal(str(amount)) for amount in amounts), Decimal(0))
+    return None
 
 
 def read_logprobs(logprobs: Any) -> list[TokenLogprob]:

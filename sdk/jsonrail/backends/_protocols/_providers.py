@@ -160,7 +160,9 @@ _SERVERS = (
         quirks=Quirks(chat_constraints=_constraints.SCHEMA_ONLY, cuts_prompts=True, file_part=None),
     ),
     # The gateway hides which server is behind it, so nothing beyond the generic rules can be assumed.
-    Provider("litellm", base_url="http://127.0.0.1:4000/v1"),
+    Provider(
+        "litellm", base_url="http://127.0.0.1:4000/v1", quirks=Quirks(cuts_prompts=True, passes_cache_control=True)
+    ),
 )
 
 _OPENAI_QUIRKS = Quirks(
@@ -210,6 +212,7 @@ _HOSTED = (
             hosted=True,
             shows_schema=True,
             loose_enum_case=True,
+            may_void_calls=True,
             call_id_pattern=r"[A-Za-z0-9_-]+",
         ),
     ),
@@ -277,6 +280,7 @@ _HOSTED = (
             # Otherwise it may choose an upstream that takes no schemas, and drop the schema without a word.
             beside_constraint={"provider": {"require_parameters": True}},
             reasoning_fields=_openrouter_reasoning,
+            passes_cache_control=True,
         ),
     ),
     Provider(

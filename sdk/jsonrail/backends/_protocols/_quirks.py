@@ -90,6 +90,7 @@ class Quirks:
     cuts_prompts: bool = False
     shows_schema: bool = False
     loose_enum_case: bool = False
+    may_void_calls: bool = False
     restarts_grammar_after: int | None = None
 
     # Other request fields
@@ -114,6 +115,8 @@ class Quirks:
     takes_tools: bool = True
     #: It can hold a call to its tool's schema, and can be made to call a tool.
     enforces_tools: bool = True
+    #: It is a gateway that passes a tool's `cache_control` on to Claude.
+    passes_cache_control: bool = False
     #: The ids that it takes for tool calls, where it is particular about them.
     call_id_pattern: str | None = None
     #: The type of the chat part that carries a PDF, if the server takes any.

@@ -13,6 +13,7 @@ import json
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from decimal import Decimal
 from typing import Any
 
 from jsonrail._types._result import Finish, Usage
@@ -86,6 +87,7 @@ class ReplyReader(ABC):
         self._logprobs: list[TokenLogprob] = []
         self._finish: Finish | None = None
         self._usage: Usage | None = None
+        self._charged: Decimal | None = None
         self._busy = False
         self._model: str | None = None
         self._state: list[Fields] = []
@@ -202,6 +204,7 @@ class ReplyReader(ABC):
         delta = Delta("".join(self._text), "".join(self._reasoning), "".join(self._refusal), self._finish, self._usage)
         self._text, self._reasoning, self._refusal, self._finish, self._usage = [], [], [], None, None
         delta.busy, self._busy = self._busy, False
+        delta.charged = self._charged
         if self._model:
             delta.model, self._model = self._model, None
         if self._tool_calls:

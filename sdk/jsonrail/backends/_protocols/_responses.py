@@ -10,7 +10,14 @@ from jsonrail._types._prompts import Message
 from jsonrail._types._result import Usage
 from jsonrail.backends._base import Request
 from jsonrail.backends._protocols._dialect import Dialect
-from jsonrail.backends._protocols._fields import Fields, read_logprobs, token_count, without, without_none
+from jsonrail.backends._protocols._fields import (
+    Fields,
+    dollars_charged,
+    read_logprobs,
+    token_count,
+    without,
+    without_none,
+)
 from jsonrail.backends._protocols._history import STATE_KEY
 from jsonrail.backends._protocols._messages import (
     Part,
@@ -303,6 +310,7 @@ class ResponsesReader(ReplyReader):
                     self._read_item(index, item)
         self._read_listed_calls(output)
         if usage := response.get("usage"):
+            self._charged = dollars_charged(usage)
             self._usage = Usage(
                 token_count(usage, "input_tokens"),
                 token_count(usage, "output_tokens"),
