@@ -112,6 +112,16 @@ def call(arguments=None, name=None, **fields):
 FIRST, SECOND = {"id": "a", "type": "function"}, {"id": "b", "type": "function"}
 
 
+async def test_each_choice_has_its_own_calls_and_a_custom_one_passes_as_it_came():
+    custom = {"index": 1, "id": "c", "type": "custom", "custom": {"name": "shell", "input": "ls"}}
+    first = chunk({"tool_calls": [call(GOOD, "hero", index=0, **FIRST), custom]}, "tool_calls")
+    second = chunk({"tool_calls": [call(OTHER, "hero", index=0, **FIRST)]}, "tool_calls")
+    second["choices"][0]["index"] = 1
+    answer = await sending(first, second).chat.completions.create(**ASK, tools=TOOLS, n=2)
+    [hero, shell], [other] = (choice.message.tool_calls for choice in answer.choices)
+    assert (hero.function.arguments, shell.custom.input, other.function.arguments) == (GOOD, "ls", OTHER)
+
+
 @pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.parametrize(
     "pieces",

@@ -123,9 +123,9 @@ class ClientBackend(Backend):
         except openai.APIStatusError as error:
             self._observers.answered(error.response)
             self._server.notice(error.response.headers)
-            rejection = self._head(error.response, request).rejection(error.response.content)
-            rejection.error.__cause__ = error
-            raise rejection from None
+            refusal = self._head(error.response, request).rejection(error.response.content)
+            refusal.error.__cause__ = error
+            raise refusal from None
         except (http.TimeoutException, httpx.TimeoutException) as error:
             raise self._lost(error) from openai.APITimeoutError(response.request)
         except (openai.APIConnectionError, http.RequestError, httpx.RequestError) as error:

@@ -73,7 +73,7 @@ class WrappedCall:
             can_retry=lambda error: all(reply.can_be_retried for reply in self._call.replies[-1:]),
             on_retry=self._report_retry,
         )
-        self._call = Call([Endpoint(backend, server.avoided)], job, policy.settings, traits)
+        self._call: Call[WrappedReply[Any]] = Call([Endpoint(backend, server.avoided)], job, policy.settings, traits)
         self._steps = self._call.steps()
         #: The frames that `start` had to read before it could return a stream.
         self._first: list[Fields] | None = None
@@ -165,10 +165,11 @@ class WrappedCall:
         """With `on_invalid="return"`, the frames that leave a failed call to the program's own checks, if any do."""
         if not self._policy.returns_invalid or not self._call.replies:
             return None
-        candidates = [self.reply] if self.reply.has_streamed_a_document else self._call.replies
-        self._returned = next((reply for reply in reversed(candidates) if reply.was_finished), None)
-        if self._returned:
-            return self._returned.unchecked_rest()
+        candidates: list[WrappedReply[Any]] = [self.reply] if self.reply.has_streamed_a_document else self._call.replies
+        for reply in candidates[::-1]:
+            if reply.was_finished:
+                self._returned = reply
+                return reply.unchecked_rest()
         if not self.reply.has_streamed_a_document:
             return None
         # It cannot be retried, so it ends as it would unwrapped: at the token limit, or where the server ended it.

@@ -61,29 +61,33 @@ class CheckedDocument(CheckedText):
         if self.closed:
             return ""
         self._text.append(text)
-        with self._noting_errors():
-            for events in self._check(text):
-                if self._written and any(type(event) is Restart for event in events):
-                    raise taken_back()
-            if self._live and not (self.error or self.guarded.guard.tentative):
+        steps = list(self._check(text))
+        if self.error:
+            return ""
+        try:
+            if self._written and any(type(event) is Restart for events in steps for event in events):
+                raise taken_back()
+            if self._live and not self.guarded.guard.tentative:
                 value = self._partials.partial(self.guarded)
                 if value is not PartialValues.NOTHING:
                     return self._give(self._writer.extend(value, whole=False))
+        except OutputError as error:
+            self.fail(error)
         return ""
 
     def close(self) -> str:
         """Validate the document, and return the rest of its text. Only then does the text become whole JSON."""
         if self.closed:
             return ""
-        if self.error is None:
-            with self._noting_errors():
-                list(self.guarded.finish())
-                self.is_valid = True
+        list(self._validate())
         self.closed = True
         if not self._written:
             return self._give(_text_for_program(self))
         if self.is_valid:
-            return self._give(self._writer.extend(self.guarded.data, whole=True))
+            try:
+                return self._give(self._writer.extend(self.guarded.data, whole=True))
+            except OutputError as error:
+                self.fail(error)
         with suppress(OutputError):
             return self._give(self._writer.extend(_read_as({}, self), whole=True))
         return ""

@@ -117,7 +117,8 @@ class ChunkReader(FrameReader, ChatReader):
         for choice in frame.get("choices") or ():
             for piece in choice["delta"].get("tool_calls") or ():
                 fields = self.call_fields.setdefault((choice["index"], piece["index"]), {})
-                fields |= {key: value for key, value in piece.items() if not fields.get(key)}
+                for key, value in piece.items():
+                    fields[key] = fields.get(key) or value
 
     def add_call_piece(self, choice_index: int, piece: ToolCallDelta) -> None:
         super().add_call_piece(choice_index, piece)

@@ -59,7 +59,7 @@ class WrappedJob:
         if request.wants_json:
             self._content = compile_output(types.content or request.format.get("schema", ANY_OBJECT))
         self._functions = ProgramTools(request, types.tools, server)
-        self._outputs = [function.exact for function in self._functions.checked.values()]
+        self._outputs: list[CompiledOutput] = [function.exact for function in self._functions.checked.values()]
         if self._content:
             self._outputs.append(self._content)
         has_quoted = any(compiled.has_quoted for compiled in self._outputs)

@@ -143,7 +143,7 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
     def _put_in_calls(self) -> None:
         """Give the reply's own calls their events, and their places in the last one. Repeats are left out."""
         given = set(self._calls_to_give())
-        calls = {number: cast(ProgramCall, call) for number, call in self._calls[0].written.items() if call in given}
+        calls = {number: call for number, call in self._calls[0].written.items() if call in given}
         first = self._first_call_index
         assert first is not None
         indexes, new_indexes = {index: index for index in range(first)}, count(first)

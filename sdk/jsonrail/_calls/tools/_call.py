@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import re
 import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
@@ -61,9 +61,11 @@ class CheckedText:
     def __init__(self, reading: Reading, mode: Mode | None, *, blames: bool = False) -> None:
         self.reading = reading
         self.mode = mode
-        self.guarded = mode and GuardedReply(
-            reading.backend, reading.profile, mode, reading.options, reading.cut_detector, blames=blames
-        )
+        self.guarded: GuardedReply | None = None
+        if mode:
+            self.guarded = GuardedReply(
+                reading.backend, reading.profile, mode, reading.options, reading.cut_detector, blames=blames
+            )
         self.is_valid = False
         #: Why the text was rejected, if it was, and where in it.
         self.error: OutputError | None = None
@@ -86,17 +88,23 @@ class CheckedText:
         list(self._watch.feed(Delta(text=self.text)))
 
     def _check(self, text: str, repairs: Sequence[Repair] = ()) -> Iterator[list[Event]]:
-        if self._watch:
-            list(self._watch.feed(Delta(text=text)))
-        elif self.guarded:
-            yield from self.guarded.feed(Delta(text=text, repairs=repairs))
-
-    @contextmanager
-    def _noting_errors(self) -> Iterator[None]:
         try:
-            yield
+            if self.is_valid:
+                raise taken_back()
+            if self._watch:
+                list(self._watch.feed(Delta(text=text)))
+            elif self.guarded:
+                yield from self.guarded.feed(Delta(text=text, repairs=repairs))
         except OutputError as error:
             self.fail(error)
+
+    def _validate(self) -> Iterator[list[Event]]:
+        if self.guarded and not self.error:
+            try:
+                yield from self.guarded.finish()
+                self.is_valid = True
+            except OutputError as error:
+                self.fail(error)
 
 
 class PendingCall(CheckedText):
@@ -156,42 +164,35 @@ class PendingCall(CheckedText):
         at_fault = split_pointer(rejected.error_pointer)[:1]
         return all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys() if key not in at_fault)
 
-    def feed(self, text: str, repairs: Sequence[Repair] = ()) -> Iterator[list[Event]]:
+    def feed(self, text: str, repairs: Sequence[Repair] = ()) -> Iterable[list[Event]]:
         if self.is_empty:
             text = _PLACEHOLDER.sub("", self.text + text)
             self._text = [text]
             compact = "".join(text.split())
             if len(text) < _LONGEST_OPENING and ("null".startswith(compact) or "{}".startswith(compact)):
-                return
+                return ()
             self.is_empty = False
         elif self._adds_nothing(text):
-            return
+            return ()
         else:
             self._text.append(text)
-        with self._noting_errors():
-            if self.is_valid:
-                raise taken_back()
-            yield from self._check(text, repairs)
+        return self._check(text, repairs)
 
     def finish(self) -> Iterator[list[Event]]:
-        if self.error:
-            return
         if self.guarded is None:
-            self.is_valid = self.is_empty or self.is_whole
-            return
-        with self._noting_errors():
-            if self.is_empty:
-                # Servers send nothing for a call without arguments, and Groq sends "null".
-                means_none = self.text.strip() in ("", "null") and not self.is_answer
-                yield from self._check("{}" if means_none else self.text)
-            yield from self.guarded.finish()
-            self.is_valid = True
+            self.is_valid = self.error is None and (self.is_empty or self.is_whole)
+        elif self.is_empty:
+            # Servers send nothing for a call without arguments, and Groq sends "null".
+            means_none = self.text.strip() in ("", "null") and not self.is_answer
+            yield from self._check("{}" if means_none else self.text)
+        yield from self._validate()
 
     def _adds_nothing(self, text: str) -> bool:
         """Some gateways follow whole arguments with a placeholder, or with the same arguments once more."""
         if not text.strip():
             return self.is_valid
-        return text.lstrip().startswith("{") and self.is_whole and object_in(text) in ({}, object_in(self.text) or {})
+        again = object_in(text) if text.rstrip().endswith("}") else None
+        return again is not None and self.is_whole and again in ({}, object_in(self.text))
 
 
 def object_in(text: str) -> dict[str, Any] | None:

@@ -101,7 +101,8 @@ class CallReader:
             yield self._open(), []
         call = self.written[piece.index]
         for events in call.feed(piece.arguments, repairs):
-            yield call, events
+            if events:
+                yield call, events
 
     def finish(self, text: str = "") -> Iterator[Progress]:
         """Judge the rest of the calls, and the reply as a whole. `text` is what it has beside them."""
