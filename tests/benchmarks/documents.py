@@ -22,8 +22,6 @@ from jsonrail.testing import ScriptedBackend
 from tests.benchmarks import documents_model
 from tests.documents.files import pdf, real, table
 from tests.documents.readers import WARN_KEYS, WARN_SCHEMA, reader, warn_rows
-from tests.support import servers
-from tests.support.granite import granite_as_llama
 
 LIMITS = {"context": 4_000, "reply": 1_000}
 
@@ -83,10 +81,14 @@ def filings():
             for section, key in sorted(wanted)
             if section != "meta"
             for entry in labels.get(section, {}).get(key) or ()
+            # One label breaks the schema.
+            if isinstance(entry["unit"], str)
         ]
 
         def extract(text, labels=labels, entries=entries):
-            data = {"meta": labels["meta"] if "FORM 10-Q" in text else None}
+            data = {section: {} for section, _ in wanted}
+            if "FORM 10-Q" in text:
+                data["meta"] = {key: labels["meta"][key] for key in ("company", "report_period")}
             for section, key, entry, line in entries:
                 if line and line in text:
                     data.setdefault(section, {}).setdefault(key, []).append(entry)
@@ -146,15 +148,14 @@ def scale():
 
 
 SCRIPTED = {"warn": warn, "skipped": skipped, "filings": filings, "scale": scale}
-CONTENDERS = ["whole", "parts", "langextract"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", nargs="*", default=[*SCRIPTED, "agreements", "credit"])
-    parser.add_argument("--rows", type=int, default=12, help="how many agreements")
+    parser.add_argument("--rows", type=int, default=8, help="how many agreements")
     parser.add_argument("--split", choices=["tune", "report"], default="report")
-    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS)
+    parser.add_argument("--only", nargs="+", choices=documents_model.CONTENDERS, default=documents_model.CONTENDERS)
     parser.add_argument("--cache", type=Path, help="a folder that keeps the model's replies between runs")
     arguments = parser.parse_args()
     for name in arguments.work:
@@ -162,17 +163,16 @@ def main():
             SCRIPTED[name]()
     if set(arguments.work) <= set(SCRIPTED):
         return
-    # A run that is stopped must stop its server too.
+    # A run that is stopped still notes its time.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    with (
-        tempfile.TemporaryDirectory() as temporary,
-        servers.run_llama_server(granite_as_llama(), slots=4, context=4 * 4_096) as server,
-    ):
+    with tempfile.TemporaryDirectory() as temporary:
         folder = arguments.cache or Path(temporary)
-        if "agreements" in arguments.work:
-            documents_model.compare_on_agreements(server, folder, arguments.split, arguments.rows, arguments.only)
-        if "credit" in arguments.work:
-            documents_model.read_credit_agreement(server, folder)
+        with documents_model.client_with_cache(folder) as client:
+            if "agreements" in arguments.work:
+                rows = documents_model.agreements(arguments.split, arguments.rows)
+                documents_model.compare_on_agreements(client, folder, rows, arguments.only)
+            if "credit" in arguments.work:
+                documents_model.read_credit_agreement(client, folder)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,18 @@
-"""The default model on real agreements, served by llama-server. `tests.benchmarks.documents` runs these.
+"""The default model on real agreements, on the local engine. `tests.benchmarks.documents` runs these.
 
 Replies are kept in a folder, so a run that was stopped goes on where it was.
 """
 
-import hashlib
 import json
 import re
+import time
 from collections import Counter
-from contextlib import asynccontextmanager
+from functools import partial
 
-import anyio
 import dateparser
-import psutil
 
-from jsonrail import Client, Document, JsonrailError, Remote, Timeouts
+from jsonrail import Document, JsonrailError, Local, OutputError, SyncClient, Timeouts
+from jsonrail.testing import ScriptedServer
 from tests.benchmarks.evidence import Cached
 from tests.documents.files import real
 from tests.support import needs
@@ -74,71 +73,73 @@ def scores(values, labels):
     return f"F1 {f1:.3f} ({counts['right']} right of {counts['given']} given and {counts['wanted']} labelled)"
 
 
-@asynccontextmanager
-async def client_of(server, folder):
-    remote = Remote(server.model, base_url=server.base_url)
+def client_with_cache(folder):
+    """Few requests run at once, since those in flight are lost when a run is stopped."""
     timeouts = Timeouts(first_token=None, between_tokens=None, total=None)
-    try:
-        yield Client(Cached(remote, folder, "llama-server"), temperature=0, max_tokens=800, timeouts=timeouts)
-    finally:
-        await remote.aclose()
+    return SyncClient(Cached(Local(max_batch=4), folder), temperature=0, max_tokens=800, timeouts=timeouts)
 
 
-async def with_jsonrail(server, folder, rows, **options):
-    async with client_of(server, folder) as client:
-        documents = [Document.from_pages([row["text"]]) for row in rows]
-        outcomes = await client.map(documents, AGREEMENT, system=TASK, concurrency=4, **options)
+def with_jsonrail(client, rows, **options):
+    documents = [Document.from_pages([row["text"]]) for row in rows]
+    outcomes = client.map(documents, AGREEMENT, system=TASK, concurrency=4, **options)
     return [{} if isinstance(outcome, JsonrailError) else outcome.value for outcome in outcomes]
 
 
-def with_langextract(server, folder, row):
-    """Every party that langextract places in the text counts, and of each other class the first."""
+def with_langextract(client, rows):
+    """Every party that langextract places in the text counts, and of each other class the first.
+
+    It talks to a server on loopback, which passes its messages and its schema to the same engine.
+    """
     import langextract as lx
 
-    path = folder / f"langextract-{hashlib.sha256(row['text'].encode()).hexdigest()}.json"
-    if not path.exists():
-        settings = {"base_url": server.base_url, "api_key": "none", "temperature": 0, "max_output_tokens": 400}
-        config = lx.factory.ModelConfig(model_id=server.model, provider="OpenAILanguageModel", provider_kwargs=settings)
-        classes = [f"{name}: {each['description']}" for name, each in FIELDS.items()]
-        prompt = "\n".join([f"{TASK} Use exact text, in order of appearance. The classes are:", *classes])
-        example = lx.data.ExampleData(EXAMPLE[0], [lx.data.Extraction(*pair) for pair in EXAMPLE[1]])
-        size = {"max_char_buffer": 4 * PART_TOKENS}
-        document = lx.extract(row["text"], prompt, [example], config=config, show_progress=False, **size)
-        placed = [(each.extraction_class, each.extraction_text) for each in document.extractions if each.char_interval]
-        path.write_text(json.dumps(placed))
-    placed = [(name, text) for name, text in json.loads(path.read_text()) if name in FIELDS]
-    return dict(reversed(placed)) | {"parties": [text for name, text in placed if name == "parties"]}
+    def relay(request):
+        schema = request.json["response_format"].get("json_schema", {}).get("schema", {"type": "object"})
+        try:
+            return client.generate(request.json["messages"], schema, schema_in_prompt=False, max_attempts=1).text
+        except OutputError as error:
+            return error.attempts[-1].text
+
+    classes = [f"{name}: {each['description']}" for name, each in FIELDS.items()]
+    prompt = "\n".join([f"{TASK} Use exact text, in order of appearance. The classes are:", *classes])
+    example = lx.data.ExampleData(EXAMPLE[0], [lx.data.Extraction(*pair) for pair in EXAMPLE[1]])
+    values = []
+    with ScriptedServer(relay) as server:
+        settings = {"base_url": server.base_url, "api_key": "none", "temperature": 0}
+        config = lx.factory.ModelConfig(model_id="local", provider="OpenAILanguageModel", provider_kwargs=settings)
+        for row in rows:
+            size = {"max_char_buffer": 4 * PART_TOKENS}
+            document = lx.extract(row["text"], prompt, [example], config=config, show_progress=False, **size)
+            found = [
+                (each.extraction_class, each.extraction_text) for each in document.extractions if each.char_interval
+            ]
+            firsts = {name: text for name, text in reversed(found) if name in FIELDS}
+            values.append(firsts | {"parties": [text for name, text in found if name == "parties"]})
+    return values
 
 
-def compare_on_agreements(server, folder, split, count, contenders):
-    rows = agreements(split, count)
-    readers = {
-        "whole": lambda: anyio.run(with_jsonrail, server, folder, rows),
-        "parts": lambda: anyio.run(lambda: with_jsonrail(server, folder, rows, part_tokens=PART_TOKENS)),
-        "langextract": lambda: [with_langextract(server, folder, row) for row in rows],
-    }
+CONTENDERS = {
+    "whole": with_jsonrail,
+    "parts": partial(with_jsonrail, part_tokens=PART_TOKENS),
+    "langextract": with_langextract,
+}
+
+
+def compare_on_agreements(client, folder, rows, contenders):
     for name in contenders:
-        values = readers[name]()
-        (folder / f"{split}-{name}.json").write_text(json.dumps(values, indent=1))
+        values = CONTENDERS[name](client, rows)
+        (folder / f"{name}.json").write_text(json.dumps(values, indent=1))
         print(f"{len(rows)} agreements, {name}: {scores(values, [row['fields'] for row in rows])}", flush=True)
 
 
-def read_credit_agreement(server, folder):
+def read_credit_agreement(client, folder):
     (path,), (labels,), (schema,) = real("credit/mmm*.pdf"), real("credit/mmm*.json"), real("credit/*schema.json")
-
-    async def read():
-        async with client_of(server, folder) as client:
-            return await client.generate(Document(path), json.loads(schema.read_text()), system=TASK, part_tokens=2_000)
-
-    seconds = folder / "credit-seconds.txt"
+    seconds, started = folder / "credit-seconds.txt", time.process_time()
     try:
-        result = anyio.run(read)
+        result = client.generate(Document(path), json.loads(schema.read_text()), system=TASK, part_tokens=1_500)
     finally:
         with seconds.open("a") as file:
-            print(sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children()), file=file)
+            print(time.process_time() - started, file=file)
     (folder / "credit.json").write_text(json.dumps(result.value, indent=1))
     print(f"{path.name}: {scores([result.value], [json.loads(labels.read_text())])}")
-    print(
-        f"  {len(result.attempts)} requests, {result.usage.total_tokens:,} tokens, conflicts at {[*result.conflicts]}"
-    )
-    print(f"  {sum(map(float, seconds.read_text().split())):.0f} CPU seconds in the server")
+    print(f"  {len(result.attempts)} requests, {result.usage.total_tokens:,} tokens, {len(result.conflicts)} conflicts")
+    print(f"  {sum(map(float, seconds.read_text().split())):.0f} CPU seconds in all runs")

@@ -37,9 +37,8 @@ class Cached(Backend):
 
     name = "cached"
 
-    def __init__(self, backend, folder, key_name=None):
-        """`key_name` stands in for a backend's name that changes from run to run, as one with a port does."""
-        self.backend, self.folder, self.key_name = backend, folder, key_name or backend.name
+    def __init__(self, backend, folder):
+        self.backend, self.folder = backend, folder
 
     async def profile(self):
         return await self.backend.profile()
@@ -51,7 +50,7 @@ class Cached(Backend):
         return self.backend.slot()
 
     async def stream(self, request):
-        key = repr((self.key_name, request.messages, request.constraint, request.temperature, request.seed))
+        key = repr((self.backend.name, request.messages, request.constraint, request.temperature, request.seed))
         path = self.folder / hashlib.sha256(f"{key}{request.logprobs}".encode()).hexdigest()
         if not path.exists():
             async with aclosing(self.backend.stream(request)) as deltas:

@@ -79,8 +79,8 @@ def test_no_file_of_a_folder_is_left_out_in_silence(batch):
     Path("in").mkdir()
     Path("in/b.pdf").touch()
     Path("in/logo.png").touch()
-    assert "not text: 1 (logo.png)" in batch("in/a.txt", "A").stderr
-    assert names() == ["A", BAD]
+    batch("in/a.txt", "A")
+    assert names() == ["A", BAD, BAD]
 
 
 @pytest.mark.parametrize("delimiter", ",;\t")

@@ -50,7 +50,7 @@ def as_asked(data, schema, root):
     if "$ref" in schema:
         schema = root["$defs"][schema["$ref"].rpartition("/")[2]]
     if "anyOf" in schema:
-        return data and as_asked(data, schema["anyOf"][0], root)
+        return as_asked(data, schema["anyOf"][0], root) if data is not None else None
     if "items" in schema:
         return [as_asked(item, schema["items"], root) for item in data or ()]
     if "properties" in schema and data is not None:

@@ -55,8 +55,10 @@ def parse(html):
     parser.feed(html.encode().decode())
     [root] = parser.open
     elements = list(root.descendants())
-    assert not {element.tag for element in elements} & {"script", "img", "link", "iframe"}
-    assert not [name for element in elements for name in element.attributes if name.startswith(("on", "src"))]
+    assert not {element.tag for element in elements} & {"script", "link", "iframe"}
+    assert not [name for element in elements for name in element.attributes if name.startswith(("on", "srcset"))]
+    sourced = [element for element in elements if element.tag == "img" or "src" in element.attributes]
+    assert all(element.attributes.get("src", "").startswith("data:image/") for element in sourced)
     ids = [f"#{element.attributes['id']}" for element in elements if "id" in element.attributes]
     assert len(ids) == len(set(ids))
     assert {element.attributes["href"] for element in elements if "href" in element.attributes} <= set(ids)

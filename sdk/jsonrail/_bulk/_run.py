@@ -12,7 +12,7 @@ from jsonrail._calls._answer import Answer
 from jsonrail._calls._question import Question
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._outputs._kinds import CompiledOutput
-from jsonrail._strategies import answer
+from jsonrail._strategies import Shelf, answer
 from jsonrail._types._errors import AuthenticationError, ModelNotFound, RateLimited
 from jsonrail._types._options import Settings
 from jsonrail._types._prompts import Prompt
@@ -91,16 +91,16 @@ class BulkRun:
         place = store.place_of(index, task, question)
         if stored := await store.find(place, question):
             return stored
-        answered = await self._ask(question)
+        answered = await self._ask(question, store.shelf_at(place))
         if not is_fatal(answered):
             store.keep(place, question, answered)
         return answered
 
-    async def _ask(self, question: Question) -> Answer | JsonrailError:
+    async def _ask(self, question: Question, shelf: Shelf | None = None) -> Answer | JsonrailError:
         if self._fatal_error:
             return self._fatal_error
         try:
-            return await answer(question, self._endpoints)
+            return await answer(question, self._endpoints, shelf)
         except JsonrailError as error:
             return error
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import os
 import stat
@@ -10,17 +9,22 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import anyio
 import click
 
-from jsonrail._cli._files import read_text
+from jsonrail._cli._files import files_in, is_document, output_files, read_text
 from jsonrail._cli._options import Model, model_flags, output_flags
 from jsonrail._cli._terminal import note_doubts, plain, show
 from jsonrail._client._stream import Stream
+from jsonrail._documents import Document
 from jsonrail._printable import json_line, printable
+from jsonrail._types._prompts import FilledTemplate
 from jsonrail._types._result import Result
+from jsonrail_schema._for_sdk import abbreviate
 
 #: The seconds after which a wait for standard input is mentioned.
 _NOTE_AFTER = 3.0
@@ -28,23 +32,42 @@ _NOTE_AFTER = 3.0
 
 @click.command()
 @click.argument("prompt")
+@click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path))
 @output_flags
 @model_flags
 @click.option("--evidence", is_flag=True, help="Print each value's place in the text and its confidence too.")
-def ask(prompt: str, output: Any, model: Model, evidence: bool) -> None:
+def ask(prompt: str, files: tuple[Path, ...], output: Any, model: Model, evidence: bool) -> None:
     """Ask a model, and print its validated answer.
 
-    A document that is piped in is added below PROMPT. A PROMPT of - is read from standard input.
+    FILES are documents, such as PDFs, or folders of them. They are added below PROMPT, as is text that is piped in.
+    PROMPT may be left out before them, and a PROMPT of - is read from standard input.
     """
-    document = ""
+    if is_document(Path(prompt)) and os.path.isfile(prompt):
+        prompt, files = "", (Path(prompt), *files)
+    documents = [Document(path) for given in files for path in files_in(given) if path not in output_files()]
+    if files and not documents:
+        raise click.UsageError("There is no file in FILES.")
+    piped = ""
     if prompt == "-":
         prompt = read_text("-")
-    elif _is_input_piped():
-        document = _read_document()
-    source = document if document.strip() else None
-    text = f"{prompt}\n\n{source}" if source else prompt
+    elif not files and _is_input_piped():
+        piped = _read_document()
+    source = piped if piped.strip() else None
 
-    async def run() -> Result[Any]:
+    async def read_documents() -> Result[Any]:
+        instruction = FilledTemplate(prompt)
+        instruction.fillings = ""
+        for document in documents:
+            _ = document.text  # A file that cannot be read is named before a model is loaded.
+        async with await model.client() as client:
+            await client.load()
+            with _waiting_sign():
+                return await client.generate(
+                    [instruction, *documents] if prompt else documents, output, evidence=evidence
+                )
+
+    async def stream_reply() -> Result[Any]:
+        text = f"{prompt}\n\n{source}" if source else prompt
         async with (
             await model.client() as client,
             client.stream(text, output, source=source, evidence=evidence) as stream,
@@ -56,13 +79,27 @@ def ask(prompt: str, output: Any, model: Model, evidence: bool) -> None:
             with _waiting_sign():
                 return await stream.result()
 
-    result = anyio.run(run)
+    result = anyio.run(read_documents if documents else stream_reply)
     if evidence:
-        found = {pointer: dataclasses.asdict(record) for pointer, record in result.evidence.items()}
-        click.echo(json_line({"value": plain(result.value, output), "evidence": found}), nl=False)
+        findings = {
+            "evidence": {pointer: asdict(found) for pointer, found in result.evidence.items()},
+            "conflicts": {pointer: list(map(asdict, others)) for pointer, others in result.conflicts.items()},
+            "uncovered": {pointer: list(map(list, spans)) for pointer, spans in result.uncovered.items()},
+        }
+        shown = {name: found for name, found in findings.items() if found or name == "evidence"}
+        click.echo(json_line({"value": plain(result.value, output), **shown}), nl=False)
     else:
         note_doubts(result.repairs)
+        _note_findings(result)
         show(result.value, output)
+
+
+def _note_findings(result: Result[Any]) -> None:
+    for pointer, others in result.conflicts.items():
+        values = abbreviate([other.value for other in others])
+        click.echo(printable(f"Doubtful: {pointer or 'the value'}, where other parts gave {values}."), err=True)
+    for pointer, spans in result.uncovered.items():
+        click.echo(printable(f"Doubtful: {pointer or 'the list'}, which may lack {len(spans):,} rows."), err=True)
 
 
 def _is_input_piped() -> bool:

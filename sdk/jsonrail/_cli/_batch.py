@@ -14,10 +14,10 @@ from typing import Any
 import anyio
 import click
 
-from jsonrail._bulk._row import Row
 from jsonrail._bulk._run import is_fatal
 from jsonrail._bulk.store import Store
-from jsonrail._cli._files import check_paths
+from jsonrail._cli._export import table_rows
+from jsonrail._cli._files import check_paths, output_files
 from jsonrail._cli._inputs import Inputs
 from jsonrail._cli._options import (
     Model,
@@ -31,6 +31,7 @@ from jsonrail._cli._options import (
 from jsonrail._cli._stored import results_with_sources, with_records
 from jsonrail._cli._tables import write_table
 from jsonrail._evaluation._review_page import review_page
+from jsonrail._outputs._output import compile_output
 from jsonrail._printable import printable
 from jsonrail._types._result import Result, Usage, total_cost
 from jsonrail_schema import JsonrailError
@@ -46,6 +47,7 @@ _DEFAULT_THRESHOLD = 0.5
 @template_flag
 @encoding_flag
 @click.option("--csv", "table", type=click.Path(dir_okay=False, path_type=Path), help="Also write the values here.")
+@click.option("--csv-rows", "items_at", metavar="POINTER", help="Give --csv a row for each item of a list, as /lines.")
 @click.option("--evidence", is_flag=True, help="Store each value's place in the prompt, and its confidence.")
 @click.option(
     "--threshold",
@@ -64,6 +66,7 @@ def batch(
     template: str | None,
     encoding: str,
     table: Path | None,
+    items_at: str | None,
     evidence: bool,
     threshold: float | None,
     html: Path | None,
@@ -75,8 +78,8 @@ def batch(
 
     Each input in PROMPTS gets a record in the JSON Lines file RESULTS. Run the command again to resume.
 
-    PROMPTS is a JSON Lines file, a JSON array, a CSV file or a folder of text files. An input is a string, or has
-    "prompt", "text" or "messages" and an optional "id". Its other columns are kept.
+    PROMPTS is a JSON Lines file, a JSON array, a CSV file, a document such as a PDF, or a folder of documents. An
+    input is a string, or has "prompt", "text", "messages" or "file" and an optional "id". Its other columns are kept.
     """
     if not (prompts.is_file() or prompts.is_dir()):
         raise click.UsageError("PROMPTS is read twice, so it has to be a file and not a pipe.")
@@ -84,12 +87,15 @@ def batch(
     if not evidence and (html or threshold is not None):
         raise click.UsageError("--html and --threshold need --evidence.")
     doubtful_below = _DEFAULT_THRESHOLD if threshold is None else threshold
-    inputs = Inputs(prompts, template, encoding)
+    if items_at is not None and not (table and compile_output(output).list_at(items_at) is not None):
+        raise click.UsageError("--csv-rows needs --csv, and the JSON Pointer of one of the output's lists, as /lines.")
+    inputs = Inputs(prompts, template, encoding, excluded=filter(None, [results, table, html, *output_files()]))
     store = Store(results, retry_failed=retry_failed, plain_values=True)
     totals = _Totals(doubtful_below, has_confidences=evidence or samples > 1)
 
-    def table_rows() -> Iterator[dict[str, Any]]:
-        return (_table_row(row, record, doubtful_below) for row, record in with_records(inputs, store))
+    def all_table_rows() -> Iterator[dict[str, Any]]:
+        for row, record in with_records(inputs, store):
+            yield from table_rows(row, record, doubtful_below, items_at)
 
     async def run() -> None:
         async with await model.client(evidence=evidence, samples=samples) as client:
@@ -105,17 +111,12 @@ def batch(
                     totals.add(outcome)
                 totals.without_input = store.count_without_input()
                 if table:
-                    write_table(table, table_rows)
+                    write_table(table, all_table_rows)
                 if html:
                     answered = results_with_sources(inputs, store, output)
                     html.write_text(review_page(answered, doubtful_below), encoding="utf-8")
 
     anyio.run(run)
-    if inputs.left_out:
-        names = textwrap.shorten(", ".join(name.as_posix() for name in inputs.left_out), 200)
-        click.echo(
-            printable(f"Files that were left out, as they are not text: {len(inputs.left_out):,} ({names})"), err=True
-        )
     click.echo(printable("\n".join(totals.lines(results))), err=True)
     raise SystemExit(1 if totals.errors else 0)
 
@@ -169,32 +170,8 @@ class _Totals:
         if self.scored and self.has_confidences:
             yield f"Values with a confidence below {self.threshold}: {self.doubtful:,} of {self.scored:,}"
         elif self.doubtful:
-            yield f"Doubtful places, where a value was left out: {self.doubtful:,}"
+            yield f"Doubtful places, in dispute or where a value was left out: {self.doubtful:,}"
         about = "about " if self.usage.estimated else ""
         yield f"Requests in this run: {self.requests:,}"
         yield f"Tokens: {about}{self.usage.input_tokens:,} in, {self.usage.output_tokens:,} out"
         yield "Cost: unknown" if self.cost is None else f"Cost: {about}${self.cost:,.4f} at list prices"
-
-
-def _table_row(source: Row, record: dict[str, Any], threshold: float) -> dict[str, Any]:
-    """Lay out a record as the input's id and columns, its error, its doubtful values, and a column for each field."""
-    row = {"id": record["id"], **source.columns}
-    row["result.error" if "error" in row else "error"] = record["error"]["type"] if "error" in record else None
-    if "evidence" in record:
-        confidences = {pointer: float(found["confidence"]) for pointer, found in record["evidence"].items()}
-        pointers = sorted((each for each in confidences if confidences[each] < threshold), key=confidences.__getitem__)
-        row["result.doubtful" if "doubtful" in row else "doubtful"] = " ".join(each or "value" for each in pointers)
-    if "value" in record:
-        for name, value in _fields(record["value"], ""):
-            # A field may have the name of one of the input's columns, which can hold its expected value.
-            row[f"value.{name}" if name in row else name] = value
-    return row
-
-
-def _fields(value: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """Yield the members of nested objects under dotted names. A list stays in one cell."""
-    if not isinstance(value, dict):
-        yield name or "value", value
-        return
-    for key, member in value.items():
-        yield from _fields(member, f"{name}.{key}" if name else key)

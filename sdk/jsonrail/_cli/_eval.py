@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 import click
 
-from jsonrail._cli._files import check_paths
+from jsonrail._cli._files import check_paths, output_files
 from jsonrail._cli._inputs import Inputs
 from jsonrail._cli._labelled import read_examples
 from jsonrail._cli._options import (
@@ -44,7 +44,7 @@ class _Share(click.ParamType[float]):
 
 
 @click.command("eval")
-@click.argument("labelled", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("labelled", type=click.Path(exists=True, path_type=Path))
 @output_flags
 @several_model_flags
 @template_flag
@@ -82,12 +82,14 @@ def evaluate(
     The threshold is the confidence from which to accept values unchecked.
 
     LABELLED is JSON Lines, a JSON array or a CSV file. A row has its prompt as for `batch`, and its right answer in
-    "expected" or in a column for each field.
+    "expected" or in a column for each field. It may also be a folder in which each document, such as a.pdf, has its
+    right answer beside it, in a.json.
     """
-    if not labelled.is_file():
+    if not (labelled.is_file() or labelled.is_dir()):
         raise click.UsageError("LABELLED is read twice, so it has to be a file and not a pipe.")
     check_paths([("LABELLED", labelled), *(("--results", path) for path in results), ("--html", html)])
-    rows = list(Inputs(labelled, template, encoding))
+    own_files = filter(None, [*results, html, *output_files()])
+    rows = list(Inputs(labelled, template, encoding, excluded=own_files, label_column=expected))
     examples = LabelledSet(read_examples(rows, output, expected), output, precision=precision, exact=exact)
     reports = [examples.judge(stored_answers(path, rows, output), str(path), seconds=None) for path in results]
     if results:

@@ -14,6 +14,7 @@ from typing import Any
 
 import click
 
+from jsonrail._documents import SUFFIXES, TEXT_SUFFIXES
 from jsonrail._types._errors import ConfigError
 from jsonrail_schema import SchemaError
 
@@ -29,6 +30,32 @@ def read_text(path: str) -> str:
         raise ConfigError(f"{path} is not UTF-8 text (byte {error.start}).", hint="Save it as UTF-8.") from error
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.", hint="Check the path.") from error
+
+
+def files_in(path: Path) -> list[Path]:
+    """Return the files of a folder at any depth, but for hidden ones. A file gives itself."""
+    if not path.is_dir():
+        return [path]
+    visible = (
+        each
+        for each in path.rglob("*")
+        if not any(part.startswith((".", "__pycache__")) for part in each.relative_to(path).parts)
+    )
+    return sorted(each for each in visible if not each.is_dir())
+
+
+def is_document(path: Path) -> bool:
+    """Say whether a file is one document, and could not be a list of prompts."""
+    suffix = path.suffix.lower()
+    return suffix == ".md" or (suffix in SUFFIXES and suffix not in TEXT_SUFFIXES)
+
+
+def output_files() -> list[Path]:
+    """Return the files that the running command's --schema or --grammar may name."""
+    flags = click.get_current_context().params
+    name = flags["schema"] or flags["grammar"] or ""
+    match = _TYPE_NAME.fullmatch(name)
+    return [Path(name), *([Path(match["module"].removesuffix(".py") + ".py")] if match else [])]
 
 
 def load_output(source: str) -> Any:

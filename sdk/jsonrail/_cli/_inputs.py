@@ -1,4 +1,4 @@
-"""The inputs of `batch` and `eval`: JSON Lines, a JSON array, a CSV file or a folder of text files, as tasks."""
+"""The inputs of `batch` and `eval`: JSON Lines, a JSON array, a CSV file, a document or a folder of them."""
 
 from __future__ import annotations
 
@@ -6,41 +6,50 @@ import codecs
 import gzip
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from jsonrail._bulk._row import Row
 from jsonrail._calls.prompting._messages import texts, to_messages
+from jsonrail._cli._files import files_in, is_document, read_text
 from jsonrail._cli._json_rows import Missing, as_written, parse_row, with_floats
 from jsonrail._cli._tables import TABLE_SUFFIXES, read_table
+from jsonrail._documents import TEXT_SUFFIXES, Contents, Document, document_of, read_bytes
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._prompts import FilledTemplate, Prompt
 
-_TEXT_SUFFIXES = {".txt", ".md", ".text", ".eml", ".html", ".htm"}
-#: Whoever puts one of these in a folder means it to be read, so it is a row that fails.
-_DOCUMENT_SUFFIXES = {".pdf", ".doc", ".docx", ".odt", ".rtf", ".msg"}
 #: Without a template, the prompt is made of these.
 _PROMPT_COLUMNS = ("messages", "prompt", "text")
 #: These are invisible, although Python does not take them for whitespace.
 _BLANKS = " \t\r\n\0\u200b\ufeff"
 #: A column's name in braces. Other braces, such as those of JSON in the template, are text.
 _PLACEHOLDER = re.compile(r'\{\{|\}\}|\{([^{}"\n]+)\}')
+_TEXT_PLACEHOLDER = re.compile(r"(?<!\{)\{\s*text\s*\}", re.IGNORECASE)
 _PLACEHOLDER_OR_LETTER = re.compile(rf"{_PLACEHOLDER.pattern}|\S")
 
 
 class Inputs:
     """The rows of a file or folder. They are read anew for each iteration, so they are never all in memory."""
 
-    def __init__(self, path: Path, template: str | None, encoding: str) -> None:
+    def __init__(
+        self,
+        path: Path,
+        template: str | None,
+        encoding: str,
+        *,
+        excluded: Iterable[Path] = (),
+        label_column: str | None = None,
+    ) -> None:
+        """In a folder, the `excluded` files are the command's own, and a file's label goes into `label_column`."""
         self._path = path
+        self._excluded = {each.resolve() for each in excluded}
+        self._label_column = label_column
         self._template = template
         self._encoding = encoding
         self._template_columns = [match[1].strip() for match in _PLACEHOLDER.finditer(template or "") if match[1]]
         if template is not None and not self._template_columns:
             raise ConfigError("The template names no column.", hint="Write a column's name in braces, as in {text}.")
-        #: The files of a folder that are not read, since they are neither text nor documents.
-        self.left_out: list[Path] = []
         # Counting the rows also finds a file that cannot be read, before any request is made.
         self._count = sum(1 for _ in self)
 
@@ -49,37 +58,52 @@ class Inputs:
 
     def __iter__(self) -> Iterator[Row]:
         suffix = self._path.suffix.lower()
-        if self._path.is_dir():
-            return self._folder()
+        if self._path.is_dir() or is_document(self._path):
+            return self._documents()
         if suffix in TABLE_SUFFIXES:
             return self._table()
         if self._may_be_an_array() and (array := self._json_array()) is not None:
             return (self._row(element, number) for number, element in enumerate(array, 1))
         return self._json_lines()
 
-    def _folder(self) -> Iterator[Row]:
-        names = sorted(path.relative_to(self._path) for path in self._path.rglob("*") if path.is_file())
-        visible = [name for name in names if not any(part.startswith(".") for part in name.parts)]
-        readable = [name for name in visible if name.suffix.lower() in _TEXT_SUFFIXES]
-        documents = [name for name in visible if name.suffix.lower() in _DOCUMENT_SUFFIXES]
-        self.left_out = [name for name in visible if name.suffix.lower() not in _TEXT_SUFFIXES | _DOCUMENT_SUFFIXES]
-        if not readable:
-            suffixes = ", ".join(sorted(_TEXT_SUFFIXES))
-            raise ConfigError(f"{self._path} holds no text files.", hint=f"Their names must end in one of {suffixes}.")
-        for number, name in enumerate(readable, 1):
+    def _documents(self) -> Iterator[Row]:
+        """Yield a row for each file. A JSON file with the name of another is that one's label."""
+        is_folder = self._path.is_dir()
+        files = [path for path in files_in(self._path) if path.resolve() not in self._excluded]
+        if not files:
+            raise ConfigError(f"{self._path} holds no files.", hint="Check the path.")
+        labelled = {path.with_suffix(".json") for path in files if path.suffix != ".json"}
+        for number, path in enumerate((path for path in files if path not in labelled), 1):
+            name = path.relative_to(self._path if is_folder else self._path.parent).as_posix()
+            label = path.with_suffix(".json")
             try:
-                text = (self._path / name).read_text(self._encoding)
-            except UnicodeError:
-                yield _bad_row(number, name.as_posix(), f"{name} is not {self._encoding} text.", "Pass --encoding.")
-            except OSError as error:
-                yield _bad_row(number, name.as_posix(), f"Cannot read {name}: {error.strerror}.", "Check the file.")
-            else:
-                yield self._row({"id": name.as_posix(), "text": text}, number)
-        for number, name in enumerate(documents, len(readable) + 1):
-            yield _bad_row(number, name.as_posix(), f"{name} is not a text file.", "Save its text as a .txt file.")
+                columns = {self._label_column: _label_in(label)} if self._label_column and label.exists() else {}
+                yield self._file_row(path, name, number, name, columns)
+            except ConfigError as error:
+                yield _bad_row(number, name, error.message, error.hint)
+
+    def _file_row(self, path: Path, name: str, line: int, row_id: Any, columns: dict[str, Any]) -> Row:
+        """Only a text file is read here, since it has --encoding. The others wait for a worker thread."""
+        document = Document(path, name=name)
+        if path.suffix.lower() in TEXT_SUFFIXES:
+            try:
+                text = read_bytes(path).decode(self._encoding)
+            except UnicodeError as error:
+                raise ConfigError(f"{name} is not {self._encoding} text.", hint="Pass --encoding.") from error
+            if self._template is not None or _is_blank(text):
+                return self._row({**columns, "id": row_id, "text": text}, line)
+            document = document_of(Contents(text), name)
+        if self._template is None:
+            return Row(document, line, id=row_id, columns=columns)
+        # The document takes the place of {text}, and the template's words go with each of its parts.
+        element = {**columns, "id": row_id}
+        names = {column.lower(): column for column in element}
+        before, *after = (_filled(piece, element, names) for piece in _TEXT_PLACEHOLDER.split(self._template))
+        prompt = [member for member in (before, document, *after) if not isinstance(member, str) or member.strip()]
+        return Row(prompt, line, id=row_id, columns=columns)
 
     def _table(self) -> Iterator[Row]:
-        needed = [self._template_columns] if self._template_columns else [["prompt"], ["text"]]
+        needed = [self._template_columns] if self._template_columns else [["prompt"], ["text"], ["file"]]
         for line, cells, problem in read_table(self._path, self._encoding, needed):
             id_column = next((name for name in cells if name.lower() == "id"), "id")
             row_id = cells.pop(id_column, None) or None
@@ -133,6 +157,8 @@ class Inputs:
         row_id = with_floats(element.get("id"))
         columns = {name: value for name, value in element.items() if name != "id"}
         try:
+            if (self._template is None or _TEXT_PLACEHOLDER.search(self._template)) and (file := _named_file(element)):
+                return self._file_row(self._path.parent / file, file, line, row_id, columns)
             prompt, used = self._prompt(element)
         except ConfigError as error:
             problem = ConfigError(f"Line {line} {error.message}", hint=error.hint)
@@ -151,11 +177,27 @@ class Inputs:
         return _prompt_of_columns({names[name]: element[names[name]] for name in _PROMPT_COLUMNS if name in names})
 
 
+def _named_file(element: dict[str, Any]) -> str | None:
+    """Return the path in a row's column "file", unless the row has a prompt of its own."""
+    columns = {name.lower(): value for name, value in element.items()}
+    file = columns.get("file")
+    return file.strip() if isinstance(file, str) and columns.keys().isdisjoint(_PROMPT_COLUMNS) else None
+
+
+def _label_in(path: Path) -> Any:
+    try:
+        return parse_row(read_text(str(path)))
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path} is not valid JSON: {error}.", hint="Fix the file.") from error
+
+
 def _prompt_of_columns(columns: dict[str, Any]) -> tuple[Prompt, list[str]]:
     """Take the first column that is filled in. A text that it lacks is added below it, as `ask` adds a document."""
     filled = [name for name, value in columns.items() if not _is_blank(value)]
     if not filled or not _is_prompt(columns[filled[0]]):
-        raise ConfigError("holds no prompt.", hint='Give it "prompt", "text" or "messages", or pass --template.')
+        raise ConfigError(
+            "holds no prompt.", hint='Give it "prompt", "text", "messages" or "file", or pass --template.'
+        )
     first, *others = filled
     prompt = with_floats(columns[first])
     lacking = [name for name in others if as_written(columns[name]) not in "\n".join(texts(prompt))]

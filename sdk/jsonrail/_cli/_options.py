@@ -31,6 +31,7 @@ _FLAGS_NAMED_AS_OPTIONS = (
     "seed",
     "max_tokens",
     "max_attempts",
+    "part_tokens",
     "reasoning",
     "extra_body",
 )
@@ -227,6 +228,7 @@ def _shared_model_flags(command: Command) -> Command:
     @click.option("--reasoning", type=click.Choice(get_args(ReasoningEffort)))
     @click.option("--extra-body", metavar="JSON", callback=_json_object, help="Fields to add to each request.")
     @click.option("--max-tokens", type=int, help="The most tokens in a reply.")
+    @click.option("--part-tokens", type=int, help="The size of a document's parts. By default, what the model takes.")
     @click.option("--max-attempts", type=int, default=3, show_default=True, help="The most requests for one call.")
     @click.option(
         "--first-token-timeout", type=float, default=_DEFAULT.first_token, show_default=True, help="In seconds."

@@ -5,12 +5,13 @@
 
 from jsonrail._documents._contents import SEPARATOR, Contents, Page, data_url
 from jsonrail._documents._document import Document, contents_of, document_of
-from jsonrail._documents._formats import IMAGE_TYPES, SUFFIXES, read_bytes
+from jsonrail._documents._formats import IMAGE_TYPES, SUFFIXES, TEXT_SUFFIXES, read_bytes
 
 __all__ = [
     "IMAGE_TYPES",
     "SEPARATOR",
     "SUFFIXES",
+    "TEXT_SUFFIXES",
     "Contents",
     "Document",
     "Page",

@@ -57,6 +57,8 @@ class Page:
     picture: Callable[[], str] | None = None
     #: The page has no text to read, so a model is shown its picture.
     is_scan: bool = False
+    #: A hash of the file, which tells one scan from another.
+    digest: str = ""
 
     def boxes(self, start: int, end: int) -> tuple[Box, ...]:
         """Return a box for each line that a passage has on this page."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, cast
@@ -26,6 +28,7 @@ IMAGE_TYPES = {
     ".png": "image/png",
     ".webp": "image/webp",
 }
+TEXT_SUFFIXES = (".md", ".markdown", ".txt", ".text", ".rst", ".csv", ".tsv", ".json", ".xml", ".log")
 _IMAGE_SIGNATURE = re.compile(rb"GIF8|\xff\xd8\xff|\x89PNG|RIFF")
 _MAIL_HEADERS = ("From", "To", "Cc", "Date", "Subject")
 #: Markdown for these would put signs inside a sentence, and so inside a name that a model quotes.
@@ -55,7 +58,7 @@ def read(data: bytes, name: str) -> Contents:
     if reader is None:
         raise ConfigError(f"{name} is of an unknown kind.", hint=f"A document is one of {', '.join(SUFFIXES)}.")
     try:
-        return reader(data, name)
+        contents = reader(data, name)
     except ImportError as error:
         raise ConfigError(
             f"Reading {name} needs the extra `documents`.",
@@ -66,6 +69,8 @@ def read(data: bytes, name: str) -> Contents:
     except Exception as error:
         # The libraries have no errors of their own for a damaged file, and raise whatever they run into.
         raise ConfigError(f"{name} is broken ({error!r:.200}).", hint="Check that the file is whole.") from error
+    digest = hashlib.sha256(data).hexdigest() if contents.scans else ""
+    return Contents(contents.text, [replace(page, digest=digest) for page in contents.pages])
 
 
 def _check_size(size: int, name: str) -> None:
@@ -193,7 +198,7 @@ _READERS: dict[str, Callable[[bytes, str], Contents]] = {
     ".html": _read_html,
     ".htm": _read_html,
     ".eml": _read_mail,
-    **dict.fromkeys((".md", ".markdown", ".txt", ".text", ".rst", ".csv", ".tsv", ".json", ".xml", ".log"), _read_text),
+    **dict.fromkeys(TEXT_SUFFIXES, _read_text),
     **dict.fromkeys(IMAGE_TYPES, _read_image),
 }
 #: The suffixes of the files that can be read.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any
 
 from liteparse import LiteParse, ParseError
 from liteparse.types import AnnotationRect, ParsedPage, ScreenshotResult, TextItem, WordBox
+from PIL import Image
 
 from jsonrail._documents._contents import Contents, Page, data_url, scan_label
 from jsonrail._documents._layout import Piece, Word, lay_out, upright
@@ -136,7 +138,10 @@ def _is_scan(page: ParsedPage, text: str, data: bytes, dpi: float) -> bool:
 
 
 def _picture(data: bytes, number: int, dpi: float) -> str:
-    return data_url(_draw(data, number, dpi).image_bytes, "image/png")
+    """liteparse's own PNG is five times as large, and a scan in it can be too large for a hosted model."""
+    jpeg = io.BytesIO()
+    Image.open(io.BytesIO(_draw(data, number, dpi).image_bytes)).convert("RGB").save(jpeg, "JPEG", quality=75)
+    return data_url(jpeg.getvalue(), "image/jpeg")
 
 
 def _draw(data: bytes, number: int, dpi: float) -> ScreenshotResult:

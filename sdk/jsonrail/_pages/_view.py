@@ -143,6 +143,9 @@ class EvidenceView:
         # Any value may come from a scan, and none has a place on it.
         self.sheets += map(Sheet, result.files.scans if result.files else ())
         self.sheets.sort(key=lambda sheet: sheet.page.start)
+        drawn = (mark for sheet in self.sheets for mark, boxes in sheet.marks if boxes)
+        #: The numbers of the fields that have a passage to link to.
+        self.linked = {mark.field.number for mark in (*self._in_text, *drawn)}
         self.shows_text = bool(self.source and (self._in_text or not self.sheets))
 
     def _marks(self) -> Iterator[Mark]:

@@ -13,16 +13,17 @@ from jsonrail._calls._size import in_thread
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._strategies._evidence import concluded, with_evidence
 from jsonrail._strategies._samples import best_answer
+from jsonrail._strategies._shelf import Division, Shelf
 from jsonrail._types._errors import PromptTooLong
 from jsonrail_schema import JsonrailError
 
-__all__ = ["answer", "point_to_documents", "streamed"]
+__all__ = ["Division", "Shelf", "answer", "point_to_documents", "streamed"]
 
 
-async def answer(question: Question, endpoints: Sequence[Endpoint]) -> Answer:
+async def answer(question: Question, endpoints: Sequence[Endpoint], shelf: Shelf | None = None) -> Answer:
     """Answer a question as `generate` and bulk work do."""
     if question.material:
-        return await _answer_from_documents(question, endpoints)
+        return await _answer_from_documents(question, endpoints, shelf)
     try:
         only = await best_answer(question, endpoints)
     except PromptTooLong as error:
@@ -40,11 +41,11 @@ def point_to_documents(error: PromptTooLong) -> None:
     error.hint = f"{error.hint or ''} To extract from a long text in parts, pass it as a Document.".lstrip()
 
 
-async def _answer_from_documents(question: Question, endpoints: Sequence[Endpoint]) -> Answer:
+async def _answer_from_documents(question: Question, endpoints: Sequence[Endpoint], shelf: Shelf | None) -> Answer:
     from jsonrail._strategies._omissions import completed
     from jsonrail._strategies.parts._reader import Reader
 
-    reader = Reader(question, endpoints)
+    reader = Reader(question, endpoints, shelf)
     if await reader.fits():
         try:
             whole = await best_answer(question, endpoints)

@@ -14,6 +14,7 @@ from importlib import metadata
 from typing import Any
 
 from jsonrail._bulk.store._declarations import declaration_of, name_of
+from jsonrail._calls.prompting._material import Material
 from jsonrail._calls.prompting._messages import to_messages
 from jsonrail._outputs._json_data import json_data
 from jsonrail._outputs._kinds import CompiledOutput, JsonOutput, TaggedOutput
@@ -50,7 +51,12 @@ def input_digest(task: Task, messages: Sequence[Message] | None) -> str:
         # The input cannot be used, perhaps because of its options.
         return digest([task_id, None])
     # A file counts by what it holds.
-    content = task.prompt if isinstance(task.prompt, str) else messages
+    content: Any = task.prompt if isinstance(task.prompt, str) else messages
+    if material := Material.of(task.prompt):
+        # Messages do not have the pictures of a long scan. A text file counts as it did when it was read as a string.
+        scans = [page.digest for page in material.contents.scans]
+        content = [messages, scans] if scans else messages[0]["content"]
+        content = content.replace("\r\n", "\n") if isinstance(content, str) else content
     own = {name: value for name, value in option_digests(task.options).items() if name in OPTIONS_OF_FORMAT_2}
     return digest([task_id, content, own] if own else [task_id, content])
 

@@ -29,9 +29,10 @@ def find_records(path: Path, tasks: Sequence[Task], compiled: CompiledOutput) ->
 
 def is_record_of(task: Task, record: Record) -> bool:
     """Say whether the record is for this task, or for one with its id that could not be used."""
-    return any(
-        _stored_digest(record) == fingerprints.input_digest(task, each) for each in (to_messages(task.prompt), None)
-    )
+    digest = _stored_digest(record)
+    # The prompt of such a one may be a file that cannot be read.
+    is_unusable = digest == fingerprints.input_digest(task, None)
+    return is_unusable or digest == fingerprints.input_digest(task, to_messages(task.prompt))
 
 
 def _stored_digest(record: Record) -> str:

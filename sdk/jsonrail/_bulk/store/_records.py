@@ -52,11 +52,21 @@ def answer_fields(answer: Answer, *, may_differ: bool) -> Record:
         findings["repaired"] = [dataclasses.asdict(repair) for repair in answer.repairs]
     if answer.evidence is not None:
         findings["evidence"] = {pointer: dataclasses.asdict(found) for pointer, found in answer.evidence.items()}
+    if answer.conflicts:
+        findings["conflicts"] = {key: list(map(dataclasses.asdict, each)) for key, each in answer.conflicts.items()}
+    if answer.uncovered:
+        fields["uncovered"] = {pointer: list(map(list, spans)) for pointer, spans in answer.uncovered.items()}
     fields |= _without_unshown(findings, set(_scalars(value))) if written.output.is_python_type else findings
     hidden |= {name: found for name, found in findings.items() if found != fields[name]}
     if hidden:
         fields["sealed"] = seal(hidden, answer.question)
     return fields
+
+
+def sealed_whole(answer: Answer) -> Record:
+    """Hide all of a part's answer. The caller's type has not seen it yet, and so has masked nothing."""
+    fields = answer_fields(answer, may_differ=False)
+    return dict.fromkeys(fields) | {"sealed": seal(fields, answer.question)}
 
 
 def _without_unshown(findings: Record, shown: set[str]) -> Record:
@@ -67,11 +77,13 @@ def _without_unshown(findings: Record, shown: set[str]) -> Record:
             return [blanked(member) for member in quoted]
         return quoted if shown.issuperset(_scalars(quoted)) else None
 
-    def cleaned(finding: Record) -> Record:
+    def cleaned(finding: Record | list[Record]) -> Any:
+        if isinstance(finding, list):
+            return list(map(cleaned, finding))
         return {name: blanked(member) if name in _QUOTING_FIELDS else member for name, member in finding.items()}
 
     return {
-        name: list(map(cleaned, found)) if name == "repaired" else {key: cleaned(found[key]) for key in found}
+        name: cleaned(found) if name == "repaired" else {key: cleaned(found[key]) for key in found}
         for name, found in findings.items()
     }
 
@@ -130,7 +142,9 @@ def stored_answer(record: Record, question: Question, *, typed: bool = True) -> 
 
     # Before format 3, a record had only the kinds of its repairs.
     repairs = record.get("repaired") or [{"kind": kind, "offset": 0} for kind in record.get("repairs", ())]
-    evidence = {pointer: Evidence(**fields) for pointer, fields in _with_floats(record.get("evidence", {})).items()}
+    evidence = {pointer: _evidence(fields) for pointer, fields in record.get("evidence", {}).items()}
+    conflicts = {pointer: list(map(_evidence, others)) for pointer, others in record.get("conflicts", {}).items()}
+    uncovered = {pointer: list(map(tuple, spans)) for pointer, spans in record.get("uncovered", {}).items()}
     written = Written(
         output=question.output,
         value=value,
@@ -153,7 +167,14 @@ def stored_answer(record: Record, question: Question, *, typed: bool = True) -> 
         attempts=(),
         timings=Timings(None, 0.0),
         evidence=evidence if "evidence" in record else None,
+        conflicts=conflicts,
+        uncovered=uncovered,
     )
+
+
+def _evidence(stored: Record) -> Evidence:
+    fields = _with_floats(stored)
+    return Evidence(**fields | {"boxes": tuple(map(tuple, fields.get("boxes", ())))})
 
 
 def shows_the_same(answer: Answer, record: Record) -> bool:

@@ -24,6 +24,7 @@ from jsonrail._calls._size import in_thread, is_large_output
 from jsonrail._calls.deadlines._clocks import CallClock
 from jsonrail._outputs._json_data import json_data
 from jsonrail._outputs._kinds import CompiledOutput, ToolsOutput
+from jsonrail._strategies import Division, Shelf
 from jsonrail._types._errors import ConfigError, OutputError
 from jsonrail._types._options import Settings
 from jsonrail._types._task import Task
@@ -125,6 +126,22 @@ class Store(PathLike[str]):
         if question or self._file.get(place.key)[-1:] != [record]:
             self._append(record)
 
+    async def find_part(self, place: Place, question: Question) -> Answer | Division | None:
+        for record in self._file.get(place.key):
+            if "division" in record:
+                return Division(*record["division"])
+            if self._has_the_tasks_options(record, place.task):
+                return await self._valid_answer(record, question)
+        return None
+
+    def keep_division(self, place: Place, question: Question, error: JsonrailError, division: Division) -> None:
+        """Note that a part was too large, so that a later run neither pays for that again nor cuts it elsewhere."""
+        record = self._record(place, question, error)
+        self._append(record | {"error": record["error"] | {"retry": False}, "division": list(division)})
+
+    def shelf_at(self, place: Place) -> Shelf:
+        return _StoredParts(self, place)
+
     def raise_write_error(self) -> None:
         if self._write_error:
             raise self._write_error
@@ -196,6 +213,8 @@ class Store(PathLike[str]):
             record["task_options"] = own_options
         if place.part_of:
             record["part_of"] = place.part_of
+            if isinstance(outcome, Answer) and self._may_differ:
+                record |= records.sealed_whole(outcome)
         return record | {"asked": self._options.asked, "key": place.key, **self._output.fields}
 
     def _append(self, record: Record) -> None:
@@ -204,6 +223,23 @@ class Store(PathLike[str]):
         except (OSError, sqlite3.Error) as error:
             error.add_note(f"An outcome could not be written to {self._path}. Make room, and run again to resume.")
             self._write_error = self._write_error or error
+
+
+@dataclass(frozen=True)
+class _StoredParts:
+    """The `Shelf` of one input."""
+
+    store: Store
+    place: Place
+
+    async def find(self, question: Question) -> Answer | Division | None:
+        return await self.store.find_part(self.place.of_part(question), question)
+
+    def keep(self, answer: Answer) -> None:
+        self.store.keep(self.place.of_part(answer.question), answer.question, answer)
+
+    def keep_division(self, question: Question, error: JsonrailError, division: Division) -> None:
+        self.store.keep_division(self.place.of_part(question), question, error, division)
 
 
 def _origin(task: Task) -> dict[str, Any]:

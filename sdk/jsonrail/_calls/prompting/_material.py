@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jsonrail._documents import Contents, Document, contents_of, document_of
 from jsonrail._types._errors import ConfigError
-from jsonrail._types._prompts import Part, Prompt
+from jsonrail._types._prompts import FilledTemplate, Part, Prompt
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ class Material:
                 f"The output has Quoted values, but there is no text on page {scans[0].number} of {scans[0].file}.",
                 hint="Pass text from OCR to Document.from_pages, or as source=...",
             )
-        return [self.contents.text, *self.before, *self.after]
+        others = (*self.before, *self.after)
+        return [self.contents.text, *(each.fillings if isinstance(each, FilledTemplate) else each for each in others)]
 
 
 def has_documents(prompt: Prompt) -> bool:

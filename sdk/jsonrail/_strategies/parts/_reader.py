@@ -23,11 +23,12 @@ from jsonrail._strategies._assembly import assembled
 from jsonrail._strategies._evidence import concluded
 from jsonrail._strategies._omissions import LEFT_OUT_NOTE, Recovered, recovered_rows, with_rows
 from jsonrail._strategies._samples import best_answer
+from jsonrail._strategies._shelf import Division, Shelf
 from jsonrail._strategies.parts._merging import Dispute, Merger, Offer, conformed, overruled
 from jsonrail._strategies.parts._outline import joined
 from jsonrail._strategies.parts._requests import PART_NOTE, Part, Reading, Requests
 from jsonrail._strategies.parts._schemas import admits_null
-from jsonrail._types._errors import PromptTooLong, ServerError, TotalTimeout
+from jsonrail._types._errors import ConfigError, PromptTooLong, ServerError, TotalTimeout
 from jsonrail._types._options import Timeouts
 from jsonrail._types._outputs import Choice
 from jsonrail._types._result import Attempt, Timings
@@ -40,6 +41,7 @@ _CONCURRENCY = 8
 _NARROW_SCHEMA = 40
 #: The passages of a dispute may take this many characters even if the parts are smaller.
 _MIN_SETTLEMENT = 4_000
+_MERGE_HINT = "A Document is read in parts only for a JSON output or a Choice. Ask for one of those."
 _SETTLE_NOTE = (
     "You are shown passages from a longer document. They suggest different answers, and some of them mislead. "
     "Give the answer that holds for the document as a whole, and name each thing once."
@@ -49,10 +51,11 @@ _SETTLE_NOTE = (
 class Reader:
     """The state of one call with a document: the parts that are still to be read, and what the others gave."""
 
-    def __init__(self, question: Question, endpoints: Sequence[Endpoint]) -> None:
+    def __init__(self, question: Question, endpoints: Sequence[Endpoint], shelf: Shelf | None = None) -> None:
         assert question.material
         self._question = question
         self._endpoints = endpoints
+        self._shelf = shelf
         self._contents = question.material.contents
         self._requests = Requests(question, question.material)
         self._merger = Merger(question.output.tree, self._contents.text)
@@ -78,25 +81,27 @@ class Reader:
     async def fits(self) -> bool:
         """Say whether the document is worth asking for whole. If it is not, it has been divided."""
         whole, part_tokens = self._requests.whole, self._question.settings.part_tokens
+        has_many_scans = len(self._contents.scans) > MAX_SCANS
         if not self._can_merge():
+            if has_many_scans:
+                raise ConfigError(f"One request can hold at most {MAX_SCANS} scanned pages.", hint=_MERGE_HINT)
             return True
         parts = await self._narrowed(whole)
         size = part_tokens * CHARACTERS_A_TOKEN if part_tokens else whole.length
-        if size < whole.length or len(self._contents.scans) > MAX_SCANS:
+        if size < whole.length or has_many_scans:
             parts = await in_thread(lambda: [each for part in parts for each in self._requests.cut(part, size)])
+        if len(parts) == 1 and self._shelf and isinstance(kept := await self._shelf.find(self._question), Division):
+            parts = await in_thread(self._requests.divided, whole, kept)
         self._parts = list(parts)
         return len(parts) == 1
 
     async def divide_after(self, error: JsonrailError) -> None:
         """Divide a document whose one request has failed. If that would not help, the error is raised."""
-        whole = self._requests.whole
-        parts = await in_thread(self._requests.divided, whole, error) if self._can_merge() else []
-        if not parts:
-            if isinstance(error, PromptTooLong) and not self._can_merge():
-                error.hint = "A Document is read in parts only for a JSON output or a Choice. Ask for one of those."
-            raise self._requests.located(error, whole)
-        self.attempts += error.attempts
-        self._parts = list(parts)
+        if not self._can_merge():
+            if isinstance(error, PromptTooLong):
+                error.hint = _MERGE_HINT
+            raise self._requests.located(error, self._requests.whole)
+        self._parts = list(await self._divided_after(error, self._requests.whole, self._question))
 
     async def read(self, count: int | None = None) -> Tree:
         """Read the next `count` parts, or all of them, and return the value of all the text up to there."""
@@ -124,7 +129,8 @@ class Reader:
                     conflicts[pointer_of(dispute.path)] = others
             readings = [(reading.tree, reading.repairs) for reading in (*self._readings, *self._later)]
             tree = await in_thread(conformed, tree, [self._question.output.tree])
-            timings = Timings(self.attempts[0].timings.first_token, anyio.current_time() - self._started)
+            first_token = self.attempts[0].timings.first_token if self.attempts else None
+            timings = Timings(first_token, anyio.current_time() - self._started)
             answer = await assembled(self._question, self._contents.text, tree, readings, self.attempts, timings)
         except JsonrailError as error:
             raise await self._with_what_was_read(error) from error.__cause__
@@ -194,15 +200,27 @@ class Reader:
 
     async def _read_or_divide(self, part: Part) -> Reading | list[Part]:
         question = await in_thread(self._requests.question, part)
+        kept = await self._shelf.find(question) if self._shelf else None
+        if isinstance(kept, Division):
+            return await in_thread(self._requests.divided, part, kept)
         try:
-            answer = await best_answer(self._within_deadline(question), self._endpoints)
+            answer = kept or await best_answer(self._within_deadline(question), self._endpoints)
         except JsonrailError as error:
-            self.attempts += error.attempts
-            if parts := await in_thread(self._requests.divided, part, error):
-                return parts
-            raise self._requests.located(error, part) from error.__cause__
+            return await self._divided_after(error, part, question)
+        if self._shelf and not kept:
+            self._shelf.keep(answer)
         self.attempts += answer.attempts
         return await in_thread(self._requests.reading, part, answer)
+
+    async def _divided_after(self, error: JsonrailError, part: Part, question: Question) -> list[Part]:
+        self.attempts += error.attempts
+        division = await in_thread(self._requests.division_after, part, error)
+        parts = await in_thread(self._requests.divided, part, division) if division else []
+        if not (division and parts):
+            raise self._requests.located(error, part)
+        if self._shelf:
+            self._shelf.keep_division(question, error, division)
+        return parts
 
     def _within_deadline(self, question: Question) -> Question:
         """A total that the caller has set is for the whole document. The default suits one request, so each has it."""

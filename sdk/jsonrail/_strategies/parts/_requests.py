@@ -23,6 +23,7 @@ from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
 from jsonrail._sources import Source, Span
 from jsonrail._strategies._evidence import gathered
+from jsonrail._strategies._shelf import Division
 from jsonrail._strategies.parts._outline import Outline, joined
 from jsonrail._strategies.parts._schemas import fields_of, is_too_wide, part_schema
 from jsonrail._types._errors import PromptTooLong, Runaway, TokenLimitReached
@@ -133,14 +134,17 @@ class Requests:
             return [part]
         return [each for half in self._grouped(part, 2) for each in self.narrowed(half, target)]
 
-    def divided(self, part: Part, error: JsonrailError) -> list[Part]:
-        """Return the parts to ask for in place of one that failed, or none if that would not help."""
+    def division_after(self, part: Part, error: JsonrailError) -> Division | None:
+        """Return how to divide a part that has failed, or `None` if its size was not the cause."""
         if isinstance(error, PromptTooLong):
-            size, groups, is_blind = self._after_refusal(part, error)
-        elif isinstance(error, TokenLimitReached) or (isinstance(error, Runaway) and error.kind == "size"):
-            size, groups, is_blind = self._after_cut_reply(part, error.partial)
-        else:
-            return []
+            return self._after_refusal(part, error)
+        if isinstance(error, TokenLimitReached) or (isinstance(error, Runaway) and error.kind == "size"):
+            return self._after_cut_reply(part, error.partial)
+        return None
+
+    def divided(self, part: Part, division: Division) -> list[Part]:
+        """Return the parts to ask for in place of one, or none if that would not help."""
+        size, groups, is_blind = division
         part = replace(part, blind_divisions=part.blind_divisions + 1 if is_blind else 0)
         if part.blind_divisions > _MAX_BLIND_DIVISIONS:
             return []
@@ -149,8 +153,7 @@ class Requests:
         choices = (by_fields, by_text) if groups > 1 else (by_text, by_fields)
         return next((parts for parts in choices if len(parts) > 1), [])
 
-    def _after_refusal(self, part: Part, error: PromptTooLong) -> tuple[int, int, bool]:
-        """Return the size of a part, the number of groups of fields, and whether those are a blind guess."""
+    def _after_refusal(self, part: Part, error: PromptTooLong) -> Division:
         sent = sum(map(len, texts(error.attempts[-1].messages))) if error.attempts else 0
         overhead = max(sent - part.length, 0)
         stated = _CONTEXT.search(error.message)
@@ -159,24 +162,24 @@ class Requests:
         groups = math.ceil(3 * description / room) if room else 1
         # Half of the room is for the reply, and for text whose tokens are shorter than most.
         size = (room - overhead) // 2 if room > 1.2 * overhead else part.length // 2
-        return size, groups, groups == 1 and (room < overhead or part.length < overhead / 4)
+        return Division(size, groups, groups == 1 and (room < overhead or part.length < overhead / 4))
 
-    def _after_cut_reply(self, part: Part, partial: Any) -> tuple[int, int, bool]:
+    def _after_cut_reply(self, part: Part, partial: Any) -> Division:
         """A long list needs less text, and many fields need smaller groups."""
         fields = self._fields(part)
         written = [value for path in fields if (value := _at(partial, path)) is not _ABSENT]
         sizes = [len(repr(value)) for value in written]
         longest = written[sizes.index(max(sizes))] if written else None
         if len(written) > 1 and not (isinstance(longest, list | dict) and max(sizes) > sum(sizes) * 2 / 3):
-            return part.length // 2, math.ceil(len(fields) / (len(written) * _MARGIN)), False
+            return Division(part.length // 2, math.ceil(len(fields) / (len(written) * _MARGIN)), False)
         # The furthest of the values' first places shows how far the model had read. Its last value may be cut short.
         text = "".join(self._text[start:end] for start, end in part.spans)
         strings = _strings(longest)[:-1]
         reach = max((text.find(string) for string in strings[-_LAST_VALUES:] if len(string) > 3), default=0)
         if reach <= 0:
-            return part.length // 2, 1, len(strings) < 2
+            return Division(part.length // 2, 1, len(strings) < 2)
         # Equal rows have their first place long before the model has stopped.
-        return int(max(reach, sum(map(len, strings))) * _MARGIN), 1, False
+        return Division(int(max(reach, sum(map(len, strings))) * _MARGIN), 1, False)
 
     def _grouped(self, part: Part, count: int) -> list[Part]:
         fields = self._fields(part)
