@@ -62,7 +62,7 @@ def read_table(path: Path, encoding: str, needed: Sequence[Sequence[str]]) -> It
 def _rows(file: IO[str], path: Path, header: _Header) -> Iterator[TableRow]:
     has_quoting = header.delimiter != "\t" or _has_quoting(file)
     file.seek(0)
-    quoting = csv.QUOTE_MINIMAL if has_quoting else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if has_quoting else csv.QUOTE_NONE
     rows = csv.reader(file, delimiter=header.delimiter, quoting=quoting, skipinitialspace=True, strict=True)
     names = [name.strip().strip('"') for name in next(islice(rows, header.row, None))]
     _refuse_repeated_names(names, path)
