@@ -14,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from datetime import date
 from pathlib import Path
 from typing import Annotated
+from unittest import mock
 
 import pytest
 from pydantic import AfterValidator, BaseModel, Field, PlainSerializer, Secret, SecretStr, create_model
@@ -23,6 +24,7 @@ from jsonrail import (
     ConfigError,
     InvalidOutput,
     Limits,
+    Local,
     Quoted,
     Remote,
     Runaway,
@@ -138,6 +140,14 @@ def test_a_change_to_the_backend_or_to_any_option_is_noticed(run):
         for _ in range(2):
             run(remote("support"), [Task("Go", schema_in_prompt=False)], list[int])
     assert len(server.requests) == 2
+
+
+def test_another_revision_of_a_local_model_is_noticed(run):
+    backend = ScriptedBackend("[1]")
+    with mock.patch.object(ScriptedBackend, "options", Local("m", revision="v1").options):
+        run(backend, ["Go"], list[int])
+    with pytest.raises(ConfigError, match=r"another value of the backend's revision\."):
+        run(Local(backend.model or backend.name, revision="v2"), ["Go"], list[int])
 
 
 def test_after_an_upgrade_a_type_is_compared_by_its_declarations(run, store):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from typing import get_args
+from typing import Any, get_args
 
 from jsonrail._types._errors import ConfigError
 from jsonrail.backends._base import Backend, Constraint, Delta, Profile, Request
@@ -83,6 +83,11 @@ class Local(Backend):
     @property
     def name(self) -> str:
         return f"local:{self._config.model}"
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        """The revision, and the settings that shape a reply."""
+        return {name: getattr(self._config, name) for name in ("revision", "whitespace", "reasoning_tokens")}
 
     async def load(self) -> None:
         """Download the model if need be, and load it. Concurrent callers share one load."""
