@@ -2,7 +2,7 @@
 
 It runs on a virtual clock. With `--sockets` it runs in real time over HTTP instead, all cases at once. With `--best` it
 shows what a short window of tokens allows a client that knows the limit, but not what each request will use.
-`--crowd` raises the concurrency from 16 to 200.
+`--crowd` raises the concurrency from 16 to 200. `--bad` shows what prompts that are always refused cost the others.
 """
 
 import asyncio
@@ -17,9 +17,9 @@ import trio
 import trio.testing
 
 from jsonrail import Client, Regex, Remote, Usage
-from jsonrail.testing import Reply, ScriptedServer
+from jsonrail.testing import Reply, ScriptedBackend, ScriptedServer
 from tests.benchmarks.contenders import print_table
-from tests.support.limited import FixedWindow, Limited, SlidingWindow, TokenBucket
+from tests.support.limited import FixedWindow, Limited, SlidingWindow, TokenBucket, refusing
 
 LIMITS = {
     "5 requests a second": (5, 1, {}),
@@ -111,11 +111,49 @@ def print_best_schedules():
     print_table(["Schedule", "Retry-After", *SCHEMES], rows)
 
 
+def seconds_taken(model, bad=()):
+    async def run():
+        outcomes = await Client(model).map(["Bad" if n in bad else "Go" for n in range(PROMPTS)], Regex("1"))
+        assert {n for n, outcome in enumerate(outcomes) if isinstance(outcome, Exception)} == set(bad)
+        return trio.current_time()
+
+    return trio.run(run, clock=trio.testing.MockClock(autojump_threshold=0))
+
+
+def print_cost_of_bad_prompts():
+    usual = seconds_taken(refusing(500))
+    places = {"At random": random.Random(7).sample(range(PROMPTS), PROMPTS // 20), "In a row": range(100, 120)}
+    refusals = {
+        "500": (500, {}),
+        "403": (403, {}),
+        "429": (429, {}),
+        "Retry-After: 1": (429, {"retry-after": "1"}),
+    }
+    rows = [
+        [
+            name,
+            *(
+                f"{seconds_taken(refusing(status, headers=headers), bad) / usual:.2f}"
+                for status, headers in refusals.values()
+            ),
+        ]
+        for name, bad in places.items()
+    ]
+    print(f"The time of a run with 5% bad prompts, against the {usual:.0f} s of one without.\n")
+    print_table(["Bad prompts", *refusals], rows)
+    good, pause = Reply("1", wait=1), Reply(status=429, headers={"retry-after": "60"})
+    cost = seconds_taken(ScriptedBackend(*[good] * 100, pause, good)) - usual
+    print(f"One 429 with Retry-After: 60 costs {cost:.0f} s.")
+
+
 def main():
     if "--best" in sys.argv:
         print_best_schedules()
         return
     logging.disable(logging.WARNING)
+    if "--bad" in sys.argv:
+        print_cost_of_bad_prompts()
+        return
     sockets = "--sockets" in sys.argv
     limits = dict(list(LIMITS.items())[:4]) if sockets else LIMITS
     schemes = {"Token bucket": TokenBucket, "Fixed window": FixedWindow} if sockets else SCHEMES

@@ -12,7 +12,7 @@ import trio.testing
 import jsonrail
 from jsonrail import Client, Regex, Timeouts, Usage
 from jsonrail.testing import Reply, ScriptedBackend
-from tests.support.limited import FixedWindow, Limited, SlidingWindow, TokenBucket
+from tests.support.limited import FixedWindow, Limited, SlidingWindow, TokenBucket, refusing
 
 ONE = Regex("1")
 DOWN = Reply(status=503, error="Down")
@@ -237,17 +237,6 @@ def test_an_unknown_model_with_a_fallback_is_not_asked_for_every_prompt():
     assert (failures(outcomes), len(unknown.requests)) == ([], 2)
 
 
-def refusing(status, *, latency=1.0, headers=None):
-    """A server with no limit, which always refuses the prompt "Bad"."""
-
-    def reply(request):
-        if request.messages[-1]["content"].startswith("Bad"):
-            return Reply(status=status, headers=headers or {}, wait=0.05)
-        return Reply("1", wait=latency)
-
-    return ScriptedBackend(reply)
-
-
 def run_with_bad_prompts(backend, bad, count, **options):
     """Returns the seconds that the run took, once it is clear that only the bad prompts failed."""
     outcomes, seconds = run_map(backend, prompts=["Bad" if n in bad else "Go" for n in range(count)], **options)
@@ -262,11 +251,12 @@ REFUSALS = [(500, {}), (504, {}), (403, {}), (429, {}), (429, {"retry-after": "1
     ("count", "bad", "concurrency", "latency"),
     [
         (400, range(19, 400, 20), 16, 1),
-        (400, random.Random(1).sample(range(400), 20), 16, 1),
+        (400, random.Random(7).sample(range(400), 20), 16, 1),
+        (400, range(100, 120), 16, 1),
         (100, range(0, 100, 20), 16, 20),
         (60, range(19, 60, 20), 1, 1),
     ],
-    ids=["up to the last", "at random", "slow replies", "one at a time"],
+    ids=["up to the last", "at random", "in a row", "slow replies", "one at a time"],
 )
 @pytest.mark.parametrize(("status", "headers"), REFUSALS)
 def test_prompts_that_are_always_refused_fail_alone(status, headers, count, bad, concurrency, latency):

@@ -8,6 +8,7 @@ import anyio
 
 from jsonrail import RateLimited, ServerError, Usage
 from jsonrail.backends import Backend, Delta, Quota
+from jsonrail.testing import Reply, ScriptedBackend
 
 
 class TokenBucket:
@@ -110,3 +111,14 @@ class Limited(Backend):
         if self.outage:
             seconds -= self.outage[1] - self.outage[0]
         return self.used / (seconds * self.limiter.limit / self.limiter.seconds)
+
+
+def refusing(status, *, latency=1.0, headers=None):
+    """A server with no limit, which always refuses the prompt "Bad"."""
+
+    def reply(request):
+        if request.messages[-1]["content"].startswith("Bad"):
+            return Reply(status=status, headers=headers or {}, wait=0.05)
+        return Reply("1", wait=latency)
+
+    return ScriptedBackend(reply)

@@ -55,6 +55,7 @@ class Throttle:
         self._single_queue = anyio.Lock(fast_acquire=True)
         self._bulk_queue = anyio.Lock(fast_acquire=True)
         self._priority_queue = anyio.Lock(fast_acquire=True)
+        self._newest: object = None
         self._changed: anyio.Event | None = None
 
         self.requests_sent = 0
@@ -87,14 +88,24 @@ class Throttle:
                 await self._sleep_until(self._stated.due)
             return self._issue_ticket(prompt_tokens)
 
-    async def admit_bulk(self, patience: float, prompt_tokens: int) -> Ticket:
-        """Wait for a bulk call's turn. Once there has been no progress for `patience` seconds, pauses are ignored."""
-        async with self._bulk_queue:
+    async def admit_bulk(self, patience: float, prompt_tokens: int, *, is_first: bool) -> Ticket:
+        """Wait for a bulk call's turn. Once there has been no progress for `patience` seconds, pauses are ignored.
+
+        Calls that fail in a row may be bad prompts that stand together. So the probe is the newest prompt that waits.
+        """
+        this_call = object()
+        if is_first:
+            self._newest = this_call
+        try:
             while True:
-                due = math.inf if self._priority_queue.locked() else self._bulk_due(patience)
-                if due <= self.now():
-                    return self._issue_ticket(prompt_tokens)
-                await self._sleep_until(due)
+                async with self._bulk_queue:
+                    while (due := math.inf if self._priority_queue.locked() else self._bulk_due(patience)) > self.now():
+                        await self._sleep_until(due)
+                    if not self.failures.hit_every_call or self._newest in (this_call, None):
+                        return self._issue_ticket(prompt_tokens)
+        finally:
+            if self._newest is this_call:
+                self._newest = None
 
     async def admit_with_priority(self, patience: float, prompt_tokens: int) -> Ticket:
         """Like `admit_bulk`, but ahead of all the calls that wait there."""

@@ -12,6 +12,7 @@ failure is one of three things:
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import anyio
 
@@ -61,8 +62,9 @@ class Turns:
         """Wait until the next request may be sent. `finished` must follow."""
         if self._bulk:
             # A long queue is what bulk work expects, and `patience` bounds the wait for an endpoint that is down.
-            admit = self.throttle.admit_with_priority if self._has_priority() else self.throttle.admit_bulk
-            self._ticket = await clock.off_the_clock(admit(self._patience, prompt_tokens))
+            admit = partial(self.throttle.admit_bulk, is_first=self._ticket is None)
+            admit_now = self.throttle.admit_with_priority if self._has_priority() else admit
+            self._ticket = await clock.off_the_clock(admit_now(self._patience, prompt_tokens))
         elif ticket := self.throttle.admit_at_once(prompt_tokens):
             self._ticket = ticket
         else:
@@ -126,19 +128,24 @@ class Turns:
         if was_passed_over or self._failures_so_far == 1:
             # An answer can take longer than a wait does, so the mark stays until one has passed it.
             self._sent_by_its_failure = self.throttle.requests_sent
-        if self._failures.hit_every_call or self._has_priority() or self._may_need_room():
-            return was_passed_over
-        self._times_passed_over += was_passed_over
-        is_limited = self._failures.show_a_limit(now)
-        outlasts_the_limit = is_limited and now > self._first_429 + _REFILL_TIME
-        is_news = error.status not in self._failures.statuses_of_bad_prompts
-        if is_news and (outlasts_the_limit or (was_passed_over and self._failures.are_rare)):
-            self._failures.statuses_of_bad_prompts.add(error.status)
-        if isinstance(error, RateLimited) and (
-            (is_news and outlasts_the_limit) or (was_passed_over and not is_limited)
-        ):
-            self.throttle.forget_pace()
+        if not (self._failures.hit_every_call or self._has_priority() or self._may_need_room()):
+            self._times_passed_over += was_passed_over
+            self._learn_of_bad_prompts(error, was_passed_over=was_passed_over)
         return was_passed_over
+
+    def _learn_of_bad_prompts(self, error: ServerError, *, was_passed_over: bool) -> None:
+        """Tell the endpoint if this prompt has shown itself to be bad, and undo what its 429s did to the pace."""
+        now = self.throttle.now()
+        bad_statuses = self._failures.statuses_of_bad_prompts
+        if not (isinstance(error, RateLimited) and self._failures.show_a_limit(now)):
+            if was_passed_over and self._failures.are_rare:
+                bad_statuses.add(error.status)
+            has_waited_as_asked = self._failures_so_far > 1 and bool(error.retry_after)
+            if isinstance(error, RateLimited) and (was_passed_over or has_waited_as_asked):
+                self.throttle.forget_pace()
+        elif error.status not in bad_statuses and now > self._first_429 + _REFILL_TIME:
+            bad_statuses.add(error.status)
+            self.throttle.forget_pace()
 
     def _is_own_fault(self, error: ServerError, *, is_alone: bool) -> bool:
         if self._times_passed_over >= _PASSES_AMONG_MANY_FAILURES:
@@ -174,7 +181,8 @@ class Turns:
             return False
         if self._failures.show_a_limit(now):
             return 429 not in self._failures.statuses_of_bad_prompts or self._may_need_room()
-        return self._failures_so_far == 1 and 429 not in self._failures.statuses_of_bad_prompts
+        is_lone = self._failures_so_far == 1 and not self._failures.hit_every_call
+        return is_lone and 429 not in self._failures.statuses_of_bad_prompts
 
     def _may_need_room(self) -> bool:
         """An answer to a much shorter prompt does not show that a limit on tokens had room for this one."""
