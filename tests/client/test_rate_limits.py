@@ -292,6 +292,15 @@ def test_a_prompt_that_gets_a_500_spends_its_attempts_even_when_it_is_the_only_o
     assert seconds < 5
 
 
+@pytest.mark.parametrize("status", [500, 429, 403])
+def test_a_resume_with_only_bad_prompts_left_does_not_take_them_for_an_outage(status, tmp_path):
+    prompts = [f"Bad {number}" if number % 20 == 7 else f"Go {number}" for number in range(120)]
+    for _ in range(2):
+        outcomes, seconds = run_map(refusing(status), prompts=prompts, store=tmp_path / "run.jsonl")
+    assert [bool(outcome.attempts) for outcome in outcomes] == [prompt.startswith("Bad") for prompt in prompts]
+    assert seconds < 5
+
+
 def test_prompts_that_are_always_refused_do_not_each_hold_up_a_real_limit():
     class LimitedAndRefusing(Limited):
         async def stream(self, request):

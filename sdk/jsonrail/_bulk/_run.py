@@ -11,6 +11,7 @@ from jsonrail._bulk._row import Row
 from jsonrail._calls._answer import Answer
 from jsonrail._calls._question import Question
 from jsonrail._calls.recovery._endpoint import Endpoint
+from jsonrail._calls.throttling._slots import current_slot
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._strategies import Shelf, answer
 from jsonrail._types._errors import AuthenticationError, ModelNotFound, RateLimited
@@ -91,6 +92,7 @@ class BulkRun:
         place = store.place_of(index, task, question)
         if stored := await store.find(place, question):
             return stored
+        current_slot.get().failed_alone_before = store.failed_alone(place)
         answered = await self._ask(question, store.shelf_at(place))
         if not is_fatal(answered):
             store.keep(place, question, answered)

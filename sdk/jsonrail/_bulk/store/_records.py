@@ -93,6 +93,8 @@ def error_fields(error: JsonrailError, sealed_for: Question | None) -> Record:
     # A prompt that is too long costs nothing to try again, and only the server knows whether its limit has risen.
     is_lasting = isinstance(error, errors.OutputError) and not isinstance(error.__cause__, errors.ConnectionFailed)
     fields = {"type": type(error).__name__, "message": str(error), "pointer": error.pointer, "retry": not is_lasting}
+    if isinstance(error, errors.ServerError) and error.is_about_the_prompt:
+        fields["alone"] = True
     if sealed_for is None or not isinstance(error, errors.OutputError) or isinstance(error, errors.Truncated):
         return {"error": fields}
     message = f"The reply was rejected ({error.keyword or fields['type']}). The reason may quote it, and so is sealed."

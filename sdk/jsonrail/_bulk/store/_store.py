@@ -119,6 +119,10 @@ class Store(PathLike[str]):
             )
         return None
 
+    def failed_alone(self, place: Place) -> bool:
+        """Say whether the server refused this input last time, while it answered others."""
+        return any(record.get("error", {}).get("alone") for record in self._file.get(place.key)[-1:])
+
     def keep(self, place: Place, question: Question | None, outcome: Answer | JsonrailError) -> None:
         """Append an outcome. If that fails, `raise_write_error` says so, since the caller must still get this one."""
         record = self._record(place, question, outcome)
