@@ -132,6 +132,10 @@ async def compare_marks(client, rows, **options):
         f"    {asked_again} more took a second request; without evidence=True, "
         f"F1 {data.f1(rows, values_of(without_evidence)):.3f} and {without_evidence.count(None)} calls failed"
     )
+    at_once = values_of(await extract(client, rows, quoted=True, max_attempts=1, **options))
+    print(
+        f"    with max_attempts=1: F1 {data.f1(rows, at_once):.3f}, {data.not_in_text(rows, at_once)} not in the text"
+    )
     trusted = [without_doubtful(result) if result else {} for result in results]
     print(f"    without the values of doubtful({THRESHOLD}): F1 {data.f1(rows, trusted):.3f}")
 
