@@ -112,6 +112,7 @@ def test_check_takes_text_outputs(run):
     [
         (['{"probe_q7": "zx-41"}'], "enforced"),
         (["Hello there!"], "ignored"),
+        ([Reply(status=400, error="The completion would exceed the context."), '{"probe_q7": "zx-41"}'], "enforced"),
         ([Reply(status=400, error="Bad schema"), "Hello!"], "refused"),
     ],
 )
