@@ -2,8 +2,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from jsonrail.backends._remote import DIALECTS
+from tests.support.clouds import close_the_sources_of_credentials, sealed  # noqa: F401
 
 pytest_plugins = ["tests.support.servers"]
+
+close_the_sources_of_credentials()
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

@@ -23,6 +23,7 @@ GEMINI = "https://generativelanguage.googleapis.com"
 def anywhere():
     with respx.mock(assert_all_called=False) as router:
         router.get().respond(404)
+        router.post(path__regex=":streamGenerateContent").respond(json={"candidates": [{"finishReason": "STOP"}]})
         router.post(name="post").respond(content=events(frame("ok", "stop"), b"[DONE]"))
         yield router
 
@@ -65,7 +66,7 @@ def sent(anywhere):
         (None, "anthropic", "https://api.anthropic.com/v1/messages"),
         ("https://api.anthropic.com/v1/messages", "auto", "https://api.anthropic.com/v1/messages"),
         ("https://llm.example/anthropic", "anthropic", "https://llm.example/anthropic/v1/messages"),
-        (None, "gemini", f"{GEMINI}/v1beta/openai/chat/completions"),
+        (None, "gemini", f"{GEMINI}/v1beta/models/m:streamGenerateContent?alt=sse"),
         (GEMINI, "auto", f"{GEMINI}/v1beta/openai/chat/completions"),
         (f"{GEMINI}/v1beta/", "auto", f"{GEMINI}/v1beta/openai/chat/completions"),
         (None, "ollama", "http://127.0.0.1:11434/api/chat"),
@@ -108,8 +109,8 @@ async def test_ollama_host_as_the_server_takes_it(sent, monkeypatch):
 PROVIDERS = [
     ("openai", None, "OPENAI_API_KEY", "authorization", f"Bearer {KEY}"),
     ("anthropic", None, "ANTHROPIC_API_KEY", "x-api-key", KEY),
-    ("gemini", None, "GEMINI_API_KEY", "authorization", f"Bearer {KEY}"),
-    ("gemini", None, "GOOGLE_API_KEY", "authorization", f"Bearer {KEY}"),
+    ("gemini", GEMINI, "GEMINI_API_KEY", "authorization", f"Bearer {KEY}"),
+    ("gemini", None, "GOOGLE_API_KEY", "x-goog-api-key", KEY),
     ("azure", AZURE, "AZURE_OPENAI_API_KEY", "api-key", KEY),
     ("ollama", "https://ollama.com", "OLLAMA_API_KEY", "authorization", f"Bearer {KEY}"),
 ]

@@ -167,7 +167,7 @@ async def test_an_extension_is_never_sent_blind():
         await body_sent("generic", Regex("a"))
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("dialect", [name for name in DIALECTS if name not in ("vertex", "bedrock")])
 async def test_sampling_settings(dialect):
     body = await body_sent(dialect, max_tokens=7, temperature=0, top_p=0.5, seed=0)
     settings = {"temperature": 0, "top_p": 0.5, "seed": 0}

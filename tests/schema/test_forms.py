@@ -316,6 +316,8 @@ def test_llamacpp_gets_nothing_that_disarms_it(target):
         ("anthropic", many(25, TEXT, required=False), "optional"),
         ("anthropic", many(17, NULLABLE, required=True), "unions"),
         ("gemini", {"const": 1}, "const"),
+        ("bedrock", {"type": "string", "pattern": "a"}, "pattern"),
+        ("bedrock", {"type": "integer", "minimum": 1}, "minimum"),
     ],
 )
 def test_the_rule_checkers_can_fail(target, schema, rule):

@@ -154,6 +154,12 @@ def anthropic(root):
     return sorted(broken)
 
 
+def bedrock(root):
+    """Claude's rules hold there too. `pattern` is listed neither as supported nor as refused."""
+    has_pattern = any(isinstance(schema, dict) and "pattern" in schema for schema in subschemas(root))
+    return anthropic(root) + ["pattern is not supported"] * has_pattern
+
+
 def gemini(root):
     keywords = (_SHAPE - {"const"}) | _NOTES | {"format", "prefixItems", "minItems", "maxItems", "minimum", "maximum"}
     broken = {"it is recursive"} if _nesting(root)[1] else set()
@@ -169,4 +175,4 @@ def gemini(root):
     return sorted(broken)
 
 
-CHECKERS = {"generic": openai, "openai": openai, "azure": azure, "anthropic": anthropic, "gemini": gemini}
+CHECKERS = {"generic": openai} | {checker.__name__: checker for checker in (openai, azure, anthropic, bedrock, gemini)}

@@ -109,6 +109,20 @@ class Target:
 
 _GENERIC = Target(limits=SchemaLimits(properties=5_000, enum_values=1_000, characters=120_000))
 
+# References are inlined, so the totals hold however the server counts a definition that is used twice.
+_ANTHROPIC = Target(
+    optional_keys=math.inf,
+    reorders=True,
+    refs="none",
+    keywords=frozenset({"minItems"}),
+    formats=_FORMATS | {"uri"},
+    patterns="plain",
+    max_repeat=64,
+    max_count=1,
+    depth=20,
+    limits=SchemaLimits(properties=500, enum_values=1_000, characters=120_000, optional=24, unions=16),
+)
+
 # No lengths, and no bounds on fractions: xgrammar would then forbid every escape, and stop at six decimals.
 _XGRAMMAR = Target(
     object_root=False,
@@ -154,19 +168,9 @@ _RULES = {
         _GENERIC, keywords=_RANGE | _ITEM_COUNTS | {"multipleOf"}, fractions=True, formats=_FORMATS, patterns="plain"
     ),
     "azure": replace(_GENERIC, depth=5, limits=SchemaLimits(properties=100, enum_values=500, characters=15_000)),
-    # References are inlined, so the totals hold however the server counts a definition that is used twice.
-    "anthropic": Target(
-        optional_keys=math.inf,
-        reorders=True,
-        refs="none",
-        keywords=frozenset({"minItems"}),
-        formats=_FORMATS | {"uri"},
-        patterns="plain",
-        max_repeat=64,
-        max_count=1,
-        depth=20,
-        limits=SchemaLimits(properties=500, enum_values=1_000, characters=120_000, optional=24, unions=16),
-    ),
+    "anthropic": _ANTHROPIC,
+    # Claude is among its models, so Claude's limits hold. Its documentation does not say whether it takes patterns.
+    "bedrock": replace(_ANTHROPIC, patterns=None),
     # Large enums and nested counts end in "too many states for serving".
     "gemini": Target(
         object_root=False,

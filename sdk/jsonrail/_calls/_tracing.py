@@ -24,7 +24,14 @@ from jsonrail.backends._base import Backend, Delta
 _CAPTURE_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _CAPTURE_VALUES = {"true", "span_only", "span_and_event"}
 #: The providers that the conventions call by another name.
-_PROVIDER_NAMES = {"azure": "azure.ai.openai", "gemini": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}
+_PROVIDER_NAMES = {
+    "azure": "azure.ai.openai",
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+    "vertex": "gcp.vertex_ai",
+    "bedrock": "aws.bedrock",
+}
 
 
 def start_trace(call_id: str, task_id: Any, settings: Settings) -> CallTrace | None:

@@ -50,6 +50,10 @@ def error_body(dialect: str, message: str, code: int, *, in_stream: bool) -> Any
         case "gemini":
             nested = {"error": {"code": code, "message": message}}
             return nested if in_stream else [nested]
+        case "vertex":
+            return {"error": {"code": code, "message": message}}
+        case "bedrock":
+            return {"message": message}
         case "vllm" | "llamacpp":
             return {"error": {"message": message, "type": kind, "param": None, "code": code}}
         case _:

@@ -26,6 +26,7 @@ from jsonrail.testing._script import Reply, Script, finishes, steps, usage_of
 _CHUNKS_PER_WRITE = 64
 #: The empty chunk that ends a chunked body.
 _LAST_CHUNK = b"0\r\n\r\n"
+_ID_HEADERS = {"anthropic": "request-id", "bedrock": "x-amzn-requestid"}
 
 
 @dataclass
@@ -44,13 +45,15 @@ class ServedRequest:
     sent: int = 0
     #: Whether the client closed the connection before the reply was over.
     hung_up: bool = False
+    #: The body as it came, which is what a signature covers.
+    body: bytes = field(default=b"", repr=False)
 
 
 class ScriptedServer:
     """An HTTP server that gives its replies in order, and repeats the last.
 
     Use it in a `with` block, which starts and stops its thread. The path of a request picks the protocol: OpenAI's
-    chat completions or Responses, Anthropic's Messages, or Ollama's `/api/chat`.
+    chat completions or Responses, Anthropic's Messages, Ollama's `/api/chat`, Gemini's own, or Bedrock's Converse.
 
     Args:
         *replies: Each is a string, a `Reply`, or a function that takes the `ServedRequest` and returns one of those.
@@ -179,7 +182,7 @@ class _ServedConnection(asyncio.Protocol):
             return
         self._buffer.clear()
         method, path, _ = request_line.split()
-        self._current = ServedRequest(path, headers, json.loads(body) if body else None, self._number)
+        self._current = ServedRequest(path, headers, json.loads(body) if body else None, self._number, body=bytes(body))
         self._task = asyncio.create_task(self._answer(method, self._current))
 
     async def _answer(self, method: str, request: ServedRequest) -> None:
@@ -190,7 +193,7 @@ class _ServedConnection(asyncio.Protocol):
             server.requests.append(request)
 
         path = urlsplit(request.path).path
-        protocol = frames_for_path(path)
+        protocol, in_path = frames_for_path(path)
         if method == "GET" and path in server._pages:
             self._send_whole(200, {}, server._pages[path])
         elif method != "POST" or protocol is None:
@@ -198,7 +201,7 @@ class _ServedConnection(asyncio.Protocol):
         else:
             try:
                 reply = server._script.answer(request)
-                frames = protocol(reply, request.json, server.dialect, server._script.new_call_ids(reply))
+                frames = protocol(reply, in_path | request.json, server.dialect, server._script.new_call_ids(reply))
                 await self._play(reply, frames, request)
             except Exception as error:
                 server._script_error = error
@@ -206,7 +209,7 @@ class _ServedConnection(asyncio.Protocol):
         self._current = None
 
     async def _play(self, reply: Reply, frames: Frames, request: ServedRequest) -> None:
-        id_header = "request-id" if frames.dialect == "anthropic" else "x-request-id"
+        id_header = _ID_HEADERS.get(frames.dialect, "x-request-id")
         headers = {id_header: f"req_{len(self._server.requests)}"}
         headers |= {name.lower(): value for name, value in reply.headers.items()}
 

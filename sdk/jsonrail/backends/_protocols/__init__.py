@@ -4,7 +4,7 @@ A request goes through it in this order:
 
 1. A `Dialect` says what is particular to the server. The built-in ones are in `_providers`.
 2. Its `WireProtocol` turns the `Request` into a body. Each protocol has one module: `_chat`, `_responses`,
-   `_anthropic` and `_ollama`.
+   `_anthropic`, `_ollama`, `_gemini` and `_bedrock`.
 3. The protocol's `ReplyReader` turns the bytes of the response into `Delta`s.
 4. `classify` turns a server's complaint into one of our errors, unless the `Amender` can correct the request.
 """
@@ -25,12 +25,13 @@ from jsonrail.backends._protocols._dialect import (
     dialect_of_address,
     dialect_of_model_list,
     dialect_of_reply,
+    for_model,
     is_self_hosted,
     owns_host,
     profile_of,
 )
 from jsonrail.backends._protocols._failures import Rejection, ResponseHead, classify
-from jsonrail.backends._protocols._fields import Fields, without
+from jsonrail.backends._protocols._fields import Fields, Route, without
 from jsonrail.backends._protocols._history import STATE_KEY
 from jsonrail.backends._protocols._misplaced import MisplacedAnswer
 from jsonrail.backends._protocols._protocol import PROTOCOLS, with_extra_body
@@ -53,6 +54,7 @@ __all__ = [
     "ReplyReader",
     "ResponseHead",
     "ResponsesReader",
+    "Route",
     "at_version",
     "candidates_for_model_list",
     "check_mappings",
@@ -64,6 +66,7 @@ __all__ = [
     "dialect_of_model_list",
     "dialect_of_reply",
     "finish_of",
+    "for_model",
     "input_items",
     "is_self_hosted",
     "owns_host",

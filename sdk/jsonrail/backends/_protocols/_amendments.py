@@ -30,12 +30,12 @@ _UNSUPPORTED = (
 _LOGPROBS = r"log[ _]?prob"
 _NO_SYSTEM_ROLE = (
     r"system (role|messages?|prompts?) (is |are )?not (supported|allowed)|does not support '(system|developer)'"
-    r"|developer instruction is not enabled|roles must alternate user/assistant"
+    r"|developer instruction is not enabled|roles must alternate user/assistant|n't support system messages"
 )
-_FORCED_CALL = r'(?<!"auto" )(?<!auto-)tool.choice|forced? (tool|function)'
+_FORCED_CALL = r'(?<!"auto" )(?<!auto-)tool.?choice|forced? (tool|function)'
 _STALE_STATE = r"invalid `?signature|bound to a different|blocks .* cannot be modified|invalid_encrypted_content"
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_LIMIT = r"max(imum)?[_ ](\w+[_ ])?tokens"
+_LIMIT = r"max(imum)?[_ ]?(\w+[_ ]?)?tokens"
 _TOO_LARGE = r"too (large|big|high|many)|exceed|(greater|larger|less|more) than|at most|above|range|[<>]=? ?\d"
 _REASONING = r"reasoning|effort|think"
 _LACKS_LEVEL = (
@@ -103,7 +103,8 @@ def _stop_streaming(rejection: Rejection, body: Fields) -> Fields | None:
 
 
 def _refuses_field(rejection: Rejection, body: Fields, name: str) -> bool:
-    return name in body and _calls_unsupported(rejection, rf"\b{name}\b")
+    """The clouds spell `top_p` as `topP`."""
+    return name in body and _calls_unsupported(rejection, rf"\b{name.replace('_', '_?')}\b")
 
 
 def _calls_unsupported(rejection: Rejection, subject: str, words: str = _UNSUPPORTED) -> bool:
@@ -208,6 +209,14 @@ def _respell_reasoning(rejection: Rejection, body: Fields) -> Fields | None:
     return None
 
 
+def _level_as_budget(rejection: Rejection, body: Fields) -> Fields | None:
+    """Gemini's older models take only a budget. Its compatible endpoint converts a level by itself."""
+    budget = _THINKING_BUDGETS.get(body.get("reasoning_effort", ""))
+    if budget and rejection.complaint.search("thinking.level is not supported"):
+        return {**without(body, "reasoning_effort"), "thinking": {"type": "enabled", "budget_tokens": budget}}
+    return None
+
+
 def _refuses_reasoning(rejection: Rejection) -> bool:
     return _calls_unsupported(rejection, _REASONING, _LACKS_LEVEL)
 
@@ -293,6 +302,8 @@ def _fold_system_message(rejection: Rejection, body: Fields) -> Fields | None:
     if not rejection.complaint.search(_NO_SYSTEM_ROLE):
         return None
     match body.get("messages"):
+        case [{"role": "user", "content": list(blocks)} as user, *rest] if isinstance(body.get("system"), list):
+            return {**without(body, "system"), "messages": [{**user, "content": [*body["system"], *blocks]}, *rest]}
         case [{"role": role} as system, {"role": "user"} as user, *rest] if role in SYSTEM_ROLES:
             content: object
             if isinstance(user.get("content"), str):
@@ -336,6 +347,7 @@ AMENDMENTS = (
     Amendment(partial(_rename_field, "seed", "random_seed", "extra_forbidden")),  # Mistral, behind a gateway
     Amendment(_set_top_p_to_one),
     *map(_dropping, _OPTIONAL_FIELDS),
+    Amendment(_level_as_budget),
     Amendment(_respell_reasoning),
     Amendment(_drop_reasoning, warning="does not take this setting for reasoning, so it is left out"),
     # The limit. Groq answers 413 if it takes a request above a minute's allowance.

@@ -19,6 +19,7 @@ from jsonrail.backends._protocols._messages import (
     inline_data,
     parts_of,
 )
+from jsonrail.backends._protocols._providers import claude_reasoning
 from jsonrail.backends._protocols._reader import ReplyReader, arguments_text
 
 # The field is required, and thinking counts against it.
@@ -29,7 +30,7 @@ _HOSTED_CALLS = ("server_tool_use", "mcp_tool_use")
 
 def anthropic_fields(request: Request, dialect: Dialect) -> Fields:
     """This API has neither a seed nor token probabilities."""
-    system, turns = _conversation(request.messages)
+    system, turns = conversation(request.messages)
     fields = without_none(
         system=system or None,
         messages=turns,
@@ -37,10 +38,8 @@ def anthropic_fields(request: Request, dialect: Dialect) -> Fields:
         temperature=request.temperature,
         top_p=request.top_p,
     )
-    if request.reasoning == "none":
-        fields["thinking"] = {"type": "disabled"}
-    elif request.reasoning:
-        fields |= {"thinking": {"type": "adaptive"}, "output_config": {"effort": request.reasoning}}
+    if request.reasoning:
+        fields |= claude_reasoning(request.reasoning)
     if request.tools:
         fields["tools"] = [_tool(tool) for tool in request.tools]
         if request.tool_choice != "auto":
@@ -64,7 +63,7 @@ def _tool(tool: ToolDefinition) -> Fields:
     )
 
 
-def _conversation(messages: Sequence[Message]) -> tuple[list[Part], list[Fields]]:
+def conversation(messages: Sequence[Message]) -> tuple[list[Part], list[Fields]]:
     """The blocks of the system prompt, and the turns, which have to alternate between user and assistant."""
     system: list[Part] = []
     turns: list[Fields] = []

@@ -100,9 +100,9 @@ CAUSES = (
         _TOO_LONG,
         statuses=_ALL_BUT_429,
         says=(
-            r"context_length_exceeded|too_many_prompt_tokens|context (length|size|window|limit)|prompt is too long"
-            r"|maximum (model|prompt) length|input token count|`inputs`.* must (be <=|have less)"
-            r"|(input|prompt) (length|is longer).* (exceeds|than)"
+            r"context_length_exceeded|too_many_prompt_tokens|context (length|size|window|limit)"
+            r"|maximum (model|prompt) length|input token(s exceeded| count)|`inputs`.* must (be <=|have less)"
+            r"|(input|prompt) (is too long|(length|is longer).* (exceeds|than))"
         ),
     ),
     # The tools and the constraint. A simpler form of them would not mend a conversation whose calls are out of order.
@@ -119,14 +119,14 @@ CAUSES = (
         ConstraintRefused,
         "Choose a model that can call tools, or turn tool calling on in the server.",
         statuses=(400, 404, 422, 500, 501),
-        says=r"\btools?\b|tool.(choice|call|use)|function.call|\bstrict\b|for function|--jinja",
+        says=r"\btools?\b|tool.?(choice|call|use|config)|function.call|\bstrict\b|for function|--jinja",
         needs_tools=True,
     ),
     replace(
         _CONSTRAINT,
         statuses=(400, 422, 424, 500, 501),
         says=(
-            r"schema|grammar|response_?format|output_config(?!\.effort)|text\.format|structured.output"
+            r"schema|grammar|response_?format|output_?config(?!\.effort)|text\.format|structured.output"
             r"|structural.tag|guided_"
             r"|regex|ebnf|json[_ ](object|mode)|invalid format|too many states|generate parser|initialize samplers"
             # This is how Ollama reports a grammar that killed its runner. Sending it again would kill the next one.
@@ -143,6 +143,8 @@ CAUSES = (
     ),
     Cause(AuthenticationError, "Put the proxy's user name and password in its URL.", statuses=(407,)),
     replace(_SPENT, statuses=(402,)),
+    # Google gives a delay of seconds even for a quota that lasts until the next day.
+    replace(_SPENT, statuses=(429,), labelled="PerDay", needs_no_delay=False),
     replace(_SPENT, labelled=r"insufficient_quota|budget_exceeded"),
     replace(
         _SPENT,
@@ -164,7 +166,8 @@ CAUSES = (
         _NO_MODEL,
         says=(
             r"model_not_found|deploymentnotfound|\bmodel( \S+)? (is |was |does )?not (found|exist)|invalid model"
-            r"|not a valid model|supported API model names"
+            r"|not a valid model|supported API model names|model identifier is invalid|unexpected model name"
+            r"|on-demand throughput"
         ),
     ),
     replace(_NO_MODEL, statuses=(404,), says=r"\bmodels?\b"),
@@ -184,7 +187,7 @@ CAUSES = (
         says=(
             r"temperature|top_[pk]|max_(\w+_)?tokens|\bseed\b|penalty|logprobs|stream_options|effort|reasoning|think"
             r"|\bmessages\b|\broles?\b|\btools?\b|tool_choice|function calling"
-            r"|image|multimodal|audio|\bfiles?\b|\bpdf\b"
+            r"|image|multimodal|audio|\bfiles?\b|\bpdf\b|document|video|fetch content"
             r"|(unknown|unrecognized|unsupported)[ _](request )?(parameter|argument|name|value)|api.version|https"
         ),
     ),

@@ -77,6 +77,7 @@ def _read_body(body: Any) -> tuple[Complaint, Mapping[str, Any]]:
     if not isinstance(message, str):
         message = json.dumps(message, default=str)
     labels = [fields.get(name) for name in _LABEL_FIELDS]
+    labels += re.findall(r"'quotaId': '([\w-]+)'", str(fields.get("details")))  # Google names the quota that is spent.
     words = " ".join(label for label in labels if isinstance(label, str))
     statuses = [int(label) for label in map(str, labels) if re.fullmatch("[45][0-9][0-9]", label)]
     return Complaint(message, words, statuses[0] if statuses else None, _delay_in(fields.get("details"))), fields

@@ -15,6 +15,7 @@ from jsonrail_schema._for_sdk import (
     check_regex,
     choice_to_gbnf,
     choice_to_regex,
+    dumps,
     lark_to_gbnf,
     portable_gbnf,
     portable_regex,
@@ -33,6 +34,11 @@ def _named_schema(constraint: JsonSchema) -> Fields:
 
 def _openai_schema(constraint: JsonSchema) -> Fields:
     return {"response_format": {"type": "json_schema", "json_schema": _named_schema(constraint)}}
+
+
+def _bedrock_schema(constraint: JsonSchema) -> Fields:
+    named = {"name": "output", "schema": dumps(constraint.schema)}
+    return {"outputConfig": {"textFormat": {"type": "json_schema", "structure": {"jsonSchema": named}}}}
 
 
 def _regex(regex: Regex) -> str:
@@ -129,3 +135,10 @@ OLLAMA: ConstraintWriters = {
 ANTHROPIC: ConstraintWriters = {
     JsonSchema: lambda constraint: {"output_config": {"format": {"type": "json_schema", "schema": constraint.schema}}},
 }
+GEMINI: ConstraintWriters = {
+    JsonSchema: lambda constraint: {
+        "generationConfig": {"responseMimeType": "application/json", "responseJsonSchema": constraint.schema}
+    },
+    JsonObject: lambda _: {"generationConfig": {"responseMimeType": "application/json"}},
+}
+BEDROCK: ConstraintWriters = {JsonSchema: _bedrock_schema}

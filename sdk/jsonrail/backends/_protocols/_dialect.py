@@ -12,7 +12,7 @@ from jsonrail.backends._base import Constraint, Profile
 from jsonrail.backends._protocols import _constraints
 from jsonrail.backends._protocols._constraints import ConstraintWriters
 from jsonrail.backends._protocols._fields import Fields
-from jsonrail.backends._protocols._providers import PROVIDERS
+from jsonrail.backends._protocols._providers import GOOGLE_KEY_HEADER, PROVIDERS
 from jsonrail.backends._protocols._quirks import Api, Provider, Quirks, ServerSigns
 from jsonrail_schema._for_sdk import TARGETS, Target
 
@@ -20,6 +20,8 @@ from jsonrail_schema._for_sdk import TARGETS, Target
 _WRITERS_BY_PROTOCOL: Mapping[Api, ConstraintWriters] = {
     "anthropic": _constraints.ANTHROPIC,
     "ollama": _constraints.OLLAMA,
+    "gemini": _constraints.GEMINI,
+    "bedrock": _constraints.BEDROCK,
 }
 
 
@@ -44,7 +46,7 @@ class Dialect(Provider):
         key_header: The header that carries the key. In "authorization" it goes as a bearer token.
         headers: Headers for every request, on top of those of `like`.
         extra_body: Fields for every request, on top of those of `like`.
-        api: The wire protocol: "chat", "responses", "anthropic" or "ollama".
+        api: The wire protocol: "chat", "responses", "anthropic", "ollama", "gemini" or "bedrock".
         target: The rules by which schemas are rewritten: the name of any target that `simplify` knows.
         quirks: Internal, and subject to change. Choose these through `like`.
 
@@ -79,7 +81,7 @@ class Dialect(Provider):
             base_url=str(base_url) if base_url else None,
             url_variable=url_variable,
             key_variables=tuple(key_variables),
-            key_header=(key_header or inherited.key_header).lower(),
+            key_header=(key_header or (GOOGLE_KEY_HEADER if api == "gemini" else inherited.key_header)).lower(),
             headers={**inherited.headers, **(headers or {})},
             extra_body={**inherited.extra_body, **(extra_body or {})},
             api=api or inherited.api,
@@ -96,7 +98,7 @@ def _inheritance(like: str | Dialect | None) -> Provider:
     if like is None:
         return Provider("generic")
     parent = find_dialect(like)
-    return replace(parent, quirks=replace(parent.quirks, signs=ServerSigns(), usual_path="/v1"))
+    return replace(parent, quirks=replace(parent.quirks, signs=ServerSigns(), usual_path="/v1", own_api=None))
 
 
 def _check_names(name: object, url_variable: object, key_variables: object, key_header: object) -> None:
@@ -140,7 +142,21 @@ def is_self_hosted(dialect: Dialect) -> bool:
 
 
 def owns_host(dialect: Dialect, host: str) -> bool:
-    return any(host == own or host.endswith(f".{own}") for own in dialect.quirks.signs.hosts)
+    signs = dialect.quirks.signs
+    if signs.regions:
+        return re.fullmatch(signs.regions, host) is not None
+    return any(host == own or host.endswith(f".{own}") for own in signs.hosts)
+
+
+def for_model(dialect: Dialect, model: str, api: Api | None) -> Dialect:
+    """The dialect for one model, in the protocol that the caller has chosen, if any."""
+    for family in dialect.quirks.families:
+        if re.search(family.models, model):
+            dialect = replace(dialect, quirks=replace(dialect.quirks, **family.quirks), **family.fields)
+            break
+    if api is None or api == dialect.api:
+        return dialect
+    return replace(dialect, api=api, key_header=GOOGLE_KEY_HEADER if api == "gemini" else dialect.key_header)
 
 
 def _constraint_writers(dialect: Dialect) -> ConstraintWriters:
@@ -216,7 +232,7 @@ def _plain_name(name: object) -> str:
 def dialect_of_address(host: str, path: str = "") -> Dialect | None:
     """The provider that has this host, or the one whose protocol it offers under this path."""
     owner = next((dialect for dialect in DIALECTS.values() if owns_host(dialect, host.lower())), None)
-    if owner is None:
+    if owner is None or owner.quirks.cloud:
         return None
     for dialect in DIALECTS.values():
         path_on_other_hosts = dialect.quirks.signs.path_on_other_hosts

@@ -14,10 +14,11 @@ from jsonrail_schema import JsonrailError
 
 # An error inside a 200 stream often has a name in place of a status.
 _STATUS_BY_LABEL = {
-    r"rate_limit|resource_exhausted|too_many_requests|insufficient_quota": 429,
+    r"rate_limit|resource_exhausted|too_many_requests|insufficient_quota|throttling": 429,
     r"authentication|permission": 401,
     r"invalid_|bad_?request|validation|content_filter|policy|image|data_residency": 400,
 }
+_ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
 _SHOULD_RETRY = {"true": True, "false": False}
 
 
@@ -56,8 +57,7 @@ class ResponseHead:
 
     @property
     def request_id(self) -> str | None:
-        headers = self.headers
-        return headers.get("x-request-id") or headers.get("request-id") or headers.get("apim-request-id")
+        return next(filter(None, map(self.headers.get, _ID_HEADERS)), None)
 
     @property
     def quotas(self) -> list[Quota]:

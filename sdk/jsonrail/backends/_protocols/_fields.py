@@ -7,12 +7,38 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from jsonrail.backends._base import TokenLogprob
 
 #: A JSON object: a request's body, a frame, or a part of either.
 Fields = dict[str, Any]
+
+# Each of these holds one constraint or one setting, and a mixture of two would be neither.
+_NEVER_MERGED = ("response_format", "format", "guided_json", "thinking")
+
+
+class Route(NamedTuple):
+    """A request as it goes out."""
+
+    #: It may end in a query.
+    path: str
+    body: Fields
+
+
+def merged(fields: Mapping[str, Any], extra: Mapping[str, Any]) -> Fields:
+    """Merge one level deep, so that Ollama's `options` and the like are added to and not replaced."""
+    both = dict(fields)
+    for name, value in extra.items():
+        if isinstance(value, Mapping) and isinstance(both.get(name), Mapping) and name not in _NEVER_MERGED:
+            both[name] = {**both[name], **value}
+        else:
+            both[name] = value
+    return both
+
+
+def without_empty(**fields: Any) -> Fields:
+    return {name: value for name, value in fields.items() if value}
 
 
 def without_none(**fields: Any) -> Fields:

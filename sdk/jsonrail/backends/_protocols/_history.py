@@ -27,7 +27,8 @@ _NEW_ID_LENGTH = 9
 def issuer_of(dialect: Dialect, model: str) -> str:
     """Names who can read a block of state. One dialect may stand for many servers, which the model tells apart."""
     issuer = f"{dialect.name}/{dialect.api}"
-    return issuer if dialect.quirks.hosted else f"{issuer}/{model}"
+    has_one_maker = dialect.quirks.hosted and dialect.api != "bedrock"
+    return issuer if has_one_maker else f"{issuer}/{model}"
 
 
 def fitted_history(messages: Sequence[Message], dialect: Dialect, model: str) -> list[Message]:

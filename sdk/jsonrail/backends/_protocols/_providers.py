@@ -7,11 +7,12 @@ from dataclasses import replace
 from jsonrail._types._options import ReasoningEffort
 from jsonrail.backends._protocols import _constraints
 from jsonrail.backends._protocols._fields import Fields
-from jsonrail.backends._protocols._quirks import Provider, Quirks, ReleaseChange, ServerSigns, VersionPage
+from jsonrail.backends._protocols._quirks import ModelFamily, Provider, Quirks, ReleaseChange, ServerSigns, VersionPage
 from jsonrail_schema._for_sdk import TARGETS
 
 # Builds from source call themselves 0.0 or 0.1, and are taken to be recent.
 _FROM_SOURCE = (0, 1)
+GOOGLE_KEY_HEADER = "x-goog-api-key"
 
 #: What DeepSeek and Gemini take in place of reasoning that they did not write, in the form of `ChatState.data`.
 BLANK_REASONING: Fields = {"reasoning_content": " "}
@@ -55,6 +56,17 @@ def _together_reasoning(effort: ReasoningEffort) -> Fields:
     if effort == "none":
         return {"reasoning": {"enabled": False}}
     return {"reasoning": {"enabled": True}, "reasoning_effort": effort}
+
+
+def claude_reasoning(effort: ReasoningEffort) -> Fields:
+    if effort == "none":
+        return {"thinking": {"type": "disabled"}}
+    return {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
+
+
+def _nova_reasoning(effort: ReasoningEffort) -> Fields:
+    config = {"type": "disabled"} if effort == "none" else {"type": "enabled", "maxReasoningEffort": effort}
+    return {"reasoning": {"reasoningConfig": config}}
 
 
 _SERVERS = (
@@ -223,6 +235,7 @@ _HOSTED = (
         target="gemini",
         quirks=Quirks(
             signs=ServerSigns(hosts=("generativelanguage.googleapis.com",)),
+            own_api="gemini",
             usual_path="/v1beta/openai",
             file_part="image_url",
             stand_in_state=SKIPPED_SIGNATURE,
@@ -339,4 +352,52 @@ _HOSTED = (
     ),
 )
 
-PROVIDERS = (Provider("generic"), *_SERVERS, *_HOSTED)
+_CLAUDE_QUIRKS = {"shows_schema": True, "loose_enum_case": True, "call_id_pattern": r"[A-Za-z0-9_-]{1,64}"}
+
+_CLOUDS = (
+    Provider(
+        "vertex",
+        url_variable="GOOGLE_VERTEX_BASE_URL",
+        key_header=GOOGLE_KEY_HEADER,
+        api="gemini",
+        target="gemini",
+        quirks=Quirks(
+            signs=ServerSigns(regions=r"([a-z0-9-]+-)?aiplatform(\.[a-z]+\.rep)?\.googleapis\.com"),
+            cloud="google",
+            families=(
+                ModelFamily(
+                    "claude", _CLAUDE_QUIRKS, {"api": "anthropic", "target": "anthropic", "key_header": "authorization"}
+                ),
+            ),
+            hosted=True,
+            bearer_tokens=True,
+            shows_schema=True,
+        ),
+    ),
+    Provider(
+        "bedrock",
+        url_variable="AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
+        key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
+        api="bedrock",
+        target="bedrock",
+        quirks=Quirks(
+            # The second form is that of an endpoint inside a VPC.
+            signs=ServerSigns(
+                regions=r"bedrock-runtime(-fips)?\.[a-z]+(-[a-z]+)+-\d+\.(amazonaws\.com|api\.aws)"
+                r"|vpce-[\w-]+\.bedrock-runtime(-fips)?\.[\w-]+\.vpce\.amazonaws\.com"
+            ),
+            cloud="aws",
+            families=(
+                ModelFamily("claude", {**_CLAUDE_QUIRKS, "needs_max_tokens": True}),
+                ModelFamily(r"amazon\.nova", {"reasoning_fields": _nova_reasoning}),
+                ModelFamily(r"openai\.", {"reasoning_fields": lambda effort: {"reasoning_effort": effort}}),
+            ),
+            hosted=True,
+            # The name of an application's inference profile hides its model, which is most often Claude.
+            reasoning_fields=claude_reasoning,
+            call_id_pattern=r"[A-Za-z0-9_.:-]{1,64}",
+        ),
+    ),
+)
+
+PROVIDERS = (Provider("generic"), *_SERVERS, *_HOSTED, *_CLOUDS)

@@ -12,8 +12,9 @@ from jsonrail.backends._protocols._constraints import ConstraintWriters
 from jsonrail.backends._protocols._fields import Fields
 from jsonrail_schema._for_sdk import Target
 
-#: The wire protocols: OpenAI's chat completions and Responses API, Anthropic's Messages API, and Ollama's own.
-Api = Literal["chat", "responses", "anthropic", "ollama"]
+#: The wire protocols: OpenAI's chat completions and Responses API, Anthropic's Messages API, Ollama's own, Gemini's
+#: own, and Bedrock's Converse API.
+Api = Literal["chat", "responses", "anthropic", "ollama", "gemini", "bedrock"]
 #: A major and a minor version number.
 Release = tuple[int, int]
 
@@ -36,12 +37,24 @@ class ReleaseChange(NamedTuple):
     quirks: Mapping[str, Any]
 
 
+class ModelFamily(NamedTuple):
+    """What differs for one maker's models on a cloud."""
+
+    #: A pattern that is found in their names.
+    models: str
+    quirks: Mapping[str, Any]
+    #: Fields of the dialect itself.
+    fields: Mapping[str, Any] = {}
+
+
 @dataclass(frozen=True)
 class ServerSigns:
     """How to recognise a server that the caller has not named."""
 
     #: The provider's own hosts, with their subdomains.
     hosts: tuple[str, ...] = ()
+    #: A pattern for a cloud's hosts in all its regions. They serve other protocols too, so they imply no dialect.
+    regions: str | None = None
     #: The path under which other providers' hosts offer this provider's protocol.
     path_on_other_hosts: str | None = None
     #: The name that it gives as the owner of its models, in `GET /v1/models`.
@@ -69,6 +82,12 @@ class Quirks:
     capabilities_path: str | None = None
     #: The first of these that applies to the server's version overrides the fields below.
     releases: tuple[ReleaseChange, ...] = ()
+    #: The first of these that the model belongs to overrides them too.
+    families: tuple[ModelFamily, ...] = ()
+    #: Whose library signs its requests, and whose regions it has.
+    cloud: Literal["google", "aws"] | None = None
+    #: The protocol that it speaks unless the caller gives an address, which is taken for that of a compatible one.
+    own_api: Api | None = None
     #: It is a hosted API, so a schema that is slow to compile does not hold up the caller's other requests.
     hosted: bool = False
     #: The model is named in the path, as a deployment, whenever an API version is given.
@@ -97,6 +116,8 @@ class Quirks:
     max_tokens_field: str = "max_tokens"
     #: This is sent when the caller sets no limit.
     default_max_tokens: int | None = None
+    #: On Bedrock, the model gets the limit of Anthropic's own API when the caller sets none.
+    needs_max_tokens: bool = False
     seed_field: str = "seed"
     #: The chat fields that ask for token probabilities.
     logprobs_fields: Mapping[str, Any] = field(default_factory=lambda: {"logprobs": True})

@@ -25,8 +25,15 @@ from jsonrail.backends._protocols._framing import DONE, BadFrame, Framer
 _REASONS: dict[Finish, tuple[str, ...]] = {
     "stop": ("stop", "end_turn", "stop_sequence", "eos_token", "eos", "tool_calls", "tool_use", "function_call"),
     "length": ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded"),
-    "refused": ("content_filter", "refusal", "safety", "recitation", "prohibited_content"),
-    "invalid": ("schema_enforcement_failed", "repetition"),
+    "refused": (
+        *("content_filter", "refusal", "content_filtered", "guardrail_intervened"),
+        *("safety", "recitation", "prohibited_content", "language", "blocklist", "spii", "model_armor", "escalation"),
+        *("image_safety", "image_recitation", "image_prohibited_content"),
+    ),
+    "invalid": (
+        *("schema_enforcement_failed", "repetition", "malformed_model_output", "malformed_tool_use"),
+        *("malformed_response", "malformed_function_call", "unexpected_tool_call", "too_many_tool_calls"),
+    ),
 }
 _FINISHES = {reason: finish for finish, reasons in _REASONS.items() for reason in reasons}
 _ABORTS = ("abort", "aborted", "server_interrupted", "insufficient_system_resource", "error")
@@ -68,17 +75,23 @@ def _model_named_in(first_frame: Fields) -> str | None:
     match first_frame:
         case {"model": str(model)} | {"message": {"model": str(model)}} | {"response": {"model": str(model)}}:
             return model
+        case {"modelVersion": str(model)}:
+            return model.removeprefix("models/")
     return None
 
 
 class ReplyReader(ABC):
-    """Reads the body of one 200 response."""
+    """Reads the body of one 200 response, and of those that continue it."""
+
+    new_framer = Framer
 
     def __init__(self) -> None:
         #: Nothing more is to be read: the server has said so, the body has ended, or the reply has failed.
         self.done = False
         #: The reply ended because the server said that it was over, and not merely because the body did.
         self.ended_by_server = False
+        #: The server has paused the reply, and goes on if the request is sent again with these fields.
+        self.continuation: Fields | None = None
         # What the next delta will hold.
         self._text: list[str] = []
         self._reasoning: list[str] = []
@@ -97,7 +110,7 @@ class ReplyReader(ABC):
         self._recognised = False
         self._answer_taken = False
         self._taken_tail = ""
-        self._framer = Framer()
+        self._framer = self.new_framer()
         self._failure: ErrorFrame | BadFrame | None = None
         self._body_start = b""
         self._high_surrogate = ""
@@ -105,6 +118,10 @@ class ReplyReader(ABC):
     def gather_state(self, issuer: str) -> None:
         """Hand out `Delta.reasoning_state` too, in this issuer's name. Call this before the first `feed`."""
         self._issuer = issuer
+
+    def resume(self) -> None:
+        """Get ready for the response to the `continuation`."""
+        self.done, self.continuation, self._framer = False, None, self.new_framer()
 
     @abstractmethod
     def read(self, frame: Fields) -> None:

@@ -13,6 +13,7 @@ from jsonrail.backends._protocols import Dialect, owns_host
 
 # People paste the URL of an endpoint where the base is wanted.
 _ENDPOINT = re.compile(r"/(chat/completions|completions|responses|messages|api/chat|api/generate)$|(?<=/v1)/models$")
+_CLOUD_ENDPOINT = re.compile(r"(/publishers/\w+)?/models/[^/]+:\w+$|/model/.+/converse(-stream)?$")
 # A server prints the address that it listens on, and people paste that too.
 _LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 # This is the first stable version that takes a JSON Schema.
@@ -35,7 +36,8 @@ class Address:
 
     def url(self, path: str) -> str:
         url = f"{self.scheme}://{self.place}{path}"
-        return f"{url}?{self.query}" if self.query else url
+        separator = "&" if "?" in path else "?"
+        return f"{url}{separator}{self.query}" if self.query else url
 
     @property
     def root(self) -> str:
@@ -104,6 +106,13 @@ def _with_likely_scheme(url: SplitResult, dialect: Dialect) -> SplitResult:
 
 
 def _base_path(typed: str, dialect: Dialect) -> str:
+    typed = _CLOUD_ENDPOINT.sub("", typed)
+    if dialect.api == "bedrock":
+        return typed
+    if dialect.quirks.cloud:
+        return typed or dialect.quirks.usual_path
+    if dialect.api == "gemini":
+        return typed.removesuffix("/openai") or "/v1beta"  # The compatible endpoint is beneath Google's own.
     path = _ENDPOINT.sub("", typed)
     endpoint = typed.removeprefix(path)
     if dialect.api == "ollama":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
@@ -14,11 +14,14 @@ import anyio.to_thread
 from jsonrail._types._errors import AuthenticationError, ConfigError
 from jsonrail.backends._protocols import Dialect, owns_host
 from jsonrail.backends._remote._address import Address, from_environment, locate
+from jsonrail.backends._remote._clouds import CloudAccount
 
 #: A function that gives the current key. It may be async.
 KeyFunction = Callable[[], str | Awaitable[str]]
 
 _KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
+# Vertex takes an API key in one header, and an OAuth token, which begins like this, in another.
+_GOOGLE_TOKEN_PREFIX = "ya29."
 _SECRET_NAME = re.compile(r"auth|key|token|secret|password|cookie|sig|code", re.IGNORECASE)
 _PLAIN_HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "jsonrail"}
 
@@ -30,7 +33,10 @@ class SignedHeaders(NamedTuple):
 
 
 class Credentials:
-    """Makes the headers of each request. `client_headers` are those that the caller's own HTTP client adds."""
+    """Makes the headers of each request. `client_headers` are those that the caller's own HTTP client adds.
+
+    On a cloud, requests that have no key are signed by the `account`.
+    """
 
     def __init__(
         self,
@@ -39,6 +45,7 @@ class Credentials:
         api_key: str | KeyFunction | None,
         headers: Mapping[str, str],
         client_headers: Mapping[str, str],
+        account: CloudAccount | None = None,
     ) -> None:
         self._address = address
         self._dialect = dialect
@@ -46,17 +53,32 @@ class Credentials:
         self._own_headers = _clean_headers(headers)
         self._client_headers = client_headers
         self._key_function = api_key if callable(api_key) else None
-        if api_key is None:
+        self._signer = account if account and account.has_own_credentials else None
+        if self._signer and api_key:
+            raise ConfigError("There are both an api_key and credentials.", hint="Leave one out.")
+        if api_key is None and not self._signer:
             api_key = _environment_key(address, dialect)
         self._fixed = self._signed(None if callable(api_key) else api_key, dialect.key_header)
+        # Like a key from the environment, the credentials that a library finds go only to the cloud itself.
+        if api_key is None and not self.present and dialect.quirks.signs.regions and _is_own_address(address, dialect):
+            self._signer = account
+
+    @property
+    def signs(self) -> bool:
+        """Whether a cloud's library signs the requests."""
+        return self._signer is not None
 
     @property
     def present(self) -> bool:
-        """Whether requests carry a key or a password."""
+        """Whether requests carry a key, a password or a signature."""
         names = {*self._fixed.headers, *self._client_headers}
-        return self._key_function is not None or not names.isdisjoint((*_KEY_HEADERS, self._dialect.key_header))
+        return bool(self._key_function or self._signer or names & {*_KEY_HEADERS, self._dialect.key_header})
 
-    async def for_request(self) -> SignedHeaders:
+    async def for_request(self, path: str, body: bytes | None) -> SignedHeaders:
+        if self._signer:
+            signature = await self._signer.signature(self._address.url(path), self._fixed.headers, body)
+            secrets = self._fixed.secrets | _secrets_in(signature.items())
+            return SignedHeaders({**signature, **self._fixed.headers}, secrets)
         if self._key_function is None:
             return self._fixed
         header = "authorization" if self._dialect.quirks.bearer_tokens else self._dialect.key_header
@@ -65,14 +87,16 @@ class Credentials:
     def missing_key(self, server: str) -> AuthenticationError:
         """The error for a provider's host when there is no key."""
         variables = self._dialect.key_variables
-        hint = f"Set {' or '.join(variables)}, or pass api_key."
+        hint = f"Set {' or '.join(variables)}, or pass api_key." if variables else "Pass api_key or credentials."
         if self._address.scheme != "https":
-            hint = f"{variables[0]} is not sent in the clear. Start base_url with https://."
+            hint = f"{next(iter(variables), 'A token')} is not sent in the clear. Start base_url with https://."
         return AuthenticationError(f"There is no API key for {server}.", hint=hint)
 
     def _signed(self, key: str | None, key_header: str) -> SignedHeaders:
         headers = _PLAIN_HEADERS | self._dialect_headers
         key = _clean_key(key) if key else ""
+        if key.startswith(_GOOGLE_TOKEN_PREFIX):
+            key_header = "authorization"
         if key:
             headers[key_header] = f"Bearer {key}" if key_header == "authorization" else key
         login = self._address.login
@@ -86,10 +110,13 @@ class Credentials:
         headers |= self._own_headers
         # In a query, "+" stands for a space. Servers repeat a key in Base64 with the "+" that it has.
         query = parse_qsl(self._address.query.replace("+", "%2B"))
-        named_values = [*self._client_headers.items(), *headers.items(), *query]
-        secrets = {value.rpartition(" ")[2] for name, value in named_values if _SECRET_NAME.search(name)}
+        secrets = _secrets_in([*self._client_headers.items(), *headers.items(), *query])
         secrets |= {key, login[1] if login else ""}
         return SignedHeaders(headers, frozenset(secrets - {""}))
+
+
+def _secrets_in(named_values: Iterable[tuple[str, str]]) -> set[str]:
+    return {value.rpartition(" ")[2] for name, value in named_values if _SECRET_NAME.search(name)}
 
 
 async def _fetch_key(function: KeyFunction) -> str:

@@ -119,6 +119,8 @@ class ServerProbe:
 def _owners(model_list: Fields) -> dict[str, str]:
     """The owner of each model in the list, by the model's name."""
     entries = model_list.get("data")
+    if isinstance(listed := model_list.get("models"), list) and entries is None:  # Google's own form
+        entries = [{"id": entry.get("name")} for entry in listed if isinstance(entry, dict)]
     if not isinstance(entries, list):
         return {}
     models = [entry for entry in entries if isinstance(entry, dict) and isinstance(entry.get("id"), str)]

@@ -36,11 +36,14 @@ from jsonrail.backends._protocols import (
     Fields,
     MisplacedAnswer,
     Rejection,
+    ReplyReader,
     ResponseHead,
+    Route,
     at_version,
     check_mappings,
     choose_dialect,
     dialect_of_address,
+    for_model,
     is_self_hosted,
     owns_host,
     profile_of,
@@ -49,6 +52,7 @@ from jsonrail.backends._protocols import (
 )
 from jsonrail.backends._protocols._messages import parts_of
 from jsonrail.backends._remote._address import default_url, locate, split_url
+from jsonrail.backends._remote._clouds import cloud_account
 from jsonrail.backends._remote._credentials import Credentials, KeyFunction
 from jsonrail.backends._remote._identify import Identity, ServerProbe
 from jsonrail_schema import JsonrailError
@@ -84,8 +88,8 @@ class Remote(Backend):
         api_key: By default, the dialect's environment variable; `""` sends none. For tokens that expire, pass a
             function, sync or async, which is called before each request.
         dialect: The kind of server, as a name or a `Dialect`. "auto" goes by the host's name, or asks the server.
-        api: The wire protocol, if not the dialect's own: "chat", "responses", "anthropic" or "ollama". A `base_url`
-            that ends in `/responses` selects that one.
+        api: The wire protocol, if not the dialect's own: "chat", "responses", "anthropic", "ollama", "gemini" or
+            "bedrock". A `base_url` that ends in `/responses` selects that one.
         headers: Headers for every request.
         extra_body: Fields that are merged into every request, one level deep. A `None` removes a field.
         proxy: A proxy's URL. By default the usual environment variables apply, except to loopback addresses.
@@ -94,6 +98,9 @@ class Remote(Backend):
         api_version: Selects Azure's dated API.
         rpm: A known limit, in requests a minute. A client spaces its requests to stay within it.
         tpm: The same, in tokens a minute.
+        project: The Google Cloud project, on Vertex. By default, `GOOGLE_CLOUD_PROJECT` or that of the credentials.
+        region: The region, on Vertex or Bedrock. By default, the cloud's own environment variable.
+        credentials: Credentials of google-auth, or a session of boto3 or botocore. By default, what that library finds.
 
     Raises:
         ConfigError: An argument cannot be used. Creating a `Remote` makes no request.
@@ -115,6 +122,9 @@ class Remote(Backend):
         api_version: str | None = None,
         rpm: float | None = None,
         tpm: float | None = None,
+        project: str | None = None,
+        region: str | None = None,
+        credentials: object | None = None,
     ) -> None:
         from jsonrail.backends._remote._transport import Transport  # httpx is slow to import.
 
@@ -127,16 +137,22 @@ class Remote(Backend):
         base_url = base_url or str(getattr(http_client, "base_url", ""))
         #: The dialect that the arguments name or imply. Without one, the server is asked.
         self._named = choose_dialect(dialect) or _implied_dialect(base_url, api_version)
-        url = base_url or default_url(self._named or GENERIC)
-        self._api = api or _implied_api(url)
-        self._use_dialect(self._named or GENERIC)
+        known = self._named or GENERIC
+        url = base_url or default_url(known)
+        self._account = cloud_account(known, url, project, region, credentials)
+        if self._account and not url:
+            url = self._account.usual_url()
+        self._api = api or _implied_api(url) or (None if base_url else known.quirks.own_api)
+        self._use_dialect(known)
         self._address = locate(url, self._dialect, self.model, api_version)
         #: Azure's dated API has its Responses endpoint under another path.
         self._responses_path = locate(url, replace(self._dialect, api="responses"), self.model, api_version).path
         #: Whether the model is known to need the Responses API, for requests with tools and for those without.
         self._needs_responses = {True: self._takes_tools_only_on_responses(), False: False}
         client_headers = getattr(http_client, "headers", {})
-        self._credentials = Credentials(self._address, self._dialect, api_key, headers or {}, client_headers)
+        self._credentials = Credentials(
+            self._address, self._dialect, api_key, headers or {}, client_headers, self._account
+        )
         self._has_credentials = self._credentials.present or bool(getattr(http_client, "auth", None))
         self._transport = Transport(
             self._address, self._credentials, proxy=proxy, client=http_client, max_connections=max_connections
@@ -230,7 +246,7 @@ class Remote(Backend):
         await self._transport.aclose()
 
     def _use_dialect(self, dialect: Dialect) -> None:
-        self._dialect = replace(dialect, api=self._api) if self._api else dialect
+        self._dialect = for_model(dialect, self.model, self._api)
         self.provider = dialect.name
 
     async def _identify(self) -> Identity:
@@ -275,11 +291,28 @@ class Remote(Backend):
         return self._amender.stream(body, send, request.extra_body.keys(), PROTOCOLS[dialect.api].required)
 
     async def _send(self, request: Request, dialect: Dialect, body: Fields) -> AsyncGenerator[Delta, None]:
-        """Make one HTTP request, and yield a delta for each read from the network."""
+        """Send the body, and again for as long as the server pauses its reply and asks for that."""
         protocol = PROTOCOLS[dialect.api]
         base_path = self._address.path if dialect.api == self._dialect.api else self._responses_path
+        if self._account:
+            base_path = await self._account.base_path(base_path, signed=self._credentials.signs)
+        reader = protocol.reader_for(self.model, request, dialect)
+        while True:
+            route = protocol.route(base_path, body, dialect)
+            async with aclosing(self._send_once(request, dialect, route, reader)) as deltas:
+                async for delta in deltas:
+                    yield delta
+            if reader.continuation is None:
+                return
+            body = {**body, **reader.continuation}
+            reader.resume()
+
+    async def _send_once(
+        self, request: Request, dialect: Dialect, route: Route, reader: ReplyReader
+    ) -> AsyncGenerator[Delta, None]:
+        """Make one HTTP request, and yield a delta for each read from the network."""
         try:
-            async with self._transport.open(protocol.path(base_path), _encode(body)) as response:
+            async with self._transport.open(route.path, _encode(route.body)) as response:
                 head = ResponseHead(
                     response.status,
                     response.headers,
@@ -293,7 +326,6 @@ class Remote(Backend):
                     if self._api is None and dialect.api == "chat" and rejection.asks_for_responses:
                         raise _NeedsResponses(rejection.error)
                     raise rejection
-                reader = protocol.reader_for(self.model, request, dialect)
                 misplaced = MisplacedAnswer(request)
                 async with aclosing(reader.deltas(head, response.read)) as deltas:
                     async for delta in deltas:

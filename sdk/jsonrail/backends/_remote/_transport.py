@@ -80,7 +80,7 @@ class Transport:
             raise ConfigError(
                 "The http_client has been closed.", hint="Keep it open for as long as the Remote is used."
             )
-        signed = await self._credentials.for_request()
+        signed = await self._credentials.for_request(path, body)
         state = await self.state()
         pool, response = state.take_idle(), None
         try:
