@@ -105,13 +105,21 @@ def test_a_model_may_call_several_tools_or_none(caller):
 
 
 def test_names_and_arguments_are_enforced(caller):
-    caller.wants(call("forecast", '{"town": "Oslo"}'))
+    caller.wants(call("weather", '{"town": "Oslo"}'))
     reply = ask_now(caller.local, "Go", tools=TOOLS[:1], max_tokens=30)
     assert reply.tool_calls[0].name == "weather"
     assert "".join(piece.arguments for piece in reply.tool_calls).startswith('{"city": "')
     caller.wants(call("weather_on", '{"day": "next week"}'))
     with pytest.raises(InvalidOutput, match="YYYY-MM-DD"):
         ask_now(caller.local, "Go", tools=TOOLS)
+
+
+@pytest.mark.parametrize("name", ["forecast", "weather_in", "weathers", "weather_"])
+def test_a_tool_that_does_not_exist_is_not_turned_into_one_that_does(caller, name):
+    caller.wants(call(name, '{"city": "Oslo"}'))
+    for tools in (TOOLS, TOOLS[1:]):
+        with pytest.raises(InvalidOutput, match="no tool whose name"):
+            ask_now(caller.local, "Go", tools=tools)
 
 
 def test_a_tool_that_is_not_strict_takes_any_object(caller):

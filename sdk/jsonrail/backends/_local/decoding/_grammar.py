@@ -23,6 +23,7 @@ _STARTS_WITH_DIGIT = re.compile(rb"\A[0-9]")
 # A comma after a number does not end it for certain, since the model may be writing 1,234.
 _NUMBER_AT_END = re.compile(rb"-?[0-9][0-9.eE+\-]*,?\Z|-\Z")
 _LONGEST_NUMBER = 64
+_TOOL_NAME = re.compile(rb"[\w.:/-]*")
 
 
 class OpenValue(NamedTuple):
@@ -61,7 +62,8 @@ class _NarrowedMask(NamedTuple):
 class GrammarState:
     """Wraps an llguidance matcher, and keeps the text that the matcher has accepted."""
 
-    def __init__(self, compiled: CompiledGrammar, constraint: Constraint | None) -> None:
+    def __init__(self, compiled: CompiledGrammar, constraint: Constraint | None, before_name: str = "") -> None:
+        """`before_name` is the text before a tool's name, if the model decides whether and which tool to call."""
         self.compiled = compiled
         self.constraint = constraint
         self.vocabulary = compiled.vocabulary
@@ -72,6 +74,7 @@ class GrammarState:
         #: Where the text is not what the model wrote. Their offsets count bytes, and they have no pointers yet.
         self.repairs: list[Repair] = []
         self._matcher = compiled.matcher.deep_copy()
+        self._before_name = before_name.encode()
         self._consumed = 0
         #: The state before each write.
         self._history: list[Savepoint] = []
@@ -138,6 +141,13 @@ class GrammarState:
                 # The tail is the better witness, since the text before a tagged value may end in digits too.
                 return OpenValue(length - len(cursor.tail or number.group()), is_string=False)
         return None
+
+    def open_tool_name(self, more: bytes = b"") -> bytes | None:
+        """What has been written of a tool's name, if the text ends in one once `more` is added."""
+        if not self._before_name or self.cursor.in_json:
+            return None
+        _, found, name = (self.cursor.tail + more).rpartition(self._before_name)
+        return name if found and _TOOL_NAME.fullmatch(name) else None
 
     def takes_free_text(self) -> bool:
         """Whether the open string has no format, pattern or enum. Hardly any of those takes this character."""

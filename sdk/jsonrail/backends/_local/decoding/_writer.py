@@ -9,7 +9,7 @@ from jsonrail.backends._local.decoding._prompt import Prompt, Transcript
 from jsonrail.backends._local.decoding._step import Pick
 from jsonrail.backends._local.decoding._vocabulary import allows
 from jsonrail.backends._local.decoding.intent._detours import Progress
-from jsonrail.backends._local.decoding.intent._endings import check_length, fixes_length, tokens_to_ban
+from jsonrail.backends._local.decoding.intent._endings import check_length, check_tool_name, fixes_length, tokens_to_ban
 from jsonrail.backends._local.decoding.intent._respelling import Respeller
 from jsonrail.backends._local.decoding.intent._values import Replaced, ValueKeeper
 
@@ -105,6 +105,8 @@ class AnswerWriter:
         if progress is None:
             if pick.is_sure and self._grammar.cursor.in_json:
                 self._check_structure(pick, is_forced=is_forced)
+            elif pick.is_sure and self._grammar.open_tool_name() is not None:
+                check_tool_name(self._grammar, self._vocabulary.pieces[pick.argmax])
             self._write(pick, is_forced=is_forced)
         elif progress is not Progress.GOING_ON:
             self._end_detour(progress)
@@ -153,6 +155,8 @@ class AnswerWriter:
 
     def _needs_logits(self, piece: bytes) -> bool:
         if self._values.must_check() or fixes_length(self._grammar, piece) or self._respeller.tag_token_may_follow():
+            return True
+        if self._grammar.open_tool_name() is not None:
             return True
         if self._logprobs is None or self._closes_string(piece):
             return False

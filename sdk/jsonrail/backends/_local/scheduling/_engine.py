@@ -89,7 +89,9 @@ class Engine:
         reasoning = request.reasoning if reasoning_tokens else "none"
         try:
             prompt = self._prompt_builder.build(request.messages, reasoning, request.tools)
-            grammar = GrammarState(self.compiler.compile(request.constraint), request.constraint)
+            may_choose = len(request.tools) > (1 if request.tool_choice == "required" else 0)
+            before_name = self.call_format.before_name if self.call_format and may_choose else ""
+            grammar = GrammarState(self.compiler.compile(request.constraint), request.constraint, before_name)
             return Generation(
                 request,
                 prompt,

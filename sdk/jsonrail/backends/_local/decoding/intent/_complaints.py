@@ -68,6 +68,15 @@ def wrong_length(grammar: GrammarState, accepted: bytes, *, wants_more: bool) ->
     )
 
 
+def no_such_tool(start: bytes) -> InvalidOutput:
+    """The error for a name that the grammar would turn into the name of another tool."""
+    return InvalidOutput(
+        f"There is no tool whose name goes {start.decode(errors='replace')!r}. Use a listed name, or call no tool.",
+        keyword="tool",
+        hint="Allow another attempt, or say in the tools' descriptions what they cannot do.",
+    )
+
+
 def _locate(constraint: Constraint | None, before: bytes) -> _Location:
     """Find the schema and path of the value that follows the text `before`. If that fails, its schema is `True`."""
     # The parser refuses a document that is nested very deeply.

@@ -1,4 +1,4 @@
-"""Keeps the mask from changing where a number, an object or a list ends.
+"""Keeps the mask from changing where a number, an object or a list ends, or which tool is called.
 
 The model's best allowed token often means something else. It wants `12 apples` for a number, the space is rejected,
 and its next choice is a digit, which gives `120`. The rejected token shows that the number was over, so digits are
@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 
 from jsonrail.backends._local.decoding._grammar import EXTENDS_NUMBER, GrammarState
-from jsonrail.backends._local.decoding.intent._complaints import wrong_length
+from jsonrail.backends._local.decoding.intent._complaints import no_such_tool, wrong_length
 
 # What the model wanted.
 _LINE_BREAK_AFTER_OPENING = re.compile(rb"[{\[]\s+\Z")
@@ -35,6 +35,14 @@ def tokens_to_ban(grammar: GrammarState, wanted: bytes) -> list[re.Pattern[bytes
     if _LINE_BREAK_AFTER_LAST_MEMBER.fullmatch(with_last_byte) and not cursor.in_string:
         patterns.append(_ADDS_MEMBER)
     return patterns
+
+
+def check_tool_name(grammar: GrammarState, wanted: bytes) -> None:
+    """Raise an `InvalidOutput` if the grammar rejects `wanted` because it would make the name of no tool."""
+    length = grammar.accepted_length(wanted)
+    name, rejected = grammar.open_tool_name(wanted[:length]), wanted[length : length + 1]
+    if name is not None and rejected and (rejected == b'"' or grammar.open_tool_name(wanted[: length + 1])):
+        raise no_such_tool(name + wanted[length:])
 
 
 def fixes_length(grammar: GrammarState, piece: bytes) -> bool:

@@ -78,7 +78,7 @@ class DetourJudge:
                 return Fallback.MASK_FINISHES
             if is_nullable:
                 return Fallback.NULL
-            if not self._has_begun_a_member(labels) and not self._is_unlisted_fact(text, labels):
+            if not (is_whole and (self._has_begun_a_member(labels) or self._is_unlisted_fact(text, labels))):
                 # Choosing the best of the members is what an enum's mask is for.
                 return Fallback.MASK_STARTS_AGAIN if self._written else Fallback.MASK_FINISHES
         return self._only_reading(readings, text, text)
