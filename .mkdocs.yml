@@ -59,6 +59,7 @@ nav:
       - recipes.md
       - calls.md
       - streaming.md
+      - documents.md
       - evidence.md
       - evaluation.md
       - retries.md
