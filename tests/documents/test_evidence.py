@@ -129,8 +129,9 @@ class Three(BaseModel):
             PAYMENTS,
         ),
         ("\n".join(LINES[:8]), Three),
+        ("Firm Aa\t100.5\nFirm Ba\t1\t2\t101.5\nFirm Ca\t1\t2\t102.5\nDue with tax\t365.4", PAYMENTS),
     ],
-    ids=["a header and a total", "prose", "a full list"],
+    ids=["a header and a total", "prose", "a full list", "a total like an odd row"],
 )
 def test_a_complete_list_makes_one_request_and_no_doubt(text, output):
     result = answered(text, output, {"rows": ROWS[:3]})

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from decimal import Decimal
 from typing import Annotated
 
@@ -191,6 +192,36 @@ def test_every_digit_of_a_decimal_survives():
     step = lambda request: f'{{"total": {digits if digits in shown(request) else "null"}}}'  # noqa: E731
     result, _ = generate(Document.from_pages([FILLER, f"Total {digits}"]), Total, step, part_tokens=100)
     assert result.value.total == Decimal(digits)
+
+
+@pytest.mark.parametrize("options", [{}, {"part_tokens": 200}], ids=["whole", "in parts"])
+def test_each_row_keeps_the_class_that_the_model_chose(options):
+    class Refund(Payment):
+        pass
+
+    class Mixed(BaseModel):
+        rows: list[Payment | Refund]
+
+    def kind_of(row):
+        return Refund if row["amount"] % 3 < 1 else Payment
+
+    def skips_one_at_first(request):
+        rows = statement_in(shown(request))["rows"]
+        return json.dumps({"rows": [{kind_of(row).__name__: row} for row in rows if row != ROWS[5] or len(rows) == 1]})
+
+    result, _ = generate(STATEMENT, Mixed, skips_one_at_first, **options)
+    assert result.value.rows == [kind_of(row)(**row) for row in ROWS]
+
+
+def test_the_parts_wait_out_a_rate_limit():
+    opens_at = time.monotonic() + 1.5
+
+    def limited(request):
+        is_open = time.monotonic() > opens_at or LINES[0] in shown(request)
+        return reader(statement_in)(request) if is_open else Reply(status=429, headers={"retry-after": "0.1"})
+
+    result, _ = generate(STATEMENT, Statement, limited, part_tokens=100)
+    assert result.value.model_dump()["rows"] == ROWS
 
 
 CONTRACT = Document.from_pages(

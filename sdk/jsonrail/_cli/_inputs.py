@@ -17,7 +17,7 @@ from jsonrail._cli._json_rows import Missing, as_written, parse_row, with_floats
 from jsonrail._cli._tables import TABLE_SUFFIXES, read_table
 from jsonrail._documents import TEXT_SUFFIXES, Contents, Document, document_of, read_bytes
 from jsonrail._types._errors import ConfigError
-from jsonrail._types._prompts import FilledTemplate, Prompt
+from jsonrail._types._prompts import FilledTemplate, Part, Prompt
 
 #: Without a template, the prompt is made of these.
 _PROMPT_COLUMNS = ("messages", "prompt", "text")
@@ -99,7 +99,7 @@ class Inputs:
         element = {**columns, "id": row_id}
         names = {column.lower(): column for column in element}
         before, *after = (_filled(piece, element, names) for piece in _TEXT_PLACEHOLDER.split(self._template))
-        prompt = [member for member in (before, document, *after) if not isinstance(member, str) or member.strip()]
+        prompt: list[Part] = [*filter(str.strip, [before]), document, *filter(str.strip, after)]
         return Row(prompt, line, id=row_id, columns=columns)
 
     def _table(self) -> Iterator[Row]:

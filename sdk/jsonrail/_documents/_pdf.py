@@ -146,4 +146,5 @@ def _picture(data: bytes, number: int, dpi: float) -> str:
 
 def _draw(data: bytes, number: int, dpi: float) -> ScreenshotResult:
     parser = _parser(target_pages=str(number), extract_screenshots=True, render_form_fields=True, dpi=dpi)
-    return parser.parse(data).screenshots[0]
+    screenshot: ScreenshotResult = parser.parse(data).screenshots[0]
+    return screenshot

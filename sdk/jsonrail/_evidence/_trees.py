@@ -6,7 +6,7 @@ again at the end.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from jsonrail._sources import Span
@@ -26,7 +26,7 @@ def tree_of(data: Any, evidence: Mapping[str, Evidence], pointer: str = "") -> T
     return evidence[pointer]
 
 
-def pointer_of(path: Path) -> str:
+def pointer_of(path: Iterable[str | int]) -> str:
     return "".join(child_pointer("", key) for key in path)
 
 

@@ -156,17 +156,20 @@ class _Table:
             return []
         shapes = Counter(shape_of(self._lines[row], fixed_words) for row in self.rows)
         known = [shape for shape, _ in shapes.most_common(_KNOWN_SHAPES)]
+        usual = [shape for shape in known if shapes[shape] > shapes[known[0]] / 2]
         longest = max(len(self._lines[row]) for row in self.rows)
         first, last = self.rows[0], self.rows[-1]
-        alike = [
-            line
-            for line in range(len(self._lines))
-            if line not in covered
-            and (first < line < last or line not in with_values)
-            and len(self._lines[line]) <= 3 * longest + 40
-            and _is_like(shape_of(self._lines[line], fixed_words), known)
-            and not self._is_repeat_or_header(line)
-        ]
+
+        def is_alike(line: int) -> bool:
+            if line in covered or len(self._lines[line]) > 3 * longest + 40:
+                return False
+            shape = shape_of(self._lines[line], fixed_words)
+            if first < line < last:
+                return _is_like(shape, known)
+            # A total below a table has fewer cells than the usual row, or holds another of the answer's values.
+            return line not in with_values and _is_like(shape, [each for each in usual if len(each) <= len(shape)])
+
+        alike = [line for line in range(len(self._lines)) if is_alike(line) and not self._is_repeat_or_header(line)]
         if known[0] == (_WORD,):
             # Any line of text has this shape, so only a gap in a solid run of items counts.
             return [line for line in alike if first < line < last] if len(self.rows) > (last - first) * 0.7 else []

@@ -50,7 +50,7 @@ class Document:
         self.builder = self._new_builder(options)
         #: It is needed only for a Python type with a union whose branches could be taken for one another.
         self._branches: BranchRecorder | None = None
-        if plan and self._type:
+        if plan and (self._type or compiled.stands_in_for_type):
             self._branches = plan.branch_recorder(self.builder.open_container)
         elif self._type and self._type.has_class_unions and not options.branch_choices:
             own_plan = _own_plan(compiled)

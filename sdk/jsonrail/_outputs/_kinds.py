@@ -94,6 +94,8 @@ class JsonOutput(CompiledOutput):
     shapes: ShapeTable
     has_quoted: bool
     python_type: CompiledType | None = None
+    #: The schema is for a part of a Python type's value, so the union branches that a reply is written in matter.
+    stands_in_for_type: bool = False
     calls_functions: bool = False
     is_python_type: bool = False
     has_decimals: bool = False

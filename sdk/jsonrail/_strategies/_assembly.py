@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from jsonrail._calls._answer import Answer, Written
 from jsonrail._calls._question import Question
 from jsonrail._calls._size import in_thread
-from jsonrail._evidence._trees import Tree, data_of, leaves_of, subtrees
+from jsonrail._evidence._trees import Tree, data_of, leaves_of, pointer_of, subtrees
 from jsonrail._evidence._uncovered import find_uncovered
 from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._kinds import JsonOutput
@@ -20,10 +20,16 @@ from jsonrail._types._events import Repair
 from jsonrail._types._evidence import Evidence, doubts_of
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._result import Attempt, Timings
-from jsonrail_schema._for_sdk import dumps
+from jsonrail_schema._for_sdk import BranchChoice, dumps, split_pointer
 
-#: The value of one reply, and its repairs.
-Piece = tuple[Tree, Sequence[Repair]]
+
+@dataclass(frozen=True)
+class Piece:
+    """The value of one reply, and what is known of how that was written."""
+
+    tree: Tree
+    repairs: Sequence[Repair]
+    branches: Sequence[BranchChoice]
 
 
 async def assembled(
@@ -36,11 +42,13 @@ async def assembled(
     return answer
 
 
-def guard_for_merged(question: Question) -> CallGuard:
+def guard_for_merged(question: Question, branches: Sequence[BranchChoice] = ()) -> CallGuard:
     """Return a guard for data whose pieces have each passed one, so that only the output's own rules are left."""
     settings = question.settings
     limits = replace(settings.guard_options.limits, size=sys.maxsize, repetition=sys.maxsize)
-    return CallGuard(question.output, None, GuardOptions(limits=limits, context=settings.context))
+    return CallGuard(
+        question.output, None, GuardOptions(limits=limits, context=settings.context, branch_choices=branches)
+    )
 
 
 def _assemble(
@@ -48,7 +56,9 @@ def _assemble(
 ) -> Answer:
     output, data = question.output, data_of(tree)
     reply = dumps(data) if isinstance(output, JsonOutput) else data or ""
-    guard = guard_for_merged(question)
+    moves = _Moves(pieces, tree)
+    branches = moves.branches()
+    guard = guard_for_merged(question, branches)
     try:
         guard.feed(reply)
         value = guard.finish()
@@ -58,9 +68,9 @@ def _assemble(
         raise
 
     written = Written(
-        output=output, value=value, data=data, branches=(), text=reply, reasoning="", positions={}, logprobs=()
+        output=output, value=value, data=data, branches=[branches], text=reply, reasoning="", positions={}, logprobs=()
     )
-    repairs = tuple(_moved_repairs(pieces, tree))
+    repairs = tuple(moves.repairs())
     answer = Answer(
         question=question if question.source else replace(question, source=Source(text)),
         value=value,
@@ -88,24 +98,46 @@ def _assemble(
     return replace(answer, evidence=evidence | doubts_of(repairs, evidence))
 
 
-def _moved_repairs(pieces: Iterable[Piece], merged: Tree) -> Iterator[Repair]:
-    """Give each repair the pointer that its value has now. A repair of a value that was overruled is left out."""
-    holders = dict(subtrees(merged))
-    pointers = {id(leaf): pointer for pointer, leaf in holders.items() if isinstance(leaf, Evidence)}
+class _Moves:
+    """Finds where the values of the pieces stand in the merged tree. That holds the same objects, if it has them."""
 
-    def moved(pointer: str, own: dict[str, Tree]) -> str | None:
-        holder = pointer
-        while holder not in own:
-            holder = holder.rpartition("/")[0]
-        for leaf in leaves_of(own[holder]):
-            if id(leaf) in pointers:
-                return "/".join(pointers[id(leaf)].split("/")[: holder.count("/") + 1]) + pointer[len(holder) :]
-        return None if isinstance(holders.get(holder), Evidence) else pointer
+    def __init__(self, pieces: Sequence[Piece], merged: Tree) -> None:
+        self._pieces = [(piece, dict(subtrees(piece.tree))) for piece in pieces if piece.repairs or piece.branches]
+        self._merged = dict(subtrees(merged)) if self._pieces else {}
+        self._pointers = {id(subtree): pointer for pointer, subtree in self._merged.items()}
 
-    for tree, repairs in pieces:
-        own = dict(subtrees(tree)) if repairs else {}
-        for repair in repairs:
-            pointer = moved(repair.pointer, own)
-            doubt = None if repair.doubt is None else moved(repair.doubt, own)
-            if pointer is not None or doubt is not None:
-                yield replace(repair, pointer=pointer or doubt or "", doubt=doubt)
+    def repairs(self) -> Iterator[Repair]:
+        """Yield each repair with today's pointers. A repair of a value that was overruled is left out."""
+
+        def moved(pointer: str, own: Mapping[str, Tree]) -> str | None:
+            holder = pointer
+            while holder not in own:
+                holder = holder.rpartition("/")[0]
+            if (now := self._place_of(holder, own[holder])) is not None:
+                return now + pointer[len(holder) :]
+            return None if isinstance(self._merged.get(holder), Evidence) else pointer
+
+        for piece, own in self._pieces:
+            for repair in piece.repairs:
+                pointer = moved(repair.pointer, own)
+                doubt = None if repair.doubt is None else moved(repair.doubt, own)
+                if pointer is not None or doubt is not None:
+                    yield replace(repair, pointer=pointer or doubt or "", doubt=doubt)
+
+    def branches(self) -> list[BranchChoice]:
+        """Return the choices with today's paths, the inner ones first. An object of several pieces has the first's."""
+        choices: dict[str, BranchChoice] = {}
+        for piece, own in self._pieces:
+            for choice in piece.branches:
+                pointer = pointer_of(choice.path)
+                now = self._place_of(pointer, own[pointer], by_nulls=False) if pointer in own else None
+                if now is not None:
+                    steps = zip(split_pointer(now), choice.path, strict=True)
+                    choices.setdefault(now, choice._replace(path=[type(old)(new) for new, old in steps]))
+        return sorted(choices.values(), key=lambda choice: -len(choice.path))
+
+    def _place_of(self, pointer: str, subtree: Tree, *, by_nulls: bool = True) -> str | None:
+        for inner in (subtree, *(leaf for leaf in leaves_of(subtree) if by_nulls or leaf.value is not None)):
+            if id(inner) in self._pointers:
+                return "/".join(self._pointers[id(inner)].split("/")[: pointer.count("/") + 1])
+        return None

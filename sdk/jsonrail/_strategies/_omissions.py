@@ -13,14 +13,13 @@ from jsonrail._calls._question import Question
 from jsonrail._calls._size import in_thread
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._evidence._rows import Lines, commonest_line
-from jsonrail._evidence._trees import Tree, spans_of, tree_of, with_leaves
+from jsonrail._evidence._trees import Tree, holds_rows, spans_of, tree_of, with_leaves
 from jsonrail._evidence._uncovered import find_uncovered, lists_in
 from jsonrail._outputs._kinds import JsonOutput
-from jsonrail._outputs._output import compile_output
 from jsonrail._sources import Span
-from jsonrail._strategies._assembly import assembled
+from jsonrail._strategies._assembly import Piece, assembled
 from jsonrail._strategies._evidence import concluded, gathered
-from jsonrail._strategies.parts._schemas import part_schema
+from jsonrail._strategies.parts._schemas import PartOutput
 from jsonrail._types._errors import OutputError
 from jsonrail._types._evidence import Evidence
 from jsonrail._types._result import Timings
@@ -69,8 +68,9 @@ async def _with_rows_left_out(answer: Answer, endpoints: Sequence[Endpoint]) -> 
     assert question.source
     text, schema = question.source.text, question.output.tree
     attempts = list(answer.attempts)
+    output = await in_thread(PartOutput, question.output)
     try:
-        second = await ask(await in_thread(_follow_up, answer), endpoints)
+        second = await ask(await in_thread(_follow_up, answer, output), endpoints)
     except JsonrailError as error:
         return replace(answer, attempts=(*error.attempts, *attempts))
     attempts += second.attempts
@@ -79,7 +79,10 @@ async def _with_rows_left_out(answer: Answer, endpoints: Sequence[Endpoint]) -> 
     tree = await in_thread(_tree, answer)
     second_tree = tree_of(second.data, await in_thread(gathered, second))
     if rows := await in_thread(recovered_rows, [second_tree], answer.uncovered, schema, text):
-        readings = [(tree, answer.repairs), (second_tree, second.repairs)]
+        readings = [
+            Piece(tree, answer.repairs, [choice for each in answer.written[0].branches for choice in each]),
+            Piece(second_tree, second.repairs, output.branches_of(second)),
+        ]
         with suppress(OutputError):
             return await assembled(question, text, with_rows(tree, schema, rows), readings, attempts, timings)
     return replace(answer, attempts=tuple(attempts), timings=timings)
@@ -94,7 +97,7 @@ def _tree(answer: Answer) -> Tree:
     return tree_of(answer.data, (answer.evidence or {}) if is_gathered else gathered(answer))
 
 
-def _follow_up(answer: Answer) -> Question:
+def _follow_up(answer: Answer, output: PartOutput) -> Question:
     question = answer.question
     assert question.source
     spans = sorted(span for spans in answer.uncovered.values() for span in spans)
@@ -104,7 +107,7 @@ def _follow_up(answer: Answer) -> Question:
     return replace(
         question,
         messages=[*question.messages, *turns],
-        output=compile_output(part_schema(question.output.tree, None)),
+        output=output.compiled,
         settings=replace(question.settings, check=None),
     )
 
@@ -149,7 +152,7 @@ def with_rows(tree: Tree, schema: Node, rows: Sequence[Recovered]) -> Tree:
     """Return a value with the rows put into their lists, each before the first item that stands below it."""
     if not rows:
         return tree
-    copy: Tree = with_leaves(tree, lambda leaf: leaf)
+    copy = _with_new_lists(tree)
     for found in list(lists_in(copy, [schema])):
         new = sorted((row for row in rows if row.pointer == found.pointer), key=lambda row: row.start, reverse=True)
         items: list[Tree] = []
@@ -161,3 +164,12 @@ def with_rows(tree: Tree, schema: Node, rows: Sequence[Recovered]) -> Tree:
             items.append(item)
         found.items[:] = items + [row.row for row in reversed(new)]
     return copy
+
+
+def _with_new_lists(tree: Tree) -> Tree:
+    """Copy a tree down to its rows, which stay the very same objects."""
+    if isinstance(tree, dict):
+        return {key: _with_new_lists(member) for key, member in tree.items()}
+    if isinstance(tree, list):
+        return [_with_new_lists(item) if holds_rows(item) else item for item in tree]
+    return tree

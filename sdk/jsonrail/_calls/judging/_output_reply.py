@@ -35,7 +35,7 @@ class GrowingReply(Protocol):
         """Return a finished element of a list as the caller's type."""
 
 
-class OutputReply(ReplyHandler[list[Event]], GrowingReply, Protocol):
+class OutputReply(GrowingReply, ReplyHandler[list[Event]], Protocol):
     """A `ReplyHandler` whose steps are lists of events. `GuardedReply` and `ToolsReply` are the two kinds."""
 
     @property

@@ -14,6 +14,7 @@ from jsonrail._calls._size import CHARACTERS_A_TOKEN, in_thread
 from jsonrail._calls._task_groups import ungrouped
 from jsonrail._calls.prompting._messages import MAX_SCANS
 from jsonrail._calls.recovery._endpoint import Endpoint
+from jsonrail._calls.throttling._slots import Slots, current_slot
 from jsonrail._evidence._trees import Path, Tree, at_path, data_of, is_null, pointer_of, spans_of
 from jsonrail._evidence._uncovered import find_uncovered
 from jsonrail._outputs._kinds import JsonOutput
@@ -28,10 +29,11 @@ from jsonrail._strategies.parts._merging import Dispute, Merger, Offer, conforme
 from jsonrail._strategies.parts._outline import joined
 from jsonrail._strategies.parts._requests import PART_NOTE, Part, Reading, Requests
 from jsonrail._strategies.parts._schemas import admits_null
-from jsonrail._types._errors import ConfigError, PromptTooLong, ServerError, TotalTimeout
+from jsonrail._types._errors import ConfigError, PromptTooLong, RateLimited, ServerError, TotalTimeout
 from jsonrail._types._options import Timeouts
 from jsonrail._types._outputs import Choice
 from jsonrail._types._result import Attempt, Timings
+from jsonrail._types._task import Task
 from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import abbreviate, split_pointer, walk
 
@@ -67,6 +69,7 @@ class Reader:
         self._recovered: list[Recovered] = []
         #: Rows that were left out have been asked for up to this offset.
         self._checked = 0
+        self._is_limited = False
         self.attempts: list[Attempt] = []
 
     @property
@@ -77,6 +80,11 @@ class Reader:
     def tables(self) -> set[Path]:
         """The lists whose rows, as far as they have been read, will stay as they are."""
         return self._merger.tables
+
+    @property
+    def has_branches(self) -> bool:
+        """Whether the class of some value shows only in how the model wrote it, and not in its data."""
+        return any(reading.branches for reading in (*self._readings, *self._later))
 
     async def fits(self) -> bool:
         """Say whether the document is worth asking for whole. If it is not, it has been divided."""
@@ -127,7 +135,7 @@ class Reader:
                 tree = _with_value(tree, dispute.path, value)
                 if others := overruled(dispute, value):
                     conflicts[pointer_of(dispute.path)] = others
-            readings = [(reading.tree, reading.repairs) for reading in (*self._readings, *self._later)]
+            readings = [*self._later, *self._readings]
             tree = await in_thread(conformed, tree, [self._question.output.tree])
             first_token = self.attempts[0].timings.first_token if self.attempts else None
             timings = Timings(first_token, anyio.current_time() - self._started)
@@ -204,13 +212,28 @@ class Reader:
         if isinstance(kept, Division):
             return await in_thread(self._requests.divided, part, kept)
         try:
-            answer = kept or await best_answer(self._within_deadline(question), self._endpoints)
+            answer = kept or await self._ask(question)
         except JsonrailError as error:
             return await self._divided_after(error, part, question)
         if self._shelf and not kept:
             self._shelf.keep(answer)
         self.attempts += answer.attempts
         return await in_thread(self._requests.reading, part, answer)
+
+    async def _ask(self, question: Question) -> Answer:
+        """Once a rate limit has failed a part, the parts are bulk work, which waits a limit out."""
+        if question.task is None and not self._is_limited:
+            try:
+                return await best_answer(self._within_deadline(question), self._endpoints)
+            except RateLimited as error:
+                if not error.retryable:
+                    raise
+                self.attempts += error.attempts
+                self._is_limited = True
+        if question.task is None:
+            current_slot.set(await Slots(1).take())
+            question = replace(question, task=Task(question.prompt))
+        return await best_answer(self._within_deadline(question), self._endpoints)
 
     async def _divided_after(self, error: JsonrailError, part: Part, question: Question) -> list[Part]:
         self.attempts += error.attempts
@@ -230,7 +253,8 @@ class Reader:
         left = self._started + timeouts.total - anyio.current_time()
         if left <= 0:
             raise TotalTimeout(f"The document was not read within {timeouts.total:g} s.", hint="Raise Timeouts.total.")
-        return replace(question, settings=replace(question.settings, timeouts=replace(timeouts, total=left)))
+        timeouts = replace(timeouts, total=left, no_progress=min(timeouts.no_progress or left, left))
+        return replace(question, settings=replace(question.settings, timeouts=timeouts))
 
     async def _read_later(self, parts: Sequence[Part]) -> list[Reading]:
         read: list[Part | Reading] = list(parts)

@@ -18,16 +18,14 @@ from jsonrail._calls._size import CHARACTERS_A_TOKEN
 from jsonrail._calls.prompting._material import Material
 from jsonrail._calls.prompting._messages import texts
 from jsonrail._documents import SEPARATOR, Contents
-from jsonrail._evidence._trees import Path, Tree, tree_of, with_leaves
-from jsonrail._outputs._kinds import CompiledOutput
-from jsonrail._outputs._output import compile_output
+from jsonrail._evidence._trees import Path, tree_of, with_leaves
 from jsonrail._sources import Source, Span
+from jsonrail._strategies._assembly import Piece
 from jsonrail._strategies._evidence import gathered
 from jsonrail._strategies._shelf import Division
 from jsonrail._strategies.parts._outline import Outline, joined
-from jsonrail._strategies.parts._schemas import fields_of, is_too_wide, part_schema
+from jsonrail._strategies.parts._schemas import PartOutput, fields_of, is_too_wide
 from jsonrail._types._errors import PromptTooLong, Runaway, TokenLimitReached
-from jsonrail._types._events import Repair
 from jsonrail._types._evidence import Evidence
 from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import Target
@@ -64,12 +62,10 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Reading(Piece):
     """The answer for one part. Its offsets count in the whole document."""
 
     part: Part
-    tree: Tree
-    repairs: tuple[Repair, ...]
 
 
 class Requests:
@@ -79,7 +75,7 @@ class Requests:
         self._question = question
         self._material = material
         self._text = material.contents.text
-        self._outputs: dict[tuple[Path, ...] | None, CompiledOutput] = {}
+        self._outputs: dict[tuple[Path, ...] | None, PartOutput] = {}
         self.whole = Part((Span(0, len(self._text)),))
 
     @cached_property
@@ -92,7 +88,7 @@ class Requests:
         shown = Contents.joined(contents.cut(*span) for span in self._shown(part))
         system = "\n\n".join(filter(None, (whole.settings.system, part.note)))
         settings = replace(whole.settings, system=system, check=None, examples=())
-        question = Question.of(self._material.showing(shown), self._output(part), settings, whole.task)
+        question = Question.of(self._material.showing(shown), self._output(part).compiled, settings, whole.task)
         return replace(question, examples=whole.examples)
 
     def reading(self, part: Part, answer: Answer) -> Reading:
@@ -117,7 +113,7 @@ class Requests:
             return replace(found, start=found.start + shift, end=min(found.end + shift, spans[index].end))
 
         tree = with_leaves(tree_of(_only(answer.data, part.fields or [()]), evidence), moved)
-        return Reading(part, tree, answer.repairs)
+        return Reading(tree, answer.repairs, self._output(part).branches_of(answer), part)
 
     def cut(self, part: Part, size: int) -> list[Part]:
         return [replace(part, spans=spans) for spans in self.outline.cut(part.spans, size)]
@@ -129,8 +125,7 @@ class Requests:
 
     def narrowed(self, part: Part, target: str | Target) -> list[Part]:
         """Divide a part's fields into groups that a server's limits on schemas allow."""
-        schema = part_schema(self._question.output.tree, part.fields)
-        if len(self._fields(part)) == 1 or not is_too_wide(schema, target):
+        if len(self._fields(part)) == 1 or not is_too_wide(self._output(part).schema, target):
             return [part]
         return [each for half in self._grouped(part, 2) for each in self.narrowed(half, target)]
 
@@ -158,8 +153,8 @@ class Requests:
         overhead = max(sent - part.length, 0)
         stated = _CONTEXT.search(error.message)
         room = int((stated[1] or stated[2]).replace(",", "")) * CHARACTERS_A_TOKEN if stated else sent
-        description = len(self._output(part).describe(None))
-        groups = math.ceil(3 * description / room) if room else 1
+        description = len(self._output(part).compiled.describe(None))
+        groups = min(math.ceil(3 * description / room), len(self._fields(part))) if room else 1
         # Half of the room is for the reply, and for text whose tokens are shorter than most.
         size = (room - overhead) // 2 if room > 1.2 * overhead else part.length // 2
         return Division(size, groups, groups == 1 and (room < overhead or part.length < overhead / 4))
@@ -189,9 +184,9 @@ class Requests:
     def _fields(self, part: Part) -> tuple[Path, ...]:
         return part.fields or tuple(fields_of(self._question.output.tree))
 
-    def _output(self, part: Part) -> CompiledOutput:
+    def _output(self, part: Part) -> PartOutput:
         if part.fields not in self._outputs:
-            self._outputs[part.fields] = compile_output(part_schema(self._question.output.tree, part.fields))
+            self._outputs[part.fields] = PartOutput(self._question.output, part.fields)
         return self._outputs[part.fields]
 
     def _shown(self, part: Part) -> list[Span]:

@@ -9,12 +9,25 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
+from functools import cached_property
 from typing import Any
 
+from jsonrail._calls._answer import Answer
 from jsonrail._evidence._trees import Path
+from jsonrail._outputs._kinds import CompiledOutput, JsonOutput
+from jsonrail._outputs._output import compile_output
 from jsonrail._outputs._walker import applicable_nodes, leaves
 from jsonrail_schema import simplify
-from jsonrail_schema._for_sdk import TARGETS, Node, Target, split_pointer, to_keywords
+from jsonrail_schema._for_sdk import (
+    TARGETS,
+    BranchChoice,
+    Node,
+    Target,
+    child_pointer,
+    members_of,
+    split_pointer,
+    to_keywords,
+)
 
 _NULL = Node(types=frozenset({"null"}))
 
@@ -35,12 +48,32 @@ def _takes_other_keys(node: Node) -> bool:
     return node.additional_properties is not None and not node.additional_properties.never
 
 
-def part_schema(root: Node, wanted: Sequence[Path] | None) -> dict[str, Any]:
-    """Return the schema for a part. With `wanted`, it has only those fields."""
-    relaxed = _Relaxer().relax(root)
-    if not any(node.properties or _is_list(node) for node in applicable_nodes([root])):
-        relaxed = _or_null(relaxed)
-    return _Writer().write(relaxed if wanted is None else _only(relaxed, wanted))
+class PartOutput:
+    """The output that a part is asked for. With `wanted`, it has only those fields."""
+
+    def __init__(self, whole: CompiledOutput, wanted: Sequence[Path] | None = None) -> None:
+        relaxed = _Relaxer().relax(whole.tree)
+        if not any(node.properties or _is_list(node) for node in applicable_nodes([whole.tree])):
+            relaxed = _or_null(relaxed)
+        self._writer = _Writer()
+        self.schema = self._writer.write(relaxed if wanted is None else _only(relaxed, wanted))
+        self._is_for_type = whole.is_python_type
+
+    @cached_property
+    def compiled(self) -> JsonOutput:
+        compiled = compile_output(self.schema)
+        assert isinstance(compiled, JsonOutput)
+        return replace(compiled, stands_in_for_type=self._is_for_type)
+
+    def branches_of(self, answer: Answer) -> list[BranchChoice]:
+        """Return the union branches that an answer was written in, by their pointers in the whole output's schema."""
+        choices = [choice for document in answer.written[0].branches for choice in document]
+        origins = dict(self._writer.origins(self.schema)) if choices else {}
+
+        def original(branches: list[list[str]]) -> list[list[str]]:
+            return [[origins[pointer] for pointer in branch if pointer in origins] for branch in branches]
+
+        return [BranchChoice(choice.path, original(choice.written), original(choice.possible)) for choice in choices]
 
 
 def is_too_wide(schema: dict[str, Any], target: str | Target) -> bool:
@@ -139,10 +172,13 @@ class _Writer:
     def __init__(self) -> None:
         self._names: dict[Node, str] = {}
         self._definitions: dict[str, Any] = {}
+        self._origins: dict[int, str] = {}
 
     def write(self, root: Node) -> dict[str, Any]:
-        schema = self._subschema(root)
-        return {**schema, "$defs": self._definitions} if self._definitions else schema
+        schema: dict[str, Any] = self._subschema(root)
+        if self._definitions:
+            schema["$defs"] = self._definitions
+        return schema
 
     def _subschema(self, node: Node) -> Any:
         if node.never:
@@ -157,7 +193,11 @@ class _Writer:
         schema |= {keyword: value for keyword, value in annotations.items() if value}
         if node.default:
             schema["default"] = node.default[0]
-        return {keyword: _plain(value) for keyword, value in schema.items()}
+        schema = {keyword: list(value) if isinstance(value, tuple) else value for keyword, value in schema.items()}
+        if node.dependent_required:
+            schema["dependentRequired"] = {key: list(keys) for key, keys in node.dependent_required.items()}
+        self._origins[id(schema)] = node.pointer
+        return schema
 
     def _define(self, node: Node) -> str:
         if node not in self._names:
@@ -167,8 +207,10 @@ class _Writer:
             self._definitions[name] = self._subschema(node)
         return self._names[node]
 
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(member) for key, member in value.items()}
-    return list(value) if isinstance(value, tuple) else value
+    def origins(self, written: Any, pointer: str = "") -> Iterator[tuple[str, str]]:
+        """Yield the pointer of each subschema that was written, and the one that it has in the caller's schema."""
+        if self._origins.get(id(written)):
+            yield pointer, self._origins[id(written)]
+        if isinstance(written, dict | list):
+            for step, member in members_of(written):
+                yield from self.origins(member, child_pointer(pointer, step))

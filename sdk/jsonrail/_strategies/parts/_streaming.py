@@ -52,8 +52,8 @@ class PartsReply:
     def item(self, pointer: str, value: Any) -> Any:
         """Validate a row as the first item of its list, in a reply that has nothing else."""
         *keys, _ = split_pointer(pointer)
-        if any(key.isdecimal() for key in keys):
-            raise ConfigError("Only the whole value has this list.")
+        if any(key.isdecimal() for key in keys) or self._reader.has_branches:
+            raise ConfigError("This item can be validated only with the whole value.")
         guard = guard_for_merged(self._question)
         guard.feed("".join(f"{{{dumps(key)}: " for key in keys) + f"[{dumps(value)},")
         return guard.item(f"{pointer_of(tuple(keys))}/0", value)
