@@ -1,18 +1,15 @@
 """All that the sdk may use of this package beyond its public names. Nothing here is promised to other programs."""
 
-from jsonrail_schema._grammars import (
-    BacktrackingRegex,
-    Recogniser,
-    check_regex,
-    choice_to_gbnf,
-    choice_to_regex,
-    gbnf_to_lark,
-    lark_to_gbnf,
-    portable_gbnf,
-    portable_regex,
-    regex_to_gbnf,
-    tags_to_gbnf,
-)
+# Every import here is an export.
+# mypy: implicit-reexport
+# ruff: noqa: F401
+
+from jsonrail_schema._grammars._conversions import gbnf_to_lark, lark_to_gbnf, portable_gbnf
+from jsonrail_schema._grammars._cost import check_regex
+from jsonrail_schema._grammars._recogniser import Recogniser
+from jsonrail_schema._grammars._regexes import choice_to_gbnf, choice_to_regex, portable_regex, regex_to_gbnf
+from jsonrail_schema._grammars._tags import tags_to_gbnf
+from jsonrail_schema._grammars.regex_syntax._backtracking import BacktrackingRegex
 from jsonrail_schema._reading._checks import matches_format
 from jsonrail_schema._reading._keywords import BOUNDS, to_keywords
 from jsonrail_schema._reading._node import TYPES, Node, walk
@@ -52,62 +49,3 @@ from jsonrail_schema._values._values import (
     type_of,
 )
 from jsonrail_schema._values._words import describe_choices, describe_rule
-
-__all__ = [
-    "AWARE_DATETIME_PATTERN",
-    "AWARE_TIME_PATTERN",
-    "BOUNDS",
-    "DATETIME_PATTERN",
-    "DECIMAL_PATTERN",
-    "NAIVE_DATETIME_PATTERN",
-    "NAIVE_TIME_PATTERN",
-    "TARGETS",
-    "TIMEDELTA_PATTERN",
-    "TIME_PATTERN",
-    "TYPES",
-    "URL_PATTERN",
-    "WEB_URL_PATTERN",
-    "BacktrackingRegex",
-    "BranchChoice",
-    "BranchRecorder",
-    "ClassFields",
-    "Node",
-    "Number",
-    "Recogniser",
-    "Scalar",
-    "Sink",
-    "SlowPattern",
-    "Target",
-    "Validator",
-    "WireError",
-    "abbreviate",
-    "check_regex",
-    "child_pointer",
-    "choice_to_gbnf",
-    "choice_to_regex",
-    "describe_choices",
-    "describe_rule",
-    "dumps",
-    "equality_key",
-    "exact_decimal",
-    "feed_value",
-    "format_hint",
-    "gbnf_to_lark",
-    "is_multiple",
-    "lark_to_gbnf",
-    "matches_format",
-    "members_of",
-    "normalise",
-    "portable_gbnf",
-    "portable_regex",
-    "regex_to_gbnf",
-    "search_pattern",
-    "shared_allowance",
-    "shared_length",
-    "sketch",
-    "split_pointer",
-    "tags_to_gbnf",
-    "to_keywords",
-    "type_of",
-    "walk",
-]

@@ -3,8 +3,7 @@ from ._client._stream import Stream
 from ._client._sync import SyncClient, SyncStream
 from ._documents import Document
 from ._evaluation import Evaluation, ModelReport, evaluate
-from ._guard import Event, Guard, Limits, Repair, Restart, TextAdded, TextReplaced, ValueDone
-from ._types import JsonrailError, SchemaError
+from ._guard._guard import Guard
 from ._types._errors import (
     Abandoned,
     AuthenticationError,
@@ -15,6 +14,7 @@ from ._types._errors import (
     DeadlineExceeded,
     FirstTokenTimeout,
     InvalidOutput,
+    JsonrailError,
     ModelNotFound,
     OutOfMemory,
     OutputError,
@@ -23,13 +23,16 @@ from ._types._errors import (
     ReasoningTimeout,
     Refused,
     Runaway,
+    SchemaError,
     ServerError,
     StallTimeout,
     StringCut,
     TotalTimeout,
     Truncated,
 )
+from ._types._events import Event, Repair, Restart, TextAdded, TextReplaced, ValueDone
 from ._types._evidence import Evidence
+from ._types._guard_options import Limits
 from ._types._options import Timeouts
 from ._types._outputs import Choice, Grammar, Regex, Span, Tag, Tagged, TaggedText
 from ._types._quoted import Quoted

@@ -139,7 +139,7 @@ def llamacpp_gbnf(grammar):
 
 
 def recogniser(syntax):
-    from jsonrail_schema._grammars import Recogniser
+    from jsonrail_schema._grammars._recogniser import Recogniser
 
     def compiled(source):
         def accepts(text):

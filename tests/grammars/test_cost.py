@@ -3,7 +3,7 @@ import re
 import pytest
 
 from jsonrail_schema import SchemaError, estimate_cost, to_regex
-from jsonrail_schema._grammars import check_regex
+from jsonrail_schema._grammars._cost import check_regex
 from tests.grammars.samples import overlapping
 from tests.support.cases import CHARACTER, SCHEMAS, SPARQL, TWELVE_LISTS
 

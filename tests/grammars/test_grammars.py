@@ -8,7 +8,8 @@ import lark
 import pytest
 
 from jsonrail_schema import SchemaError
-from jsonrail_schema._grammars import Recogniser, gbnf_to_lark, lark_to_gbnf, portable_gbnf
+from jsonrail_schema._grammars._conversions import gbnf_to_lark, lark_to_gbnf, portable_gbnf
+from jsonrail_schema._grammars._recogniser import Recogniser
 from tests.grammars import compilers, samples
 from tests.grammars.samples import disagreements
 

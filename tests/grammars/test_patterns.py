@@ -6,7 +6,7 @@ import re
 import httpx
 import pytest
 
-from jsonrail_schema._grammars import rewrite_pattern
+from jsonrail_schema._grammars._regexes import rewrite_pattern
 from jsonrail_schema._reading._patterns import search_pattern
 from tests.grammars import compilers, samples
 from tests.grammars.samples import disagreements

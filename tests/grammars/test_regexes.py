@@ -5,7 +5,8 @@ import re
 import pytest
 
 from jsonrail_schema import SchemaError
-from jsonrail_schema._grammars import check_regex, choice_to_gbnf, choice_to_regex, portable_regex, regex_to_gbnf
+from jsonrail_schema._grammars._cost import check_regex
+from jsonrail_schema._grammars._regexes import choice_to_gbnf, choice_to_regex, portable_regex, regex_to_gbnf
 from tests.grammars import compilers, samples
 from tests.grammars.samples import disagreements
 

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jsonrail_schema import SchemaError, estimate_cost, to_gbnf, to_regex
-from jsonrail_schema._grammars import gbnf_to_lark, tags_to_gbnf
+from jsonrail_schema._grammars._conversions import gbnf_to_lark
+from jsonrail_schema._grammars._tags import tags_to_gbnf
 from jsonrail_schema._reading._validate import Validator
 from tests.grammars import compilers
 from tests.grammars.samples import disagreements, optional_lists, texts

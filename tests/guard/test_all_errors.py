@@ -8,7 +8,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field
 
 from jsonrail import InvalidOutput, Runaway, ValueDone
-from jsonrail._guard import CallGuard
+from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail_schema import simplify

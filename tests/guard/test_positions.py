@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import pytest
 
 from jsonrail import Choice, Quoted, Regex, Tag, Tagged
-from jsonrail._guard import CallGuard
+from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._output import compile_output
 from jsonrail._sources import Source
 from jsonrail._types._guard_options import GuardOptions

@@ -24,7 +24,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from jsonrail import ConfigError, Guard, Quoted, SchemaError, SyncClient, Tag, Tagged, TextAdded, ValueDone
-from jsonrail._guard import CallGuard
+from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._output import compile_output
 from jsonrail._sources import Source
 from jsonrail._types._guard_options import GuardOptions

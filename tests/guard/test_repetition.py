@@ -7,7 +7,7 @@ import pytest
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
 from jsonrail import Runaway
-from jsonrail._guard import CallGuard
+from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._output import compile_output
 from jsonrail._sources import Source
 from jsonrail._types._guard_options import GuardOptions

@@ -11,13 +11,13 @@ from jsonschema import Draft202012Validator
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from jsonrail import Guard, InvalidOutput, Limits, Quoted, Remote, SyncClient
-from jsonrail._guard import CallGuard
+from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail.testing import ScriptedServer
 from jsonrail_schema import simplify, to_gbnf
 from jsonrail_schema._for_sdk import BranchChoice
-from jsonrail_schema._grammars import Recogniser
+from jsonrail_schema._grammars._recogniser import Recogniser
 from tests.schema.test_round_trips import DISTINCT, record
 
 

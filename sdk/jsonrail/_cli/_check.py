@@ -9,7 +9,7 @@ import click
 from jsonrail._cli._files import read_text
 from jsonrail._cli._options import coerce_flag, output_flags
 from jsonrail._cli._terminal import note_doubts, show
-from jsonrail._guard import Guard
+from jsonrail._guard._guard import Guard
 from jsonrail._printable import printable
 from jsonrail._types._errors import OutputError
 from jsonrail._types._outputs import Gives

@@ -34,7 +34,14 @@ from jsonrail_schema import JsonrailError
 if TYPE_CHECKING:
     from jsonrail._bulk.store import Store
 
-StorePath = str | PathLike[str] | None
+
+class BulkOptions(Options, total=False):
+    """The keyword arguments of `map` and `as_completed`, beside those of a call."""
+
+    concurrency: int
+    progress: bool
+    store: str | PathLike[str] | None
+    retry_failed: bool
 
 
 class Client:
@@ -102,38 +109,14 @@ class Client:
 
     @overload
     async def map(
-        self,
-        prompts: Prompts,
-        output: Output[T],
-        *,
-        concurrency: int = ...,
-        progress: bool = ...,
-        store: StorePath = ...,
-        retry_failed: bool = ...,
-        **options: Unpack[Options],
+        self, prompts: Prompts, output: Output[T], **options: Unpack[BulkOptions]
     ) -> list[Result[T] | JsonrailError]: ...
     @overload
     async def map(
-        self,
-        prompts: Prompts,
-        output: TypeForm[T],
-        *,
-        concurrency: int = ...,
-        progress: bool = ...,
-        store: StorePath = ...,
-        retry_failed: bool = ...,
-        **options: Unpack[Options],
+        self, prompts: Prompts, output: TypeForm[T], **options: Unpack[BulkOptions]
     ) -> list[Result[T] | JsonrailError]: ...
     async def map(
-        self,
-        prompts: Prompts,
-        output: Any,
-        *,
-        concurrency: int = 16,
-        progress: bool = False,
-        store: StorePath = None,
-        retry_failed: bool = False,
-        **options: Unpack[Options],
+        self, prompts: Prompts, output: Any, **options: Unpack[BulkOptions]
     ) -> list[Result[Any] | JsonrailError]:
         """Return a result or an error for each prompt, in the prompts' order.
 
@@ -142,21 +125,13 @@ class Client:
 
         Args:
             prompts: An iterable or async iterable of prompts and `Task`s.
-            concurrency: The most calls that run at once.
+            concurrency: The most calls that run at once, 16 by default.
             progress: Whether to show a progress bar on standard error.
             store: A JSON Lines file that keeps each outcome, so that a later run asks only for the missing ones.
             retry_failed: Whether to ask again where the store has a rejected reply.
         """
         outcomes: dict[int, Result[Any] | JsonrailError] = {}
-        async with self.as_completed(
-            prompts,
-            output,
-            concurrency=concurrency,
-            progress=progress,
-            store=store,
-            retry_failed=retry_failed,
-            **options,
-        ) as done:
+        async with self.as_completed(prompts, output, **options) as done:
             try:
                 async for index, outcome in done:
                     outcomes[index] = outcome
@@ -168,40 +143,18 @@ class Client:
 
     @overload
     def as_completed(
-        self,
-        prompts: Prompts,
-        output: Output[T],
-        *,
-        concurrency: int = ...,
-        progress: bool = ...,
-        store: StorePath = ...,
-        retry_failed: bool = ...,
-        **options: Unpack[Options],
+        self, prompts: Prompts, output: Output[T], **options: Unpack[BulkOptions]
     ) -> AbstractAsyncContextManager[AsyncIterator[tuple[int, Result[T] | JsonrailError]]]: ...
     @overload
     def as_completed(
-        self,
-        prompts: Prompts,
-        output: TypeForm[T],
-        *,
-        concurrency: int = ...,
-        progress: bool = ...,
-        store: StorePath = ...,
-        retry_failed: bool = ...,
-        **options: Unpack[Options],
+        self, prompts: Prompts, output: TypeForm[T], **options: Unpack[BulkOptions]
     ) -> AbstractAsyncContextManager[AsyncIterator[tuple[int, Result[T] | JsonrailError]]]: ...
     def as_completed(
-        self,
-        prompts: Prompts,
-        output: Any,
-        *,
-        concurrency: int = 16,
-        progress: bool = False,
-        store: StorePath = None,
-        retry_failed: bool = False,
-        **options: Unpack[Options],
+        self, prompts: Prompts, output: Any, **options: Unpack[BulkOptions]
     ) -> AbstractAsyncContextManager[AsyncIterator[tuple[int, Result[Any] | JsonrailError]]]:
         """Like `map` in constant memory: `async with` gives `(index, outcome)` pairs as the calls finish."""
+        concurrency, progress = options.pop("concurrency", 16), options.pop("progress", False)
+        store, retry_failed = options.pop("store", None), options.pop("retry_failed", False)
         results = None
         if store is not None:
             from jsonrail._bulk.store import Store

@@ -9,10 +9,10 @@ from typing import Any, Generic, Self, Unpack, overload
 from typing_extensions import TypeForm
 
 from jsonrail._bulk._pool import Prompts
-from jsonrail._client._async import Client, StorePath
+from jsonrail._client._async import BulkOptions, Client
 from jsonrail._client._portal import Portal
 from jsonrail._client._stream import Stream
-from jsonrail._guard import Event
+from jsonrail._types._events import Event
 from jsonrail._types._options import Options
 from jsonrail._types._outputs import Output, T
 from jsonrail._types._prompts import Prompt
@@ -103,97 +103,28 @@ class SyncClient:
 
     @overload
     def map(
-        self,
-        prompts: Prompts,
-        output: Output[T],
-        *,
-        concurrency: int = ...,
-        progress: bool = ...,
-        store: StorePath = ...,
-        retry_failed: bool = ...,
-        **options: Unpack[Options],
+        self, prompts: Prompts, output: Output[T], **options: Unpack[BulkOptions]
     ) -> list[Result[T] | JsonrailError]: ...
     @overload
     def map(
-        self,
-        prompts: Prompts,
-        output: TypeForm[T],
-        *,
-        concurrency: int = ...,
-        progress: bool = ...,
-        store: StorePath = ...,
-        retry_failed: bool = ...,
-        **options: Unpack[Options],
+        self, prompts: Prompts, output: TypeForm[T], **options: Unpack[BulkOptions]
     ) -> list[Result[T] | JsonrailError]: ...
-    def map(
-        self,
-        prompts: Prompts,
-        output: Any,
-        *,
-        concurrency: int = 16,
-        progress: bool = False,
-        store: StorePath = None,
-        retry_failed: bool = False,
-        **options: Unpack[Options],
-    ) -> list[Result[Any] | JsonrailError]:
+    def map(self, prompts: Prompts, output: Any, **options: Unpack[BulkOptions]) -> list[Result[Any] | JsonrailError]:
         """See `Client.map`."""
-        return self._portal.call(
-            lambda: self._client.map(
-                prompts,
-                output,
-                concurrency=concurrency,
-                progress=progress,
-                store=store,
-                retry_failed=retry_failed,
-                **options,
-            )
-        )
+        return self._portal.call(lambda: self._client.map(prompts, output, **options))
 
     @overload
     def as_completed(
-        self,
-        prompts: Prompts,
-        output: Output[T],
-        *,
-        concurrency: int = ...,
-        progress: bool = ...,
-        store: StorePath = ...,
-        retry_failed: bool = ...,
-        **options: Unpack[Options],
+        self, prompts: Prompts, output: Output[T], **options: Unpack[BulkOptions]
     ) -> AbstractContextManager[Iterator[tuple[int, Result[T] | JsonrailError]]]: ...
     @overload
     def as_completed(
-        self,
-        prompts: Prompts,
-        output: TypeForm[T],
-        *,
-        concurrency: int = ...,
-        progress: bool = ...,
-        store: StorePath = ...,
-        retry_failed: bool = ...,
-        **options: Unpack[Options],
+        self, prompts: Prompts, output: TypeForm[T], **options: Unpack[BulkOptions]
     ) -> AbstractContextManager[Iterator[tuple[int, Result[T] | JsonrailError]]]: ...
     @contextmanager
     def as_completed(
-        self,
-        prompts: Prompts,
-        output: Any,
-        *,
-        concurrency: int = 16,
-        progress: bool = False,
-        store: StorePath = None,
-        retry_failed: bool = False,
-        **options: Unpack[Options],
+        self, prompts: Prompts, output: Any, **options: Unpack[BulkOptions]
     ) -> Iterator[Iterator[tuple[int, Result[Any] | JsonrailError]]]:
         """See `Client.as_completed`."""
-        calls = self._client.as_completed(
-            prompts,
-            output,
-            concurrency=concurrency,
-            progress=progress,
-            store=store,
-            retry_failed=retry_failed,
-            **options,
-        )
-        with self._portal.enter(calls) as done:
+        with self._portal.enter(self._client.as_completed(prompts, output, **options)) as done:
             yield self._portal.iterate(done)

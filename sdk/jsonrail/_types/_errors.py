@@ -30,7 +30,9 @@ from __future__ import annotations
 
 from typing import Literal, TypeVar
 
-from jsonrail_schema import JsonrailError
+# The schema package raises these two as well, so it defines them.
+from jsonrail_schema import JsonrailError as JsonrailError
+from jsonrail_schema import SchemaError as SchemaError
 
 
 class ConfigError(JsonrailError):

@@ -21,7 +21,7 @@ from jsonrail._types._options import Hook, Options, Settings, Timeouts
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI
 
-    from jsonrail._guard import Limits
+    from jsonrail._types._guard_options import Limits
     from jsonrail.backends._protocols import Dialect
 
 ClientT = TypeVar("ClientT", bound="OpenAI | AsyncOpenAI")

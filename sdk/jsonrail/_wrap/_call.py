@@ -13,8 +13,8 @@ import openai
 from jsonrail._calls._loop import Call
 from jsonrail._calls._traits import CallTraits
 from jsonrail._calls.recovery._endpoint import Endpoint
-from jsonrail._guard import Restart
 from jsonrail._types._errors import ConnectionFailed, DeadlineExceeded, Runaway, ServerError, Truncated
+from jsonrail._types._events import Restart
 from jsonrail._wrap._backend import ClientBackend, KnownServer
 from jsonrail._wrap._connection import Connection
 from jsonrail._wrap._errors import with_openai_class

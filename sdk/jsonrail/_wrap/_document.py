@@ -20,11 +20,12 @@ from jsonrail._calls.judging._guarded_reply import GuardedReply, taken_back
 from jsonrail._calls.judging._partials import PartialValues
 from jsonrail._calls.prompting._tool_history import call_entry
 from jsonrail._calls.tools._call import CheckedText, PendingCall, Reading, object_in
-from jsonrail._guard import CallGuard, Restart
+from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
 from jsonrail._outputs._tools import safe_name
 from jsonrail._types._errors import InvalidOutput, OutputError
+from jsonrail._types._events import Restart
 from jsonrail._wrap._json_writer import JsonWriter
 from jsonrail._wrap._tools import ProgramTools
 from jsonrail.backends._protocols import Fields

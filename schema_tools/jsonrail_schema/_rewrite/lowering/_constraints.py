@@ -7,7 +7,8 @@ import re
 from typing import Any
 
 from jsonrail_schema._flattening._flat import Flat
-from jsonrail_schema._grammars import estimate_cost, rewrite_pattern
+from jsonrail_schema._grammars._cost import estimate_cost
+from jsonrail_schema._grammars._regexes import rewrite_pattern
 from jsonrail_schema._reading._keywords import BOUNDS, assertions
 from jsonrail_schema._reading._node import Node
 from jsonrail_schema._rewrite._formats import format_hint

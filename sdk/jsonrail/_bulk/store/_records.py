@@ -14,7 +14,7 @@ from jsonrail._bulk.store._file import Record
 from jsonrail._bulk.store._privacy import seal, unseal
 from jsonrail._calls._answer import Answer, Written
 from jsonrail._calls._question import Question
-from jsonrail._guard import CallGuard
+from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._json_data import json_data
 from jsonrail._outputs._kinds import CompiledOutput, TextOutput
 from jsonrail._types import _errors as errors

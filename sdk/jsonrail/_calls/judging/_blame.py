@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 
 from jsonrail._calls._modes import Mode
-from jsonrail._guard import Guard
+from jsonrail._guard._guard import Guard
 from jsonrail._guard.replies._reasoning import has_reasoning_end
 from jsonrail._types._errors import ConstraintIgnored, GrammarRestarted, InvalidOutput
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile

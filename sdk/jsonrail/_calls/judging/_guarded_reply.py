@@ -16,7 +16,7 @@ from jsonrail._calls.judging._blame import (
     restarted,
 )
 from jsonrail._calls.judging._cut_strings import CutStringDetector
-from jsonrail._guard import CallGuard
+from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._kinds import JsonOutput, TextOutput
 from jsonrail._types._errors import InvalidOutput, OutputError, StringCut, ToolCalledInstead
 from jsonrail._types._events import Event, Repair, RepairKind, ValueDone

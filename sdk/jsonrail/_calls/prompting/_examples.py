@@ -11,7 +11,7 @@ from typing import Any
 
 from jsonrail._calls._modes import Mode
 from jsonrail._calls.prompting._messages import SYSTEM_ROLES, to_messages
-from jsonrail._guard import Guard
+from jsonrail._guard._guard import Guard
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._types._errors import ConfigError, OutputError
 from jsonrail._types._prompts import Message, Prompt

@@ -13,7 +13,7 @@ from dataclasses import replace
 from jsonrail._calls.judging._guarded_reply import PIECE
 from jsonrail._calls.prompting._tool_history import begin_tag
 from jsonrail._calls.tools._modes import tagged
-from jsonrail._guard import CallGuard
+from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._guard_options import GuardOptions
