@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jsonrail._calls._modes import Mode
-from jsonrail._calls.tools._call import Reading
+from jsonrail._calls.judging._guarded_reply import Reading
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._wrap._document import CheckedDocument

@@ -87,8 +87,8 @@ class Plan:
         return builder.value
 
     @property
-    def _reshapes(self) -> bool:
-        """Whether a reply in the wire's shape has to be decoded."""
+    def reshapes(self) -> bool:
+        """Whether a reply in the wire's shape has to be decoded; not public."""
         return self._positions.root is not None
 
     def starts_as(self, token: str) -> bool:

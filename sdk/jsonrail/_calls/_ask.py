@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from dataclasses import replace
 
 from jsonrail._calls._answer import Answer
-from jsonrail._calls._job import OutputJob
 from jsonrail._calls._loop import Call
+from jsonrail._calls._output_job import OutputJob, OutputReply
 from jsonrail._calls._question import Question
-from jsonrail._calls.judging._output_reply import OutputReply
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._outputs._kinds import ToolsOutput
 from jsonrail._types._evidence import doubts_of
@@ -19,7 +17,7 @@ from jsonrail_schema import JsonrailError
 
 async def ask(question: Question, endpoints: Sequence[Endpoint]) -> Answer:
     """Ask the endpoints in turn until one gives a valid answer. If none does, the last error is raised."""
-    call = call_for(question, endpoints)
+    call = call_for(question, endpoints, lambda error: True)
     async with aclosing(call.steps()) as steps:
         async for _ in steps:
             pass
@@ -27,17 +25,14 @@ async def ask(question: Question, endpoints: Sequence[Endpoint]) -> Answer:
 
 
 def call_for(
-    question: Question, endpoints: Sequence[Endpoint], can_retry: Callable[[JsonrailError], bool] | None = None
+    question: Question, endpoints: Sequence[Endpoint], can_retry: Callable[[JsonrailError], bool]
 ) -> Call[OutputReply]:
     """Make the call that asks a question. A stream pulls its steps itself, and says when it is too late to retry."""
-    job: OutputJob
     if isinstance(question.output, ToolsOutput):
         from jsonrail._calls.tools._job import ToolsJob
 
-        job = ToolsJob(question, can_retry)
-    else:
-        job = OutputJob(question, can_retry)
-    return Call(endpoints, job, question.settings, replace(job.traits(), can_retry=can_retry))
+        return Call(endpoints, ToolsJob(question, can_retry), can_retry)
+    return Call(endpoints, OutputJob(question, can_retry), can_retry)
 
 
 def answer_of(question: Question, call: Call[OutputReply]) -> Answer:

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import AsyncExitStack, nullcontext, suppress
 from dataclasses import replace
 from decimal import Decimal
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic
 
 import anyio
 
-from jsonrail._calls._failures import Failure
+from jsonrail._calls._job import Job, ReplyHandler, ReplyT_co, StepT
 from jsonrail._calls._modes import Mode
 from jsonrail._calls._size import estimate_tokens, in_thread
-from jsonrail._calls._traits import CallTraits
 from jsonrail._calls.deadlines._clocks import CallClock, ReplyClock
 from jsonrail._calls.judging._cut_prompts import raise_if_cut
-from jsonrail._calls.prompting._correction import Correction
 from jsonrail._calls.prompting._messages import texts
 from jsonrail._calls.recovery._policy import Recovery
 from jsonrail._guard._errors import runaway
@@ -41,75 +39,15 @@ _REFUSAL_CHARACTERS = 2000
 #: While a delta longer than this is being read, other tasks get their turns.
 _LONG_DELTA = 8192
 
-#: What a reply's handler yields to the call's consumer, such as a list of events.
-StepT = TypeVar("StepT")
-StepT_co = TypeVar("StepT_co", covariant=True)
-
-
-class ReplyHandler(Protocol[StepT_co]):
-    """Judges one reply as it arrives, and turns it into steps for the call's consumer."""
-
-    @property
-    def text(self) -> str:
-        """The reply so far, as the model wrote it."""
-
-    @property
-    def thinking(self) -> bool:
-        """The latest text was reasoning, not the answer."""
-
-    @property
-    def complete(self) -> bool:
-        """The answer is whole, whether or not the server goes on to say so."""
-
-    @property
-    def settled(self) -> bool:
-        """The answer is whole and only noise follows, so reading can stop."""
-
-    def snapshot(self) -> Any:
-        """Return the value so far."""
-
-    def feed(self, delta: Delta) -> Iterable[StepT_co]:
-        """Read more of the reply. This raises an `OutputError` once the reply is hopeless."""
-
-    def finish(self) -> Iterable[StepT_co]:
-        """Judge the whole reply, and give the last steps."""
-
-
-ReplyT_co = TypeVar("ReplyT_co", bound=ReplyHandler[Any], covariant=True)
-
-
-class Job(Protocol[ReplyT_co]):
-    """What a call asks for. `Client` has one kind of job, and `wrap` has another."""
-
-    def modes(self, profile: Profile) -> Iterator[Mode]:
-        """Yield the ways to ask a backend of this profile, the most constrained first."""
-
-    def begin(
-        self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
-    ) -> tuple[Request, ReplyT_co]:
-        """Build the request of one attempt, and the handler for its reply."""
-
-    def failed(self, reply: Any, failure: Failure) -> None:
-        """Hear why another attempt follows. `reply` is the failed one's handler, or `None` if it never began."""
-
 
 class Exchange(Generic[ReplyT_co]):
     """Sends a job's request to one backend, and feeds the reply to the job's handler."""
 
-    def __init__(
-        self,
-        job: Job[ReplyT_co],
-        recovery: Recovery,
-        call_clock: CallClock,
-        traits: CallTraits,
-        call_id: str,
-        max_size: int,
-    ) -> None:
-        self._max_size = max_size
+    def __init__(self, job: Job[ReplyT_co], recovery: Recovery, call_clock: CallClock, call_id: str) -> None:
+        self._max_size = job.options.limits.size
         self._job = job
         self._recovery = recovery
         self._call_clock = call_clock
-        self._traits = traits
         self._call_id = call_id
         self.backend: Backend = recovery.endpoint.backend
         self._clock: ReplyClock | None = None
@@ -159,7 +97,7 @@ class Exchange(Generic[ReplyT_co]):
                     clock.progressed(reasoning=False)
                 self._note(delta)
                 try:
-                    for step in handler.feed(delta):
+                    for step in handler.take(delta):
                         yield step
                         if delta.answer_length > _LONG_DELTA:
                             await anyio.lowlevel.checkpoint()
@@ -172,7 +110,7 @@ class Exchange(Generic[ReplyT_co]):
         if profile.cuts_prompts and not request.extra_body.get("truncate"):
             raise_if_cut(request.messages, self._usage, self.backend.name)
         self._judge_ending(handler)
-        for step in handler.finish():
+        for step in handler.end():
             self.was_validated = True
             yield step
         self.succeeded = True
@@ -197,7 +135,7 @@ class Exchange(Generic[ReplyT_co]):
             timings=timings,
             request_id=self._request_id or getattr(error, "request_id", None),
             call_id=self._call_id,
-            task_id=self._traits.task_id,
+            task_id=self._job.task_id,
             messages=self._messages,
             provider=self.backend.provider,
             model=self._model or self.backend.model,
@@ -208,7 +146,7 @@ class Exchange(Generic[ReplyT_co]):
     async def _wait_for_turn(self, stack: AsyncExitStack) -> None:
         """Pass the endpoint's throttle, and take one of the backend's slots. Closing `stack` gives both back."""
         turns = self._recovery.turns
-        await turns.wait(self._call_clock, self._traits.prompt_tokens)
+        await turns.wait(self._call_clock, self._job.prompt_tokens)
         stack.callback(lambda: turns.finished(self._usage_or_estimate().total_tokens))
         slot = self.backend.slot()
         # Most backends have no slots, and a deadline around nothing would cost each request its setup.
@@ -216,13 +154,13 @@ class Exchange(Generic[ReplyT_co]):
             await self._call_clock.wait(lambda: stack.enter_async_context(slot))
 
     async def _prepare(self, profile: Profile) -> tuple[Request, ReplyT_co]:
-        if self._traits.large:
+        if self._job.is_large:
             return await self._call_clock.wait(lambda: in_thread(self._build_request, profile))
         return self._build_request(profile)
 
     def _build_request(self, profile: Profile) -> tuple[Request, ReplyT_co]:
-        self._mode = self._recovery.mode(profile)
-        return self._job.begin(self.backend.name, profile, self._mode, self._recovery.correction)
+        self._mode, correction = self._recovery.mode(profile), self._recovery.correction
+        return self._job.begin(self._job.reading(self.backend.name, profile, correction), self._mode, correction)
 
     def _usage_or_estimate(self) -> Usage:
         """Servers report usage last, so a reply that was stopped early has none, although it is billed."""

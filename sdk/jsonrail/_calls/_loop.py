@@ -13,23 +13,31 @@ from __future__ import annotations
 import inspect
 import logging
 import secrets
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from contextlib import aclosing, contextmanager
 from functools import partial
 from typing import Any, Generic, NoReturn
 
 import anyio
 
-from jsonrail._calls._exchange import Exchange, Job, ReplyHandler, ReplyT_co, StepT
-from jsonrail._calls._failures import CheckFailed, FailedOver, Failure, Interrupted, ModelMistake
+from jsonrail._calls._exchange import Exchange
+from jsonrail._calls._job import (
+    CheckFailed,
+    FailedOver,
+    Failure,
+    Interrupted,
+    Job,
+    ModelMistake,
+    ReplyHandler,
+    ReplyT_co,
+    StepT,
+)
 from jsonrail._calls._tracing import CallTrace, start_trace
-from jsonrail._calls._traits import CallTraits
 from jsonrail._calls.deadlines._clocks import CallClock, seconds_or_infinity
 from jsonrail._calls.recovery._endpoint import Endpoint, in_order
 from jsonrail._calls.recovery._policy import Next, Recovery
 from jsonrail._types._errors import Abandoned
 from jsonrail._types._events import Restart
-from jsonrail._types._options import Settings
 from jsonrail._types._result import Attempt, Timings
 from jsonrail_schema import JsonrailError
 
@@ -40,15 +48,24 @@ _HOOK_GRACE = 1.0
 
 
 class Call(Generic[ReplyT_co]):
-    """Makes requests until one succeeds or the recovery policy gives up."""
+    """Makes requests until one succeeds or the recovery policy gives up.
+
+    `can_retry` says whether the consumer could still use another reply after an error. `on_retry` is awaited before
+    each retry, with the error and the seconds of the wait that follows.
+    """
 
     def __init__(
-        self, endpoints: Sequence[Endpoint], job: Job[ReplyT_co], settings: Settings, traits: CallTraits | None = None
+        self,
+        endpoints: Sequence[Endpoint],
+        job: Job[ReplyT_co],
+        can_retry: Callable[[JsonrailError], bool],
+        on_retry: Callable[[JsonrailError, float], Awaitable[None]] | None = None,
     ) -> None:
         self._endpoints = endpoints
         self._job = job
-        self._settings = settings
-        self._traits = traits or CallTraits()
+        self._settings = job.settings
+        self._can_retry = can_retry
+        self._on_retry = on_retry
         self._id = secrets.token_hex(8)
         self._trace: CallTrace | None = None
         self.attempts: list[Attempt] = []
@@ -70,18 +87,16 @@ class Call(Generic[ReplyT_co]):
         clock = CallClock(self._settings.timeouts)
         recoveries = self._recoveries()
         recovery = next(recoveries)
-        max_size = self._settings.guard_options.limits.size
         with self._traced():
             while True:
-                exchange = Exchange(self._job, recovery, clock, self._traits, self._id, max_size)
+                exchange = Exchange(self._job, recovery, clock, self._id)
                 exchange.on_delta = self._trace.note if self._trace else None
                 self._exchanges.append(exchange)
                 try:
                     async with aclosing(exchange.steps()) as steps:
                         async for step in steps:
                             yield step
-                    check = self._traits.check
-                    error = await clock.wait(partial(check, self.reply)) if check else None
+                    error = await clock.wait(partial(self._job.check, self.reply)) if self._settings.check else None
                 except JsonrailError as raised:
                     error = raised
                     if exchange.succeeded:
@@ -98,15 +113,16 @@ class Call(Generic[ReplyT_co]):
                     return
                 await self._record(exchange, error, clock)
                 following = self._next_recovery(recovery, recoveries, error, clock)
-                if following is None or self._is_too_late_to_retry(error, exchange):
+                has_had_effects = self._job.has_side_effects and exchange.was_validated
+                if following is None or has_had_effects or not self._can_retry(error):
                     self._give_up(error, recovery)
                 failure = _failure_of(exchange, recovery) if following is recovery else FailedOver()
                 self._job.failed(exchange.handler, failure)
                 if exchange.had_output:
                     yield Restart(error.message)
                 recovery = following
-                if self._traits.on_retry:
-                    await self._traits.on_retry(error, recovery.delay)
+                if self._on_retry:
+                    await self._on_retry(error, recovery.delay)
                 await recovery.turns.rest(clock, recovery.delay)
 
     def _next_recovery(
@@ -128,29 +144,28 @@ class Call(Generic[ReplyT_co]):
 
     def _recoveries(self) -> Iterator[Recovery]:
         """Yield the state for each endpoint that the call goes to, as it gets there."""
-        recovery_at = partial(Recovery, modes=self._job.modes, settings=self._settings, traits=self._traits)
         timeouts = self._settings.timeouts
         patience = min(seconds_or_infinity(timeouts.no_progress), seconds_or_infinity(timeouts.total))
-        if self._traits.bulk and len(self._endpoints) == 1:
+        if self._job.is_bulk and len(self._endpoints) == 1:
             # With no fallback to try first, bulk work waits out a limit or an outage from the start.
-            yield recovery_at(self._endpoints[0], last=True, patience=patience)
+            yield Recovery(self._endpoints[0], self._job, last=True, patience=patience)
             return
 
         endpoints = in_order(self._endpoints)
         limited = []
         for endpoint in endpoints:
-            yield recovery_at(endpoint, last=endpoint is endpoints[-1])
+            yield Recovery(endpoint, self._job, last=endpoint is endpoints[-1])
             # This is noted now, since another call may have been answered there by the time that this one returns.
             if endpoint.throttle.is_worth_waiting_for(patience):
                 limited.append(endpoint)
-        if self._traits.bulk and limited:
+        if self._job.is_bulk and limited:
             # No fallback could help. Of the endpoints that are limited or down, wait for the one that answered last.
             likeliest = max(limited, key=lambda endpoint: endpoint.throttle.last_answer)
-            yield recovery_at(likeliest, last=True, patience=patience)
+            yield Recovery(likeliest, self._job, last=True, patience=patience)
 
     @contextmanager
     def _traced(self) -> Iterator[None]:
-        self._trace = start_trace(self._id, self._traits.task_id, self._settings)
+        self._trace = start_trace(self._id, self._job.task_id, self._settings)
         failure: BaseException | None = None
         try:
             yield
@@ -160,11 +175,6 @@ class Call(Generic[ReplyT_co]):
         finally:
             if self._trace:
                 self._trace.end(failure)
-
-    def _is_too_late_to_retry(self, error: JsonrailError, exchange: Exchange[Any]) -> bool:
-        if self._traits.has_side_effects and exchange.was_validated:
-            return True
-        return self._traits.can_retry is not None and not self._traits.can_retry(error)
 
     async def _record_abandoned(self, exchange: Exchange[Any], clock: CallClock) -> None:
         """Report a request that was cancelled or left unread. The server may well have billed it."""

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jsonrail._calls.judging._guarded_reply import taken_back
-from jsonrail._calls.judging._output_reply import GrowingReply
+from jsonrail._calls.judging._partials import GrowingReply
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._events import Event, Restart, ValueDone

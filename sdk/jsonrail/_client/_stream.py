@@ -15,8 +15,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, cast
 from jsonrail._calls._ask import answer_of, call_for
 from jsonrail._calls._question import Question
 from jsonrail._calls._size import in_thread
-from jsonrail._calls.judging._output_reply import GrowingReply
-from jsonrail._calls.judging._partials import PartialValues
+from jsonrail._calls.judging._partials import GrowingReply, PartialValues
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._client._items import Items
 from jsonrail._outputs._kinds import ToolsOutput

@@ -11,7 +11,6 @@ import anyio
 import openai
 
 from jsonrail._calls._loop import Call
-from jsonrail._calls._traits import CallTraits
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._types._errors import ConnectionFailed, DeadlineExceeded, Runaway, ServerError, Truncated
 from jsonrail._types._events import Restart
@@ -66,14 +65,8 @@ class WrappedCall:
             raise with_openai_class(error, http.Request("POST", self._url), dict) from error.__cause__
 
         backend = ClientBackend(client, self._connect, request, server, policy, observers)
-        traits = CallTraits(
-            kind=request.kind,
-            large=job.is_large,
-            server_retries=policy.server_retries,
-            can_retry=lambda error: all(reply.can_be_retried for reply in self._call.replies[-1:]),
-            on_retry=self._report_retry,
-        )
-        self._call: Call[WrappedReply[Any]] = Call([Endpoint(backend, server.avoided)], job, policy.settings, traits)
+        endpoints = [Endpoint(backend, server.avoided)]
+        self._call: Call[WrappedReply[Any]] = Call(endpoints, job, self._can_retry, self._report_retry)
         self._steps = self._call.steps()
         #: The frames that `start` had to read before it could return a stream.
         self._first: list[Fields] | None = None
@@ -129,6 +122,9 @@ class WrappedCall:
         # The loop does the retrying, or attempts would multiply.
         sent = {"json_data": body, "extra_json": None, "headers": headers, "max_retries": 0}
         return self._connection(self._options.model_copy(update=sent))
+
+    def _can_retry(self, error: JsonrailError) -> bool:
+        return not self._call.replies or self._call.reply.can_be_retried
 
     async def _report_retry(self, error: JsonrailError, delay: float) -> None:
         if isinstance(error, DeadlineExceeded) or (isinstance(error, ServerError) and error.retryable):

@@ -16,10 +16,10 @@ from functools import cached_property, partial
 from typing import Any
 
 from jsonrail._calls._modes import Mode
-from jsonrail._calls.judging._guarded_reply import GuardedReply, taken_back
+from jsonrail._calls.judging._guarded_reply import GuardedReply, Reading, taken_back
 from jsonrail._calls.judging._partials import PartialValues
 from jsonrail._calls.prompting._tool_history import call_entry
-from jsonrail._calls.tools._call import CheckedText, PendingCall, Reading, object_in
+from jsonrail._calls.tools._call import CheckedText, PendingCall, object_in
 from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
@@ -68,7 +68,7 @@ class CheckedDocument(CheckedText):
         try:
             if self._written and any(type(event) is Restart for events in steps for event in events):
                 raise taken_back()
-            if self._live and not self.guarded.guard.tentative:
+            if self._live and not self.guarded.tentative:
                 value = self._partials.partial(self.guarded)
                 if value is not PartialValues.NOTHING:
                     return self._give(self._writer.extend(value, whole=False))
@@ -178,7 +178,7 @@ def _text_for_program(checked: CheckedText) -> str:
             return dump(_read_as({}, checked)) if guarded.reshapes else checked.text
         return checked.text
     # A quoted value comes back in the source's spelling, and that is not reported as a repair.
-    if guarded.guard.repairs or guarded.reshapes or guarded.compiled.has_quoted:
+    if guarded.repairs or guarded.reshapes or guarded.compiled.has_quoted:
         return dump(guarded.data)
     return guarded.text if dump is dumps or dump(guarded.data) == dumps(guarded.data) else dump(guarded.data)
 

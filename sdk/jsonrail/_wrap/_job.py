@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
-from jsonrail._calls._failures import Failure, ModelMistake
+from jsonrail._calls._job import Failure, Job, ModelMistake
 from jsonrail._calls._modes import Mode, modes
 from jsonrail._calls._question import source_of
-from jsonrail._calls._size import LONG_SOURCE, has_many_quotes, is_large_output
-from jsonrail._calls.judging._cut_strings import CutStringDetector
+from jsonrail._calls._size import is_large_output
+from jsonrail._calls.judging._guarded_reply import Reading
 from jsonrail._calls.prompting._correction import Correction
 from jsonrail._calls.prompting._messages import texts
-from jsonrail._calls.tools._call import Reading
 from jsonrail._calls.tools._retry import RetryHistory
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
@@ -48,39 +46,36 @@ class WrappedMode(Mode):
         return cls(content.name, content.compiled, content.constraint, content.plan, tools, of_tools=of_tools)
 
 
-class WrappedJob:
-    """A `Job` whose steps are lists of frames for the program."""
+class WrappedJob(Job[WrappedReply[Any]]):
+    """A job whose steps are lists of frames for the program."""
 
     def __init__(self, request: ProgramRequest, types: OutputTypes, server: KnownServer, policy: CallPolicy) -> None:
         self._request = request
         self._server = server
-        self._policy = policy
+        self._returns_invalid = policy.returns_invalid
         self._content: CompiledOutput | None = None
         if request.wants_json:
             self._content = compile_output(types.content or request.format.get("schema", ANY_OBJECT))
         self._functions = ProgramTools(request, types.tools, server)
-        self._outputs: list[CompiledOutput] = [function.exact for function in self._functions.checked.values()]
+        outputs: list[CompiledOutput] = [function.exact for function in self._functions.checked.values()]
         if self._content:
-            self._outputs.append(self._content)
-        has_quoted = any(compiled.has_quoted for compiled in self._outputs)
-        self._source = source_of(request.messages, None, is_needed=True) if has_quoted else None
+            outputs.append(self._content)
+        has_quoted = any(compiled.has_quoted for compiled in outputs)
+        source = source_of(request.messages, None, is_needed=True) if has_quoted else None
+        options = replace(
+            policy.settings.guard_options,
+            prompt=tuple(texts(request.messages)) if request.checked else (),
+            source=source,
+            # A response has no place for a doubt, so no quoted value is ever left out.
+            refuses_losses=lambda misses, error: True,
+        )
+        super().__init__(policy.settings, options, source, is_large_output([compiled.output for compiled in outputs]))
+        self.kind, self.server_retries = request.kind, policy.server_retries
         # One retry cannot add to several choices. And a stored call that has had a verdict cannot take a second result.
         self._history = RetryHistory(keeps_calls=request.choices == 1 and not request.is_stored)
         #: The server has stored the program's messages.
         self._input_is_stored = False
         self._transcript = ChatTranscript() if request.api == "chat" else ResponsesTranscript()
-
-    @property
-    def is_large(self) -> bool:
-        """Whether rewriting the schemas, or scanning the prompt, would hold the event loop for long."""
-        if not self._request.checked:
-            return False
-        outputs = [compiled.output for compiled in self._outputs]
-        return self._has_long_source or is_large_output(outputs) or has_many_quotes(self._request.messages)
-
-    @property
-    def _has_long_source(self) -> bool:
-        return self._source is not None and len(self._source.text) > LONG_SOURCE
 
     def modes(self, profile: Profile) -> Iterator[Mode]:
         """The content's modes, beside tools that are enforced. Only the last mode gives up on the tools."""
@@ -107,26 +102,12 @@ class WrappedJob:
         dialect = self._server.dialect_for(self._request)
         return self._request.forces_a_call and is_self_hosted(dialect) and dialect.quirks.enforces_tools
 
-    def begin(
-        self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
-    ) -> tuple[Request, WrappedReply[Any]]:
+    def begin(self, reading: Reading, mode: Mode, correction: Correction | None) -> tuple[Request, WrappedReply[Any]]:
         assert isinstance(mode, WrappedMode)
-        if self._source and self._has_long_source:
-            self._source.prepare()  # This method then runs in a worker thread, while the guard's lookups will not.
         opener = None
         if self._request.checked:
-            all_errors = correction is not None and correction.collect_all_errors
-            options = replace(
-                self._policy.settings.guard_options,
-                prompt=self._prompt_texts,
-                source=self._source,
-                # A response has no place for a doubt, so no quoted value is ever left out.
-                refuses_losses=lambda misses, error: True,
-                all_errors=all_errors,
-            )
             # Only a reply that is read to its end is known to have been stored.
-            reads_on = self._policy.returns_invalid or self._request.is_stored
-            reading = Reading(backend, profile, options, self._passages, reads_on=reads_on)
+            reading = replace(reading, reads_on=self._returns_invalid or self._request.is_stored)
             content = mode if self._content else None
             opener = DocumentOpener(reading, content, self._functions, mode.of_tools, live=self._request.streamed)
         request = WrappedRequest(self._request.messages, mode.constraint, tools=mode.tools, body=self._body(mode))
@@ -164,7 +145,7 @@ class WrappedJob:
         if self._content is None or self._request.forces_a_call:
             return False
         gave_up = mode.name == "prompt" or (mode.name == "json" and "schema" in self._request.format)
-        return gave_up or self._policy.settings.schema_in_prompt
+        return gave_up or self.settings.schema_in_prompt
 
     def _format(self, mode: Mode) -> tuple[Fields | None, Fields]:
         """The format in OpenAI's terms, or else `None` and the fields that this server has for it."""
@@ -177,11 +158,3 @@ class WrappedJob:
             case {"response_format": {"type": "json_object"}} | {"text": {"format": {"type": "json_object"}}}:
                 return {"type": "json_object"}, {}
         return None, fields
-
-    @cached_property
-    def _prompt_texts(self) -> tuple[str, ...]:
-        return tuple(texts(self._request.messages))
-
-    @cached_property
-    def _passages(self) -> CutStringDetector:
-        return CutStringDetector(self._prompt_texts)

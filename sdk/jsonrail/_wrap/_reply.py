@@ -212,7 +212,7 @@ class WrappedReply(ABC, Generic[TranscriptT]):
             return calls[-1].data
         return self._latest.guarded.snapshot() if self._latest else None
 
-    def feed(self, delta: Delta) -> Iterator[list[Fields]]:
+    def take(self, delta: Delta) -> Iterator[list[Fields]]:
         assert isinstance(delta, DeltaWithFrames)
         self.reader = delta.reader
         if self._checked:
@@ -233,7 +233,7 @@ class WrappedReply(ABC, Generic[TranscriptT]):
         if self._held and self._is_flowing:
             yield self._give_held()
 
-    def finish(self) -> Iterator[list[Fields]]:
+    def end(self) -> Iterator[list[Fields]]:
         if self._checked:
             self._end()
         if self.failure:
@@ -331,5 +331,5 @@ def restore_class(holder: Any, attribute: str, document: CheckedText | None) -> 
     guarded = document.guarded if document and document.is_valid else None
     if guarded is None or guarded.value is None or getattr(holder, attribute, None) is None:
         return
-    if any(guarded.guard.branch_choices()):
+    if any(guarded.branch_choices()):
         setattr(holder, attribute, guarded.value)

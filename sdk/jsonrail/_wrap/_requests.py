@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from jsonrail._calls._modes import Mode
-from jsonrail._calls.prompting._instructions import describe, instructed
+from jsonrail._calls.prompting._instructions import instructed
 from jsonrail._calls.prompting._messages import texts
 from jsonrail._types._prompts import Message
 from jsonrail._wrap._own_schema import find_own_schema
@@ -224,9 +224,9 @@ class ResponsesRequest(ProgramRequest):
         if variation.functions:
             body["tools"] = [variation.sent_for(tool) if _is_function(tool) else tool for tool in body["tools"]]
         added = [item for turn in variation.retry_turns for item in input_items(turn)]
-        if variation.described:
+        if mode := variation.described:
             # It goes in the input, since JSON mode looks for the word "JSON" only there.
-            added.insert(0, {"role": "system", "content": describe(variation.described)})
+            added.insert(0, {"role": "system", "content": mode.compiled.describe(mode.plan)})
         if variation.input_is_stored:
             body["input"] = added
         elif added:

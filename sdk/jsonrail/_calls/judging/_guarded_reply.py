@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jsonrail._calls._answer import Written
@@ -18,49 +18,60 @@ from jsonrail._calls.judging._blame import (
 from jsonrail._calls.judging._cut_strings import CutStringDetector
 from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._kinds import JsonOutput, TextOutput
+from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import InvalidOutput, OutputError, StringCut, ToolCalledInstead
 from jsonrail._types._events import Event, Repair, RepairKind, ValueDone
 from jsonrail._types._guard_options import GuardOptions
+from jsonrail._types._outputs import Regex
 from jsonrail._types._prompts import JsonContent, Message
 from jsonrail.backends._base import Delta, JsonSchema, Profile, TokenLogprob
 from jsonrail_schema import Plan
 
 #: One network read can hold a whole reply. Fed in pieces of this length, it still gives a series of partial values.
 PIECE = 2048
+_ANY_TEXT = Regex(r"[\s\S]*")
 
 
-class GuardedReply:
-    """An `OutputReply` that is one text, read by one guard.
+@dataclass(frozen=True)
+class Reading:
+    """How the texts of one reply are read."""
 
-    With a `cut_detector`, it looks out for strings that the grammar cut. With `blames`, a reply that the constraint
-    should have made impossible is reported as `ConstraintIgnored`.
+    backend: str
+    profile: Profile
+    options: GuardOptions
+    cut_detector: CutStringDetector | None = None
+    #: A text that has failed is read to its end, unless it runs away.
+    reads_on: bool = False
+
+    def free_text(self) -> GuardedReply:
+        """A guard for any text still removes reasoning, and stops a runaway."""
+        reading = replace(self, options=replace(self.options, always_skip_reasoning=True))
+        return GuardedReply(reading, Mode("prompt", compile_output(_ANY_TEXT)))
+
+
+class GuardedReply(CallGuard):
+    """A guard that is also the `ReplyHandler` of a reply that is one text.
+
+    With a `cut_detector` in its reading, it looks out for strings that the grammar cut. With `blames`, a reply that the
+    constraint should have made impossible is reported as `ConstraintIgnored`.
     """
 
-    def __init__(
-        self,
-        backend: str,
-        profile: Profile,
-        mode: Mode,
-        options: GuardOptions,
-        cut_detector: CutStringDetector | None,
-        *,
-        blames: bool = True,
-    ) -> None:
-        self.guard = CallGuard(mode.compiled, mode.plan, options)
+    def __init__(self, reading: Reading, mode: Mode, *, blames: bool = True) -> None:
+        super().__init__(mode.compiled, mode.plan, reading.options)
         self.compiled = mode.compiled
-        #: The validated value, once `finish` has passed.
+        #: The validated value, once `end` has passed.
         self.value: Any = None
         #: How much of the text the guard has read.
         self.characters = 0
         #: More text has arrived than the guard has read.
         self.behind = False
         self.logprobs: list[TokenLogprob] = []
-        self._backend = backend
-        self._profile = profile
+        self._backend = reading.backend
+        self._profile = reading.profile
         self._mode = mode
         self._blames = blames
-        self._cut_detector = cut_detector if mode.constraint else None
-        self._loses_line_breaks = isinstance(mode.constraint, JsonSchema) and not profile.writes_line_breaks
+        self._cut_detector = reading.cut_detector if mode.constraint else None
+        self._loses_line_breaks = isinstance(mode.constraint, JsonSchema) and not reading.profile.writes_line_breaks
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reasoning_state: list[Mapping[str, Any]] = []
@@ -76,47 +87,21 @@ class GuardedReply:
         return "".join(self._reasoning)
 
     @property
-    def thinking(self) -> bool:
-        return self.guard.thinking
-
-    @property
-    def complete(self) -> bool:
-        return self.guard.complete
-
-    @property
-    def settled(self) -> bool:
-        return self.guard.settled
-
-    @property
     def reshapes(self) -> bool:
         """The text is in another shape than the caller's."""
-        return isinstance(self._mode.plan, Plan) and self._mode.plan._reshapes
-
-    @property
-    def revision(self) -> int:
-        return self.guard.revision
-
-    @property
-    def tentative(self) -> bool:
-        return self.guard.tentative
+        return isinstance(self._mode.plan, Plan) and self._mode.plan.reshapes
 
     @property
     def repairs(self) -> tuple[Repair, ...]:
-        return tuple(sorted([*self.guard.repairs, *self._backend_repairs.values()], key=lambda repair: repair.offset))
+        return tuple(sorted([*super().repairs, *self._backend_repairs.values()], key=lambda repair: repair.offset))
 
     @property
     def data(self) -> Any:
-        return self.guard.snapshot(exact=True)
-
-    def snapshot(self, *, exact: bool = False) -> Any:
-        return self.guard.snapshot(exact=exact)
-
-    def item(self, pointer: str, value: Any) -> Any:
-        return self.guard.item(pointer, value)
+        return self.snapshot(exact=True)
 
     def message(self) -> Message:
         content: Any = self.text
-        if isinstance(self.compiled, JsonOutput) and (self.reshapes or self.guard.repairs):
+        if isinstance(self.compiled, JsonOutput) and (self.reshapes or super().repairs):
             content = JsonContent(self.data)
         elif isinstance(self.value, str) and isinstance(self.compiled, TextOutput):
             content = self.value
@@ -129,15 +114,15 @@ class GuardedReply:
             output=self.compiled,
             value=self.value,
             data=self.data,
-            branches=self.guard.branch_choices(),
+            branches=self.branch_choices(),
             text=self.text,
             reasoning=self.reasoning,
-            positions=self.guard.positions(),
+            positions=self.positions(),
             logprobs=self.logprobs,
         )
         return [whole]
 
-    def feed(self, delta: Delta) -> Iterator[list[Event]]:
+    def take(self, delta: Delta) -> Iterator[list[Event]]:
         if delta.reasoning:
             self._reasoning.append(delta.reasoning)
         if delta.logprobs:
@@ -153,21 +138,21 @@ class GuardedReply:
             self.characters += len(piece)
             self.behind = start + PIECE < len(text)
             try:
-                events = self.guard.feed(piece)
+                events = self.feed(piece)
             except OutputError as error:
-                yield from self._up_to_a_cut(self.guard.drain())
+                yield from self._up_to_a_cut(self.drain())
                 self._raise_if_ignored(error)
                 raise
             yield from self._up_to_a_cut(events)
-            if self.guard.settled:
+            if self.settled:
                 return
         for repair in delta.repairs:
-            located = replace(repair.inside(self.guard.pointer()), offset=self.characters - 1)
+            located = replace(repair.inside(self.pointer()), offset=self.characters - 1)
             self._backend_repairs.setdefault((located.kind, located.pointer), located)
 
-    def finish(self) -> Iterator[list[Event]]:
+    def end(self) -> Iterator[list[Event]]:
         try:
-            self.value = self.guard.finish()
+            self.value = self.finish()
         except OutputError as error:
             if self._called_tool:
                 raise _tool_call_for_an_answer(self._called_tool) from error
@@ -175,7 +160,7 @@ class GuardedReply:
             raise
         # A repair could take the start of a second document for a part of the first.
         self._raise_if_restart_broke_the_syntax()
-        yield from self._up_to_a_cut(self.guard.drain())
+        yield from self._up_to_a_cut(self.drain())
 
     def _up_to_a_cut(self, events: list[Event]) -> Iterator[list[Event]]:
         """Yield the events, but stop with `StringCut` at the first string that the grammar seems to have damaged."""
@@ -192,7 +177,7 @@ class GuardedReply:
         """Look over a finished string, or the keys of a finished object."""
         strings: Iterable[str] = event.value if isinstance(event.value, dict) else ()
         if isinstance(event.value, str):
-            written = self.guard.as_written(event.pointer, event.value)
+            written = self.as_written(event.pointer, event.value)
             if self._loses_line_breaks and detector.is_flattened(written):
                 return _string_cut(written, "to have lost a line break or a tab of the prompt", event.pointer)
             strings = [written]
@@ -203,7 +188,7 @@ class GuardedReply:
 
     def _was_written_under_a_grammar(self) -> bool:
         # A server whose reply needed repairs applied no grammar, unless they were repairs of valid JSON.
-        return all(repair.kind in ("not_in_source", "as_printed", "backslash") for repair in self.guard.repairs)
+        return all(repair.kind in ("not_in_source", "as_printed", "backslash") for repair in super().repairs)
 
     def _raise_if_ignored(self, error: OutputError) -> None:
         self._raise_if_restart_broke_the_syntax()

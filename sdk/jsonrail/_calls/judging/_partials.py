@@ -12,13 +12,35 @@ So a slow model gives a partial for every token, and a megabyte that arrives at 
 from __future__ import annotations
 
 import time
-from typing import Any, Final
-
-from jsonrail._calls.judging._output_reply import GrowingReply
+from typing import Any, Final, Protocol
 
 #: The two shares that are named above.
 _GROWTH = 1 / 64
 _TIME_SHARE = 1 / 50
+
+
+class GrowingReply(Protocol):
+    """What a stream shows of a reply while it arrives."""
+
+    #: The validated value, once `end` has passed.
+    value: Any
+    #: How much text has been read, and whether more has arrived than that.
+    characters: int
+    behind: bool
+
+    @property
+    def revision(self) -> int:
+        """A number that grows when `snapshot` may give something new."""
+
+    @property
+    def tentative(self) -> bool:
+        """What is being read may yet turn out to be a draft."""
+
+    def snapshot(self, *, exact: bool = False) -> Any:
+        """Return the value so far. With `exact`, it has a Decimal wherever a float would lose digits."""
+
+    def item(self, pointer: str, value: Any) -> Any:
+        """Return a finished element of a list as the caller's type."""
 
 
 class PartialValues:

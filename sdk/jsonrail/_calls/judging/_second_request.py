@@ -24,24 +24,22 @@ _SURE = 0.99
 class SecondRequest:
     """The policy for one call. Where no further request can be made, a doubtful answer is better than none."""
 
-    def __init__(self, max_attempts: int, can_retry: Callable[[JsonrailError], bool] | None) -> None:
+    def __init__(self, max_attempts: int, can_retry: Callable[[JsonrailError], bool]) -> None:
         self._attempts_left = max_attempts
         self._can_retry = can_retry
         self._has_been_made = False
         self._reply: Callable[[], GuardedReply | None] = lambda: None
 
-    def begin_attempt(self, correction: Correction | None) -> None:
+    def begin_attempt(self, correction: Correction | None, reply: GuardedReply | None = None) -> None:
+        """Count a request. The tokens' probabilities will be taken from its `reply`."""
         self._attempts_left -= 1
-        self._has_been_made |= correction is not None and correction.error.keyword == "quoted"
-
-    def watch(self, reply: GuardedReply) -> None:
-        """Take the tokens' probabilities from this reply."""
-        # The reply's guard refers to this object. A cycle would keep the source's indexes until the next collection.
-        self._reply = weakref.ref(reply)
+        self._has_been_made |= correction is not None and correction.is_about_a_quote
+        # The reply refers to this object. A cycle would keep the source's indexes until the next collection.
+        self._reply = weakref.ref(reply) if reply else lambda: None
 
     def is_due(self, misses: Sequence[Miss], error: InvalidOutput) -> bool:
         """Say whether a valid answer that has lost these values is to be rejected."""
-        if self._has_been_made or self._attempts_left < 1 or (self._can_retry and not self._can_retry(error)):
+        if self._has_been_made or self._attempts_left < 1 or not self._can_retry(error):
             return False
         return any(miss.has_trace for miss in misses) or not self._are_guesses(misses)
 

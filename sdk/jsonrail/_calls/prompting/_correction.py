@@ -43,6 +43,11 @@ class Correction:
     def looped(self) -> bool:
         return _is_loop(self.error)
 
+    @property
+    def is_about_a_quote(self) -> bool:
+        """Whether the reply had a `Quoted` value that was not found in the source."""
+        return self.error.keyword == "quoted"
+
     def _is_repeated_by(self, reply: str) -> bool:
         # The guard stopped this reply at its first error, and may have read the next one to its end.
         return reply.startswith(self.reply) if self.reply else not reply
@@ -51,7 +56,7 @@ class Correction:
         """Return the two turns that end the next request: the rejected reply, and what was wrong with it."""
         complaint = self.complaint("That reply", self.error.pointer, "Write the whole reply again, corrected.")
         # A small model that is shown a value which the source lacks copies it from there, whatever it is told.
-        reply = "" if self.error.keyword == "quoted" else self.reply.strip()
+        reply = "" if self.is_about_a_quote else self.reply.strip()
         # Servers refuse an empty turn, and some templates refuse two user turns in a row.
         return [
             {"role": "assistant", "content": _shortened(reply) or "(omitted)"},

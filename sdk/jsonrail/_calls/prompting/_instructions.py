@@ -11,7 +11,7 @@ from jsonrail._types._prompts import Message
 
 def instructed(messages: Sequence[Message], mode: Mode) -> list[Message]:
     """Return the messages with the output's description added, as a rule to the system message."""
-    description = describe(mode)
+    description = mode.compiled.describe(mode.plan)
     ends_with_user = bool(messages) and messages[-1].get("role") == "user"
     if mode.name in ("json", "prompt") and ends_with_user and not _has_json_answer(messages):
         # With no grammar or example to guide them, small models follow only what they have just read.
@@ -25,11 +25,6 @@ def with_instruction(messages: Sequence[Message], description: str) -> list[Mess
         # Many templates take only one system message.
         return [with_text(messages[0], description), *messages[1:]]
     return [{"role": "system", "content": description}, *messages]
-
-
-def describe(mode: Mode) -> str:
-    """Say what the reply must look like in this mode."""
-    return mode.compiled.describe(mode.plan)
 
 
 def _has_json_answer(messages: Sequence[Message]) -> bool:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from enum import Enum, auto
+from typing import Any
 
+from jsonrail._calls._job import Job
 from jsonrail._calls._modes import Mode, with_fixed_separators, with_withheld_constraints
-from jsonrail._calls._traits import CallTraits
 from jsonrail._calls.judging import _blame
 from jsonrail._calls.prompting._correction import Correction
 from jsonrail._calls.recovery._avoided import INFERRED, STATED
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._calls.throttling._turns import Turns
 from jsonrail._types import _errors as errors
-from jsonrail._types._options import Settings
 from jsonrail._types._outputs import Tagged
 from jsonrail.backends._base import JsonObject, Profile
 from jsonrail_schema import JsonrailError
@@ -32,20 +32,10 @@ class Next(Enum):
 class Recovery:
     """The state of one call at one endpoint: the mode to ask in, the attempts left, and the wait before the next.
 
-    `modes` gives the job's modes for a profile, and `last` says that no fallback follows this endpoint. `patience` is
-    how long bulk work waits out an outage here.
+    `last` says that no fallback follows this endpoint. `patience` is how long bulk work waits out an outage here.
     """
 
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        modes: Callable[[Profile], Iterator[Mode]],
-        settings: Settings,
-        traits: CallTraits,
-        *,
-        last: bool,
-        patience: float | None = None,
-    ) -> None:
+    def __init__(self, endpoint: Endpoint, job: Job[Any], *, last: bool, patience: float | None = None) -> None:
         self.endpoint = endpoint
         #: What the next request tells the model about its last reply.
         self.correction: Correction | None = None
@@ -53,14 +43,13 @@ class Recovery:
         self.mistake: Correction | None = None
         #: The seconds to wait before the next request.
         self.delay = 0.0
-        self._modes_for = modes
-        self._settings = settings
-        self._kind = traits.kind
+        self._job = job
+        self._kind = job.kind
         self._longest_wait = _LONGEST_WAIT_WITHOUT_A_FALLBACK if last else _LONGEST_WAIT_WITH_A_FALLBACK
-        self.turns = Turns(endpoint.throttle, patience or self._longest_wait, bulk=traits.bulk)
+        self.turns = Turns(endpoint.throttle, patience or self._longest_wait, bulk=job.is_bulk)
         self._last = last
-        self._attempts_left = settings.max_attempts
-        self._server_retries_left = traits.server_retries
+        self._attempts_left = job.settings.max_attempts
+        self._server_retries_left = job.server_retries
         self._failures = 0
         self._profile: Profile | None = None
         self._mode: Mode | None = None
@@ -72,7 +61,7 @@ class Recovery:
         """Choose the mode of the next request."""
         if self._mode is None or profile != self._profile:
             self._profile = profile
-            self._lower_modes = self._modes_for(profile)
+            self._lower_modes = self._job.modes(profile)
             self._mode = next(self._lower_modes)
         while self.endpoint.avoided.includes(self._mode, self._kind):
             self._step_down()
@@ -216,6 +205,6 @@ class Recovery:
 
         state = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
         state.attempt_number = self._failures
-        exponential = tenacity.wait_exponential(self._settings.backoff, _LONGEST_BACKOFF)
+        exponential = tenacity.wait_exponential(self._job.settings.backoff, _LONGEST_BACKOFF)
         jitter = tenacity.wait_random(0.75, 1)
         return exponential(state) * jitter(state)

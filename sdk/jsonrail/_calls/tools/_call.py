@@ -7,49 +7,26 @@ import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 
 from jsonrail._calls._modes import Mode
-from jsonrail._calls.judging._cut_strings import CutStringDetector
-from jsonrail._calls.judging._guarded_reply import GuardedReply, taken_back
+from jsonrail._calls.judging._guarded_reply import GuardedReply, Reading, taken_back
 from jsonrail._calls.prompting._tool_history import call_entry
-from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import OutputError, Runaway
 from jsonrail._types._events import Event, Repair
-from jsonrail._types._guard_options import GuardOptions
-from jsonrail._types._outputs import Regex
-from jsonrail.backends._base import Delta, Profile
+from jsonrail.backends._base import Delta
 from jsonrail_schema._for_sdk import split_pointer
 
 #: The most characters that are held back while the arguments may still be empty.
 _LONGEST_OPENING = 16
 #: Some gateways open a call with empty arguments, and then send the real ones.
 _PLACEHOLDER = re.compile(r"\A\s*(?:\{\s*\}|null)\s*(?=\{)")
-_ANY_TEXT = Regex(r"[\s\S]*")
 
 
 def new_call_id() -> str:
     # Mistral takes only ids of nine letters and digits, and every other server takes those too.
     return secrets.token_hex(5)[:9]
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How the texts of one reply are read."""
-
-    backend: str
-    profile: Profile
-    options: GuardOptions
-    cut_detector: CutStringDetector | None = None
-    #: A text that has failed is read to its end, unless it runs away.
-    reads_on: bool = False
-
-    def free_text(self) -> GuardedReply:
-        """A guard for any text still removes reasoning, and stops a runaway."""
-        options = replace(self.options, always_skip_reasoning=True)
-        return GuardedReply(self.backend, self.profile, Mode("prompt", compile_output(_ANY_TEXT)), options, None)
 
 
 class CheckedText:
@@ -61,11 +38,7 @@ class CheckedText:
     def __init__(self, reading: Reading, mode: Mode | None, *, blames: bool = False) -> None:
         self.reading = reading
         self.mode = mode
-        self.guarded: GuardedReply | None = None
-        if mode:
-            self.guarded = GuardedReply(
-                reading.backend, reading.profile, mode, reading.options, reading.cut_detector, blames=blames
-            )
+        self.guarded = GuardedReply(reading, mode, blames=blames) if mode else None
         self.is_valid = False
         #: Why the text was rejected, if it was, and where in it.
         self.error: OutputError | None = None
@@ -85,23 +58,23 @@ class CheckedText:
         if not self.reading.reads_on or isinstance(error, Runaway):
             raise error
         self._watch = self.reading.free_text()
-        list(self._watch.feed(Delta(text=self.text)))
+        list(self._watch.take(Delta(text=self.text)))
 
     def _check(self, text: str, repairs: Sequence[Repair] = ()) -> Iterator[list[Event]]:
         try:
             if self.is_valid:
                 raise taken_back()
             if self._watch:
-                list(self._watch.feed(Delta(text=text)))
+                list(self._watch.take(Delta(text=text)))
             elif self.guarded:
-                yield from self.guarded.feed(Delta(text=text, repairs=repairs))
+                yield from self.guarded.take(Delta(text=text, repairs=repairs))
         except OutputError as error:
             self.fail(error)
 
     def _validate(self) -> Iterator[list[Event]]:
         if self.guarded and not self.error:
             try:
-                yield from self.guarded.finish()
+                yield from self.guarded.end()
                 self.is_valid = True
             except OutputError as error:
                 self.fail(error)

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from jsonrail._calls._failures import Failure
-from jsonrail._calls._job import OutputJob
+from jsonrail._calls._job import Failure
 from jsonrail._calls._modes import Mode
+from jsonrail._calls._output_job import OutputJob
+from jsonrail._calls.judging._guarded_reply import Reading
 from jsonrail._calls.prompting._correction import Correction
 from jsonrail._calls.prompting._instructions import with_instruction
 from jsonrail._calls.prompting._tool_history import for_mode
-from jsonrail._calls.tools._call import Reading
 from jsonrail._calls.tools._modes import describe_tools, needs_a_call, tool_modes
 from jsonrail._calls.tools._reply import ToolsReply
 from jsonrail._calls.tools._retry import FailedTurn, RetryHistory
@@ -29,19 +29,17 @@ class ToolsJob(OutputJob):
     def modes(self, profile: Profile) -> Iterator[Mode]:
         return tool_modes(self.question.output, profile)
 
-    def begin(
-        self, backend: str, profile: Profile, mode: Mode, correction: Correction | None
-    ) -> tuple[Request, ToolsReply]:
+    def begin(self, reading: Reading, mode: Mode, correction: Correction | None) -> tuple[Request, ToolsReply]:
+        self._second_request.begin_attempt(correction)
         messages = for_mode([*self.question.messages, *self._history.turns], mode, as_text=not mode.tools)
         if not mode.tools:
             messages = with_instruction(messages, describe_tools(mode))
         is_forced = mode.name == "full" and needs_a_call(self.question.output)
         request = replace(
-            self._request(messages, profile, mode, correction),
+            self._request(messages, reading.profile, mode, correction),
             tools=mode.tools,
             tool_choice="required" if is_forced else "auto",
         )
-        reading = Reading(backend, profile, *self._prepare_reading(profile, correction))
         return request, ToolsReply(mode, reading, self._history)
 
     def failed(self, reply: ToolsReply | None, failure: Failure) -> None:

@@ -98,4 +98,4 @@ def _definitions(tools: Sequence[CompiledTool], plans: Sequence[Plan], *, strict
 
 def _shown_schema(tool: CompiledTool, plan: Plan) -> Any:
     """The caller's own schema wherever it still describes the reply, since a rewrite changes what a model decides."""
-    return plan.schema if plan._reshapes else tool.arguments.schema
+    return plan.schema if plan.reshapes else tool.arguments.schema

@@ -21,7 +21,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from jsonrail._calls.tools._call import PendingCall, Reading
+from jsonrail._calls.judging._guarded_reply import Reading
+from jsonrail._calls.tools._call import PendingCall
 from jsonrail._guard._errors import runaway
 from jsonrail._types._errors import InvalidOutput, NoToolCalled, OutputError, Runaway
 from jsonrail._types._events import Event, Repair

@@ -20,7 +20,8 @@ from typing import Any
 
 from jsonrail._calls._answer import Written
 from jsonrail._calls._modes import Mode
-from jsonrail._calls.tools._call import PendingCall, Reading
+from jsonrail._calls.judging._guarded_reply import Reading
+from jsonrail._calls.tools._call import PendingCall
 from jsonrail._calls.tools._reader import Offer, Progress
 from jsonrail._calls.tools._retry import FailedTurn, RetryHistory
 from jsonrail._calls.tools._tags import TagSplitter
@@ -127,7 +128,7 @@ class ToolsReply:
     def as_failed_turn(self) -> FailedTurn:
         return FailedTurn(self._reader, self.content, self.reasoning_state, self._is_void)
 
-    def feed(self, delta: Delta) -> Iterator[list[Event]]:
+    def take(self, delta: Delta) -> Iterator[list[Event]]:
         if delta.finish == "invalid":
             self._may_be_void = self._is_void = True
         self.logprobs += delta.logprobs
@@ -135,11 +136,11 @@ class ToolsReply:
         for part in self._splitter.feed(delta) if self._splitter else [delta]:
             yield from self._read(part)
 
-    def finish(self) -> Iterator[list[Event]]:
+    def end(self) -> Iterator[list[Event]]:
         self._may_be_void = False
         if self._splitter:
             yield from self._read(self._splitter.finish())
-        for _ in self._content.finish():
+        for _ in self._content.end():
             pass  # The text's last event comes with the step, and only if the text is the answer.
         yield from self._follow(self._reader.finish(self.content))
         yield self._catch_up()
@@ -152,7 +153,7 @@ class ToolsReply:
         if self.characters > self._reading.options.limits.size:
             raise runaway("size", self._reading.options.limits.size, None)
 
-        for events in self._content.feed(Delta(text=delta.text, reasoning=delta.reasoning)):
+        for events in self._content.take(Delta(text=delta.text, reasoning=delta.reasoning)):
             if events and self._is_answering_in_text():
                 self._shows_an_answer = True
                 yield [replace(event, pointer="/answer") for event in events]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jsonrail._calls._failures import CheckFailed, FailedOver, Failure, Interrupted, ModelMistake
+from jsonrail._calls._job import CheckFailed, FailedOver, Failure, Interrupted, ModelMistake
 from jsonrail._calls.prompting._correction import Correction
 from jsonrail._calls.prompting._messages import with_text
 from jsonrail._calls.prompting._tool_history import call_ids
