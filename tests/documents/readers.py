@@ -40,7 +40,7 @@ def reader(extract, *, context=None, reply=None):
             data = as_asked(data, request.constraint.schema, request.constraint.schema)
         text = json.dumps(data)
         room = 4 * min(reply or len(text), context - tokens if context else len(text))
-        return Reply(text[:room], finish="length" if len(text) > room else "stop")
+        return Reply(text[:room], chunk=200, finish="length" if len(text) > room else "stop")
 
     return answer
 

@@ -250,6 +250,17 @@ def test_one_more_request_settles_what_parts_disagree_on(evidence):
     assert sorted(result.doubtful()) == ["/law", "/parties"]
 
 
+def test_a_value_that_parts_invent_loses_to_one_that_the_document_has():
+    def invents(text):
+        is_right = "Oregon" in text and "Recipient" not in text
+        return {"parties": terms_in(text)["parties"] * 3, "law": "Oregon" if is_right else "Atlantis"}
+
+    result, requests = generate(CONTRACT, TERMS, reader(invents), part_tokens=180)
+    assert result.value == {"parties": ["Holm Timber", "Ada Okafor"], "law": "Oregon"}
+    assert [found.value for found in result.conflicts["/law"]] == ["Atlantis"]
+    assert "Atlantis" not in json.dumps(requests[-1].messages)
+
+
 def test_parts_that_agree_need_no_more_requests():
     document = Document.from_pages([f"Holm Timber, under the law of Texas.\n\n{FILLER}"] * 3)
     result, requests = generate(document, TERMS, reader(terms_in), part_tokens=180)

@@ -32,6 +32,7 @@ Shape = tuple[str, ...]
 #: A tab, a bar, a wide gap, or a comma as CSV has it and as neither prose nor a number does.
 _CELL_BREAK = re.compile(r"\t|\||(?<=[^\s.!?:])  +|[,;](?!\s|$|\d\d\b|\d{3}\b)|(?<!\d)[,;](?=\d)")
 _TOKEN = re.compile(r"\w*\d[\w.,:/-]*|\w+")
+_AMOUNT = re.compile(r"\W*\d[\d.,]*\W*")
 _WORD, _FIGURE = "a", "9"
 
 #: The share of rows that must have a word for it to be part of their shape, and that must have a line to themselves.
@@ -244,17 +245,23 @@ class _Table:
 
     def _before_the_total(self, alike: list[int]) -> list[int]:
         """A line below the rows that has the sum of a column ends the table."""
-        sums: dict[str, Decimal] = defaultdict(Decimal)
+        below = bisect_left(alike, self.rows[-1])
+        if below == len(alike) or len(self._items) < 2:
+            return alike
+        columns = defaultdict(list)
         for item in self._items:
             for pointer, leaf in subtrees(item):
-                if isinstance(leaf, Evidence) and leaf.start is not None and _is_figure(str(leaf.value)):
-                    sums[pointer] += sum(read_numbers(str(leaf.value))[:1])
-        below = bisect_left(alike, self.rows[-1])
-        if below < len(alike) and len(self._items) > 1:
-            last_figure = [token for token in _TOKEN.findall(self._lines[alike[below]]) if _is_figure(token)][-1:]
-            if any(number in sums.values() for token in last_figure for number in read_numbers(token)):
-                return alike[:below]
-        return alike
+                if isinstance(leaf, Evidence) and leaf.start is not None and _AMOUNT.fullmatch(str(leaf.value)):
+                    columns[pointer] += (
+                        read_numbers(leaf.value)[:1] if isinstance(leaf.value, str) else [Decimal(str(leaf.value))]
+                    )
+        sums = set(map(sum, columns.values()))
+        figures = [token for token in _TOKEN.findall(self._lines[alike[below]]) if _is_figure(token)]
+        return (
+            alike
+            if sums.isdisjoint(number for token in figures[-1:] for number in read_numbers(token))
+            else alike[:below]
+        )
 
     def _table_like_the_schema(self, covered: Set[int], is_only_table: bool) -> list[int]:
         """With no row to go by, look for a table whose header names the item's keys, or that has a cell for each."""

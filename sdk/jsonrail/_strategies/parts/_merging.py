@@ -23,6 +23,11 @@ from jsonrail_schema._for_sdk import Node, equality_key
 #: A list is a table if this share of its items follow the one before within so many lines.
 _CLOSE_SHARE = 0.75
 _CLOSE_LINES = 3
+#: It takes this many such items to make a table, and more if they are only names, as a block of signatures has.
+_FEWEST_ROWS = 3
+_FEWEST_NAMES = 6
+#: A name, a number or a date that the source lacks has less confidence than this. A label or a sentence has more.
+_ABSENT_FACT = 0.25
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,19 @@ class Dispute:
     is_list: bool
     #: What the merged value has until the dispute is settled.
     likeliest: Tree
+
+    @property
+    def contenders(self) -> Sequence[Offer]:
+        """The offers that a model is asked to choose from. A part that lacks a value may well invent one."""
+        return [offer for offer in self.offers if not _is_invented(offer.tree)] or self.offers
+
+    def settled_by(self, value: Tree, nodes: Sequence[Node]) -> Tree:
+        """Return what the value becomes, given the answer to the request that was to settle it."""
+        if is_null(value):
+            return value if admits_null(nodes) and not self.is_list else self.likeliest
+        if self.is_list and isinstance(value, list) and all(isinstance(name, Evidence) for name in value):
+            return [names[0].tree for names in _by_value(Offer(name, ()) for name in value).values()]
+        return self.likeliest if _is_invented(value) and not _is_invented(self.likeliest) else value
 
 
 class Merger:
@@ -137,7 +155,13 @@ class Merger:
         heights = [len({self._lines.at(span.start) for span in spans}) for spans in placed]
         steps = [below - row for row, below in pairwise(rows)]
         close = sum(0 < step < height + _CLOSE_LINES for step, height in zip(steps, heights, strict=False))
-        return close >= max(_CLOSE_SHARE * (len(items) - 1), 3)
+        fewest = _FEWEST_NAMES if all(isinstance(item, Evidence) for item in items) else _FEWEST_ROWS
+        return close >= max(_CLOSE_SHARE * (len(items) - 1), fewest)
+
+
+def _is_invented(tree: Tree) -> bool:
+    """Say whether a value is of a kind that should stand in the source, and does not."""
+    return isinstance(tree, Evidence) and tree.start is None and tree.confidence < _ABSENT_FACT
 
 
 def _is_from_above(item: Tree, offer: Offer, taken: set[Span]) -> bool:
@@ -193,8 +217,8 @@ def _confidence(offer: Offer) -> float:
     return min((leaf.confidence for leaf in leaves_of(offer.tree)), default=0)
 
 
-def _support(offers: list[Offer]) -> float:
-    return sum(map(_confidence, offers))
+def _support(offers: list[Offer]) -> tuple[bool, float]:
+    return not all(_is_invented(offer.tree) for offer in offers), sum(map(_confidence, offers))
 
 
 def overruled(dispute: Dispute, chosen: Tree) -> list[Evidence]:

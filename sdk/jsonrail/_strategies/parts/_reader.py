@@ -15,7 +15,7 @@ from jsonrail._calls._task_groups import ungrouped
 from jsonrail._calls.prompting._messages import MAX_SCANS
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._calls.throttling._slots import Slots, current_slot
-from jsonrail._evidence._trees import Path, Tree, at_path, data_of, is_null, pointer_of, spans_of
+from jsonrail._evidence._trees import Path, Tree, at_path, data_of, pointer_of, spans_of
 from jsonrail._evidence._uncovered import find_uncovered
 from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._walker import nodes_at
@@ -28,7 +28,6 @@ from jsonrail._strategies._shelf import Division, Shelf
 from jsonrail._strategies.parts._merging import Dispute, Merger, Offer, conformed, overruled
 from jsonrail._strategies.parts._outline import joined
 from jsonrail._strategies.parts._requests import PART_NOTE, Part, Reading, Requests
-from jsonrail._strategies.parts._schemas import admits_null
 from jsonrail._types._errors import ConfigError, PromptTooLong, RateLimited, ServerError, TotalTimeout
 from jsonrail._types._options import Timeouts
 from jsonrail._types._outputs import Choice
@@ -307,12 +306,8 @@ class Reader:
             tree, again = await in_thread(Merger(self._question.output.tree, self._contents.text).merge, offers)
             sizes = {}
             for dispute in still_open:
-                value = at_path(tree, dispute.path)
-                may_be_null = admits_null(nodes_at(self._question.output.tree, dispute.path))
-                if not is_null(value) or (may_be_null and not dispute.is_list):
-                    settled[dispute.path] = value
-                else:
-                    settled[dispute.path] = dispute.likeliest
+                nodes = nodes_at(self._question.output.tree, dispute.path)
+                settled[dispute.path] = dispute.settled_by(at_path(tree, dispute.path), nodes)
                 sizes[dispute.path] = len(dispute.offers)
             still_open = [dispute for dispute in again if len(dispute.offers) < sizes.get(dispute.path, 0)]
         return [settled[dispute.path] for dispute in disputes]
@@ -332,13 +327,13 @@ class Reader:
         passages: list[Span] = []
         notes = [_SETTLE_NOTE]
         for dispute in disputes:
-            unplaced = []
-            for offer in dispute.offers:
+            unplaced, contenders = [], dispute.contenders
+            for offer in contenders:
                 spans = [span for span in spans_of(offer.tree) if span.end <= len(text)]
                 if not spans:
                     unplaced.append(abbreviate(data_of(offer.tree), _MIN_SETTLEMENT // 8))
                     spans = [outline.line_about(f"{' '.join(dispute.path)} {unplaced[-1]}", offer.spans)]
-                passages += (outline.passage(span, size // (3 * len(dispute.offers))) for span in spans)
+                passages += (outline.passage(span, size // (3 * len(contenders))) for span in spans)
             if unplaced:
                 name = ".".join(dispute.path) or "the answer"
                 notes.append(f"For {name}, readers of single parts have suggested: {'; '.join(unplaced)}")
