@@ -9,6 +9,8 @@ import pytest
 
 from jsonrail import ConfigError
 from jsonrail._sources import MAX_SOURCE_LENGTH, Source, read_dates, read_datetimes, read_numbers, read_times
+from jsonrail._sources._numbers import scan_numbers
+from jsonrail._sources._tokens import Tokens
 
 
 def found(text, value):
@@ -35,6 +37,8 @@ def found(text, value):
         ("TOTAL RM9.50", "9.50", ["9.50"]),
         ("SS21/39,47400 PJ", "SS21/39, 47400", ["SS21/39,47400"]),
         ("nails,3,250", "250", ["250"]),
+        ("nails 2 150 300", "150", ["150"]),
+        ("call +48 123 456 789", "123 456 789", ["123 456 789"]),
         ("a (b) [c].*", "(b) [c].*", ["(b) [c].*"]),
         ("Ann's l'eau", "Ann", ["Ann"]),
         ("Ann's l'eau", "eau", ["eau"]),
@@ -113,6 +117,10 @@ def test_a_passage_is_found_in_any_form(text, value, passages):
         ("Write to us.", "U.S."),
         ("12-14 High Street", "14 High Street"),
         ("CHF 1'234", "234"),
+        ("1 234 567", "234 567"),
+        ("1\xa0234\xa0567 €", "1 234"),
+        ("at 10:30", "30"),
+        ("at 10:30", "10"),
         ("a b", ""),
         ("a b", " "),
         ("", "a"),
@@ -248,6 +256,61 @@ def test_a_number_is_found_in_its_ordinary_spellings(text, value, passage):
 )
 def test_a_part_of_a_number_is_not_found(text, value):
     assert found(text, value) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "readings"),
+    [
+        ("Loss $(2.5) million", [-2_500_000, 2_500_000]),
+        ("($2.5) bn", [-2_500_000_000, 2_500_000_000]),
+        ("(3.5)%", [-3.5, -0.035, 0.035, 3.5]),
+        ("Net loss ($1,234.50)", [-1234.5, 1234.5]),
+        ("Saldo 1.234,50-", [-1234.5, 1234.5]),
+        ("$2-3 million", [2_000_000, 3_000_000]),
+        ("$2.5 to $3 million", [2_500_000, 3_000_000]),
+        ("between 2 and 3 million", [2_000_000, 3_000_000]),
+        ("Item 2 - 3 million", [2, 2_000_000, 3_000_000]),
+        ("from 500 to 2 million", [500, 2_000_000]),
+        ("80-90k", [80, 90, 80_000, 90_000]),
+        ("half a million", [500_000]),
+        ("three quarters of a billion", [750_000_000]),
+        ("two and a half million", [2_500_000]),
+        ("2 and a half hours", [2.5]),
+        ("a million and a half", [1_500_000]),
+        ("half a dozen", [6]),
+        ("two dozen", [2, 12, 24]),
+        ("the third quarter and three quarters", [3]),
+        ("1 1/2 cups", [1.5]),
+        ("2½ million", [2_500_000]),
+        ("rated 4/5", [0.8, 4, 5]),
+        ("minus five", [-5]),
+        ("Minus 5 degrees", [-5]),
+        ("minus two and a half", [-2.5]),
+        ("ten minus five", [-5, 5, 10]),
+        ("plus or minus 5", [-5, 5]),
+        ("the price minus $5", [-5, 5]),
+        ("at 10:30:15", []),
+        ("at 10:00", [10]),
+        ("won 3:1", [1, 3]),
+    ],
+)
+def test_a_number_of_several_parts_is_read_as_a_whole(text, readings):
+    assert sorted({float(value) for value, _ in scan_numbers(Tokens(text))}) == readings
+
+
+@pytest.mark.parametrize(
+    ("text", "start"),
+    [
+        ("3:30-5:00 pm", time(15, 30)),
+        ("11:30 to 1 p.m.", time(11, 30)),
+        ("between 3:30 and 5pm", time(15, 30)),
+        ("10-2 am", time(22)),
+        ("9-9 pm", time(9)),
+        ("12:15-12:45 am", time(0, 15)),
+    ],
+)
+def test_the_end_of_a_range_tells_the_half_of_the_day_of_its_start(text, start):
+    assert read_times(text)[:-1] == [start]
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,11 @@ _ZONE = r"""
       | (?:\ ?(?:UTC|GMT)|(?<=:\d\d:\d\d(?:\.\d+)?)\ ?|(?<=T\d\d:\d\d)|\ ?(?=\+))
         (?P<sign>[+\-])(?P<zone_hours>[01]?\d)(?::?(?P<zone_minutes>[0-5]\d))?(?![\d:])
     )"""
+_REST_OF_RANGE = regex.compile(
+    rf"\s?(?:\p{{Pd}}|to|until|till|(?<=between \S{{1,5}} )and)\s?"
+    rf"(?P<end>\d\d?)(?:[:.](?P<end_minute>\d\d))?\s?{_HALF}",
+    regex.IGNORECASE,
+)
 _TIME = regex.compile(
     rf"""
       (?<!\d[:.]?)(?P<hour>\d\d?)
@@ -242,14 +247,14 @@ def scan_times(text: str) -> list[tuple[time, Span]]:
     for match in _TIME.finditer(text):
         minute = 30 if match["half_past"] else int(match["minute"] or 0)
         microsecond = int((match["fraction"] or "").ljust(6, "0")[:6])
-        for hour, zone in product(_read_hours(match), _read_zones(match)):
+        for hour, zone in product(_read_hours(match, minute), _read_zones(match)):
             with suppress(ValueError):
                 reading = time(hour, minute, int(match["second"] or 0), microsecond, zone)
                 found.append((reading, Span(*match.span())))
     return found
 
 
-def _read_hours(match: regex.Match[str]) -> list[int]:
+def _read_hours(match: regex.Match[str], minute: int) -> list[int]:
     if match["word"]:
         return [_NAMED_HOURS[fold_word(match["word"])]]
     hour = _HOUR_WORDS.get(fold_word(match["hour"])) or int(match["hour"])
@@ -265,6 +270,10 @@ def _read_hours(match: regex.Match[str]) -> list[int]:
         or match["second"]
         or (match["zone"] and match["zone_name"] in (None, "UTC", "GMT"))
     )
+    if hour <= 12 and not is_24_hour and (rest := _REST_OF_RANGE.match(match.string, match.end())):
+        # "3:30-5 pm" and "11:30-1 pm" both begin in the twelve hours before their end.
+        end = (int(rest["end"]) % 12 + 12 * (rest["half"] in "pP")) * 60 + int(rest["end_minute"] or 0)
+        return [min(hour % 12, hour % 12 + 12, key=lambda start: (end - start * 60 - minute - 1) % (24 * 60))]
     if hour < 12 and not is_24_hour:
         return [hour, hour + 12]
     return [hour]

@@ -78,12 +78,12 @@ def _scan_language(tokens: Tokens, language: str) -> Iterator[tuple[Decimal, Spa
     words = {key: _Word(key) for key in set(keys)}
     for number in find_numbers([words[key] for key in keys], language, 0):
         first, value = number.start, Decimal(repr(number.value))
-        before = keys[first - 1] if first else ""
-        # The "million" of "2.5 million" has been read with its digits.
+        before = "".join(keys[max(first - 2, 0) : first]).removesuffix(")")
+        # The "million" of "2.5 million" or "(2.5) million" has been read with its digits.
         if before[-1:].isdecimal() and value >= 100 and number.end == first + 1:
             continue
-        if before in ("minus", "negative"):
-            yield -value, tokens.span(first - 1, number.end)
+        if keys[number.end : number.end + 1] == ["dozen"]:
+            yield value * 12, tokens.span(first, number.end + 1)
         yield value, tokens.span(first, number.end)
 
 

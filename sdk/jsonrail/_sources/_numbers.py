@@ -2,13 +2,14 @@
 
 One scan finds each run of digits and separators, and gives every value that the run has under some convention:
 "1.234" may be both 1.234 and 1234. A sign, a percent sign or a word such as "million" beside the run belongs to the
-number. A part of a number is never a number itself, so 234 is not in "1,234", and 5 is not in "-5".
+number. A part of a number is never a number itself, so 234 is not in "1,234", and 5 is not in "-5". A second
+pass joins what the scan has read apart, as in "two and a half million" or "minus 5".
 """
 
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from functools import lru_cache
 
@@ -36,7 +37,19 @@ _POWERS["per cent"] = -2
 _SCALES = {fold_word(word): power for word, power in _POWERS.items()}
 _MAYBE_UNITS = {fold_word(word) for words in (*_SCALE_SIGNS.values(), "per") for word in words.split()}
 
+_SCALE_LISTS = {"scales": list(_POWERS), "words": " ".join(_SCALE_WORDS.values()).split()}
+_SCALE = rf"""
+    (?:[\ \xa0]|[\s\-](?=\L<words>))?(?i:(?P<scale>\L<scales>)s?)(?!{LETTER})
+    (?:\s(?i:(?P<scale>\L<words>)s?)(?!{LETTER}))?      # "2 hundred thousand"
+"""
+
 _MINUS = r"[\-\u2212\u2013\uff0d]"
+_CURRENCY = r"(?:\ ?(?:[A-Z]{0,3}\p{Sc}|[A-Z]{2,3})\ ?|\ )?"
+# What follows the first number of a range. A `loose` joint may also stand between unrelated numbers.
+_REST_OF_RANGE = rf"""
+    (?:{_MINUS}|\ (?:to|bis|à)\ |(?<=[Bb]etween\ \S{{1,20}})\ and\ |(?P<loose>\ (?:{_MINUS}|and|or)\ ))
+    {_CURRENCY}(?P<upper>\d[\d.,]{{0,20}}+)
+"""
 # Chinese, Japanese and Korean put units between the digits, as in "3万4000". A lone 千 may be the "kilo" of a unit.
 _DIGITS_WITH_UNITS = rf"""
     (?=[\d,.]{{1,30}}+[{UNITS}])(?!\d++千(?![\d{UNITS}]))
@@ -59,21 +72,37 @@ _NUMBER = regex.compile(
       )
       (?P<exponent>[eE][+\-]?\d{{1,3}}(?!\w))?
       (?:
-        (?:[\ \xa0]|[\s\-](?=\L<words>))?(?i:(?P<scale>\L<scales>)s?)(?!{LETTER})
-        (?:\s(?i:(?P<scale>\L<words>)s?)(?!{LETTER}))?      # "2 hundred thousand"
+        {_SCALE}
+      | (?<=(?P<opening>\(){_CURRENCY}[\d.,]{{1,30}})\){_SCALE}     # "$(2.5) million"
+      | (?={_REST_OF_RANGE}{_SCALE})                                # "2-3 million"
       )?
     )
     """,
     regex.VERBOSE | regex.V1,
-    scales=list(_POWERS),
-    words=" ".join(_SCALE_WORDS.values()).split(),
+    **_SCALE_LISTS,
 )
 _FRACTION = regex.compile(
-    r"(?=[\d¼-¾⅐-⅞])(?<![\d/.,])(?:(?P<whole>\d{1,6})[ \-]?)??"
-    r"(?:(?<!\d)(?P<top>\d{1,2})[/\u2044](?P<bottom>\d{1,2})(?![\d/])|(?P<glyph>[¼-¾⅐-⅞]))"
+    r"""
+    (?:
+      (?=[\d¼-¾⅐-⅞])(?<![\d/.,])(?:(?P<whole>\d{1,6})[\ \-]?)??
+      (?:(?<!\d)(?P<top>\d\d?)[/\u2044](?P<bottom>\d\d?)(?![\d/])|(?P<glyph>[¼-¾⅐-⅞]))
+    | \b(?i:(?:(?P<top>a|one|two|three)[\ \-])?(?P<bottom>half|third|quarter)s?)\b
+    )
+    (?i:(?:\ of)?(?:[\ \-]a)?[\ \-](?P<scale>\L<words>|dozen)\b)?
+    """,
+    regex.VERBOSE | regex.V1,
+    words=_SCALE_LISTS["words"],
 )
-# Accountants write a negative amount as "(5.00)", "($1.2 million)", "5.00-", "5.00 CR" or "△500".
-_CURRENCY = r"(?:\ ?(?:[A-Z]{0,3}\p{Sc}|[A-Z]{2,3})\ ?|\ )?"
+_JOINT = regex.compile(r"(?<=([ \-]and[ \-]))", regex.IGNORECASE)
+_FRACTION_WORDS = {"a": 1, "one": 1, "two": 2, "three": 3, "half": 2, "third": 3, "quarter": 4}
+# A mixed number has one of these denominators. In "aged 30 4/5 stars" the numbers stand apart.
+_USUAL_DENOMINATORS = (2, 3, 4, 8, 16, 32, 64)
+# The digits of a time of day are no numbers, apart from a full hour.
+_CLOCK = regex.compile(r"(?<![\d:])[012]?\d(?:\K(?=:00))?(?::[0-5]\d){1,2}(?![.,]?\d)")
+# After "or" and before a currency, the word takes an amount away that is itself positive.
+_SIGN_WORD = regex.compile(r"(?P<either>\bor )?\b(?:minus|negative) (?P<either>\p{Sc})?", regex.IGNORECASE)
+# Accountants write a negative amount as "(5.00)", "($1.2 million)", "5.00-", "5.00 CR" or "△500". Its size is a reading
+# too, since a field such as "loss" is positive, and "(5)" is often no negative at all.
 _NEGATING_END = regex.compile(rf"-(?!\S)|\ ?DR\b|(?P<bracket>{_CURRENCY}\))")
 _OPENING_BRACKET = regex.compile(rf"(?<=\({_CURRENCY})")
 
@@ -102,10 +131,28 @@ def read_numbers(text: str) -> list[Decimal]:
 
 def scan_numbers(tokens: Tokens) -> Iterator[tuple[Decimal, Span]]:
     """Yield each reading of each number in a text, with its place."""
-    marks = decimal_marks(tokens.text)
-    for match in _NUMBER.finditer(tokens.text):
+    text = tokens.text
+    readings = [*_scan_digits(text), *scan_number_words(tokens)]
+    by_end = {span.end: (value, span) for value, span in readings}
+    fractions = [found for match in _FRACTION.finditer(text) for found in _read_fraction(match, by_end)]
+    wholes = [span for _, span, has_parts in fractions if has_parts] + [match.span() for match in _CLOCK.finditer(text)]
+    inside = {offset for start, end in wholes for offset in range(start, end)}
+    readings = [(value, span) for value, span in readings if span.start not in inside]
+    signs = {match.end(): match for match in _SIGN_WORD.finditer(text)}
+    for value, span in [*readings, *((value, span) for value, span, _ in fractions)]:
+        sign = signs.get(span.start)
+        if sign:
+            yield value.copy_negate(), Span(sign.start(), span.end)
+        # In "ten minus five" the word is no sign either.
+        if not sign or sign["either"] or sign.start() - 1 in by_end:
+            yield value, span
+
+
+def _scan_digits(text: str) -> Iterator[tuple[Decimal, Span]]:
+    marks = decimal_marks(text)
+    for match in _NUMBER.finditer(text):
         may_be_negated = _may_be_negated(match)
-        if not may_be_negated and (simple := _simple_value(match[0])) is not None:
+        if not (may_be_negated or match["upper"]) and (simple := _simple_value(match[0])) is not None:
             yield simple, Span(*match.span())
             continue
         for value, span in _read_match(match, marks):
@@ -115,9 +162,6 @@ def scan_numbers(tokens: Tokens) -> Iterator[tuple[Decimal, Span]]:
                 yield value.copy_negate(), span
         if match["digits"] and _simple_value(match["digits"]) is None:
             yield from _read_as_list(match)
-    for match in _FRACTION.finditer(tokens.text):
-        yield from _read_fraction(match)
-    yield from scan_number_words(tokens)
 
 
 @lru_cache(maxsize=4096)
@@ -135,10 +179,13 @@ def _read_match(match: regex.Match[str], marks: str) -> Iterator[tuple[Decimal, 
     for value in _read_digits(match["digits"], marks):
         if match["exponent"]:
             value = Decimal(f"{value:f}{match['exponent']}")
-        if not scales or scales[-1].split()[0] in _MAYBE_UNITS:
+        # A range rises, so the scale in "from 500 to 2 million" is not the first number's.
+        is_scaled = scales and (not match["upper"] or any(0 < value < upper for upper in _read_digits(match["upper"])))
+        if not is_scaled or match["loose"] or scales[-1].split()[0] in _MAYBE_UNITS:
             yield value, Span(match.start(), max(match.end("digits"), match.end("exponent")))
-        if scales:
-            yield value.scaleb(sum(_SCALES[scale] for scale in scales)), Span(*match.span())
+        if is_scaled:
+            start = match.start("opening") if match["opening"] else match.start()
+            yield value.scaleb(sum(_SCALES[scale] for scale in scales)), Span(start, match.end())
 
 
 def _read_digits(digits: str, marks: str = ".,") -> list[Decimal]:
@@ -162,7 +209,7 @@ def _may_be_negated(match: regex.Match[str]) -> bool:
     if match["minus"]:
         return bool(_BULLET.match(text, start))
     # "CR" has been taken for crore, but may mean a credit.
-    if text.endswith(("△", "▲"), 0, start) or match["scale"] == "CR":
+    if text.endswith(("△", "▲"), 0, start) or match["scale"] == "CR" or match["opening"]:
         return True
     sign = _NEGATING_END.match(text, end)
     return bool(sign and (not sign["bracket"] or _OPENING_BRACKET.match(text, start)))
@@ -194,10 +241,28 @@ def _is_between_commas(match: regex.Match[str]) -> bool:
     return text[start - 1 : start] == "," or bool(regex.match(r",\S", text, pos=end))
 
 
-def _read_fraction(match: regex.Match[str]) -> Iterator[tuple[Decimal, Span]]:
+def _read_fraction(
+    match: regex.Match[str], by_end: Mapping[int, tuple[Decimal, Span]]
+) -> Iterator[tuple[Decimal, Span, bool]]:
+    """Yield a fraction's value and place, and whether the numbers in it are only its parts. Those of "4/5" are not."""
+    written = match["top"] or "one", match["bottom"]
     if match["glyph"]:
-        top, bottom = unicodedata.normalize("NFKC", match["glyph"]).split("\u2044")
-    else:
-        top, bottom = match["top"], match["bottom"]
-    if 0 < int(top) < int(bottom):
-        yield int(match["whole"] or 0) + Decimal(top) / Decimal(bottom), Span(*match.span())
+        written = unicodedata.normalize("NFKC", match["glyph"]).partition("\u2044")[::2]
+    top, bottom = (_FRACTION_WORDS.get(fold_word(part)) or int(part) for part in written)
+    is_in_words = match[0][0].isalpha()
+    whole, start = Decimal(match["whole"] or 0), match.start()
+    unit = _factor(match["scale"] or "")
+    share = Decimal(top) / Decimal(bottom or 1)
+    joint = _JOINT.match(match.string, start)
+    if is_in_words and match["top"] and joint and joint.start(1) in by_end:
+        whole, (start, end) = by_end[joint.start(1)]
+        share *= _factor(match.string[start:end].split()[-1])  # "A million and a half" has half a million more.
+    # By themselves, "a third" and "three quarters" are more often an ordinal and a count, unlike "two-thirds".
+    if 0 < top < bottom and (whole or unit > 1 or not is_in_words or (match["top"] and "-" in match[0])):
+        has_parts = bool(is_in_words or unit > 1 or (whole and bottom in _USUAL_DENOMINATORS))
+        yield (whole + share) * unit, Span(start, match.end()), has_parts
+
+
+def _factor(word: str) -> Decimal:
+    """Return what a word such as "million" multiplies by, which is 1 for any other."""
+    return Decimal(12) if word.lower() == "dozen" else Decimal(1).scaleb(_SCALES.get(fold_word(word), 0))

@@ -22,6 +22,9 @@ _OPTIONAL_AT_EDGES = frozenset(".,;:!?'。、")
 #: With this many digits, a passage is a code such as a phone number, whose groups may be divided in any way.
 DIGITS_OF_A_CODE = 7
 _JOINERS = frozenset("./:-_")
+# One group of "1 234 567" may be a cell of a table, but two of them are neither a cell nor the number.
+_GROUP_BEFORE = regex.compile(r"(?<=(?<![\w+.,:/\-])\d{1,3}\p{Zs})\d{3}\p{Zs}\d{3}(?!\d)")
+_GROUP_AFTER = regex.compile(r"(?<=(?P<groups>(?<![\d.,])\d{1,3}\p{Zs}\d{3}))\p{Zs}\d{3}(?!\d)")
 _JOINERS_IN_EMAIL = frozenset(".-_+")
 # A word of at most this many capitals is an abbreviation, such as "US" or "WHO".
 _MAX_ABBREVIATION = 3
@@ -109,6 +112,9 @@ def _take_marks(marks: Iterable[str], tokens: Tokens, edge: int, step: int) -> i
 
 def _is_part_of_identifier(text: str, span: Span) -> bool:
     """Say whether a passage is joined to more of its kind, as "INV-2024" is in "INV-2024-001"."""
+    first, last = _GROUP_BEFORE.match(text, span.start), _GROUP_AFTER.match(text, span.end)
+    if (first and first.end() <= span.end) or (last and last.start("groups") >= span.start):
+        return True
     before, after = text[max(span.start - 2, 0) : span.start], text[span.end : span.end + 2]
     for edge, beyond in ((0, before[::-1]), (-1, after)):
         if beyond[1:].isalnum() and not beyond[0].isspace():
