@@ -1,5 +1,6 @@
 """Evidence from a whole call."""
 
+import json
 from datetime import date
 from typing import Annotated
 
@@ -26,6 +27,14 @@ async def test_a_retry_names_the_passage_that_a_quoted_string_may_mean():
     assert await Client(backend).structured("Due 5 March 2024", Annotated[str, Quoted()]) == "5 March 2024"
     assert 'The nearest there is "5 March 2024"' in backend.requests[1].messages[-1]["content"]
     assert "2024-03-05" not in str(backend.requests[1].messages)
+
+
+async def test_a_retry_offers_the_passage_or_null_and_does_not_repeat_a_value_that_was_nearly_right():
+    replies = [json.dumps({"crates": 12, "city": city, "urgent": False}) for city in ("Osloo", "Oslo")]
+    backend = ScriptedBackend(*replies)
+    assert (await Client(backend).structured(TEXT, Shipment)).city == "Oslo"
+    assert '"city": "Oslo" or null' in backend.requests[1].messages[-1]["content"]
+    assert "Osloo" not in str(backend.requests[1].messages)
 
 
 @pytest.mark.parametrize("kind", [str, date])

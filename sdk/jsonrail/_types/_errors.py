@@ -137,6 +137,9 @@ class OutputError(JsonrailError):
 class InvalidOutput(OutputError):
     """The reply is malformed, is ambiguous or breaks the schema. `keyword` names the rule that it broke."""
 
+    #: For quoted values that were nearly right: a line for each, with what the model may write in its place.
+    alternatives: str | None = None
+
 
 class ConstraintIgnored(InvalidOutput):
     """The server accepted a constraint and then sent text that the constraint forbids."""

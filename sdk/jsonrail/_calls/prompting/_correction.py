@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from jsonrail._types._errors import OutputError, Runaway
+from jsonrail._types._errors import InvalidOutput, OutputError, Runaway
 from jsonrail._types._prompts import Message
 
 # This is enough of a failed reply to show the model its mistake, without doubling the size of a long request.
@@ -54,9 +54,14 @@ class Correction:
 
     def messages(self) -> list[Message]:
         """Return the two turns that end the next request: the rejected reply, and what was wrong with it."""
-        complaint = self.complaint("That reply", self.error.pointer, "Write the whole reply again, corrected.")
-        # A small model that is shown a value which the source lacks copies it from there, whatever it is told.
+        instruction = "Write the whole reply again, corrected."
+        complaint = self.complaint("That reply", self.error.pointer, instruction)
+        # A small model that is shown a value which the source lacks copies it from there, whatever it is told. So it
+        # sees neither its reply nor, where there is a passage to offer, the value.
         reply = "" if self.is_about_a_quote else self.reply.strip()
+        if isinstance(self.error, InvalidOutput) and self.error.alternatives:
+            fault = f"These values were not copied exactly from the text. Correct them:\n{self.error.alternatives}"
+            complaint = self._with_instruction(fault, instruction)
         # Servers refuse an empty turn, and some templates refuse two user turns in a row.
         return [
             {"role": "assistant", "content": _shortened(reply) or "(omitted)"},
@@ -66,7 +71,10 @@ class Correction:
     def complaint(self, subject: str, pointer: str | None, instruction: str) -> str:
         """Tell the model what was rejected, where and why, and what to do about it."""
         where = f" (at {pointer})" if pointer else ""
-        lines = [f"{subject} was rejected{where}: {self.error.message}"]
+        return self._with_instruction(f"{subject} was rejected{where}: {self.error.message}", instruction)
+
+    def _with_instruction(self, fault: str, instruction: str) -> str:
+        lines = [fault]
         if self.rejections > 1:
             # The count also makes each request differ from the last, to which a model would give the same reply.
             lines.append(f"{self.rejections} of your replies have now been rejected, so change what the error names.")

@@ -47,6 +47,11 @@ class _Removal(Enum):
 
 
 _WAYS_OUT = {_Removal.IMPOSSIBLE: "", _Removal.AS_NULL: ", or write null", _Removal.FROM_ITS_LIST: ", or leave it out"}
+_OTHER_CHOICE = {
+    _Removal.IMPOSSIBLE: ", or whichever passage is right",
+    _Removal.AS_NULL: " or null",
+    _Removal.FROM_ITS_LIST: ", or leave it out",
+}
 
 
 @dataclass
@@ -209,6 +214,10 @@ class QuotingBuilder(Builder):
         if passage is not None:
             self._note_trace()
         error = invalid(self._complaint(written, passage), "quoted", pointer)
+        if pointer and isinstance(reading, str):
+            error.alternatives = self._alternatives(
+                pointer, [passage] if passage else self._source.other_dates(reading)
+            )
         if self._doom_nearest(Miss(error, self._scalar_place, has_trace=passage is not None)):
             self.repairs.append(Repair("not_in_source", self._scalar_place[0], pointer, written))
 
@@ -222,6 +231,11 @@ class QuotingBuilder(Builder):
             remedy = "Copy the value from there"
         way_out = _WAYS_OUT[self._open_values[-1].removal]
         return f"{abbreviate(written)} is not in the source text. {remedy}{way_out}."
+
+    def _alternatives(self, pointer: str, passages: list[str]) -> str | None:
+        choices = " or ".join(abbreviate(passage, _MAX_PASSAGE_LENGTH) for passage in passages)
+        other_choice = _OTHER_CHOICE[self._open_values[-1].removal]
+        return f"{abbreviate(pointer[1:], _MAX_PASSAGE_LENGTH)}: {choices}{other_choice}" if choices else None
 
     def _doom_nearest(self, miss: Miss) -> bool:
         """Mark the nearest value that may be left out. If there is none, reject the reply and return False."""

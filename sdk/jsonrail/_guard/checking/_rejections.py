@@ -90,4 +90,7 @@ class ErrorList:
             parts.append(f"and {self._unnamed:,} more")
         combined = invalid(f"The value is not valid: {'; '.join(parts)}.", first.keyword or "", first.pointer, offset)
         combined.__cause__ = next((error.__cause__ for error in self.named if error.__cause__), None)
+        if any(error.alternatives for error in self.named) and all(error.keyword == "quoted" for error in self.named):
+            lines = [error.alternatives or part for error, part in zip(self.named, parts, strict=False)]
+            combined.alternatives = "\n".join(lines)
         return combined
