@@ -286,6 +286,12 @@ def test_a_prompt_that_waits_for_a_retry_is_not_held_up_by_an_input_that_waits_f
     assert on_a_virtual_clock(main) < 5
 
 
+def test_a_last_prompt_that_gets_429s_waits_only_until_any_limit_has_refilled():
+    assert 60 < run_with_bad_prompts(refusing(429), [20], 21) < 75
+    outcomes, _ = run_map(Limited(SlidingWindow(20, 60), retry_after=False), prompts=["Go"] * 21)
+    assert failures(outcomes) == []
+
+
 def test_a_prompt_that_gets_a_500_spends_its_attempts_even_when_it_is_the_only_one():
     [error], seconds = run_map(refusing(500), prompts=["Bad"])
     assert len(error.attempts) == 3

@@ -152,6 +152,8 @@ class Turns:
             return True
         if self._may_need_room() or not (self._failures.are_rare or is_alone):
             return False
+        if is_alone and self._failures.last_answered.number and self.throttle.now() > self._first_429 + _REFILL_TIME:
+            return True  # It is the last of its run, and any limit has had time to refill.
         if isinstance(error, RateLimited) and self._failures.show_a_limit(self.throttle.now()):
             return self._times_passed_over >= (1 if is_alone and self._failures.are_rare else _PASSES_UNDER_A_LIMIT)
         if not (isinstance(error, RateLimited | ConnectionFailed) or error.status in _OUTAGE_STATUSES):
