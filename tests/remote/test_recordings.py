@@ -4,6 +4,7 @@ The expected values of the replies were read by a model-written program that sha
 of the errors are model-labelled.
 """
 
+import base64
 import json
 import random
 import re
@@ -41,6 +42,10 @@ CAUSES_BY_WORDS = [
 CAUSES_BY_STATUS = {401: "AuthenticationError", 403: "AuthenticationError", 404: "ModelNotFound", 429: "RateLimited"}
 
 
+def body_of(recording):
+    return base64.b64decode(recording["body_base64"]) if recording.get("body_base64") else recording["body"].encode()
+
+
 class Replayer:
     def __init__(self):
         self.chance = random.Random(0)
@@ -52,7 +57,7 @@ class Replayer:
         return Remote("m", base_url="http://127.0.0.1", dialect="generic", api=api, http_client=self.client)
 
     def respond(self, _):
-        body = self.recording["body"].encode()
+        body = body_of(self.recording)
         cuts = sorted(self.chance.choices(range(len(body) + 1), k=5))
 
         async def chunks():

@@ -174,9 +174,11 @@ class BedrockReader(ReplyReader):
             self._begin_call(self._call_count, call.get("toolUseId"), call["name"], "")
             self._call_count += 1
             self._in_call = True
-        self._busy = "text" not in start
+        self._busy = True
 
     def _read_content(self, content: Fields) -> None:
+        # Reasoning may be hidden, hosted tools take their time, and Claude holds an argument back until it is whole.
+        self._busy = content.get("text") is None
         match content:
             case {"text": text}:
                 self._add_text(self._text, text)
@@ -188,8 +190,6 @@ class BedrockReader(ReplyReader):
             case {"reasoningContent": reasoning}:
                 self._thinking.append(reasoning.get("reasoningText") or reasoning)
                 self._add_text(self._reasoning, self._thinking[-1].get("text"))
-        # Reasoning may be hidden, hosted tools take their time, and Claude holds an argument back until it is whole.
-        self._busy = "text" not in content
 
     def _end_block(self) -> None:
         pieces, self._thinking, self._in_call = self._thinking, [], False

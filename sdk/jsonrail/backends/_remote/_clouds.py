@@ -18,6 +18,7 @@ import anyio.to_thread
 
 from jsonrail._types._errors import AuthenticationError, ConfigError, ConnectionFailed, ServerError
 from jsonrail.backends._protocols import Dialect, quote
+from jsonrail.backends._protocols._fields import without_none
 from jsonrail.backends._remote._address import from_environment, split_url
 
 _GOOGLE_SCOPES = ("https://www.googleapis.com/auth/cloud-platform",)
@@ -199,10 +200,10 @@ def cloud_account(
         return VertexAccount(project, region, credentials, base_url)
     if dialect.quirks.cloud == "aws" and project is None:
         return BedrockAccount(region, credentials, base_url)
-    if project or region or credentials is not None:
+    if unused := without_none(project=project, region=region, credentials=credentials):
         raise ConfigError(
-            f"The {dialect.name} dialect has no use for project, or for region or credentials.",
-            hint='The dialect "vertex" takes all three, and "bedrock" takes the last two.',
+            f"The {dialect.name} dialect has no use for {next(iter(unused))}.",
+            hint='The dialect "vertex" takes project, region and credentials, and "bedrock" takes the last two.',
         )
     return None
 
