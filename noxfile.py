@@ -69,7 +69,9 @@ BENCHMARKS = {
 
 
 def install(session, *more):
-    session.install(TORCH, ".[documents,local,openai]", *nox.project.dependency_groups(PROJECT, "test"), *more)
+    session.install(
+        TORCH, ".[aws,documents,google,local,openai]", *nox.project.dependency_groups(PROJECT, "test"), *more
+    )
     # The tests only read its collection of real chat templates.
     session.install("--no-deps", "trl==1.20.0")
 

@@ -1,6 +1,7 @@
 """What Gemini, Claude on Vertex and Bedrock are sent, and what comes back through a client."""
 
 import json
+from dataclasses import replace
 
 import botocore.session
 import pytest
@@ -85,6 +86,21 @@ async def test_a_value_comes_with_its_usage_and_cost(cloud):
     assert (result.value, result.usage, attempt.mode) == (Hero(age=7), Usage(900, 20, cached_tokens=600), "full")
     assert attempt.cost > 0
     assert attempt.request_id == "req_1"
+
+
+async def test_bedrock_counts_what_is_written_to_its_cache():
+    usage = Usage(900, 20, cache_write_tokens=700, cache_write_1h_tokens=300)
+    with ScriptedServer(Reply("ok", usage=usage)) as server:
+        assert (await ask(on(server, BEDROCK_CLAUDE))).usage == usage
+
+
+@pytest.mark.parametrize("cloud", [GEMINI, VERTEX_CLAUDE, NOVA])
+async def test_no_call_of_a_malformed_reply_is_handed_out(cloud):
+    with ScriptedServer(
+        replace(CALLS, finish="invalid"), Reply(tool_calls=[("weather", '{"city": "Bern"}')])
+    ) as server:
+        async with Client(on(server, cloud), backoff=0) as client, client.stream("Weather?", Tools(weather)) as stream:
+            assert [call.arguments async for call in stream.items()] == [{"city": "Bern"}]
 
 
 async def test_each_takes_a_schema_in_its_own_way():
@@ -343,7 +359,7 @@ async def test_only_a_quota_that_soon_returns_is_waited_for(window, retryable):
 async def test_a_results_file_of_the_compatible_endpoint_resumes(tmp_path):
     store = tmp_path / "results.jsonl"
     with ScriptedServer('{"age": 7}') as server:
-        for api in "chat", "gemini":
-            async with Client(on(server, {**GEMINI, "api": api})) as client:
-                assert await client.map(["A hero."], Hero, store=store)
-    assert len(server.requests) == 1
+        # The second has no key, so it could not ask again.
+        for backend in on(server, {**GEMINI, "api": "chat"}), f"gemini:{GEMINI['model']}":
+            async with Client(backend) as client:
+                assert [result.value for result in await client.map(["A hero."], Hero, store=store)] == [Hero(age=7)]

@@ -4,6 +4,7 @@ import json
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qs
 
 import anyio
@@ -14,7 +15,9 @@ import pytest
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import CredentialResolver, Credentials
+from google.auth import jwt
 from google.auth.exceptions import DefaultCredentialsError
+from google.oauth2 import service_account
 
 from jsonrail import (
     AuthenticationError,
@@ -245,6 +248,16 @@ async def test_a_token_is_renewed_only_when_it_has_expired(token_service, lifeti
                 group.start_soon(ask, remote)
     assert len(token_service.requests) == renewals
     assert [request.headers["authorization"] for request in server.requests] == [f"Bearer {TOKEN}"] * 5
+
+
+async def test_a_service_account_brings_its_project_and_gets_the_scope(token_service):
+    signer = SimpleNamespace(key_id=None, sign=lambda message: b"made up")
+    account = service_account.Credentials(signer, "a@p.example", token_service.credentials.token_uri, project_id="p")
+    request = await sent(dialect="vertex", credentials=account)
+    assert request.url.path.startswith(f"/{PROJECT}/global/")
+    assert request.headers["authorization"] == f"Bearer {TOKEN}"
+    [[assertion]] = [form["assertion"] for form in token_service.requests]
+    assert jwt.decode(assertion, verify=False)["scope"].endswith("/auth/cloud-platform")
 
 
 async def test_a_token_service_that_hangs_does_not_hold_up_the_deadline(token_service):

@@ -125,11 +125,13 @@ class _BlockWriter:
                 # The names have to differ, and a file's own may have characters that the API refuses.
                 name = f"Document {next(self._document_numbers)}"
                 yield {"document": {"format": _DOCUMENT_FORMATS[kind], "name": name, "source": {"bytes": data}}}
-            case _:
+            case {"type": kind}:
                 raise ConfigError(
-                    f"Bedrock cannot take this {part['type']} part. It takes text, and images and documents as data.",
+                    f"Bedrock cannot take this {kind} part. It takes text, and images and documents as data.",
                     hint="Send the file itself, as a URL of the form data:application/pdf;base64,...",
                 )
+            case _:
+                yield dict(part)  # It is in Bedrock's own form, from `extra_body`.
 
 
 class BedrockReader(ReplyReader):
@@ -208,7 +210,10 @@ class BedrockReader(ReplyReader):
         if usage:
             cached, written = token_count(usage, "cacheReadInputTokens"), token_count(usage, "cacheWriteInputTokens")
             prompt = token_count(usage, "inputTokens") + cached + written
-            self._usage = Usage(prompt, token_count(usage, "outputTokens"), 0, cached, written)
+            details = usage.get("cacheDetails") or ()
+            for_an_hour = sum(token_count(detail, "inputTokens") for detail in details if detail.get("ttl") == "1h")
+            output = token_count(usage, "outputTokens")
+            self._usage = Usage(prompt, output, 0, cached, written, cache_write_1h_tokens=for_an_hour)
 
 
 def _joined(pieces: list[str]) -> str:

@@ -98,7 +98,7 @@ def _inheritance(like: str | Dialect | None) -> Provider:
     if like is None:
         return Provider("generic")
     parent = find_dialect(like)
-    return replace(parent, quirks=replace(parent.quirks, signs=ServerSigns(), usual_path="/v1", own_api=None))
+    return replace(parent, quirks=replace(parent.quirks, signs=ServerSigns(), usual_path="/v1"))
 
 
 def _check_names(name: object, url_variable: object, key_variables: object, key_header: object) -> None:

@@ -236,6 +236,7 @@ _HOSTED = (
         quirks=Quirks(
             signs=ServerSigns(hosts=("generativelanguage.googleapis.com",)),
             own_api="gemini",
+            may_void_calls=True,
             usual_path="/v1beta/openai",
             file_part="image_url",
             stand_in_state=SKIPPED_SIGNATURE,
@@ -372,6 +373,7 @@ _CLOUDS = (
             hosted=True,
             bearer_tokens=True,
             shows_schema=True,
+            may_void_calls=True,
         ),
     ),
     Provider(
@@ -393,6 +395,7 @@ _CLOUDS = (
                 ModelFamily(r"openai\.", {"reasoning_fields": lambda effort: {"reasoning_effort": effort}}),
             ),
             hosted=True,
+            may_void_calls=True,
             # The name of an application's inference profile hides its model, which is most often Claude.
             reasoning_fields=claude_reasoning,
             call_id_pattern=r"[A-Za-z0-9_.:-]{1,64}",

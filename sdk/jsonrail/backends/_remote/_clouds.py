@@ -10,7 +10,7 @@ import re
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote as quote_in_url
 
@@ -106,7 +106,6 @@ class VertexAccount(CloudAccount):
     def _fresh_credentials(self) -> Any:
         with self._importing():
             import google.auth
-            import google.auth.credentials
             from google.auth.exceptions import GoogleAuthError, TransportError
             from google.auth.transport.requests import Request
 
@@ -115,10 +114,9 @@ class VertexAccount(CloudAccount):
                 if self._credentials is None:
                     self._credentials, project = google.auth.default(scopes=_GOOGLE_SCOPES)
                     self._project = self._project or project
+                if getattr(self._credentials, "requires_scopes", False):
+                    self._credentials = self._credentials.with_scopes(_GOOGLE_SCOPES)
                 if not self._credentials.valid:
-                    self._credentials = google.auth.credentials.with_scopes_if_required(
-                        self._credentials, _GOOGLE_SCOPES
-                    )
                     self._credentials.refresh(Request())
                 self._project = self._project or getattr(self._credentials, "project_id", None)
                 return self._credentials
@@ -157,15 +155,16 @@ class BedrockAccount(CloudAccount):
         return _checked_region(self._region)
 
     def _region_of_profile(self) -> str | None:
-        with suppress(ImportError):
+        try:
             from botocore.exceptions import BotoCoreError
-
-            try:
-                region: str | None = getattr(self._session(), "get_config_variable", lambda _: None)("region")
-            except BotoCoreError as error:
-                raise ConfigError(f"{error}.", hint="Check AWS_PROFILE and AWS's configuration file.") from error
-            return region
-        return None
+        except ImportError:
+            return None
+        try:
+            # A session of boto3 lacks this method, and has told its region already.
+            region: str | None = getattr(self._session(), "get_config_variable", lambda _: None)("region")
+        except BotoCoreError as error:
+            raise ConfigError(f"{error}.", hint="Check AWS_PROFILE and AWS's configuration file.") from error
+        return region
 
     def _session(self) -> Any:
         import botocore.session
@@ -187,7 +186,8 @@ class BedrockAccount(CloudAccount):
                 credentials, region = self._session().get_credentials(), self._known_region()
             frozen = credentials and credentials.get_frozen_credentials()
             SigV4Auth(frozen, "bedrock", region).add_auth(request)
-        except (exceptions.BotoCoreError, exceptions.ClientError) as error:
+        # botocore raises a `RuntimeError` for credentials that have expired even after their renewal.
+        except (exceptions.BotoCoreError, exceptions.ClientError, RuntimeError) as error:
             unreached = isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError)
             raise self._failure(error, may_pass=unreached) from error
         return {name.lower(): value for name, value in request.headers.items()}

@@ -142,7 +142,7 @@ class Remote(Backend):
         self._account = cloud_account(known, url, project, region, credentials)
         if self._account and not url:
             url = self._account.usual_url()
-        self._api = api or _implied_api(url) or (None if base_url else known.quirks.own_api)
+        self._api = api or _implied_api(url) or (None if base_url else _own_api(known, url))
         self._use_dialect(known)
         self._address = locate(url, self._dialect, self.model, api_version)
         #: Azure's dated API has its Responses endpoint under another path.
@@ -407,6 +407,11 @@ def _implied_api(base_url: str | None) -> Api | None:
     if base_url and split_url(base_url).path.endswith("/responses"):
         return "responses"
     return None
+
+
+def _own_api(dialect: Dialect, url: str | None) -> Api | None:
+    """A dialect that is only like a provider keeps to the compatible protocol."""
+    return dialect.quirks.own_api if url and owns_host(dialect, split_url(url).hostname or "") else None
 
 
 def _encode(body: Fields) -> bytes:

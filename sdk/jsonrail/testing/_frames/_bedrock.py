@@ -90,6 +90,7 @@ def _counts(usage: Usage) -> Json:
         "inputTokens": usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens,
         "cacheReadInputTokens": usage.cached_tokens,
         "cacheWriteInputTokens": usage.cache_write_tokens,
+        "cacheDetails": [{"ttl": "1h", "inputTokens": usage.cache_write_1h_tokens}],
         "outputTokens": usage.output_tokens,
         "totalTokens": usage.total_tokens,
     }
