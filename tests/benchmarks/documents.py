@@ -140,9 +140,9 @@ def scale():
 
     for name, limits in [("in parts", LIMITS), ("whole", {})]:
         cost(3, limits)
-        small, large = cost(10, limits), cost(100, limits)
+        small, large = cost(5, limits), cost(50, limits)
         print(
-            f"100 pages against 10, {name}: {large[0] / small[0]:.1f} times the CPU ({large[0]:.1f} s),"
+            f"50 pages against 5, {name}: {large[0] / small[0]:.1f} times the CPU ({large[0]:.1f} s),"
             f" {large[1] / small[1]:.1f} times the memory ({large[1] / 1e6:.0f} MB)"
         )
 

@@ -95,7 +95,9 @@ def with_langextract(client, rows):
     def relay(request):
         schema = request.json["response_format"].get("json_schema", {}).get("schema", {"type": "object"})
         try:
-            return client.generate(request.json["messages"], schema, schema_in_prompt=False, max_attempts=1).text
+            return client.generate(
+                request.json["messages"], schema, schema_in_prompt=False, max_attempts=1, max_tokens=400
+            ).text
         except OutputError as error:
             return error.attempts[-1].text
 

@@ -7,6 +7,8 @@ from decimal import Decimal
 from typing import Annotated
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pydantic import BaseModel, Field, model_validator
 
 from jsonrail import (
@@ -25,6 +27,9 @@ from jsonrail import (
     TotalTimeout,
     Truncated,
 )
+from jsonrail._documents import contents_of
+from jsonrail._sources import Span
+from jsonrail._strategies.parts._outline import Outline
 from jsonrail.testing import Reply, ScriptedBackend, ScriptedServer
 from tests.documents.files import pdf, scan
 from tests.documents.readers import NUMBER, TEXT, as_asked, list_of, object_of, reader, shown
@@ -120,6 +125,19 @@ def test_a_cut_never_goes_through_a_record(record):
         True
     }
     assert not any(shown(request).endswith(".5") for request in requests if "late" in record)
+
+
+LINE_KINDS = [HEADER, *LINES[:2], "", "  ", "# Title", "TERMS", "Name: Ada", "and so on", FILLER[:73] * 9, "x" * 900]
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(st.lists(st.lists(st.sampled_from(LINE_KINDS), max_size=8), max_size=4), st.integers(5, 300), st.booleans())
+def test_the_parts_hold_all_of_the_text_once(pages, size, has_crlf):
+    document = Document.from_pages([*(("\r\n" if has_crlf else "\n").join(lines) for lines in pages), "End"])
+    whole = [Span(0, len(document.text))]
+    parts = Outline(contents_of(document)).cut(whole, size)
+    cut = "".join(document.text[start:end] for spans in parts for start, end in spans)
+    assert "".join(cut.split()) == "".join(document.text.split())
 
 
 def test_a_first_row_that_was_taken_for_a_header_does_not_come_twice():

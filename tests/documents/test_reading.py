@@ -4,6 +4,7 @@ import io
 import json
 import re
 import sys
+import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from email.message import EmailMessage
@@ -11,7 +12,9 @@ from email.message import EmailMessage
 import docx
 import pytest
 
-from jsonrail import ConfigError, Document
+from jsonrail import Client, ConfigError, Document, evaluate
+from jsonrail._documents import _document
+from jsonrail.testing import ScriptedBackend
 from tests.documents.files import HEIGHT, pdf, png, real, scan, table
 
 STATEMENT = [
@@ -201,3 +204,18 @@ def test_every_row_of_the_warn_report_is_one_line():
 def test_a_real_page_that_is_turned_starts_at_its_top():
     text = Document(*real("formats/nics*.pdf")).text
     assert text.index("Alabama\t18,870\t23,022") < text.index("Wyoming\t383") < text.index("DISCLAIMERS")
+
+
+@pytest.mark.anyio
+async def test_no_call_reads_a_file_on_the_event_loop(monkeypatch):
+    threads, read = [], _document.read
+    monkeypatch.setattr(_document, "read", lambda *file: threads.append(threading.current_thread()) or read(*file))
+    first, second, third, fourth = (Document(b"One", name="a.txt") for _ in range(4))
+    async with Client(ScriptedBackend("1")) as client:
+        await client.generate(first, int)
+        await client.map([second], int)
+        async with client.stream(third, int) as stream:
+            await stream.result()
+        await evaluate(client, [(fourth, 1)], int)
+    assert len(threads) == 4
+    assert threading.current_thread() not in threads

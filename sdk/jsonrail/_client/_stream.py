@@ -145,9 +145,10 @@ class Stream(Generic[T]):
         if self._question.material and self._reader is None:
             from jsonrail._strategies.parts._reader import Reader
 
-            self._reader = Reader(self._question, self._endpoints)
-            if not await self._reader.fits():
-                self._read_in_parts(self._reader)
+            reader = Reader(self._question, self._endpoints)
+            if not await reader.fits():
+                self._read_in_parts(reader)
+            self._reader = reader
 
     def _read_in_parts(self, reader: Reader) -> None:
         from jsonrail._strategies.parts._streaming import PartsReply

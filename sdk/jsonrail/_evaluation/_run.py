@@ -5,11 +5,13 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import anyio
 
 from jsonrail._bulk._run import is_fatal
+from jsonrail._calls._size import in_thread
 from jsonrail._calls.prompting._messages import to_messages
 from jsonrail._client._async import Client
 from jsonrail._evaluation._fields import root_field
@@ -86,7 +88,8 @@ async def evaluate(
             raise ConfigError(f"Example {number} is not a pair.", hint=_PAIRS_HINT)
         examples.append(Example(f"example {number}", *pair))
 
-    labelled_set = LabelledSet(examples, output, precision=precision, exact=exact)
+    # This reads the examples' documents.
+    labelled_set = await in_thread(partial(LabelledSet, examples, output, precision=precision, exact=exact))
     reports = [
         await labelled_set.measure(client, name, concurrency=concurrency, progress=progress)
         for name, client in by_name.items()

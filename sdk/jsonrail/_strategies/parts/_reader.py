@@ -119,6 +119,7 @@ class Reader:
             try:
                 await self._read_all(wave)
             finally:
+                # If a part has failed, the error gets what the others gave.
                 self._parts[done:] = wave + rest
             await self._recover_rows()
         except JsonrailError as error:
@@ -190,11 +191,9 @@ class Reader:
 
         def read_so_far(part: Part | Reading) -> list[Part | Reading]:
             outcome = outcomes.get(id(part), part)
-            return (
-                [each for smaller in outcome for each in read_so_far(smaller)]
-                if isinstance(outcome, list)
-                else [outcome]
-            )
+            if not isinstance(outcome, list):
+                return [outcome]
+            return [each for smaller in outcome for each in read_so_far(smaller)]
 
         with ungrouped():
             async with anyio.create_task_group() as tasks:
@@ -268,30 +267,31 @@ class Reader:
 
     async def _recover_rows(self) -> None:
         """Ask once more for the lines that look like rows and belong to none, in the text that has been read."""
-        text, schema = self._contents.text, self._question.output.tree
+        uncovered, parts = await in_thread(self._left_out)
+        if parts:
+            trees = [reading.tree for reading in await self._read_later(parts)]
+            schema, text = self._question.output.tree, self._contents.text
+            self._recovered += await in_thread(recovered_rows, trees, uncovered, schema, text)
+
+    def _left_out(self) -> tuple[dict[str, list[Span]], list[Part]]:
+        """Return the uncovered lines that have not been asked for yet, and the parts that ask for them."""
+        text, outline = self._contents.text, self._requests.outline
         end = min((part.spans[0].start for part in self._parts if isinstance(part, Part)), default=len(text))
-        tree, _ = await in_thread(self._merged)
-        uncovered = await in_thread(find_uncovered, tree, schema, text[:end])
-        # A stream may have handed out the rows before this offset, and no row can be put among them.
+        tree, _ = self._merged()
         uncovered = {
-            pointer: [span for span in spans if span.start >= self._checked] for pointer, spans in uncovered.items()
+            pointer: [span for span in spans if span.start >= self._checked]
+            for pointer, spans in find_uncovered(tree, self._question.output.tree, text[:end]).items()
         }
-        rows = [spans_of(at_path(tree, path)) for path in self.tables]
-        ends = [span.end for spans in (*rows, *uncovered.values()) for span in spans if span.end <= end]
-        self._checked = max([self._checked, *ends])
-        if not any(uncovered.values()):
-            return
+        lines = [span for spans in uncovered.values() for span in spans]
+        # A stream hands out the rows that have been read, and no row can be put among them afterwards.
+        rows = [span for path in self.tables for span in spans_of(at_path(tree, path)) if span.end <= end]
+        self._checked = max([self._checked, *(span.end for span in (*rows, *lines))])
 
-        def parts() -> list[Part]:
-            fields = self._requests.fields_with([tuple(split_pointer(pointer)) for pointer in uncovered])
-            starts = sorted(span.start for span in spans_of(tree))
-            outline = self._requests.outline
-            spans = joined((outline.record(span, starts) for spans in uncovered.values() for span in spans), text)
-            return self._requests.cut(Part(tuple(spans), fields, f"{PART_NOTE} {LEFT_OUT_NOTE}"), self._part_size)
-
-        readings = await self._read_later(await in_thread(parts))
-        trees = [reading.tree for reading in readings]
-        self._recovered += await in_thread(recovered_rows, trees, uncovered, schema, text)
+        taken = sorted(span.start for span in spans_of(tree))
+        records = joined((outline.record(span, taken) for span in lines), text)
+        fields = self._requests.fields_with([tuple(split_pointer(pointer)) for pointer in uncovered])
+        part = Part(tuple(records), fields, f"{PART_NOTE} {LEFT_OUT_NOTE}")
+        return uncovered, self._requests.cut(part, self._part_size)
 
     async def _settle(self, disputes: Sequence[Dispute]) -> list[Tree]:
         """Ask again from the passages of the disputed values, and return the value for each dispute.
