@@ -55,29 +55,37 @@ plugins:
 
 nav:
   - Start: index.md
-  - Manual:
-      - recipes.md
+  - tutorial.md
+  - Tasks:
       - calls.md
-      - streaming.md
       - documents.md
       - evidence.md
       - evaluation.md
-      - retries.md
+      - streaming.md
       - tools.md
       - bulk.md
+      - retries.md
       - observing.md
       - servers.md
+      - clouds.md
       - local.md
       - wrapping.md
+      - cli.md
+      - recipes.md
+      - testing.md
+      - extending.md
+      - instructor.md
+  - Reference:
       - schemas.md
       - grammars.md
       - guard.md
       - repairs.md
+      - quoting.md
       - mask.md
+      - recovery.md
+      - protocols.md
+      - results-file.md
       - errors.md
-      - cli.md
-      - testing.md
-      - instructor.md
   - API reference:
       - reference/jsonrail.md
       - reference/jsonrail.backends.md
@@ -87,3 +95,4 @@ nav:
       - changelog.md
       - benchmarks.md
       - architecture.md
+      - contributing.md

@@ -1,4 +1,4 @@
-"""What to do after a failed attempt. The table in docs/retries.md is this file in prose."""
+"""What to do after a failed attempt. The table in docs/recovery.md is this file in prose."""
 
 from __future__ import annotations
 
