@@ -42,6 +42,11 @@ FRAMEWORKS = [
     "opentelemetry-util-genai==0.4b0",  # Later ones lack a module that the instrumentation imports.
     "opentelemetry-sdk",
 ]
+#: The SDKs that `vendors` compares with. They are not pinned, since the newest are wanted.
+VENDORS = [
+    *("anthropic", "cerebras-cloud-sdk", "fireworks-ai", "groq", "mistralai"),
+    *("ollama", "openai", "openrouter", "perplexityai", "together"),
+]
 #: Each module of tests/benchmarks, with the packages that it compares against.
 BENCHMARKS = {
     "against_release": [],
@@ -138,6 +143,13 @@ def openai_releases(session, release):
     """The tests of `wrap` on each major version of the openai package."""
     session.install(".", release, *LIGHT_TEST_TOOLS)
     session.run("pytest", "-m", "not live and not model", "tests/wrap", *session.posargs)
+
+
+@nox.session
+def vendors(session):
+    """Check the bodies that we send, and the models that we name, against the vendors' newest SDKs."""
+    session.install("--upgrade", ".", *VENDORS)
+    session.run("python", "-m", "tests.vendors")
 
 
 @nox.session

@@ -175,6 +175,15 @@ async def test_a_limit_above_the_context(message, limit):
     assert [request.json.get("max_tokens") for request in server.requests] == [4096, limit]
 
 
+@pytest.mark.parametrize(
+    "message",
+    ["max_tokens is below the minimum. Expected a value >= 16, but got 5.", "max_tokens must be greater than 15"],
+)
+async def test_a_limit_that_is_too_low_is_not_lifted(message):
+    with first_refused(message) as server, pytest.raises(ServerError):
+        await ask(at(server, dialect="generic"), max_tokens=5)
+
+
 async def test_a_prompt_that_fills_the_context_is_too_long():
     message = "This model's maximum context length is 2048 tokens. You requested 3000 tokens from the input messages."
     with ScriptedServer(Reply(status=400, error=message)) as server, pytest.raises(PromptTooLong):

@@ -95,6 +95,14 @@ async def test_the_protocol_decides_the_path(sent, arguments, url):
     assert str((await sent(api_key=KEY, **arguments)).url) == url
 
 
+@pytest.mark.parametrize(("api", "reply"), [("chat", '{"value": 7}'), ("gemini", "7")])
+async def test_only_geminis_own_protocol_is_sent_a_root_that_is_no_object(api, reply):
+    with ScriptedServer(reply) as server:
+        async with Client(at(server, dialect="gemini", api=api), max_attempts=1) as client:
+            assert await client.structured("Count.", int) == 7
+    assert ('"value"' in json.dumps(server.requests[0].json)) == (api == "chat")
+
+
 async def test_a_dialect_behaves_like_its_parent_and_keeps_its_own_name_after_a_probe():
     with ScriptedServer("aa", dialect="vllm", version="0.9.2") as server:
         harbour = Dialect(

@@ -28,6 +28,8 @@ def endings():
 def drift():
     known = endings()
     for path in sorted(path for pattern in FILES for path in ROOT.glob(pattern)):
+        if path.name == "changelog.md":  # It names the models to move away from.
+            continue
         for name in sorted(set(NAME.findall(path.read_text("utf-8")))):
             if ending := known.get(name, "Its vendor does not list it"):
                 yield f"{path.relative_to(ROOT)} names {name}. {ending}."

@@ -37,6 +37,7 @@ _STALE_STATE = r"invalid `?signature|bound to a different|blocks .* cannot be mo
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _LIMIT = r"max(imum)?[_ ]?(\w+[_ ]?)?tokens"
 _TOO_LARGE = r"too (large|big|high|many)|exceed|(greater|larger|less|more) than|at most|above|range|[<>]=? ?\d"
+_TOO_SMALL = r"too (small|low)|below|minimum|(must|should) be (>|greater|larger|more)"
 _REASONING = r"reasoning|effort|think"
 _LACKS_LEVEL = (
     rf"{_UNSUPPORTED}|one of|should be|(valid|allowed) (value|option|level)|invalid (reasoning|thinking)"
@@ -260,7 +261,7 @@ def _refused_limit(rejection: Rejection, body: Fields) -> str | None:
         blames_the_reply = says(rf"{_LIMIT}|completion|(?<!any )output|generat|total")
         is_refused = blames_the_reply or not says(r"input|prompt|messages|request \(|entity|payload")
     else:
-        is_refused = _calls_unsupported(rejection, rf"{_LIMIT}|\bcontext\b", _TOO_LARGE)
+        is_refused = _calls_unsupported(rejection, rf"{_LIMIT}|\bcontext\b", _TOO_LARGE) and not says(_TOO_SMALL)
     return next((name for name in _LIMIT_FIELDS if is_refused and isinstance(body.get(name), int)), None)
 
 

@@ -166,9 +166,11 @@ def _constraint_writers(dialect: Dialect) -> ConstraintWriters:
 
 
 def profile_of(dialect: Dialect) -> Profile:
-    quirks = dialect.quirks
+    quirks, target = dialect.quirks, dialect.target
+    if dialect.api == "chat" and quirks.chat_needs_object_root:
+        target = replace(TARGETS[target] if isinstance(target, str) else target, object_root=True)
     return Profile(
-        dialect.target,
+        target,
         frozenset(_constraint_writers(dialect)),
         keeps_compiling=not quirks.hosted,
         cuts_prompts=quirks.cuts_prompts,

@@ -238,6 +238,7 @@ _HOSTED = (
             own_api="gemini",
             may_void_calls=True,
             usual_path="/v1beta/openai",
+            chat_needs_object_root=True,
             file_part="image_url",
             stand_in_state=SKIPPED_SIGNATURE,
             hosted=True,

@@ -101,6 +101,8 @@ class Quirks:
     # Constraints
     chat_constraints: ConstraintWriters = field(default_factory=lambda: _constraints.OPENAI)
     responses_constraints: ConstraintWriters = field(default_factory=lambda: _constraints.RESPONSES)
+    #: Its rules for schemas are those of its own protocol. For chat, it is known to take only an object at the root.
+    chat_needs_object_root: bool = False
     #: Its releases spell constraints other than JSON in different ways.
     renamed_constraints: bool = False
     #: Chat fields that go with every constraint.
