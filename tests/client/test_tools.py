@@ -137,8 +137,14 @@ async def test_a_retry_keeps_the_valid_calls_and_items_give_each_call_once(model
         result = await stream.result()
     assert (tuple(items), [call.arguments for call in items]) == (result.value.calls, ARGUMENTS[::-1])
     failed = result.attempts[0]
-    assert (failed.error.pointer, "limit" in failed.text) == ("/calls/1/arguments/order", False)
+    assert (failed.error.pointer, "limit" in failed.text) == ("/calls/1/arguments/order", True)
     assert [message["role"] for message in result.messages] == ["user", "assistant"]
+
+
+async def test_the_last_attempt_stops_at_a_rejected_call(model):
+    with pytest.raises(InvalidOutput) as caught:
+        await Client(model(calls(("get_order", '{"order": 0, "limit": 5}')))).generate("Go", TOOLS, max_attempts=1)
+    assert "limit" not in caught.value.attempts[0].text
 
 
 @pytest.mark.parametrize("second", [calls(ORDER), calls(REFUND, ORDER), calls(REFUND, REFUND, ORDER)])
@@ -155,6 +161,8 @@ async def test_a_restart_takes_back_only_what_is_at_or_under_its_pointer(model, 
     done = {at: event.value["name"] for at, event in known.items() if re.fullmatch(r"/calls/\d+", at)}
     assert done == {f"/calls/{place}": call.name for place, call in enumerate(step.calls)}
     assert ("/answer" in known, "/calls/0/arguments/order" in known) == (False, False)
+    for place in range(len(step.calls)):
+        assert known[f"/calls/{place}/arguments"].value == known[f"/calls/{place}"].value["arguments"]
 
 
 async def test_an_unknown_tool_is_named_to_the_model(model):

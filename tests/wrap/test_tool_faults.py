@@ -114,6 +114,25 @@ async def test_a_rejected_call_is_neither_lost_nor_replaced_by_a_repeat(way, ret
         await way.calls(calling(TEA, BAD_COFFEE), retry)
 
 
+@pytest.mark.parametrize(
+    ("replies", "expected"),
+    [
+        ([[BAD_TEA, COFFEE], [TEA]], [TEA, COFFEE]),
+        ([[BAD_TEA, COFFEE], [TEA, COFFEE]], [TEA, COFFEE]),
+        ([[BAD_TEA, COFFEE], [COFFEE], [TEA]], [TEA, COFFEE]),
+        ([[BAD_TEA, TEA], [TEA]], [TEA, TEA]),
+        ([[COFFEE, BAD_TEA, COFFEE], [TEA]], [COFFEE, TEA, COFFEE]),
+    ],
+    ids=["only the mended call", "both calls", "not mended at first", "an equal call", "calls on both sides"],
+)
+async def test_a_call_after_a_rejected_one_is_kept_in_its_place(way, replies, expected):
+    assert await way.calls(*(calling(*texts, chunk=12) for texts in replies)) == values(*expected)
+
+
+async def test_a_rejected_call_is_corrected_although_the_reply_then_reaches_the_token_limit(way):
+    assert await way.calls(calling(BAD_TEA, '{"prod', finish="length"), calling(TEA)) == values(TEA)
+
+
 async def test_by_default_only_bad_replies_raise(way):
     with pytest.raises(InvalidOutput):
         await way.calls(calling(BAD_TEA))

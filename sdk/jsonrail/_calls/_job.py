@@ -135,7 +135,11 @@ class Job(ABC, Generic[ReplyT_co]):
         options = self.options
         if correction and correction.collect_all_errors:
             options = replace(options, all_errors=True)
-        return Reading(backend, profile, options, self._cut_detector if profile.cuts_strings else None)
+        cut_detector = self._cut_detector if profile.cuts_strings else None
+        rejections = correction.rejections if correction else 0
+        return Reading(
+            backend, profile, options, cut_detector, may_be_retried=rejections + 1 < self.settings.max_attempts
+        )
 
     @cached_property
     def _cut_detector(self) -> CutStringDetector:

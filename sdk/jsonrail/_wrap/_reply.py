@@ -74,7 +74,7 @@ class WrappedReply(ABC, Generic[TranscriptT]):
         self._opener = opener
         self._transcript = transcript
         self._history = history
-        self._kept = cast("list[ProgramCall]", list(history.kept))
+        self._kept = cast("list[ProgramCall]", [*history.kept, *history.postponed])
         self._contents: dict[Place, CheckedDocument | None] = {}
         #: The reader of each choice that calls a function.
         self._calls: dict[int, CallReader] = {}
@@ -225,6 +225,8 @@ class WrappedReply(ABC, Generic[TranscriptT]):
                     self._calls[choice] = self._new_call_reader(choice)
                 list(self._calls[choice].feed(piece))
             self._finish_reason = delta.finish or self._finish_reason
+            for reader in self._calls.values() if delta.finish == "length" else ():
+                reader.raise_rejection()  # Unlike the token limit, this can be corrected.
         else:
             self._held += delta.frames
             # The input of a hosted tool is no output in a `Delta`, but the program is waiting to show it.

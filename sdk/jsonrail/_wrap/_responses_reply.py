@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import count
+from itertools import count, takewhile
 from typing import Any, TypeVar, cast
 
 from jsonrail._calls.tools._retry import RetryHistory
@@ -130,17 +130,21 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
             frames += self._missing_ending()
         for frame in frames:
             self._held += self._release(frame)
+        ahead = list(takewhile(self._kept.__contains__, self._calls_to_give()))
         if self._calls:
-            self._put_in_calls()
-        if self._kept:
-            items: list[Fields] = []
-            for call in self._kept:
-                items += [item for item in call.reasoning if not self._transcript.has(item)]
-                items.append(_as_item(call, call.fields) | {"status": "completed"})
+            self._put_in_calls(behind=self._items_of(self._kept[len(ahead) :]))
+        if items := self._items_of(ahead):
             events = [event for index, item in enumerate(items) for event in item_events(index, item)]
             self._held = with_items_ahead(self._held, items, events)
 
-    def _put_in_calls(self) -> None:
+    def _items_of(self, kept: list[ProgramCall]) -> list[Fields]:
+        items: list[Fields] = []
+        for call in kept:
+            items += [item for item in call.reasoning if not self._transcript.has(item)]
+            items.append(_as_item(call, call.fields) | {"status": "completed"})
+        return items
+
+    def _put_in_calls(self, behind: list[Fields]) -> None:
         """Give the reply's own calls their events, and their places in the last one. Repeats are left out."""
         given = set(self._calls_to_give())
         calls = {number: call for number, call in self._calls[0].written.items() if call in given}
@@ -157,8 +161,10 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
                 if frame["output_index"] not in indexes:
                     indexes[frame["output_index"]] = next(new_indexes)
                 frame["output_index"] = indexes[frame["output_index"]]
-            elif is_last(frame) and frame["response"].get("output"):
-                frame["response"]["output"] = list(self._listed(frame["response"]["output"], dict(calls)))
+            elif is_last(frame):
+                self._held += [event for item in behind for event in item_events(next(new_indexes), item)]
+                if output := frame["response"].get("output"):
+                    frame["response"]["output"] = [*self._listed(output, dict(calls)), *behind]
             self._held.append(frame)
 
     def _listed(self, output: list[Fields], calls: dict[int, ProgramCall]) -> Iterator[Fields]:

@@ -42,6 +42,8 @@ class Reading:
     cut_detector: CutStringDetector | None = None
     #: A text that has failed is read to its end, unless it runs away.
     reads_on: bool = False
+    #: An attempt is left, which could use the calls that follow a rejected one.
+    may_be_retried: bool = False
 
     def free_text(self) -> GuardedReply:
         """A guard for any text still removes reasoning, and stops a runaway."""

@@ -37,6 +37,7 @@ class CheckedText:
 
     def __init__(self, reading: Reading, mode: Mode | None, *, blames: bool = False) -> None:
         self.reading = reading
+        self._reads_on = reading.reads_on
         self.mode = mode
         self.guarded = GuardedReply(reading, mode, blames=blames) if mode else None
         self.is_valid = False
@@ -55,7 +56,7 @@ class CheckedText:
     def fail(self, error: OutputError) -> None:
         """Reject the text, and raise the error unless the reply is to be read on."""
         self.is_valid, self.error, self.error_pointer = False, error, error.pointer or ""
-        if not self.reading.reads_on or isinstance(error, Runaway):
+        if not self._reads_on or isinstance(error, Runaway):
             raise error
         self._watch = self.reading.free_text()
         list(self._watch.take(Delta(text=self.text)))
@@ -85,6 +86,8 @@ class PendingCall(CheckedText):
 
     def __init__(self, name: str, mode: Mode | None, reading: Reading, *, is_answer: bool = False) -> None:
         super().__init__(reading, mode)
+        # A model that is not shown the calls which it went on to make may think them made.
+        self._reads_on |= reading.may_be_retried and not is_answer
         self.name = name
         self.is_answer = is_answer
         #: The name and the id that the server gave. Its id is also `id`, unless another call has that.

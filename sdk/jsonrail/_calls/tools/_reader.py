@@ -51,11 +51,17 @@ class Offer:
 class CallReader:
     """Reads the calls of one reply, and adds them to those that were `kept` of earlier attempts.
 
-    The model `owes` a correction of each call that those attempts had rejected. No call gets one of the `taken_ids`.
+    The model `owes` a correction of each call that those attempts had rejected. The valid calls that followed such a
+    call are `postponed`: they come last, so that the order stays the model's. No call gets one of the `taken_ids`.
     """
 
     def __init__(
-        self, offer: Offer, kept: Sequence[PendingCall], owes: Sequence[PendingCall], taken_ids: Iterable[str]
+        self,
+        offer: Offer,
+        kept: Sequence[PendingCall],
+        postponed: Sequence[PendingCall],
+        owes: Sequence[PendingCall],
+        taken_ids: Iterable[str],
     ) -> None:
         #: The kept calls, and then this reply's own but for repeats. Typed answers stand apart.
         self.calls = list(kept)
@@ -66,7 +72,8 @@ class CallReader:
         self.error: OutputError | None = None
         self._offer = offer
         self._kept = kept
-        self._not_repeated = list(kept)
+        self._postponed = postponed
+        self._not_repeated = [*kept, *postponed]
         self._owes = owes
         self._taken_ids = set(taken_ids)
         #: The start of a call that has no arguments yet, and so may not have its whole name either.
@@ -80,7 +87,13 @@ class CallReader:
     @property
     def own(self) -> list[PendingCall]:
         """The calls that this reply adds."""
-        return self.calls[len(self._kept) :]
+        return [call for call in self.calls[len(self._kept) :] if call not in self._postponed]
+
+    def raise_rejection(self) -> None:
+        """Raise the first error of a call, if the reply was read on only for the sake of a retry."""
+        for call in self.written.values():
+            if call.error and not self._offer.reading.reads_on:
+                raise call.error
 
     @property
     def is_whole(self) -> bool:
@@ -111,6 +124,8 @@ class CallReader:
         for call in self._unjudged.copy():
             yield from self._judge(call)
         self._decide()
+        self.raise_rejection()
+        self.calls += self._postponed
         if not self.written and (name := _call_written_in(text, self._offer.names)):
             self._fail(
                 NoToolCalled(
@@ -119,7 +134,7 @@ class CallReader:
                     hint="Check that the server has the tool parser and the chat template for this model.",
                 )
             )
-        elif self._kept and self._owes and not self.own:
+        elif self.calls and self._owes and not self.own:
             # The kept calls would pass for all that the model had meant to do.
             rejected = self._owes[0]
             assert rejected.error

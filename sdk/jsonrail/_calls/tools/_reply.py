@@ -14,6 +14,7 @@ The reader of calls judges them, and this module follows it with events. For exa
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate, chain
 from typing import Any
@@ -26,6 +27,7 @@ from jsonrail._calls.tools._reader import Offer, Progress
 from jsonrail._calls.tools._retry import FailedTurn, RetryHistory
 from jsonrail._calls.tools._tags import TagSplitter
 from jsonrail._guard._errors import runaway
+from jsonrail._guard.checking._frames import events_of
 from jsonrail._types._errors import InvalidOutput, NoToolCalled, OutputError
 from jsonrail._types._events import Event, Repair, Restart, ValueDone
 from jsonrail._types._prompts import Message
@@ -135,6 +137,9 @@ class ToolsReply:
         self.reasoning_state += delta.reasoning_state
         for part in self._splitter.feed(delta) if self._splitter else [delta]:
             yield from self._read(part)
+        if delta.finish == "length":
+            with self._placing_errors():
+                self._reader.raise_rejection()  # Unlike the token limit, this can be corrected.
 
     def end(self) -> Iterator[list[Event]]:
         self._may_be_void = False
@@ -174,8 +179,8 @@ class ToolsReply:
         return PendingCall(tool.name, arguments, self._reading, is_answer=tool.is_answer)
 
     def _follow(self, progress: Iterable[Progress]) -> Iterator[list[Event]]:
-        """Give the events of calls, and the error of one that fails, their pointers in the step."""
-        try:
+        """Give the events of calls their pointers in the step."""
+        with self._placing_errors():
             for call, events in progress:
                 if not events:
                     yield self._catch_up()
@@ -183,6 +188,12 @@ class ToolsReply:
                     self._shows_an_answer |= call.is_answer
                     pointer = self._pointer_of(call)
                     yield [replace(event, pointer=pointer + event.pointer) for event in events]
+
+    @contextmanager
+    def _placing_errors(self) -> Iterator[None]:
+        """Give the error of a call its pointer in the step."""
+        try:
+            yield
         except OutputError as error:
             for call in [*self._places, *self._reader.answers]:
                 if call.error is error:
@@ -202,6 +213,8 @@ class ToolsReply:
         for place, call in enumerate(calls[len(self._places) :], len(self._places)):
             self._places[call] = place
             events.append(ValueDone(f"/calls/{place}/name", call.name))
+            if call.is_valid:  # It was kept of an earlier attempt, whose events have been taken back.
+                events += events_of(call.arguments.snapshot(), self._pointer_of(call))
         done = 0 if self._may_be_void else len(calls)
         while self._announced < done and self._reader.is_accepted(calls[self._announced]):
             events.append(ValueDone(f"/calls/{self._announced}", _as_data(calls[self._announced])))

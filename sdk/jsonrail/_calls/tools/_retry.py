@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 from jsonrail._calls._job import CheckFailed, FailedOver, Failure, Interrupted, ModelMistake
@@ -43,6 +44,8 @@ class RetryHistory:
         self._keeps_calls = keeps_calls
         #: The valid calls of failed replies. They go ahead of the calls of the reply that succeeds.
         self.kept: Sequence[PendingCall] = ()
+        #: Those that followed a rejected call go behind instead.
+        self.postponed: Sequence[PendingCall] = ()
         self._owed: Sequence[PendingCall] = ()
         self._exchanges: list[Message] = []
         #: A rejected reply without calls, and its error. Only the latest is shown.
@@ -54,7 +57,8 @@ class RetryHistory:
         return [*self._exchanges, *self._correction]
 
     def new_reader(self, offer: Offer) -> CallReader:
-        return CallReader(offer, self.kept, self._owed, call_ids([*self._conversation, *self._exchanges]))
+        taken_ids = call_ids([*self._conversation, *self._exchanges])
+        return CallReader(offer, self.kept, self.postponed, self._owed, taken_ids)
 
     def learn(self, turn: FailedTurn, failure: Failure) -> None:
         own = turn.reader.own if turn.reader else []
@@ -77,7 +81,8 @@ class RetryHistory:
 
     def _forget(self) -> Sequence[PendingCall]:
         """Start afresh, and return the calls that had been kept."""
-        kept, self.kept, self._owed = self.kept, (), ()
+        kept = [*self.kept, *self.postponed]
+        self.kept = self.postponed = self._owed = ()
         self._exchanges, self._correction = [], []
         return kept
 
@@ -120,7 +125,10 @@ class RetryHistory:
         self._exchanges += [message, *results, with_text(last, note)]
         self._correction = []
         accepted = [call for call, verdict in verdicts.items() if verdict == _ACCEPTED]
-        self.kept, self._owed = (*self.kept, *accepted), still_owed(self._owed, accepted)
+        ahead = len(list(takewhile(lambda call: not call.error, verdicts)))
+        behind = [call for call in list(verdicts)[ahead:] if call in accepted]
+        self.kept = (*self.kept, *(call for call in accepted if call not in behind))
+        self.postponed, self._owed = (*behind, *self.postponed), still_owed(self._owed, accepted)
 
 
 def _rejection(call: PendingCall, correction: Correction) -> str:
