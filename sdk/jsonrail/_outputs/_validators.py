@@ -1,9 +1,10 @@
 """Validating a Python type, or a part of one. This module imports Pydantic.
 
 A reply must be judged before it is returned, and may be validated many times: for each branch of a union, for each
-draft, and in each attempt. So two kinds of type are validated by a changed copy of their core schema:
+draft, and in each attempt. So three kinds of type are validated by a changed copy of their core schema:
 
 - An `Iterable` is validated whole. Pydantic would check each item only when the caller asks for it.
+- A dict whose keys are converted must not get one key twice, as from "1" and "01". Pydantic would keep the last value.
 - A function is not called. For the output `list[refund]`, the reply `[{"order": 7}]` validates to
   `[DeferredCall(refund, (), {"order": 7})]`. Once the reply has proved to be the answer, `run_calls` makes the calls.
 """
@@ -17,10 +18,11 @@ from functools import cached_property
 from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic_core import SchemaValidator, core_schema
+from pydantic_core import PydanticCustomError, SchemaValidator, core_schema
 
 from jsonrail._outputs._core import UNKNOWN_CONFIG, Core, is_schema, reachable, subparts, to_json, walk_core
 from jsonrail_schema import SchemaError
+from jsonrail_schema._for_sdk import abbreviate
 
 #: Is given a schema and its copy, whose parts have been changed already. It returns what takes the schema's place.
 Change = Callable[[Core, Any], Any]
@@ -30,6 +32,7 @@ _TRANSPARENT = {
     *("definitions", "definition-ref", "call", "arguments", "default", "nullable", "union"),
     *("list", "tuple", "set", "frozenset", "dict", "typed-dict", "typed-dict-field"),
 }
+_TIDYING = ("strip_whitespace", "to_lower", "to_upper")
 _building = threading.Lock()
 
 
@@ -51,6 +54,32 @@ class Items(list[Any]):
             raise StopIteration
         self._position += 1
         return self[self._position - 1]
+
+
+@dataclass(frozen=True, eq=False)
+class _Key:
+    """A validated key that is not yet equal to any other."""
+
+    value: Any
+
+
+def _with_distinct_keys(members: dict[_Key, Any]) -> dict[Any, Any]:
+    distinct = {}
+    for key, value in members.items():
+        if key.value in distinct:
+            raise PydanticCustomError(
+                "duplicate", "Two keys both stand for {key}.", {"key": abbreviate(str(key.value))}
+            )
+        distinct[key.value] = value
+    return distinct
+
+
+def _converts_keys(schema: Core, configs: list[Core]) -> bool:
+    keys = schema.get("keys_schema") if schema["type"] == "dict" else None
+    if keys is None or keys["type"] in ("any", "literal"):
+        return False
+    settings = [each.get(prefix + name) for each in (keys, *configs) for prefix in ("", "str_") for name in _TIDYING]
+    return keys["type"] != "str" or any(settings)
 
 
 def _is_call(schema: Core) -> bool:
@@ -104,7 +133,9 @@ class PartType:
 
     @cached_property
     def validator(self) -> TypeAdapter[Any] | SchemaValidator:
-        if any(_is_call(schema) or schema["type"] == "generator" for schema in walk_core(self.core)):
+        schemas = list(walk_core(self.core))
+        configs = [self._config or {}, *(schema["config"] for schema in schemas if "config" in schema)]
+        if any(_is_call(each) or each["type"] == "generator" or _converts_keys(each, configs) for each in schemas):
             return self.changed(lambda _, copy: copy)
         return self._adapter or SchemaValidator(self.core, self._config)
 
@@ -150,6 +181,9 @@ def _changed(part: Any, change: Change, done: dict[int, Any]) -> Any:
 def _judged_at_once(schema: Any) -> Any:
     if schema["type"] == "generator":
         return core_schema.no_info_after_validator_function(Items, {**schema, "type": "list"})
+    if schema["type"] == "dict" and "keys_schema" in schema:
+        keys = core_schema.no_info_after_validator_function(_Key, schema["keys_schema"])
+        return core_schema.no_info_after_validator_function(_with_distinct_keys, {**schema, "keys_schema": keys})
     if _is_call(schema):
         return core_schema.call_schema(
             schema["arguments_schema"], lambda *args, **kwargs: DeferredCall(schema["function"], args, kwargs)
