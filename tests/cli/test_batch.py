@@ -53,6 +53,18 @@ def test_an_edited_or_resaved_input_repeats_nothing(run):
     assert (sorted(names()), len(server.requests)) == (["A", "A", "B", "New"], 4)
 
 
+def test_records_follow_their_rows_and_those_of_changed_rows_are_marked(run):
+    def current():
+        return {record["line"]: record["value"]["name"] for record in records() if not record.get("outdated")}
+
+    with ScriptedServer(hero) as server:
+        for prompts in (["A", "B"], ["New", "A", "C"], ["B"], ["B", "A"]):
+            write(*prompts)
+            run(*arguments(server))
+            assert current() == dict(enumerate(prompts, 1))
+    assert len(server.requests) == len(records()) == 4
+
+
 def test_a_killed_run_loses_and_repeats_nothing(run):
     prompts = [f"P{number}" for number in range(30)]
     write(*prompts)

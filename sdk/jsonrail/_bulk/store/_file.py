@@ -4,7 +4,8 @@
 2. A record is one line, and is only ever appended. A line that was torn is cut off before another is written.
 3. A record gives way only to a newer one that is worth as much, so nothing but an answer replaces an answer.
 4. When a run is complete, the records that have given way are left out of a copy, which replaces the file in one step.
-   That only tidies up: until it has happened, rule 3 gives the same result whenever the file is read.
+   That only tidies up: until it has happened, rule 3 gives the same result whenever the file is read. The copy
+   also marks the records of rows that the input no longer has, since their lines now belong to other rows.
 
 The index of the records is a temporary SQLite database, so that memory does not grow with the file.
 """
@@ -34,13 +35,18 @@ logger = logging.getLogger("jsonrail")
 
 Record = dict[str, Any]
 
+#: The field that marks a record whose row has changed or is gone.
+OUTDATED = "outdated"
+
 _RECORD_START = b'{"version": '
 _REQUIRED_FIELDS = {"version", "key", "output_key"}
 _RECORDS_A_TURN = 200
 #: `records` has the lines of the file that count, `inputs` has what this run has been given so far, and `occurrences`
 #: counts how often each of those has come.
 _TABLES = """
-    CREATE TABLE records (key TEXT, worth INTEGER, offset INTEGER, id TEXT, part_of TEXT, PRIMARY KEY (key, worth));
+    CREATE TABLE records (
+        key TEXT, worth INTEGER, offset INTEGER, id TEXT, part_of TEXT, claims_line INTEGER, PRIMARY KEY (key, worth)
+    );
     CREATE TABLE inputs (position INTEGER PRIMARY KEY, key TEXT, id TEXT);
     CREATE TABLE occurrences (digest TEXT PRIMARY KEY, count INTEGER);
 """
@@ -52,13 +58,15 @@ class _Worth(IntEnum):
     ANSWER = 2
 
 
+_HAS_NO_INPUT = "coalesce(part_of, key) NOT IN (SELECT key FROM inputs)"
+_NEEDS_MARK = f"claims_line AND {_HAS_NO_INPUT}"
 #: The records that a complete run has no more use for. The first are the parts of an input that has its answer. The
 #: others belong to no input of the run: an error that would be asked again anyway, or a record whose id has come with
 #: another prompt, if every input with that id has one to take its place.
-_OUTDATED = f"""
+_DELETE_UNUSED = f"""
     DELETE FROM records AS old
     WHERE part_of IN (SELECT key FROM records WHERE worth = {_Worth.ANSWER})
-    OR coalesce(part_of, key) NOT IN (SELECT key FROM inputs) AND (
+    OR {_HAS_NO_INPUT} AND (
         worth = {_Worth.PASSING_ERROR}
         OR id IN (SELECT id FROM inputs) AND NOT EXISTS (
             SELECT 1 FROM inputs WHERE inputs.id = old.id AND NOT EXISTS (
@@ -131,8 +139,7 @@ class ResultsFile:
         self._add_to_index(record, end + len(start))
 
     def count_without_input(self) -> int:
-        query = "SELECT count(*) FROM records WHERE coalesce(part_of, key) NOT IN (SELECT key FROM inputs)"
-        return int(self._index.execute(query).fetchone()[0])
+        return int(self._index.execute(f"SELECT count(*) FROM records WHERE {_HAS_NO_INPUT}").fetchone()[0])
 
     def in_input_order(self) -> Iterator[Record]:
         """Yield the newest record of each of this run's inputs."""
@@ -147,7 +154,9 @@ class ResultsFile:
         try:
             copy_path.unlink(missing_ok=True)
             self._index.execute("CREATE INDEX by_id ON inputs (id)")
-            if self._index.execute(_OUTDATED).rowcount or self._has_dead_lines:
+            has_dead_lines = self._index.execute(_DELETE_UNUSED).rowcount or self._has_dead_lines
+            unmarked = self._index.execute(f"SELECT count(*) FROM records WHERE {_NEEDS_MARK}").fetchone()[0]
+            if has_dead_lines or unmarked:
                 await self._rewrite(copy_path)
         except (OSError, sqlite3.Error) as error:
             logger.warning("%s keeps its outdated records until a later run: %s", self._path, error)
@@ -158,9 +167,11 @@ class ResultsFile:
     async def _rewrite(self, copy_path: Path) -> None:
         self._index.execute("CREATE TABLE moved (old INTEGER PRIMARY KEY, new INTEGER)")
         with open(copy_path, "xb", opener=_for_the_owner_alone) as copy:
-            for number, [offset] in enumerate(self._index.execute("SELECT offset FROM records ORDER BY offset"), 1):
+            found = self._index.execute(f"SELECT offset, {_NEEDS_MARK} FROM records ORDER BY offset")
+            for number, [offset, needs_mark] in enumerate(found, 1):
                 self._index.execute("INSERT INTO moved VALUES (?, ?)", [offset, copy.tell()])
-                copy.write(self._line_at(offset).rstrip() + b"\n")
+                line = self._line_at(offset).rstrip() + b"\n"
+                copy.write(json_line(parse(line) | {OUTDATED: True}) if needs_mark else line)
                 await _give_way(number)
             copy.flush()
             os.fsync(copy.fileno())
@@ -218,7 +229,8 @@ class ResultsFile:
         if self._index.execute("DELETE FROM records WHERE key = ? AND worth <= ?", [record["key"], worth]).rowcount:
             self._has_dead_lines = True
         row = [record["key"], worth, offset, _id_text(record.get("id")), record.get("part_of")]
-        self._index.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?)", row)
+        claims_line = "line" in record and OUTDATED not in record
+        self._index.execute("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", [*row, claims_line])
 
     def _line_at(self, offset: int) -> bytes:
         self._reader.seek(offset)

@@ -15,7 +15,7 @@ from typing import Any
 from jsonrail._bulk._row import Row
 from jsonrail._bulk.store import _fingerprints as fingerprints
 from jsonrail._bulk.store import _records as records
-from jsonrail._bulk.store._file import Record, ResultsFile
+from jsonrail._bulk.store._file import OUTDATED, Record, ResultsFile
 from jsonrail._bulk.store._job import VERSION, StoredOptions, StoredOutput
 from jsonrail._bulk.store._privacy import declares_a_secret, may_differ_from_reply
 from jsonrail._calls._answer import Answer
@@ -195,14 +195,18 @@ class Store(PathLike[str]):
     def _bring_up_to_date(self, place: Place, found: list[Record], answer: Answer | None) -> None:
         """Append the record that counts once more, if it is not the newest or does not show today's value or row."""
         record, origin = found[0], _origin(place.task)
-        has_new_columns = origin and dumps(record.get("columns", {})) != dumps(origin.get("columns", {}))
+        current = {name: field for name, field in record.items() if name != OUTDATED}
+        if origin:
+            current["line"] = origin["line"]
+        columns = origin.get("columns", {})
+        has_new_columns = origin and record["version"] > 1 and dumps(record.get("columns", {})) != dumps(columns)
+        if has_new_columns:
+            current["columns"] = columns
         is_typed = answer and not self._is_taken_on_trust(record, answer.question)
         if answer and is_typed and not records.shows_the_same(answer, record):
             self._append(self._record(place, answer.question, answer) | {name: record[name] for name in _SPENDING})
-        elif has_new_columns and record["version"] > 1:
-            self._append({**record, "columns": {}, **origin})
-        elif len(found) > 1:
-            self._append(record)
+        elif len(found) > 1 or current != record or has_new_columns:
+            self._append(current)
 
     def _record(self, place: Place, question: Question | None, outcome: Answer | JsonrailError) -> Record:
         record = {"version": VERSION, **_origin(place.task), "id": json_data(place.task.id, skip_unset=False)}
