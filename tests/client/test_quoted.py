@@ -41,6 +41,35 @@ async def test_the_model_is_shown_the_nearest_passage_and_may_copy_it():
 
 
 @pytest.mark.parametrize("evidence", [False, True])
+@pytest.mark.parametrize(
+    ("first", "second", "left_out"),
+    [
+        (order("Ada Lindt"), order(None), {"/guest": ["Ada Lindt"]}),
+        (order(None, "tea", "chocolate cake"), order(None, "tea"), {"/dishes": ["chocolate cake"]}),
+        (order(None, "chocolate cake", "tea"), order(None, "tea"), {"/dishes": ["chocolate cake"]}),
+        (order(None, "chocolate cake", "tea"), order(None, "tea", "choc cake"), {}),
+        (order("Bo", "tea", "soup"), order(None, "tea"), {}),
+    ],
+    ids=["null", "last item", "first item", "corrected", "no trace"],
+)
+async def test_a_near_value_that_the_model_gives_up_is_doubtful(first, second, left_out, evidence):
+    result = await client_of(first, second).generate(TEXT, Order, evidence=evidence)
+    assert {pointer: result.evidence[pointer].left_out for pointer in result.doubtful(0.01)} == left_out
+
+
+@pytest.mark.parametrize(("second", "doubtful"), [("[7]", [""]), ("[1200, 7]", [])])
+async def test_a_number_that_the_model_gives_up_is_doubtful(second, doubtful):
+    result = await client_of("[-1200, 7]", second).generate("Paid 1,200 and 7", list[Annotated[int, Quoted()]])
+    assert result.doubtful() == doubtful
+
+
+async def test_a_near_argument_that_the_model_gives_up_is_doubtful():
+    replies = (Reply(tool_calls=[("Order", order(guest))]) for guest in ("Ada Lindt", None))
+    result = await client_of(*replies).generate(TEXT, Tools(Order))
+    assert result.doubtful() == ["/calls/0/arguments/guest"]
+
+
+@pytest.mark.parametrize("evidence", [False, True])
 async def test_a_near_item_is_never_left_out(evidence):
     with pytest.raises(InvalidOutput, match=r"chocolate cake.*choc cake"):
         await client_of(order(None, "chocolate cake")).generate(TEXT, Order, evidence=evidence)

@@ -37,7 +37,7 @@ class OutputJob(Job[OutputReply]):
     def __init__(self, question: Question, can_retry: Callable[[JsonrailError], bool]) -> None:
         self.question = question
         self._second_request = SecondRequest(question.settings.max_attempts, can_retry)
-        options = replace(question.guard_options, refuses_losses=self._second_request.is_due)
+        options = replace(question.guard_options, refuses_losses=self._second_request.is_due, near_misses={})
         quoted_from = question.source if question.output.has_quoted else None
         super().__init__(question.settings, options, quoted_from, is_large_output(question.output))
         self.kind = self._kind()

@@ -103,8 +103,10 @@ class Document:
         if self.builder.foreign_error:
             self.builder.foreign_error.offset = self._last_offset
             raise self.builder.foreign_error
-        if isinstance(self.builder, QuotingBuilder) and (error := self.builder.refused_losses(self._last_offset)):
-            raise error
+        if isinstance(self.builder, QuotingBuilder):
+            if error := self.builder.refused_losses(self._last_offset):
+                raise error
+            self.builder.doubt_what_was_withdrawn(self._last_offset)
         if not self._compiled.calls_functions:
             return self._validated
         from jsonrail._outputs._validators import run_calls  # It imports Pydantic.

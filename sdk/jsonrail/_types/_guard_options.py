@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Protocol
 
 from jsonrail._types._errors import ConfigError, InvalidOutput
@@ -30,11 +30,11 @@ class Limits:
     size: int = 16_000_000
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
+        for limit in fields(self):
+            value = getattr(self, limit.name)
             if type(value) is not int or value < 1:
                 raise ConfigError(
-                    f"Limits.{field.name} cannot be {value!r}.",
+                    f"Limits.{limit.name} cannot be {value!r}.",
                     hint="Give a positive integer. To lift a limit, make it large.",
                 )
 
@@ -60,6 +60,10 @@ class Miss:
     """A quoted value that was not found in the source."""
 
     error: InvalidOutput
+    pointer: str
+    written: Any
+    #: The passage that is like it, if there is one.
+    passage: str | None
     #: Its start and end in the reply.
     place: tuple[int, int]
     #: Whether the source has something like it, or has another value of the object that would be left out with it.
@@ -83,6 +87,8 @@ class GuardOptions:
     prefers_doubt: bool = False
     #: It is given the values that a valid answer has lost, and the error for them, and says whether to raise that.
     refuses_losses: Callable[[Sequence[Miss], InvalidOutput], bool] | None = None
+    #: By output, the misses that had a trace. The attempts of one call share this, and each adds its own.
+    near_misses: dict[Any, list[Miss]] | None = field(default=None, compare=False)
     #: The texts of the prompt. Repetition that they show too is data, not a runaway.
     prompt: tuple[str, ...] = ()
     #: Whether to read on past a broken constraint, and name every error at the end.

@@ -25,6 +25,7 @@ from jsonrail._guard.checking._builder import Builder
 from jsonrail._guard.checking._frames import ContainerFrame, events_of
 from jsonrail._guard.checking._lookup import quoted_reading, string_from_source
 from jsonrail._guard.checking._rejections import ErrorList
+from jsonrail._guard.checking._withdrawn import withdrawn
 from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._quoting import declared_shapes, item_slots
 from jsonrail._outputs._shapes import Shape, ValueSlot
@@ -88,6 +89,9 @@ class QuotingBuilder(Builder):
         self._scalar_place = (0, 0)
         #: The values because of which something has been left out.
         self.losses: list[Miss] = []
+        self._near_misses = [] if options.near_misses is None else options.near_misses.setdefault(compiled, [])
+        self._earlier_misses = self._near_misses.copy()
+        self._root_pointer = pointer
         #: What the model wrote for each string that was respelled, by its pointer and its spelling in the source.
         self.written_strings: dict[tuple[str, str], str] = {}
 
@@ -106,6 +110,14 @@ class QuotingBuilder(Builder):
         error.offset = offset
         return error if self._options.refuses_losses(self.losses, error) else None
 
+    def doubt_what_was_withdrawn(self, offset: int) -> None:
+        """Make each place of the finished value doubtful from which an earlier reply's near miss has gone."""
+        doubtful = {repair.doubt for repair in self.repairs}
+        for miss, place in withdrawn(self._earlier_misses, self.value, self._source):
+            if self._root_pointer + place not in doubtful:
+                repair = Repair("not_in_source", offset, miss.pointer, miss.written, doubt=place)
+                self.repairs.append(repair.inside(self._root_pointer))
+
     # The sink's methods
 
     def begin_object(self) -> None:
@@ -123,7 +135,7 @@ class QuotingBuilder(Builder):
             self._doom_nearest(current.loss)
             frame.live = self._shapes.anything.shapes
         if current.doom and not self._may_lose(current):
-            self._reject(current.doom.error)
+            self._refuse(current.doom)
             current.doom = None
         if current.doom:
             self._frames.pop()
@@ -218,7 +230,8 @@ class QuotingBuilder(Builder):
             error.alternatives = self._alternatives(
                 pointer, [passage] if passage else self._source.other_dates(reading)
             )
-        if self._doom_nearest(Miss(error, self._scalar_place, has_trace=passage is not None)):
+        inner = pointer.removeprefix(self._root_pointer)
+        if self._doom_nearest(Miss(error, inner, written, passage, self._scalar_place, has_trace=passage is not None)):
             self.repairs.append(Repair("not_in_source", self._scalar_place[0], pointer, written))
 
     def _complaint(self, written: Any, passage: str | None) -> str:
@@ -251,8 +264,12 @@ class QuotingBuilder(Builder):
                 parent = self._open_values[depth - 1]
                 parent.loss = parent.loss or miss
             return True
-        self._reject(miss.error)
+        self._refuse(miss)
         return False
+
+    def _refuse(self, miss: Miss) -> None:
+        self._near_misses.append(miss)
+        self._reject(miss.error)
 
     def _may_lose(self, value: _OpenValue) -> bool:
         return not value.has_trace or (value.removal is _Removal.AS_NULL and self._options.prefers_doubt)
@@ -309,6 +326,8 @@ class QuotingBuilder(Builder):
         current = self._open_values.pop()
         assert current.doom
         self.losses.append(replace(current.doom, has_trace=current.has_trace))
+        if current.has_trace:
+            self._near_misses.append(current.doom)
         doubt = pointer if current.removal is _Removal.AS_NULL else frame.pointer
         self.repairs[current.earlier_repairs :] = [
             replace(repair, doubt=doubt) if repair.kind == "not_in_source" else repair
