@@ -73,7 +73,7 @@ _NUMBER = regex.compile(
       (?P<exponent>[eE][+\-]?\d{{1,3}}(?!\w))?
       (?:
         {_SCALE}
-      | (?<=(?P<opening>\(){_CURRENCY}[\d.,]{{1,30}})\){_SCALE}     # "$(2.5) million"
+      | (?<=(?P<opening>\(){_MINUS}?{_CURRENCY}[\d.,]{{1,30}})\){_SCALE}     # "$(2.5) million"
       | (?={_REST_OF_RANGE}{_SCALE})                                # "2-3 million"
       )?
     )
