@@ -10,21 +10,6 @@ import pytest
 
 from tests.support.release import ROOT, source_folders
 
-#: What breaks the rules today. Nothing may be added here.
-KNOWN_CIRCULAR_IMPORTS = {
-    "jsonrail._outputs._shapes -> jsonrail._outputs._shapes",
-    "jsonrail._wrap._reply -> jsonrail._wrap._retries",
-    "jsonrail._wrap._resources -> jsonrail._wrap._call",
-}
-KNOWN_PRIVATE_USES = {
-    "jsonrail._bulk uses _checked_prompt",
-    "jsonrail._bulk uses _origin",
-    "jsonrail._calls uses _reshapes",
-    "jsonrail._cli uses _run_bulk",
-    "jsonrail._cli uses _settings",
-    "jsonrail._wrap uses _chat_state",
-}
-
 NAMED_TUPLE_MEMBERS = {"_asdict", "_fields", "_make", "_replace"}
 
 
@@ -54,12 +39,9 @@ def imports(module, modules):
                 yield from [file for path in paths for file in (path, f"{path}.__init__") if file in modules][:1]
 
 
-def import_circle(modules, ignored=()):
+def import_circle(modules):
     """The modules of one circle, each of which imports the next, or None."""
-    graph = {
-        module: [other for other in imports(module, modules) if f"{module} -> {other}" not in ignored]
-        for module in modules
-    }
+    graph = {module: list(imports(module, modules)) for module in modules}
     try:
         graphlib.TopologicalSorter(graph).prepare()
     except graphlib.CycleError as error:
@@ -114,11 +96,11 @@ def private_uses(modules):
 
 
 def test_no_modules_import_each_other(source):
-    assert import_circle(source, KNOWN_CIRCULAR_IMPORTS) is None
+    assert import_circle(source) is None
 
 
 def test_no_package_uses_the_private_members_of_another(source):
-    assert private_uses(source) - KNOWN_PRIVATE_USES == set()
+    assert private_uses(source) == set()
 
 
 @pytest.mark.parametrize(

@@ -16,36 +16,28 @@ from jsonrail_schema._reading._node import TYPES, Node, walk
 from jsonrail_schema._reading._patterns import SlowPattern, search_pattern, shared_allowance
 from jsonrail_schema._reading._tree import normalise
 from jsonrail_schema._reading._validate import Validator
+from jsonrail_schema._rewrite import _formats as formats
 from jsonrail_schema._rewrite._encode import ClassFields
 from jsonrail_schema._rewrite._events import WireError
-from jsonrail_schema._rewrite._formats import (
-    AWARE_DATETIME_PATTERN,
-    AWARE_TIME_PATTERN,
-    DATETIME_PATTERN,
-    DECIMAL_PATTERN,
-    NAIVE_DATETIME_PATTERN,
-    NAIVE_TIME_PATTERN,
-    TIME_PATTERN,
-    TIMEDELTA_PATTERN,
-    URL_PATTERN,
-    WEB_URL_PATTERN,
-    format_hint,
-)
+from jsonrail_schema._rewrite._formats import format_hint
 from jsonrail_schema._rewrite._sketch import sketch
 from jsonrail_schema._rewrite._targets import TARGETS, Target
 from jsonrail_schema._rewrite._written_branches import BranchChoice, BranchRecorder
-from jsonrail_schema._values._pointers import child_pointer, split_pointer
 from jsonrail_schema._values._prefixes import shared_length
-from jsonrail_schema._values._sink import Scalar, Sink
 from jsonrail_schema._values._values import (
     Number,
+    Scalar,
+    Sink,
     abbreviate,
+    child_pointer,
     dumps,
     equality_key,
     exact_decimal,
+    exact_number,
     feed_value,
     is_multiple,
     members_of,
+    split_pointer,
     type_of,
 )
 from jsonrail_schema._values._words import describe_choices, describe_rule

@@ -2,7 +2,8 @@ from ._client._async import Client
 from ._client._stream import Stream
 from ._client._sync import SyncClient, SyncStream
 from ._documents import Document
-from ._evaluation import Evaluation, ModelReport, evaluate
+from ._evaluation._report import ModelReport
+from ._evaluation._run import Evaluation, evaluate
 from ._guard._guard import Guard
 from ._types._errors import (
     Abandoned,
@@ -34,8 +35,7 @@ from ._types._events import Event, Repair, Restart, TextAdded, TextReplaced, Val
 from ._types._evidence import Evidence
 from ._types._guard_options import Limits
 from ._types._options import Timeouts
-from ._types._outputs import Choice, Grammar, Regex, Span, Tag, Tagged, TaggedText
-from ._types._quoted import Quoted
+from ._types._outputs import Choice, Grammar, Quoted, Regex, Span, Tag, Tagged, TaggedText
 from ._types._result import Attempt, Result, Timings, Usage
 from ._types._task import Task
 from ._types._tools import Step, ToolCall, Tools

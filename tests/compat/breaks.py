@@ -19,7 +19,7 @@ from tests.support.release import source_folders
 PACKAGES = ("jsonrail_schema", "jsonrail")
 PUBLIC_MODULES = (*PACKAGES, "jsonrail.backends", "jsonrail.testing")
 #: The names of exported classes whose constructors may change, because only jsonrail itself calls them.
-NOT_CONSTRUCTED_BY_USERS = {"Stream"}
+NOT_CONSTRUCTED_BY_USERS = {"Plan", "Stream"}
 
 
 def breaking_changes(old_tree, new_tree):

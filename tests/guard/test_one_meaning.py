@@ -7,7 +7,7 @@ from enum import Enum
 import pytest
 
 from jsonrail import Choice, Guard, InvalidOutput, OutputError, Tag, Tagged, Truncated
-from jsonrail._guard.replies._reasoning import REASONING_MARKS, has_reasoning_end
+from jsonrail._guard.replies._reasoning import REASONING_END, REASONING_MARKS
 from jsonrail_schema import simplify
 from tests.guard.feeding import COUNT, INTEGER, STRING, array, error, obj, outcome, run, value
 
@@ -24,8 +24,8 @@ def test_a_draft_in_reasoning_is_not_the_answer(opening):
     assert value(Tagged(Tag("<a>", COUNT, "</a>")), f"{opening}{draft}{closing}").spans == ()
     assert error(COUNT, f"{opening}{draft}{closing}I cannot say.").keyword == "json"
     assert type(error(COUNT, opening + draft)) is Truncated
-    assert has_reasoning_end(draft + closing)
-    assert not has_reasoning_end(opening + draft)
+    assert REASONING_END.search(draft + closing)
+    assert not REASONING_END.search(opening + draft)
 
 
 def test_reasoning_whose_special_tokens_were_dropped():

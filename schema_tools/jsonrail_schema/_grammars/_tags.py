@@ -34,7 +34,7 @@ from jsonrail_schema._grammars.expressions._expr import (
 )
 from jsonrail_schema._grammars.expressions._rules import reduced
 from jsonrail_schema._grammars.grammar_syntax._gbnf_printer import print_gbnf
-from jsonrail_schema._grammars.json_text._rules import GRAMMAR_INTERSECTIONS, GRAMMAR_MAX_COUNT, JsonRules, Whitespace
+from jsonrail_schema._grammars.json_text._rules import GRAMMAR_INTERSECTIONS, GRAMMAR_MAX_COUNT, JsonRules
 from jsonrail_schema._reading._node import Schema
 
 _PLAIN = "plain text"
@@ -45,8 +45,6 @@ def tags_to_gbnf(
     triggers: Sequence[str],
     at_least_one: bool = False,
     stop_after_first: bool = False,
-    *,
-    whitespace: Whitespace = "space",
 ) -> str:
     """A grammar for free text in which each trigger starts one of the `(begin, schema, end)` tags.
 
@@ -54,7 +52,7 @@ def tags_to_gbnf(
     """
     if not all(triggers):
         raise SchemaError("A trigger is empty.", hint="A trigger is a prefix of a tag's begin.")
-    json_rules = JsonRules(whitespace, GRAMMAR_MAX_COUNT, GRAMMAR_INTERSECTIONS)
+    json_rules = JsonRules("space", GRAMMAR_MAX_COUNT, GRAMMAR_INTERSECTIONS)
     bodies = [(begin, seq(json_rules.document(flatten(schema)), literal(end))) for begin, schema, end in tags]
     watcher = _TriggerWatcher(triggers, bodies)
     plain = optional(Ref(_PLAIN))

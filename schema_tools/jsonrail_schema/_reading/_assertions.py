@@ -1,9 +1,8 @@
-"""Read the keywords that hold no subschema. Each has a function that checks its value and stores it in the node."""
+"""Read the keywords that hold no subschema. Each value is checked, and stored in the node."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 from jsonrail_schema._reading._document import Subschema
@@ -11,9 +10,6 @@ from jsonrail_schema._reading._keywords import BOUNDS, COUNTS
 from jsonrail_schema._reading._node import TYPES, Node
 from jsonrail_schema._reading._openapi import has_gemini_type
 from jsonrail_schema._values._values import equality_key, exact_decimal, type_of
-
-#: Takes the node to fill, the subschema that it stands for, a keyword of that subschema, and the keyword's value.
-KeywordReader = Callable[[Node, Subschema, str, Any], None]
 
 #: Gemini writes the types in capitals.
 _TYPE_NAMES = {spelling: name for name in TYPES for spelling in (name, name.upper())}
@@ -24,6 +20,40 @@ _LOWER_BOUNDS = ("minimum", "exclusiveMinimum")
 
 def is_list_of_names(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(name, str) for name in value)
+
+
+def read_annotation(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
+    """Read a keyword if it only describes a value. These are read in every draft, and also beside a `$ref`."""
+    if keyword in ("title", "description") and isinstance(value, str):
+        setattr(node, keyword, value)
+    elif keyword == "default":
+        node.default = (value,)
+    elif keyword == "x-quoted":
+        node.quoted = _flag(subschema, keyword, value)
+
+
+def read_assertion(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
+    """Read a keyword if it constrains a value."""
+    if keyword == "type":
+        _read_type(node, subschema, keyword, value)
+    elif keyword == "required":
+        _read_required(node, subschema, keyword, value)
+    elif keyword in ("enum", "const"):
+        _read_enum(node, subschema, keyword, [value] if keyword == "const" else value)
+    elif keyword in BOUNDS:
+        _read_bound(node, subschema, keyword, value)
+    elif keyword in COUNTS:
+        _read_count(node, subschema, keyword, value)
+    elif keyword == "multipleOf":
+        if not _is_number(value) or value <= 0 or not exact_decimal(value).is_finite():
+            raise subschema.malformed(keyword, "a number above zero")
+        node.multiple_of = value
+    elif keyword in ("pattern", "format"):
+        if not isinstance(value, str):
+            raise subschema.malformed(keyword, "a string")
+        setattr(node, keyword, value)
+    elif keyword == "uniqueItems":
+        node.unique_items = _flag(subschema, keyword, value)
 
 
 def _is_number(value: Any) -> bool:
@@ -61,10 +91,6 @@ def _read_enum(node: Node, subschema: Subschema, keyword: str, value: Any) -> No
     node.enum = tuple(distinct.values())
 
 
-def _read_const(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
-    _read_enum(node, subschema, keyword, [value])
-
-
 def _read_bound(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
     # Draft 4 makes `minimum` or `maximum` exclusive with a boolean beside it, which is read along with that bound.
     if isinstance(value, bool) and keyword in _EXCLUSIVE.values():
@@ -91,60 +117,7 @@ def _read_count(node: Node, subschema: Subschema, keyword: str, value: Any) -> N
     setattr(node, COUNTS[keyword], int(min(value, _MAX_COUNT)))
 
 
-def _read_multiple_of(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
-    if not _is_number(value) or value <= 0 or not exact_decimal(value).is_finite():
-        raise subschema.malformed(keyword, "a number above zero")
-    node.multiple_of = value
-
-
-def _read_string(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
-    if not isinstance(value, str):
-        raise subschema.malformed(keyword, "a string")
-    setattr(node, keyword, value)
-
-
-def _read_unique_items(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
-    node.unique_items = read_flag(subschema, keyword)
-
-
-def _read_prose(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
-    if isinstance(value, str):
-        setattr(node, keyword, value)
-
-
-def _read_default(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
-    node.default = (value,)
-
-
-def _read_quoted(node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
-    node.quoted = read_flag(subschema, keyword)
-
-
-def read_flag(subschema: Subschema, keyword: str) -> bool:
-    """The value of a keyword that must be a boolean."""
-    value = subschema.schema[keyword]
+def _flag(subschema: Subschema, keyword: str, value: Any) -> bool:
     if not isinstance(value, bool):
         raise subschema.malformed(keyword, "true or false")
     return value
-
-
-#: The keywords that constrain a value.
-ASSERTION_READERS: dict[str, KeywordReader] = {
-    "type": _read_type,
-    "required": _read_required,
-    "enum": _read_enum,
-    "const": _read_const,
-    **dict.fromkeys(BOUNDS, _read_bound),
-    **dict.fromkeys(COUNTS, _read_count),
-    "multipleOf": _read_multiple_of,
-    "pattern": _read_string,
-    "format": _read_string,
-    "uniqueItems": _read_unique_items,
-}
-#: The keywords that only describe a value. They are read in every draft, and also beside a `$ref`.
-ANNOTATION_READERS: dict[str, KeywordReader] = {
-    "title": _read_prose,
-    "description": _read_prose,
-    "default": _read_default,
-    "x-quoted": _read_quoted,
-}

@@ -15,8 +15,7 @@ from urllib.parse import unquote, urljoin
 
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema._reading._snapshot import snapshot
-from jsonrail_schema._values._pointers import child_pointer, split_pointer
-from jsonrail_schema._values._values import abbreviate
+from jsonrail_schema._values._values import abbreviate, child_pointer, split_pointer
 
 #: Drafts are numbers that compare in order: 4, 6, 7, 2019 and 2020. Draft 3 is read as draft 4.
 OLDEST, LATEST = 4, 2020

@@ -13,8 +13,7 @@ from typing import Any
 from jsonrail_schema._errors import SchemaError
 from jsonrail_schema._reading._keywords import ASSERTIONS, SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, SUBSCHEMAS
 from jsonrail_schema._reading._node import TYPES
-from jsonrail_schema._values._pointers import child_pointer
-from jsonrail_schema._values._values import abbreviate
+from jsonrail_schema._values._values import abbreviate, child_pointer
 
 #: The keys that hold a schema, in lower case and without underscores, since most APIs have two spellings.
 _SCHEMA_KEYS = frozenset(

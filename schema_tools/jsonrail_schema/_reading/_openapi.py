@@ -15,7 +15,7 @@ from jsonrail_schema._errors import SchemaError
 from jsonrail_schema._reading._document import Subschema
 from jsonrail_schema._reading._keywords import COUNTS, to_keywords
 from jsonrail_schema._reading._node import Node
-from jsonrail_schema._values._pointers import child_pointer
+from jsonrail_schema._values._values import child_pointer
 
 #: Google's Python SDK names these keywords as `Node` names its fields.
 _SNAKE_CASE = {field: keyword for keyword, field in COUNTS.items()} | {"any_of": "anyOf"}

@@ -8,7 +8,7 @@ from enum import Enum
 from typing import Any
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema._values._pointers import child_pointer
+from jsonrail_schema._values._values import child_pointer
 
 #: JSON objects and arrays inside one another. A level of `properties` takes two.
 MAX_DEPTH = 200

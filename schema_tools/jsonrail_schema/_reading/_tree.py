@@ -11,11 +11,10 @@ scope* in which it is met, and no later stage has to know about dynamic referenc
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema._reading._assertions import ANNOTATION_READERS, ASSERTION_READERS, is_list_of_names
+from jsonrail_schema._reading._assertions import is_list_of_names, read_annotation, read_assertion
 from jsonrail_schema._reading._chains import check_chains
 from jsonrail_schema._reading._document import LATEST, OLDEST, SchemaDocument, Subschema
 from jsonrail_schema._reading._envelopes import refuse_bare_properties, refuse_envelope
@@ -23,8 +22,7 @@ from jsonrail_schema._reading._keywords import SUBSCHEMA_LISTS, SUBSCHEMA_MAPS, 
 from jsonrail_schema._reading._node import Node, Schema
 from jsonrail_schema._reading._openapi import allow_null, refuse_snake_case, says_nullable
 from jsonrail_schema._reading._patterns import compile_pattern
-from jsonrail_schema._values._pointers import child_pointer
-from jsonrail_schema._values._values import abbreviate
+from jsonrail_schema._values._values import abbreviate, child_pointer
 
 MAX_NODES = 50_000
 MAX_PATTERNS = 1_000
@@ -105,14 +103,10 @@ class _TreeBuilder:
     def _fill(self, node: Node, subschema: Subschema) -> None:
         draft, only_ref = subschema.draft or LATEST, subschema.only_ref
         for keyword, value in subschema.schema.items():
-            if keyword in ANNOTATION_READERS:
-                ANNOTATION_READERS[keyword](node, subschema, keyword, value)
-            elif _INTRODUCED_IN.get(keyword, OLDEST) > draft or (only_ref and keyword != "$ref"):
-                continue
-            elif keyword in ASSERTION_READERS:
-                ASSERTION_READERS[keyword](node, subschema, keyword, value)
-            elif keyword in _APPLICATOR_READERS:
-                _APPLICATOR_READERS[keyword](self, node, subschema, keyword, value)
+            read_annotation(node, subschema, keyword, value)
+            if _INTRODUCED_IN.get(keyword, OLDEST) <= draft and (keyword == "$ref" or not only_ref):
+                read_assertion(node, subschema, keyword, value)
+                self._read_applicator(node, subschema, keyword, value)
         if node.pattern is not None:
             self._check_pattern(node.pattern, child_pointer(subschema.pointer, "pattern"))
         if node.if_ is None:
@@ -143,20 +137,22 @@ class _TreeBuilder:
             error.pointer = pointer
             raise
 
-    # The methods below read the applicators, which are the keywords that hold subschemas.
-
-    def _read_subschema(self, node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
-        setattr(node, SUBSCHEMAS[keyword], self._node_for(subschema.below(keyword)))
-
-    def _read_items(self, node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
-        if isinstance(value, list):  # This is how the drafts before 2020-12 spell `prefixItems`.
+    def _read_applicator(self, node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
+        """Read a keyword if it holds subschemas."""
+        if keyword == "items" and isinstance(value, list):  # This is how the drafts before 2020-12 spell `prefixItems`.
             node.prefix_items = self._nodes_for_list(subschema, keyword)
-        else:
+        elif keyword == "additionalItems" and isinstance(subschema.schema.get("items"), list):
             node.items = self._node_for(subschema.below(keyword))
-
-    def _read_additional_items(self, node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
-        if isinstance(subschema.schema.get("items"), list):
-            node.items = self._node_for(subschema.below(keyword))
+        elif keyword in SUBSCHEMAS:
+            setattr(node, SUBSCHEMAS[keyword], self._node_for(subschema.below(keyword)))
+        elif keyword in SUBSCHEMA_LISTS:
+            self._read_subschema_list(node, subschema, keyword, value)
+        elif keyword in SUBSCHEMA_MAPS:
+            self._read_subschema_map(node, subschema, keyword, value)
+        elif keyword in ("dependencies", "dependentRequired"):
+            self._read_dependencies(node, subschema, keyword, value)
+        elif keyword in ("$ref", "$dynamicRef", "$recursiveRef"):
+            self._read_reference(node, subschema, keyword, value)
 
     def _read_subschema_list(self, node: Node, subschema: Subschema, keyword: str, value: Any) -> None:
         if not isinstance(value, list) or (not value and keyword != "prefixItems"):
@@ -200,17 +196,6 @@ class _TreeBuilder:
         if node.ref:  # The subschema has two kinds of reference, and both apply.
             node.all_of += (node.ref,)
         node.ref = self._node_for(target)
-
-
-_APPLICATOR_READERS: dict[str, Callable[[_TreeBuilder, Node, Subschema, str, Any], None]] = {
-    **dict.fromkeys(SUBSCHEMAS, _TreeBuilder._read_subschema),
-    **dict.fromkeys(SUBSCHEMA_LISTS, _TreeBuilder._read_subschema_list),
-    **dict.fromkeys(SUBSCHEMA_MAPS, _TreeBuilder._read_subschema_map),
-    **dict.fromkeys(("dependencies", "dependentRequired"), _TreeBuilder._read_dependencies),
-    **dict.fromkeys(("$ref", "$dynamicRef", "$recursiveRef"), _TreeBuilder._read_reference),
-    "items": _TreeBuilder._read_items,
-    "additionalItems": _TreeBuilder._read_additional_items,
-}
 
 
 def _read_draft3_required(node: Node, subschema: Subschema) -> None:

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jsonrail_schema._values._pointers import child_pointer
-from jsonrail_schema._values._values import abbreviate, equality_key, type_of
+from jsonrail_schema._values._values import abbreviate, child_pointer, equality_key, type_of
 from jsonrail_schema._values._words import describe_choices, describe_rule
 
 if TYPE_CHECKING:

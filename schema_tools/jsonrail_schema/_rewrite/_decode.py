@@ -24,7 +24,6 @@ import json
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Sequence
-from decimal import Decimal
 from typing import Any
 
 from jsonrail_schema._rewrite._events import (
@@ -38,8 +37,7 @@ from jsonrail_schema._rewrite._events import (
 )
 from jsonrail_schema._rewrite._positions import Position, PositionTable
 from jsonrail_schema._rewrite._wire import ABSENT, Wire
-from jsonrail_schema._values._sink import Sink
-from jsonrail_schema._values._values import abbreviate, exact_decimal, feed_key, feed_value, type_of
+from jsonrail_schema._values._values import Sink, abbreviate, exact_number, feed_key, feed_value, type_of
 
 _Task = Generator[Any, Any, Any]
 _END = ("end",)
@@ -366,18 +364,12 @@ def _parse_json_text(text: str) -> Any:
     """The value, with no digit lost. Text that does not even start as JSON is a string that the model did not quote."""
     try:
         return json.loads(
-            text, strict=False, parse_float=_exact_number, parse_constant=_refuse, object_pairs_hook=unique_members
+            text, strict=False, parse_float=exact_number, parse_constant=_refuse, object_pairs_hook=unique_members
         )
     except (ValueError, ArithmeticError, RecursionError) as error:
         if text.lstrip().startswith(("{", "[", '"')):
             raise wrong_form(f"{abbreviate(text)} must hold one whole JSON value") from error
         return text
-
-
-def _exact_number(digits: str) -> float | Decimal:
-    """A float if it has the same digits, and otherwise a Decimal."""
-    nearest, exact = float(digits), Decimal(digits)
-    return nearest if exact_decimal(nearest) == exact else exact
 
 
 def _refuse(constant: str) -> None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 from jsonrail_schema._errors import JsonrailError
-from jsonrail_schema._values._sink import Scalar, Sink
-from jsonrail_schema._values._values import abbreviate, equality_key
+from jsonrail_schema._values._values import Scalar, Sink, abbreviate, equality_key
 
 #: The name of a `Sink` method, then its argument if it has one.
 SinkEvent = tuple[Any, ...]
@@ -27,31 +27,17 @@ def wrong_form(problem: str) -> WireError:
 
 
 class EventSink:
-    """A sink that hands each call to one function, as an `SinkEvent`."""
+    """A sink that hands each call to one function, as a `SinkEvent`."""
 
     def __init__(self, handle: Callable[[SinkEvent], None]) -> None:
         self._handle = handle
-
-    def begin_object(self) -> None:
-        self._handle(("begin_object",))
-
-    def begin_array(self) -> None:
-        self._handle(("begin_array",))
-
-    def end(self) -> None:
-        self._handle(("end",))
-
-    def begin_key(self) -> None:
-        self._handle(("begin_key",))
-
-    def end_key(self) -> None:
-        self._handle(("end_key",))
-
-    def begin_string(self) -> None:
-        self._handle(("begin_string",))
-
-    def end_string(self) -> None:
-        self._handle(("end_string",))
+        self.begin_object = partial(handle, ("begin_object",))
+        self.begin_array = partial(handle, ("begin_array",))
+        self.end = partial(handle, ("end",))
+        self.begin_key = partial(handle, ("begin_key",))
+        self.end_key = partial(handle, ("end_key",))
+        self.begin_string = partial(handle, ("begin_string",))
+        self.end_string = partial(handle, ("end_string",))
 
     def text(self, piece: str) -> None:
         self._handle(("text", piece))

@@ -10,8 +10,8 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from jsonrail_schema._errors import SchemaError
-from jsonrail_schema._flattening._flat import Change, Flat
-from jsonrail_schema._reading._node import Schema, walk
+from jsonrail_schema._flattening._flat import Change
+from jsonrail_schema._reading._node import Node, Schema, walk
 from jsonrail_schema._reading._snapshot import snapshot
 from jsonrail_schema._reading._tree import normalise
 from jsonrail_schema._rewrite._decode import decoder
@@ -20,11 +20,10 @@ from jsonrail_schema._rewrite._events import ValueBuilder
 from jsonrail_schema._rewrite._positions import PositionTable
 from jsonrail_schema._rewrite._render import render
 from jsonrail_schema._rewrite._targets import TARGETS, Target
-from jsonrail_schema._rewrite._wire import Wire, options
+from jsonrail_schema._rewrite._wire import options
 from jsonrail_schema._rewrite._written_branches import BranchRecorder, has_rival_branches
 from jsonrail_schema._rewrite.lowering._fit import fit
-from jsonrail_schema._values._sink import Sink
-from jsonrail_schema._values._values import feed_value
+from jsonrail_schema._values._values import Sink, feed_value
 
 CACHED_PLANS = 256
 
@@ -35,31 +34,20 @@ class Plan:
     `simplify` makes plans. A plan never changes, so it can be shared between calls and threads.
     """
 
-    def __init__(
-        self,
-        target: str,
-        wire: Wire,
-        schema: dict[str, Any],
-        changes: tuple[Change, ...],
-        *,
-        flat: Flat | None = None,
-        rules: Target | None = None,
-    ) -> None:
+    def __init__(self, root: Node, target: Target) -> None:
+        keys = {key for node in walk(root) for key in node.properties}
         self._target = target
-        self._rules = rules or TARGETS[target]
-        self._flat = flat or Flat()
-        self._wire = wire
-        self._text = json.dumps(schema)
-        self._changes = changes
-        self._positions = PositionTable(wire)
+        self._flat, self._wire, self._changes = fit(root, target.for_keys(len(keys)))
+        self._text = json.dumps(render(self._wire, target))
+        self._positions = PositionTable(self._wire)
 
     def __repr__(self) -> str:
-        return f"<Plan for {self._target}, {len(self._changes)} changes>"
+        return f"<Plan for {self.target}, {len(self._changes)} changes>"
 
     @property
     def target(self) -> str:
         """The name of the target that the plan was made for."""
-        return self._target
+        return self._target.name
 
     @property
     def schema(self) -> dict[str, Any]:
@@ -111,7 +99,7 @@ class Plan:
 
     def schema_with_all_constraints(self) -> dict[str, Any]:
         """`schema` with the value constraints that the target does not take, for the sdk's grammars; not public."""
-        return render(self._wire, self._rules, with_withheld=True)
+        return render(self._wire, self._target, with_withheld=True)
 
 
 def simplify(schema: Schema, target: str | Target = "generic", *, structure_only: bool = False) -> Plan:
@@ -145,9 +133,4 @@ class _HashedSchema:
 
 @lru_cache(maxsize=CACHED_PLANS)
 def _plan(source: _HashedSchema, target: Target, structure_only: bool) -> Plan:
-    if structure_only:
-        target = target.structure_only()
-    root = normalise(source.schema)
-    keys = {key for node in walk(root) for key in node.properties}
-    flat, wire, changes = fit(root, target.for_keys(len(keys)))
-    return Plan(target.name, wire, render(wire, target), changes, flat=flat, rules=target)
+    return Plan(normalise(source.schema), target.structure_only() if structure_only else target)

@@ -50,11 +50,6 @@ class Wire:
         """The JSON type that the server writes. It is None for `Anything` and `Union`, which have several."""
         return self._json_type
 
-    @property
-    def reshapes(self) -> bool:
-        """Whether this node itself differs from the caller's shape."""
-        return True
-
     def children(self) -> Iterable[Wire]:
         return ()
 
@@ -62,10 +57,6 @@ class Wire:
 @dataclass(eq=False, repr=False)
 class Anything(Wire):
     """Any JSON value, in the caller's shape."""
-
-    @property
-    def reshapes(self) -> bool:
-        return False
 
 
 @dataclass(eq=False, repr=False)
@@ -80,10 +71,6 @@ class Leaf(Wire):
     @property
     def json_type(self) -> str:
         return self.type
-
-    @property
-    def reshapes(self) -> bool:
-        return bool(self.aliases)
 
 
 class Absent(Wire):
@@ -109,10 +96,6 @@ class Array(Wire):
     #: The form of the items after the prefix, or None if there are none.
     rest: Wire | None = None
     _json_type = "array"
-
-    @property
-    def reshapes(self) -> bool:
-        return False
 
     def item(self, index: int) -> Wire | None:
         return self.prefix[index] if index < len(self.prefix) else self.rest
@@ -169,10 +152,6 @@ class Record(Wire):
     key_pattern: str | None = None
     _json_type = "object"
 
-    @property
-    def reshapes(self) -> bool:
-        return any(key != member.name for key, member in self.members.items())
-
     def member(self, key: str) -> Member | None:
         """The member with this key on the wire, whether it is declared or one of the others."""
         if key in self.members:
@@ -186,10 +165,6 @@ class Record(Wire):
 
 class TupleRecord(Record):
     """A tuple, as `{"0": ..., "1": ..., "rest": [...]}`."""
-
-    @property
-    def reshapes(self) -> bool:
-        return True
 
 
 @dataclass(eq=False, repr=False)
@@ -210,12 +185,17 @@ class Union(Wire):
 
     branches: list[Wire]
 
-    @property
-    def reshapes(self) -> bool:
-        return False
-
     def children(self) -> Iterable[Wire]:
         return self.branches
+
+
+def reshapes(wire: Wire) -> bool:
+    """Whether this node itself differs from the caller's shape."""
+    if isinstance(wire, Leaf):
+        return bool(wire.aliases)
+    if type(wire) is Record:
+        return any(key != member.name for key, member in wire.members.items())
+    return not isinstance(wire, Anything | Array | Union)
 
 
 def options(wire: Wire) -> Iterator[Wire]:
@@ -255,7 +235,7 @@ def with_ancestors(wires: Iterable[Wire], holders: dict[Wire, list[Wire]]) -> se
 def reshaped(root: Wire) -> set[Wire]:
     """The nodes at or below which the shape differs from the caller's."""
     holders = parents(root)
-    return with_ancestors((wire for wire in holders if wire.reshapes), holders)
+    return with_ancestors(filter(reshapes, holders), holders)
 
 
 def nesting(root: Wire) -> tuple[int, int]:

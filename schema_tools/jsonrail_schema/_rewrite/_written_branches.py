@@ -24,8 +24,7 @@ from jsonrail_schema._rewrite._events import EventSink, SinkEvent, emit
 from jsonrail_schema._rewrite._positions import PositionTable
 from jsonrail_schema._rewrite._wire import Record, Wire
 from jsonrail_schema._rewrite.lowering._discriminators import enum_values
-from jsonrail_schema._values._sink import Sink
-from jsonrail_schema._values._values import equality_key, members_of, type_of
+from jsonrail_schema._values._values import Sink, equality_key, members_of, type_of
 
 KeyPath = tuple[str | int, ...]
 _Container = dict[str, Any] | list[Any]

@@ -1,20 +1,25 @@
-"""JSON values as JSON sees them: `true` is not 1, 1.0 is, and no digit is lost."""
+"""JSON values as JSON sees them: `true` is not 1, 1.0 is, and no digit is lost. JSON Pointers lead into them."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from typing import Any, NamedTuple
-
-from jsonrail_schema._values._sink import Scalar, Sink
+from typing import Any, NamedTuple, Protocol
 
 Number = int | float | Decimal
+Scalar = bool | Number | None
 
 
 def exact_decimal(number: Number) -> Decimal:
     """The number as it was written: 0.1 is one tenth, not the nearest binary fraction."""
     return Decimal(repr(number) if isinstance(number, float) else number)
+
+
+def exact_number(digits: str) -> float | Decimal:
+    """Read a fraction as a float if that has the same digits, and otherwise as a Decimal."""
+    nearest, exact = float(digits), Decimal(digits)
+    return nearest if exact_decimal(nearest) == exact else exact
 
 
 def type_of(value: Any) -> str:
@@ -88,6 +93,34 @@ def equality_key(value: Any) -> str:
     return ",".join(parts)
 
 
+class Sink(Protocol):
+    """Receives one JSON value, piece by piece. The parser, a plan's decoder and the guard share this interface.
+
+    A key is `begin_key`, any number of `text`, then `end_key`; a string likewise. Text is already unescaped.
+    For example, `{"a": 1}` is `begin_object()`, `begin_key()`, `text("a")`, `end_key()`, `scalar(1)`, `end()`.
+    """
+
+    def begin_object(self) -> None: ...
+
+    def begin_array(self) -> None: ...
+
+    def end(self) -> None:
+        """Close the innermost object or array."""
+
+    def begin_key(self) -> None: ...
+
+    def end_key(self) -> None: ...
+
+    def begin_string(self) -> None: ...
+
+    def end_string(self) -> None: ...
+
+    def text(self, piece: str) -> None: ...
+
+    def scalar(self, value: Scalar) -> None:
+        """Receive a complete number, boolean or null."""
+
+
 def feed_value(value: Any, sink: Sink) -> None:
     """Feed a value of any depth to a sink, as a parser would."""
     # Each open container has an entry: whether it is an object, and its remaining members. The first entry stands for
@@ -128,59 +161,33 @@ def feed_key(key: str, sink: Sink) -> None:
     sink.end_key()
 
 
-class _Writer:
-    """A sink that writes JSON text."""
+class _Punctuation(str):
+    """A part of JSON's own syntax, as opposed to a string."""
 
-    def __init__(self) -> None:
-        self.parts: list[str] = []
-        self._closers: list[str] = []
-        self._needs_comma = False
 
-    def _start(self, text: str, *, comma_next: bool) -> None:
-        self.parts.append(", " + text if self._needs_comma else text)
-        self._needs_comma = comma_next
-
-    def begin_object(self) -> None:
-        self._start("{", comma_next=False)
-        self._closers.append("}")
-
-    def begin_array(self) -> None:
-        self._start("[", comma_next=False)
-        self._closers.append("]")
-
-    def end(self) -> None:
-        self.parts.append(self._closers.pop())
-        self._needs_comma = True
-
-    def begin_key(self) -> None:
-        self._start('"', comma_next=False)
-
-    def end_key(self) -> None:
-        self.parts.append('": ')
-
-    def begin_string(self) -> None:
-        self._start('"', comma_next=True)
-
-    def end_string(self) -> None:
-        self.parts.append('"')
-
-    def text(self, piece: str) -> None:
-        self.parts.append(json.dumps(piece, ensure_ascii=False)[1:-1])
-
-    def scalar(self, value: Scalar) -> None:
-        if isinstance(value, int | Decimal) and not isinstance(value, bool):
-            # Unlike int, Decimal prints any number of digits. Every zero is written as 0.
-            text = str(Decimal(value or 0))
-        else:
-            text = json.dumps(value)
-        self._start(text, comma_next=True)
+_COMMA, _COLON = _Punctuation(", "), _Punctuation(": ")
 
 
 def dumps(value: Any) -> str:
     """JSON text for a value of any depth, Decimals included."""
-    writer = _Writer()
-    feed_value(value, writer)
-    return "".join(writer.parts)
+    written: list[str] = []
+    todo = [value]
+    while todo:
+        item = todo.pop()
+        if isinstance(item, _Punctuation):
+            written.append(item)
+        elif isinstance(item, dict):
+            parts = [part for key, member in item.items() for part in (_COMMA, key, _COLON, member)]
+            todo += reversed([_Punctuation("{"), *parts[1:], _Punctuation("}")])
+        elif isinstance(item, list | tuple):
+            parts = [part for member in item for part in (_COMMA, member)]
+            todo += reversed([_Punctuation("["), *parts[1:], _Punctuation("]")])
+        elif isinstance(item, int | Decimal) and not isinstance(item, bool):
+            # Unlike int, Decimal prints any number of digits. Every zero is written as 0.
+            written.append(str(Decimal(item or 0)))
+        else:
+            written.append(json.dumps(item, ensure_ascii=False))
+    return "".join(written)
 
 
 def abbreviate(value: Any, limit: int = 60) -> str:
@@ -206,3 +213,15 @@ def bounds_of(inclusive: Number | None, exclusive: Number | None) -> tuple[Bound
     if exclusive is not None:
         bounds.append(Bound(exclusive, exclusive=True))
     return tuple(bounds)
+
+
+def child_pointer(pointer: str, *steps: str | int) -> str:
+    """The JSON Pointer (RFC 6901) that lies `steps` below `pointer`. "" is that of the whole value."""
+    for step in steps:
+        pointer += "/" + str(step).replace("~", "~0").replace("/", "~1")
+    return pointer
+
+
+def split_pointer(pointer: str) -> list[str]:
+    """The keys and indexes of a JSON Pointer, unescaped."""
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]

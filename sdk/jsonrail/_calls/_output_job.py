@@ -13,7 +13,7 @@ from jsonrail._calls._size import estimate_tokens, is_large_output
 from jsonrail._calls.judging._guarded_reply import GuardedReply, Reading
 from jsonrail._calls.judging._second_request import SecondRequest
 from jsonrail._calls.prompting._correction import Correction
-from jsonrail._calls.prompting._instructions import instructed
+from jsonrail._calls.prompting._messages import instructed
 from jsonrail._calls.prompting._tool_history import for_mode
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._prompts import Message

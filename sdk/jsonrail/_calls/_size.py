@@ -14,10 +14,8 @@ from typing import Any, TypeVar, get_args
 
 import anyio.to_thread
 
-from jsonrail._calls.prompting._messages import texts
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._types._outputs import Grammar, Regex, Tagged
-from jsonrail._types._prompts import Message
 from jsonrail._types._tools import Tools
 
 R = TypeVar("R")
@@ -39,8 +37,8 @@ def estimate_tokens(characters: int) -> int:
     return math.ceil(characters / CHARACTERS_A_TOKEN)
 
 
-def has_many_quotes(messages: Sequence[Message] | Sequence[str]) -> bool:
-    return sum(text.count('"') for text in texts(messages)) > _MANY_QUOTES
+def has_many_quotes(texts: Sequence[str]) -> bool:
+    return sum(text.count('"') for text in texts) > _MANY_QUOTES
 
 
 def is_large_output(output: Any) -> bool:

@@ -23,8 +23,8 @@ from jsonrail._cli._options import (
     template_flag,
 )
 from jsonrail._cli._stored import stored_answers
-from jsonrail._evaluation import Evaluation, ModelReport
-from jsonrail._evaluation._run import LabelledSet
+from jsonrail._evaluation._report import ModelReport
+from jsonrail._evaluation._run import Evaluation, LabelledSet
 from jsonrail._printable import json_line, printable
 
 

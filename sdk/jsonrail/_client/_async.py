@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self, Unpack, overload
+from typing import Any, Self, Unpack, overload
 
 import anyio
 from typing_extensions import TypeForm
@@ -30,9 +30,6 @@ from jsonrail.backends._base import Backend
 from jsonrail.backends._local import Local
 from jsonrail.backends._remote import DIALECTS, Remote
 from jsonrail_schema import JsonrailError
-
-if TYPE_CHECKING:
-    from jsonrail._bulk.store import Store
 
 
 class BulkOptions(Options, total=False):
@@ -149,29 +146,18 @@ class Client:
     def as_completed(
         self, prompts: Prompts, output: TypeForm[T], **options: Unpack[BulkOptions]
     ) -> AbstractAsyncContextManager[AsyncIterator[tuple[int, Result[T] | JsonrailError]]]: ...
-    def as_completed(
+    @asynccontextmanager
+    async def as_completed(
         self, prompts: Prompts, output: Any, **options: Unpack[BulkOptions]
-    ) -> AbstractAsyncContextManager[AsyncIterator[tuple[int, Result[Any] | JsonrailError]]]:
+    ) -> AsyncIterator[AsyncIterator[tuple[int, Result[Any] | JsonrailError]]]:
         """Like `map` in constant memory: `async with` gives `(index, outcome)` pairs as the calls finish."""
         concurrency, progress = options.pop("concurrency", 16), options.pop("progress", False)
-        store, retry_failed = options.pop("store", None), options.pop("retry_failed", False)
-        results = None
-        if store is not None:
+        path, retry_failed = options.pop("store", None), options.pop("retry_failed", False)
+        settings, store = self._settings.updated(options), None
+        if path is not None:
             from jsonrail._bulk.store import Store
 
-            results = store if isinstance(store, Store) else Store(store, retry_failed=retry_failed)
-        return self._run_bulk(prompts, output, self._settings.updated(options), concurrency, progress, results)
-
-    @asynccontextmanager
-    async def _run_bulk(
-        self,
-        prompts: Prompts,
-        output: Any,
-        settings: Settings,
-        concurrency: int,
-        progress: bool,
-        store: Store | None,
-    ) -> AsyncIterator[AsyncIterator[tuple[int, Result[Any] | JsonrailError]]]:
+            store = path if isinstance(path, Store) else Store(path, retry_failed=retry_failed)
         # A mistake in the arguments, the output or the examples would fail every prompt, so it raises here.
         check_arguments(prompts, concurrency)
         compiled = await in_thread(compile_output, output) if is_large_output(output) else compile_output(output)

@@ -4,8 +4,3 @@
 label. `_ranking` has the statistics of confidence, `_report` the results, and `_tables` and `_page` show them.
 `_review_page` shows the doubtful values of answers that have no labels.
 """
-
-from jsonrail._evaluation._report import ModelReport
-from jsonrail._evaluation._run import Evaluation, evaluate
-
-__all__ = ["Evaluation", "ModelReport", "evaluate"]

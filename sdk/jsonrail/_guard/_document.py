@@ -197,11 +197,6 @@ class Document:
 
     # Questions about the document
 
-    @property
-    def positions(self) -> dict[str, tuple[int, int]]:
-        """The start and end in the reply of each scalar, by pointer, if the options ask to track them."""
-        return self.builder.positions
-
     def branch_choices(self, value: Any, steps: Sequence[str] = ()) -> Sequence[BranchChoice]:
         """The branches that the model wrote within the value at `steps`, where the value alone does not show them."""
         if self._branches is None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, overload
+from typing import Any, Generic, TypeAlias, overload
+
+from typing_extensions import TypeForm
 
 from jsonrail._guard._errors import runaway, truncated
 from jsonrail._guard._text import CharacterDecoder
@@ -19,16 +21,10 @@ from jsonrail._types._events import Event, Repair
 from jsonrail._types._evidence import doubts_of
 from jsonrail._types._guard_options import GuardOptions, Limits, SourceIndex
 from jsonrail._types._outputs import Output, T
-from jsonrail_schema import JsonrailError
-from jsonrail_schema._for_sdk import shared_allowance
+from jsonrail_schema import JsonrailError, Plan
+from jsonrail_schema._for_sdk import BranchChoice, shared_allowance
 
-if TYPE_CHECKING:
-    from typing_extensions import TypeForm
-
-    from jsonrail_schema import Plan
-    from jsonrail_schema._for_sdk import BranchChoice
-
-    Plans: TypeAlias = Plan | Sequence[Plan] | None
+Plans: TypeAlias = Plan | Sequence[Plan] | None
 
 _DEFAULT_OPTIONS = GuardOptions()
 #: A reader slices its text at each change of state, so a large piece is given to it in parts of this length.

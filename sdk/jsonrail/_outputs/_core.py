@@ -10,7 +10,7 @@ from pydantic_core import SchemaValidator, ValidationError, core_schema
 
 from jsonrail._outputs._faults import MISREADING_TYPES, Fault, LeafCheck, scalar_misreading
 from jsonrail._outputs._json_data import DecimalAsTuple
-from jsonrail._types._quoted import QUOTED_KEY
+from jsonrail._types._outputs import QUOTED_KEY
 from jsonrail_schema._for_sdk import dumps
 
 #: A core schema, or the config under which one is built.

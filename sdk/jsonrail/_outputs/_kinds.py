@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 
 from jsonrail._outputs._json_data import json_data
 from jsonrail._outputs._language import Language
-from jsonrail._outputs._quoting import check_quoted
 from jsonrail._outputs._shapes import ShapeTable
 from jsonrail._outputs._walker import may_hold_list
 from jsonrail._types._errors import ConfigError, OutputError
@@ -99,26 +98,6 @@ class JsonOutput(CompiledOutput):
     calls_functions: bool = False
     is_python_type: bool = False
     has_decimals: bool = False
-
-    @classmethod
-    def of_schema(cls, schema: dict[str, Any]) -> JsonOutput:
-        tree = normalise(schema)
-        shapes = ShapeTable(tree)
-        return cls(schema, schema, shapes, check_quoted(tree, shapes))
-
-    @classmethod
-    def of_type(cls, python_type: CompiledType, schema: dict[str, Any]) -> JsonOutput:
-        shapes = ShapeTable(python_type.tree)
-        return cls(
-            python_type.output,
-            schema,
-            shapes,
-            check_quoted(python_type.tree, shapes),
-            python_type,
-            calls_functions=python_type.calls_functions,
-            is_python_type=True,
-            has_decimals=python_type.has_decimals,
-        )
 
     @cached_property
     def tree(self) -> Node:

@@ -10,10 +10,13 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._outputs._kinds import CompiledOutput, CompiledTool, JsonOutput, TaggedOutput, TextOutput, ToolsOutput
-from jsonrail._outputs._tools import declare, safe_name
+from jsonrail._outputs._quoting import check_quoted
+from jsonrail._outputs._shapes import ShapeTable
+from jsonrail._outputs._tools import declare, is_hashable, safe_name
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail._types._tools import Tools
 from jsonrail_schema import SchemaError
+from jsonrail_schema._for_sdk import normalise
 
 if TYPE_CHECKING:
     from jsonrail._outputs._python_types import CompiledType
@@ -48,11 +51,7 @@ def compile_output(output: Any) -> CompiledOutput:
         raise SchemaError(f"A {type(output).__name__} is not an output.", hint=_OUTPUTS_HINT)
     # Literal["a", "b"] equals Literal["b", "a"], and so do unions, but the order shows in the schema.
     key = (output, repr(output))
-    try:
-        hash(key)
-    except TypeError:
-        return _TypeCache(output).current()
-    return _cache_of_type(_Cached(output, key)).current()
+    return (_cache_of_type(_Cached(output, key)) if is_hashable(key) else _TypeCache(output)).current()
 
 
 def compile_class(output: type, schema: Mapping[str, Any]) -> JsonOutput:
@@ -113,7 +112,10 @@ def _fingerprint(schema: Mapping[str, Any] | bool) -> str:
 
 @lru_cache(maxsize=_CACHED_OUTPUTS)
 def _compile_schema(given: _Cached) -> JsonOutput:
-    return JsonOutput.of_schema(_own_copy(given.output))
+    schema = _own_copy(given.output)
+    tree = normalise(schema)
+    shapes = ShapeTable(tree)
+    return JsonOutput(schema, schema, shapes, check_quoted(tree, shapes))
 
 
 def _own_copy(schema: Mapping[str, Any] | bool) -> dict[str, Any]:
@@ -157,4 +159,15 @@ def _cache_of_type(given: _Cached) -> _TypeCache:
 
 @lru_cache(maxsize=_CACHED_OUTPUTS)
 def _compile_type(schema: _Cached, python_type: CompiledType) -> JsonOutput:
-    return JsonOutput.of_type(python_type, _own_copy(schema.output))
+    shapes = ShapeTable(python_type.tree)
+    has_quoted = check_quoted(python_type.tree, shapes)
+    return JsonOutput(
+        python_type.output,
+        _own_copy(schema.output),
+        shapes,
+        has_quoted,
+        python_type,
+        calls_functions=python_type.calls_functions,
+        is_python_type=True,
+        has_decimals=python_type.has_decimals,
+    )

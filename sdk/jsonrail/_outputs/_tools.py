@@ -39,7 +39,7 @@ def declare(tool: Any) -> Declaration:
     if hasattr(tool, "inputSchema") and hasattr(tool, "name"):  # This is the `Tool` of the mcp package.
         return Declaration(tool.name, getattr(tool, "description", None), tool.inputSchema)
     if callable(tool):
-        return _declare_function(tool) if _is_hashable(tool) else _declare_function.__wrapped__(tool)
+        return _declare_function(tool) if is_hashable(tool) else _declare_function.__wrapped__(tool)
     raise SchemaError(f"A {type(tool).__name__} is not a tool.", hint=_FORMS_HINT)
 
 
@@ -129,7 +129,7 @@ def _field(function_name: str, parameter: inspect.Parameter, description: str | 
     return NotRequired[annotation]
 
 
-def _is_hashable(value: object) -> bool:
+def is_hashable(value: object) -> bool:
     try:
         hash(value)
     except TypeError:

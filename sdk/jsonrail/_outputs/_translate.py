@@ -19,7 +19,7 @@ from jsonrail._outputs._aliases import KeyPath, PathTree, lookup_paths, named_fi
 from jsonrail._outputs._core import UNKNOWN_CONFIG, Core, leaf_check, quoted_uses, takes_decimal_tuple
 from jsonrail._outputs._typed import FALLBACK, UNUSED_ALIAS, TypedNode
 from jsonrail._outputs._validators import PartType
-from jsonrail._types._quoted import QUOTED_KEY
+from jsonrail._types._outputs import QUOTED_KEY
 from jsonrail_schema._for_sdk import Node
 
 _NUMBER = frozenset({"integer", "number"})

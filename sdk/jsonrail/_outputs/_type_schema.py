@@ -15,18 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from jsonrail._outputs._aliases import KeyPath, PathTree, lookup_paths
-from jsonrail_schema._for_sdk import (
-    AWARE_DATETIME_PATTERN,
-    AWARE_TIME_PATTERN,
-    DATETIME_PATTERN,
-    DECIMAL_PATTERN,
-    NAIVE_DATETIME_PATTERN,
-    NAIVE_TIME_PATTERN,
-    TIME_PATTERN,
-    TIMEDELTA_PATTERN,
-    URL_PATTERN,
-    WEB_URL_PATTERN,
-)
+from jsonrail_schema._for_sdk import formats
 
 #: The blocks that hold the living scripts. Few grammar compilers know Unicode's own classes.
 _LETTERS = r"\u00c0-\u1fff\u3040-\ud7ff"
@@ -35,20 +24,20 @@ _ESCAPE = re.compile(r"\\.")
 #: How the keys of a dict are written, by the type of the keys.
 _KEY_RULES: dict[str, JsonSchemaValue] = {
     "int": {"pattern": "^-?[0-9]+$"},
-    "float": {"pattern": DECIMAL_PATTERN},
-    "decimal": {"pattern": DECIMAL_PATTERN},
+    "float": {"pattern": formats.DECIMAL_PATTERN},
+    "decimal": {"pattern": formats.DECIMAL_PATTERN},
     "bool": {"enum": ["true", "false"]},
 }
 #: By whether the type forbids a time zone, demands one, or takes both.
 _TIME_RULES: dict[str, JsonSchemaValue] = {
-    "naive": {"pattern": NAIVE_TIME_PATTERN},
-    "aware": {"pattern": AWARE_TIME_PATTERN, "format": "time"},
-    "either": {"pattern": TIME_PATTERN},
+    "naive": {"pattern": formats.NAIVE_TIME_PATTERN},
+    "aware": {"pattern": formats.AWARE_TIME_PATTERN, "format": "time"},
+    "either": {"pattern": formats.TIME_PATTERN},
 }
 _DATETIME_RULES: dict[str, JsonSchemaValue] = {
-    "naive": {"pattern": NAIVE_DATETIME_PATTERN},
-    "aware": {"pattern": AWARE_DATETIME_PATTERN, "format": "date-time"},
-    "either": {"pattern": DATETIME_PATTERN},
+    "naive": {"pattern": formats.NAIVE_DATETIME_PATTERN},
+    "aware": {"pattern": formats.AWARE_DATETIME_PATTERN, "format": "date-time"},
+    "either": {"pattern": formats.DATETIME_PATTERN},
 }
 
 
@@ -70,7 +59,7 @@ class TightSchema(GenerateJsonSchema):
     def timedelta_schema(self, schema: core_schema.TimedeltaSchema) -> JsonSchemaValue:
         made = super().timedelta_schema(schema)
         if made.get("format") == "duration":
-            return {"type": "string", "pattern": TIMEDELTA_PATTERN}
+            return {"type": "string", "pattern": formats.TIMEDELTA_PATTERN}
         return made
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
@@ -82,14 +71,14 @@ class TightSchema(GenerateJsonSchema):
 
     def url_schema(self, schema: core_schema.UrlSchema) -> JsonSchemaValue:
         is_web = set(schema.get("allowed_schemes") or ()) == {"http", "https"}
-        return {"type": "string", "pattern": WEB_URL_PATTERN if is_web else URL_PATTERN}
+        return {"type": "string", "pattern": formats.WEB_URL_PATTERN if is_web else formats.URL_PATTERN}
 
     def decimal_schema(self, schema: core_schema.DecimalSchema) -> JsonSchemaValue:
         made = super().decimal_schema(schema)
         for branch in made.get("anyOf", ()):
             # Some releases of Pydantic give no pattern, and some give one that looks ahead, which no grammar can.
             if branch.get("type") == "string":
-                branch["pattern"] = DECIMAL_PATTERN
+                branch["pattern"] = formats.DECIMAL_PATTERN
         return made
 
     def dict_schema(self, schema: core_schema.DictSchema) -> JsonSchemaValue:

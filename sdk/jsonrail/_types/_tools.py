@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, overload
+from typing import Any, Generic, overload
+
+from typing_extensions import TypeForm
 
 from jsonrail._types._outputs import Gives, Output, T
 from jsonrail._types._prompts import Message
 from jsonrail_schema import SchemaError
-
-if TYPE_CHECKING:
-    from typing_extensions import TypeForm
 
 
 @dataclass(frozen=True)

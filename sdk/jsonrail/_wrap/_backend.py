@@ -40,10 +40,10 @@ _REMEMBERED_WARNINGS = 1024
 class KnownServer:
     """One model at one address. Without a dialect, it counts as generic until a reply shows what it is."""
 
-    def __init__(self, name: str, dialect: Dialect | None) -> None:
-        self.name = name
+    def __init__(self, base_url: http.URL, model: str, dialect: Dialect | None) -> None:
+        self.name = f"{model} at {base_url.netloc.decode()}"
         self.avoided = Avoided()
-        self.amender = Amender(partial(logger.warning, "%s %s.", name))
+        self.amender = Amender(partial(logger.warning, "%s %s.", self.name))
         self._dialect = dialect
         #: Logs a warning, unless it has been logged lately.
         self.warn_once = lru_cache(_REMEMBERED_WARNINGS)(partial(logger.warning, "%s"))

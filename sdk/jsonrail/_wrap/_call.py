@@ -33,7 +33,7 @@ _RETRY_COUNT_HEADER = "x-stainless-retry-count"
 _FRAMING_HEADERS = ("content-length", "content-encoding", "content-type", "transfer-encoding")
 
 
-class WrappedCall:
+class WrappedCall(http.AsyncByteStream):
     """One call of the program's. As an async iterator, it is the body of a streamed response.
 
     `options` is the package's own record of the request, and `connection` sends such a record.

@@ -7,7 +7,7 @@ making, leaves arguments, return types, stream helpers and raw responses to the 
 from __future__ import annotations
 
 import functools
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
@@ -22,14 +22,17 @@ from jsonrail._wrap._connection import AsyncConnection, BlockingConnection, Conn
 from jsonrail._wrap._http import OPENAI_VERSION, http
 from jsonrail._wrap._observers import Observers, unobserved
 from jsonrail._wrap._policy import CallPolicy, timeout_phases
-from jsonrail._wrap._requests import ChatRequest, ProgramRequest, ResponsesRequest
+from jsonrail._wrap._requests import ChatRequest, ResponsesRequest
 from jsonrail._wrap._resources import OutputTypes, carry_types, take_types
 from jsonrail._wrap._stand_in import AsyncStandIn, BlockingStandIn
 from jsonrail.backends._protocols import DIALECTS, Dialect, choose_dialect, dialect_of_address
 
 T = TypeVar("T")
 
-_REQUESTS: dict[str, type[ProgramRequest]] = {"/chat/completions": ChatRequest, "/responses": ResponsesRequest}
+_REQUESTS: dict[str, type[ChatRequest | ResponsesRequest]] = {
+    "/chat/completions": ChatRequest,
+    "/responses": ResponsesRequest,
+}
 _REMEMBERED_SERVERS = 64
 _OLDEST_VERSION = (1, 109)
 
@@ -43,7 +46,7 @@ class _SharedState:
     #: Without one, the client's class or its host decides.
     dialect: Dialect | None
     policy: CallPolicy
-    #: A cached `_new_server`. Each model has its own, since a gateway may route each to another server.
+    #: A cached `KnownServer`. Each model has its own, since a gateway may route each to another server.
     server: Callable[[http.URL, str, Dialect | None], KnownServer]
     portal: Portal = field(default_factory=Portal)
 
@@ -61,7 +64,7 @@ def wrapped_copy(client: T, dialect: str | Dialect, policy: CallPolicy) -> T:
     client_mixin = _AsyncWrappedClient if is_async else _BlockingWrappedClient
     stand_in_mixin = AsyncStandIn if is_async else BlockingStandIn
     stand_in_class = type(base.__name__, (stand_in_mixin, base), {})
-    servers = functools.lru_cache(_REMEMBERED_SERVERS)(_new_server)
+    servers = functools.lru_cache(_REMEMBERED_SERVERS)(KnownServer)
     shared = _SharedState(base, stand_in_class, choose_dialect(dialect), policy, servers)
     wrapped_class = type(base.__name__, (client_mixin, base), {"_jsonrail": shared})
     copy: T = object.__new__(wrapped_class)
@@ -114,7 +117,7 @@ class _AsyncWrappedClient(_WrappedClient):
     async def _answer(self, types: OutputTypes, observation: Any, *, options: Any, **parsing: Any) -> Any:
         send = functools.partial(AsyncAPIClient.request, cast(Any, unobserved(self)))
         call = self._call(types, observation, options, lambda sent: AsyncConnection(send, sent))
-        response = await call.start(_AsyncBody(call))
+        response = await call.start(body=call)
         return await cast(Any, self)._process_response(**parsing | call.parsing_arguments(response))
 
 
@@ -140,17 +143,6 @@ class _BlockingWrappedClient(_WrappedClient):
         cast(Any, super()).close()
 
 
-class _AsyncBody(http.AsyncByteStream):
-    def __init__(self, call: WrappedCall) -> None:
-        self._call = call
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return self._call
-
-    async def aclose(self) -> None:
-        await self._call.aclose()
-
-
 class _BlockingBody(http.SyncByteStream):
     def __init__(self, call: WrappedCall, portal: Portal) -> None:
         self._call = call
@@ -161,10 +153,6 @@ class _BlockingBody(http.SyncByteStream):
 
     def close(self) -> None:
         self._portal.finish(self._call.aclose)
-
-
-def _new_server(base_url: http.URL, model: str, dialect: Dialect | None) -> KnownServer:
-    return KnownServer(f"{model} at {base_url.netloc.decode()}", dialect)
 
 
 def _dialect_of(client: openai.OpenAI) -> Dialect | None:

@@ -42,10 +42,8 @@ class FrameReader(ReplyReader):
         super().__init__(**options)
         self.response = response
         self._request = request
-        self._checked = request.checked
-        self._wants_json = request.wants_json
         self._frames: list[Fields] = []
-        if self._checked:
+        if self._request.checked:
             self.gather_state("wrap")
 
     @abstractmethod
@@ -97,10 +95,6 @@ class ChunkReader(FrameReader, ChatReader):
         self.call_fields: dict[tuple[int, int], Fields] = {}
         self._pieces: list[tuple[int, ToolCallDelta]] = []
 
-    def unfinished_state(self) -> Fields:
-        """The reasoning state of a reply that is stopped before its end."""
-        return self._chat_state.data()
-
     def read(self, frame: Fields) -> None:
         for choice in frame.get("choices") or ():
             choice["index"] = choice.get("index") or 0  # The package needs it, and some servers leave it out.
@@ -134,14 +128,14 @@ class ChunkReader(FrameReader, ChatReader):
         choice.finish = finish_of(reason) if self.needs_json(choice) else "stop"
 
     def needs_json(self, choice: ChoiceState) -> bool:
-        return self._checked and (choice.calls_tools or (self._wants_json and not choice.refuses))
+        return self._request.checked and (choice.calls_tools or (self._request.wants_json and not choice.refuses))
 
     def _function_pieces(self, delta: Delta) -> list[tuple[int, ToolCallDelta]]:
         pieces, self._pieces = self._pieces, []
         return [(choice, piece) for choice, piece in pieces if self.is_function(choice, piece.index)]
 
     def _ending(self, delta: Delta) -> Finish | None:
-        if self.ended_by_server and not self._checked:
+        if self.ended_by_server and not self._request.checked:
             return "stop"
         choices = self.choices.values()
         all_finished = len(choices) >= self._request.choices and all(choice.has_finish_reason for choice in choices)
@@ -161,13 +155,12 @@ class EventReader(FrameReader, ResponsesReader):
 
     def __init__(self, request: ProgramRequest, response: http.Response) -> None:
         super().__init__(request, response, constrained=request.wants_json)
-        self._passes_through = request.passes_through
         #: The items of reasoning that come before each call, by its number.
         self.reasoning_before: defaultdict[int, list[Fields]] = defaultdict(list)
         self._namespaced: set[int] = set()
 
     def error_in(self, frame: Fields) -> Fields | None:
-        if self._passes_through and not frame.get("error"):
+        if self._request.passes_through and not frame.get("error"):
             return None  # The package raises only for an event that has this field.
         return super().error_in(frame)
 
@@ -189,10 +182,10 @@ class EventReader(FrameReader, ResponsesReader):
         if item.get("namespace"):
             self._namespaced.add(index)
         is_about_a_call = is_function_call(item) or (kind.startswith(ARGUMENTS) and index not in self._namespaced)
-        if self._checked:
+        if self._request.checked:
             begun = [call for call in self.calls[known:] if is_function_call(call.item)]
             self._frames += [{"type": CALL_BEGINS, "number": call.number} for call in begun]
-        if not (self._checked and is_about_a_call):
+        if not (self._request.checked and is_about_a_call):
             self._frames.append(frame)
 
     def _note_listed_reasoning(self, output: list[Fields], first_new: int) -> None:
@@ -208,7 +201,7 @@ class EventReader(FrameReader, ResponsesReader):
         return [(0, piece) for piece in delta.tool_calls if is_function_call(self.calls[piece.index].item)]
 
     def _ending(self, delta: Delta) -> Finish | None:
-        needs_json = self._wants_json or (self._checked and self.calls)
+        needs_json = self._request.wants_json or (self._request.checked and self.calls)
         return "stop" if delta.finish and not needs_json else delta.finish
 
 

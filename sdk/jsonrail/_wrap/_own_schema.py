@@ -25,11 +25,6 @@ class OwnSchema(NamedTuple):
     path: tuple[str, ...]
     schema: Mapping[str, Any]
 
-    def replaced_in(self, body: Fields, schema: Any) -> Fields:
-        """A copy of the body, with another schema in the same place."""
-        replaced: Fields = _replaced(body, self.path, schema)
-        return replaced
-
 
 def find_own_schema(body: Fields) -> OwnSchema | None:
     if (body.get("response_format") or {}).get("type") == "regex":
@@ -46,8 +41,7 @@ def find_own_schema(body: Fields) -> OwnSchema | None:
     return None
 
 
-def _replaced(value: Any, path: tuple[str, ...], schema: Any) -> Any:
-    if not path:
-        return schema
-    key = path[0]
-    return {**value, key: _replaced(value[key], path[1:], schema)}
+def with_schema_at(path: tuple[str, ...], body: Fields, schema: Any) -> Fields:
+    """A copy of the body, with another schema at the end of the path."""
+    key, rest = path[0], path[1:]
+    return {**body, key: with_schema_at(rest, body[key], schema) if rest else schema}

@@ -70,7 +70,6 @@ class WrappedReply(ABC, Generic[TranscriptT]):
         history: RetryHistory,
     ) -> None:
         self._request = request
-        self._checked = request.checked
         self._opener = opener
         self._transcript = transcript
         self._history = history
@@ -215,7 +214,7 @@ class WrappedReply(ABC, Generic[TranscriptT]):
     def take(self, delta: Delta) -> Iterator[list[Fields]]:
         assert isinstance(delta, DeltaWithFrames)
         self.reader = delta.reader
-        if self._checked:
+        if self._request.checked:
             self._words.append(delta.text)
             self._state += [block["data"] for block in delta.reasoning_state]
             for frame in delta.frames:
@@ -236,7 +235,7 @@ class WrappedReply(ABC, Generic[TranscriptT]):
             yield self._give_held()
 
     def end(self) -> Iterator[list[Fields]]:
-        if self._checked:
+        if self._request.checked:
             self._end()
         if self.failure:
             raise self.failure
@@ -253,7 +252,7 @@ class WrappedReply(ABC, Generic[TranscriptT]):
             return self._transcript.continued_by(frames)
         if self._request.streamed:
             self._transcript.first_reply = self
-            if self._checked:
+            if self._request.checked:
                 self._transcript.record(frames)
         return frames
 

@@ -7,10 +7,9 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from jsonrail._calls._modes import Mode
-from jsonrail._calls.prompting._instructions import instructed
-from jsonrail._calls.prompting._messages import texts
+from jsonrail._calls.prompting._messages import instructed, texts
 from jsonrail._types._prompts import Message
-from jsonrail._wrap._own_schema import find_own_schema
+from jsonrail._wrap._own_schema import find_own_schema, with_schema_at
 from jsonrail.backends._base import Request
 from jsonrail.backends._protocols import STATE_KEY, Api, Fields, input_items, with_state_restored, without
 
@@ -47,41 +46,36 @@ class WrappedRequest(Request):
 
 
 class ProgramRequest(ABC):
-    """The body that the package was about to send."""
+    """The body that the package was about to send, and its parts in one form for both APIs."""
 
     api: Api
     #: We ask for the usage, which shows a cut prompt, although the program's stream is not to have it.
     hides_usage = False
+    #: The server adds each finished attempt, with its input, to a conversation that it keeps.
+    is_stored = False
 
-    def __init__(self, body: Fields) -> None:
+    def __init__(self, body: Fields, output_format: Fields, functions: list[Fields], messages: list[Message]) -> None:
         self.body = body
+        #: The output format, as one flat object: `type` and, for a schema, `name` and `schema`.
+        self.format = output_format
+        #: The function tools, each as one flat object with `name`, `parameters` and `strict`.
+        self.functions = functions
+        self.messages = messages
+        self._items = [message for message in messages if isinstance(message, Mapping)]
+        self.choices: int = body.get("n") or 1
         #: The program asked for a stream. The server is asked for one in any case.
         self.streamed = bool(body.get("stream"))
-
-    @property
-    @abstractmethod
-    def format(self) -> Fields:
-        """The output format, as one flat object: `type` and, for a schema, `name` and `schema`."""
-
-    @property
-    @abstractmethod
-    def functions(self) -> list[Fields]:
-        """The function tools, each as one flat object with `name`, `parameters` and `strict`."""
-
-    @property
-    @abstractmethod
-    def messages(self) -> Sequence[Message]: ...
+        is_replaced = any(item.get("type") == "configuration_update" and item.get("text") for item in self._items)
+        #: The format asks for JSON, and no item of the conversation has put another in its place.
+        self.wants_json = output_format.get("type") in ("json_schema", "json_object") and not is_replaced
+        #: The reply has something to check. Otherwise the call gets the deadlines and nothing else.
+        self.checked = self.wants_json or bool(functions)
+        #: The package lets a plain stream end where it will, and leaves events of failure to the program.
+        self.passes_through = self.streamed and not self.checked
 
     @abstractmethod
     def varied(self, variation: Variation) -> Fields:
         """The body of one attempt."""
-
-    @property
-    def wants_json(self) -> bool:
-        """Whether the format asks for JSON, and no item of the conversation has put another in its place."""
-        if self.format.get("type") not in ("json_schema", "json_object"):
-            return False
-        return not any(item.get("type") == "configuration_update" and item.get("text") for item in self._items)
 
     @property
     def forces_a_call(self) -> bool:
@@ -107,29 +101,6 @@ class ProgramRequest(ABC):
         return any(item.get("tools") or item.get("type") == "item_reference" for item in self._items)
 
     @property
-    def _items(self) -> list[Message]:
-        return [message for message in self.messages if isinstance(message, Mapping)]
-
-    @property
-    def checked(self) -> bool:
-        """Whether the reply has anything to check. Otherwise the call gets the deadlines and nothing else."""
-        return self.wants_json or bool(self.functions)
-
-    @property
-    def passes_through(self) -> bool:
-        """The package lets a plain stream end where it will, and leaves events of failure to the program."""
-        return self.streamed and not self.checked
-
-    @property
-    def is_stored(self) -> bool:
-        """Whether the server adds each finished attempt, with its input, to a conversation that it keeps."""
-        return False
-
-    @property
-    def choices(self) -> int:
-        return self.body.get("n") or 1
-
-    @property
     def kind(self) -> Hashable:
         """What sets this request apart from others, for a server that takes a schema in some and not in others."""
         contents = [message.get("content") for message in self._items]
@@ -147,25 +118,17 @@ class ChatRequest(ProgramRequest):
     api = "chat"
 
     def __init__(self, body: Fields) -> None:
-        super().__init__(body)
         self._own_schema = find_own_schema(body)
+        output_format: Fields
+        if self._own_schema:
+            output_format = {"type": "json_schema", "name": "output", "schema": self._own_schema.schema}
+        else:
+            response_format = body.get("response_format") or {}
+            output_format = {**response_format.get("json_schema", {}), "type": response_format.get("type")}
+        functions = [tool["function"] for tool in body.get("tools") or () if _is_chat_function(tool)]
+        super().__init__(body, output_format, functions, list(body.get("messages") or ()))
         if self.streamed and self.checked and "stream_options" not in body:
             self.hides_usage = sum(map(len, texts(self.messages))) > _SHORT_PROMPT
-
-    @property
-    def format(self) -> Fields:
-        if self._own_schema:
-            return {"type": "json_schema", "name": "output", "schema": self._own_schema.schema}
-        response_format = self.body.get("response_format") or {}
-        return {**response_format.get("json_schema", {}), "type": response_format.get("type")}
-
-    @property
-    def functions(self) -> list[Fields]:
-        return [tool["function"] for tool in self.body.get("tools") or () if _is_chat_function(tool)]
-
-    @property
-    def messages(self) -> Sequence[Message]:
-        return list(self.body.get("messages") or ())
 
     def varied(self, variation: Variation) -> Fields:
         body = {**self._with_format(variation.format), "stream": True}
@@ -184,7 +147,7 @@ class ChatRequest(ProgramRequest):
     def _with_format(self, wanted: Fields | None) -> Fields:
         body, own_schema = self.body, self._own_schema
         if own_schema and wanted and "schema" in wanted:
-            return own_schema.replaced_in(body, wanted["schema"])
+            return with_schema_at(own_schema.path, body, wanted["schema"])
         if own_schema:
             body = without(body, own_schema.path[0])
         if wanted is None:
@@ -200,22 +163,13 @@ class ChatRequest(ProgramRequest):
 class ResponsesRequest(ProgramRequest):
     api = "responses"
 
-    @property
-    def format(self) -> Fields:
-        return (self.body.get("text") or {}).get("format") or {}
-
-    @property
-    def functions(self) -> list[Fields]:
-        return [tool for tool in self.body.get("tools") or () if _is_function(tool)]
-
-    @property
-    def messages(self) -> Sequence[Message]:
-        items = self.body.get("input") or []
-        return [{"role": "user", "content": items}] if isinstance(items, str) else list(items)
-
-    @property
-    def is_stored(self) -> bool:
-        return bool(self.body.get("conversation")) and self.body.get("store") is not False
+    def __init__(self, body: Fields) -> None:
+        output_format = (body.get("text") or {}).get("format") or {}
+        functions = [tool for tool in body.get("tools") or () if _is_function(tool)]
+        items = body.get("input") or []
+        messages: list[Message] = [{"role": "user", "content": items}] if isinstance(items, str) else list(items)
+        super().__init__(body, output_format, functions, messages)
+        self.is_stored = bool(body.get("conversation")) and body.get("store") is not False
 
     def varied(self, variation: Variation) -> Fields:
         body = {**self.body, "stream": True}

@@ -56,7 +56,7 @@ class ResponsesReply(WrappedReply[ResponsesTranscript]):
         return {**response, "output": output_of(frames)}
 
     def encode(self, frame: Fields) -> bytes:
-        if self._checked:
+        if self._request.checked:
             frame["sequence_number"] = next(self._transcript.sequence_numbers)
         name = " ".join(frame.get("type", "").split())  # A line break would start another field of the event.
         return b"event: %s\n%s" % (name.encode(), super().encode(frame))

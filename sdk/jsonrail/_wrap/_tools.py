@@ -50,7 +50,6 @@ class ProgramTools:
     """The request's function tools. Those that are not `checked` go to the server, and come back, as they are."""
 
     def __init__(self, request: ProgramRequest, types: Mapping[str, type], server: KnownServer) -> None:
-        self._request = request
         self._server = server
         self.names = Counter(function["name"] for function in request.functions)
         self.checked: dict[str, CheckedTool] = {}

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple
 
 from jsonrail_schema._flattening._flat import Change, Flat
 from jsonrail_schema._flattening._flatten import flatten
@@ -22,15 +21,8 @@ from jsonrail_schema._rewrite.lowering._tags import tag_conflicts
 _MAX_UNFOLDED_EDGES = 12
 
 
-class Lowered(NamedTuple):
-    """A schema, flattened and as a wire form, and how the latter differs from it."""
-
-    flat: Flat
-    wire: Wire
-    changes: tuple[Change, ...]
-
-
-def fit(root: Node, goal: Target) -> Lowered:
+def fit(root: Node, goal: Target) -> tuple[Flat, Wire, tuple[Change, ...]]:
+    """Return a schema flattened and as a wire form, and how the latter differs from it."""
     flattened = cache(partial(flatten, root))
     target, by_depth = goal, False
     while True:
@@ -59,7 +51,7 @@ def fit(root: Node, goal: Target) -> Lowered:
         source = box.value.flat or union.flat
         if source:
             lowerer.report.note_tag(source, box.key)
-    return Lowered(lowerer.root, wire, lowerer.report.changes)
+    return lowerer.root, wire, lowerer.report.changes
 
 
 def _with_fewer_properties(target: Target, share: float) -> Target:

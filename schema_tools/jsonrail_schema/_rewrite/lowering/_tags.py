@@ -29,6 +29,7 @@ from jsonrail_schema._rewrite._wire import (
     options,
     parents,
     reshaped,
+    reshapes,
 )
 from jsonrail_schema._rewrite.lowering._spelling import unused_name
 
@@ -124,7 +125,7 @@ def _tag_priority(wire: Wire) -> int:
         return 0
     if isinstance(wire, JsonText):
         return 3
-    return 2 if wire.reshapes else 1
+    return 2 if reshapes(wire) else 1
 
 
 class _ConflictFinder:
@@ -200,7 +201,7 @@ def _shared_members(first: Wire, second: Wire) -> list[_FormPair]:
 
 def _members_beside_free_value(free: Anything, other: Wire) -> list[_FormPair]:
     """Any text is a free value as it stands, so the other form must change nothing, at any depth."""
-    if other.reshapes:
+    if reshapes(other):
         raise _Conflict
     return [(free, child) for child in other.children()]
 

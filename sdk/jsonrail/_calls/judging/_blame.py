@@ -11,7 +11,7 @@ import json
 
 from jsonrail._calls._modes import Mode
 from jsonrail._guard._guard import Guard
-from jsonrail._guard.replies._reasoning import has_reasoning_end
+from jsonrail._guard.replies._reasoning import REASONING_END
 from jsonrail._types._errors import ConstraintIgnored, GrammarRestarted, InvalidOutput
 from jsonrail.backends._base import JsonObject, JsonSchema, Profile
 from jsonrail_schema import JsonrailError
@@ -35,7 +35,7 @@ def ignored_constraint(mode: Mode, reply: str, *, loose_enum_case: bool) -> bool
             return mode.name == "full" and mode.plan is None
 
     # A server may pass reasoning through, ahead of the constrained part.
-    if has_reasoning_end(reply):
+    if REASONING_END.search(reply):
         return False
     keyword = _broken_keyword(sent, reply)
     if keyword in _SYNTAX_KEYWORDS:

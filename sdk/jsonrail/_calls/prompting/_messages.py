@@ -1,4 +1,4 @@
-"""Turns a prompt, in any of its forms, into a list of messages."""
+"""Turns a prompt, in any of its forms, into a list of messages, and adds our own words to those."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from jsonrail._calls._modes import Mode
 from jsonrail._documents import IMAGE_TYPES, SEPARATOR, Contents, Document, contents_of, data_url, read_bytes
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._prompts import FilledTemplate, Message, Prompt
@@ -154,3 +155,29 @@ def _not_a_prompt() -> ConfigError:
         "The prompt is neither text, nor a list of text and files, nor a list of messages.",
         hint='Pass a string, ["Read this.", Path("scan.pdf")], or [{"role": "user", "content": "..."}].',
     )
+
+
+def instructed(messages: Sequence[Message], mode: Mode) -> list[Message]:
+    """Return the messages with the output's description added, as a rule to the system message.
+
+    A grammar alone does not tell the model what its fields mean.
+    """
+    description = mode.compiled.describe(mode.plan)
+    ends_with_user = bool(messages) and messages[-1].get("role") == "user"
+    if mode.name in ("json", "prompt") and ends_with_user and not _has_json_answer(messages):
+        # With no grammar or example to guide them, small models follow only what they have just read.
+        return [*messages[:-1], with_text(messages[-1], description)]
+    return with_instruction(messages, description)
+
+
+def with_instruction(messages: Sequence[Message], description: str) -> list[Message]:
+    """Return the messages with text added to the system message."""
+    if messages and messages[0].get("role") in SYSTEM_ROLES:
+        # Many templates take only one system message.
+        return [with_text(messages[0], description), *messages[1:]]
+    return [{"role": "system", "content": description}, *messages]
+
+
+def _has_json_answer(messages: Sequence[Message]) -> bool:
+    answers = [message for message in messages if message.get("role") == "assistant"]
+    return any(text.lstrip().startswith(("{", "[")) for text in texts(answers))

@@ -7,7 +7,6 @@ import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from decimal import Decimal
 from typing import Any
 
 from jsonrail._calls._modes import Mode
@@ -16,7 +15,7 @@ from jsonrail._calls.prompting._tool_history import call_entry
 from jsonrail._types._errors import OutputError, Runaway
 from jsonrail._types._events import Event, Repair
 from jsonrail.backends._base import Delta
-from jsonrail_schema._for_sdk import split_pointer
+from jsonrail_schema._for_sdk import exact_number, split_pointer
 
 #: The most characters that are held back while the arguments may still be empty.
 _LONGEST_OPENING = 16
@@ -174,12 +173,7 @@ class PendingCall(CheckedText):
 def object_in(text: str) -> dict[str, Any] | None:
     """Return the object that a text is, if it is one in strict JSON."""
     with suppress(ValueError, ArithmeticError, RecursionError):
-        data = json.loads(text, parse_float=_number, parse_constant=str)
+        data = json.loads(text, parse_float=exact_number, parse_constant=str)
         if isinstance(data, dict):
             return data
     return None
-
-
-def _number(text: str) -> float | Decimal:
-    """Read a number as the guard does: it is a float, unless that would lose digits."""
-    return float(text) if Decimal(repr(float(text))) == Decimal(text) else Decimal(text)

@@ -11,7 +11,7 @@ from jsonrail._calls._modes import Mode
 from jsonrail._calls._output_job import OutputJob
 from jsonrail._calls.judging._guarded_reply import Reading
 from jsonrail._calls.prompting._correction import Correction
-from jsonrail._calls.prompting._instructions import with_instruction
+from jsonrail._calls.prompting._messages import with_instruction
 from jsonrail._calls.prompting._tool_history import for_mode
 from jsonrail._calls.tools._modes import describe_tools, needs_a_call, tool_modes
 from jsonrail._calls.tools._reply import ToolsReply

@@ -27,9 +27,9 @@ from jsonrail._guard.checking._frames import (
     Extent,
     OpenString,
     array_extent,
+    has_member,
     snapshot,
     string_extent,
-    values_along,
 )
 from jsonrail._guard.checking._numbers import Unreadable, ValuePath, number_to_keep
 from jsonrail._guard.checking._prefixes import KeyPrefix
@@ -488,8 +488,21 @@ class Builder:
         return self._frames[: self._frames.index(self._muted) + 1]
 
     def values_along(self, steps: list[str]) -> list[tuple[Any, Any]]:
-        """The shown and the kept value at the root and after each step, as far as they have been read."""
-        return values_along(self._frames, steps)
+        """The shown and the kept value at the root and after each step of a pointer, as far as they have been read."""
+        frames = self._frames
+        shown, kept = frames[0].shown, frames[0].kept
+        found = []
+        for depth, step in enumerate(("0", *steps)):
+            key = int(step) if isinstance(kept, list) and step.isdecimal() else step
+            is_open = depth + 1 < len(frames) and frames[depth].kept is kept and key == frames[depth].next_step
+            if has_member(kept, key):
+                shown, kept = shown[key], kept[key]
+            elif is_open:
+                shown, kept = frames[depth + 1].shown, frames[depth + 1].kept
+            else:
+                break
+            found.append((shown, kept))
+        return found
 
     def string_extent(self) -> Extent:
         """How long the open string is, and how long the schema lets it be."""

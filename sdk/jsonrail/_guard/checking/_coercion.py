@@ -17,15 +17,12 @@ import json
 import re
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from jsonrail._outputs._quoting import declared_shapes
 from jsonrail._outputs._shapes import Shape, ValueSlot
-from jsonrail_schema import JsonrailError
+from jsonrail_schema import JsonrailError, Plan
 from jsonrail_schema._for_sdk import child_pointer, dumps, equality_key, type_of
-
-if TYPE_CHECKING:
-    from jsonrail_schema import Plan
 
 #: The keys of a tool call, or of an echoed schema, that hold the payload, and those that only label it.
 _ENVELOPE_PAYLOADS = {"arguments", "args", "parameters", "input", "function", "properties"}

@@ -89,23 +89,6 @@ def snapshot(frames: list[ContainerFrame], open_string: str | None) -> Any:
     return inner[0] if inner else None
 
 
-def values_along(frames: list[ContainerFrame], steps: list[str]) -> list[tuple[Any, Any]]:
-    """The shown and the kept value at the root and after each step of a pointer, as far as they have been read."""
-    shown, kept = frames[0].shown, frames[0].kept
-    found = []
-    for depth, step in enumerate(("0", *steps)):
-        key = int(step) if isinstance(kept, list) and step.isdecimal() else step
-        is_open = depth + 1 < len(frames) and frames[depth].kept is kept and key == frames[depth].next_step
-        if has_member(kept, key):
-            shown, kept = shown[key], kept[key]
-        elif is_open:
-            shown, kept = frames[depth + 1].shown, frames[depth + 1].kept
-        else:
-            break
-        found.append((shown, kept))
-    return found
-
-
 def has_member(value: Any, step: str | int) -> bool:
     """Whether a JSON value is an object with this key, or an array with this index."""
     if isinstance(value, dict):

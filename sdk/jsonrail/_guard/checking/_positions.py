@@ -29,46 +29,14 @@ class PositionTracker:
         self._values.token = (start, end)
 
 
-class _Forwarder:
-    """A sink that passes every call on to another."""
-
-    def __init__(self, sink: Sink) -> None:
-        self._sink = sink
-
-    def begin_object(self) -> None:
-        self._sink.begin_object()
-
-    def begin_array(self) -> None:
-        self._sink.begin_array()
-
-    def end(self) -> None:
-        self._sink.end()
-
-    def begin_key(self) -> None:
-        self._sink.begin_key()
-
-    def end_key(self) -> None:
-        self._sink.end_key()
-
-    def begin_string(self) -> None:
-        self._sink.begin_string()
-
-    def end_string(self) -> None:
-        self._sink.end_string()
-
-    def text(self, piece: str) -> None:
-        self._sink.text(piece)
-
-    def scalar(self, value: Scalar) -> None:
-        self._sink.scalar(value)
-
-
-class _ValueSide(_Forwarder):
+class _ValueSide:
     """Gives the current token's position to the first value that the decoder finishes."""
 
     def __init__(self, builder: Builder) -> None:
-        super().__init__(builder)
         self._builder = builder
+        # The other calls of a sink go straight on.
+        self.begin_key, self.begin_string = builder.begin_key, builder.begin_string
+        self.text, self.end = builder.text, builder.end
         #: The offsets of the token that the parser is finishing. It is None once no single value matches it.
         self.token: tuple[int, int] | None = None
         #: Whether that token is a string, and otherwise its value.
@@ -96,42 +64,46 @@ class _ValueSide(_Forwarder):
 
     def begin_object(self) -> None:
         self._withdraw_match()
-        self._sink.begin_object()
+        self._builder.begin_object()
 
     def begin_array(self) -> None:
         self._withdraw_match()
-        self._sink.begin_array()
+        self._builder.begin_array()
 
     def end_key(self) -> None:
         # The string was a key of a map that is sent as a list of pairs. Any value that follows it now came earlier.
         if self.token_is_string:
             self._withdraw_match()
-        self._sink.end_key()
+        self._builder.end_key()
 
     def end_string(self) -> None:
         self._match(is_same=self.token_is_string)
-        self._sink.end_string()
+        self._builder.end_string()
 
     def scalar(self, value: Scalar) -> None:
         # A plan may send a number or a literal as a string.
         self._match(is_same=self.token_is_string or value is self.token_value)
-        self._sink.scalar(value)
+        self._builder.scalar(value)
 
 
-class _TokenSide(_Forwarder):
+class _TokenSide:
     """Tells the value side when a token is being finished, and what kind of token it is."""
 
     def __init__(self, decoder: Sink, values: _ValueSide) -> None:
-        super().__init__(decoder)
+        self._decoder = decoder
         self._values = values
+        # The other calls of a sink go straight on.
+        self.begin_object, self.begin_array, self.end = decoder.begin_object, decoder.begin_array, decoder.end
+        self.begin_key, self.end_key = decoder.begin_key, decoder.end_key
+        self.begin_string, self.text = decoder.begin_string, decoder.text
 
     def end_string(self) -> None:
         self._values.token_is_string = True
-        self._sink.end_string()
+        self._decoder.end_string()
         self._values.forget_token()
 
     def scalar(self, value: Scalar) -> None:
         self._values.token_is_string = False
         self._values.token_value = value
-        self._sink.scalar(value)
+        self._decoder.scalar(value)
         self._values.forget_token()

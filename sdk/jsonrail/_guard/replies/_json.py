@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import json
 import re
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from jsonrail._guard._document import Document
 from jsonrail._guard._errors import invalid, truncated
@@ -32,9 +32,7 @@ from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._types._errors import InvalidOutput, OutputError, Runaway, Truncated
 from jsonrail._types._events import Repair, RepairKind, Restart
 from jsonrail._types._guard_options import GuardOptions
-
-if TYPE_CHECKING:
-    from jsonrail_schema import Plan
+from jsonrail_schema import Plan
 
 _MARKS = (*REASONING_MARKS, *REASONING_ENDS)
 #: The first two characters of a reasoning mark, or its first at the end of the piece.
@@ -127,7 +125,7 @@ class JsonReader(AnswerReader):
         return self._shown.document.builder.snapshot() if self._shown else None
 
     def positions(self) -> dict[str, tuple[int, int]]:
-        return self._shown.document.positions if self._shown else {}
+        return self._shown.document.builder.positions if self._shown else {}
 
     def document_at(self, pointer: str) -> Document:
         return self._shown.document if self._shown else self._new_document(0)
@@ -500,10 +498,10 @@ class JsonReader(AnswerReader):
         document = Document(self._compiled, None, prose.offset, self._options)
         document.parser.feed(json.dumps(label, ensure_ascii=False), final=True)
         document.validate()
-        if document.positions:
+        if document.builder.positions:
             # The parser saw the label in quotes that the reply does not have.
             start = prose.offset + self._prose.text.index(label)
-            document.positions[""] = (start, start + len(label))
+            document.builder.positions[""] = (start, start + len(label))
         self._prose.add_document()
         self._answers.add(Candidate(document, '"', Prominence.LEADS))
 

@@ -35,8 +35,3 @@ REASONING_ENDS: dict[str, tuple[str, ...]] = {
 }
 
 REASONING_END = re.compile("|".join(map(re.escape, REASONING_ENDS)))
-
-
-def has_reasoning_end(text: str) -> bool:
-    """Whether the text holds a mark that ends a block of reasoning."""
-    return REASONING_END.search(text) is not None

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import re
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from jsonrail._guard.syntax._tokens import CURLY_DOUBLE_QUOTES, LITERALS
-
-if TYPE_CHECKING:
-    from jsonrail._outputs._kinds import JsonOutput
-    from jsonrail._outputs._shapes import Shape
-    from jsonrail_schema import Plan
+from jsonrail._outputs._kinds import JsonOutput
+from jsonrail._outputs._shapes import Shape
+from jsonrail_schema import Plan
 
 _JSON_SCALAR = re.compile(r"true|false|null|-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 

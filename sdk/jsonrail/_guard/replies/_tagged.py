@@ -13,7 +13,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from jsonrail._guard._document import Document
 from jsonrail._guard._errors import invalid, truncated
@@ -25,10 +25,8 @@ from jsonrail._outputs._kinds import JsonOutput, TaggedOutput
 from jsonrail._types._events import Repair, TextAdded, ValueDone
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._outputs import Span, Tag, TaggedText
+from jsonrail_schema import Plan
 from jsonrail_schema._for_sdk import abbreviate, describe_choices, shared_length
-
-if TYPE_CHECKING:
-    from jsonrail_schema import Plan
 
 _SPAN_POINTER = re.compile(r"/spans/(\d+)/value/")
 _WHITESPACE = re.compile(r"\s*")
@@ -206,7 +204,7 @@ class TaggedReader(AnswerReader):
         return {"text": self._reply[0], "spans": spans}
 
     def positions(self) -> dict[str, tuple[int, int]]:
-        return {pointer: place for span in self._spans for pointer, place in span.document.positions.items()}
+        return {pointer: place for span in self._spans for pointer, place in span.document.builder.positions.items()}
 
     def document_at(self, pointer: str) -> Document | None:
         found = _SPAN_POINTER.match(pointer)

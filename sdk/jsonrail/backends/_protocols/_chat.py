@@ -95,6 +95,10 @@ class ChatReader(ReplyReader):
         #: The choices that said "stop" while they were still reasoning.
         self._stopped_early: set[int] = set()
 
+    def unfinished_state(self) -> Fields:
+        """The reasoning state of a reply that is stopped before its end."""
+        return self._chat_state.data()
+
     def read(self, frame: Fields) -> None:
         for choice in frame.get("choices") or ():
             self._recognised = True
