@@ -34,10 +34,9 @@ from ._types._errors import (
 from ._types._events import Event, Repair, Restart, TextAdded, TextReplaced, ValueDone
 from ._types._evidence import Evidence
 from ._types._guard_options import Limits
-from ._types._options import Timeouts
+from ._types._options import Task, Timeouts
 from ._types._outputs import Choice, Grammar, Quoted, Regex, Span, Tag, Tagged, TaggedText
 from ._types._result import Attempt, Result, Timings, Usage
-from ._types._task import Task
 from ._types._tools import Step, ToolCall, Tools
 from ._wrap import wrap
 from .backends._local import Local

@@ -92,7 +92,7 @@ def _error(violation: Violation | None = None, *path: str | int) -> ValidationEr
 
 
 def _assertion(holds: Callable[[Any, Any], bool], types: tuple[str, ...] = ()) -> _Keyword:
-    """A keyword without subschemas, which asks that `holds(value, limit)`. With `types`, it ignores other types."""
+    """A keyword that only asks that `holds(value, limit)`. With `types`, it ignores other types."""
 
     def keyword(validator: Any, limit: Any, value: Any, schema: Any) -> _Errors:
         if (not types or type_of(value) in types) and not holds(value, limit):
@@ -126,11 +126,6 @@ def _union(keyword: str, validator: Any, branches: list[Any], value: Any, schema
         yield _error(explain_union(keyword, failures, value))
     elif fitting > 1:
         yield _error(Violation(f"{abbreviate(value)} fits more than one of the alternatives.", "", keyword))
-
-
-def _not(validator: Any, excluded: Any, value: Any, schema: Any) -> _Errors:
-    if _fits(excluded, value):
-        yield _error()
 
 
 def _if(validator: Any, condition: Any, value: Any, schema: Any) -> _Errors:
@@ -244,7 +239,7 @@ def jsonschema_validator() -> Any:
         "uniqueItems": _assertion(_all_distinct, ("array",)),
         "anyOf": partial(_union, "anyOf"),
         "oneOf": partial(_union, "oneOf"),
-        "not": _not,
+        "not": _assertion(lambda value, excluded: not _fits(excluded, value)),
         "if": _if,
         "items": _items,
         "properties": _properties,

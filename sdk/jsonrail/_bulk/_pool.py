@@ -17,9 +17,9 @@ from jsonrail._bulk._progress import progress_bar
 from jsonrail._calls._task_groups import ungrouped
 from jsonrail._calls.throttling._slots import Slot, Slots, current_slot
 from jsonrail._types._errors import ConfigError
+from jsonrail._types._options import Task
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result
-from jsonrail._types._task import Task
 from jsonrail_schema import JsonrailError
 
 Prompts = Iterable[Prompt | Task] | AsyncIterable[Prompt | Task]

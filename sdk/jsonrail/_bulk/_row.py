@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from jsonrail._types._errors import ConfigError
+from jsonrail._types._options import Task
 from jsonrail._types._prompts import Prompt
-from jsonrail._types._task import Task
 from jsonrail_schema._for_sdk import abbreviate
 
 

@@ -15,9 +15,8 @@ from jsonrail._calls.throttling._slots import current_slot
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._strategies import Shelf, answer
 from jsonrail._types._errors import AuthenticationError, ModelNotFound, RateLimited
-from jsonrail._types._options import Settings
+from jsonrail._types._options import Settings, Task
 from jsonrail._types._prompts import Prompt
-from jsonrail._types._task import Task
 from jsonrail_schema import JsonrailError, SchemaError
 
 if TYPE_CHECKING:

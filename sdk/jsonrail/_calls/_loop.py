@@ -50,7 +50,7 @@ _HOOK_GRACE = 1.0
 class Call(Generic[ReplyT_co]):
     """Makes requests until one succeeds or the recovery policy gives up.
 
-    `can_retry` says whether the consumer could still use another reply after an error. `on_retry` is awaited before
+    `can_retry` says whether the consumer could still use another reply after an error. `before_retry` is awaited before
     each retry, with the error and the seconds of the wait that follows.
     """
 
@@ -59,13 +59,13 @@ class Call(Generic[ReplyT_co]):
         endpoints: Sequence[Endpoint],
         job: Job[ReplyT_co],
         can_retry: Callable[[JsonrailError], bool],
-        on_retry: Callable[[JsonrailError, float], Awaitable[None]] | None = None,
+        before_retry: Callable[[JsonrailError, float], Awaitable[None]] | None = None,
     ) -> None:
         self._endpoints = endpoints
         self._job = job
         self._settings = job.settings
         self._can_retry = can_retry
-        self._on_retry = on_retry
+        self._before_retry = before_retry
         self._id = secrets.token_hex(8)
         self._trace: CallTrace | None = None
         self.attempts: list[Attempt] = []
@@ -121,8 +121,8 @@ class Call(Generic[ReplyT_co]):
                 if exchange.had_output:
                     yield Restart(error.message)
                 recovery = following
-                if self._on_retry:
-                    await self._on_retry(error, recovery.delay)
+                if self._before_retry:
+                    await self._before_retry(error, recovery.delay)
                 await recovery.turns.rest(clock, recovery.delay)
 
     def _next_recovery(

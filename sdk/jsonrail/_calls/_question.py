@@ -16,9 +16,8 @@ from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import ConfigError, InvalidOutput
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail._types._options import Settings
+from jsonrail._types._options import Settings, Task
 from jsonrail._types._prompts import Message, Prompt
-from jsonrail._types._task import Task
 
 if TYPE_CHECKING:
     from jsonrail._sources import Source

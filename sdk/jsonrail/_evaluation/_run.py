@@ -21,9 +21,9 @@ from jsonrail._evaluation._report import JudgedCall, ModelReport, make_report
 from jsonrail._evaluation._tables import as_text
 from jsonrail._outputs._json_data import json_data
 from jsonrail._types._errors import ConfigError
+from jsonrail._types._options import Task
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result, Usage
-from jsonrail._types._task import Task
 from jsonrail_schema import JsonrailError
 
 _PAIRS_HINT = 'Give a list of (prompt, expected value) pairs, such as [("Send it to Oslo.", {"city": "Oslo"})].'

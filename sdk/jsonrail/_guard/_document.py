@@ -21,12 +21,11 @@ from jsonrail._outputs._shapes import FOREIGN
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._events import Event, Repair, Restart, ValueDone
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail_schema import JsonrailError, SchemaError, simplify
+from jsonrail_schema import JsonrailError, Plan, SchemaError, simplify
 from jsonrail_schema._for_sdk import BranchChoice, BranchRecorder, Sink, feed_value, split_pointer
 
 if TYPE_CHECKING:
     from jsonrail._outputs._validators import PartType
-    from jsonrail_schema import Plan
 
 
 class Document:

@@ -221,17 +221,17 @@ class Guard(Generic[T]):
         reader, limits = self._reader, self._limits
         offset = self._size
         self._size += len(text)
-        text = text[: limits.size - offset]
-        fed = 0
+        if self._size > limits.size:
+            text = text[: limits.size - offset]
         try:
             for loop in self._loops.scan(text):
-                reader.feed(text[fed : loop.end - offset])
-                fed = loop.end - offset
+                reader.feed(text[: loop.end - offset])
+                text, offset = text[loop.end - offset :], loop.end
                 if not reader.allows_loop(loop):
                     error = runaway("repetition", limits.repetition, loop.end - 1)
                     error.pointer = reader.pointer()
                     raise error
-            reader.feed(text[fed:])
+            reader.feed(text)
         except Runaway as error:
             self.settled = error.kind != "depth" and reader.settle()
             if not self.settled:

@@ -1,11 +1,11 @@
-"""What a caller can set for a client or for one call."""
+"""What a caller can set for a client, for one call, or for one task of bulk work."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict, get_args
+from typing import Any, Literal, TypedDict, Unpack, get_args
 
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._guard_options import GuardOptions, Limits
@@ -161,3 +161,23 @@ class Settings:
 
 def _are_pairs(examples: Sequence[object]) -> bool:
     return all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in examples)
+
+
+@dataclass(init=False)
+class Task:
+    """One input of `map` or `as_completed`.
+
+    Args:
+        prompt: What a single call would take as its prompt.
+        id: Names the task in attempts, traces, errors and the store. A store needs it to be JSON data or a UUID.
+        **options: Any options of a call. They override those that were given to `map`.
+    """
+
+    prompt: Prompt = field(repr=False)
+    id: Any
+    options: Options = field(repr=False)
+
+    def __init__(self, prompt: Prompt, *, id: Any = None, **options: Unpack[Options]) -> None:
+        self.prompt = prompt
+        self.id = id
+        self.options = options

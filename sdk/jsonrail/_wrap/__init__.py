@@ -16,12 +16,12 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal, TypeVar
 
 from jsonrail._types._errors import ConfigError
+from jsonrail._types._guard_options import Limits
 from jsonrail._types._options import Hook, Options, Settings, Timeouts
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI
 
-    from jsonrail._types._guard_options import Limits
     from jsonrail.backends._protocols import Dialect
 
 ClientT = TypeVar("ClientT", bound="OpenAI | AsyncOpenAI")

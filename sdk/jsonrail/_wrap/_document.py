@@ -61,8 +61,8 @@ class CheckedDocument(CheckedText):
         """Check more of the model's text, and return what can be given out for it."""
         if self.closed:
             return ""
-        self._text.append(text)
-        steps = list(self._check(text))
+        self.pieces.append(text)
+        steps = list(self.check(text))
         if self.error:
             return ""
         try:
@@ -80,7 +80,7 @@ class CheckedDocument(CheckedText):
         """Validate the document, and return the rest of its text. Only then does the text become whole JSON."""
         if self.closed:
             return ""
-        list(self._validate())
+        list(self.validate())
         self.closed = True
         if not self._written:
             return self._give(_text_for_program(self))

@@ -119,9 +119,8 @@ class ChatRequest(ProgramRequest):
 
     def __init__(self, body: Fields) -> None:
         self._own_schema = find_own_schema(body)
-        output_format: Fields
         if self._own_schema:
-            output_format = {"type": "json_schema", "name": "output", "schema": self._own_schema.schema}
+            output_format: Fields = {"type": "json_schema", "name": "output", "schema": self._own_schema.schema}
         else:
             response_format = body.get("response_format") or {}
             output_format = {**response_format.get("json_schema", {}), "type": response_format.get("type")}

@@ -19,10 +19,9 @@ from jsonrail._calls.prompting._messages import to_messages
 from jsonrail._outputs._json_data import json_data
 from jsonrail._outputs._kinds import CompiledOutput, JsonOutput, TaggedOutput
 from jsonrail._types._guard_options import Limits
-from jsonrail._types._options import Settings
+from jsonrail._types._options import Settings, Task
 from jsonrail._types._outputs import Choice, Tagged
 from jsonrail._types._prompts import Message
-from jsonrail._types._task import Task
 from jsonrail.backends._base import Backend
 
 #: These options decide whether a reply is accepted. Raising one can mend an error, but cannot outdate an answer.

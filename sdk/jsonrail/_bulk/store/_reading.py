@@ -10,7 +10,7 @@ from jsonrail._bulk.store._file import Record, read_record
 from jsonrail._bulk.store._job import StoredOutput
 from jsonrail._calls.prompting._messages import to_messages
 from jsonrail._outputs._kinds import CompiledOutput
-from jsonrail._types._task import Task
+from jsonrail._types._options import Task
 
 
 def find_records(path: Path, tasks: Sequence[Task], compiled: CompiledOutput) -> list[Record | None]:

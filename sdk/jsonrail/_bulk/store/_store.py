@@ -26,8 +26,7 @@ from jsonrail._outputs._json_data import json_data
 from jsonrail._outputs._kinds import CompiledOutput, ToolsOutput
 from jsonrail._strategies import Division, Shelf
 from jsonrail._types._errors import ConfigError, OutputError
-from jsonrail._types._options import Settings
-from jsonrail._types._task import Task
+from jsonrail._types._options import Settings, Task
 from jsonrail.backends._base import Backend
 from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import dumps

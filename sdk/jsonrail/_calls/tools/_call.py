@@ -43,14 +43,14 @@ class CheckedText:
         #: Why the text was rejected, if it was, and where in it.
         self.error: OutputError | None = None
         self.error_pointer = ""
-        self._text: list[str] = []
+        self.pieces: list[str] = []
         #: It watches a text that has failed for a runaway.
         self._watch: GuardedReply | None = None
 
     @property
     def text(self) -> str:
         """What the model wrote."""
-        return "".join(self._text)
+        return "".join(self.pieces)
 
     def fail(self, error: OutputError) -> None:
         """Reject the text, and raise the error unless the reply is to be read on."""
@@ -60,7 +60,8 @@ class CheckedText:
         self._watch = self.reading.free_text()
         list(self._watch.take(Delta(text=self.text)))
 
-    def _check(self, text: str, repairs: Sequence[Repair] = ()) -> Iterator[list[Event]]:
+    def check(self, text: str, repairs: Sequence[Repair] = ()) -> Iterator[list[Event]]:
+        """Check the latest of the `pieces`."""
         try:
             if self.is_valid:
                 raise taken_back()
@@ -71,7 +72,7 @@ class CheckedText:
         except OutputError as error:
             self.fail(error)
 
-    def _validate(self) -> Iterator[list[Event]]:
+    def validate(self) -> Iterator[list[Event]]:
         if self.guarded and not self.error:
             try:
                 yield from self.guarded.end()
@@ -142,7 +143,7 @@ class PendingCall(CheckedText):
     def feed(self, text: str, repairs: Sequence[Repair] = ()) -> Iterable[list[Event]]:
         if self.is_empty:
             text = _PLACEHOLDER.sub("", self.text + text)
-            self._text = [text]
+            self.pieces = [text]
             compact = "".join(text.split())
             if len(text) < _LONGEST_OPENING and ("null".startswith(compact) or "{}".startswith(compact)):
                 return ()
@@ -150,8 +151,8 @@ class PendingCall(CheckedText):
         elif self._adds_nothing(text):
             return ()
         else:
-            self._text.append(text)
-        return self._check(text, repairs)
+            self.pieces.append(text)
+        return self.check(text, repairs)
 
     def finish(self) -> Iterator[list[Event]]:
         if self.guarded is None:
@@ -159,8 +160,8 @@ class PendingCall(CheckedText):
         elif self.is_empty:
             # Servers send nothing for a call without arguments, and Groq sends "null".
             means_none = self.text.strip() in ("", "null") and not self.is_answer
-            yield from self._check("{}" if means_none else self.text)
-        yield from self._validate()
+            yield from self.check("{}" if means_none else self.text)
+        yield from self.validate()
 
     def _adds_nothing(self, text: str) -> bool:
         """Some gateways follow whole arguments with a placeholder, or with the same arguments once more."""

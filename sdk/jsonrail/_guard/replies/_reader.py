@@ -183,5 +183,6 @@ class AnswerReader(ABC):
         if builder.events:
             self.events += builder.events
             builder.events.clear()
-        self.revision += builder.revision
-        builder.revision = 0
+        if builder.revision:
+            self.revision += builder.revision
+            builder.revision = 0

@@ -29,10 +29,9 @@ from jsonrail._strategies.parts._merging import Dispute, Merger, Offer, conforme
 from jsonrail._strategies.parts._outline import joined
 from jsonrail._strategies.parts._requests import PART_NOTE, Part, Reading, Requests
 from jsonrail._types._errors import ConfigError, PromptTooLong, RateLimited, ServerError, TotalTimeout
-from jsonrail._types._options import Timeouts
+from jsonrail._types._options import Task, Timeouts
 from jsonrail._types._outputs import Choice
 from jsonrail._types._result import Attempt, Timings
-from jsonrail._types._task import Task
 from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import abbreviate, split_pointer, walk
 
