@@ -122,10 +122,12 @@ class Client:
 
         Args:
             prompts: An iterable or async iterable of prompts and `Task`s.
-            concurrency: The most calls that run at once, 16 by default.
-            progress: Whether to show a progress bar on standard error.
-            store: A JSON Lines file that keeps each outcome, so that a later run asks only for the missing ones.
-            retry_failed: Whether to ask again where the store has a rejected reply.
+
+        Keyword Args:
+            concurrency (int): The most calls that run at once, 16 by default.
+            progress (bool): Whether to show a progress bar on standard error.
+            store (str | PathLike): A JSON Lines file that keeps each outcome, so that a later run can resume.
+            retry_failed (bool): Whether to ask again where the store has a rejected reply.
         """
         outcomes: dict[int, Result[Any] | JsonrailError] = {}
         async with self.as_completed(prompts, output, **options) as done:
