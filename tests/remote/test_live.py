@@ -20,7 +20,7 @@ from jsonrail import (
     Tagged,
     Truncated,
 )
-from jsonrail.backends._base import JsonSchema
+from jsonrail.backends import JsonSchema
 from tests.remote.wire import ask
 from tests.support.cases import CHARACTER, SPARQL, TWELVE_LISTS
 from tests.support.live import at, by_example, client_of, generate, holding, modes_of
