@@ -159,13 +159,13 @@ class Result(Generic[T]):
     evidence: Mapping[str, Evidence] = field(default_factory=_NoEvidence, repr=False, hash=False)
     #: The text that the evidence's `start` and `end` point into.
     source: str | None = field(default=None, repr=False)
+    _conversation: Sequence[Message] = field(default=(), repr=False, compare=False)
     #: By pointer, the other values that parts of a `Document` gave.
     conflicts: Mapping[str, Sequence[Evidence]] = field(default_factory=dict, repr=False, hash=False)
     #: By a list's pointer, the start and end of each passage of `source` that looks like an item and belongs to none.
     uncovered: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict, repr=False, hash=False)
     #: What `to_html` draws a document's pages from.
     files: Files | None = field(default=None, repr=False, compare=False)
-    _conversation: Sequence[Message] = field(default=(), repr=False, compare=False)
 
     @property
     def messages(self) -> list[Message]:
