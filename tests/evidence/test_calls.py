@@ -34,6 +34,7 @@ async def test_a_retry_offers_the_passage_or_null_and_does_not_repeat_a_value_th
     backend = ScriptedBackend(*replies)
     assert (await Client(backend).structured(TEXT, Shipment)).city == "Oslo"
     assert '"city": "Oslo" or null' in backend.requests[1].messages[-1]["content"]
+    assert backend.requests[1].messages[-2]["content"].startswith('{"crates": 12, "city": null')
     assert "Osloo" not in str(backend.requests[1].messages)
 
 

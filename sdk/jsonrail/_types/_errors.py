@@ -139,6 +139,8 @@ class InvalidOutput(OutputError):
 
     #: For quoted values that were nearly right: a line for each, with what the model may write in its place.
     alternatives: str | None = None
+    #: The start and end in the reply of each quoted value that was not found, and what to show the model there.
+    misquotes: tuple[tuple[int, int, str], ...] = ()
 
 
 class ConstraintIgnored(InvalidOutput):

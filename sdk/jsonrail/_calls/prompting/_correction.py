@@ -56,15 +56,19 @@ class Correction:
         """Return the two turns that end the next request: the rejected reply, and what was wrong with it."""
         instruction = "Write the whole reply again, corrected."
         complaint = self.complaint("That reply", self.error.pointer, instruction)
-        # A small model that is shown a value which the source lacks copies it from there, whatever it is told. So it
-        # sees neither its reply nor, where there is a passage to offer, the value.
-        reply = "" if self.is_about_a_quote else self.reply.strip()
+        # A small model that is shown a value which the source lacks copies it from there, whatever it is told. So such
+        # values are taken out of its reply, and are not named where there is a passage to offer. It needs to see the
+        # rest of the reply, or it loses values that it had right.
+        reply = self.reply
+        if isinstance(self.error, InvalidOutput):
+            for start, end, stand_in in sorted(set(self.error.misquotes), reverse=True):
+                reply = reply[:start] + stand_in + reply[end:]
         if isinstance(self.error, InvalidOutput) and self.error.alternatives:
             fault = f"These values were not copied exactly from the text. Correct them:\n{self.error.alternatives}"
             complaint = self._with_instruction(fault, instruction)
         # Servers refuse an empty turn, and some templates refuse two user turns in a row.
         return [
-            {"role": "assistant", "content": _shortened(reply) or "(omitted)"},
+            {"role": "assistant", "content": _shortened(reply.strip()) or "(omitted)"},
             {"role": "user", "content": complaint},
         ]
 

@@ -226,6 +226,8 @@ class QuotingBuilder(Builder):
         if passage is not None:
             self._note_trace()
         error = invalid(self._complaint(written, passage), "quoted", pointer)
+        is_nullable = self._open_values[-1].removal is _Removal.AS_NULL
+        error.misquotes = ((*self._scalar_place, "null" if is_nullable else "..."),)
         if pointer and isinstance(reading, str):
             error.alternatives = self._alternatives(
                 pointer, [passage] if passage else self._source.other_dates(reading)

@@ -93,4 +93,5 @@ class ErrorList:
         if any(error.alternatives for error in self.named) and all(error.keyword == "quoted" for error in self.named):
             lines = [error.alternatives or part for error, part in zip(self.named, parts, strict=False)]
             combined.alternatives = "\n".join(lines)
+        combined.misquotes = tuple(misquote for error in self.named for misquote in error.misquotes)
         return combined
