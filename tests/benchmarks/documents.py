@@ -128,15 +128,17 @@ def scale():
         ]
         data = pdf(*(table([list(row.values()) for row in rows[n : n + 40]], columns) for n in range(0, len(rows), 40)))
         step = reader(warn_rows(rows), **limits)
-        gc.collect()
-        started = time.process_time()
-        assert read(Document(data, name="a.pdf"), WARN_SCHEMA, step)[0].value["rows"] == rows
-        seconds = time.process_time() - started
+        seconds = []
+        for _ in range(3):
+            gc.collect()
+            started = time.process_time()
+            assert read(Document(data, name="a.pdf"), WARN_SCHEMA, step)[0].value["rows"] == rows
+            seconds.append(time.process_time() - started)
         tracemalloc.start()
         read(Document(data, name="a.pdf"), WARN_SCHEMA, step)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return seconds, peak
+        return min(seconds), peak
 
     for name, limits in [("in parts", LIMITS), ("whole", {})]:
         cost(3, limits)
