@@ -37,7 +37,7 @@ _POWERS["per cent"] = -2
 _SCALES = {fold_word(word): power for word, power in _POWERS.items()}
 _MAYBE_UNITS = {fold_word(word) for words in (*_SCALE_SIGNS.values(), "per") for word in words.split()}
 
-_SCALE_LISTS = {"scales": list(_POWERS), "words": " ".join(_SCALE_WORDS.values()).split()}
+_WORDS = " ".join(_SCALE_WORDS.values()).split()
 _SCALE = rf"""
     (?:[\ \xa0]|[\s\-](?=\L<words>))?(?i:(?P<scale>\L<scales>)s?)(?!{LETTER})
     (?:\s(?i:(?P<scale>\L<words>)s?)(?!{LETTER}))?      # "2 hundred thousand"
@@ -79,7 +79,8 @@ _NUMBER = regex.compile(
     )
     """,
     regex.VERBOSE | regex.V1,
-    **_SCALE_LISTS,
+    scales=list(_POWERS),
+    words=_WORDS,
 )
 _FRACTION = regex.compile(
     r"""
@@ -91,7 +92,7 @@ _FRACTION = regex.compile(
     (?i:(?:\ of)?(?:[\ \-]a)?[\ \-](?P<scale>\L<words>|dozen)\b)?
     """,
     regex.VERBOSE | regex.V1,
-    words=_SCALE_LISTS["words"],
+    words=_WORDS,
 )
 _JOINT = regex.compile(r"(?<=([ \-]and[ \-]))", regex.IGNORECASE)
 _FRACTION_WORDS = {"a": 1, "one": 1, "two": 2, "three": 3, "half": 2, "third": 3, "quarter": 4}
