@@ -248,7 +248,7 @@ class _Table:
         below = bisect_left(alike, self.rows[-1])
         if below == len(alike) or len(self._items) < 2:
             return alike
-        columns = defaultdict(list)
+        columns: dict[str, list[Decimal]] = defaultdict(list)
         for item in self._items:
             for pointer, leaf in subtrees(item):
                 if isinstance(leaf, Evidence) and leaf.start is not None and _AMOUNT.fullmatch(str(leaf.value)):
