@@ -1,5 +1,7 @@
 """A document that does not fit is read in parts, and gives one value with each row once."""
 
+import csv
+import io
 import json
 import re
 import time
@@ -9,7 +11,7 @@ from typing import Annotated
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from jsonrail import (
     Choice,
@@ -166,6 +168,62 @@ def test_a_group_of_rows_that_a_cut_goes_through_is_one_group():
     assert result.value == {"groups": groups}
 
 
+@pytest.mark.parametrize("part_tokens", [50, 90])
+@pytest.mark.parametrize(("heading", "doubtful"), [("# Statement\n\n", []), ("", ["/groups"])], ids=["heading", "none"])
+def test_groups_with_equal_values_of_their_own_stay_apart(heading, doubtful, part_tokens):
+    pages = [f"{heading}Account: A-17\n\n{HEADER}\n" + "\n".join(LINES[n : n + 12]) for n in (0, 12, 24)]
+
+    def groups_in(text):
+        return {"groups": [statement_in(piece) for piece in re.split(r"(?=Account:)", text) if "4 May" in piece]}
+
+    schema = object_of(groups=list_of(account=TEXT, rows=list_of(payee=TEXT, amount=NUMBER)))
+    result, _ = generate(Document.from_pages(pages), schema, reader(groups_in), part_tokens=part_tokens)
+    assert result.value == {"groups": [{"account": "A-17", "rows": ROWS[n : n + 12]} for n in (0, 12, 24)]}
+    assert result.doubtful() == doubtful
+
+
+@pytest.mark.parametrize("default", [None, "unknown"])
+def test_two_objects_that_parts_give_for_one_field_are_not_blended(default):
+    class Person(BaseModel):
+        name: str
+        phone: str | None = default
+
+    class Letter(BaseModel):
+        contact: Person
+
+    def contact_in(text):
+        return {"contact": {"name": "Ada"} if "Ada" in text else {"name": "Bob", "phone": "555-1234"}}
+
+    document = Document.from_pages([f"Contact: Ada.\n\n{FILLER}", f"{FILLER}\n\nIt was Bob, on 555-1234."])
+    result, _ = generate(document, Letter, reader(contact_in), part_tokens=170)
+    assert result.value.contact == Person(name="Ada")
+    assert [found.value for found in result.conflicts["/contact/phone"]] == ["555-1234"]
+
+
+@pytest.mark.parametrize("options", [{}, {"part_tokens": 180}], ids=["whole", "in parts"])
+def test_a_row_that_the_model_gives_twice_is_doubtful(options):
+    def doubles(text):
+        data = statement_in(text)
+        return data | {"rows": [each for row in data["rows"] for each in [row] * (1 + (row == ROWS[5]))]}
+
+    result, _ = generate(STATEMENT, Statement, reader(doubles), evidence=True, **options)
+    assert sorted(result.doubtful()) == ["/rows/6/amount", "/rows/6/payee"]
+
+
+def test_a_cut_never_goes_through_a_quoted_cell():
+    rows = [{"payee": f'{row["payee"]}\nOslo, "Norway"\n\nEurope', "amount": row["amount"]} for row in ROWS[:30]]
+    file = io.StringIO()
+    csv.writer(file).writerows([("Payee", "Amount"), *(row.values() for row in rows)])
+
+    def rows_in(text):
+        cells = [row for row in csv.reader(io.StringIO(text)) if row and row[0] != "Payee"]
+        return {"rows": [{"payee": payee, "amount": float(amount)} for payee, amount in cells]}
+
+    schema = object_of(rows=list_of(payee=TEXT, amount=NUMBER))
+    result, _ = generate(Document(file.getvalue().encode(), name="a.csv"), schema, reader(rows_in), part_tokens=70)
+    assert result.value == {"rows": rows}
+
+
 def test_the_callers_validators_and_check_see_only_the_whole_value():
     seen = []
 
@@ -188,6 +246,7 @@ def test_what_no_part_has_is_null_a_default_or_an_error():
     class Details(Statement):
         address: Address | None
         currency: str = "EUR"
+        note: str | None = "none given"
 
     class Strict(Statement):
         bank: str
@@ -197,9 +256,19 @@ def test_what_no_part_has_is_null_a_default_or_an_error():
 
     result, _ = generate(STATEMENT, Details, reader(with_empty_address), part_tokens=200, evidence=True)
     assert (result.value.address, result.value.currency, result.evidence["/currency"].value) == (None, "EUR", "EUR")
-    with pytest.raises(InvalidOutput, match="parts of the document") as caught:
+    assert result.value.note == "none given"
+    with pytest.raises(InvalidOutput, match=r"(?s)parts of the document.*make it nullable") as caught:
         generate(STATEMENT, Strict, reader(statement_in), part_tokens=200)
     assert (caught.value.pointer, caught.value.partial["rows"]) == ("/bank", ROWS)
+
+
+def test_a_validator_that_rejects_a_value_brings_no_advice_about_nulls():
+    class Checked(Statement):
+        account: Annotated[str, AfterValidator(int)]
+
+    with pytest.raises(InvalidOutput, match="invalid literal") as caught:
+        generate(STATEMENT, Checked, reader(statement_in), part_tokens=200)
+    assert "nullable" not in str(caught.value)
 
 
 def test_every_digit_of_a_decimal_survives():

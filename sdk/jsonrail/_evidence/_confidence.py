@@ -32,6 +32,8 @@ _NOT_IN_SOURCE = -4.0
 _TERM_NOT_IN_SOURCE = -0.4
 # Nothing can confirm such a term either, so it never ranks high.
 _BEST_FOR_ABSENT_TERM = 0.1
+# A model that repeats a row is very sure of its tokens, so they must not lift the copy out of doubt.
+_BEST_FOR_DOUBLED = -1.5
 # A model with nothing to say often repeats the key, as in {"playlist": "playlist"}.
 _ECHOES_KEY = -0.7
 
@@ -78,6 +80,8 @@ def confidence(signs: Signs) -> float:
         total += _from_place(signs) + _from_rivals(signs)
         if signs.field.kind is Kind.TERM and signs.place is None:
             total = min(total, _BEST_FOR_ABSENT_TERM)
+    if signs.place and signs.place.is_doubled:
+        total = min(total, _BEST_FOR_DOUBLED)
     return 1 / (1 + math.exp(-total))
 
 

@@ -20,7 +20,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from jsonrail._evidence._fields import Field, Kind
-from jsonrail._evidence._rows import Rows
+from jsonrail._evidence._rows import Rows, doubled
 from jsonrail._sources import Source, Span
 
 # A passage that differs from the value counts as its place if it is this similar, and the value is this long.
@@ -62,6 +62,8 @@ class Place:
     differs_in_case: bool = False
     #: The value stands on the line of another item of its list.
     is_on_another_row: bool = False
+    #: An earlier item of its list has all the same values at the same places.
+    is_doubled: bool = False
 
 
 def place_fields(fields: Sequence[Field], source: Source) -> dict[str, Place]:
@@ -93,6 +95,8 @@ def place_fields(fields: Sequence[Field], source: Source) -> dict[str, Place]:
     for field in fields:
         if (place := placer.places.get(field.pointer)) and rows.is_on_another_row(field, place.span):
             placer.places[field.pointer] = replace(place, is_on_another_row=True)
+    for pointer in doubled(fields, {pointer: place.span for pointer, place in placer.places.items()}):
+        placer.places[pointer] = replace(placer.places[pointer], is_doubled=True)
     return placer.places
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from jsonrail._evidence._fields import Field
@@ -152,6 +152,22 @@ def _next_in_order(lines: list[int], previous: int, following: int | None, taken
         later = lines[max(index - _MAX_SUGGESTED_LINES, 0) : index][::-1] + later
     nearby = later + lines[:_MAX_SUGGESTED_LINES]
     return next((line for line in nearby if line not in taken), nearby[0])
+
+
+def doubled(fields: Sequence[Field], spans: Mapping[str, Span]) -> Iterator[str]:
+    """Yield the pointers in each item that has the same values, at the same places, as an earlier one of its list."""
+    items: dict[str, list[Field]] = defaultdict(list)
+    for field in fields:
+        for index in _INDEX.finditer(field.pointer):
+            if index.end() < len(field.pointer):
+                items[field.pointer[: index.end()]].append(field)
+    seen = set()
+    for item, members in items.items():
+        content = frozenset((each.pointer[len(item) :], each.value, spans.get(each.pointer)) for each in members)
+        key = item.rpartition("/")[0], content
+        if key in seen:
+            yield from (each.pointer for each in members if each.pointer in spans)
+        seen.add(key)
 
 
 def commonest_line(spans: Sequence[Span], lines: Lines) -> int:

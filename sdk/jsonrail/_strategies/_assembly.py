@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from jsonrail._calls._answer import Answer, Written
 from jsonrail._calls._question import Question
 from jsonrail._calls._size import in_thread
-from jsonrail._evidence._trees import Tree, data_of, leaves_of, pointer_of, subtrees
+from jsonrail._evidence._trees import Tree, data_of, is_null, leaves_of, pointer_of, subtrees
 from jsonrail._evidence._uncovered import find_uncovered
 from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._kinds import JsonOutput
@@ -64,7 +64,9 @@ def _assemble(
         value = guard.finish()
     except OutputError as error:
         error.message = f"The value that the parts of the document gave together is not valid. {error.message}"
-        error.hint = "If a document may lack this value, make it nullable. `partial` has what was read."
+        error.hint = "`partial` has what was read."
+        if (rejected := dict(subtrees(tree)).get(error.pointer or "")) is None or is_null(rejected):
+            error.hint = f"If a document may lack this value, make it nullable. {error.hint}"
         raise
 
     written = Written(

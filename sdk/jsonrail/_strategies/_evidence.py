@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from operator import getitem
@@ -33,7 +34,10 @@ def concluded(answer: Answer) -> Answer:
         if found := evidence.get(pointer):
             evidence[pointer] = replace(found, confidence=found.confidence * _DISPUTED)
         else:
-            value = reduce(getitem, split_pointer(pointer), answer.data) if pointer in conflicts else None
+            value = None
+            # A value that was settled as null may have been left out, for its default.
+            with suppress(KeyError, TypeError):
+                value = reduce(getitem, split_pointer(pointer), answer.data)
             evidence[pointer] = Evidence(value=None if isinstance(value, list | dict) else value, confidence=0.0)
     return replace(answer, evidence=evidence, conflicts=conflicts)
 

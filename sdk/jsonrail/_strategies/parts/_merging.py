@@ -6,14 +6,25 @@ cannot be joined so is a `Dispute`: two values for one field, or lists that may 
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
 from jsonrail._evidence._rows import Lines, commonest_line
-from jsonrail._evidence._trees import Path, Tree, data_of, holds_rows, is_null, leaves_of, spans_of, with_leaves
+from jsonrail._evidence._trees import (
+    Path,
+    Tree,
+    at_path,
+    data_of,
+    holds_rows,
+    is_null,
+    leaves_of,
+    spans_of,
+    with_leaves,
+)
 from jsonrail._outputs._walker import applicable_nodes, member_nodes
 from jsonrail._sources import Span
 from jsonrail._strategies.parts._schemas import admits_null
@@ -28,6 +39,7 @@ _FEWEST_ROWS = 3
 _FEWEST_NAMES = 6
 #: A name, a number or a date that the source lacks has less confidence than this. A label or a sentence has more.
 _ABSENT_FACT = 0.25
+_HEADING = re.compile(r"^#+ ", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -70,6 +82,8 @@ class Merger:
         self._text = text
         #: The lists that have been found to be tables. Their rows are final, so a stream may hand them out.
         self.tables: set[Path] = set()
+        #: For each list, the groups at a cut that may or may not be the rest of the group before them.
+        self.unsure_groups: dict[Path, list[Evidence]] = {}
 
     @cached_property
     def _lines(self) -> Lines:
@@ -78,6 +92,7 @@ class Merger:
     def merge(self, offers: Sequence[Offer]) -> tuple[Tree, list[Dispute]]:
         """Return the merged value, with the likeliest reading wherever there is a dispute."""
         disputes: list[Dispute] = []
+        self.unsure_groups = {}
         return self._merge(offers, (), [self._schema], disputes), disputes
 
     def _merge(self, offers: Sequence[Offer], path: Path, nodes: list[Node], disputes: list[Dispute]) -> Tree:
@@ -92,10 +107,12 @@ class Merger:
                 assert isinstance(offer.tree, dict)
                 for key, member in offer.tree.items():
                     members[key].append(Offer(member, offer.spans))
-            return {
-                key: self._merge(each, (*path, key), member_nodes(nodes, key), disputes)
-                for key, each in members.items()
+            inner: list[Dispute] = []
+            merged = {
+                key: self._merge(each, (*path, key), member_nodes(nodes, key), inner) for key, each in members.items()
             }
+            disputes += [*inner, *self._blended(merged, given, path, inner)]
+            return merged
         if all(isinstance(offer.tree, list) for offer in given) and not any(node.prefix_items for node in nodes):
             return self._merge_lists(given, path, nodes, disputes)
 
@@ -108,6 +125,21 @@ class Merger:
             disputes.append(Dispute(path, surest, is_list=False, likeliest=surest[0].tree))
         return surest[0].tree
 
+    def _blended(
+        self, merged: dict[str, Tree], offers: Sequence[Offer], path: Path, inner: Sequence[Dispute]
+    ) -> Iterator[Dispute]:
+        """Parts that disagree on an inner object may describe two things, so what only some have is in dispute."""
+        contested = [each.path[-1:] for each in inner if each.path[:-1] == path and not each.is_list]
+        if not (path and contested):
+            return
+        rivals = [offer for offer in offers if not all(_is_empty(at_path(offer.tree, key)) for key in contested)]
+        spoken_for = {other[: len(path) + 1] for other in (*self.tables, *(each.path for each in inner))}
+        for key, value in merged.items():
+            members = [Offer(at_path(offer.tree, (key,)), offer.spans) for offer in rivals]
+            by_emptiness = {_is_empty(member.tree): member for member in members}
+            if len(by_emptiness) > 1 and (*path, key) not in spoken_for:
+                yield Dispute((*path, key), list(by_emptiness.values()), is_list=False, likeliest=value)
+
     def _merge_lists(self, offers: list[Offer], path: Path, nodes: list[Node], disputes: list[Dispute]) -> Tree:
         items: list[Offer] = []
         taken: set[Span] = set()
@@ -115,8 +147,8 @@ class Merger:
             assert isinstance(offer.tree, list)
             new = [item for item in offer.tree if not _is_from_above(item, offer, taken)]
             taken.update(spans_of(offer.tree))
-            if items and new and _continues(items[-1].tree, new[0]):
-                items[-1] = replace(items[-1], tree=self._as_one_group(items[-1].tree, new.pop(0), offer))
+            if items and new and self._continues(items[-1].tree, new[0], offer, path):
+                items[-1] = replace(items[-1], tree=self._as_one_group(items[-1].tree, new.pop(0), offer, path))
             items += (Offer(item, offer.spans) for item in new)
 
         trees = [item.tree for item in items]
@@ -136,16 +168,53 @@ class Merger:
             disputes.append(Dispute(path, items, is_list=True, likeliest=likeliest))
         return likeliest
 
-    def _as_one_group(self, start: Tree, rest: Tree, offer: Offer) -> Tree:
+    def _as_one_group(self, start: Tree, rest: Tree, offer: Offer, path: Path) -> Tree:
         if isinstance(start, dict) and isinstance(rest, dict):
-            return rest | start | {key: self._as_one_group(start[key], rest[key], offer) for key in start.keys() & rest}
+            shared = {key: self._as_one_group(start[key], rest[key], offer, path) for key in start if key in rest}
+            return rest | start | shared
         if isinstance(start, list) and isinstance(rest, list):
             taken = set(spans_of(start))
             new = [item for item in rest if not _is_from_above(item, offer, taken)]
-            if start and new and _continues(start[-1], new[0]):
-                return [*start[:-1], self._as_one_group(start[-1], new[0], offer), *new[1:]]
+            if start and new and self._continues(start[-1], new[0], offer, path):
+                return [*start[:-1], self._as_one_group(start[-1], new[0], offer, path), *new[1:]]
             return start + new
         return rest if is_null(start) else start
+
+    def _continues(self, group: Tree, other: Tree, offer: Offer, path: Path) -> bool:
+        """Say whether a part's first item is the rest of the group with which the part before it ended.
+
+        A new group has values of its own below the cut, and a heading. One of these signs alone leaves a doubt, since
+        each page may repeat a group's name, and a group may have headings inside it.
+        """
+        if not ((holds_rows(group) or holds_rows(other)) and _are_compatible(group, other)):
+            return False
+        cut = offer.spans[0].start
+        is_new = self._has_own_head(group, other, cut)
+        end = max((span.end for span in spans_of(group)), default=cut)
+        start = min((span.start for span in spans_of(other) if span.start >= cut), default=cut)
+        if is_new != bool(_HEADING.search(self._text, end, start)):
+            self.unsure_groups.setdefault(path, []).append(_as_evidence(other))
+        return not is_new
+
+    def _has_own_head(self, group: Tree, other: Tree, cut: int) -> bool:
+        """Say whether `other` states a value of `group` again outside its rows, or any value between their rows."""
+        earlier, earlier_rows = self._places(group, 0)
+        own, rows = self._places(other, cut)
+        first, last = min(rows, default=-1), max(rows, default=-1)
+        return any(
+            not first <= line <= last if key in earlier else earlier_rows and line < first for key, line in own.items()
+        )
+
+    def _places(self, group: Tree, start: int) -> tuple[dict[Path, int], list[int]]:
+        """Return the lines, from an offset on, of a group's own values and of its rows."""
+        own, rows = {}, []
+        for path, member in _members(group):
+            lines = [self._lines.at(span.start) for span in spans_of(member) if span.start >= start]
+            if isinstance(member, list):
+                rows += lines
+            elif lines:
+                own[path] = lines[0]
+        return own, rows
 
     def _is_table(self, items: list[Tree]) -> bool:
         if any(map(holds_rows, items)):
@@ -170,9 +239,17 @@ def _is_from_above(item: Tree, offer: Offer, taken: set[Span]) -> bool:
     return not taken.isdisjoint(spans) and all(span.end <= offer.spans[0].start for span in spans)
 
 
-def _continues(group: Tree, other: Tree) -> bool:
-    """Say whether a part's first item is the rest of the group with which the part before it ended."""
-    return (holds_rows(group) or holds_rows(other)) and _are_compatible(group, other)
+def _members(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Tree]]:
+    """Yield the scalars and lists of an object, and of the objects in it."""
+    if isinstance(tree, dict):
+        for key, member in tree.items():
+            yield from _members(member, (*path, key))
+    else:
+        yield path, tree
+
+
+def _is_empty(tree: Tree) -> bool:
+    return all(map(is_null, leaves_of(tree)))
 
 
 def _are_compatible(one: Tree, other: Tree) -> bool:
@@ -263,9 +340,10 @@ def conformed(tree: Tree, nodes: Sequence[Node]) -> Tree:
     members = {}
     for key, member in tree.items():
         inner = member_nodes(objects, key) or [Node()]
-        if all(map(is_null, leaves_of(member))) and _lacks_required(member, inner):
+        if _is_empty(member) and _lacks_required(member, inner):
             member = leaves_of(member)[0]
-        if key in required or not is_null(member) or admits_null(inner):
+        has_default = any(default is not None for node in applicable_nodes(inner) for default in node.default)
+        if key in required or not is_null(member) or (admits_null(inner) and not has_default):
             members[key] = conformed(member, inner)
     return members
 

@@ -27,6 +27,9 @@ _PASSAGE_REACH = 200
 _SENTENCE_END = re.compile(r"[.!?;]['\"\u201d)]?(?:\s+|$)|[\u3002\uff01\uff1f]")
 _WORD = re.compile(r"[^\W_]{3,}")
 _SPACE = re.compile(r"\s+")
+#: A quoted cell of CSV. The line breaks and delimiters in it count as spaces, so that its row is one line.
+_QUOTED_CELL = re.compile(r'(?<![^,;\t\n])"(?:[^"]|""){0,10000}+"(?![^,;\t\r\n])')
+_AS_SPACES = str.maketrans(dict.fromkeys("\r\n\t,;|", " "))
 _LABEL = re.compile(r"\W*(\w[\w ]{0,30}):")
 #: A digit, but not one of a year on its own, since years often head a table's columns.
 _FIGURE = re.compile(r"(?<!\d)(?!(?:19|20)\d\d(?![\d.,/-]))\d")
@@ -50,7 +53,7 @@ class Outline:
 
     def __init__(self, contents: Contents) -> None:
         self._contents = contents
-        self._lines = lines = Lines(contents.text)
+        self._lines = lines = Lines(_QUOTED_CELL.sub(lambda cell: cell[0].translate(_AS_SPACES), contents.text))
         self._cells = [len(cells_of(lines[number])) for number in range(len(lines))]
         self._has_figures = [bool(_FIGURE.search(lines[number])) for number in range(len(lines))]
         self._page_starts = {lines.at(page.start - 1) + 1 for page in contents.pages}

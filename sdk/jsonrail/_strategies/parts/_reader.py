@@ -129,7 +129,7 @@ class Reader:
         """Settle the disputes between the parts, which have all been read, and validate the whole value."""
         try:
             tree, disputes = await in_thread(self._merged)
-            conflicts = {}
+            conflicts = {pointer_of(path): groups for path, groups in self._merger.unsure_groups.items()}
             for dispute, value in zip(disputes, await self._settle(disputes), strict=True):
                 tree = _with_value(tree, dispute.path, value)
                 if others := overruled(dispute, value):
