@@ -155,7 +155,7 @@ SCRIPTED = {"warn": warn, "skipped": skipped, "filings": filings, "scale": scale
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", nargs="*", default=[*SCRIPTED, "agreements", "credit"])
-    parser.add_argument("--rows", type=int, default=8, help="how many agreements")
+    parser.add_argument("--rows", type=int, default=4, help="how many agreements")
     parser.add_argument("--split", choices=["tune", "report"], default="report")
     parser.add_argument("--only", nargs="+", choices=documents_model.CONTENDERS, default=documents_model.CONTENDERS)
     parser.add_argument("--cache", type=Path, help="a folder that keeps the model's replies between runs")
