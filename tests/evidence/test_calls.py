@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel
 
 from jsonrail import Client, Local, Quoted, Remote
-from jsonrail.testing import ScriptedBackend
+from jsonrail.testing import Reply, ScriptedBackend
 from tests.support import needs
 
 pytestmark = pytest.mark.anyio
@@ -31,10 +31,10 @@ async def test_a_retry_names_the_passage_that_a_quoted_string_may_mean():
 
 async def test_a_retry_offers_the_passage_or_null_and_does_not_repeat_a_value_that_was_nearly_right():
     replies = [json.dumps({"crates": 12, "city": city, "urgent": False}) for city in ("Osloo", "Oslo")]
-    backend = ScriptedBackend(*replies)
+    backend = ScriptedBackend(*(Reply(text, chunk=2) for text in replies))
     assert (await Client(backend).structured(TEXT, Shipment)).city == "Oslo"
     assert '"city": "Oslo" or null' in backend.requests[1].messages[-1]["content"]
-    assert backend.requests[1].messages[-2]["content"].startswith('{"crates": 12, "city": null')
+    assert backend.requests[1].messages[-2]["content"] == '{"crates": 12, "city": null, "urgent": false}'
     assert "Osloo" not in str(backend.requests[1].messages)
 
 

@@ -146,11 +146,14 @@ class Document:
 
     def _error_of(self, builder: Builder) -> InvalidOutput:
         """The error for a builder that has read past broken rules."""
-        if not self._options.all_errors:
-            first = builder.errors.named[0]
+        first = builder.errors.named[0]
+        if first.misquotes and isinstance(builder, QuotingBuilder):
+            for miss in builder.losses:
+                builder.errors.add(miss.error)
+        if not (self._options.all_errors or (first.misquotes and len(builder.errors.named) > 1)):
             first.offset = self._last_offset
             return first
-        if self._type:
+        if self._type and self._options.all_errors:
             from jsonrail._guard.checking._pydantic import add_further_errors  # It imports Pydantic.
 
             validator = self._validator(self._type.whole, builder.value)

@@ -271,6 +271,9 @@ class QuotingBuilder(Builder):
 
     def _refuse(self, miss: Miss) -> None:
         self._near_misses.append(miss)
+        # A model that is asked again keeps its other values only if it is shown them, so the reply is read to its end.
+        if self._options.refuses_losses and self._options.refuses_losses([miss], miss.error):
+            self._reads_on = True
         self._reject(miss.error)
 
     def _may_lose(self, value: _OpenValue) -> bool:
