@@ -72,6 +72,17 @@ def test_every_file_of_a_folder_gets_a_record_but_the_commands_own(run, server):
     assert sorted(prompts(server)) == ["Holm & Sons", Document("a.pdf").text]
 
 
+def test_the_table_and_the_review_page_say_which_files_failed_and_why(run):
+    Path("a.json").write_text('{"number": "A-17"}')
+    Path("b.txt").touch()
+    run("batch", ".", "out.jsonl", "--evidence", "--html", "review.html", "--csv", "values.csv")
+    with open("values.csv", encoding="utf-8-sig", newline="") as file:
+        errors = {row["id"]: row["error"] for row in csv.DictReader(file)}
+    assert errors == {"a.json": "", "a.pdf": "", "b.txt": "ConfigError: There is no text in b.txt."}
+    [failed] = parse(Path("review.html").read_text("utf-8")).with_class("jr-failed")
+    assert failed.text.endswith(errors["b.txt"])
+
+
 def test_offsets_count_in_a_text_files_own_content(run):
     text = "A line.\r\n" * 20 + "Invoice A-17"
     Path("in").mkdir()

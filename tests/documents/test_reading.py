@@ -110,6 +110,41 @@ def test_html_gives_what_the_page_shows_in_its_stated_encoding():
     assert lines == ["Seller: Holm & Søn_1", "", "| Item | Price |", "| --- | --- |", "| Saw | 9 |"]
 
 
+SHOWN = {
+    "raised": ("450<sup>1</sup>, <sup>2</sup>30, 1<sup>st</sup>", "450^1, ^2 30, 1st"),
+    "raised by style": ('450<span style="vertical-align: super">1</span>', "450^1"),
+    "lowered": ("CO<sub>2</sub>, 101<sub>2</sub>", "CO2, 101_2"),
+    "struck": ("<del>20</del> <s>18</s> 15", "~~20~~ ~~18~~ 15"),
+    "hidden": ('a<p hidden>b</p><p style="DISPLAY: none">c</p><input type="hidden" value="d">', "a"),
+    "typed": ('Name <input value="Ada"><input type="password" value="word">', "Name Ada"),
+    "ticked": ("<input type=checkbox checked>Yes <input type=radio>No", "[x] Yes [ ] No"),
+    "chosen": ("<select><option>Red<option selected>Blue</select><select><option>S<option>M</select>", "Blue S"),
+    "invisible cell": ('<table><tr><td style="visibility:hidden">a<td>b</table>', "| | b | | --- | --- |"),
+    "bar": ("<table><tr><td>a|b<!-- | --><td>c</table>", r"| a\|b | c | | --- | --- |"),
+    "merged": (
+        "<table><tr><td rowspan=3>N<td>1<td rowspan=2>x<tr><td>2<tr><td>3<td>y<tr><td>S<td>4<td>z</table>",
+        "| N | 1 | x | | --- | --- | --- | | N | 2 | x | | N | 3 | y | | S | 4 | z |",
+    ),
+}
+
+
+@pytest.mark.parametrize(("html", "text"), SHOWN.values(), ids=SHOWN)
+def test_html_keeps_the_formatting_that_changes_what_it_says(html, text):
+    assert text_of(html.encode(), "a.html").split() == text.split()
+
+
+def test_a_docx_keeps_the_formatting_that_changes_what_it_says():
+    made = docx.Document()
+    paragraph = made.add_paragraph("<sup> &lt; 450")
+    paragraph.add_run("1").font.superscript = True
+    paragraph.add_run(" secret").font.hidden = True
+    paragraph.add_run(" is ").font.hidden = False
+    paragraph.add_run("20").font.strike = True
+    file = io.BytesIO()
+    made.save(file)
+    assert text_of(file.getvalue(), "a.docx") == "<sup> &lt; 450^1 is ~~20~~"
+
+
 def mail(subject="März"):
     message = EmailMessage()
     message["From"], message["Subject"] = "ada@example.com", subject
@@ -133,8 +168,18 @@ def test_mail_is_decoded_once_with_its_attachments():
     ]
 
 
+@pytest.mark.parametrize(
+    ("kind", "name"), [("pkcs7-signature", None), ("pgp-signature", "a.asc"), ("octet-stream", "smime.p7s")]
+)
+def test_a_signature_is_no_content(kind, name):
+    message = mail()
+    message.add_attachment(b"signed", "application", kind, filename=name)
+    assert text_of(message.as_bytes(), "a.eml") == text_of(mail().as_bytes(), "a.eml")
+
+
 def test_text_keeps_its_line_ends_and_needs_no_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "markdownify", None)
+    monkeypatch.delitem(sys.modules, "jsonrail._documents._markup", raising=False)
     (tmp_path / "a.MD").write_bytes("\ufeffone\r\ntwo".encode())
     assert Document(tmp_path / "a.MD").text == "one\r\ntwo"
     assert Document.from_pages(["one", "two"]).text == "one\n\ntwo"
@@ -163,6 +208,7 @@ UNREADABLE = {
     "locked": ("a.pdf", lambda: pdf([(50, 50, "Secret")], encrypt="word"), "a.pdf is locked"),
     "cut short": ("a.pdf", lambda: pdf([(50, 50, "Text")])[:300], "a.pdf is a broken PDF"),
     "misnamed": ("a.pdf", png, "a.pdf is not a PDF"),
+    "empty": ("a.pdf", bytes, "a.pdf is empty"),
     "blank": ("a.pdf", lambda: pdf([]), "no text in a.pdf"),
     "too many pages": ("a.pdf", lambda: pdf(*[[]] * 5001), "5,001 pages, and the limit is 5,000"),
     "too large": ("a.txt", lambda: bytes(50_000_001), "larger than 50 MB"),

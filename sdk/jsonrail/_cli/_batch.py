@@ -16,7 +16,7 @@ import click
 
 from jsonrail._bulk._run import is_fatal
 from jsonrail._bulk.store import Store
-from jsonrail._cli._export import table_rows
+from jsonrail._cli._export import error_summary, table_rows
 from jsonrail._cli._files import check_paths, output_files
 from jsonrail._cli._inputs import Inputs
 from jsonrail._cli._options import (
@@ -114,7 +114,9 @@ def batch(
                     write_table(table, all_table_rows)
                 if html:
                     answered = results_with_sources(inputs, store, output)
-                    html.write_text(review_page(answered, doubtful_below), encoding="utf-8")
+                    records = with_records(inputs, store)
+                    failed = [(row.name, error_summary(record)) for row, record in records if "error" in record]
+                    html.write_text(review_page(answered, doubtful_below, failed), encoding="utf-8")
 
     anyio.run(run)
     click.echo(printable("\n".join(totals.lines(results))), err=True)

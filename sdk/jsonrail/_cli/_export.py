@@ -29,6 +29,13 @@ def table_rows(source: Row, record: Record, threshold: float, items_at: str | No
         yield layout.row([*shared, *_cells(item, name, pointer)], pointer)
 
 
+def error_summary(record: Record) -> str:
+    """Return the class of a record's error, and the first line of its message."""
+    error = record["error"]
+    first_line, _, _ = error["message"].partition("\n")
+    return f"{error['type']}: {first_line}"
+
+
 def _cells(value: Any, name: str, pointer: str) -> Iterator[Cell]:
     """Yield the members of nested objects under dotted names. A list stays in one cell."""
     if not isinstance(value, dict):
@@ -43,7 +50,7 @@ class _Layout:
 
     def __init__(self, source: Row, record: Record, threshold: float, items_at: str | None) -> None:
         self._start = {"id": record["id"], **source.columns}
-        error = record["error"]["type"] if "error" in record else None
+        error = error_summary(record) if "error" in record else None
         self._start["result.error" if "error" in self._start else "error"] = error
         self._has_evidence = "evidence" in record
         #: The pages of all that each pointer holds.

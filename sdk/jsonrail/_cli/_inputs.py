@@ -67,13 +67,15 @@ class Inputs:
         return self._json_lines()
 
     def _documents(self) -> Iterator[Row]:
-        """Yield a row for each file. A JSON file with the name of another is that one's label."""
+        """Yield a row for each file. Where labels are wanted, a JSON file with the name of another is that one's."""
         is_folder = self._path.is_dir()
         files = [path for path in files_in(self._path) if path.resolve() not in self._excluded]
         if not files:
             raise ConfigError(f"{self._path} holds no files.", hint="Check the path.")
         labelled = {path.with_suffix(".json") for path in files if path.suffix != ".json"}
-        for number, path in enumerate((path for path in files if path not in labelled), 1):
+        for number, path in enumerate(files, 1):
+            if self._label_column and path in labelled:
+                continue
             name = path.relative_to(self._path if is_folder else self._path.parent).as_posix()
             label = path.with_suffix(".json")
             try:
@@ -90,7 +92,10 @@ class Inputs:
                 text = read_bytes(path).decode(self._encoding)
             except UnicodeError as error:
                 raise ConfigError(f"{name} is not {self._encoding} text.", hint="Pass --encoding.") from error
-            if self._template is not None or _is_blank(text):
+            if _is_blank(text):
+                error = ConfigError(f"There is no text in {name}.", hint="Check that this is the right file.")
+                return Row("", line, id=row_id, columns=columns, error=error)
+            if self._template is not None:
                 return self._row({**columns, "id": row_id, "text": text}, line)
             document = document_of(Contents(text), name)
         if self._template is None:

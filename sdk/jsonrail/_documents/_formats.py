@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import io
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from jsonrail._documents._contents import Contents, Page, data_url, scan_label
 from jsonrail._types._errors import ConfigError
@@ -19,7 +18,6 @@ if TYPE_CHECKING:
 
 #: No hosted API takes a larger file inside a request.
 MAX_FILE_BYTES = 50_000_000
-MAX_UNPACKED_BYTES = 200_000_000
 #: The image formats that servers take. `mimetypes` is no help here, since its answers depend on the machine.
 IMAGE_TYPES = {
     ".gif": "image/gif",
@@ -31,11 +29,9 @@ IMAGE_TYPES = {
 TEXT_SUFFIXES = (".md", ".markdown", ".txt", ".text", ".rst", ".csv", ".tsv", ".json", ".xml", ".log")
 _IMAGE_SIGNATURE = re.compile(rb"GIF8|\xff\xd8\xff|\x89PNG|RIFF")
 _MAIL_HEADERS = ("From", "To", "Cc", "Date", "Subject")
-#: Markdown for these would put signs inside a sentence, and so inside a name that a model quotes.
-_INLINE_TAGS = ["a", "b", "code", "del", "em", "i", "img", "kbd", "s", "samp", "strong", "sub", "sup", "video"]
-_BLANK_LINES = re.compile(r"\n{3,}")
-#: docx2python writes a link as HTML, and marks the place of a picture.
-_DOCX_MARKUP = re.compile(r'<a href="[^"]*">|</a>|----(?:Image alt text---->[^<]*<|media/[^-]*----)')
+#: A signature and a sender's key say nothing that could be extracted.
+_SIGNATURE_TYPES = ("pkcs7-signature", "x-pkcs7-signature", "pgp-signature", "pgp-keys")
+_SIGNATURE_NAMES = ("smime.p7s", "signature.asc")
 
 
 def read_bytes(path: Path) -> bytes:
@@ -54,6 +50,8 @@ def read_bytes(path: Path) -> bytes:
 def read(data: bytes, name: str) -> Contents:
     """Read a file in the format that its name says. Any failure is a `ConfigError` that names the file."""
     _check_size(len(data), name)
+    if not data:
+        raise ConfigError(f"{name} is empty.", hint="Check that this is the right file.")
     reader = _READERS.get(PurePath(name).suffix.lower())
     if reader is None:
         raise ConfigError(f"{name} is of an unknown kind.", hint=f"A document is one of {', '.join(SUFFIXES)}.")
@@ -101,46 +99,15 @@ def _read_image(data: bytes, name: str) -> Contents:
 
 
 def _read_html(html: bytes | str, name: str) -> Contents:
-    from bs4 import BeautifulSoup
-    from markdownify import MarkdownConverter
+    from jsonrail._documents._markup import html_text
 
-    converter = MarkdownConverter(
-        strip=_INLINE_TAGS,
-        heading_style="atx",
-        escape_asterisks=False,
-        escape_underscores=False,
-        table_infer_header=True,
-    )
-    return Contents(_BLANK_LINES.sub("\n\n", converter.convert_soup(BeautifulSoup(html, "lxml")).strip()))
+    return Contents(html_text(html))
 
 
 def _read_docx(data: bytes, name: str) -> Contents:
-    import zipfile
+    from jsonrail._documents._markup import docx_text
 
-    from docx2python import docx2python
-
-    if not zipfile.is_zipfile(io.BytesIO(data)):
-        raise ConfigError(f"{name} is locked, broken or not a DOCX file.", hint="Save a copy without a password.")
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-            raise ConfigError(
-                f"{name} unpacks to more than {MAX_UNPACKED_BYTES // 10**6} MB.", hint="Split it or shrink it."
-            )
-    # It gives headers, body, footers and notes as tables. Running text is a table with one cell.
-    with docx2python(io.BytesIO(data), duplicate_merged_cells=False) as docx:
-        blocks = ["\n".join(map(_docx_row, table)) for table in docx.document_pars]
-    return Contents("\n\n".join(block for block in blocks if block.strip()))
-
-
-def _docx_row(cells: list[list[Any]]) -> str:
-    if len(cells) > 1:
-        return "\t".join(" ".join(" ".join(map(_docx_text, cell)).split()) for cell in cells)
-    paragraphs = [(paragraph.style, _docx_text(paragraph)) for cell in cells for paragraph in cell]
-    return "\n\n".join(f"# {text}" if style.startswith("Heading") else text for style, text in paragraphs if text)
-
-
-def _docx_text(paragraph: Any) -> str:
-    return _DOCX_MARKUP.sub("", "".join(paragraph.run_strings)).strip()
+    return Contents(docx_text(data, name))
 
 
 def _read_mail(data: bytes, name: str) -> Contents:
@@ -160,6 +127,8 @@ def _mail_pieces(part: EmailMessage, name: str) -> Iterator[Contents]:
             yield from _mail_pieces(inner, name)
         return
     filename = part.get_filename()
+    if part.get_content_subtype() in _SIGNATURE_TYPES or filename in _SIGNATURE_NAMES:
+        return
     if filename:
         yield Contents(f"Attachment: {filename}")
     if part.get_content_type() == "text/html":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +15,13 @@ _MOST_SHOWN = 500
 _MOST_PICTURES = 200
 
 
-def review_page(named_results: Iterable[tuple[str, Result[Any]]], threshold: float) -> str:
-    """Return a self-contained page of the results that have a value below the threshold, the least sure first."""
+def review_page(
+    named_results: Iterable[tuple[str, Result[Any]]], threshold: float, failed: Sequence[tuple[str, str]]
+) -> str:
+    """Return a self-contained page of the results that have a value below the threshold, the least sure first.
+
+    `failed` has the name and the error of each input that has no result.
+    """
     from jsonrail._pages import EvidenceView, render
 
     doubtful = ((name, result) for name, result in named_results if result.doubtful(threshold))
@@ -30,7 +35,16 @@ def review_page(named_results: Iterable[tuple[str, Result[Any]]], threshold: flo
         pictures += len(view.sheets)
         answers.append((name, pointers, view))
     views = [view for _, _, view in answers]
-    return render("review.html", views, answers=answers, threshold=threshold, is_cut=len(least_sure) > _MOST_SHOWN)
+    is_cut = len(least_sure) > _MOST_SHOWN
+    return render(
+        "review.html",
+        views,
+        answers=answers,
+        threshold=threshold,
+        is_cut=is_cut,
+        failed=failed[:_MOST_SHOWN],
+        failures=len(failed),
+    )
 
 
 def _lowest_confidence(result: Result[Any]) -> float:
