@@ -93,8 +93,8 @@ class Inputs:
             except UnicodeError as error:
                 raise ConfigError(f"{name} is not {self._encoding} text.", hint="Pass --encoding.") from error
             if _is_blank(text):
-                error = ConfigError(f"There is no text in {name}.", hint="Check that this is the right file.")
-                return Row("", line, id=row_id, columns=columns, error=error)
+                blank = ConfigError(f"There is no text in {name}.", hint="Check that this is the right file.")
+                return Row("", line, id=row_id, columns=columns, error=blank)
             if self._template is not None:
                 return self._row({**columns, "id": row_id, "text": text}, line)
             document = document_of(Contents(text), name)
