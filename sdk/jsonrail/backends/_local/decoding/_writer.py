@@ -105,7 +105,8 @@ class AnswerWriter:
         if progress is None:
             if pick.is_sure and self._grammar.cursor.in_json:
                 self._check_structure(pick, is_forced=is_forced)
-            elif pick.is_sure and self._grammar.open_tool_name() is not None:
+            elif pick.is_overruled and self._grammar.open_tool_name() is not None:
+                # A call of another tool does harm, so it is refused even if the model came close to choosing it.
                 check_tool_name(self._grammar, self._vocabulary.pieces[pick.argmax])
             self._write(pick, is_forced=is_forced)
         elif progress is not Progress.GOING_ON:
