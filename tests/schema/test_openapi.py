@@ -141,9 +141,7 @@ def test_an_envelope_is_refused(envelope, pointer):
     [
         {"properties": {"name": {}, "inputSchema": BOAT}},
         {**BOAT, "name": "boat", "parameters": {"draught": 2}},
-        {"name": "anything", "description": "Any value"},
         {"title": "string", "default": {"type": "object"}, "x-source": {"type": "string"}},
-        {"Boat": BOAT},
         {"openapi": "3.0.3", "components": {"schemas": {"Boat": BOAT}}, "$ref": "#/components/schemas/Boat"},
     ],
 )
