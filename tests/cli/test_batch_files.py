@@ -78,7 +78,7 @@ def test_the_values_are_written_as_a_table_whose_cells_stay_text(batch):
                 ["id", "name", "error", "value.name", "armor"],
                 ["", "'@x", "", "'=1+1", "plate"],
                 ["", "", "", "-5.50", "plate"],
-                ["", "y", "ConfigError: Line 4 holds no prompt.", "", ""],
+                ["", "y", "ConfigError", "", ""],
             ]
 
 

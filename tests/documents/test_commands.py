@@ -78,9 +78,9 @@ def test_the_table_and_the_review_page_say_which_files_failed_and_why(run):
     run("batch", ".", "out.jsonl", "--evidence", "--html", "review.html", "--csv", "values.csv")
     with open("values.csv", encoding="utf-8-sig", newline="") as file:
         errors = {row["id"]: row["error"] for row in csv.DictReader(file)}
-    assert errors == {"a.json": "", "a.pdf": "", "b.txt": "ConfigError: There is no text in b.txt."}
+    assert errors == {"a.json": "", "a.pdf": "", "b.txt": "ConfigError"}
     [failed] = parse(Path("review.html").read_text("utf-8")).with_class("jr-failed")
-    assert failed.text.endswith(errors["b.txt"])
+    assert failed.text.endswith("ConfigError: There is no text in b.txt.")
 
 
 def test_offsets_count_in_a_text_files_own_content(run):

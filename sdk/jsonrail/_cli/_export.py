@@ -50,7 +50,7 @@ class _Layout:
 
     def __init__(self, source: Row, record: Record, threshold: float, items_at: str | None) -> None:
         self._start = {"id": record["id"], **source.columns}
-        error = error_summary(record) if "error" in record else None
+        error = record["error"]["type"] if "error" in record else None
         self._start["result.error" if "error" in self._start else "error"] = error
         self._has_evidence = "evidence" in record
         #: The pages of all that each pointer holds.
