@@ -45,7 +45,8 @@ def normalise(schema: Schema) -> Node:
     """Read a schema of any draft. Raises `SchemaError` if it is malformed or past a limit."""
     document = SchemaDocument(schema)
     refuse_envelope(document.root.schema)
-    refuse_snake_case(document.root)
+    if isinstance(document.root.schema, dict):
+        refuse_snake_case(document.root)
     refuse_bare_properties(document.root.schema)
     return _TreeBuilder(document).build()
 
