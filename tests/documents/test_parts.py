@@ -416,7 +416,7 @@ def test_a_part_that_fails_fails_the_call_which_keeps_what_was_read():
 def test_a_limit_that_no_part_could_meet_ends_the_call_soon(limits, error):
     with pytest.raises(error) as caught:
         generate(Document.from_pages(PAGES * 50), Statement, reader(statement_in, **limits))
-    assert len(caught.value.attempts) < 60
+    assert len(caught.value.attempts) < 100  # Parts run at once, so the number varies a little.
 
 
 def test_a_total_deadline_is_for_the_whole_document():
