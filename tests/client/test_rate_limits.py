@@ -1,8 +1,11 @@
 """Bulk work under rate limits and outages, on a virtual clock."""
 
+import asyncio
 import gc
+import math
 import random
 import weakref
+from dataclasses import replace
 
 import anyio
 import pytest
@@ -11,6 +14,7 @@ import trio.testing
 
 import jsonrail
 from jsonrail import Client, Regex, Timeouts, Usage
+from jsonrail._calls.throttling._throttle import Throttle
 from jsonrail.testing import Reply, ScriptedBackend
 from tests.support.limited import FixedWindow, Limited, SlidingWindow, TokenBucket, refusing
 
@@ -377,3 +381,20 @@ def test_a_refusal_that_waiting_cannot_mend_stops_the_run(refusal):
     outcomes, _ = run_map(backend, prompts=["Go"] * 200)
     assert len(failures(outcomes)) == 200
     assert len(backend.requests) <= 40
+
+
+def test_the_probe_does_not_wait_for_a_newer_prompt_that_has_just_been_cancelled():
+    async def main():
+        throttle = Throttle(ScriptedBackend("1"))
+        for _ in range(2):
+            ticket = await throttle.admit_bulk(300, 0, is_first=True)
+            throttle.failures.first_request_failed(throttle.failures.number_call(), ticket)
+        throttle.failed(ticket, jsonrail.ServerError("Down.", status=503, retryable=True))
+        older, newer = (asyncio.create_task(throttle.admit_bulk(300, 0, is_first=True)) for _ in range(2))
+        await asyncio.sleep(0)
+        # The older call wakes to find the pause over, before the newer one has heard that it is cancelled.
+        throttle.answered(replace(ticket, sent_at=math.inf))
+        newer.cancel()
+        return await older
+
+    assert asyncio.run(main()).number == 3

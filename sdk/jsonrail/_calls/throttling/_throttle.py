@@ -103,6 +103,8 @@ class Throttle:
                         await self._sleep_until(due)
                     if not self.failures.hit_every_call or self._newest in (this_call, None):
                         return self._issue_ticket(prompt_tokens)
+                # A free lock is taken without yielding, and the newest call has to run to give up its place.
+                await anyio.lowlevel.checkpoint()
         finally:
             if self._newest is this_call:
                 self._newest = None
