@@ -60,6 +60,34 @@ class Answer:
     conflicts: Mapping[str, Sequence[Evidence]] = field(default_factory=dict)
     uncovered: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict)
 
+    @classmethod
+    def from_data(
+        cls, question: Question, value: Any, data: Any, branches: Sequence[Sequence[BranchChoice]], text: str
+    ) -> Answer:
+        """Make an answer that no one reply gave, such as a stored or a merged one. It has no attempts or repairs."""
+        written = Written(
+            output=question.output,
+            value=value,
+            data=data,
+            branches=branches,
+            text=text,
+            reasoning="",
+            positions={},
+            logprobs=(),
+        )
+        return cls(
+            question=question,
+            value=value,
+            data=data,
+            written=[written],
+            text=text,
+            message={"role": "assistant", "content": text},
+            reasoning="",
+            repairs=(),
+            attempts=(),
+            timings=Timings(None, 0.0),
+        )
+
     def result(self) -> Result[Any]:
         """Return the part of the answer that the caller gets."""
         result = Result(

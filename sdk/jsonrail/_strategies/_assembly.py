@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from jsonrail._calls._answer import Answer, Written
+from jsonrail._calls._answer import Answer
 from jsonrail._calls._question import Question
 from jsonrail._calls._size import in_thread
 from jsonrail._evidence._trees import Tree, data_of, is_null, leaves_of, pointer_of, subtrees
@@ -69,18 +69,10 @@ def _assemble(
             error.hint = f"If a document may lack this value, make it nullable. {error.hint}"
         raise
 
-    written = Written(
-        output=output, value=value, data=data, branches=[branches], text=reply, reasoning="", positions={}, logprobs=()
-    )
     repairs = tuple(moves.repairs())
-    answer = Answer(
+    answer = replace(
+        Answer.from_data(question, value, data, [branches], reply),
         question=question if question.source else replace(question, source=Source(text)),
-        value=value,
-        data=data,
-        written=[written],
-        text=reply,
-        message={"role": "assistant", "content": reply},
-        reasoning="",
         repairs=repairs,
         attempts=attempts,
         timings=timings,

@@ -12,7 +12,7 @@ from typing import Any
 
 from jsonrail._bulk.store._file import Record
 from jsonrail._bulk.store._privacy import seal, unseal
-from jsonrail._calls._answer import Answer, Written
+from jsonrail._calls._answer import Answer
 from jsonrail._calls._question import Question
 from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._json_data import json_data
@@ -21,7 +21,7 @@ from jsonrail._types import _errors as errors
 from jsonrail._types._events import Repair
 from jsonrail._types._evidence import Evidence
 from jsonrail._types._guard_options import GuardOptions, Limits
-from jsonrail._types._result import Timings, Usage, total_cost
+from jsonrail._types._result import Usage, total_cost
 from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import BranchChoice, equality_key
 
@@ -147,27 +147,9 @@ def stored_answer(record: Record, question: Question, *, typed: bool = True) -> 
     evidence = {pointer: _evidence(fields) for pointer, fields in record.get("evidence", {}).items()}
     conflicts = {pointer: list(map(_evidence, others)) for pointer, others in record.get("conflicts", {}).items()}
     uncovered = {pointer: list(map(tuple, spans)) for pointer, spans in record.get("uncovered", {}).items()}
-    written = Written(
-        output=question.output,
-        value=value,
-        data=data,
-        branches=branches,
-        text=text,
-        reasoning="",
-        positions={},
-        logprobs=(),
-    )
-    return Answer(
-        question=question,
-        value=value,
-        data=data,
-        written=[written],
-        text=text,
-        message={"role": "assistant", "content": text},
-        reasoning="",
+    return dataclasses.replace(
+        Answer.from_data(question, value, data, branches, text),
         repairs=tuple(Repair(**fields) for fields in _with_floats(repairs)),
-        attempts=(),
-        timings=Timings(None, 0.0),
         evidence=evidence if "evidence" in record else None,
         conflicts=conflicts,
         uncovered=uncovered,
