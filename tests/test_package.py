@@ -39,7 +39,7 @@ def test_both_packages_are_typed(package):
 
 
 def test_each_exported_name_is_our_own():
-    for name in set(jsonrail.__all__) - {"Event"}:
+    for name in set(jsonrail.__all__) - {"DialectName", "Event"}:
         assert getattr(jsonrail, name).__module__.startswith("jsonrail"), name
     assert not hasattr(jsonrail, "Settings")
 

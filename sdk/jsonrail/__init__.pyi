@@ -34,12 +34,14 @@ from ._types._errors import (
 from ._types._events import Event, Repair, Restart, TextAdded, TextReplaced, ValueDone
 from ._types._evidence import Evidence
 from ._types._guard_options import Limits
-from ._types._options import Task, Timeouts
+from ._types._options import Options, Task, Timeouts
 from ._types._outputs import Choice, Grammar, Quoted, Regex, Span, Tag, Tagged, TaggedText
+from ._types._prompts import File
 from ._types._result import Attempt, Result, Timings, Usage
 from ._types._tools import Step, ToolCall, Tools
 from ._wrap import wrap
 from .backends._local import Local
+from .backends._protocols import DialectName
 from .backends._remote import Dialect, Remote
 
 __all__ = [
@@ -54,10 +56,12 @@ __all__ = [
     "ConstraintRefused",
     "DeadlineExceeded",
     "Dialect",
+    "DialectName",
     "Document",
     "Evaluation",
     "Event",
     "Evidence",
+    "File",
     "FirstTokenTimeout",
     "Grammar",
     "Guard",
@@ -67,6 +71,7 @@ __all__ = [
     "Local",
     "ModelNotFound",
     "ModelReport",
+    "Options",
     "OutOfMemory",
     "OutputError",
     "PromptTooLong",

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, assert_type
+from typing import Any, Literal, Unpack, assert_type
 
 from openai import AsyncAzureOpenAI, OpenAI
 from pydantic import BaseModel
@@ -10,9 +10,12 @@ from pydantic import BaseModel
 from jsonrail import (
     Choice,
     Client,
+    File,
     Guard,
     JsonrailError,
+    Options,
     Regex,
+    Remote,
     Result,
     Step,
     SyncClient,
@@ -49,6 +52,25 @@ async def calls(client: Client, schema: dict[str, Any]) -> None:
     async with client.stream("", Character) as stream:
         assert_type((await stream.result()).value, Character)
     await client.structured("", Character, temprature=0)  # type: ignore[call-overload]
+
+
+async def passed_on(client: Client, **options: Unpack[Options]) -> None:
+    shared: Options = {"temperature": 0, "system": [{"type": "text", "text": ""}]}
+    assert_type(await client.structured(["", File(b"", "image/png")], Character, **shared), Character)
+    assert_type(await client.structured("", Character, **options), Character)
+    Remote("m", dialect="vllm")
+    Remote("m", dialect="vlm")  # type: ignore[arg-type]
+
+
+async def checks(client: Client, blocking: SyncClient) -> None:
+    def is_near(point: Point) -> bool:
+        return point.x < 3
+
+    assert_type(await client.structured("", Point, check=is_near), Point)
+    assert_type(await client.structured("", Point, check=bool), Point)
+    await client.structured("", Character, check=lambda hero: assert_type(hero, Character))
+    blocking.map([""], Point, check=lambda point: assert_type(point, Point))
+    await client.structured("", Character, check=is_near)  # type: ignore[arg-type]
 
 
 async def tools(client: Client, schema: dict[str, Any]) -> None:

@@ -22,7 +22,7 @@ from jsonrail._client._stream import Stream
 from jsonrail._outputs._output import compile_output
 from jsonrail._strategies import answer
 from jsonrail._types._errors import ConfigError
-from jsonrail._types._options import Options, Settings
+from jsonrail._types._options import Options, Settings, Value
 from jsonrail._types._outputs import Output, T
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result
@@ -32,7 +32,7 @@ from jsonrail.backends._remote import DIALECTS, Remote
 from jsonrail_schema import JsonrailError
 
 
-class BulkOptions(Options, total=False):
+class BulkOptions(Options[Value], total=False):
     """The keyword arguments of `map` and `as_completed`, beside those of a call."""
 
     concurrency: int
@@ -73,26 +73,26 @@ class Client:
                 await endpoint.backend.aclose()
 
     @overload
-    async def structured(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> T: ...
+    async def structured(self, prompt: Prompt, output: Output[T], **options: Unpack[Options[T]]) -> T: ...
     @overload
-    async def structured(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> T: ...
+    async def structured(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options[T]]) -> T: ...
     async def structured(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Any:
         """The model's answer, as a valid `output`."""
         return (await self.generate(prompt, output, **options)).value
 
     @overload
-    async def generate(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> Result[T]: ...
+    async def generate(self, prompt: Prompt, output: Output[T], **options: Unpack[Options[T]]) -> Result[T]: ...
     @overload
-    async def generate(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> Result[T]: ...
+    async def generate(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options[T]]) -> Result[T]: ...
     async def generate(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Result[Any]:
         """Like `structured`, with the reply's evidence, text, repairs, usage, timings and attempts."""
         question = await Question.prepare(prompt, output, self._settings.updated(options))
         return (await answer(question, self._endpoints)).result()
 
     @overload
-    def stream(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> Stream[T]: ...
+    def stream(self, prompt: Prompt, output: Output[T], **options: Unpack[Options[T]]) -> Stream[T]: ...
     @overload
-    def stream(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> Stream[T]: ...
+    def stream(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options[T]]) -> Stream[T]: ...
     def stream(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Stream[Any]:
         """A call whose value can be watched as it grows. Use it in `async with`."""
         settings = self._settings.updated(options)
@@ -106,11 +106,11 @@ class Client:
 
     @overload
     async def map(
-        self, prompts: Prompts, output: Output[T], **options: Unpack[BulkOptions]
+        self, prompts: Prompts, output: Output[T], **options: Unpack[BulkOptions[T]]
     ) -> list[Result[T] | JsonrailError]: ...
     @overload
     async def map(
-        self, prompts: Prompts, output: TypeForm[T], **options: Unpack[BulkOptions]
+        self, prompts: Prompts, output: TypeForm[T], **options: Unpack[BulkOptions[T]]
     ) -> list[Result[T] | JsonrailError]: ...
     async def map(
         self, prompts: Prompts, output: Any, **options: Unpack[BulkOptions]
@@ -142,11 +142,11 @@ class Client:
 
     @overload
     def as_completed(
-        self, prompts: Prompts, output: Output[T], **options: Unpack[BulkOptions]
+        self, prompts: Prompts, output: Output[T], **options: Unpack[BulkOptions[T]]
     ) -> AbstractAsyncContextManager[AsyncIterator[tuple[int, Result[T] | JsonrailError]]]: ...
     @overload
     def as_completed(
-        self, prompts: Prompts, output: TypeForm[T], **options: Unpack[BulkOptions]
+        self, prompts: Prompts, output: TypeForm[T], **options: Unpack[BulkOptions[T]]
     ) -> AbstractAsyncContextManager[AsyncIterator[tuple[int, Result[T] | JsonrailError]]]: ...
     @asynccontextmanager
     async def as_completed(
@@ -192,4 +192,4 @@ def to_backend(backend: Backend | str) -> Backend:
             hint='For an address, pass Remote("model", base_url=...). Otherwise write "<where>:<model>", as in '
             f'"openai:gpt-5.4-mini". <where> is local, {", ".join(DIALECTS)}.',
         )
-    return Remote(model, dialect=dialect)
+    return Remote(model, dialect=DIALECTS[dialect])

@@ -78,36 +78,36 @@ class SyncClient:
             self._portal.close()
 
     @overload
-    def structured(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> T: ...
+    def structured(self, prompt: Prompt, output: Output[T], **options: Unpack[Options[T]]) -> T: ...
     @overload
-    def structured(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> T: ...
+    def structured(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options[T]]) -> T: ...
     def structured(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Any:
         """See `Client.structured`."""
         return self.generate(prompt, output, **options).value
 
     @overload
-    def generate(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> Result[T]: ...
+    def generate(self, prompt: Prompt, output: Output[T], **options: Unpack[Options[T]]) -> Result[T]: ...
     @overload
-    def generate(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> Result[T]: ...
+    def generate(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options[T]]) -> Result[T]: ...
     def generate(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Result[Any]:
         """See `Client.generate`."""
         return self._portal.call(lambda: self._client.generate(prompt, output, **options))
 
     @overload
-    def stream(self, prompt: Prompt, output: Output[T], **options: Unpack[Options]) -> SyncStream[T]: ...
+    def stream(self, prompt: Prompt, output: Output[T], **options: Unpack[Options[T]]) -> SyncStream[T]: ...
     @overload
-    def stream(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options]) -> SyncStream[T]: ...
+    def stream(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options[T]]) -> SyncStream[T]: ...
     def stream(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> SyncStream[Any]:
         """See `Client.stream`."""
         return SyncStream(self._client.stream(prompt, output, **options), self._portal)
 
     @overload
     def map(
-        self, prompts: Prompts, output: Output[T], **options: Unpack[BulkOptions]
+        self, prompts: Prompts, output: Output[T], **options: Unpack[BulkOptions[T]]
     ) -> list[Result[T] | JsonrailError]: ...
     @overload
     def map(
-        self, prompts: Prompts, output: TypeForm[T], **options: Unpack[BulkOptions]
+        self, prompts: Prompts, output: TypeForm[T], **options: Unpack[BulkOptions[T]]
     ) -> list[Result[T] | JsonrailError]: ...
     def map(self, prompts: Prompts, output: Any, **options: Unpack[BulkOptions]) -> list[Result[Any] | JsonrailError]:
         """See `Client.map`."""
@@ -115,11 +115,11 @@ class SyncClient:
 
     @overload
     def as_completed(
-        self, prompts: Prompts, output: Output[T], **options: Unpack[BulkOptions]
+        self, prompts: Prompts, output: Output[T], **options: Unpack[BulkOptions[T]]
     ) -> AbstractContextManager[Iterator[tuple[int, Result[T] | JsonrailError]]]: ...
     @overload
     def as_completed(
-        self, prompts: Prompts, output: TypeForm[T], **options: Unpack[BulkOptions]
+        self, prompts: Prompts, output: TypeForm[T], **options: Unpack[BulkOptions[T]]
     ) -> AbstractContextManager[Iterator[tuple[int, Result[T] | JsonrailError]]]: ...
     @contextmanager
     def as_completed(

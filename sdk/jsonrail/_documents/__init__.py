@@ -5,7 +5,7 @@
 
 from jsonrail._documents._contents import SEPARATOR, Contents, Page, data_url
 from jsonrail._documents._document import Document, contents_of, document_of
-from jsonrail._documents._formats import IMAGE_TYPES, SUFFIXES, TEXT_SUFFIXES, read_bytes
+from jsonrail._documents._formats import IMAGE_TYPES, SUFFIXES, TEXT_SUFFIXES, check_size, read_bytes
 
 __all__ = [
     "IMAGE_TYPES",
@@ -15,6 +15,7 @@ __all__ = [
     "Contents",
     "Document",
     "Page",
+    "check_size",
     "contents_of",
     "data_url",
     "document_of",

@@ -38,18 +38,18 @@ def read_bytes(path: Path) -> bytes:
     """Read a file, unless it is too large."""
     try:
         with path.open("rb") as file:
-            _check_size(path.stat().st_size, str(path))
+            check_size(path.stat().st_size, str(path))
             # A pipe or a device states no size.
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.", hint="Check the path.") from error
-    _check_size(len(data), str(path))
+    check_size(len(data), str(path))
     return data
 
 
 def read(data: bytes, name: str) -> Contents:
     """Read a file in the format that its name says. Any failure is a `ConfigError` that names the file."""
-    _check_size(len(data), name)
+    check_size(len(data), name)
     if not data:
         raise ConfigError(f"{name} is empty.", hint="Check that this is the right file.")
     reader = _READERS.get(PurePath(name).suffix.lower())
@@ -71,7 +71,7 @@ def read(data: bytes, name: str) -> Contents:
     return Contents(contents.text, [replace(page, digest=digest) for page in contents.pages])
 
 
-def _check_size(size: int, name: str) -> None:
+def check_size(size: int, name: str) -> None:
     if size > MAX_FILE_BYTES:
         raise ConfigError(f"{name} is larger than {MAX_FILE_BYTES // 10**6} MB.", hint="Split it or shrink it.")
 

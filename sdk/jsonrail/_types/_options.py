@@ -5,16 +5,20 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict, Unpack, get_args
+from typing import Any, Generic, Literal, TypedDict, Unpack, get_args
+
+from typing_extensions import TypeVar
 
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._guard_options import GuardOptions, Limits
-from jsonrail._types._prompts import Prompt
+from jsonrail._types._prompts import Prompt, System
 from jsonrail._types._result import Attempt
 
 ReasoningEffort = Literal["none", "low", "medium", "high"]
 Hook = Callable[[Attempt], Awaitable[object] | object]
-Check = Callable[[Any], Awaitable[object] | object]
+#: The type of a call's value. Options that are not tied to one output need not name it.
+Value = TypeVar("Value", default=Any)
+Check = Callable[[Value], Awaitable[object] | object]
 
 _MAX_SAMPLES = 64
 
@@ -42,10 +46,14 @@ class Timeouts:
                 )
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments of a call. Given to a client, they are the defaults of its calls."""
+class Options(TypedDict, Generic[Value], total=False):
+    """The keyword arguments of a call. Given to a client, they are the defaults of its calls.
 
-    system: str | None
+    Annotate a dict of shared options with it, or a function that passes them on: `**options: Unpack[Options]`.
+    `Options[Invoice]` also says what `check` is given.
+    """
+
+    system: System | None
     examples: Sequence[tuple[Prompt, Any]] | None
     schema_in_prompt: bool
     temperature: float | None
@@ -58,7 +66,7 @@ class Options(TypedDict, total=False):
     coerce: bool
     limits: Limits | None
     context: Any
-    check: Check | None
+    check: Check[Value] | None
     source: str | None
     evidence: bool
     samples: int
@@ -74,7 +82,7 @@ class Settings:
     """`Options` with every default filled in and every value checked. docs/calls.md describes each of them."""
 
     # What the model is told
-    system: str | None = field(default=None, repr=False)
+    system: System | None = field(default=None, repr=False)
     examples: Sequence[tuple[Prompt, Any]] = field(default=(), repr=False)
     schema_in_prompt: bool = True
 
@@ -108,7 +116,7 @@ class Settings:
     on_attempt: Hook | None = None
 
     def __post_init__(self) -> None:
-        self._require("system", str | None, "a string")
+        self._require("system", Sequence | None, 'a string, or a list of {"type": "text", "text": ...}', _is_text)
         self._require("examples", Sequence, "a list of (prompt, answer) pairs", _are_pairs)
         self._require("temperature", int | float | None, "a number from 0", lambda value: value >= 0)
         self._require("top_p", int | float | None, "a number above 0, at most 1", lambda value: 0 < value <= 1)
@@ -157,6 +165,17 @@ class Settings:
         if isinstance(value, kind) and (value is None or holds(value)):
             return
         raise ConfigError(f"{name} is {value!r:.100}.", hint=f"Give {wanted}.")
+
+
+def _is_text(system: System) -> bool:
+    return isinstance(system, str) or all(map(_is_text_block, system))
+
+
+def _is_text_block(block: object) -> bool:
+    match block:
+        case str() | {"type": "text", "text": str()}:
+            return True
+    return False
 
 
 def _are_pairs(examples: Sequence[object]) -> bool:

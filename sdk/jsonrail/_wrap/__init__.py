@@ -22,7 +22,7 @@ from jsonrail._types._options import Hook, Options, Settings, Timeouts
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI
 
-    from jsonrail.backends._protocols import Dialect
+    from jsonrail.backends._protocols import Dialect, DialectName
 
 ClientT = TypeVar("ClientT", bound="OpenAI | AsyncOpenAI")
 
@@ -30,7 +30,7 @@ ClientT = TypeVar("ClientT", bound="OpenAI | AsyncOpenAI")
 def wrap(
     client: ClientT,
     *,
-    dialect: str | Dialect = "auto",
+    dialect: DialectName | Dialect = "auto",
     timeouts: Timeouts | None = None,
     max_attempts: int | None = None,
     backoff: float = 0.5,

@@ -7,9 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from jsonrail._calls.prompting._files import is_pdf, pdf_document
 from jsonrail._documents import Contents, Document, contents_of, document_of
 from jsonrail._types._errors import ConfigError
-from jsonrail._types._prompts import FilledTemplate, Part, Prompt
+from jsonrail._types._prompts import File, FilledTemplate, Part, Prompt
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,7 @@ class Material:
 
 def has_documents(prompt: Prompt) -> bool:
     """Say whether making a question of a prompt may parse a file, which must not be done on the event loop."""
-    return any(isinstance(member, Document) or _is_pdf(member) for member in _members(prompt))
-
-
-def _is_pdf(member: Part) -> bool:
-    return isinstance(member, Path) and member.suffix.lower() == ".pdf"
+    return any(isinstance(member, Document) or is_pdf(member) for member in _members(prompt))
 
 
 def _members(prompt: Prompt) -> Sequence[Part]:
@@ -70,7 +67,7 @@ def _members(prompt: Prompt) -> Sequence[Part]:
 
 def _as_document(member: Part) -> Part:
     """A PDF that cannot be read here stays a file whose text we lack. The server may still read it."""
-    if isinstance(member, Path) and _is_pdf(member):
+    if isinstance(member, Path | File) and is_pdf(member):
         with suppress(ConfigError):
-            return document_of(contents_of(Document(member)))
+            return document_of(contents_of(pdf_document(member)))
     return member

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from jsonrail._calls._modes import Mode
-from jsonrail._documents import IMAGE_TYPES, SEPARATOR, Contents, Document, contents_of, data_url, read_bytes
+from jsonrail._calls.prompting._files import file_part, image_part, text_part
+from jsonrail._documents import SEPARATOR, Contents, Document, contents_of
 from jsonrail._types._errors import ConfigError
-from jsonrail._types._prompts import FilledTemplate, Message, Prompt
+from jsonrail._types._prompts import File, FilledTemplate, Message, Prompt, System
 
 SYSTEM_ROLES = ("system", "developer")
 _MATERIAL_ROLES = ("user", "tool", "function")
@@ -19,16 +19,13 @@ _TEXT_KEYS = ("content", "text", "output")
 
 #: The most scanned pages that go into one request. Servers limit the number of images, and the request's size.
 MAX_SCANS = 8
-_FILE_HINT = (
-    f"A prompt's Path must be UTF-8 text, a PDF or an image ({', '.join(IMAGE_TYPES)}). Document reads more kinds."
-)
 
 
 def to_messages(prompt: Prompt) -> list[Message]:
     """Return the prompt's messages. Text, files and content parts become one user message."""
     if isinstance(prompt, str):
         return [{"role": "user", "content": prompt}]
-    members = [prompt] if isinstance(prompt, Path | Document) else prompt
+    members = [prompt] if isinstance(prompt, Path | File | Document) else prompt
     if isinstance(members, Sequence) and members:
         messages = [member for member in members if isinstance(member, Mapping) and "role" in member]
         if len(messages) == len(members):
@@ -38,25 +35,28 @@ def to_messages(prompt: Prompt) -> list[Message]:
     raise _not_a_prompt()
 
 
-def with_system(messages: Sequence[Message], system: str | None) -> list[Message]:
+def with_system(messages: Sequence[Message], system: System | None) -> list[Message]:
     """Put `system` first. It joins a system message that is there already, since many templates take only one."""
     if not system:
         return list(messages)
     first, *rest = messages
     if first.get("role") not in SYSTEM_ROLES:
-        return [{"role": "system", "content": system}, *messages]
-    content = first.get("content") or ""
-    if isinstance(content, str):
-        return [with_text({**first, "content": system}, content), *rest]
-    return [{**first, "content": [_text_part(system), *content]}, *rest]
+        first, rest = {"role": "system"}, list(messages)
+    return [{**first, "content": joined_content(system, first.get("content"))}, *rest]
+
+
+def joined_content(*contents: System | None) -> str | list[Mapping[str, Any]]:
+    """Return the contents of several messages as that of one. Strings make a string, and blocks stay blocks."""
+    given = [content for content in contents if content]
+    if all(isinstance(content, str) for content in given):
+        return "\n\n".join(texts(given))
+    blocks = [block for content in given for block in ([content] if isinstance(content, str) else content)]
+    return [text_part(block) if isinstance(block, str) else block for block in blocks]
 
 
 def with_text(message: Message, text: str) -> Message:
     """Return a copy of the message with `text` added at its end."""
-    content = message.get("content") or ""
-    if isinstance(content, str):
-        return {**message, "content": "\n\n".join(paragraph for paragraph in (content, text) if paragraph)}
-    return {**message, "content": [*content, _text_part(text)]}
+    return {**message, "content": joined_content(message.get("content"), text)}
 
 
 def texts(value: Any) -> Iterator[str]:
@@ -106,34 +106,14 @@ def _content(parts: list[Mapping[str, Any]]) -> str | list[Mapping[str, Any]]:
 
 def _parts(member: object) -> list[Mapping[str, Any]]:
     if isinstance(member, str):
-        return [_text_part(member)]
-    if isinstance(member, Path):
-        return [_file_part(member)]
+        return [text_part(member)]
+    if isinstance(member, Path | File):
+        return [file_part(member)]
     if isinstance(member, Document):
         return _document_parts(contents_of(member))
     if isinstance(member, Mapping) and "type" in member:
         return [member]
     raise _not_a_prompt()
-
-
-def _text_part(text: str) -> Mapping[str, Any]:
-    return {"type": "text", "text": text}
-
-
-def _image_part(url: str) -> Mapping[str, Any]:
-    return {"type": "image_url", "image_url": {"url": url}}
-
-
-def _file_part(path: Path) -> Mapping[str, Any]:
-    data, suffix = read_bytes(path), path.suffix.lower()
-    if suffix in IMAGE_TYPES:
-        return _image_part(data_url(data, IMAGE_TYPES[suffix]))
-    if suffix == ".pdf":
-        return {"type": "file", "file": {"filename": path.name, "file_data": data_url(data, "application/pdf")}}
-    try:
-        return _text_part(io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read())
-    except UnicodeDecodeError as error:
-        raise ConfigError(f"{path} is not UTF-8 text (byte {error.start}).", hint=_FILE_HINT) from error
 
 
 def _document_parts(contents: Contents) -> list[Mapping[str, Any]]:
@@ -143,17 +123,18 @@ def _document_parts(contents: Contents) -> list[Mapping[str, Any]]:
     if len(contents.scans) <= MAX_SCANS:
         for page in contents.scans:
             assert page.picture
-            parts += [_text_part(contents.text[written : page.end]), _image_part(page.picture())]
+            parts += [text_part(contents.text[written : page.end]), image_part(page.picture())]
             written = page.end + len(SEPARATOR)
     if written < len(contents.text):
-        parts.append(_text_part(contents.text[written:]))
+        parts.append(text_part(contents.text[written:]))
     return parts
 
 
 def _not_a_prompt() -> ConfigError:
     return ConfigError(
         "The prompt is neither text, nor a list of text and files, nor a list of messages.",
-        hint='Pass a string, ["Read this.", Path("scan.pdf")], or [{"role": "user", "content": "..."}].',
+        hint='Pass a string, ["Read this.", Path("scan.pdf")], or [{"role": "user", "content": "..."}]. '
+        "Bytes go in File(data, media_type).",
     )
 
 

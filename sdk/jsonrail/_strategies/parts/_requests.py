@@ -16,7 +16,7 @@ from jsonrail._calls._answer import Answer
 from jsonrail._calls._question import Question
 from jsonrail._calls._size import CHARACTERS_A_TOKEN
 from jsonrail._calls.prompting._material import Material
-from jsonrail._calls.prompting._messages import texts
+from jsonrail._calls.prompting._messages import joined_content, texts
 from jsonrail._documents import SEPARATOR, Contents
 from jsonrail._evidence._trees import Path, tree_of, with_leaves
 from jsonrail._sources import Source, Span
@@ -86,7 +86,7 @@ class Requests:
         """Return the question for a part. The caller's type and `check` are for the whole value, and are left out."""
         whole, contents = self._question, self._material.contents
         shown = Contents.joined(contents.cut(*span) for span in self._shown(part))
-        system = "\n\n".join(filter(None, (whole.settings.system, part.note)))
+        system = joined_content(whole.settings.system, part.note)
         settings = replace(whole.settings, system=system, check=None, examples=())
         question = Question.of(self._material.showing(shown), self._output(part).compiled, settings, whole.task)
         return replace(question, examples=whole.examples)

@@ -35,6 +35,7 @@ from jsonrail.backends._protocols._fields import Fields, Route, without
 from jsonrail.backends._protocols._history import STATE_KEY
 from jsonrail.backends._protocols._misplaced import MisplacedAnswer
 from jsonrail.backends._protocols._protocol import PROTOCOLS, with_extra_body
+from jsonrail.backends._protocols._providers import DialectName
 from jsonrail.backends._protocols._quirks import Api
 from jsonrail.backends._protocols._reader import ReplyReader, finish_of
 from jsonrail.backends._protocols._responses import ResponsesReader, input_items
@@ -48,6 +49,7 @@ __all__ = [
     "Api",
     "ChatReader",
     "Dialect",
+    "DialectName",
     "Fields",
     "MisplacedAnswer",
     "Rejection",

@@ -8,10 +8,11 @@ from jsonrail._types._prompts import Message
 from jsonrail._types._result import Usage
 from jsonrail.backends._base import Request, ToolDefinition
 from jsonrail.backends._protocols._dialect import Dialect
-from jsonrail.backends._protocols._fields import Fields, token_count, without_none
+from jsonrail.backends._protocols._fields import Fields, token_count, without, without_none
 from jsonrail.backends._protocols._history import STATE_KEY
 from jsonrail.backends._protocols._messages import (
     NO_PARAMETERS,
+    OPENAI_BREAKPOINT,
     SYSTEM_ROLES,
     Part,
     call_arguments,
@@ -99,7 +100,7 @@ def _block(part: Part) -> Part:
     elif part["type"] == "file":
         kind, source = "document", _source(part["file"]["file_data"])
     else:
-        return part
+        return without(part, OPENAI_BREAKPOINT)
     return without_none(type=kind, source=source, cache_control=part.get("cache_control"))
 
 

@@ -11,9 +11,25 @@ from jsonrail.backends._base import Request, ToolCallDelta, ToolDefinition
 from jsonrail.backends._protocols._chat_calls import ChatCalls
 from jsonrail.backends._protocols._chat_state import ChatState, with_stand_ins, with_state_restored
 from jsonrail.backends._protocols._dialect import Dialect
-from jsonrail.backends._protocols._fields import Fields, dollars_charged, read_logprobs, token_count, without_none
+from jsonrail.backends._protocols._fields import (
+    Fields,
+    dollars_charged,
+    read_logprobs,
+    token_count,
+    without,
+    without_none,
+)
 from jsonrail.backends._protocols._history import STATE_KEY
-from jsonrail.backends._protocols._messages import Part, function_fields, named_file, no_files
+from jsonrail.backends._protocols._messages import (
+    ANTHROPIC_BREAKPOINT,
+    SYSTEM_ROLES,
+    Part,
+    function_fields,
+    is_plain_text,
+    named_file,
+    no_files,
+    text_of,
+)
 from jsonrail.backends._protocols._reader import ErrorFrame, ReplyReader, arguments_text
 
 
@@ -47,12 +63,17 @@ def _message(message: Message, dialect: Dialect) -> Message:
         message = {**message, "role": "system"}
     if isinstance(message.get("content"), list | tuple):
         message = {**message, "content": [_part(part, dialect) for part in message["content"]]}
+        if message["role"] in SYSTEM_ROLES and all(map(is_plain_text, message["content"])):
+            # Some providers and chat templates take a system message only as a string.
+            message = {**message, "content": text_of(message)}
     return message
 
 
 def _part(part: str | Part, dialect: Dialect) -> Part:
     if isinstance(part, str):
         return {"type": "text", "text": part}
+    if dialect.quirks.hosted and not dialect.quirks.passes_cache_control:
+        part = without(part, ANTHROPIC_BREAKPOINT)
     if part.get("type") != "file" or "file" not in part:
         return part
     file = named_file(part)

@@ -16,6 +16,9 @@ from jsonrail.backends._protocols._fields import Fields, without_none
 Part = Mapping[str, Any]
 
 SYSTEM_ROLES = ("system", "developer")
+#: The keys that mark a part as the end of a prefix to cache. An API refuses that of another, so it is left out there.
+ANTHROPIC_BREAKPOINT = "cache_control"
+OPENAI_BREAKPOINT = "prompt_cache_breakpoint"
 NO_PARAMETERS = {"type": "object", "properties": {}, "additionalProperties": False}
 
 
@@ -36,6 +39,11 @@ def parts_of(message: Message) -> list[Part]:
 
 def text_of(message: Message) -> str:
     return "\n\n".join(part["text"] for part in parts_of(message) if part["type"] == "text")
+
+
+def is_plain_text(part: Part) -> bool:
+    """Say whether a part is text without a cache breakpoint, so that a string can stand for it."""
+    return part.get("type") == "text" and part.keys().isdisjoint((ANTHROPIC_BREAKPOINT, OPENAI_BREAKPOINT))
 
 
 def image_url(part: Part) -> str:

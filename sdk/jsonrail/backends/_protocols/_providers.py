@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Literal
 
 from jsonrail._types._options import ReasoningEffort
 from jsonrail.backends._protocols import _constraints
@@ -405,3 +406,10 @@ _CLOUDS = (
 )
 
 PROVIDERS = (Provider("generic"), *_SERVERS, *_HOSTED, *_CLOUDS)
+
+#: What `dialect=` takes as a name: "auto", or that of a provider above.
+DialectName = Literal[
+    "auto", "generic", "vllm", "sglang", "tgi", "llamacpp", "ollama", "lmstudio", "litellm", "openai", "azure",
+    "anthropic", "gemini", "groq", "mistral", "deepseek", "openrouter", "xai", "together", "fireworks", "cerebras",
+    "perplexity", "vertex", "bedrock",
+]  # fmt: skip

@@ -138,7 +138,7 @@ class Quirks:
     takes_tools: bool = True
     #: It can hold a call to its tool's schema, and can be made to call a tool.
     enforces_tools: bool = True
-    #: It is a gateway that passes a tool's `cache_control` on to Claude.
+    #: It is a gateway that passes `cache_control` on to Claude.
     passes_cache_control: bool = False
     #: The ids that it takes for tool calls, where it is particular about them.
     call_id_pattern: str | None = None

@@ -20,9 +20,12 @@ from jsonrail.backends._protocols._fields import (
 )
 from jsonrail.backends._protocols._history import STATE_KEY
 from jsonrail.backends._protocols._messages import (
+    ANTHROPIC_BREAKPOINT,
+    OPENAI_BREAKPOINT,
     Part,
     function_fields,
     image_url,
+    is_plain_text,
     named_file,
     no_files,
     parts_of,
@@ -97,10 +100,10 @@ def _plain_message(item: Fields) -> Fields:
 
 
 def _content(message: Message) -> str | list[Part]:
-    parts = parts_of(message)
-    if all(part["type"] == "text" for part in parts):
+    parts = [without(part, ANTHROPIC_BREAKPOINT) for part in parts_of(message)]
+    if all(map(is_plain_text, parts)):
         return text_of(message)
-    return [_part(part) for part in parts]
+    return [{**_part(part), **without_none(prompt_cache_breakpoint=part.get(OPENAI_BREAKPOINT))} for part in parts]
 
 
 def _part(part: Part) -> Part:
