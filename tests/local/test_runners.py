@@ -308,6 +308,12 @@ def test_other_architectures_run_serially_on_their_own_cache(kind, caplog):
         torch.testing.assert_close(logits[0], expected[end - 1], atol=2e-3, rtol=1e-3)
 
 
+def test_a_model_with_attention_alone_is_batched_though_its_architecture_is_called_stateful():
+    model = tiny_model("granitemoehybrid", **BATCHED["granitemoehybrid"])
+    model._is_stateful = True  # transformers 5.17 says this of every Granite 4.
+    assert isinstance(load(model), Ragged)
+
+
 def test_rescaled_positions_are_batched_only_below_the_length_where_they_change():
     settings = rope("longrope", short_factor=[1.0] * 4, long_factor=[4.0] * 4)
     settings["original_max_position_embeddings"] = 128

@@ -100,10 +100,11 @@ def unscaled_length(config: Any) -> int | None:
 def _check_config(model: Any, context: int) -> None:
     """Rule out what a short trial would not show."""
     config = model.config.get_text_config()
-    others = set(getattr(config, "layer_types", None) or ()) - _ATTENTION_LAYERS
-    if others:
+    layer_types = set(getattr(config, "layer_types", None) or ())
+    if others := layer_types - _ATTENTION_LAYERS:
         raise NotImplementedError(f"it has {', '.join(sorted(others))} layers")
-    if getattr(model, "_is_stateful", False):
+    # The flag belongs to the architecture, whose models may have attention alone, as the default model has.
+    if not layer_types and getattr(model, "_is_stateful", False):
         raise NotImplementedError("it has recurrent layers")
     unscaled = unscaled_length(config)
     if unscaled and context > unscaled:
