@@ -171,6 +171,23 @@ def test_the_log_names_the_device_the_slots_and_the_batching(folder, new_bench, 
     assert "runs on cpu in float32, with 4 slots of up to 1,024 tokens. Requests are batched." in caplog.text
 
 
+@pytest.mark.parametrize("overflows", [False, True])
+def test_a_model_that_overflows_in_float16_is_found_at_load(tmp_path, tokenizer, new_bench, monkeypatch, overflows):
+    model = tiny_model(vocab_size=len(tokenizer))
+    if overflows:
+        model.model.layers[0].mlp.down_proj.weight.data *= 2e4
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    # This is the choice for a card below compute capability 8.
+    monkeypatch.setattr(_load, "pick_dtype", lambda name, device: torch.float16)
+    bench = new_bench(tmp_path, dtype="auto")
+    assert bench.engine.runner._model.dtype == (torch.float32 if overflows else torch.float16)
+    if overflows:
+        assert_answers_like(bench, model, tokenizer)
+        with pytest.raises(ConfigError, match="overflows in float16"):
+            new_bench(tmp_path, dtype="float16")
+
+
 def watch_weights(monkeypatch, then):
     """A list that gets a weak reference to a weight of each model that is loaded."""
     weights = []

@@ -44,12 +44,15 @@ def _load(config: EngineConfig) -> Engine:
     checkpoint = Checkpoint(config)
     context = _pick_context(checkpoint.text_config, config.context, device)
     tokenizer = checkpoint.load_tokenizer()
-    # For float32 on the CPU, the weights are loaded as they were saved, so that 16-bit ones can be packed.
-    packs_weights = device.type == "cpu" and dtype == torch.float32 and not checkpoint.is_quantized
-    model = checkpoint.load_model("auto" if packs_weights else dtype, device)
-    parameters = model.num_parameters()
-    if packs_weights:
-        to_float32(model)
+    model, parameters = _load_model(checkpoint, dtype, device)
+    if dtype == torch.float16 and _overflows(model, tokenizer):
+        if config.dtype != "auto":
+            raise ConfigError(f"{config.model!r} overflows in float16.", hint='Use dtype="bfloat16" or "float32".')
+        _logger.warning("%s overflows in float16, so it is loaded again in float32.", config.model)
+        del model
+        free_unused_memory()
+        dtype = torch.float32
+        model, parameters = _load_model(checkpoint, dtype, device)
     with torch.inference_mode():
         # Most models have more logits than their tokenizer has tokens, and only a pass tells for sure how many.
         width = model(input_ids=torch.tensor([[0, 1]], device=device)).logits.shape[-1]
@@ -60,6 +63,26 @@ def _load(config: EngineConfig) -> Engine:
         runner = runner_for(model, sample, slots=config.max_batch, context=context, parameters=parameters)
     _log_setup(config.model, device, dtype, runner, context)
     return Engine(runner, tokenizer, vocabulary, context, config, _recommended_sampling(model.generation_config))
+
+
+def _load_model(checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device) -> tuple[Any, int]:
+    """The model, and the number of its parameters, which cannot be counted once they are packed."""
+    # For float32 on the CPU, the weights are loaded as they were saved, so that 16-bit ones can be packed.
+    packs_weights = device.type == "cpu" and dtype == torch.float32 and not checkpoint.is_quantized
+    model = checkpoint.load_model("auto" if packs_weights else dtype, device)
+    parameters = model.num_parameters()
+    if packs_weights:
+        to_float32(model)
+    return model, parameters
+
+
+@torch.inference_mode()
+def _overflows(model: Any, tokenizer: Any) -> bool:
+    """Whether ordinary text takes the model's numbers out of the range of its dtype."""
+    # The largest numbers usually arise at the token that begins a text, so the tokenizer is left to add it.
+    tokens = tokenizer.encode(_SAMPLE.decode())[:16] or [0]
+    logits = model(input_ids=torch.tensor([tokens], device=model.device)).logits
+    return not logits.amax(dim=-1).isfinite().all()
 
 
 def _log_setup(model: str, device: torch.device, dtype: torch.dtype, runner: Runner, context: int) -> None:

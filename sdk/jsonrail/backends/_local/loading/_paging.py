@@ -11,9 +11,11 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from jsonrail._types._errors import OutOfMemory
+from jsonrail.backends._local._failures import is_out_of_memory, summary
 from jsonrail.backends._local.runners._attention import LayerAttention, layout_of
 from jsonrail.backends._local.runners._experts import experts_wait_for_device
 from jsonrail.backends._local.runners._graphs import Graphs, agree, cuda_capture
+from jsonrail.backends._local.runners._llama import LeanLlama
 from jsonrail.backends._local.runners._paged import Paged, paged_attention
 from jsonrail.backends._local.runners._pages import PAGE, pages_for
 from jsonrail.backends._local.runners._runner import Feed
@@ -25,8 +27,12 @@ _CACHE_SHARE = 0.8
 TRIAL_LENGTH = PAGE + 16
 
 
-def paged_runner(model: Any, slots: int, context: int) -> Paged:
-    """A runner with as many pages as its slots can use and the GPU can spare."""
+def paged_runner(
+    model: Any, lean: LeanLlama | None, sample: list[int], expected: Tensor, *, slots: int, context: int
+) -> Paged | None:
+    """A runner with as many pages as its slots can use and the GPU can spare, if the model passes the trial."""
+    if not pages_correctly(model, sample, expected):
+        return None
     torch.cuda.empty_cache()
     free_bytes, _ = torch.cuda.mem_get_info(model.device)
     pages = min(slots * pages_for(context), pages_that_fit(layout_of(model), context, model.dtype, free_bytes))
@@ -49,6 +55,19 @@ def pages_that_fit(layout: Sequence[LayerAttention], context: int, dtype: torch.
             hint="Pass a lower context, or use a smaller model.",
         )
     return pages
+
+
+def pages_correctly(model: Any, sample: list[int], expected: Tensor) -> bool:
+    """Whether torch's paged attention serves this model on its device. If not, a warning says why."""
+    try:
+        check_paging(model, sample, expected)
+    except Exception as error:  # The kernel is missing from some builds of torch, and refuses some cards and dtypes.
+        if is_out_of_memory(error):
+            raise
+        name = type(model).__name__
+        _logger.warning("%s runs without paged attention and CUDA graphs, so more slowly: %s", name, summary(error))
+        return False
+    return True
 
 
 def check_paging(model: Any, sample: list[int], expected: Tensor) -> None:

@@ -3,8 +3,8 @@
 No list of architectures is kept. Our attention is put into the model, a few tokens are run through it in two slots, and
 the logits are compared with those of a plain forward pass. A model that fails this trial runs serially.
 
-A model that passes is then tried in the same way on the fastest path for its device: paged attention on CUDA, and a
-lean forward pass on the CPU. If that fails, it stays with the batched pass that is known to be right.
+A model that passes is then tried in the same way on the faster paths: a lean forward pass, and on CUDA paged
+attention. Where one of them fails, it stays with the batched pass that is known to be right.
 """
 
 from __future__ import annotations
@@ -17,10 +17,10 @@ import torch
 from torch import Tensor
 
 from jsonrail.backends._local._failures import is_out_of_memory, summary
-from jsonrail.backends._local.loading._paging import TRIAL_LENGTH, check_paging, paged_runner
+from jsonrail.backends._local.loading._paging import TRIAL_LENGTH, paged_runner
 from jsonrail.backends._local.runners._attention import ATTENTION
 from jsonrail.backends._local.runners._graphs import agree
-from jsonrail.backends._local.runners._llama import LeanLlama, is_built_like_llama
+from jsonrail.backends._local.runners._llama import LeanLlama, suits_lean_pass
 from jsonrail.backends._local.runners._ragged import Ragged
 from jsonrail.backends._local.runners._runner import Feed, Runner
 from jsonrail.backends._local.runners._serial import Serial
@@ -49,27 +49,15 @@ def runner_for(model: Any, sample: list[int], *, slots: int, context: int, param
         token_by_token = not _continues_by_several_tokens(model, sample, expected)
         rope_switch = unscaled_length(model.config.get_text_config())
         return Serial(model, context, token_by_token=token_by_token, rope_switch=rope_switch)
-    if on_cuda and pages_correctly(model, sample, expected):
-        return paged_runner(model, slots, context)
-    return Ragged(model, slots, parameters, _lean_pass(model, sample, expected))
-
-
-def pages_correctly(model: Any, sample: list[int], expected: Tensor) -> bool:
-    """Whether torch's paged attention serves this model on its device. If not, a warning says why."""
-    try:
-        check_paging(model, sample, expected)
-    except Exception as error:  # The kernel is missing from some builds of torch, and refuses some cards and dtypes.
-        if is_out_of_memory(error):
-            raise
-        name = type(model).__name__
-        _logger.warning("%s runs without paged attention and CUDA graphs, so more slowly: %s", name, summary(error))
-        return False
-    return True
+    lean = _lean_pass(model, sample, expected)
+    if on_cuda and (paged := paged_runner(model, lean, sample, expected, slots=slots, context=context)):
+        return paged
+    return Ragged(model, slots, parameters, lean)
 
 
 def _lean_pass(model: Any, sample: list[int], expected: Tensor) -> LeanLlama | None:
     """The lean forward pass for this model, if there is one and it gives the model's logits."""
-    if model.device.type != "cpu" or model.dtype != torch.float32 or not is_built_like_llama(model):
+    if not suits_lean_pass(model):
         return None
     try:
         lean = LeanLlama(model)

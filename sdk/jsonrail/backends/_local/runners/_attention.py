@@ -12,6 +12,8 @@ requests, of which one is at its prompt and the other has 40 tokens cached:
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -34,6 +36,8 @@ class LayerAttention(NamedTuple):
     #: The length of the sliding window, if the layer has one.
     window: int | None
     softcap: float | None
+    #: One score for each head, which takes its share of the softmax like a key that has no value.
+    sinks: Tensor | None = None
 
     @property
     def group(self) -> int:
@@ -70,6 +74,19 @@ class ForwardPass(ABC):
         """Put this layer's keys and values in the cache, and then attend. Each tensor is `[tokens, heads, size]`."""
 
 
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """Keep torch's attention from choosing cuDNN, which builds a plan for each new length, and so in every step."""
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()  # type: ignore[no-untyped-call]
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        # The switch belongs to the whole process. If another engine had turned it off, that one turns it on again.
+        if was_enabled:
+            torch.backends.cuda.enable_cudnn_sdp(True)
+
+
 def layout_of(model: Any) -> list[LayerAttention]:
     """How each layer of a model attends, as a pass of one token shows it."""
     forward_pass = _LayoutPass()
@@ -94,8 +111,8 @@ _current_pass: ContextVar[ForwardPass] = ContextVar("jsonrail_pass")
 
 def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **options: Any) -> tuple[Tensor, None]:
     """transformers calls this in each layer, with tensors of the shape `[1, heads, tokens, size]`."""
-    if options.get("s_aux") is not None or options.get("position_bias") is not None:
-        raise NotImplementedError("its attention has sinks or a position bias")
+    if options.get("position_bias") is not None:
+        raise NotImplementedError("its attention has a position bias")
     window = options["sliding_window"] if "sliding_window" in options else _configured_window(module)
     attention = LayerAttention(
         heads=query.shape[1],
@@ -105,6 +122,7 @@ def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, 
         scale=options.get("scaling") or key.shape[3] ** -0.5,
         window=window or None,
         softcap=options.get("softcap"),
+        sinks=options.get("s_aux"),
     )
     forward_pass = _current_pass.get()
     output = forward_pass.attend(query[0].transpose(0, 1), key[0].transpose(0, 1), value[0].transpose(0, 1), attention)

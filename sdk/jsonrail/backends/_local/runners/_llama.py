@@ -21,6 +21,11 @@ _MODEL_TYPES = {"llama", "mistral", "qwen2", "qwen3", "granite", "granitemoehybr
 _Function = Callable[[Tensor], Tensor]
 
 
+def suits_lean_pass(model: Any) -> bool:
+    """Whether `LeanLlama` is written for this model, on its device and in its dtype."""
+    return model.device.type == "cpu" and model.dtype == torch.float32 and is_built_like_llama(model)
+
+
 def is_built_like_llama(model: Any) -> bool:
     """Whether `LeanLlama` is written for this model. Code that comes with a model may differ under the same name."""
     config = model.config

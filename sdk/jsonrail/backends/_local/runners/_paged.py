@@ -212,7 +212,7 @@ def paged_attention(
     # Older releases of torch lack this module or its paging, and the trial at load then chooses another runner.
     from torch.nn.attention.varlen import varlen_attn
 
-    if attention.softcap is not None:
+    if attention.softcap is not None or attention.sinks is not None:
         raise NotImplementedError("torch's paged attention cannot cap scores")
     earlier_keys = -1 if attention.window is None else attention.window - 1
     output = varlen_attn(

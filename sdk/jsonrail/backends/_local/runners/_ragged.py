@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from jsonrail.backends._local.runners._attention import ForwardPass, LayerAttention
+from jsonrail.backends._local.runners._attention import ForwardPass, LayerAttention, without_cudnn_attention
 from jsonrail.backends._local.runners._experts import group_tokens_by_expert
 from jsonrail.backends._local.runners._llama import LeanLlama
 from jsonrail.backends._local.runners._runner import GPU_STEP_COST, Feed, Runner
@@ -49,6 +49,7 @@ class Ragged(Runner):
         self._device = model.device
         self._cache: list[_SlotCache] = [{} for _ in range(slots)]
 
+    @without_cudnn_attention()
     def forward(self, feeds: Sequence[Feed]) -> Tensor:
         tokens: list[int] = []
         positions: list[int] = []
@@ -79,7 +80,7 @@ class _RaggedPass(ForwardPass):
         self._cache = cache
         self._feeds = feeds
         self._lengths = [len(feed.tokens) for feed in feeds]
-        self._biases: dict[LayerAttention, list[Tensor | None]] = {}
+        self._biases: dict[tuple[int | None, int], list[Tensor | None]] = {}
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, attention: LayerAttention) -> Tensor:
         tokens, kv_heads, group = queries.shape[0], attention.kv_heads, attention.group
@@ -90,9 +91,9 @@ class _RaggedPass(ForwardPass):
             output = _attend(queries.view(1, kv_heads, group, -1), visible, None, attention)
             return output.reshape(1, attention.heads, -1)
 
-        if attention not in self._biases:
-            self._biases[attention] = [_causal_bias(feed, attention, queries) for feed in self._feeds]
-        biases = self._biases[attention]
+        if (attention.window, group) not in self._biases:
+            self._biases[attention.window, group] = [_causal_bias(feed, attention, queries) for feed in self._feeds]
+        biases = self._biases[attention.window, group]
 
         # The query heads that share a key head are folded into the length, so that each key is read only once.
         folded = queries.view(tokens, kv_heads, group, -1).transpose(0, 1).reshape(1, kv_heads, tokens * group, -1)
@@ -137,12 +138,18 @@ def _causal_bias(feed: Feed, attention: LayerAttention, queries: Tensor) -> Tens
 
 def _attend(queries: Tensor, entries: Tensor, bias: Tensor | None, attention: LayerAttention) -> Tensor:
     keys, values = entries.split_with_sizes([attention.key_size, attention.value_size], dim=-1)
-    if attention.softcap is None:
+    if attention.softcap is None and attention.sinks is None:
         return scaled_dot_product_attention(queries, keys, values, bias, scale=attention.scale)
-    scores = torch.tanh(queries @ keys.mT * (attention.scale / attention.softcap)) * attention.softcap
+    scores = queries @ keys.mT * attention.scale
+    if attention.softcap is not None:
+        scores = torch.tanh(scores / attention.softcap) * attention.softcap
     if bias is not None:
         scores += bias
-    return scores.softmax(dim=-1, dtype=torch.float32).to(values.dtype) @ values
+    if attention.sinks is not None:
+        sinks = attention.sinks.view(1, -1, attention.group, 1).repeat(1, 1, scores.shape[2] // attention.group, 1)
+        scores = torch.cat([scores, sinks], dim=-1)
+    weights = scores.softmax(dim=-1, dtype=torch.float32)[..., : keys.shape[2]]
+    return weights.to(values.dtype) @ values
 
 
 def _with_more_room(entries: Tensor, *, kept: int, needed: int) -> Tensor:

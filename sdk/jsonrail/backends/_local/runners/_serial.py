@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from jsonrail.backends._local.runners._attention import without_cudnn_attention
 from jsonrail.backends._local.runners._runner import Feed, Runner
 
 # A model has one of these names for its cache, in its output and in its arguments alike.
@@ -37,6 +38,7 @@ class Serial(Runner):
             self._settings["logits_to_keep"] = 1
         self.clear(0)
 
+    @without_cudnn_attention()
     def forward(self, feeds: Sequence[Feed]) -> Tensor:
         (feed,) = feeds
         tokens = self._tokens[: feed.start] + feed.tokens
