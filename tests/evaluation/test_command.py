@@ -142,6 +142,15 @@ def test_wrong_flags_cost_no_request(run, server, flags):
     assert (run("-m", "good", *flags).exit_code, server.requests) == (2, [])
 
 
+def test_a_slip_in_a_later_models_name_leaves_the_figures_that_were_paid_for(run, monkeypatch):
+    with ScriptedServer(Reply(status=404, error="The model `lrage` does not exist.")) as provider:
+        monkeypatch.setenv("OPENAI_BASE_URL", provider.base_url)
+        monkeypatch.setenv("OPENAI_API_KEY", "its-own")
+        done = run("-m", "good", "-m", "openai:lrage")
+    assert (done.exit_code, table(done.stdout)["Right values"]) == (1, ["100.0%"])
+    assert "ModelNotFound" in done.stderr
+
+
 def test_an_address_and_a_key_go_to_one_provider_only(run, server, monkeypatch):
     with ScriptedServer(answer) as provider:
         monkeypatch.setenv("OPENAI_BASE_URL", provider.base_url)

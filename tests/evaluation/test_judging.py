@@ -64,6 +64,12 @@ def tally(model):
         ("buyerName", "Zoë  Smith", " ZOE\u0308 smith", True),
         ("buyerName", "Ann", "Anne", False),
         ("buyerName", "007", "7", False),
+        ("buyerName", "Nitromed Inc.", "NitroMed, Inc", True),
+        ("buyerName", "No.2,Mill Lane", "No 2, Mill Lane", True),
+        ("buyerName", "Lot 1.5", "Lot 1,5", False),
+        ("buyerName", "Lot .5", "Lot 5", False),
+        ("buyerName", "C++", "C#", False),
+        ("buyerName", ".", None, False),
         ("buyerName", 1234, "1234", True),
         ("buyerName", "", None, True),
         ("buyerName", None, "Ann", False),
@@ -87,6 +93,17 @@ async def test_scalars_are_compared_by_what_they_mean(key, label, answer, right)
 
 async def test_exact_counts_case():
     assert (await report(({"buyerName": "Ann"}, {"buyerName": "ann"}), exact=True)).accuracy == 0
+
+
+@pytest.mark.parametrize("members", [("mW", "MW"), ("No.", "No"), ("m²", "m2"), ("a b", "a  b"), ("", None)])
+async def test_two_members_of_an_enum_are_never_the_same(members):
+    first, second = members
+    assert (await report((first, second), (first, first), (second, second), output=Literal[members])).accuracy == 2 / 3
+
+
+async def test_a_label_between_two_members_of_an_enum_is_refused():
+    with pytest.raises(ConfigError, match='"mw" is not among'):
+        await report(("mw", "MW"), output=Literal["mW", "MW"])
 
 
 async def test_a_field_that_no_label_has_is_not_judged_and_one_that_some_have_is_expected_to_be_absent():
@@ -179,6 +196,9 @@ async def test_a_wrong_key_stops_the_evaluation():
         ({"buyer": "Ann"}, 'The key "buyer" is not among ["buyerName"'),
         ({"lines": [{"nmae": "tea"}]}, "/lines/0"),
         ({"total": "N/A"}, "not a number"),
+        ({"total": "#DIV/0!"}, "not a number"),
+        ({"total": "Err:502"}, "not a number"),
+        ({"total": "<5"}, "not a number"),
         ({"total": "1,200"}, "ambiguous. Write it as 1200 or 1.200"),
         ({"total": math.nan}, "not a JSON value"),
         ({"day": "01/02/2026"}, "ambiguous. Write it as 2026-02-01 or 2026-01-02"),

@@ -58,7 +58,7 @@ class _Share(click.ParamType[float]):
 )
 @click.option("--precision", type=_Share(), default=0.95, show_default=True, help="Of the values that are accepted.")
 @samples_flag
-@click.option("--exact", is_flag=True, help="Count a string as wrong even if only its case or spacing differs.")
+@click.option("--exact", is_flag=True, help="Count a string as wrong even if only case or punctuation differs.")
 @concurrency_flag
 @click.option("--html", type=click.Path(dir_okay=False, writable=True, path_type=Path), help="Also write a page.")
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
@@ -95,29 +95,36 @@ def evaluate(
     if results:
         # The stored results take the place of the default model.
         models = [model for model in models if model.name or model.base_url]
-    reports += anyio.run(_measure, models, examples, samples, concurrency)
-    evaluation = Evaluation(reports, precision)
+    try:
+        anyio.run(_measure, models, examples, samples, concurrency, reports)
+    finally:
+        # The figures that have been paid for are shown even if a later model stops the run.
+        if reports:
+            _show(Evaluation(reports, precision), as_json, html)
+    if any(sum(report.failures.values()) == report.calls for report in reports):
+        raise SystemExit(1)
 
+
+def _show(evaluation: Evaluation, as_json: bool, html: Path | None) -> None:
     if as_json:
-        figures = {"precision": precision, "models": [_figures(report) for report in evaluation.models]}
+        figures = {"precision": evaluation.precision, "models": [_figures(report) for report in evaluation.models]}
         click.echo(json_line(figures), nl=False)
     else:
         click.echo(printable(str(evaluation)))
     if html:
         html.write_text(evaluation.to_html(), encoding="utf-8")
-    if any(sum(report.failures.values()) == report.calls for report in evaluation.models):
-        raise SystemExit(1)
 
 
-async def _measure(models: Sequence[Model], examples: LabelledSet, samples: int, concurrency: int) -> list[ModelReport]:
+async def _measure(
+    models: Sequence[Model], examples: LabelledSet, samples: int, concurrency: int, reports: list[ModelReport]
+) -> None:
+    """Add each model's report to `reports` as soon as it is done."""
     # Every client is made first, so that a mistake in the last one's flags costs no calls.
     clients = [await model.client(samples=samples) for model in models]
-    reports = []
     for model, client in zip(models, clients, strict=True):
         # Closing a client unloads its model before the next one loads.
         async with client:
             reports.append(await examples.measure(client, model.name or "", concurrency=concurrency, progress=True))
-    return reports
 
 
 def _figures(report: ModelReport) -> dict[str, Any]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
+from functools import cached_property
 from typing import Any
 
 from jsonrail._outputs._output import compile_output
@@ -22,6 +25,11 @@ _MOMENTS: dict[str | None, tuple[type[date | time], Callable[[str], Sequence[dat
     "time": (time, read_times),
     "date-time": (datetime, read_datetimes),
 }
+
+#: The marks that divide a sentence or end an abbreviation. In "1.5", ".5" and "14:30" they are part of a number.
+_PUNCTUATION = re.compile(r"[.,;:\u3001\u3002](?!\d)|(?<=[^\W\d])[.,;:]")
+#: A number may have a currency before it, and a unit after it. "#DIV/0!", "Err:502" and "<5" are no numbers.
+_NOT_BEFORE_A_NUMBER = re.compile(r"\D*[#:<>\u2264\u2265]")
 
 
 class ScoredField:
@@ -110,9 +118,17 @@ class ScoredField:
         readings = self.readings(value)
         if len(readings) == 1:
             return readings[0]
-        if self._exact:
+        if self._exact or _folded(value) in self._confusable:
             return str(value)
-        return " ".join(unicodedata.normalize("NFKC", value).casefold().split()) or None
+        return _folded(value) or None
+
+    @cached_property
+    def _confusable(self) -> set[str]:
+        """What is left of those members of an enum that only case or punctuation tells apart, as "mW" and "MW"."""
+        members = {choice for node in self._nodes for choice in node.enum or () if isinstance(choice, str)}
+        # A blank member must stay apart from null, which is what a blank text means otherwise.
+        counts = Counter(["", *map(_folded, members)] if self.admits("null") else map(_folded, members))
+        return {folded for folded, count in counts.items() if count > 1}
 
     def readings(self, text: str) -> Sequence[Decimal | date | time]:
         """What a string may stand for, if the field is a number, a date or a time. Its standard spelling wins."""
@@ -120,7 +136,7 @@ class ScoredField:
             with suppress(InvalidOperation):
                 if Decimal(text).is_finite():
                     return [Decimal(text)]
-            return read_numbers(text)
+            return [] if _NOT_BEFORE_A_NUMBER.match(text) else read_numbers(text)
         if self.moment_format:
             kind, read_other_spellings = _MOMENTS[self.moment_format]
             with suppress(ValueError):
@@ -134,6 +150,12 @@ class ScoredField:
             name = child_pointer(self.name, step)
             self._children[key] = ScoredField(name, key[1], exact=self._exact, has_defaults=self._has_defaults)
         return self._children[key]
+
+
+def _folded(text: str) -> str:
+    """Take out the differences of case, spacing, punctuation and Unicode form. Punctuation alone stays."""
+    text = unicodedata.normalize("NFKC", text).casefold()
+    return " ".join(_PUNCTUATION.sub(" ", text).split() or text.split())
 
 
 def root_field(output: Any, *, exact: bool = False) -> ScoredField:
