@@ -66,6 +66,7 @@ BENCHMARKS = {
     "local_speed": ["outlines"],
     "local_tools": [],
     "loop_stalls": [],
+    "nearest": [],
     "rate_limits": [],
     "regexes": [],
     "schema_targets": [],

@@ -1,3 +1,4 @@
+from ._calls.prompting._nearest import Nearest
 from ._client._async import Client
 from ._client._stream import Stream
 from ._client._sync import SyncClient, SyncStream
@@ -71,6 +72,7 @@ __all__ = [
     "Local",
     "ModelNotFound",
     "ModelReport",
+    "Nearest",
     "Options",
     "OutOfMemory",
     "OutputError",

@@ -124,6 +124,10 @@ class Job(ABC, Generic[ReplyT_co]):
         """Run the `check` of the settings on a valid reply. The objection that it returns fails the attempt."""
         return None
 
+    def make_room(self, error: JsonrailError, reply: str) -> bool:
+        """Shorten what we have added to the prompt, if that may be why an attempt failed. Say whether it was done."""
+        return False
+
     def failed(self, reply: Any, failure: Failure) -> None:
         """Hear why another attempt follows. `reply` is the failed one's handler, or `None` if it never began."""
 

@@ -15,7 +15,7 @@ from jsonrail._calls.judging._second_request import SecondRequest
 from jsonrail._calls.prompting._correction import Correction
 from jsonrail._calls.prompting._messages import instructed
 from jsonrail._calls.prompting._tool_history import for_mode
-from jsonrail._types._errors import InvalidOutput
+from jsonrail._types._errors import InvalidOutput, PromptTooLong, TokenLimitReached
 from jsonrail._types._prompts import Message
 from jsonrail.backends._base import JsonSchema, Profile, Request
 from jsonrail_schema import JsonrailError
@@ -36,6 +36,7 @@ class OutputJob(Job[OutputReply]):
 
     def __init__(self, question: Question, can_retry: Callable[[JsonrailError], bool]) -> None:
         self.question = question
+        self._examples = question.examples
         self._second_request = SecondRequest(question.settings.max_attempts, can_retry)
         options = replace(question.guard_options, refuses_losses=self._second_request.is_due, near_misses={})
         quoted_from = question.source if question.output.has_quoted else None
@@ -48,6 +49,19 @@ class OutputJob(Job[OutputReply]):
 
     async def check(self, reply: OutputReply) -> InvalidOutput | None:
         return await self.question.objection_to(reply.value)
+
+    def make_room(self, error: JsonrailError, reply: str) -> bool:
+        material = self.question.material
+        # A document can be divided, which gains more as long as it is longer than its examples.
+        rest = len(material.contents.text) if material else 0
+        if isinstance(error, TokenLimitReached) and self.settings.max_tokens is None:
+            # The reply may have met the end of the context. Only examples that are longer than it can matter much.
+            rest = max(rest, len(reply))
+        elif not isinstance(error, PromptTooLong):
+            return False
+        shorter = self._examples.shortened(rest)
+        self._examples = shorter or self._examples
+        return shorter is not None
 
     def _kind(self) -> Hashable:
         """Sets apart the requests that a server may treat differently, although their constraint is the same."""
@@ -80,7 +94,7 @@ class OutputJob(Job[OutputReply]):
         )
 
     def _messages_for(self, profile: Profile, mode: Mode, correction: Correction | None) -> list[Message]:
-        messages = self.question.examples.insert_into(self.question.messages, mode)
+        messages = self._examples.insert_into(self.question.messages, mode)
         if any(message.get("tool_calls") for message in messages):
             messages = for_mode(messages, mode, as_text=not profile.takes_tools)
         if self._describes_output(profile, mode):

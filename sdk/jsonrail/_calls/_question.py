@@ -16,7 +16,7 @@ from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import ConfigError, InvalidOutput
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail._types._options import Settings, Task
+from jsonrail._types._options import ExamplePool, Settings, Task
 from jsonrail._types._prompts import Message, Prompt
 
 if TYPE_CHECKING:
@@ -51,7 +51,10 @@ class Question:
         compiled = compile_output(output)
         conversation = to_messages(prompt)
         messages = with_system(conversation, settings.system)
-        examples = Examples(settings.examples, compiled)
+        if isinstance(settings.examples, ExamplePool):
+            examples = settings.examples._pick(prompt, task, compiled, settings.part_tokens)
+        else:
+            examples = Examples.of(settings.examples, compiled)
         material = Material.of(prompt)
         source = files = None
         if settings.gathers_evidence or compiled.has_quoted or material:
@@ -76,7 +79,7 @@ class Question:
     @classmethod
     async def prepare(cls, prompt: Prompt, output: Any, settings: Settings, task: Task | None = None) -> Question:
         """Do what `of` does, in a worker thread if that would hold the event loop for long."""
-        if is_large_output(output) or has_documents(prompt):
+        if is_slow_to_make(prompt, output, settings):
             return await in_thread(cls.of, prompt, output, settings, task)
         return cls.of(prompt, output, settings, task)
 
@@ -105,6 +108,19 @@ class Question:
         if _is_false(verdict):
             return _objection(f"The value did not pass the check {getattr(check, '__name__', type(check).__name__)}.")
         return None
+
+
+def is_slow_to_make(prompt: Prompt, output: Any, settings: Settings) -> bool:
+    """Say whether `Question.of` would hold the event loop for long."""
+    return is_large_output(output) or has_documents(prompt) or isinstance(settings.examples, ExamplePool)
+
+
+async def check_examples(settings: Settings, output: CompiledOutput) -> None:
+    """Raise a `ConfigError` unless every example that a call could be shown fits its output."""
+    if isinstance(settings.examples, ExamplePool):
+        await in_thread(settings.examples._check, output)
+    else:
+        Examples.of(settings.examples, output)
 
 
 def source_of(messages: Sequence[Message], given: str | None, *, is_needed: bool) -> Source | None:

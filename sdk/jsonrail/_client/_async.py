@@ -13,10 +13,8 @@ from typing_extensions import TypeForm
 
 from jsonrail._bulk._pool import Pool, Prompts, check_arguments
 from jsonrail._bulk._run import BulkRun
-from jsonrail._calls._question import Question
+from jsonrail._calls._question import Question, check_examples, is_slow_to_make
 from jsonrail._calls._size import in_thread, is_large_output
-from jsonrail._calls.prompting._examples import Examples
-from jsonrail._calls.prompting._material import has_documents
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._client._stream import Stream
 from jsonrail._outputs._output import compile_output
@@ -102,7 +100,7 @@ class Client:
                 hint="Use generate, or pass samples=1.",
             )
         make_question = partial(Question.of, prompt, output, settings)
-        return Stream(self._endpoints, make_question, slow_to_make=is_large_output(output) or has_documents(prompt))
+        return Stream(self._endpoints, make_question, slow_to_make=is_slow_to_make(prompt, output, settings))
 
     @overload
     async def map(
@@ -163,7 +161,7 @@ class Client:
         # A mistake in the arguments, the output or the examples would fail every prompt, so it raises here.
         check_arguments(prompts, concurrency)
         compiled = await in_thread(compile_output, output) if is_large_output(output) else compile_output(output)
-        Examples(settings.examples, compiled)
+        await check_examples(settings, compiled)
         run = BulkRun(self._endpoints, compiled, settings, store)
         with ExitStack() as stack:
             if store:

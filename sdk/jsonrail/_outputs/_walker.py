@@ -30,6 +30,10 @@ def leaves(nodes: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if not any(node.in_place())]
 
 
+def admits_null(nodes: Iterable[Node]) -> bool:
+    return bool(leaves(applicable_nodes(nodes, None)))
+
+
 def member_nodes(nodes: Iterable[Node], step: str | int) -> list[Node]:
     """The subschemas that these nodes have for the value of a key, or for the item at an index."""
     if isinstance(step, str):

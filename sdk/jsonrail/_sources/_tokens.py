@@ -19,11 +19,11 @@ import regex
 from jsonrail._sources._plain_text import Span, plain
 
 # Korean has spaces, but it joins particles to the names that one would quote.
-_UNSPACED = (
+UNSPACED = (
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}\u30fc\uff70\uff9e\uff9f]"
 )
 #: A letter of a script that has words. Unicode counts the modifier apostrophes as letters, but they serve as quotes.
-LETTER = rf"[\p{{L}}--{_UNSPACED}--[\u02b9-\u02bc]]"
+LETTER = rf"[\p{{L}}--{UNSPACED}--[\u02b9-\u02bc]]"
 # Arabic and Hebrew join words such as "and", "to" and "in" to the next word, as one letter each.
 _JOINED_WORD = r"(?<!\p{L}\p{L})(?<![\p{L}--[وفובלמש]])[وفبكلוהבכלמש](?=\p{L}{3})"
 _TOKEN = regex.compile(

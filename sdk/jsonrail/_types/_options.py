@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypedDict, Unpack, get_args
@@ -46,6 +47,18 @@ class Timeouts:
                 )
 
 
+class ExamplePool(ABC):
+    """The base of `jsonrail.Nearest`, which these types lie below and so cannot name. Its methods may take seconds."""
+
+    @abstractmethod
+    def _check(self, output: Any) -> None:
+        """Raise a `ConfigError` unless every label fits a compiled output."""
+
+    @abstractmethod
+    def _pick(self, prompt: Prompt, task: Task | None, output: Any, part_tokens: int | None) -> Any:
+        """Return the `Examples` for a prompt."""
+
+
 class Options(TypedDict, Generic[Value], total=False):
     """The keyword arguments of a call. Given to a client, they are the defaults of its calls.
 
@@ -54,7 +67,7 @@ class Options(TypedDict, Generic[Value], total=False):
     """
 
     system: System | None
-    examples: Sequence[tuple[Prompt, Any]] | None
+    examples: Sequence[tuple[Prompt, Any]] | ExamplePool | None
     schema_in_prompt: bool
     temperature: float | None
     top_p: float | None
@@ -83,7 +96,7 @@ class Settings:
 
     # What the model is told
     system: System | None = field(default=None, repr=False)
-    examples: Sequence[tuple[Prompt, Any]] = field(default=(), repr=False)
+    examples: Sequence[tuple[Prompt, Any]] | ExamplePool = field(default=(), repr=False)
     schema_in_prompt: bool = True
 
     # Sampling
@@ -117,7 +130,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         self._require("system", Sequence | None, 'a string, or a list of {"type": "text", "text": ...}', _is_text)
-        self._require("examples", Sequence, "a list of (prompt, answer) pairs", _are_pairs)
+        self._require("examples", Sequence | ExamplePool, "a list of (prompt, answer) pairs, or a Nearest", _are_pairs)
         self._require("temperature", int | float | None, "a number from 0", lambda value: value >= 0)
         self._require("top_p", int | float | None, "a number above 0, at most 1", lambda value: 0 < value <= 1)
         self._require("max_tokens", int | None, "a whole number from 1", lambda count: count >= 1)
@@ -178,7 +191,9 @@ def _is_text_block(block: object) -> bool:
     return False
 
 
-def _are_pairs(examples: Sequence[object]) -> bool:
+def _are_pairs(examples: Sequence[object] | ExamplePool) -> bool:
+    if isinstance(examples, ExamplePool):
+        return True
     return all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in examples)
 
 

@@ -7,6 +7,7 @@ not always the caller's: a strict server gets `{"counts": [{"key": "bolt", "valu
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from jsonrail._calls._modes import Mode
@@ -18,21 +19,38 @@ from jsonrail._types._prompts import Message, Prompt
 from jsonrail_schema import SchemaError
 
 
-class Examples:
-    """The caller's examples for one output. An answer that does not fit the output is a `ConfigError`."""
+@dataclass(frozen=True)
+class Example:
+    """A prompt and its right answer."""
 
-    def __init__(self, pairs: Sequence[tuple[Prompt, Any]], compiled: CompiledOutput) -> None:
-        self._prompts = [to_messages(prompt) for prompt, _ in pairs]
-        self._answers: list[Any] = []
-        for number, (_, answer) in enumerate(pairs, 1):
-            try:
-                self._answers.append(compiled.example_data(answer, _read))
-            except OutputError as error:
-                raise ConfigError(
-                    f"The answer of example {number} does not fit the output. {error.message}",
-                    pointer=error.pointer,
-                    hint="Give a value of the output's type, or the plain data of a right reply.",
-                ) from error
+    #: Its place among the caller's examples, counted from 1.
+    number: int
+    messages: Sequence[Message]
+    #: The answer as plain data, or as text.
+    answer: Any
+    #: How like the prompt it is, from 0 to 1, if `Nearest` has picked it.
+    similarity: float | None = None
+
+
+class Examples:
+    """The examples that one question is shown."""
+
+    def __init__(self, shown: Sequence[Example]) -> None:
+        self.shown = shown
+
+    @staticmethod
+    def of(pairs: Sequence[tuple[Prompt, Any]], compiled: CompiledOutput) -> Examples:
+        """Check the caller's own list. An answer that does not fit the output is a `ConfigError`."""
+        return Examples(
+            [
+                Example(number, to_messages(prompt), answer_data(number, answer, compiled))
+                for number, (prompt, answer) in enumerate(pairs, 1)
+            ]
+        )
+
+    def shortened(self, rest: int) -> Examples | None:
+        """Return examples of about half the size, if they may be changed and take more than `rest` characters."""
+        return None
 
     def insert_into(self, messages: Sequence[Message], mode: Mode) -> list[Message]:
         """Put the examples after the system message, ahead of the conversation."""
@@ -42,16 +60,27 @@ class Examples:
         return [*messages[:start], *self._turns(mode), *messages[start:]]
 
     def _turns(self, mode: Mode) -> Iterator[Message]:
-        for number, (prompt, answer) in enumerate(zip(self._prompts, self._answers, strict=True), 1):
+        for example in self.shown:
             try:
-                reply = mode.compiled.write_example(answer, mode.plan)
+                reply = mode.compiled.write_example(example.answer, mode.plan)
             except (SchemaError, ValueError) as error:
                 raise ConfigError(
-                    f"The answer of example {number} cannot be written in the shape that this server takes: {error}",
+                    f"The answer of example {example.number} cannot be written in this server's shape: {error}",
                     hint="Simplify the example. `jsonrail schema` shows what the server is sent.",
                 ) from error
-            yield from prompt
+            yield from example.messages
             yield {"role": "assistant", "content": reply}
+
+
+def answer_data(number: int, answer: Any, compiled: CompiledOutput) -> Any:
+    try:
+        return compiled.example_data(answer, _read)
+    except OutputError as error:
+        raise ConfigError(
+            f"The answer of example {number} does not fit the output. {error.message}",
+            pointer=error.pointer,
+            hint="Give a value of the output's type, or the plain data of a right reply.",
+        ) from error
 
 
 def _read(output: Any, text: str, _: int) -> Any:

@@ -79,7 +79,7 @@ def source_text(messages: Sequence[Message]) -> str | None:
     that the material has an image or a file, whose text is not known.
     """
     material = [message for message in messages if message.get("role") in _MATERIAL_ROLES or "output" in message]
-    if _has_media(material):
+    if has_media(material):
         return None
     system = [message for message in messages if message.get("role") in SYSTEM_ROLES]
     for part in (material, system):
@@ -89,12 +89,12 @@ def source_text(messages: Sequence[Message]) -> str | None:
     return None
 
 
-def _has_media(value: Any) -> bool:
+def has_media(value: Any) -> bool:
     """Say whether messages or their content parts hold anything but text."""
     if isinstance(value, Mapping):
         members = [value[key] for key in _TEXT_KEYS if key in value]
-        return _has_media(members) if members else "role" not in value
-    return isinstance(value, list | tuple) and any(map(_has_media, value))
+        return has_media(members) if members else "role" not in value
+    return isinstance(value, list | tuple) and any(map(has_media, value))
 
 
 def _content(parts: list[Mapping[str, Any]]) -> str | list[Mapping[str, Any]]:

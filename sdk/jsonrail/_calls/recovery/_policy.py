@@ -91,6 +91,8 @@ class Recovery:
             self._refusals.append((self._mode, error))
             self._step_down()
             return Next.RETRY
+        if self._job.make_room(error, reply):
+            return Next.RETRY
         # A reply that a lost connection has cut off counts as that loss.
         failure = error.__cause__ if isinstance(error, errors.Truncated) else error
         if isinstance(failure, errors.ServerError) and failure.retryable:

@@ -25,9 +25,8 @@ from jsonrail._evidence._trees import (
     spans_of,
     with_leaves,
 )
-from jsonrail._outputs._walker import applicable_nodes, member_nodes
+from jsonrail._outputs._walker import admits_null, applicable_nodes, member_nodes
 from jsonrail._sources import Span
-from jsonrail._strategies.parts._schemas import admits_null
 from jsonrail._types._evidence import Evidence
 from jsonrail_schema._for_sdk import Node, equality_key
 

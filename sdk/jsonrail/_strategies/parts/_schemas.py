@@ -16,7 +16,7 @@ from jsonrail._calls._answer import Answer
 from jsonrail._evidence._trees import Path
 from jsonrail._outputs._kinds import CompiledOutput, JsonOutput
 from jsonrail._outputs._output import compile_output
-from jsonrail._outputs._walker import applicable_nodes, leaves
+from jsonrail._outputs._walker import admits_null, applicable_nodes, leaves
 from jsonrail_schema import simplify
 from jsonrail_schema._for_sdk import (
     TARGETS,
@@ -128,10 +128,6 @@ class _Relaxer:
         is_tag = len(branches) == 1 and len(branches[0].enum or ()) == 1
         needs_no_null = is_tag or any(map(_is_list, branches)) or admits_null([node])
         return self.relax(node) if needs_no_null else _or_null(self.relax(node), node)
-
-
-def admits_null(nodes: Sequence[Node]) -> bool:
-    return bool(leaves(applicable_nodes(nodes, None)))
 
 
 def _is_list(node: Node) -> bool:
