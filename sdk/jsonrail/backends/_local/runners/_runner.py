@@ -52,6 +52,16 @@ class Runner(ABC):
         """
         return True
 
+    def resume_point(self, slot: int, length: int) -> int:
+        """How many of a slot's first `length` positions can be kept. A feed or a copy must start from such a point.
+
+        Keys and values can be cut anywhere, but a recurrent state only where it was saved.
+        """
+        return length
+
+    def bookmark(self, slot: int, position: int) -> None:  # noqa: B027
+        """Note that later requests may share this much of the slot's new request, so it should be a resume point."""
+
     @abstractmethod
     def copy(self, source: int, target: int, length: int) -> None:
         """Give `target` the first `length` positions of `source`."""

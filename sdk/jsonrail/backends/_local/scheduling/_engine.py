@@ -230,7 +230,7 @@ class Engine:
         slot.tokens += feed.tokens
         unchanged = min(feed.start, generation.transcript.take_shortest_cut(), len(generation.tokens) - 1)
         kept = unchanged + common_prefix_length(slot.tokens[unchanged:], generation.tokens[unchanged:-1])
-        del slot.tokens[kept:]
+        del slot.tokens[self.runner.resume_point(slot.index, kept) :]
 
         if generation.is_over:
             self._scheduler.remove(job)

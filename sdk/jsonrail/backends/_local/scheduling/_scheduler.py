@@ -82,11 +82,13 @@ class Scheduler:
 
         # The last token is always fed, because its logits are needed.
         prompt = job.generation.tokens[:-1]
-        lengths = {slot: common_prefix_length(slot.tokens, prompt) for slot in [*self.idle, *self.running.values()]}
+        shared = {slot: common_prefix_length(slot.tokens, prompt) for slot in [*self.idle, *self.running.values()]}
+        lengths = {slot: self._runner.resume_point(slot.index, length) for slot, length in shared.items()}
         source = max(lengths, key=lambda slot: lengths[slot])
         cached = lengths[source]
-        for other in self.running:
-            if common_prefix_length(other.generation.tokens, prompt) >= cached + _WORTH_WAITING:
+        for other, slot in self.running.items():
+            coming = common_prefix_length(other.generation.tokens, prompt)
+            if coming > shared[slot] and coming >= cached + _WORTH_WAITING:
                 return
 
         # An idle slot is taken over, unless most of what it holds would be lost to later requests.
@@ -99,6 +101,8 @@ class Scheduler:
             target = source
         if cached and target is not source:
             self._runner.copy(source.index, target.index, cached)
+        longest = max(shared.values())
+        self._runner.bookmark(target.index, longest if longest >= cached + _WORTH_WAITING else cached)
         self._start(job, target, cached)
 
     def make_room_for_step(self) -> None:
