@@ -14,6 +14,7 @@ from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._calls.throttling._slots import current_slot
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._strategies import Shelf, answer
+from jsonrail._strategies._escalation import SecondModels, escalated
 from jsonrail._types._errors import AuthenticationError, ModelNotFound, RateLimited
 from jsonrail._types._options import Settings, Task
 from jsonrail._types._prompts import Prompt
@@ -42,15 +43,21 @@ class BulkRun:
     """The state that the inputs of one `map` or `as_completed` share."""
 
     def __init__(
-        self, endpoints: Sequence[Endpoint], compiled: CompiledOutput, settings: Settings, store: Store | None
+        self,
+        endpoints: Sequence[Endpoint],
+        second_models: SecondModels,
+        compiled: CompiledOutput,
+        settings: Settings,
+        store: Store | None,
     ) -> None:
+        self._second_models = second_models
         self._endpoints = endpoints
         self._compiled = compiled
         self._settings = settings
         self._store = store
         self._fatal_error: JsonrailError | None = None
         self._forbidden_in_a_row = 0
-        for endpoint in endpoints:
+        for endpoint in filter(None, (*endpoints, second_models.endpoint_for(settings))):
             endpoint.throttle.renew_patience()
 
     async def outcome_of(self, index: int, given: Prompt | Task) -> Outcome:
@@ -101,7 +108,8 @@ class BulkRun:
         if self._fatal_error:
             return self._fatal_error
         try:
-            return await answer(question, self._endpoints, shelf)
+            second = self._second_models.endpoint_for(question.settings)
+            return await escalated(await answer(question, self._endpoints, shelf), second)
         except JsonrailError as error:
             return error
 

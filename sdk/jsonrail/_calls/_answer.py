@@ -59,6 +59,9 @@ class Answer:
     #: By pointer, the other values that parts of a document gave, and the lines that a list seems to have left out.
     conflicts: Mapping[str, Sequence[Evidence]] = field(default_factory=dict)
     uncovered: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict)
+    #: Whether a second model was asked, and then the first one's answer, unless this one comes from a store.
+    escalated: bool = False
+    first: Answer | None = None
 
     @classmethod
     def from_data(
@@ -108,6 +111,8 @@ class Answer:
             source=source.text if source else None,
             conflicts=self.conflicts,
             uncovered=self.uncovered,
+            escalated=self.escalated,
+            first=self.first.result() if self.first else None,
             # These hold the files' bytes, which a caller who wants no evidence must not be made to keep.
             files=self.question.files if self.evidence else None,
         )

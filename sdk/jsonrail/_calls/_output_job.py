@@ -45,7 +45,7 @@ class OutputJob(Job[OutputReply]):
         self.prompt_tokens = estimate_tokens(sum(map(len, options.prompt)))
         self.has_side_effects = question.output.calls_functions
         if question.task:
-            self.is_bulk, self.task_id = True, question.task.id
+            self.is_bulk, self.task_id = question.is_patient, question.task.id
 
     async def check(self, reply: OutputReply) -> InvalidOutput | None:
         return await self.question.objection_to(reply.value)

@@ -44,6 +44,8 @@ class Question:
     sample: int = 0
     #: The input of bulk work that the question comes from.
     task: Task | None = None
+    #: Whether it waits out a rate limit or an outage, if it is bulk work.
+    is_patient: bool = True
 
     @classmethod
     def of(cls, prompt: Prompt, output: Any, settings: Settings, task: Task | None = None) -> Question:
@@ -62,8 +64,11 @@ class Question:
             looked_in = to_messages(known.as_source(is_needed=compiled.has_quoted)) if known else messages
             source = source_of(looked_in, settings.source, is_needed=compiled.has_quoted)
             files = known.contents if known and source else None
-        if compiled.calls_functions and settings.samples > 1:
-            raise ConfigError("Each sample would run the output's function.", hint="Ask for its arguments as a model.")
+        if compiled.calls_functions and (settings.samples > 1 or settings.escalate):
+            raise ConfigError(
+                "Each sample, and a second model, would run the output's function again.",
+                hint="Ask for its arguments as a model.",
+            )
         return cls(
             prompt=conversation,
             messages=messages,

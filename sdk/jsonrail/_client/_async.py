@@ -19,6 +19,7 @@ from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._client._stream import Stream
 from jsonrail._outputs._output import compile_output
 from jsonrail._strategies import answer
+from jsonrail._strategies._escalation import SecondModels, escalated
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._options import Options, Settings, Value
 from jsonrail._types._outputs import Output, T
@@ -49,6 +50,7 @@ class Client:
     def __init__(self, *backends: Backend | str, **options: Unpack[Options]) -> None:
         self._settings = Settings().updated(options)
         self._endpoints = [Endpoint(to_backend(backend)) for backend in backends or [Local()]]
+        self._second_models = SecondModels(self._settings, to_backend)
 
     def __repr__(self) -> str:
         return f"Client({', '.join(endpoint.backend.name for endpoint in self._endpoints)})"
@@ -61,13 +63,13 @@ class Client:
 
     async def load(self) -> None:
         """Download and load the local models now, fallbacks included, rather than when a call first needs them."""
-        for endpoint in self._endpoints:
+        for endpoint in (*self._endpoints, *self._second_models.endpoints):
             await endpoint.backend.load()
 
     async def aclose(self) -> None:
         """Close the backends' connections and unload their models."""
         with anyio.CancelScope(shield=True):
-            for endpoint in self._endpoints:
+            for endpoint in (*self._endpoints, *self._second_models.endpoints):
                 await endpoint.backend.aclose()
 
     @overload
@@ -85,7 +87,8 @@ class Client:
     async def generate(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Result[Any]:
         """Like `structured`, with the reply's evidence, text, repairs, usage, timings and attempts."""
         question = await Question.prepare(prompt, output, self._settings.updated(options))
-        return (await answer(question, self._endpoints)).result()
+        second = self._second_models.endpoint_for(question.settings)
+        return (await escalated(await answer(question, self._endpoints), second)).result()
 
     @overload
     def stream(self, prompt: Prompt, output: Output[T], **options: Unpack[Options[T]]) -> Stream[T]: ...
@@ -94,10 +97,10 @@ class Client:
     def stream(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Stream[Any]:
         """A call whose value can be watched as it grows. Use it in `async with`."""
         settings = self._settings.updated(options)
-        if settings.samples > 1:
+        if settings.samples > 1 or settings.escalate:
             raise ConfigError(
-                "A call with several samples cannot be streamed, since its value is chosen only at the end.",
-                hint="Use generate, or pass samples=1.",
+                "A call with several samples or a second model cannot be streamed, since its value is chosen last.",
+                hint="Use generate, or pass samples=1 and escalate=False.",
             )
         make_question = partial(Question.of, prompt, output, settings)
         return Stream(self._endpoints, make_question, slow_to_make=is_slow_to_make(prompt, output, settings))
@@ -162,7 +165,7 @@ class Client:
         check_arguments(prompts, concurrency)
         compiled = await in_thread(compile_output, output) if is_large_output(output) else compile_output(output)
         await check_examples(settings, compiled)
-        run = BulkRun(self._endpoints, compiled, settings, store)
+        run = BulkRun(self._endpoints, self._second_models, compiled, settings, store)
         with ExitStack() as stack:
             if store:
                 await store.open(compiled, settings, self._endpoints[0].backend)

@@ -52,7 +52,7 @@ def gather_evidence(
     rivals = find_rivals(fields, places)
     token_logprobs = logprobs_by_pointer(logprobs, text, reasoning, positions or {})
     probabilities = {pointer: math.exp(sum(each)) for pointer, each in token_logprobs.items()}
-    shares = _agreements(value, other_samples, compiled)
+    shares = agreement_by_pointer(value, other_samples, compiled)
 
     evidence = {}
     for field in fields:
@@ -79,8 +79,9 @@ def gather_evidence(
     return evidence
 
 
-def _agreements(value: Any, other_samples: Sequence[Any], compiled: CompiledOutput) -> dict[str, float]:
-    if not other_samples:
+def agreement_by_pointer(value: Any, others: Sequence[Any], compiled: CompiledOutput) -> dict[str, float]:
+    """Return, for each scalar of a plain value, the share of all the answers that have it, however they spell it."""
+    if not others:
         return {}
-    others = [comparable(sample, compiled) for sample in other_samples]
-    return agreements(comparable(value, compiled), others)
+    value, *others = (comparable(with_defaults(each, compiled), compiled) for each in (value, *others))
+    return agreements(value, others)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -30,7 +30,18 @@ def concluded(answer: Answer) -> Answer:
     if files:
         evidence = {pointer: files.located(found) for pointer, found in evidence.items()}
         conflicts = {pointer: list(map(files.located, others)) for pointer, others in conflicts.items()}
-    for pointer in (*conflicts, *answer.uncovered):
+    return _with_doubts(replace(answer, evidence=evidence, conflicts=conflicts), (*conflicts, *answer.uncovered))
+
+
+def with_conflicts(answer: Answer, others: Mapping[str, Sequence[Evidence]]) -> Answer:
+    """Add other values to the conflicts of an answer that is concluded."""
+    conflicts = {pointer: [*answer.conflicts.get(pointer, ()), *values] for pointer, values in others.items()}
+    return _with_doubts(replace(answer, conflicts={**answer.conflicts, **conflicts}), others)
+
+
+def _with_doubts(answer: Answer, pointers: Iterable[str]) -> Answer:
+    evidence = dict(answer.evidence or {})
+    for pointer in pointers:
         if found := evidence.get(pointer):
             evidence[pointer] = replace(found, confidence=found.confidence * _DISPUTED)
         else:
@@ -39,7 +50,7 @@ def concluded(answer: Answer) -> Answer:
             with suppress(KeyError, TypeError):
                 value = reduce(getitem, split_pointer(pointer), answer.data)
             evidence[pointer] = Evidence(value=None if isinstance(value, list | dict) else value, confidence=0.0)
-    return replace(answer, evidence=evidence, conflicts=conflicts)
+    return replace(answer, evidence=evidence)
 
 
 def gathered(answer: Answer, other_samples: Sequence[Answer] = ()) -> dict[str, Evidence]:

@@ -22,7 +22,7 @@ async def best_answer(question: Question, endpoints: Sequence[Endpoint]) -> Answ
     if question.settings.samples > 1:
         return await _best_of_samples(question, endpoints)
     only = await ask(question, endpoints)
-    return await with_evidence(only) if question.settings.evidence else only
+    return await with_evidence(only) if question.settings.gathers_evidence else only
 
 
 async def _best_of_samples(question: Question, endpoints: Sequence[Endpoint]) -> Answer:

@@ -32,7 +32,7 @@ class Evidence:
     similarity: float | None = None
     #: The product of the probabilities of the value's tokens, or `None` if the backend gave none for this value.
     probability: float | None = None
-    #: The share of the samples that have this value, or `None` if there was only one.
+    #: The share of the samples, or of the two models of an escalated call, that have this value. It is `None` for one.
     agreement: float | None = None
     #: A score from 0 to 1. Values with a higher score are more often right, but it is not a probability.
     confidence: float

@@ -6,7 +6,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypedDict, Unpack, get_args
+from typing import Any, Generic, Literal, Protocol, TypedDict, Unpack, get_args
 
 from typing_extensions import TypeVar
 
@@ -47,6 +47,12 @@ class Timeouts:
                 )
 
 
+class AnyBackend(Protocol):
+    """A `Remote`, a `Local` or another `Backend`, which these types lie below and so cannot name."""
+
+    async def load(self) -> None: ...
+
+
 class ExamplePool(ABC):
     """The base of `jsonrail.Nearest`, which these types lie below and so cannot name. Its methods may take seconds."""
 
@@ -83,6 +89,7 @@ class Options(TypedDict, Generic[Value], total=False):
     source: str | None
     evidence: bool
     samples: int
+    escalate: AnyBackend | str | Literal[False] | None
     part_tokens: int | None
     timeouts: Timeouts
     max_attempts: int
@@ -118,6 +125,7 @@ class Settings:
     source: str | None = field(default=None, repr=False)
     evidence: bool = False
     samples: int = 1
+    escalate: AnyBackend | str | Literal[False] = False
 
     # Documents
     part_tokens: int | None = None
@@ -152,7 +160,7 @@ class Settings:
 
     @property
     def gathers_evidence(self) -> bool:
-        return self.evidence or self.samples > 1
+        return self.evidence or self.samples > 1 or bool(self.escalate)
 
     @property
     def guard_options(self) -> GuardOptions:

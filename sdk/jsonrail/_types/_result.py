@@ -160,12 +160,16 @@ class Result(Generic[T]):
     #: The text that the evidence's `start` and `end` point into.
     source: str | None = field(default=None, repr=False)
     _conversation: Sequence[Message] = field(default=(), repr=False, compare=False)
-    #: By pointer, the other values that parts of a `Document` gave.
+    #: By pointer, the other values that parts of a `Document` gave, or that a second model has overruled.
     conflicts: Mapping[str, Sequence[Evidence]] = field(default_factory=dict, repr=False, hash=False)
     #: By a list's pointer, the start and end of each passage of `source` that looks like an item and belongs to none.
     uncovered: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict, repr=False, hash=False)
     #: What `to_html` draws a document's pages from.
     files: Files | None = field(default=None, repr=False, compare=False)
+    #: Whether the model of the option `escalate` was asked. If that failed, the value is still the first model's.
+    escalated: bool = field(default=False, repr=False)
+    #: The first model's own result, if the call was escalated. A store does not keep it.
+    first: Result[T] | None = field(default=None, repr=False, compare=False)
 
     @property
     def messages(self) -> list[Message]:

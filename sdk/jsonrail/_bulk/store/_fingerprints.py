@@ -74,6 +74,10 @@ def asked_of(backend: Backend, settings: Settings) -> dict[str, str]:
 
 def option_digests(options: Mapping[str, Any]) -> dict[str, str]:
     values = {name: value for name, value in options.items() if name not in _UNSEEN_BY_THE_MODEL and value is not None}
+    if isinstance(second := values.get("escalate"), Backend):
+        values["escalate"] = str(second.model or second.name)
+    elif isinstance(second, str):
+        values["escalate"] = second.partition(":")[2].strip() or second
     # Only a list of examples is hashed. Anything else picks them from a pool, which may grow while a job goes on.
     if not isinstance(values.get("examples", ()), Sequence):
         values["examples"] = type(values["examples"]).__name__

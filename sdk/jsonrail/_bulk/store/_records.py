@@ -54,6 +54,8 @@ def answer_fields(answer: Answer, *, may_differ: bool) -> Record:
         findings["evidence"] = {pointer: dataclasses.asdict(found) for pointer, found in answer.evidence.items()}
     if answer.conflicts:
         findings["conflicts"] = {key: list(map(dataclasses.asdict, each)) for key, each in answer.conflicts.items()}
+    if answer.escalated:
+        fields["escalated"] = True
     if answer.uncovered:
         fields["uncovered"] = {pointer: list(map(list, spans)) for pointer, spans in answer.uncovered.items()}
     fields |= _without_unshown(findings, set(_scalars(value))) if written.output.is_python_type else findings
@@ -153,6 +155,7 @@ def stored_answer(record: Record, question: Question, *, typed: bool = True) -> 
         evidence=evidence if "evidence" in record else None,
         conflicts=conflicts,
         uncovered=uncovered,
+        escalated=bool(record.get("escalated")),
     )
 
 
