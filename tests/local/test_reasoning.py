@@ -49,7 +49,7 @@ def bench_for(benches):
     def with_template(name, has_marks=True):
         bench, tokenizer = benches[has_marks]
         tokenizer.chat_template = real_template(name)
-        bench.engine._prompt_builder = PromptBuilder(tokenizer, bench.vocabulary, 1024)
+        bench.engine._prompt_builder = PromptBuilder(tokenizer, bench.vocabulary, 1024, "It has no tower.")
         return bench
 
     return with_template
@@ -59,7 +59,7 @@ def converse(bench, wanted, **settings):
     """Have the model want this text. Returns the reply, and all that the model read before it picked its answer."""
     bench.script, bench.second = bench.vocabulary.encode_with_special(wanted.encode()), []
     generations, submit = [], bench.engine.submit
-    bench.engine.submit = lambda generation: generations.append(generation) or submit(generation)
+    bench.engine.submit = lambda generation, images: generations.append(generation) or submit(generation, images)
     try:
         reply = ask_now(bench.local, "Is it raining?", YES_OR_NO, **settings)
     finally:

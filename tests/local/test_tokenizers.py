@@ -135,14 +135,14 @@ def test_a_template_without_a_system_role_gets_its_text_from_the_user(tmp_path, 
 
 
 @pytest.mark.parametrize(
-    "part",
+    ("part", "words"),
     [
-        {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}},
-        {"type": "file", "file": {"filename": "scan.pdf", "file_data": "data:application/pdf;base64,AAAA"}},
+        ({"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}, "text only.*no vision tower"),
+        ({"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,AAAA"}}, "'file'"),
     ],
 )
-def test_an_image_or_a_file_is_refused_by_name(bench, part):
-    with pytest.raises(ConfigError, match=rf"text only.*'{part['type']}'"):
+def test_an_image_or_a_file_is_refused_by_name(bench, part, words):
+    with pytest.raises(ConfigError, match=words):
         ask_now(bench.local, [{"role": "user", "content": [{"type": "text", "text": "What?"}, part]}])
 
 

@@ -43,6 +43,7 @@ class Local(Backend):
         reasoning_tokens: How long a reasoning model may think before it has to answer.
         trust_remote_code: Run the Python files that come with the model.
         revision: A branch, tag or commit of the model's repository.
+        image_settings: Overrides what a vision model's preprocessor_config.json says, such as the `size` of images.
     """
 
     def __init__(
@@ -57,6 +58,7 @@ class Local(Backend):
         reasoning_tokens: int = 1024,
         trust_remote_code: bool = False,
         revision: str | None = None,
+        image_settings: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(model, str | os.PathLike):
             raise ConfigError(f"The model is a {type(model).__name__}.", hint="Pass a Hugging Face id or a folder.")
@@ -70,6 +72,7 @@ class Local(Backend):
             reasoning_tokens=reasoning_tokens,
             trust_remote_code=trust_remote_code,
             revision=revision,
+            image_settings=image_settings,
         )
         self.model = self._config.model
         self.provider = "local"
@@ -87,7 +90,10 @@ class Local(Backend):
     @property
     def options(self) -> Mapping[str, Any]:
         """The revision, and the settings that shape a reply."""
-        return {name: getattr(self._config, name) for name in ("revision", "whitespace", "reasoning_tokens")}
+        options = {name: getattr(self._config, name) for name in ("revision", "whitespace", "reasoning_tokens")}
+        if self._config.image_settings:
+            options["image_settings"] = dict(self._config.image_settings)
+        return options
 
     async def load(self) -> None:
         """Download the model if need be, and load it. Concurrent callers share one load."""
@@ -112,7 +118,14 @@ class Local(Backend):
         if request.tools:
             request, splitter = self._with_call_grammar(request, engine.call_format)
         generation = await result_of(in_thread(partial(engine.prepare, request), "compile"))
-        outbox = engine.submit(generation)
+        images = None
+        if inputs := generation.image_inputs:
+            encoder = engine.image_encoder()
+            while (encoding := encoder.try_to_start(inputs)) is None:
+                await result_of(encoder.free)
+                yield Delta(queued=True)
+            images = await result_of(encoding)
+        outbox = engine.submit(generation, images)
         try:
             while True:
                 delta = await outbox.get()

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from jsonrail._types._errors import ConfigError
 
@@ -26,6 +27,7 @@ class EngineConfig:
     reasoning_tokens: int
     trust_remote_code: bool
     revision: str | None
+    image_settings: Mapping[str, Any] | None
 
     def __post_init__(self) -> None:
         if not self.model:
@@ -44,6 +46,8 @@ class EngineConfig:
             raise ConfigError(f"revision is {self.revision!r}.", hint="Pass a branch, a tag or a commit as a string.")
         if not isinstance(self.trust_remote_code, bool):
             raise ConfigError(f"trust_remote_code is {self.trust_remote_code!r}.", hint="Pass True or False.")
+        if not isinstance(self.image_settings, Mapping | None):
+            raise ConfigError(f"image_settings is {self.image_settings!r}.", hint="Pass a dict.")
 
 
 def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

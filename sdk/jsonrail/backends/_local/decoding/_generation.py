@@ -57,6 +57,7 @@ class Generation:
         #: Set instead of `finish` if the model meant a value that the grammar cannot take.
         self.error: InvalidOutput | None = None
         self.prompt_length = len(prompt.tokens)
+        self.image_inputs = prompt.image_inputs
         #: How many of the prompt's tokens came from a prefix cache. The scheduler sets it.
         self.cached_tokens = 0
 

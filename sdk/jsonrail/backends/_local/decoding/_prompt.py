@@ -19,9 +19,14 @@ from jsonrail.backends._base import ToolDefinition
 from jsonrail.backends._local.decoding._call_format import as_template_tool, shown_name
 from jsonrail.backends._local.decoding._reasoning_format import ReasoningFormat, find_reasoning_format
 from jsonrail.backends._local.decoding._vocabulary import Vocabulary
+from jsonrail.backends._local.images._processor import ImageInputs, ImageProcessor
+from jsonrail.backends._protocols._messages import image_url
 
 # The mark with which a template opens or closes reasoning lies within this many tokens of the prompt's end.
 _ENDING = 32
+
+#: Stands for an image in a message's text, until the message goes to the template.
+_IMAGE = f"[image {secrets.token_hex(8)}]"
 
 #: Messages whose content is plain text, as chat templates take them.
 _Chat = list[dict[str, Any]]
@@ -32,6 +37,7 @@ _GREETING: _Chat = [{"role": "user", "content": "Good morning"}]
 class Prompt:
     """A prompt's tokens, and what decoding needs to know about it."""
 
+    #: The tokens that stand for an image are negative.
     tokens: list[int]
     #: The text of the last message and of all messages and tools, which is where a reply is likely to copy from.
     last_message: bytes
@@ -42,6 +48,7 @@ class Prompt:
     opens_reasoning: bool
     #: The model expects its first token to start with a space, which is no part of the reply.
     expects_leading_space: bool
+    image_inputs: ImageInputs | None = None
 
 
 class Transcript:
@@ -79,9 +86,13 @@ class Transcript:
 
 
 class PromptBuilder:
-    """Builds the prompts of one model. It may be used from several threads at once."""
+    """Builds the prompts of one model. It may be used from several threads at once.
 
-    def __init__(self, tokenizer: Any, vocabulary: Vocabulary, context: int) -> None:
+    `images` is the model's processor, or else says why the model reads only text.
+    """
+
+    def __init__(self, tokenizer: Any, vocabulary: Vocabulary, context: int, images: ImageProcessor | str) -> None:
+        self._images = images
         self._tokenizer = tokenizer
         self._vocabulary = vocabulary
         self._context = context
@@ -105,16 +116,17 @@ class PromptBuilder:
             raise ConfigError("The prompt has no messages.", hint="Pass a string or at least one message.")
         tool_names = {tool.name: shown_name(tool) for tool in tools}
         chat = [_for_template(message, tool_names) for message in messages]
+        urls = [url for message in messages for url in _image_urls(message)]
         template_tools = [as_template_tool(tool) for tool in tools]
         texts = [json.dumps(tool, ensure_ascii=False) for tool in template_tools]
-        texts += [message["content"] for message in chat]
+        texts += [message["content"].replace(_IMAGE, "\n") for message in chat]
         all_messages = "\n".join(texts).encode(errors="replace")
         # A text that cannot possibly fit is refused before the slow work of tokenizing it.
         if len(all_messages) > self._context * self._longest_token:
             raise self._too_long(f"{len(all_messages):,} bytes")
-        tokens = self._tokenize(chat, self._template_settings(reasoning, template_tools))
+        tokens, image_inputs = self._tokenize(chat, self._template_settings(reasoning, template_tools), urls)
 
-        ending = self._vocabulary.decode(tokens[-_ENDING:])
+        ending = self._vocabulary.decode(token for token in tokens[-_ENDING:] if token >= 0)
         marks = self._reasoning_format
         if marks and ending.rstrip().endswith(marks.closer):
             marks = None
@@ -131,6 +143,7 @@ class PromptBuilder:
             reasoning_format=marks,
             opens_reasoning=opens_reasoning,
             expects_leading_space=starts_words_with_space and not ending[-1:].isspace(),
+            image_inputs=image_inputs,
         )
 
     def _template_settings(self, reasoning: ReasoningEffort | None, tools: list[dict[str, Any]]) -> dict[str, Any]:
@@ -168,35 +181,50 @@ class PromptBuilder:
         except Exception:
             return ""
 
-    def _tokenize(self, chat: _Chat, settings: dict[str, Any]) -> list[int]:
+    def _tokenize(self, chat: _Chat, settings: dict[str, Any], urls: list[str]) -> tuple[list[int], ImageInputs | None]:
         safe_chat, safe_settings = self._special_names.disguise([chat, settings])
-        if self._has_template:
-            tokens = self._apply_template(safe_chat, safe_settings)
+        restore = self._special_names.restore if safe_chat != chat or safe_settings != settings else list
+        image_inputs = None
+        if urls:
+            processor = self._image_processor()
+            safe_settings["chat_template"] = processor.chat_template
+            accepted, _ = self._apply_template(safe_chat, safe_settings)
+            text = self._tokenizer.apply_chat_template(_in_parts(accepted), tokenize=False, **safe_settings)
+            tokens, image_inputs = processor.process(text, urls, restore)
+        elif self._has_template:
+            tokens = restore(self._apply_template(safe_chat, safe_settings)[1])
         else:
-            tokens = self._as_plain_dialogue(safe_chat)
-        if safe_chat != chat or safe_settings != settings:
-            tokens = self._special_names.restore(tokens)
+            tokens = restore(self._as_plain_dialogue(safe_chat))
         if max(tokens) >= self._vocabulary.width:
             raise ConfigError(
                 "The tokenizer gave a token that the model lacks.", hint="Check that they belong together."
             )
-        return tokens
+        return tokens, image_inputs
+
+    def _image_processor(self) -> ImageProcessor:
+        if isinstance(self._images, str):
+            raise ConfigError(
+                f"The prompt has an image, and the model reads text only. {self._images}",
+                hint="Use a vision model, such as HuggingFaceTB/SmolVLM-256M-Instruct, or pass the image's text.",
+            )
+        return self._images
 
     def _as_plain_dialogue(self, chat: _Chat) -> list[int]:
         lines = [f"{message['role'].capitalize()}: {message['content']}" for message in chat]
         return list(self._tokenizer.encode("\n\n".join([*lines, "Assistant:"])))
 
-    def _apply_template(self, chat: _Chat, settings: dict[str, Any]) -> list[int]:
-        """Apply the template to the messages as they are, or else to the simplest form of them."""
+    def _apply_template(self, chat: _Chat, settings: dict[str, Any]) -> tuple[_Chat, list[int]]:
+        """Apply the template to the messages as they are, or else to their simplest form. Returns the form too."""
         # A template is a program, and may raise anything.
         with suppress(Exception):
             tokens = self._run_template(chat, settings)
             if self._keeps_system_text(chat, tokens):
-                return tokens
+                return chat, tokens
         # The simplest form has no place for tool calls, and they must not be lost in silence.
-        has_calls = any("tool_calls" in message for message in chat)
+        if not any("tool_calls" in message for message in chat):
+            chat = _alternating(chat)
         try:
-            return self._run_template(chat if has_calls else _alternating(chat), settings)
+            return chat, self._run_template(chat, settings)
         except Exception as error:
             raise ConfigError(
                 f"The model's chat template refused the messages: {error}",
@@ -204,7 +232,8 @@ class PromptBuilder:
             ) from error
 
     def _run_template(self, chat: _Chat, settings: dict[str, Any]) -> list[int]:
-        return list(self._tokenizer.apply_chat_template(_in_parts(chat) if self._needs_parts else chat, **settings))
+        needs_parts = self._needs_parts or any(_IMAGE in message["content"] for message in chat)
+        return list(self._tokenizer.apply_chat_template(_in_parts(chat) if needs_parts else chat, **settings))
 
     def _keeps_system_text(self, chat: _Chat, tokens: list[int]) -> bool:
         """Some templates without a system role drop such messages in silence."""
@@ -264,6 +293,7 @@ def _for_template(message: Message, tool_names: Mapping[str, str]) -> dict[str, 
     role = str(message.get("role", "user"))
     turn = {**message, "role": "system" if role == "developer" else role, "content": _text_of(message)}
     turn.pop("reasoning_state", None)
+    turn.pop("images", None)
     # Many templates test only whether this key is there.
     calls = turn.pop("tool_calls", None)
     if calls:
@@ -280,10 +310,31 @@ def _as_shown(function: Mapping[str, Any], tool_names: Mapping[str, str]) -> Map
     return {**function, "name": tool_names.get(function["name"], function["name"]), "arguments": arguments}
 
 
-def _text_of(message: Message) -> str:
+def _parts_of(message: Message) -> list[Any]:
     content = message.get("content") or ""
-    parts = content if isinstance(content, list | tuple) else [content]
-    text = "\n".join(_text_of_part(part) for part in parts)
+    # Ollama's messages have their images beside the text, in base64.
+    images = [{"type": "image_url", "image_url": f"data:;base64,{data}"} for data in message.get("images") or ()]
+    return [*images, *(content if isinstance(content, list | tuple) else [content])]
+
+
+def _is_image(part: object) -> bool:
+    return isinstance(part, Mapping) and part.get("type") == "image_url"
+
+
+def _image_urls(message: Message) -> list[str]:
+    try:
+        return [str(image_url(part)) for part in _parts_of(message) if _is_image(part)]
+    except (KeyError, TypeError) as error:
+        raise ConfigError(
+            "A message has an image without a URL.", hint='Write {"type": "image_url", "image_url": {"url": ...}}.'
+        ) from error
+
+
+def _text_of(message: Message) -> str:
+    text = "".join(
+        _IMAGE * len(list(parts)) if are_images else "\n".join(map(_text_of_part, parts))
+        for are_images, parts in groupby(_parts_of(message), key=_is_image)
+    )
     # Tokenizers refuse lone surrogates.
     return text.encode(errors="replace").decode()
 
@@ -295,13 +346,18 @@ def _text_of_part(part: object) -> str:
         return str(part["text"])
     kind = part.get("type") if isinstance(part, Mapping) else type(part).__name__
     raise ConfigError(
-        f"The local engine reads text only, and a message has a part of type {kind!r}.",
-        hint="Pass the file's text instead, or send images, PDFs and audio to a server through Remote.",
+        f"The local engine reads only text and images, and a message has a part of type {kind!r}.",
+        hint="Pass a PDF as a Document, and an image as a Path or a File. Send audio to a server through Remote.",
     )
 
 
 def _in_parts(chat: _Chat) -> _Chat:
-    return [{**message, "content": [{"type": "text", "text": message["content"]}]} for message in chat]
+    return [{**message, "content": _as_parts(message["content"])} for message in chat]
+
+
+def _as_parts(text: str) -> list[dict[str, str]]:
+    pieces = [piece for piece in re.split(f"({re.escape(_IMAGE)})", text) if piece] or [""]
+    return [{"type": "image"} if piece == _IMAGE else {"type": "text", "text": piece} for piece in pieces]
 
 
 def _alternating(chat: _Chat) -> _Chat:

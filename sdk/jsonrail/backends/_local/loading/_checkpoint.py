@@ -6,6 +6,7 @@ import json
 import os
 import re
 import threading
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +26,15 @@ from transformers.utils.logging import set_tqdm_hook
 from jsonrail._types._errors import ConfigError, ModelNotFound
 from jsonrail.backends._local._config import EngineConfig
 from jsonrail.backends._local._failures import is_out_of_memory, summary
+from jsonrail.backends._local.images._encoder import ImageEncoder, Vision
+from jsonrail.backends._local.images._processor import ImageProcessor, load_processor
+from jsonrail.backends._local.loading._linear import modules_beside_language_model
 from jsonrail_schema import JsonrailError
 
 # transformers changes settings of its own while it loads, so two loads must not overlap.
 _loading = threading.Lock()
+# These vision models run only as text: Gemma 3n's tower needs timm, and Mllama sees images by cross-attention.
+_TEXT_ONLY = ("gemma3n", "mllama")
 
 
 class Checkpoint:
@@ -48,13 +54,35 @@ class Checkpoint:
     def is_quantized(self) -> bool:
         return bool(self._quantization)
 
-    def load_tokenizer(self) -> Any:
+    @cached_property
+    def tokenizer(self) -> Any:
         tokenizer = self._fetch(AutoTokenizer)
         is_multimodal = self.text_config is not self._model_config
         # mistral-common builds its prompts in code and has no such attribute.
         if is_multimodal and not getattr(tokenizer, "chat_template", True):
             tokenizer.chat_template = self._processor_template()
         return tokenizer
+
+    @cached_property
+    def _processor(self) -> ImageProcessor | str:
+        """The processor of a vision model, or else why the model reads only text."""
+        config, model_config = self._config, self._model_config
+        if type(model_config) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            return f"{config.model!r} has no vision tower."
+        if model_config.model_type in _TEXT_ONLY:
+            return f"The local engine cannot run the vision tower of {config.model!r}."
+        try:
+            return load_processor(config, model_config, self.tokenizer)
+        except JsonrailError:
+            raise
+        except Exception as error:  # Requests without images must still be served.
+            return f"The processor of {config.model!r} cannot be loaded: {' '.join(str(error).split())[:600]}"
+
+    def vision_of(self, model: Any) -> Vision | str:
+        """What shows images to the loaded model, or else why it reads only text."""
+        if isinstance(self._processor, str):
+            return self._processor
+        return Vision(self._processor, ImageEncoder(model))
 
     def load_model(self, dtype: torch.dtype | str, device: torch.device) -> Any:
         """Load the weights straight onto the device, so that a GPU's model need not fit in the host's memory."""
@@ -73,7 +101,12 @@ class Checkpoint:
                 )
             finally:
                 set_tqdm_hook(previous_hook)
-        if missing := sorted(report["missing_keys"]):
+        missing = sorted(report["missing_keys"])
+        towers = modules_beside_language_model(model)
+        if missing and all(model.get_submodule(name.rpartition(".")[0]) in towers for name in missing):
+            # A model that was tuned on text is often saved without its tower.
+            self._processor = f"{self._config.model!r} lacks the weights of its vision tower."
+        elif missing:
             raise ConfigError(
                 f"The model {self._config.model!r} lacks {len(missing)} weights, such as {missing[0]}, "
                 "so it would write noise.",
@@ -82,11 +115,12 @@ class Checkpoint:
         return model
 
     def _model_class(self) -> tuple[Any, dict[str, Any]]:
-        """What loads this model for text, and the settings that it needs."""
+        """What loads this model, and the settings that it needs."""
         if self._model_config.model_type == "gemma3n":
             return self._gemma3n_without_towers()
         config_class = type(self._model_config)
-        if config_class not in MODEL_FOR_CAUSAL_LM_MAPPING and config_class in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        needs_tower = isinstance(self._processor, ImageProcessor) or config_class not in MODEL_FOR_CAUSAL_LM_MAPPING
+        if needs_tower and config_class in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
             # Without an image, a vision-language model is a causal language model.
             return AutoModelForImageTextToText, {}
         return AutoModelForCausalLM, {}

@@ -53,11 +53,13 @@ def can_pack() -> bool:
 
 def to_float32(model: Any) -> None:
     """Make a CPU model compute in float32, with its 16-bit linear layers packed where that works."""
+    # Many vision towers read their layers' weights themselves, and the trial below runs only text.
+    towers = modules_beside_language_model(model)
     replaced = [
         (parent, name, child)
         for parent in model.modules()
         for name, child in parent.named_children()
-        if can_pack() and _fits_float16(child)
+        if can_pack() and child not in towers and _fits_float16(child)
     ]
     packed = _pack([child for _, _, child in replaced], joinable_layers(model))
     for parent, name, child in replaced:
@@ -70,6 +72,13 @@ def to_float32(model: Any) -> None:
         # This architecture reads its layers' weights itself, so it gets its plain layers back.
         for parent, name, child in replaced:
             setattr(parent, name, child.float())
+
+
+def modules_beside_language_model(model: Any) -> set[nn.Module]:
+    """The modules of a multimodal model's towers, and of what joins them to its language model."""
+    if model.config.get_text_config() is model.config:
+        return set()
+    return {*model.modules()} - {*model.get_decoder().modules(), model.get_output_embeddings()}
 
 
 def _pack(linears: list[nn.Linear], joinable: list[list[nn.Linear]]) -> dict[nn.Linear, nn.Module]:

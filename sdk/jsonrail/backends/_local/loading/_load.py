@@ -43,7 +43,7 @@ def _load(config: EngineConfig) -> Engine:
     dtype = pick_dtype(config.dtype, device)
     checkpoint = Checkpoint(config)
     context = _pick_context(checkpoint.text_config, config.context, device)
-    tokenizer = checkpoint.load_tokenizer()
+    tokenizer = checkpoint.tokenizer
     model, parameters = _load_model(checkpoint, dtype, device)
     if dtype == torch.float16 and _overflows(model, tokenizer):
         if config.dtype != "auto":
@@ -53,6 +53,7 @@ def _load(config: EngineConfig) -> Engine:
         free_unused_memory()
         dtype = torch.float32
         model, parameters = _load_model(checkpoint, dtype, device)
+    vision = checkpoint.vision_of(model)
     with torch.inference_mode():
         # Most models have more logits than their tokenizer has tokens, and only a pass tells for sure how many.
         width = model(input_ids=torch.tensor([[0, 1]], device=device)).logits.shape[-1]
@@ -62,7 +63,8 @@ def _load(config: EngineConfig) -> Engine:
             raise ModelNotFound(f"{config.model!r} has no usable tokenizer.", hint="Save it beside the model.")
         runner = runner_for(model, sample, slots=config.max_batch, context=context, parameters=parameters)
     _log_setup(config.model, device, dtype, runner, context)
-    return Engine(runner, tokenizer, vocabulary, context, config, _recommended_sampling(model.generation_config))
+    sampling = _recommended_sampling(model.generation_config)
+    return Engine(runner, tokenizer, vocabulary, context, config, sampling, vision)
 
 
 def _load_model(checkpoint: Checkpoint, dtype: torch.dtype, device: torch.device) -> tuple[Any, int]:

@@ -23,6 +23,8 @@ from transformers import AttentionInterface
 
 #: The name under which transformers knows our attention function.
 ATTENTION = "jsonrail"
+#: Given to a layer as its attention mask, this lets each token of a feed see the feed's later tokens too.
+BOTH_WAYS = object()
 
 
 class LayerAttention(NamedTuple):
@@ -38,6 +40,8 @@ class LayerAttention(NamedTuple):
     softcap: float | None
     #: One score for each head, which takes its share of the softmax like a key that has no value.
     sinks: Tensor | None = None
+    #: This is false in a pass that feeds only one image, to a layer in which an image's tokens all see each other.
+    causal: bool = True
 
     @property
     def group(self) -> int:
@@ -109,7 +113,9 @@ class _LayoutPass(ForwardPass):
 _current_pass: ContextVar[ForwardPass] = ContextVar("jsonrail_pass")
 
 
-def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **options: Any) -> tuple[Tensor, None]:
+def _attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any = None, *_: Any, **options: Any
+) -> tuple[Tensor, None]:
     """transformers calls this in each layer, with tensors of the shape `[1, heads, tokens, size]`."""
     if options.get("position_bias") is not None:
         raise NotImplementedError("its attention has a position bias")
@@ -123,6 +129,7 @@ def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, 
         window=window or None,
         softcap=options.get("softcap"),
         sinks=options.get("s_aux"),
+        causal=attention_mask is not BOTH_WAYS,
     )
     forward_pass = _current_pass.get()
     output = forward_pass.attend(query[0].transpose(0, 1), key[0].transpose(0, 1), value[0].transpose(0, 1), attention)

@@ -94,7 +94,7 @@ class Paged(Runner):
         tokens = sum(len(feed.tokens) for feed in feeds)
         wanted = sum(len(feed.wanted) for feed in feeds)
         longest_feed = max(len(feed.tokens) for feed in feeds)
-        if self._graphs is None or tokens > _MAX_GRAPH_TOKENS:
+        if self._graphs is None or tokens > _MAX_GRAPH_TOKENS or feeds[0].has_image:
             shape = _PassShape(tokens, len(feeds), longest_feed, wanted)
             inputs, sizes = self._pack_inputs(feeds, shape)
             return self._run(shape, sizes, inputs.to(self._device, non_blocking=True))
@@ -146,7 +146,7 @@ class Paged(Runner):
         for feed in feeds:
             wanted += [len(tokens) + index for index in feed.wanted]
             tokens += feed.tokens
-            positions += range(feed.start, feed.end)
+            positions += feed.positions
             cache_indexes += self._table.indexes(feed.slot, feed.start, feed.end)
             query_starts.append(len(tokens))
             pages += _padded(self._table.held[feed.slot], pages_in_row, self._spare_page)
@@ -225,7 +225,7 @@ def paged_attention(
         max_q=longest_feed,
         max_k=pages.shape[1] * PAGE,
         scale=attention.scale,
-        window_size=(earlier_keys, 0),
+        window_size=(earlier_keys, 0 if attention.causal else longest_feed),
         enable_gqa=attention.group > 1,
         seqused_k=key_lengths,
         block_table=pages,

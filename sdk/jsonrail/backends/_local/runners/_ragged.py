@@ -57,7 +57,7 @@ class Ragged(Runner):
         for feed in feeds:
             wanted += [len(tokens) + index for index in feed.wanted]
             tokens += feed.tokens
-            positions += range(feed.start, feed.end)
+            positions += feed.positions
         inputs = [torch.tensor(row, dtype=torch.long, device=self._device) for row in (tokens, positions, wanted)]
         forward_pass = _RaggedPass(self._cache, feeds)
         if self._lean is not None:
@@ -80,7 +80,7 @@ class _RaggedPass(ForwardPass):
         self._cache = cache
         self._feeds = feeds
         self._lengths = [len(feed.tokens) for feed in feeds]
-        self._biases: dict[tuple[int | None, int], list[Tensor | None]] = {}
+        self._biases: dict[tuple[int | None, int, bool], list[Tensor | None]] = {}
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, attention: LayerAttention) -> Tensor:
         tokens, kv_heads, group = queries.shape[0], attention.kv_heads, attention.group
@@ -91,9 +91,10 @@ class _RaggedPass(ForwardPass):
             output = _attend(queries.view(1, kv_heads, group, -1), visible, None, attention)
             return output.reshape(1, attention.heads, -1)
 
-        if (attention.window, group) not in self._biases:
-            self._biases[attention.window, group] = [_causal_bias(feed, attention, queries) for feed in self._feeds]
-        biases = self._biases[attention.window, group]
+        kind = attention.window, group, attention.causal
+        if kind not in self._biases:
+            self._biases[kind] = [_causal_bias(feed, attention, queries) for feed in self._feeds]
+        biases = self._biases[kind]
 
         # The query heads that share a key head are folded into the length, so that each key is read only once.
         folded = queries.view(tokens, kv_heads, group, -1).transpose(0, 1).reshape(1, kv_heads, tokens * group, -1)
@@ -130,7 +131,7 @@ def _causal_bias(feed: Feed, attention: LayerAttention, queries: Tensor) -> Tens
         return None
     key_positions = torch.arange(attention.first_visible(feed.start), feed.end, device=queries.device)
     distance = key_positions[-len(feed.tokens) :, None] - key_positions
-    hidden = distance < 0
+    hidden = (distance < 0) & attention.causal
     if attention.window is not None:
         hidden |= distance >= attention.window
     return queries.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf).repeat_interleave(attention.group, dim=0)

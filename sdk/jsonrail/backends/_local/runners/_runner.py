@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from jsonrail.backends._local.runners._images import EncodedImages
+
 #: The most tokens that a request feeds as a draft in one step, and the most positions at which it wants logits.
 MAX_DRAFT = 24
 MAX_PICKS = 12
@@ -24,11 +26,24 @@ class Feed(NamedTuple):
     tokens: list[int]
     #: The indexes of the tokens after which logits are wanted.
     wanted: list[int]
+    #: The images of the slot's prompt. Feeds that have some go through `run_feeds`.
+    images: EncodedImages | None = None
 
     @property
     def end(self) -> int:
         """The position after the last token."""
         return self.start + len(self.tokens)
+
+    @property
+    def positions(self) -> range:
+        """The positions that the model is told. After an image they may differ from the places in the slot."""
+        shift = self.images.shift if self.images else 0
+        return range(self.start + shift, self.end + shift)
+
+    @property
+    def has_image(self) -> bool:
+        """Whether the feed starts before its prompt's images end. Its pass cannot then be replayed from a graph."""
+        return self.images is not None and self.start < self.images.length
 
 
 class Runner(ABC):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -49,9 +50,9 @@ class Serial(Runner):
         new_tokens = tokens[len(self._tokens) :]
         if continues and self._token_by_token:
             for token in new_tokens:
-                self._feed([token])
+                self._feed([token], feed)
         elif new_tokens:
-            self._feed(new_tokens)
+            self._feed(new_tokens, feed)
         return self._logits[: len(feed.wanted)]
 
     def copy(self, source: int, target: int, length: int) -> None:
@@ -69,11 +70,13 @@ class Serial(Runner):
             return False
         return bool(self._cache) and tokens[:cached] == self._tokens
 
-    def _feed(self, tokens: list[int]) -> None:
+    def _feed(self, tokens: list[int], feed: Feed) -> None:
         # A pass that fails leaves the cache half written, so it is forgotten until the pass is over.
         cache, self._cache = self._cache, {}
-        inputs = torch.tensor([tokens], device=self._model.device)
-        output = self._model(input_ids=inputs, use_cache=True, **cache, **self._settings)
+        inputs = torch.tensor([tokens], device=self._model.device).clamp(min=0)  # An image's tokens are negative.
+        start = len(self._tokens)
+        with feed.images.placed(start, start + len(tokens)) if feed.images else nullcontext():
+            output = self._model(input_ids=inputs, use_cache=True, **cache, **self._settings)
         for name in _CACHE_NAMES:
             if name in output:
                 self._cache = {name: output[name]}

@@ -38,6 +38,8 @@ from jsonrail.backends._local.decoding._sampling import pick_tokens
 from jsonrail.backends._local.decoding._speculation import AcceptanceRates
 from jsonrail.backends._local.decoding._step import Pick, Sampling, StepPlan
 from jsonrail.backends._local.decoding._vocabulary import Vocabulary
+from jsonrail.backends._local.images._encoder import ImageEncoder, Vision
+from jsonrail.backends._local.runners._images import EncodedImages, run_feeds
 from jsonrail.backends._local.runners._runner import Feed, Runner
 from jsonrail.backends._local.scheduling._outbox import Outbox
 from jsonrail.backends._local.scheduling._scheduler import EngineJob, Scheduler, common_prefix_length
@@ -63,6 +65,7 @@ class Engine:
         context: int,
         config: EngineConfig,
         reasoning_sampling: Sampling,
+        vision: Vision | str = "It has no vision tower.",
     ) -> None:
         self.runner = runner
         self.compiler = GrammarCompiler(vocabulary, config.whitespace)
@@ -74,7 +77,8 @@ class Engine:
         self._context = context
         self._reasoning_tokens = config.reasoning_tokens
         self._reasoning_sampling = reasoning_sampling
-        self._prompt_builder = PromptBuilder(tokenizer, vocabulary, context)
+        processor, self._image_encoder = (vision, None) if isinstance(vision, str) else vision
+        self._prompt_builder = PromptBuilder(tokenizer, vocabulary, context, processor)
         self._rates = AcceptanceRates()
         self._scheduler = Scheduler(runner)
         #: `None` tells the decode thread to stop.
@@ -105,9 +109,15 @@ class Engine:
             failure = translated(error)
         raise failure
 
-    def submit(self, generation: Generation) -> Outbox:
+    def image_encoder(self) -> ImageEncoder:
+        """What encodes the `image_inputs` of a prepared request."""
+        if (encoder := self._image_encoder) is None:
+            raise _closed_error()
+        return encoder
+
+    def submit(self, generation: Generation, images: EncodedImages | None = None) -> Outbox:
         """Queue a prepared request. Its deltas, or its error, arrive in the outbox."""
-        job = EngineJob(generation, Outbox())
+        job = EngineJob(generation, Outbox(), images)
         with self._lock:
             if self.closed:
                 raise _closed_error()
@@ -142,6 +152,7 @@ class Engine:
             job.outbox.fail(copy(failure))
         # Callers may still refer to the engine, and they must not keep the weights and the cache alive.
         del self.runner, self._scheduler
+        self._image_encoder = None
         free_unused_memory()
 
     def _wait_for_work(self) -> bool:
@@ -175,6 +186,8 @@ class Engine:
     def _plan_job(self, job: EngineJob, count: int, batch_size: int) -> _Work:
         slot, tokens = self._scheduler.running[job], job.generation.tokens
         start = len(slot.tokens)
+        if job.images:
+            count = job.images.next_stop(start + count) - start
         if start + count < len(tokens):
             plan = StepPlan()  # This is a chunk of a long prompt, and nothing is picked before its end.
         elif self.runner.step_cost is None:
@@ -183,14 +196,15 @@ class Engine:
             # The requests of a batch share a step's fixed cost, so a right draft saves each of them less.
             plan = job.generation.plan(self.runner.step_cost / batch_size)
         wanted = [planned.request.position - start for planned in plan.picks]
-        return _Work(job, Feed(slot.index, start, tokens[start : start + count] + plan.draft, wanted), plan)
+        feed = Feed(slot.index, start, tokens[start : start + count] + plan.draft, wanted, job.images)
+        return _Work(job, feed, plan)
 
     def _step(self, batch: list[_Work]) -> None:
         if not batch:
             return
         requests = [planned.request for work in batch for planned in work.plan.picks]
         try:
-            logits = self.runner.forward([work.feed for work in batch])
+            logits = run_feeds(self.runner, [work.feed for work in batch])
             picks = iter(pick_tokens(logits, requests) if requests else [])
         except Exception as error:
             failure = translated(error)

@@ -20,6 +20,7 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 
 from jsonrail.backends._local.decoding._generation import Generation
+from jsonrail.backends._local.runners._images import EncodedImages
 from jsonrail.backends._local.runners._runner import MAX_DRAFT, Runner
 from jsonrail.backends._local.scheduling._outbox import Outbox
 
@@ -44,6 +45,7 @@ class EngineJob:
 
     generation: Generation
     outbox: Outbox
+    images: EncodedImages | None = None
     #: An earlier job has a lower number.
     arrival: int = field(default_factory=itertools.count().__next__)
     #: No token has been picked for it since it got its slot.
