@@ -3,6 +3,9 @@
 import csv
 import json
 import re
+import subprocess
+import sys
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -146,6 +149,39 @@ def test_a_second_run_asks_only_for_the_parts_that_have_no_answer(tmp_path):
     assert [LINES[-1] in shown(request) for request in second.requests] == [True]
     assert (result.value.model_dump()["rows"], result.evidence["/rows/40/payee"].page) == (ROWS, 2)
     assert len(records(store)) == 1
+
+
+def test_a_kill_repeats_only_the_parts_in_flight(tmp_path, monkeypatch):
+    def read(request):
+        return json.dumps(statement_in(request.json["messages"][-1]["content"]))
+
+    def stalls_at_the_end(request):
+        return (
+            Reply(fault="stall", lasts=300) if LINES[-1] in request.json["messages"][-1]["content"] else read(request)
+        )
+
+    def command(server):
+        return ["batch", "in", "out.jsonl", "--schema=schema.json", "--part-tokens=200", "--base-url", server.base_url]
+
+    monkeypatch.chdir(tmp_path)
+    Path("in").mkdir()
+    Path("in/statement.txt").write_text(STATEMENT.text)
+    Path("schema.json").write_text(json.dumps(Statement.model_json_schema()))
+    with ScriptedServer(stalls_at_the_end, dialect="vllm") as first:
+        process = subprocess.Popen([sys.executable, "-m", "jsonrail", *command(first)])
+        # Every part but the last has its record by now.
+        while process.poll() is None and not (
+            any(LINES[-1] in prompt for prompt in prompts(first))
+            and Path("out.jsonl").read_text().count("\n") == len(first.requests) - 1 > 2
+        ):
+            time.sleep(0.05)
+        assert process.poll() is None
+        process.kill()
+        process.wait()
+    with ScriptedServer(read, dialect="vllm") as second:
+        assert CliRunner().invoke(main, command(second)).exit_code == 0
+    assert [LINES[-1] in prompt for prompt in prompts(second)] == [True]
+    assert [record["value"]["rows"] for record in records()] == [ROWS]
 
 
 def test_a_stored_result_has_its_conflicts_boxes_and_uncovered_lines(tmp_path):
