@@ -71,6 +71,7 @@ BENCHMARKS = {
     "regexes": [],
     "schema_targets": [],
     "server_tools": [],
+    "typed_streams": [],
 }
 
 

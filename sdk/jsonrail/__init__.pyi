@@ -32,7 +32,7 @@ from ._types._errors import (
     TotalTimeout,
     Truncated,
 )
-from ._types._events import Event, Repair, Restart, TextAdded, TextReplaced, ValueDone
+from ._types._events import Event, ReasoningAdded, Repair, Restart, TextAdded, TextReplaced, ValueDone
 from ._types._evidence import Evidence
 from ._types._guard_options import Limits
 from ._types._options import Options, Task, Timeouts
@@ -79,6 +79,7 @@ __all__ = [
     "PromptTooLong",
     "Quoted",
     "RateLimited",
+    "ReasoningAdded",
     "ReasoningTimeout",
     "Refused",
     "Regex",

@@ -68,9 +68,20 @@ async def checks(client: Client, blocking: SyncClient) -> None:
 
     assert_type(await client.structured("", Point, check=is_near), Point)
     assert_type(await client.structured("", Point, check=bool), Point)
-    await client.structured("", Character, check=lambda hero: assert_type(hero, Character))
-    blocking.map([""], Point, check=lambda point: assert_type(point, Point))
+    blocking.map([""], Character, check=is_near)  # type: ignore[arg-type]
     await client.structured("", Character, check=is_near)  # type: ignore[arg-type]
+
+
+async def streams(client: Client, blocking: SyncClient, schema: dict[str, Any]) -> None:
+    async with client.stream("", list[Point]) as stream:
+        assert_type(await anext(stream.partials()), Any)
+        assert_type(await anext(stream.partials(typed=True)), list[Point])
+        assert_type(await anext(stream.items()), Any)
+        assert_type(await anext(stream.items("", Point)), Point)
+        assert_type(await anext(stream.items("", Point | Character)), Point | Character)
+    with blocking.stream("", Character) as blocking_stream:
+        assert_type(next(blocking_stream.partials(typed=True)), Character)
+        assert_type(next(blocking_stream.items("/points", Point)), Point)
 
 
 async def tools(client: Client, schema: dict[str, Any]) -> None:

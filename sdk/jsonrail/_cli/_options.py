@@ -19,6 +19,7 @@ from jsonrail._types._options import Options, ReasoningEffort, Timeouts
 from jsonrail._types._outputs import Choice, Grammar, Regex
 from jsonrail.backends._base import Backend
 from jsonrail.backends._local import Local
+from jsonrail.backends._protocols import DialectName
 from jsonrail.backends._remote import DIALECTS, Remote
 
 Command = Callable[..., None]
@@ -136,7 +137,9 @@ class Model:
             raise click.UsageError("A local model takes no --base-url.")
         if dialect == "local" or (dialect == "auto" and not self.base_url):
             return Local(name) if name else Local()
-        connect = functools.partial(Remote, base_url=self.base_url, api_key=self.api_key, dialect=dialect)
+        connect = functools.partial(
+            Remote, base_url=self.base_url, api_key=self.api_key, dialect=cast("DialectName", dialect)
+        )
         return connect(name or await _only_model(connect("unknown")))
 
 

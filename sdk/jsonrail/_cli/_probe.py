@@ -15,6 +15,7 @@ from jsonrail._printable import printable
 from jsonrail._types._errors import ConfigError, ConstraintIgnored, ConstraintRefused, OutputError
 from jsonrail._types._options import Timeouts
 from jsonrail._types._result import Attempt
+from jsonrail.backends._protocols import DialectName
 from jsonrail.backends._remote import Remote
 
 # The prompt asks for something else and never shows the schema, so only a grammar can produce this value.
@@ -34,7 +35,9 @@ _SCHEMA = {
 @api_key_flag
 @click.option("--timeout", type=float, default=120, show_default=True, help="Seconds for the test request.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
-def probe(url: str, model: str | None, dialect: str, api_key: str | None, timeout: float, as_json: bool) -> None:
+def probe(
+    url: str, model: str | None, dialect: DialectName, api_key: str | None, timeout: float, as_json: bool
+) -> None:
     """Say which server is at URL, whether it really enforces a schema, and its time to first token."""
     report = anyio.run(_examine, url, model, dialect, api_key, timeout)
     first_token = "none came" if report["first_token"] is None else f"{report['first_token']:.3f} s"
@@ -48,7 +51,9 @@ def probe(url: str, model: str | None, dialect: str, api_key: str | None, timeou
     click.echo(json.dumps(report) if as_json else printable("\n".join(lines)))
 
 
-async def _examine(url: str, model: str | None, dialect: str, api_key: str | None, timeout: float) -> dict[str, Any]:
+async def _examine(
+    url: str, model: str | None, dialect: DialectName, api_key: str | None, timeout: float
+) -> dict[str, Any]:
     async with aclosing(Remote(model or "unknown", base_url=url, api_key=api_key, dialect=dialect)) as remote:
         identity = await remote.identify()
     model = model or next(iter(identity.models), None)

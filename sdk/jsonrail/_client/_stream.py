@@ -10,14 +10,16 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Self, cast
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, cast, overload
+
+from typing_extensions import TypeForm
 
 from jsonrail._calls._ask import answer_of, call_for
 from jsonrail._calls._question import Question
 from jsonrail._calls._size import in_thread
 from jsonrail._calls.judging._partials import GrowingReply, PartialValues
 from jsonrail._calls.recovery._endpoint import Endpoint
-from jsonrail._client._items import Items
+from jsonrail._client._items import Items, ItemT
 from jsonrail._outputs._kinds import ToolsOutput
 from jsonrail._strategies import point_to_documents, streamed
 from jsonrail._types._errors import ConfigError, InvalidOutput, PromptTooLong, StringCut
@@ -71,14 +73,24 @@ class Stream(Generic[T]):
         return cast("Result[T]", self._outcome)
 
     async def events(self) -> AsyncIterator[Event]:
-        """Yield an event when text is added to a string or a value is finished, and a `Restart` before a retry."""
+        """Yield an event when reasoning or a string grows or a value is finished, and a `Restart` before a retry."""
         while self._unread or await self._advance():
             while self._unread:
                 yield self._unread.popleft()
 
-    async def partials(self) -> AsyncIterator[Any]:
-        """Yield the value so far, as plain dicts and lists that never change. The last one is the whole value."""
-        values = PartialValues()
+    @overload
+    def partials(self, *, typed: Literal[True]) -> AsyncIterator[T]: ...
+    @overload
+    def partials(self, *, typed: bool = False) -> AsyncIterator[Any]: ...
+    async def partials(self, *, typed: bool = False) -> AsyncIterator[Any]:
+        """Yield the value so far, as plain dicts and lists that never change. The last one is the whole value.
+
+        Args:
+            typed: Whether to yield the output's own type instead. Its finished parts are validated, and a field that
+                has not arrived is None, or an empty list.
+        """
+        await self._ensure_started()
+        values = PartialValues("typed" if typed and not self._question.output.gives_plain_data else "plain")
         is_running = True
         while is_running:
             is_running = await self._advance()
@@ -87,15 +99,24 @@ class Stream(Generic[T]):
             if partial is not PartialValues.NOTHING:
                 yield partial
 
-    async def items(self, pointer: str = "") -> AsyncIterator[Any]:
+    @overload
+    def items(self, pointer: str = "") -> AsyncIterator[Any]: ...
+    @overload
+    def items(self, pointer: str, item_type: type[ItemT]) -> AsyncIterator[ItemT]: ...
+    @overload
+    def items(self, pointer: str, item_type: TypeForm[ItemT]) -> AsyncIterator[ItemT]: ...
+    async def items(self, pointer: str = "", item_type: Any = Any) -> AsyncIterator[Any]:
         """Yield each finished element of the list at the JSON Pointer `pointer`, validated as its own type.
 
-        For a `Tools` output, the default list is that of its calls.
-
         An item cannot be taken back, so once one is out a failure raises instead of being retried.
+
+        Args:
+            pointer: Where the list is. For a `Tools` output, the default list is that of its calls.
+            item_type: The type of the elements, for type checkers. Plain data, as from a JSON Schema, is validated as
+                this type. An element of another class is a `ConfigError`.
         """
         await self._ensure_started()
-        items = Items(self._question.output, pointer)
+        items = Items(self._question.output, pointer, item_type, self._question.settings.context)
         while self._unread or await self._advance():
             try:
                 while self._unread:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Generic, Self, Unpack, overload
+from typing import Any, Generic, Literal, Self, Unpack, overload
 
 from typing_extensions import TypeForm
 
 from jsonrail._bulk._pool import Prompts
 from jsonrail._client._async import BulkOptions, Client
+from jsonrail._client._items import ItemT
 from jsonrail._client._portal import Portal
 from jsonrail._client._stream import Stream
 from jsonrail._types._events import Event
@@ -42,13 +43,23 @@ class SyncStream(Generic[T]):
         """See `Stream.events`."""
         return self._portal.iterate(self._stream.events())
 
-    def partials(self) -> Iterator[Any]:
+    @overload
+    def partials(self, *, typed: Literal[True]) -> Iterator[T]: ...
+    @overload
+    def partials(self, *, typed: bool = False) -> Iterator[Any]: ...
+    def partials(self, *, typed: bool = False) -> Iterator[Any]:
         """See `Stream.partials`."""
-        return self._portal.iterate(self._stream.partials())
+        return self._portal.iterate(self._stream.partials(typed=typed))
 
-    def items(self, pointer: str = "") -> Iterator[Any]:
+    @overload
+    def items(self, pointer: str = "") -> Iterator[Any]: ...
+    @overload
+    def items(self, pointer: str, item_type: type[ItemT]) -> Iterator[ItemT]: ...
+    @overload
+    def items(self, pointer: str, item_type: TypeForm[ItemT]) -> Iterator[ItemT]: ...
+    def items(self, pointer: str = "", item_type: Any = Any) -> Iterator[Any]:
         """See `Stream.items`."""
-        return self._portal.iterate(self._stream.items(pointer))
+        return self._portal.iterate(self._stream.items(pointer, item_type))
 
 
 class SyncClient:

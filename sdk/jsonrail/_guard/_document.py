@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._guard._errors import from_check, invalid
@@ -25,6 +25,7 @@ from jsonrail_schema import JsonrailError, Plan, SchemaError, simplify
 from jsonrail_schema._for_sdk import BranchChoice, BranchRecorder, Sink, feed_value, split_pointer
 
 if TYPE_CHECKING:
+    from jsonrail._guard.checking._typed_view import TypedView
     from jsonrail._outputs._validators import PartType
 
 
@@ -226,6 +227,22 @@ class Document:
     def exact(self) -> Any:
         """A snapshot with a Decimal wherever a float would lose digits."""
         return with_exact_numbers(self.builder.snapshot(), self.builder.rounded)
+
+    def typed_snapshot(self) -> Any:
+        """The value so far as the caller's type, or None if there is none to show."""
+        if self._type is None:
+            return self.builder.snapshot()
+        if self._compiled.calls_functions:
+            return None
+        if self._validated is not None:
+            return self._validated
+        return self._typed_view.of(self.builder.unfinished(), self.branch_choices)
+
+    @cached_property
+    def _typed_view(self) -> TypedView:
+        from jsonrail._guard.checking._typed_view import TypedView  # It imports Pydantic.
+
+        return TypedView(self._compiled, self._options.context)
 
     def item(self, pointer: str, value: Any) -> Any:
         """A finished element of a list, as the type of that list's elements."""

@@ -258,6 +258,10 @@ class CallGuard(Guard[Any]):
     def __init__(self, compiled: CompiledOutput, plan: Plans, options: GuardOptions) -> None:
         self._start(compiled, plan, options)
 
+    def typed_snapshot(self) -> Any:
+        """Return the value so far as the output's own type, or None before there is any."""
+        return self._reader.typed_snapshot()
+
     def branch_choices(self) -> list[Sequence[BranchChoice]]:
         """For each JSON document of the finished value, what its plain data does not tell of its classes."""
         pointers = [""]

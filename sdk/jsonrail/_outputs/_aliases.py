@@ -10,6 +10,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from jsonrail._outputs._core import UNKNOWN_CONFIG, Core
+
 KeyPath = list[str | int]
 _Leaf = TypeVar("_Leaf")
 
@@ -28,6 +30,13 @@ def lookup_paths(name: str, alias: Any, *, by_alias: bool, by_name: bool) -> lis
     if by_name and [name] not in paths:
         paths.append([name])
     return paths
+
+
+def field_paths(name: str, field: Core, config: Core) -> list[KeyPath]:
+    """The same for a field of a class that has this config."""
+    by_name = config.get("validate_by_name") or config.get("populate_by_name") or config is UNKNOWN_CONFIG
+    by_alias = config.get("validate_by_alias") is not False
+    return lookup_paths(name, field.get("validation_alias"), by_alias=by_alias, by_name=bool(by_name))
 
 
 def named_fields(schema: Mapping[str, Any]) -> Mapping[str, Any]:

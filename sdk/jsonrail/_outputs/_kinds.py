@@ -55,6 +55,11 @@ class CompiledOutput:
         """The schema of the output's plain data."""
         return Node()
 
+    @property
+    def gives_plain_data(self) -> bool:
+        """Whether the value is the JSON data itself, as for a JSON Schema."""
+        return False
+
     def list_at(self, pointer: str) -> str | None:
         """The pointer of the list that a caller means, or None if there is none whose items could be streamed."""
         return None
@@ -109,6 +114,10 @@ class JsonOutput(CompiledOutput):
 
         assert self.python_type
         return BranchTypes(self.python_type.whole, self.python_type.json_schema)
+
+    @property
+    def gives_plain_data(self) -> bool:
+        return self.python_type is None
 
     def list_at(self, pointer: str) -> str | None:
         return pointer if may_hold_list(self.tree, pointer) else None

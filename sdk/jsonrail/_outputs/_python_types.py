@@ -11,7 +11,7 @@ import inspect
 import typing
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
@@ -19,6 +19,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaError as CoreSchemaError
 
 from jsonrail._outputs._core import quoted_uses, walk_core
+from jsonrail._outputs._partial_types import Place
 from jsonrail._outputs._translate import Translator
 from jsonrail._outputs._type_schema import TightSchema
 from jsonrail._outputs._validators import PartType, has_calls
@@ -72,6 +73,11 @@ class CompiledType:
         self.has_schema_hooks = any(map(_is_callers, [*hooks, *extras, getattr(output, "model_json_schema", None)]))
         self._extras = [extra for extra in extras if isinstance(extra, dict)]
         self._extras_as_seen = copy.deepcopy(self._extras)
+
+    @cached_property
+    def place(self) -> Place:
+        """How an unfinished value of the type is shown."""
+        return Place(self.whole)
 
     @property
     def is_current(self) -> bool:

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from enum import Enum, EnumType
 from typing import Any
 
-from jsonrail._outputs._aliases import KeyPath, PathTree, lookup_paths, named_fields
+from jsonrail._outputs._aliases import PathTree, field_paths, lookup_paths, named_fields
 from jsonrail._outputs._core import UNKNOWN_CONFIG, Core, leaf_check, quoted_uses, takes_decimal_tuple
 from jsonrail._outputs._typed import FALLBACK, UNUSED_ALIAS, TypedNode
 from jsonrail._outputs._validators import PartType
@@ -211,7 +211,7 @@ class Translator:
 
     # Arrays
 
-    def _array(self, leading: list[Core], rest: Core | None, config: Core, **counts: Any) -> TypedNode:
+    def _array(self, leading: list[Core], rest: Core | None, config: Core, **facts: Any) -> TypedNode:
         """An array with a schema for each of its first items, and one for all further items."""
         item_types = [PartType(schema, config, self._definitions) for schema in leading]
         rest_type = PartType(rest, config, self._definitions) if rest else None
@@ -220,7 +220,7 @@ class Translator:
             prefix_items=tuple(self._node(schema, config) for schema in leading),
             items=self._node(rest, config),
             item_types=(*item_types, rest_type),
-            **counts,
+            **facts,
         )
 
     def _of_list(self, schema: Core, config: Core) -> Node:
@@ -229,7 +229,7 @@ class Translator:
         may_drop = schema["type"] not in ("list", "generator") or (
             items and items["type"].startswith(("default", "function"))
         )
-        node = self._array([], items, config, **_declared_counts(schema))
+        node = self._array([], items, config, source=schema, **_declared_counts(schema))
         if not may_drop:
             node.max_items = node.declared_max_size
         return node
@@ -242,7 +242,7 @@ class Translator:
         if variadic is None:
             return self._array(items, None, config, max_items=len(items))
         rest = items[variadic] if variadic == len(items) - 1 else None
-        return self._array(items[:variadic], rest, config, **_declared_counts(schema))
+        return self._array(items[:variadic], rest, config, source=schema, **_declared_counts(schema))
 
     # Objects
 
@@ -250,7 +250,7 @@ class Translator:
         keys = self._node(schema.get("keys_schema"), config)
         values = self._node(schema.get("values_schema"), config)
         names = keys if keys.types in (_STRING, _STRING | _NUMBER) or keys.quoted else None
-        return TypedNode(types=_OBJECT, additional_properties=values, property_names=names)
+        return TypedNode(types=_OBJECT, additional_properties=values, property_names=names, source=schema)
 
     _of_ordered_dict = _of_frozendict = _of_dict
 
@@ -258,7 +258,7 @@ class Translator:
         node = TypedNode(types=_OBJECT, source=schema)
         nested: PathTree[Node] = PathTree()
         for name, field in named_fields(schema).items():
-            paths = _field_paths(name, field, config)
+            paths = field_paths(name, field, config)
             inner = self._node(field["schema"], config)
             is_read = field.get("init", True)
             is_required = is_read and field.get("required", schema.get("total", True)) and not _has_default(field)
@@ -365,12 +365,6 @@ def _choices(values: list[Any], schema: Core, config: Core) -> Node:
         types = _STRING | _NUMBER | _BOOLEAN | _NULL
         return TypedNode(types=types, shown_whole=True, labels=tuple(values), **leaf)
     return TypedNode(core_type="enum", shown_whole=True)
-
-
-def _field_paths(name: str, field: Core, config: Core) -> list[KeyPath]:
-    by_name = config.get("validate_by_name") or config.get("populate_by_name") or config is UNKNOWN_CONFIG
-    by_alias = config.get("validate_by_alias") is not False
-    return lookup_paths(name, field.get("validation_alias"), by_alias=by_alias, by_name=bool(by_name))
 
 
 def _node_of_paths(tree: PathTree[Node]) -> Node:

@@ -41,7 +41,7 @@ class TypedNode(Node):
     item_types: tuple[PartType | None, ...] = ()
     #: The most characters or items that the type allows, even where only Pydantic can check that.
     declared_max_size: int | None = None
-    #: The core schema of a scalar, or of a class's fields.
+    #: The core schema of a scalar, a list, a dict, or a class's fields.
     source: object = None
     #: The keys of each field that may be left out, by the field's name.
     optional_keys: dict[str, tuple[str, ...]] = field(default_factory=dict)

@@ -104,9 +104,9 @@ class PartType:
     """A type, or the type of one part of a value such as a list's item, for validating that on its own."""
 
     def __init__(self, schema: Core, config: Core | None, definitions: dict[str, Core]) -> None:
-        self._schema: Any = schema
+        self.schema: Any = schema
         self._config: Any = None if config is UNKNOWN_CONFIG else config
-        self._definitions = definitions
+        self.definitions = definitions
         self._adapter: TypeAdapter[Any] | None = None
 
     @classmethod
@@ -120,16 +120,17 @@ class PartType:
         whole._adapter = adapter
         return whole
 
-    def part(self, schema: Core) -> PartType:
-        return PartType(schema, self._config, self._definitions)
+    def part(self, schema: Core, config: Core | None = None) -> PartType:
+        """The type of a part of this one, under the same config unless it has its own."""
+        return PartType(schema, config or self._config, self.definitions)
 
     @property
     def core(self) -> Any:
         """The core schema, with the definitions that it may refer to."""
-        if not self._definitions:
-            return self._schema
-        definitions: list[Any] = list(self._definitions.values())
-        return core_schema.definitions_schema(self._schema, definitions)
+        if not self.definitions:
+            return self.schema
+        definitions: list[Any] = list(self.definitions.values())
+        return core_schema.definitions_schema(self.schema, definitions)
 
     @cached_property
     def validator(self) -> TypeAdapter[Any] | SchemaValidator:

@@ -90,4 +90,13 @@ class Restart:
     pointer: str = ""
 
 
-Event: TypeAlias = TextAdded | TextReplaced | ValueDone | Restart
+@dataclass(frozen=True, slots=True)
+class ReasoningAdded:
+    """The model's reasoning grew by `text`. It is no part of the value."""
+
+    text: str
+    #: Every event has a pointer, by which a `Restart` takes it back.
+    pointer: str = field(default="", repr=False, kw_only=True)
+
+
+Event: TypeAlias = TextAdded | TextReplaced | ValueDone | ReasoningAdded | Restart

@@ -97,5 +97,7 @@ class GuardOptions:
     track_positions: bool = False
     #: Whether a leading block of reasoning is left out even of a text output that would allow it.
     always_skip_reasoning: bool = False
+    #: Whether the text in a block of reasoning is given as events.
+    shows_reasoning: bool = False
     #: For reading stored data again without its plan: the `CallGuard.branch_choices` of the reply that it came from.
     branch_choices: Sequence[BranchChoice] = ()

@@ -45,7 +45,7 @@ class CheckedDocument(CheckedText):
         # A value that is not in the source takes the list item around it along, which a stream could not take back.
         self._live = live and not mode.compiled.has_quoted
         self._writer = JsonWriter(_dump_for(mode.compiled))
-        self._partials = PartialValues(exact=True)
+        self._partials = PartialValues("exact")
         self._written: list[str] = []
 
     @property

@@ -20,7 +20,7 @@ from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._kinds import JsonOutput, TextOutput
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import InvalidOutput, OutputError, StringCut, ToolCalledInstead
-from jsonrail._types._events import Event, Repair, RepairKind, ValueDone
+from jsonrail._types._events import Event, ReasoningAdded, Repair, RepairKind, ValueDone
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._outputs import Regex
 from jsonrail._types._prompts import JsonContent, Message
@@ -71,6 +71,7 @@ class GuardedReply(CallGuard):
         self._backend = reading.backend
         self._profile = reading.profile
         self._mode = mode
+        self._shows_reasoning = reading.options.shows_reasoning
         self._blames = blames
         self._cut_detector = reading.cut_detector if mode.constraint else None
         self._loses_line_breaks = isinstance(mode.constraint, JsonSchema) and not reading.profile.writes_line_breaks
@@ -127,6 +128,8 @@ class GuardedReply(CallGuard):
     def take(self, delta: Delta) -> Iterator[list[Event]]:
         if delta.reasoning:
             self._reasoning.append(delta.reasoning)
+            if self._shows_reasoning:
+                yield [ReasoningAdded(delta.reasoning)]
         if delta.logprobs:
             self.logprobs += delta.logprobs
         if delta.reasoning_state:

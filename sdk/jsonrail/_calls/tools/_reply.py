@@ -29,7 +29,7 @@ from jsonrail._calls.tools._tags import TagSplitter
 from jsonrail._guard._errors import runaway
 from jsonrail._guard.checking._frames import events_of
 from jsonrail._types._errors import InvalidOutput, NoToolCalled, OutputError
-from jsonrail._types._events import Event, Repair, Restart, ValueDone
+from jsonrail._types._events import Event, ReasoningAdded, Repair, Restart, ValueDone
 from jsonrail._types._prompts import Message
 from jsonrail._types._tools import Step, ToolCall
 from jsonrail.backends._base import Delta, JsonSchema, TokenLogprob
@@ -103,6 +103,18 @@ class ToolsReply:
             return None
         return {"calls": [_as_data(call, exact=exact) for call in calls], "answer": answer}
 
+    def typed_snapshot(self) -> Step[Any] | None:
+        calls, answers = self._reader.calls, self._reader.answers
+        begun = [ToolCall(call.id, call.name, call.guarded.typed_snapshot()) for call in calls if call.guarded]
+        if begun := [call for call in begun if call.arguments is not None]:
+            return Step(tuple(begun), None)
+        answer = None
+        if answers and not calls:
+            answer = answers[0].arguments.typed_snapshot()
+        elif self._is_answering_in_text():
+            answer = self.content or None
+        return None if answer is None else Step((), answer)
+
     def item(self, pointer: str, value: Any) -> Any:
         call = self._reader.calls[int(pointer.removeprefix("/calls/"))]
         call.is_handed_out = True
@@ -159,9 +171,11 @@ class ToolsReply:
             raise runaway("size", self._reading.options.limits.size, None)
 
         for events in self._content.take(Delta(text=delta.text, reasoning=delta.reasoning)):
-            if events and self._is_answering_in_text():
+            if reasoning := [event for event in events if type(event) is ReasoningAdded]:
+                yield list(reasoning)
+            if len(events) > len(reasoning) and self._is_answering_in_text():
                 self._shows_an_answer = True
-                yield [replace(event, pointer="/answer") for event in events]
+                yield [replace(event, pointer="/answer") for event in events if type(event) is not ReasoningAdded]
         for piece in delta.tool_calls:
             repairs = delta.repairs if piece is delta.tool_calls[-1] else ()
             yield from self._follow(self._reader.feed(piece, repairs))

@@ -26,10 +26,12 @@ from jsonrail._guard.checking._frames import (
     ContainerFrame,
     Extent,
     OpenString,
+    Unfinished,
     array_extent,
     has_member,
     snapshot,
     string_extent,
+    unfinished,
 )
 from jsonrail._guard.checking._numbers import Unreadable, ValuePath, number_to_keep
 from jsonrail._guard.checking._prefixes import KeyPrefix
@@ -471,10 +473,17 @@ class Builder:
         """The value so far, or None before there is anything."""
         if self._last_partial:
             return self._last_partial.value
-        if self._string and self._string.is_visible:
-            self.flush()
-            return snapshot(self._frames, self._string.announced_text())
-        return snapshot(self._shown_frames(), None)
+        return snapshot(self._shown_frames(), self._shown_string())
+
+    def unfinished(self) -> Unfinished | str | None:
+        """The kept copy of what is shown, or None if the document has not begun, has ended or has failed."""
+        return None if self.errors else unfinished(self._shown_frames(), self._shown_string())
+
+    def _shown_string(self) -> str | None:
+        if not (self._string and self._string.is_visible):
+            return None
+        self.flush()
+        return self._string.announced_text()
 
     def partial(self) -> Partial:
         """The snapshot, and which of its parts are unfinished."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jsonrail._guard._text import append_piece
@@ -10,6 +10,9 @@ from jsonrail._guard.checking._prefixes import StringPrefix
 from jsonrail._outputs._shapes import Shape, ShapeTable, ValueSlot
 from jsonrail._types._events import Event, TextAdded, ValueDone
 from jsonrail_schema._for_sdk import child_pointer, members_of
+
+#: A typed view is built by recursion, so it leaves out open containers below this depth.
+_DEEPEST_TYPED = 130
 
 
 class ContainerFrame:
@@ -87,6 +90,26 @@ def snapshot(frames: list[ContainerFrame], open_string: str | None) -> Any:
         inner = copy
     # The outermost frame is a list that holds the document.
     return inner[0] if inner else None
+
+
+class Unfinished(NamedTuple):
+    """An object or array that has not ended, as a typed view is given it."""
+
+    #: Its finished members. It is the same dict or list for as long as it is open, and only grows.
+    members: Any
+    #: The containers and strings in it that have not ended either, by key or index.
+    open_members: Mapping[Any, Unfinished | str | None]
+    #: The shapes that it may still have, if those are known.
+    live: tuple[Shape, ...] = ()
+
+
+def unfinished(frames: list[ContainerFrame], open_string: str | None) -> Unfinished | str | None:
+    """The document that these frames are reading. The outermost frame only holds it."""
+    inner: Unfinished | str | None = open_string if len(frames) <= _DEEPEST_TYPED else None
+    for frame in reversed(frames[1:_DEEPEST_TYPED]):
+        is_between_members = frame.member_pointer is None
+        inner = Unfinished(frame.kept, {} if is_between_members else {frame.next_step: inner}, frame.live)
+    return inner
 
 
 def has_member(value: Any, step: str | int) -> bool:

@@ -124,6 +124,9 @@ class JsonReader(AnswerReader):
     def snapshot(self) -> Any:
         return self._shown.document.builder.snapshot() if self._shown else None
 
+    def typed_snapshot(self) -> Any:
+        return self._shown.document.typed_snapshot() if self._shown else None
+
     def positions(self) -> dict[str, tuple[int, int]]:
         return self._shown.document.builder.positions if self._shown else {}
 

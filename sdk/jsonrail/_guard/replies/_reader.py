@@ -19,7 +19,7 @@ from jsonrail._guard._errors import truncated
 from jsonrail._guard._text import WhitespaceRun
 from jsonrail._guard.replies._loops import Loop
 from jsonrail._guard.replies._repetition import RepetitionRules
-from jsonrail._types._events import Event, Repair
+from jsonrail._types._events import Event, ReasoningAdded, Repair
 from jsonrail._types._guard_options import GuardOptions
 
 
@@ -99,6 +99,10 @@ class AnswerReader(ABC):
     def snapshot(self) -> Any:
         """Return the value so far, as plain data."""
 
+    def typed_snapshot(self) -> Any:
+        """Return the value so far, as the type that the result will have."""
+        return self.snapshot()
+
     @abstractmethod
     def positions(self) -> dict[str, tuple[int, int]]:
         """Return the start and end in the reply of each scalar of the result, by its pointer."""
@@ -171,11 +175,17 @@ class AnswerReader(ABC):
         found = self._text.find(end, self._index)
         if found < 0:
             # The last few characters may be the start of the mark.
-            self._advance(max(len(self._text) - self._index - len(end) + 1, 0))
+            self._pass_reasoning(max(len(self._text) - self._index - len(end) + 1, 0))
             return WAIT
-        self._advance(found + len(end) - self._index)
+        self._pass_reasoning(found - self._index)
+        self._advance(len(end))
         self._reasoning_ends = self._reasoning_ends[1:]
         return GO_ON
+
+    def _pass_reasoning(self, length: int) -> None:
+        if length and self._options.shows_reasoning:
+            self.events.append(ReasoningAdded(self._ahead(length)))
+        self._advance(length)
 
     def _take_events(self, document: Document) -> None:
         builder = document.builder

@@ -203,6 +203,13 @@ class TaggedReader(AnswerReader):
             spans.append({"begin": tag.begin} if value is None else {"begin": tag.begin, "value": value})
         return {"text": self._reply[0], "spans": spans}
 
+    def typed_snapshot(self) -> TaggedText | None:
+        if not self._reply:
+            return None
+        self._reply = ["".join(self._reply)]
+        spans = (Span(tag.begin, document.typed_snapshot()) for tag, document in self._spans)
+        return TaggedText(self._reply[0], tuple(span for span in spans if span.value is not None))
+
     def positions(self) -> dict[str, tuple[int, int]]:
         return {pointer: place for span in self._spans for pointer, place in span.document.builder.positions.items()}
 

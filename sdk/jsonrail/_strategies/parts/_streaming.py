@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from typing import Any
 
 from jsonrail._calls._answer import Answer
 from jsonrail._calls._question import Question
 from jsonrail._calls._size import in_thread
 from jsonrail._evidence._trees import Path, Tree, at_path, data_of, holds_rows, pointer_of
+from jsonrail._guard.checking._frames import Unfinished
+from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._walker import nodes_at
 from jsonrail._strategies._assembly import guard_for_merged
 from jsonrail._strategies.parts._merging import conformed
@@ -41,12 +43,28 @@ class PartsReply:
         """Return the rows so far. Any other value may yet be overruled by a later part."""
         if self.answer:
             return self.answer.data
+        return self._nested(list)
+
+    def typed_snapshot(self) -> Any:
+        output = self._question.output
+        assert isinstance(output, JsonOutput)
+        # As in `item`, a row's data may not tell its class.
+        if self.answer or self._reader.has_branches or output.calls_functions:
+            return self.value
+        from jsonrail._guard.checking._typed_view import TypedView  # It imports Pydantic.
+
+        # Each wave is twice as large as the last, so validating all the rows again keeps the cost linear.
+        view = TypedView(output, self._question.settings.context)
+        return view.of(_unfinished(self._nested(lambda rows: Unfinished(rows, {}))), lambda value, steps: ())
+
+    def _nested(self, as_list: Callable[[list[Any]], Any]) -> Any:
+        """Return the tables, each inside the objects that lead to it."""
         root: dict[str, Any] = {}
         for path, rows in self._rows.items():
             holder, *keys = root, "", *path
             for key in keys[:-1]:
                 holder = holder.setdefault(key, {})
-            holder[keys[-1]] = list(rows)
+            holder[keys[-1]] = as_list(rows)
         return root.get("")
 
     def item(self, pointer: str, value: Any) -> Any:
@@ -83,6 +101,12 @@ class PartsReply:
             for item in items[len(rows) : -1 if any(map(holds_rows, items)) else None]:
                 rows.append(data_of(item))
                 yield from _events(rows[-1], child_pointer(pointer_of(path), len(rows) - 1), set())
+
+
+def _unfinished(tables: dict[str, Any] | Unfinished | None) -> Unfinished | None:
+    if not isinstance(tables, dict):
+        return tables
+    return Unfinished({}, {key: _unfinished(inner) for key, inner in tables.items()})
 
 
 def _events(data: Any, pointer: str, given: set[str]) -> Iterator[Event]:
