@@ -31,14 +31,17 @@ def folder(tmp_path_factory, tokenizer):
 
 
 class Bench:
-    """A loaded engine whose passes are recorded, and whose model can be told what to write."""
+    """A loaded engine whose passes are recorded, and whose model can be told what to write.
 
-    def __init__(self, folder, **options):
+    `gap` is the difference between the logits of its first choice and its second.
+    """
+
+    def __init__(self, folder, gap=100, **options):
         self.local = Local(folder, **{"device": "cpu", "dtype": "float32", "max_batch": 4, **options})
         self.engine = anyio.run(engine_of, self.local)
         self.vocabulary = self.engine.compiler.compile(None).vocabulary
         self.script = None
-        steer(self.engine, lambda _, reply: [] if self.script is None else self._wish(reply) + self.second)
+        steer(self.engine, lambda _, reply: [] if self.script is None else self._wish(reply) + self.second, gap)
         self.passes = watch(self.engine.runner)
 
     def wants(self, *parts, second=None):

@@ -80,7 +80,7 @@ def steer(engine, wishes, gap=100):
         ]
         if cells:
             rows, tokens, values = torch.tensor(cells).to(logits.device, non_blocking=True).T
-            logits[rows, tokens] = values.to(logits.dtype)
+            logits[rows.long(), tokens.long()] = values.to(logits.dtype)
         return logits
 
     engine.runner.forward = steered

@@ -122,6 +122,13 @@ def test_a_tool_that_does_not_exist_is_not_turned_into_one_that_does(caller, nam
             ask_now(caller.local, "Go", tools=tools)
 
 
+def test_an_invented_tool_is_refused_even_if_a_real_one_was_nearly_as_likely(folder, tmp_path, new_bench):
+    bench = new_bench(with_template(tmp_path, folder, TAGGED), gap=0.1)
+    bench.wants(call("traffic", '{"city": "Oslo"}'), second="weather")
+    with pytest.raises(InvalidOutput, match="no tool whose name"):
+        ask_now(bench.local, "Go", tools=TOOLS)
+
+
 def test_a_tool_that_is_not_strict_takes_any_object(caller):
     caller.wants(call("weather", '{"town": 1}'))
     reply = ask_now(caller.local, "Go", tools=[ToolDefinition("weather", TOOLS[0].parameters)])
