@@ -122,6 +122,26 @@ async def test_a_guess_is_not_worth_a_second_request(probability, requests):
     assert (len(result.attempts), result.doubtful()) == (requests, ["/guest"])
 
 
+class Miscopying(Guessing):
+    """Beside its guess it miscopies a dish. Asked again, it gives null and the right dish."""
+
+    async def stream(self, request):
+        if any(message["role"] == "assistant" for message in request.messages):
+            yield Delta(text=order(None, "choc cake"), finish="stop")
+        else:
+            tokens = [*self.tokens[:2], TokenLogprob(', "dishes": ["choc cakes"]}', 0)]
+            yield Delta(text=order("Bo", "choc cakes"), logprobs=tokens, finish="stop")
+
+
+@pytest.mark.parametrize(("probability", "is_named", "doubtful"), [(0.3, False, ["/guest"]), (0.999, True, [])])
+async def test_a_request_for_another_value_does_not_name_a_guess_which_stays_doubtful(probability, is_named, doubtful):
+    result = await Client(Miscopying(probability), backoff=0).generate(TEXT, Order)
+    *_, reply, complaint = [message["content"] for message in result.attempts[1].messages]
+    assert reply.startswith('{"guest": null')
+    assert ('"Bo"' in complaint, result.doubtful()) == (is_named, doubtful)
+    assert result.value == Order(guest=None, dishes=["choc cake"])
+
+
 async def test_a_stream_that_has_handed_out_items_ends_with_a_doubt():
     async with client_of(order(None, "tea", "soup")).stream(TEXT, Order) as stream:
         assert [dish async for dish in stream.items("/dishes")] == ["tea"]

@@ -39,7 +39,10 @@ class OutputJob(Job[OutputReply]):
         self._examples = question.examples
         self._second_request = SecondRequest(question.settings.max_attempts, can_retry)
         options = replace(
-            question.guard_options, refuses_losses=self._second_request.is_due, near_misses={}, shows_reasoning=True
+            question.guard_options,
+            refuses_losses=self._second_request.worth_asking_for,
+            near_misses={},
+            shows_reasoning=True,
         )
         quoted_from = question.source if question.output.has_quoted else None
         super().__init__(question.settings, options, quoted_from, is_large_output(question.output))

@@ -149,11 +149,9 @@ class Document:
         """The error for a builder that has read past broken rules."""
         first = builder.errors.named[0]
         if first.misquotes and isinstance(builder, QuotingBuilder):
-            for miss in builder.losses:
-                builder.errors.add(miss.error)
+            builder.add_losses(builder.errors)
         if not (self._options.all_errors or (first.misquotes and len(builder.errors.named) > 1)):
-            first.offset = self._last_offset
-            return first
+            return builder.errors.first(self._last_offset)
         if self._type and self._options.all_errors:
             from jsonrail._guard.checking._pydantic import add_further_errors  # It imports Pydantic.
 

@@ -66,6 +66,7 @@ class Miss:
     passage: str | None
     #: Its start and end in the reply.
     place: tuple[int, int]
+    is_nullable: bool
     #: Whether the source has something like it, or has another value of the object that would be left out with it.
     has_trace: bool
 
@@ -85,9 +86,9 @@ class GuardOptions:
     source: SourceIndex | None = None
     #: Whether a nullable value becomes null even if the source has something like it, since the caller reads doubts.
     prefers_doubt: bool = False
-    #: It is given the values that a valid answer has lost, and the error for them, and says whether to raise that.
-    refuses_losses: Callable[[Sequence[Miss], InvalidOutput], bool] | None = None
-    #: By output, the misses that had a trace. The attempts of one call share this, and each adds its own.
+    #: It is given the values that an answer has lost, and returns those for which the answer is to be rejected.
+    refuses_losses: Callable[[Sequence[Miss]], Sequence[Miss]] | None = None
+    #: By output, the misses that are doubtful if a later reply lacks them. The attempts of one call share this.
     near_misses: dict[Any, list[Miss]] | None = field(default=None, compare=False)
     #: The texts of the prompt. Repetition that they show too is data, not a runaway.
     prompt: tuple[str, ...] = ()

@@ -67,7 +67,7 @@ class WrappedJob(Job[WrappedReply[Any]]):
             prompt=tuple(texts(request.messages)) if request.checked else (),
             source=source,
             # A response has no place for a doubt, so no quoted value is ever left out.
-            refuses_losses=lambda misses, error: True,
+            refuses_losses=lambda misses: misses,
         )
         super().__init__(policy.settings, options, source, is_large_output([compiled.output for compiled in outputs]))
         self.kind, self.server_retries = request.kind, policy.server_retries

@@ -1,8 +1,9 @@
 """Decides whether the model is asked again before a quoted value that was not found is left out.
 
-A failed lookup does not prove that the source lacks a value, so the model gets one chance to copy it. That request is
-saved only where it does not pay: when nothing in the source is like the values, and the model was unsure of them.
-Small models make such guesses in most replies, and a second request only brings others.
+A failed lookup does not prove that the source lacks a value, so the model gets one chance to copy it. Only a guess is
+not asked for again: a value that the model was unsure of, and that nothing in the source is like. Small models make
+guesses in most replies, and write them again if a correction names them. So a request that is made for other values
+shows the nullable ones as null, and says nothing of them.
 """
 
 from __future__ import annotations
@@ -13,7 +14,6 @@ from collections.abc import Callable, Sequence
 
 from jsonrail._calls.judging._guarded_reply import GuardedReply
 from jsonrail._calls.prompting._correction import Correction
-from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._guard_options import Miss
 from jsonrail_schema import JsonrailError
 
@@ -37,18 +37,16 @@ class SecondRequest:
         # The reply refers to this object. A cycle would keep the source's indexes until the next collection.
         self._reply = weakref.ref(reply) if reply else lambda: None
 
-    def is_due(self, misses: Sequence[Miss], error: InvalidOutput) -> bool:
-        """Say whether a valid answer that has lost these values is to be rejected."""
-        if self._has_been_made or self._attempts_left < 1 or not self._can_retry(error):
-            return False
-        return any(miss.has_trace for miss in misses) or not self._are_guesses(misses)
-
-    def _are_guesses(self, misses: Sequence[Miss]) -> bool:
-        from jsonrail._evidence import logprobs_by_pointer
-
+    def worth_asking_for(self, misses: Sequence[Miss]) -> Sequence[Miss]:
+        """The values that the model is to be asked for again. If there are none, a valid answer stands without them."""
+        if self._has_been_made or self._attempts_left < 1 or not self._can_retry(misses[0].error):
+            return []
         reply = self._reply()
         if reply is None or not reply.logprobs:
-            return False
-        places = {str(number): miss.place for number, miss in enumerate(misses)}
+            return misses
+        from jsonrail._evidence import logprobs_by_pointer
+
+        places = {str(number): miss.place for number, miss in enumerate(misses) if not miss.has_trace}
         logprobs = logprobs_by_pointer(reply.logprobs, reply.text, reply.reasoning, places)
-        return len(logprobs) == len(misses) and all(math.exp(min(each)) < _SURE for each in logprobs.values())
+        guesses = {number for number, each in logprobs.items() if math.exp(min(each)) < _SURE}
+        return [miss for number, miss in enumerate(misses) if str(number) not in guesses]

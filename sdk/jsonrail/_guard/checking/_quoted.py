@@ -15,6 +15,7 @@ is shown as `{"name": "Tea", "price": 2}` when it ends. The second is read to it
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import lru_cache
@@ -100,15 +101,27 @@ class QuotingBuilder(Builder):
         self._scalar_place = (start, end)
 
     def refused_losses(self, offset: int) -> InvalidOutput | None:
-        """The error for the values that have been left out, if the options refuse to lose them."""
-        if not (self.losses and self._options.refuses_losses):
-            return None
+        """The error for the values that have been left out, if the options refuse to lose any of them."""
         errors = ErrorList()
-        for miss in self.losses:
-            errors.add(miss.error)
-        error = errors.as_one(offset) if len(self.losses) > 1 else self.losses[0].error
-        error.offset = offset
-        return error if self._options.refuses_losses(self.losses, error) else None
+        self.add_losses(errors)
+        if not errors:
+            return None
+        return errors.as_one(offset) if len(errors.named) > 1 else errors.first(offset)
+
+    def add_losses(self, errors: ErrorList) -> None:
+        """Add the values that have been left out to the errors, if there are any or the options refuse a loss."""
+        refused = {miss.place for miss in self._refused(self.losses)}
+        for miss in self.losses if errors or refused else ():
+            if miss.place in refused or not miss.is_nullable:
+                errors.add(miss.error)
+            else:
+                # A retry shows it as null without a word. That null is ours, so it is doubtful if the model copies it.
+                errors.misquotes += miss.error.misquotes
+                self._near_misses.append(miss)
+
+    def _refused(self, misses: list[Miss]) -> Sequence[Miss]:
+        refuses_losses = self._options.refuses_losses
+        return refuses_losses(misses) if misses and refuses_losses else []
 
     def doubt_what_was_withdrawn(self, offset: int) -> None:
         """Make each place of the finished value doubtful from which an earlier reply's near miss has gone."""
@@ -233,7 +246,8 @@ class QuotingBuilder(Builder):
                 pointer, [passage] if passage else self._source.other_dates(reading)
             )
         inner = pointer.removeprefix(self._root_pointer)
-        if self._doom_nearest(Miss(error, inner, written, passage, self._scalar_place, has_trace=passage is not None)):
+        miss = Miss(error, inner, written, passage, self._scalar_place, is_nullable, has_trace=passage is not None)
+        if self._doom_nearest(miss):
             self.repairs.append(Repair("not_in_source", self._scalar_place[0], pointer, written))
 
     def _complaint(self, written: Any, passage: str | None) -> str:
@@ -272,7 +286,7 @@ class QuotingBuilder(Builder):
     def _refuse(self, miss: Miss) -> None:
         self._near_misses.append(miss)
         # A model that is asked again keeps its other values only if it is shown them, so the reply is read to its end.
-        if self._options.refuses_losses and self._options.refuses_losses([miss], miss.error):
+        if self._refused([miss]):
             self._reads_on = True
         self._reject(miss.error)
 

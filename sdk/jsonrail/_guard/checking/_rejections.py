@@ -65,6 +65,8 @@ class ErrorList:
 
     def __init__(self) -> None:
         self.named: list[InvalidOutput] = []
+        #: The places in the reply of the quoted values that were not found, whether they are named or not.
+        self.misquotes: list[tuple[int, int, str]] = []
         self._unnamed = 0
 
     def __bool__(self) -> bool:
@@ -75,12 +77,19 @@ class ErrorList:
         return len(self.named) == MAX_NAMED_ERRORS
 
     def add(self, error: InvalidOutput) -> None:
+        self.misquotes += error.misquotes
         if any((other.pointer, other.message) == (error.pointer, error.message) for other in self.named):
             return
         if self.is_full:
             self._unnamed += 1
         else:
             self.named.append(error)
+
+    def first(self, offset: int) -> InvalidOutput:
+        """The first error alone."""
+        error = self.named[0]
+        error.offset, error.misquotes = offset, tuple(self.misquotes)
+        return error
 
     def as_one(self, offset: int | None) -> InvalidOutput:
         """An error that names them all. Its keyword and pointer are those of the first."""
@@ -93,5 +102,5 @@ class ErrorList:
         if any(error.alternatives for error in self.named) and all(error.keyword == "quoted" for error in self.named):
             lines = [error.alternatives or part for error, part in zip(self.named, parts, strict=False)]
             combined.alternatives = "\n".join(lines)
-        combined.misquotes = tuple(misquote for error in self.named for misquote in error.misquotes)
+        combined.misquotes = tuple(self.misquotes)
         return combined

@@ -1,7 +1,8 @@
 """Finds the quoted values that a model has given up when it was asked again, although the source has their like.
 
 Told that "Osloo" is not in "Ada went to Oslo", a model may well write `["Ada"]` where it wrote `["Ada", "Osloo"]`. That
-reply is valid, but our request has cost it a value, so the list is doubtful.
+reply is valid, but our request has cost it a value, so the list is doubtful. So is a null that the request showed in
+place of a guess, which the model has only copied.
 """
 
 from __future__ import annotations
