@@ -43,7 +43,7 @@ BATCHED = {
 SERIAL = {
     "bloom": {},
     "mamba": {},
-    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 2},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 20},
 }
 
@@ -177,7 +177,7 @@ def test_logits_match_a_plain_pass_on_both_sides_of_a_threshold(name, ends):
     reference, runner = copy.deepcopy(model), load(model)
     tokens, cached = random.Random(0).choices(range(3, 256), k=70), 0
     for end in ends:
-        start = min(cached, end - 1)
+        start = runner.resume_point(0, min(cached, end - 1))
         logits = runner.forward([Feed(0, start, tokens[start:end], [end - start - 1])])
         torch.testing.assert_close(logits[0], plain(reference, tokens[:end])[-1], atol=2e-3, rtol=1e-3)
         cached = end

@@ -21,12 +21,15 @@ from jsonrail.backends._local.loading._paging import TRIAL_LENGTH, paged_runner
 from jsonrail.backends._local.runners._attention import ATTENTION
 from jsonrail.backends._local.runners._graphs import agree
 from jsonrail.backends._local.runners._llama import LeanLlama, suits_lean_pass
+from jsonrail.backends._local.runners._mixers import RECURRENT_LAYERS, find_mixers
 from jsonrail.backends._local.runners._ragged import Ragged
+from jsonrail.backends._local.runners._recurrent import Recurrent
 from jsonrail.backends._local.runners._runner import Feed, Runner
 from jsonrail.backends._local.runners._serial import Serial
 
 _logger = logging.getLogger("jsonrail")
-_ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
+# Nemotron-H counts its feed-forward blocks as layers.
+_KNOWN_LAYERS = {"full_attention", "sliding_attention", "mlp", "moe"} | RECURRENT_LAYERS
 
 
 def runner_for(model: Any, sample: list[int], *, slots: int, context: int, parameters: int) -> Runner:
@@ -34,12 +37,15 @@ def runner_for(model: Any, sample: list[int], *, slots: int, context: int, param
     on_cuda = model.device.type == "cuda"
     if on_cuda:
         sample = list(islice(cycle(sample), max(min(TRIAL_LENGTH, context), len(sample))))
-    expected = model(input_ids=torch.tensor([sample], device=model.device)).logits[0]
+    # The dtype says how much rounding to allow, and some models widen their logits, as Nemotron-H does.
+    expected = model(input_ids=torch.tensor([sample], device=model.device)).logits[0].to(model.dtype)
     own_attention, own_experts = model.config._attn_implementation, model.config._experts_implementation
     try:
         _check_config(model, context)
         model.config._attn_implementation = ATTENTION
-        if not _batches_correctly(Ragged(model, 2, parameters), sample, expected):
+        mixers = find_mixers(model)
+        trial = Ragged(model, 2, parameters)
+        if not _batches_correctly(Recurrent(trial, mixers) if mixers else trial, sample, expected):
             raise NotImplementedError("its batched logits differ from a plain pass")
     except Exception as error:  # An architecture may fail in any way on a pass that it was not written for.
         if is_out_of_memory(error):
@@ -49,6 +55,8 @@ def runner_for(model: Any, sample: list[int], *, slots: int, context: int, param
         token_by_token = not _continues_by_several_tokens(model, sample, expected)
         rope_switch = unscaled_length(model.config.get_text_config())
         return Serial(model, context, token_by_token=token_by_token, rope_switch=rope_switch)
+    if mixers:
+        return Recurrent(Ragged(model, slots, parameters), mixers)
     lean = _lean_pass(model, sample, expected)
     if on_cuda and (paged := paged_runner(model, lean, sample, expected, slots=slots, context=context)):
         return paged
@@ -89,7 +97,7 @@ def _check_config(model: Any, context: int) -> None:
     """Rule out what a short trial would not show."""
     config = model.config.get_text_config()
     layer_types = set(getattr(config, "layer_types", None) or ())
-    if others := layer_types - _ATTENTION_LAYERS:
+    if others := layer_types - _KNOWN_LAYERS:
         raise NotImplementedError(f"it has {', '.join(sorted(others))} layers")
     # The flag belongs to the architecture, whose models may have attention alone, as the default model has.
     if not layer_types and getattr(model, "_is_stateful", False):
@@ -100,11 +108,15 @@ def _check_config(model: Any, context: int) -> None:
 
 
 def _batches_correctly(runner: Runner, sample: list[int], expected: Tensor) -> bool:
-    """Feed the sample to two slots, cut in different places, and once after a draft that is taken back."""
+    """Feed the sample to two slots, cut in different places, with a rejected draft and a step of single tokens."""
     end = len(sample)
-    runner.forward([Feed(0, 0, sample[:3] + sample[:2], [0]), Feed(1, 0, sample[:-2], [0])])
-    logits = runner.forward([Feed(1, end - 2, sample[-2:], [0, 1]), Feed(0, 3, sample[3:], [0, end - 4])])
-    return agree(logits, expected[[end - 2, end - 1, 3, end - 1]])
+    passes = [
+        [Feed(0, 0, sample[:3] + sample[:2], [2]), Feed(1, 0, sample[:-3], [end - 4])],
+        [Feed(1, end - 3, sample[-3:-2], [0]), Feed(0, 3, sample[3:4], [0])],
+        [Feed(1, end - 2, sample[-2:], [0, 1]), Feed(0, 4, sample[4:], [0, end - 5])],
+    ]
+    positions = [feed.start + index for feeds in passes for feed in feeds for index in feed.wanted]
+    return agree(torch.cat([runner.forward(feeds) for feeds in passes]), expected[positions])
 
 
 def _continues_by_several_tokens(model: Any, sample: list[int], expected: Tensor) -> bool:
