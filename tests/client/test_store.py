@@ -191,9 +191,10 @@ async def test_a_bug_in_a_validator_names_its_task_and_keeps_what_was_paid_for(s
     assert len(caught.value.outcomes) == len(records(store)) == len(backend.requests) - 1 < 20
 
 
-def test_a_sync_client_says_why_it_cannot_be_used_inside_its_own_map():
-    with SyncClient(echo()) as client, pytest.raises(ConfigError, match="second SyncClient"):
-        client.map((str(client.structured("1", int)) for _ in range(2)), int)
+def test_a_sync_client_can_be_used_inside_its_own_map():
+    with SyncClient(echo()) as client:
+        results = client.map((str(client.structured("1", int)) for _ in range(2)), int)
+    assert [result.value for result in results] == [1, 1]
 
 
 FORMAT_1 = (

@@ -72,10 +72,10 @@ def test_a_script_that_never_closes_it_exits_quietly():
     assert (done.stdout, done.stderr) == ("yes\n", "")
 
 
-def test_as_completed_says_why_it_cannot_run_inside_a_check():
-    def check(hero):
+def test_an_async_check_is_told_why_it_cannot_make_a_blocking_call():
+    async def check(hero):
         with client.as_completed(["Go"], Hero):
             pass
 
-    with SyncClient(ScriptedBackend(GOOD)) as client, pytest.raises(jsonrail.ConfigError, match="second SyncClient"):
+    with SyncClient(ScriptedBackend(GOOD)) as client, pytest.raises(jsonrail.ConfigError, match="plain function"):
         client.structured("Go", Hero, check=check)

@@ -315,12 +315,15 @@ def test_a_stored_answer_is_not_looked_up_in_its_source_again(run, monkeypatch):
     assert (run(backend, ["To Oslo."], output)[0].value, len(backend.requests)) == (["Oslo"], 1)
 
 
-def test_a_long_stored_reply_is_validated_off_the_event_loop(run):
+@pytest.mark.anyio
+async def test_a_long_stored_reply_is_validated_off_the_event_loop(store):
     def note_thread(_):
         threads.append(threading.get_ident())
 
     threads, backend = [], ScriptedBackend(Reply("[1]", usage=Usage(10, 50_000)))
     for _ in range(2):
-        run(backend, ["Go"], Annotated[list[int], AfterValidator(note_thread)], check=note_thread)
+        await Client(backend).map(
+            ["Go"], Annotated[list[int], AfterValidator(note_thread)], store=store, check=note_thread
+        )
     validating, checking = threads[-2:]
     assert (validating != checking, len(backend.requests)) == (True, 1)

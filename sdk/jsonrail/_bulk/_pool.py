@@ -16,6 +16,7 @@ import anyio
 from jsonrail._bulk._progress import progress_bar
 from jsonrail._calls._task_groups import ungrouped
 from jsonrail._calls.throttling._slots import Slot, Slots, current_slot
+from jsonrail._threads._caller import EachOnCaller, blocking_caller, on_caller
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._options import Task
 from jsonrail._types._prompts import Prompt
@@ -55,7 +56,7 @@ class Pool:
 
     @asynccontextmanager
     async def running(self, prompts: Prompts, *, progress: bool) -> AsyncIterator[Self]:
-        total = len(prompts) if isinstance(prompts, Sized) else None
+        total = await on_caller(len, prompts) if isinstance(prompts, Sized) else None
         with self._send, self._receive, progress_bar(total, shown=progress) as self._advance_bar, ungrouped():
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(self._run_all, prompts)
@@ -101,10 +102,8 @@ class Pool:
             self._feeding.cancel()
 
 
-async def _iterate(prompts: Prompts) -> AsyncIterator[Prompt | Task]:
-    if isinstance(prompts, AsyncIterable):
-        async for prompt in prompts:
-            yield prompt
-    else:
-        for prompt in prompts:
-            yield prompt
+def _iterate(prompts: Prompts) -> AsyncIterable[Prompt | Task]:
+    """What can be iterated in both ways, as a Django query can, is iterated in its caller's way."""
+    if isinstance(prompts, AsyncIterable) and not (blocking_caller() and isinstance(prompts, Iterable)):
+        return prompts
+    return EachOnCaller(prompts)

@@ -100,7 +100,9 @@ class BulkRun:
             return stored
         current_slot.get().failed_alone_before = store.failed_alone(place)
         answered = await self._ask(question, store.shelf_at(place))
-        if not is_fatal(answered):
+        if isinstance(answered, Answer):
+            await store.keep_answer(place, question, answered)
+        elif not is_fatal(answered):
             store.keep(place, question, answered)
         return answered
 

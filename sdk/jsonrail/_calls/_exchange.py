@@ -12,12 +12,13 @@ import anyio
 
 from jsonrail._calls._job import Job, ReplyHandler, ReplyT_co, StepT
 from jsonrail._calls._modes import Mode
-from jsonrail._calls._size import estimate_tokens, in_thread
+from jsonrail._calls._size import estimate_tokens, in_worker_thread
 from jsonrail._calls.deadlines._clocks import CallClock, ReplyClock
 from jsonrail._calls.judging._cut_prompts import raise_if_cut
 from jsonrail._calls.prompting._messages import texts
 from jsonrail._calls.recovery._policy import Recovery
 from jsonrail._guard._errors import runaway
+from jsonrail._threads._caller import is_nested_call
 from jsonrail._types._errors import (
     ConnectionFailed,
     FirstTokenTimeout,
@@ -97,7 +98,8 @@ class Exchange(Generic[ReplyT_co]):
                     clock.progressed(reasoning=False)
                 self._note(delta)
                 try:
-                    for step in handler.take(delta):
+                    steps = handler.take(delta)
+                    while (step := await self._call_clock.on_caller(next, steps, None)) is not None:
                         yield step
                         if delta.answer_length > _LONG_DELTA:
                             await anyio.lowlevel.checkpoint()
@@ -110,7 +112,8 @@ class Exchange(Generic[ReplyT_co]):
         if profile.cuts_prompts and not request.extra_body.get("truncate"):
             raise_if_cut(request.messages, self._usage, self.backend.name)
         self._judge_ending(handler)
-        for step in handler.end():
+        steps = handler.end()
+        while (step := await self._call_clock.on_caller(next, steps, None)) is not None:
             self.was_validated = True
             yield step
         self.succeeded = True
@@ -150,12 +153,13 @@ class Exchange(Generic[ReplyT_co]):
         stack.callback(lambda: turns.finished(self._usage_or_estimate().total_tokens))
         slot = self.backend.slot()
         # Most backends have no slots, and a deadline around nothing would cost each request its setup.
-        if not isinstance(slot, nullcontext):
+        # A nested blocking call takes none, since the calls that have them may be waiting for its thread.
+        if not (isinstance(slot, nullcontext) or is_nested_call()):
             await self._call_clock.wait(lambda: stack.enter_async_context(slot))
 
     async def _prepare(self, profile: Profile) -> tuple[Request, ReplyT_co]:
         if self._job.is_large:
-            return await self._call_clock.wait(lambda: in_thread(self._build_request, profile))
+            return await self._call_clock.wait(lambda: in_worker_thread(self._build_request, profile))
         return self._build_request(profile)
 
     def _build_request(self, profile: Profile) -> tuple[Request, ReplyT_co]:

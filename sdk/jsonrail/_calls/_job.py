@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar
@@ -27,7 +27,10 @@ StepT_co = TypeVar("StepT_co", covariant=True)
 
 
 class ReplyHandler(Protocol[StepT_co]):
-    """Judges one reply as it arrives, and turns it into steps for the call's consumer."""
+    """Judges one reply as it arrives, and turns it into steps for the call's consumer.
+
+    `take` and `end` are generators. Making a step may run the caller's validators.
+    """
 
     @property
     def text(self) -> str:
@@ -48,10 +51,10 @@ class ReplyHandler(Protocol[StepT_co]):
     def snapshot(self) -> Any:
         """Return the value so far."""
 
-    def take(self, delta: Delta) -> Iterable[StepT_co]:
+    def take(self, delta: Delta) -> Iterator[StepT_co]:
         """Read more of the reply. This raises an `OutputError` once the reply is hopeless."""
 
-    def end(self) -> Iterable[StepT_co]:
+    def end(self) -> Iterator[StepT_co]:
         """Judge the whole reply, and give the last steps."""
 
 

@@ -36,6 +36,7 @@ from jsonrail._calls._tracing import CallTrace, start_trace
 from jsonrail._calls.deadlines._clocks import CallClock, seconds_or_infinity
 from jsonrail._calls.recovery._endpoint import Endpoint, in_order
 from jsonrail._calls.recovery._policy import Next, Recovery
+from jsonrail._threads._caller import on_caller
 from jsonrail._types._errors import Abandoned
 from jsonrail._types._events import Restart
 from jsonrail._types._result import Attempt, Timings
@@ -200,7 +201,7 @@ class Call(Generic[ReplyT_co]):
         if self._trace:
             self._trace.add(attempt, exchange.backend)
         if self._settings.on_attempt:
-            outcome = self._settings.on_attempt(attempt)
+            outcome = await on_caller(self._settings.on_attempt, attempt, even_if_cancelled=True)
             if inspect.isawaitable(outcome):
                 await outcome
 

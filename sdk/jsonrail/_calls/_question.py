@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from jsonrail._calls._size import in_thread, is_large_output
+from jsonrail._calls._size import in_thread, in_worker_thread, is_large_output
 from jsonrail._calls.prompting._examples import Examples
 from jsonrail._calls.prompting._material import Material, has_documents
 from jsonrail._calls.prompting._messages import source_text, texts, to_messages, with_system
 from jsonrail._documents import Contents
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
+from jsonrail._threads._caller import on_caller
 from jsonrail._types._errors import ConfigError, InvalidOutput
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._options import ExamplePool, Settings, Task
@@ -84,6 +85,8 @@ class Question:
     @classmethod
     async def prepare(cls, prompt: Prompt, output: Any, settings: Settings, task: Task | None = None) -> Question:
         """Do what `of` does, in a worker thread if that would hold the event loop for long."""
+        if has_documents(prompt):
+            return await in_worker_thread(cls.of, prompt, output, settings, task)
         if is_slow_to_make(prompt, output, settings):
             return await in_thread(cls.of, prompt, output, settings, task)
         return cls.of(prompt, output, settings, task)
@@ -105,7 +108,7 @@ class Question:
         if check is None:
             return None
         try:
-            verdict = check(value)
+            verdict = await on_caller(check, value)
             if inspect.isawaitable(verdict):
                 verdict = await verdict
         except ValueError as error:

@@ -15,6 +15,7 @@ from typing import Any, TypeVar, get_args
 import anyio.to_thread
 
 from jsonrail._outputs._kinds import CompiledOutput
+from jsonrail._threads._caller import blocking_caller, on_caller
 from jsonrail._types._outputs import Grammar, Regex, Tagged
 from jsonrail._types._tools import Tools
 
@@ -29,7 +30,13 @@ LONG_SOURCE = 10_000
 
 
 async def in_thread(function: Callable[..., R], *arguments: Any) -> R:
-    """Run work that only computes. A cancelled caller does not wait for it."""
+    """Run work that would hold the event loop for long. A blocking caller lends its own thread, which is idle."""
+    run = on_caller if blocking_caller() else in_worker_thread
+    return await run(function, *arguments)
+
+
+async def in_worker_thread(function: Callable[..., R], *arguments: Any) -> R:
+    """Run work that has no code of the caller's in it. A cancelled caller does not wait for it."""
     return await anyio.to_thread.run_sync(function, *arguments, abandon_on_cancel=True)
 
 

@@ -137,5 +137,5 @@ class SyncClient:
         self, prompts: Prompts, output: Any, **options: Unpack[BulkOptions]
     ) -> Iterator[Iterator[tuple[int, Result[Any] | JsonrailError]]]:
         """See `Client.as_completed`."""
-        with self._portal.enter(self._client.as_completed(prompts, output, **options)) as done:
-            yield self._portal.iterate(done)
+        with self._portal.iterate_inside(self._client.as_completed(prompts, output, **options)) as done:
+            yield done

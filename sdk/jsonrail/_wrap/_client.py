@@ -122,7 +122,7 @@ class _AsyncWrappedClient(_WrappedClient):
 
 
 class _BlockingWrappedClient(_WrappedClient):
-    """The attempt loop is async, so it runs in a portal's thread."""
+    """The attempt loop is async, so it is called through a portal."""
 
     def request(self, cast_to: Any, options: Any, **arguments: Any) -> Any:
         return self._own_request(options)(cast_to, options, **arguments)

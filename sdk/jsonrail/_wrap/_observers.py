@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import openai
 
+from jsonrail._threads._caller import on_caller
 from jsonrail._types._errors import ConnectionFailed, DeadlineExceeded, ServerError
 from jsonrail._wrap._http import http
 from jsonrail_schema import JsonrailError
@@ -62,7 +63,10 @@ class Observers:
             planned_delay=delay,
             source=_delay_source(error),
         )
-        await _retry.notify_async(self._client._on_retry, event)
+        if isinstance(self._client, openai.AsyncOpenAI):
+            await _retry.notify_async(self._client._on_retry, event)
+        else:
+            await on_caller(_retry.notify, self._client._on_retry, event)
 
 
 def _reason(error: JsonrailError) -> str:

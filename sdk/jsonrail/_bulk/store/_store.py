@@ -25,6 +25,7 @@ from jsonrail._calls.deadlines._clocks import CallClock
 from jsonrail._outputs._json_data import json_data
 from jsonrail._outputs._kinds import CompiledOutput, ToolsOutput
 from jsonrail._strategies import Division, Shelf
+from jsonrail._threads._caller import on_caller
 from jsonrail._types._errors import ConfigError, OutputError
 from jsonrail._types._options import Settings, Task
 from jsonrail.backends._base import Backend
@@ -104,10 +105,10 @@ class Store(PathLike[str]):
             except JsonrailError as error:
                 return error  # The check has failed by itself, which says nothing about the answer.
             if objection is None:
-                self._bring_up_to_date(place, found, answer)
+                await self._bring_up_to_date(place, found, answer)
                 return answer
         if found and "error" in found[-1] and self._still_holds(found[-1], question):
-            self._bring_up_to_date(place, found[-1:], None)
+            await self._bring_up_to_date(place, found[-1:], None)
             with suppress(OutputError):
                 return records.stored_error(found[-1], question)
         if self._has_secret:
@@ -128,6 +129,10 @@ class Store(PathLike[str]):
         # An input that cannot be used has the same error in each run, which need not make the file grow.
         if question or self._file.get(place.key)[-1:] != [record]:
             self._append(record)
+
+    async def keep_answer(self, place: Place, question: Question, answer: Answer) -> None:
+        """Like `keep`, for a value of the caller's own type, whose serializers write it."""
+        self._append(await on_caller(self._record, place, question, answer, even_if_cancelled=True))
 
     async def find_part(self, place: Place, question: Question) -> Answer | Division | None:
         for record in self._file.get(place.key):
@@ -176,13 +181,11 @@ class Store(PathLike[str]):
         if self._is_taken_on_trust(record, question):
             return records.stored_answer(record, question, typed=False)
         try:
-            if _is_slow_to_validate(record, question):
-                answer = await in_thread(records.stored_answer, record, question)
-            else:
-                answer = records.stored_answer(record, question)
+            run = in_thread if _is_slow_to_validate(record, question) else on_caller
+            answer = await run(records.stored_answer, record, question)
         except OutputError:
             return None
-        if record["version"] == 1 and not records.shows_the_same(answer, record):
+        if record["version"] == 1 and not await on_caller(records.shows_the_same, answer, record):
             return None  # Its validators have now been applied twice.
         return answer
 
@@ -191,7 +194,7 @@ class Store(PathLike[str]):
         output = question.output
         return self._plain_values and (output.calls_functions or (record["version"] == 1 and output.is_python_type))
 
-    def _bring_up_to_date(self, place: Place, found: list[Record], answer: Answer | None) -> None:
+    async def _bring_up_to_date(self, place: Place, found: list[Record], answer: Answer | None) -> None:
         """Append the record that counts once more, if it is not the newest or does not show today's value or row."""
         record, origin = found[0], _origin(place.task)
         current = {name: field for name, field in record.items() if name != OUTDATED}
@@ -202,8 +205,9 @@ class Store(PathLike[str]):
         if has_new_columns:
             current["columns"] = columns
         is_typed = answer and not self._is_taken_on_trust(record, answer.question)
-        if answer and is_typed and not records.shows_the_same(answer, record):
-            self._append(self._record(place, answer.question, answer) | {name: record[name] for name in _SPENDING})
+        if answer and is_typed and not await on_caller(records.shows_the_same, answer, record):
+            renewed = await on_caller(self._record, place, answer.question, answer)
+            self._append(renewed | {name: record[name] for name in _SPENDING})
         elif len(found) > 1 or current != record or has_new_columns:
             self._append(current)
 

@@ -10,10 +10,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
+from jsonrail._threads._waiting import result_of
 from jsonrail._types._errors import ConfigError
 from jsonrail.backends._base import Backend, Constraint, Delta, Profile, Request
 from jsonrail.backends._local._config import Dtype, EngineConfig, Whitespace
-from jsonrail.backends._local._threads import in_thread, result_of
+from jsonrail.backends._local._threads import in_thread
 from jsonrail.backends._local.decoding._call_format import CallFormat
 from jsonrail.backends._local.decoding._call_splitter import CallSplitter
 from jsonrail.backends._local.loading._loader import Loader

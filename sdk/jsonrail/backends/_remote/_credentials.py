@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl
 
 import anyio.to_thread
 
+from jsonrail._threads._caller import blocking_caller, on_caller
 from jsonrail._types._errors import AuthenticationError, ConfigError
 from jsonrail.backends._protocols import Dialect, owns_host
 from jsonrail.backends._remote._address import Address, from_environment, locate
@@ -120,8 +121,8 @@ def _secrets_in(named_values: Iterable[tuple[str, str]]) -> set[str]:
 
 
 async def _fetch_key(function: KeyFunction) -> str:
-    if inspect.iscoroutinefunction(function):
-        key: object = function()
+    if inspect.iscoroutinefunction(function) or blocking_caller():
+        key: object = await on_caller(function)
     else:
         # It may ask a token service, which must block neither the event loop nor the call's deadlines.
         key = await anyio.to_thread.run_sync(function, abandon_on_cancel=True)

@@ -12,9 +12,10 @@ import weakref
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
+from jsonrail._threads._waiting import result_of
 from jsonrail._types._errors import ConfigError
 from jsonrail.backends._local._config import EngineConfig
-from jsonrail.backends._local._threads import in_thread, result_of, was_running_at_fork
+from jsonrail.backends._local._threads import in_thread, was_running_at_fork
 
 if TYPE_CHECKING:
     from jsonrail.backends._local.scheduling._engine import Engine

@@ -24,11 +24,12 @@ from typing import Any, NamedTuple
 
 import torch
 
+from jsonrail._threads._waiting import SharedSemaphore
 from jsonrail._types._errors import ServerError
 from jsonrail.backends._base import Request
 from jsonrail.backends._local._config import EngineConfig
 from jsonrail.backends._local._failures import free_unused_memory, translated
-from jsonrail.backends._local._threads import SharedSemaphore, in_thread
+from jsonrail.backends._local._threads import in_thread
 from jsonrail.backends._local.decoding._call_format import find_call_format
 from jsonrail.backends._local.decoding._compile import GrammarCompiler
 from jsonrail.backends._local.decoding._generation import Generation

@@ -6,8 +6,8 @@ import threading
 from collections import deque
 from concurrent.futures import Future
 
+from jsonrail._threads._waiting import result_of
 from jsonrail.backends._base import Delta
-from jsonrail.backends._local._threads import result_of
 from jsonrail_schema import JsonrailError
 
 

@@ -1,0 +1,165 @@
+"""The event loop that runs the calls of blocking code, in a background thread.
+
+All the blocking clients of a process use the same one, so they can share connections. It runs for as long as something
+holds it: an open client, a call, or a backend's open connections.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+#: How long a thread waits for the loop to unwind what has been cancelled, in seconds.
+UNWINDING_TIME = 5.0
+
+# The garbage collector may release a hold while this thread is taking another.
+_lock = threading.RLock()
+_shared: LoopThread | None = None
+
+
+class LoopThread:
+    """An asyncio loop and its thread. Get one from `hold_loop`."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.new_event_loop()
+        #: For the id of each holder, what lets go of the loop when that is collected.
+        self._holders: dict[int, weakref.finalize[..., Any]] = {}
+        self._process = os.getpid()
+        self._stopped = asyncio.Event()
+        #: A loop refers to its tasks only weakly.
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._thread = threading.Thread(target=self._run, name="jsonrail-portal", daemon=True)
+        #: Under gevent the thread is a greenlet, which unlike a thread lives on in a forked process.
+        self._greenlet: Any = None
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork, in which the loop and its sockets are the parent's."""
+        return self._process != os.getpid()
+
+    @property
+    def is_current(self) -> bool:
+        return threading.current_thread() is self._thread
+
+    def hold(self, holder: object) -> None:
+        """Keep the loop running until `holder` is released or collected."""
+        with _lock:
+            if id(holder) not in self._holders:
+                self._holders[id(holder)] = weakref.finalize(holder, self._let_go, id(holder))
+
+    def release(self, holder: object) -> None:
+        """The last release stops the loop, which then closes what is still open on it."""
+        if let_go := self._holders.get(id(holder)):
+            let_go()
+
+    def join_if_released(self) -> None:
+        if not (self._holders or self.is_inherited or self.is_current):
+            self._thread.join(UNWINDING_TIME)
+
+    def call_soon(self, function: Callable[[], object]) -> None:
+        with suppress(RuntimeError):  # The loop has ended.
+            self.loop.call_soon_threadsafe(function)
+
+    def start_soon(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        """Start a task, with a copy of this thread's context variables."""
+
+        def start() -> None:
+            # A caller that is inside trio has told anyio so by a context variable.
+            if sniffio := sys.modules.get("sniffio"):
+                sniffio.current_async_library_cvar.set(None)
+            task = self.loop.create_task(work())
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+        self.loop.call_soon_threadsafe(start)
+
+    def _let_go(self, holder_id: int) -> None:
+        global _shared
+        if self.is_inherited:
+            return
+        with _lock:
+            del self._holders[holder_id]
+            if self._holders:
+                return
+            if _shared is self:
+                _shared = None
+        self.call_soon(self._stopped.set)
+
+    def _run(self) -> None:
+        gevent = sys.modules.get("gevent")
+        if gevent and gevent.getcurrent().parent:
+            self._greenlet = gevent.getcurrent()
+            with suppress(gevent.GreenletExit):
+                _hidden_from_other_greenlets(self._serve)
+        else:
+            self._serve()
+
+    def _serve(self) -> None:
+        runner = asyncio.Runner(loop_factory=lambda: self.loop)
+        while not self._stopped.is_set():
+            # asyncio lets these two end a loop. Raised by one client's async hook, they must not end the others' calls.
+            with suppress(KeyboardInterrupt, SystemExit):
+                runner.run(self._stopped.wait())
+        runner.close()
+
+
+def hold_loop(holder: object) -> LoopThread:
+    """Hold the process's loop, and start it if need be. Code on that loop gets another, since it will block its own."""
+    global _shared
+    with _lock:
+        if (shared := _shared) and not shared.is_current:
+            shared.hold(holder)
+            # The garbage collector may just have released its last holder.
+            if shared is _shared:
+                return shared
+        thread = LoopThread()
+        thread.hold(holder)
+        _shared = _shared or thread
+    thread._thread.start()
+    return thread
+
+
+def _hidden_from_other_greenlets(run_loop: Callable[[], None]) -> None:
+    """Run a loop that counts as running only while its own greenlet is.
+
+    asyncio notes the running loop for the whole OS thread, so Django would take every request for async code.
+    """
+    greenlet = sys.modules["greenlet"]
+    own = greenlet.getcurrent()
+    hidden: asyncio.AbstractEventLoop | None = None
+    has_ended = False
+
+    def on_switch(event: str, greenlets: tuple[object, object]) -> None:
+        nonlocal hidden
+        if own in greenlets and not has_ended:
+            running = asyncio._get_running_loop()
+            asyncio._set_running_loop(hidden)
+            hidden = running
+        if earlier:
+            earlier(event, greenlets)
+
+    earlier = greenlet.settrace(on_switch)
+    try:
+        run_loop()
+    finally:
+        has_ended = True
+        asyncio._set_running_loop(hidden)
+        if greenlet.gettrace() is on_switch:
+            greenlet.settrace(earlier)
+
+
+def _leave_the_parents_loop() -> None:
+    global _lock, _shared
+    if _shared and _shared._greenlet:
+        _shared._greenlet.kill(block=False)
+    _lock, _shared = threading.RLock(), None
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_leave_the_parents_loop)
