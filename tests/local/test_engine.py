@@ -19,7 +19,7 @@ from jsonrail.backends._local.runners._paged import Paged
 from jsonrail.backends._local.runners._serial import Serial
 from tests.local.driving import ask, ask_now, engine_of, record, together
 from tests.local.extractions import extractions
-from tests.local.flash import flash_on_cpu
+from tests.local.kernels import stand_in
 from tests.local.tiny import save_tiny
 
 pytestmark = pytest.mark.anyio
@@ -189,14 +189,14 @@ def test_a_forgotten_engine_stops_its_thread(folder):
     assert stopped.result(60) is None
 
 
-@flash_on_cpu()
+@stand_in()
 @pytest.mark.parametrize("pages", [8, 3, 2])
 def test_the_paged_path_gives_the_same_replies(bench, folder, new_bench, monkeypatch, pages):
     """With few pages, requests have to wait for room, and prefix caches are evicted."""
 
     def paged(model, sample, *, slots, context, **settings):
         runner_for(model, sample, slots=slots, context=context, **settings)
-        return Paged(model, slots, context, pages, graphs=None)
+        return Paged(model, slots, context, pages)
 
     runner_for = _load.runner_for
     monkeypatch.setattr(_load, "runner_for", paged)

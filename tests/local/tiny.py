@@ -1,7 +1,8 @@
 """Tiny models with random weights, in real architectures."""
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 _SIZES = {
     "hidden_size": 32,
@@ -20,9 +21,17 @@ _SIZES = {
 
 def tiny_model(kind="llama", vocab_size=256, **settings):
     config = AutoConfig.for_model(kind, vocab_size=vocab_size, **(_SIZES | settings))
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         return AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+
+
+def byte_tokenizer():
+    """A tokenizer that needs no download: three special tokens, and one token for each byte."""
+    tokens = ["<pad>", "<s>", "</s>", *sorted(pre_tokenizers.ByteLevel.alphabet())]
+    tokenizer = Tokenizer(models.BPE({token: index for index, token in enumerate(tokens)}, merges=[]))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>", bos_token="<s>", eos_token="</s>")
 
 
 def save_tiny(folder, tokenizer, kind="llama", **settings):

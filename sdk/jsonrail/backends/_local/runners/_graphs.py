@@ -1,15 +1,16 @@
 """CUDA graphs, which replay a recorded forward pass without the cost of launching each kernel from Python.
 
-A shape runs eagerly when it is first met, and is then captured. The graph is kept only if its replay agrees with that
-eager pass. A shape whose capture fails runs eagerly from then on, and the other shapes keep their graphs.
+Every shape is captured at load, so that no request waits for a capture. A graph is used only if, on other inputs than
+it was captured with, its replay agrees with an eager pass. A shape whose capture fails leaves the others their graphs.
 """
 
 from __future__ import annotations
 
+import logging
 import threading
-import warnings
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable, KeysView
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -20,7 +21,8 @@ from jsonrail.backends._local._failures import summary
 #: Records what a function does on the device, and returns a function that does it again.
 Capture = Callable[[Callable[[], object]], Callable[[], object]]
 
-_MAX_GRAPHS = 128
+_Shape = TypeVar("_Shape")
+_logger = logging.getLogger("jsonrail")
 # These methods of a tensor copy its values to the host.
 _READS = {"__bool__", "__float__", "__index__", "__int__", "cpu", "equal", "item", "nonzero", "numpy", "tolist"}
 # torch allows one capture at a time in a process, and a program may have several engines.
@@ -33,56 +35,53 @@ class _Graph(NamedTuple):
     logits: Tensor
 
 
-class Graphs:
+class Graphs(Generic[_Shape]):
     """The graphs of one runner, by the shape of their pass."""
 
-    def __init__(self, device: torch.device, capture: Capture) -> None:
+    def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._capture = capture
-        self._graphs: dict[Hashable, _Graph] = {}
-        # Graphs with equally many logits share a buffer, since the vocabulary makes each one large.
-        self._buffers: dict[int, Tensor] = {}
-        self._eager_shapes: set[Hashable] = set()
+        self._graphs: dict[_Shape, _Graph] = {}
+        # All graphs write their logits to the buffer of the first, since the vocabulary makes it large.
+        self._buffer: Tensor | None = None
+        self._has_warned = False
 
-    def run(self, shape: Hashable, function: Callable[[Tensor], Tensor], inputs: Tensor, used: int) -> Tensor:
-        """Return `function(inputs)`, by a graph if this shape has one. The function must be safe to repeat.
+    @property
+    def shapes(self) -> KeysView[_Shape]:
+        """The shapes that have a graph."""
+        return self._graphs.keys()
 
-        Only the first `used` rows of the result mean anything, and only until the next call.
+    def record(
+        self, shape: _Shape, capture: Capture, function: Callable[[Tensor], Tensor], blank: Tensor, sample: Tensor
+    ) -> None:
+        """Capture `function(blank)`, and check it on `sample`, for which the first row of logits must mean something.
+
+        No later shape may have more rows of logits than the first.
         """
-        if graph := self._graphs.get(shape):
-            graph.inputs.copy_(inputs, non_blocking=True)
-            graph.replay()
-            return graph.logits
-        inputs = inputs.to(self._device, non_blocking=True, copy=True)
-        eager = function(inputs)
-        if used and shape not in self._eager_shapes and len(self._graphs) < _MAX_GRAPHS:
-            try:
-                self._graphs[shape] = self._record(function, inputs, eager, used)
-            except Exception as error:
-                self._keep_eager(shape, error)
-                # A wrong replay has also written wrong keys and values.
-                return function(inputs)
-        return eager
+        expected = function(sample.to(self._device))
+        if self._buffer is None:
+            self._buffer = torch.empty_like(expected)
+        inputs, logits = blank.to(self._device, copy=True), self._buffer[: len(expected)]
+        try:
+            # A capture that fails half way can leave torch's allocator broken, so the usual cause is ruled out first.
+            with _NoReads():
+                function(inputs)
+            self._graphs[shape] = _Graph(inputs, capture(lambda: logits.copy_(function(inputs))), logits)
+            logits.fill_(torch.nan)
+            if not agree(self.replay(shape, sample)[:1], expected[:1]):
+                raise RuntimeError("a replayed pass differs from the eager one")
+        except Exception as error:
+            self._graphs.pop(shape, None)
+            # One cause usually fails many shapes, so only the first is reported.
+            if not self._has_warned:
+                _logger.warning("Some steps run without a CUDA graph, and so more slowly: %s", summary(error))
+            self._has_warned = True
 
-    def _keep_eager(self, shape: Hashable, error: Exception) -> None:
-        # One cause usually fails many shapes, so only the first is reported.
-        is_first = not self._eager_shapes
-        self._eager_shapes.add(shape)
-        if is_first:
-            message = f"Some steps run without a CUDA graph, and so more slowly: {summary(error)}"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
-
-    def _record(self, function: Callable[[Tensor], Tensor], inputs: Tensor, eager: Tensor, used: int) -> _Graph:
-        # A capture that fails half way can leave torch's allocator broken, so the usual cause is ruled out first.
-        with _NoReads():
-            function(inputs)
-        logits = self._buffers.setdefault(len(eager), torch.empty_like(eager))
-        replay = self._capture(lambda: logits.copy_(function(inputs)))
-        logits.fill_(torch.nan)
-        replay()
-        if not agree(logits[:used], eager[:used]):
-            raise RuntimeError("a replayed pass differs from the eager one")
-        return _Graph(inputs, replay, logits)
+    def replay(self, shape: _Shape, inputs: Tensor) -> Tensor:
+        """Run a shape's graph on inputs from the host. The logits are valid only until the next replay."""
+        graph = self._graphs[shape]
+        graph.inputs.copy_(inputs, non_blocking=True)
+        graph.replay()
+        return graph.logits
 
 
 class _NoReads(TorchFunctionMode):
@@ -104,21 +103,30 @@ def agree(logits: Tensor, expected: Tensor) -> bool:
     return bool(((logits - expected).std(dim=-1) <= tolerance * expected.std(dim=-1)).all())
 
 
-def cuda_capture(device: torch.device) -> Capture:
-    """Make the function that captures graphs on `device`. Its graphs share one memory pool."""
-    pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+class CudaCapture:
+    """Captures graphs on one device. They share a memory pool, and none is freed while another can be replayed."""
 
-    def capture(function: Callable[[], object]) -> Callable[[], object]:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._pool = torch.cuda.graph_pool_handle()
+        self._stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+        # From torch 2.12 on, freeing a graph frees the cuBLAS workspace that all graphs of its stream use. So even a
+        # graph that has failed or been rejected stays here.
+        self._graphs: list[torch.cuda.CUDAGraph] = []
+
+    def __call__(self, function: Callable[[], object]) -> Callable[[], object]:
         graph = torch.cuda.CUDAGraph()
+        self._graphs.append(graph)
         # The outer context puts the stream back even when ending a failed capture raises.
-        with _capturing, torch.cuda.device(device), torch.cuda.stream(torch.cuda.current_stream(device)):
+        with _capturing, torch.cuda.device(self._device), torch.cuda.stream(torch.cuda.current_stream(self._device)):
             # Libraries set up their workspaces for a stream on first use, which must not happen during capture.
-            stream.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(stream):
+            self._stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self._stream):
                 function()
             # "thread_local" leaves the program's other threads free to use the device.
-            with torch.cuda.graph(graph, pool=pool, stream=stream, capture_error_mode="thread_local"):
+            with torch.cuda.graph(graph, pool=self._pool, stream=self._stream, capture_error_mode="thread_local"):
                 function()
-        return graph.replay
+        return partial(self._replay, len(self._graphs) - 1)
 
-    return capture
+    def _replay(self, index: int) -> None:
+        self._graphs[index].replay()

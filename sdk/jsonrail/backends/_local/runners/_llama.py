@@ -1,8 +1,9 @@
-"""A lean forward pass for models that are built like Llama, in float32 on the CPU.
+"""A lean forward pass for models that are built like Llama, on CUDA or in float32 on the CPU.
 
 When a small model decodes one token, nearly half of the time goes to small operations: views, casts and calls of
-modules. Each runs with cold processor caches, because the weights have just been streamed through them. This pass does
-the same arithmetic on the model's own layers in far fewer operations. It is checked against a plain pass at load.
+modules. On a CPU each runs with cold caches, because the weights have just been streamed through them. On a GPU each is
+a kernel that leaves the memory idle, even inside a graph. This pass does the same arithmetic on the model's own layers
+in far fewer operations. It is checked against a plain pass at load.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
+from torch.nn.functional import rms_norm, silu
 
 from jsonrail.backends._local.runners._attention import ForwardPass, LayerAttention, layout_of
 
@@ -23,7 +24,8 @@ _Function = Callable[[Tensor], Tensor]
 
 def suits_lean_pass(model: Any) -> bool:
     """Whether `LeanLlama` is written for this model, on its device and in its dtype."""
-    return model.device.type == "cpu" and model.dtype == torch.float32 and is_built_like_llama(model)
+    is_float32_on_cpu = model.device.type == "cpu" and model.dtype == torch.float32
+    return (is_float32_on_cpu or model.device.type == "cuda") and is_built_like_llama(model)
 
 
 def is_built_like_llama(model: Any) -> bool:
@@ -83,29 +85,35 @@ def _side_by_side(linears: list[nn.Module]) -> _Function:
     return lambda inputs: torch.cat([linear.forward(inputs) for linear in linears], dim=-1)
 
 
-class _RMSNorm:
-    """`x / sqrt(mean(x²) + eps) * weight`, rearranged as `x / hypot(|x|, sqrt(n * eps)) * (sqrt(n) * weight)`."""
+def _rms_norm(weight: Tensor, eps: float) -> _Function:
+    """The function `x / sqrt(mean(x²) + eps) * weight`. The weight may have a row for each head."""
+    size = weight.shape[-1]
+    if not weight.is_cpu:
+        # On a GPU, torch has one kernel for this, which computes in float32.
+        if weight.dim() == 1:
+            return lambda hidden: rms_norm(hidden, [size], weight, eps)
+        return lambda heads: rms_norm(heads, [size], None, eps).mul_(weight)
 
-    def __init__(self, weight: Tensor, eps: float) -> None:
-        size = weight.shape[-1]
-        self._weight = weight.detach() * size**0.5
-        self._floor = weight.new_tensor((size * eps) ** 0.5)
+    # On the CPU it has none, and `x / hypot(|x|, sqrt(n * eps)) * (sqrt(n) * weight)` takes the fewest operations.
+    scaled_weight, floor = weight.detach() * size**0.5, weight.new_tensor((size * eps) ** 0.5)
 
-    def __call__(self, hidden: Tensor) -> Tensor:
+    def normalise(hidden: Tensor) -> Tensor:
         length = torch.linalg.vector_norm(hidden, dim=-1, keepdim=True)
-        return torch.div(hidden, length.hypot_(self._floor)).mul_(self._weight)
+        return torch.div(hidden, length.hypot_(floor)).mul_(scaled_weight)
+
+    return normalise
 
 
 class _Layer(NamedTuple):
     """The parts of a decoder layer. A module's `forward` is kept, since finding and calling a module takes time."""
 
     attention: LayerAttention
-    attention_norm: _RMSNorm
+    attention_norm: _Function
     query_key_value: _Function
     #: Qwen3 normalises each head of its queries and keys.
-    head_norm: _RMSNorm | None
+    head_norm: _Function | None
     output: _Function
-    mlp_norm: _RMSNorm
+    mlp_norm: _Function
     gate_and_up: _Function
     down: _Function
 
@@ -115,14 +123,14 @@ def _parts_of(layer: Any, attention: LayerAttention, eps: float) -> _Layer:
     if hasattr(layer.self_attn, "q_norm"):
         for_queries = layer.self_attn.q_norm.weight.expand(attention.heads, -1)
         for_keys = layer.self_attn.k_norm.weight.expand(attention.kv_heads, -1)
-        head_norm = _RMSNorm(torch.cat([for_queries, for_keys]), eps)
+        head_norm = _rms_norm(torch.cat([for_queries, for_keys]), eps)
     return _Layer(
         attention=attention,
-        attention_norm=_RMSNorm(layer.input_layernorm.weight, eps),
+        attention_norm=_rms_norm(layer.input_layernorm.weight, eps),
         query_key_value=_side_by_side(_attention_inputs(layer)),
         head_norm=head_norm,
         output=layer.self_attn.o_proj.forward,
-        mlp_norm=_RMSNorm(layer.post_attention_layernorm.weight, eps),
+        mlp_norm=_rms_norm(layer.post_attention_layernorm.weight, eps),
         gate_and_up=_side_by_side(_mlp_inputs(layer)),
         down=_mlp_output(layer).forward,
     )
@@ -139,7 +147,7 @@ class LeanLlama:
             _parts_of(layer, attention, eps)
             for layer, attention in zip(model.model.layers, layout_of(model), strict=True)
         ]
-        self._final_norm = _RMSNorm(model.model.norm.weight, eps)
+        self._final_norm = _rms_norm(model.model.norm.weight, eps)
         self._head: _Function = model.lm_head.forward
         # Only Granite has these three factors.
         self._embedding_factor = getattr(model.config, "embedding_multiplier", 1.0)

@@ -14,7 +14,7 @@ from collections.abc import Mapping
 
 from jsonrail._types._errors import OutOfMemory
 
-#: The positions in a page. FlashAttention takes no smaller pages.
+#: The positions in a page. The kernel needs a power of two.
 PAGE = 256
 
 
