@@ -1,5 +1,6 @@
 """Real tokenizers of each family, on a tiny model that is told what it wants to write."""
 
+import copy
 import json
 import shutil
 from importlib.resources import files
@@ -10,6 +11,7 @@ from transformers import AutoTokenizer, LlamaTokenizer, MistralCommonBackend
 
 from jsonrail import Choice, ConfigError, Regex
 from jsonrail.backends import Request
+from jsonrail.backends._local.decoding._prompt import PromptBuilder
 from tests.local.conftest import Bench
 from tests.local.driving import ask_now, record
 from tests.local.tiny import save_tiny, tiny_model
@@ -91,6 +93,17 @@ def test_a_character_split_across_tokens_arrives_whole(family):
 
     family.wants(*family.vocabulary.byte_tokens("🦙ꙮ".encode()))
     assert "".join(anyio.run(deltas)) == "🦙ꙮ"
+
+
+def test_a_reply_may_start_with_the_space_that_the_template_puts_before_past_replies(bench, tokenizer):
+    def expects_space(after_role):
+        own = copy.copy(tokenizer)
+        own.chat_template = "{% for m in messages %}{{ m.role }}:AFTER{{ m.content }}|{% endfor %}assistant:"
+        own.chat_template = own.chat_template.replace("AFTER", after_role)
+        return PromptBuilder(own, bench.vocabulary, 1024, "").build([{"content": "?"}]).expects_leading_space
+
+    assert expects_space(" ")
+    assert not expects_space("")
 
 
 def test_a_leading_space_is_the_models_and_not_the_replys(family):

@@ -36,7 +36,7 @@ _NAMES = {"image_token": "<image>", "video_token": "<video>", "audio_token": "<s
 _NAMES |= {"boi_token": "<open>", "eoi_token": "<close>", "boa_token": "<open>", "eoa_token": "<close>"}
 _TEMPLATE = (
     "<s>{% for message in messages %}{{ message.role }}: {% for part in message.content %}"
-    "{{ part.text if part.type == 'text' else 'IMAGE' }}{% endfor %}</s>{% endfor %}assistant:"
+    "{{ part.text if part.type == 'text' else 'IMAGE' }}{% endfor %}</s>{% endfor %}assistant: "
 )
 
 

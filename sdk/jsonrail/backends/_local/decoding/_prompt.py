@@ -105,6 +105,7 @@ class PromptBuilder:
         self._reasoning_format = find_reasoning_format(tokenizer, vocabulary)
         self._efforts = {effort: self._nearest_effort(effort) for effort in ("low", "medium", "high")}
         self._needs_parts = self._drops_plain_content()
+        self._starts_with_space = vocabulary.adds_space or not self._has_template or self._puts_space_before_reply()
 
     def build(
         self,
@@ -135,14 +136,13 @@ class PromptBuilder:
             tokens += marks.lead_in
         if len(tokens) >= self._context:
             raise self._too_long(f"{len(tokens):,} tokens")
-        starts_words_with_space = self._vocabulary.adds_space or not self._has_template
         return Prompt(
             tokens,
             last_message=texts[-1].encode(),
             all_messages=all_messages,
             reasoning_format=marks,
             opens_reasoning=opens_reasoning,
-            expects_leading_space=starts_words_with_space and not ending[-1:].isspace(),
+            expects_leading_space=self._starts_with_space and not ending[-1:].isspace(),
             image_inputs=image_inputs,
         )
 
@@ -169,6 +169,12 @@ class PromptBuilder:
         """The templates of some vision-language models show a message only if its content is a list of parts."""
         text = _GREETING[0]["content"]
         return text not in self._try_template(_GREETING) and text in self._try_template(_in_parts(_GREETING))
+
+    def _puts_space_before_reply(self) -> bool:
+        """SmolVLM's template ends a prompt with `Assistant:`, and writes a past reply as `Assistant: Hello`."""
+        chat = [*_GREETING, {"role": "assistant", "content": "Hello"}]
+        chat = _in_parts(chat) if self._needs_parts else chat
+        return self._try_template(chat).startswith(self._try_template(chat[:1]) + " Hello")
 
     def _try_template(self, chat: _Chat, **settings: Any) -> str:
         """The prompt as text. It is empty if there is no template, or if the template refuses."""

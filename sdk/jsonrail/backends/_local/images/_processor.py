@@ -94,10 +94,9 @@ def load_processor(config: EngineConfig, model_config: Any, tokenizer: Any) -> I
     images = AutoImageProcessor.from_pretrained(
         config.model, revision=config.revision, trust_remote_code=config.trust_remote_code
     )
-    if settings := config.image_settings:
-        known = sorted({*images.valid_kwargs.__annotations__} & {*images.to_dict()})
-        if unknown := [name for name in settings if name not in images.valid_kwargs.__annotations__]:
-            raise ConfigError(f"Unknown image setting {unknown[0]!r}.", hint=f"This model has {', '.join(known)}.")
+    settings, known = config.image_settings or {}, sorted(images.valid_kwargs.__annotations__)
+    if unknown := [name for name in settings if name not in known]:
+        raise ConfigError(f"Unknown image setting {unknown[0]!r}.", hint=f"This model has {', '.join(known)}.")
     saved, _ = ProcessorMixin.get_processor_dict(config.model, revision=config.revision)
     named = "processor_class" in saved and processor_class_from_name(saved["processor_class"])
     whole: Any = named or PROCESSOR_MAPPING[type(model_config)]
@@ -108,7 +107,7 @@ def load_processor(config: EngineConfig, model_config: Any, tokenizer: Any) -> I
 
     arguments = {name: saved[name] for name in inspect.signature(whole).parameters if name in saved}
     arguments |= dict.fromkeys(whole.get_attributes()) | {"image_processor": images, "tokenizer": tokenizer}
-    return ImageProcessor(ForImages(**arguments), model_config.image_token_id, settings or {})
+    return ImageProcessor(ForImages(**arguments), model_config.image_token_id, settings)
 
 
 def _for_tokens(tokens: list[int], written: Tensor, values: Tensor) -> Tensor:
