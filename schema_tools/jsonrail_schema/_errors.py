@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 
 class JsonrailError(Exception):
-    """Any failure of jsonrail. It prints as what happened, where, and what to do."""
+    """Any failure of jsonrail. It prints as what happened, where, what to do, and which models were asked."""
 
     def __init__(self, message: str, *, pointer: str | None = None, hint: str | None = None) -> None:
         super().__init__(message)
@@ -20,7 +21,17 @@ class JsonrailError(Exception):
 
     def __str__(self) -> str:
         where = None if self.pointer is None else f"At: {self.pointer or '(root)'}"
-        return "\n".join(line for line in (self.message, where, self.hint) if line)
+        return "\n".join(line for line in (self.message, where, self.hint, self._tally()) if line)
+
+    def _tally(self) -> str | None:
+        """Say which models were asked, and how often."""
+        counts = Counter(attempt.backend for attempt in self.attempts)
+        if not counts:
+            return None
+        total = "1 attempt" if len(self.attempts) == 1 else f"{len(self.attempts)} attempts"
+        if len(counts) == 1:
+            return f"The call gave up after {total} with {self.attempts[0].backend}."
+        return f"The call gave up after {total}: {', '.join(f'{count} with {name}' for name, count in counts.items())}."
 
 
 class SchemaError(JsonrailError):

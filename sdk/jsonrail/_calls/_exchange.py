@@ -246,7 +246,8 @@ class Exchange(Generic[ReplyT_co]):
         if self._refusal or self._finish == "refused":
             raise self._refused()
         if self._finish == "invalid":
-            raise InvalidOutput(f"{self.backend.name} reports that the reply broke the schema.", hint="Ask again.")
+            message = f"{self.backend.name} reports that the reply broke the schema."
+            raise InvalidOutput(message, hint="Simplify the schema, or use a stronger model.")
         if self._finish == "stop" or handler.complete or handler.settled:
             return
         if self._finish == "length" and (handler.thinking or not handler.text):

@@ -17,6 +17,7 @@ from jsonrail._calls._question import Question, check_examples, is_slow_to_make
 from jsonrail._calls._size import in_thread, is_large_output
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._client._stream import Stream
+from jsonrail._client._tracebacks import ShortTraceback
 from jsonrail._outputs._output import compile_output
 from jsonrail._strategies import answer
 from jsonrail._strategies._escalation import SecondModels, escalated
@@ -86,9 +87,10 @@ class Client:
     async def generate(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options[T]]) -> Result[T]: ...
     async def generate(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Result[Any]:
         """Like `structured`, with the reply's evidence, text, repairs, usage, timings and attempts."""
-        question = await Question.prepare(prompt, output, self._settings.updated(options))
-        second = self._second_models.endpoint_for(question.settings)
-        return (await escalated(await answer(question, self._endpoints), second)).result()
+        with ShortTraceback():
+            question = await Question.prepare(prompt, output, self._settings.updated(options))
+            second = self._second_models.endpoint_for(question.settings)
+            return (await escalated(await answer(question, self._endpoints), second)).result()
 
     @overload
     def stream(self, prompt: Prompt, output: Output[T], **options: Unpack[Options[T]]) -> Stream[T]: ...

@@ -20,6 +20,7 @@ from jsonrail._calls._size import in_thread
 from jsonrail._calls.judging._partials import GrowingReply, PartialValues
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._client._items import Items, ItemT
+from jsonrail._client._tracebacks import shorten
 from jsonrail._outputs._kinds import ToolsOutput
 from jsonrail._strategies import point_to_documents, streamed
 from jsonrail._types._errors import ConfigError, InvalidOutput, PromptTooLong, StringCut
@@ -198,6 +199,7 @@ class Stream(Generic[T]):
             await self._ensure_started()
             await self._take(anext(self._steps))
         if isinstance(self._outcome, JsonrailError):
+            shorten(self._outcome)
             raise self._outcome
         return self._outcome is None
 

@@ -14,7 +14,7 @@ _HINTS = {
     "duplicate": "Each key must appear once.",
     "quoted": "If the text may lack this value, make the field nullable and pass evidence=True.",
 }
-_SCHEMA_HINT = "Ask again, or loosen the schema if this should be allowed."
+_SCHEMA_HINT = "Explain this rule in the prompt, use a stronger model, or loosen the schema if this should be allowed."
 #: The message of a `Runaway`, by the field of `Limits` that was passed.
 _LIMIT_MESSAGES = {
     "whitespace": "The reply has more than {:,} whitespace characters in a row.",

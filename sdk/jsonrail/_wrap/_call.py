@@ -12,6 +12,7 @@ import openai
 
 from jsonrail._calls._loop import Call
 from jsonrail._calls.recovery._endpoint import Endpoint
+from jsonrail._client._tracebacks import shorten
 from jsonrail._types._errors import ConnectionFailed, DeadlineExceeded, Runaway, ServerError, Truncated
 from jsonrail._types._events import Restart
 from jsonrail._wrap._backend import ClientBackend, KnownServer
@@ -152,6 +153,7 @@ class WrappedCall(http.AsyncByteStream):
             if (frames := self._frames_in_place_of(error)) is not None:
                 return frames
             self._observers.gave_up(error)
+            shorten(error)
             raise self._with_openai_class(error) from error.__cause__
         finally:
             self._reading = None

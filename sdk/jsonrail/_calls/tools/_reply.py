@@ -247,7 +247,9 @@ class ToolsReply:
             yield from self._follow((answer, events) for events in chain(answer.feed(self.content), answer.finish()))
 
         if len(answers) > 1:
-            raise InvalidOutput("The reply has two answers.", keyword="ambiguous", hint="Ask again.")
+            raise InvalidOutput(
+                "The reply has two answers.", keyword="ambiguous", hint="To allow several, make the answer a list."
+            )
         if calls:
             self.value = Step(tuple(map(_as_tool_call, calls)), None)
         elif answers:
@@ -256,7 +258,11 @@ class ToolsReply:
             self.value = Step((), self.content)
             yield [ValueDone("/answer", self.content)]
         else:
-            raise NoToolCalled("The reply calls none of the tools.", keyword="no_call", hint="Ask again.")
+            raise NoToolCalled(
+                "The reply calls none of the tools.",
+                keyword="no_call",
+                hint="If no tool may fit, allow an answer with Tools(..., answer=str).",
+            )
         self.revision += 1
         yield [ValueDone("", self.snapshot())]
 

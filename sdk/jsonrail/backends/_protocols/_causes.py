@@ -85,7 +85,9 @@ CAUSES = (
     replace(_FILTERED, labelled=r"content_filter|policy_violation|(bio_|cyber_|responsibleai)policy|invalid_prompt"),
     replace(_FILTERED, says=r"(was|been) flagged|content (filtering|management) policy|requires moderation"),
     replace(_FILTERED, says=r"data_inspection_failed|content exists risk"),
-    Cause(InvalidOutput, "Ask again, or simplify the schema.", labelled=r"json_validate_failed|tool_use_failed"),
+    Cause(
+        InvalidOutput, "Simplify the schema, or use a stronger model.", labelled=r"json_validate_failed|tool_use_failed"
+    ),
     Cause(
         TokenLimitReached,
         "Reasoning counts against max_tokens. Raise that, or lower the model's reasoning effort.",
