@@ -9,6 +9,9 @@ from typing import Any
 class JsonrailError(Exception):
     """Any failure of jsonrail. It prints as what happened, where, what to do, and which models were asked."""
 
+    #: The last line of an error that was read from a results file, which has no attempts to make that line of.
+    stored_tally: str | None = None
+
     def __init__(self, message: str, *, pointer: str | None = None, hint: str | None = None) -> None:
         super().__init__(message)
         self.message = message
@@ -27,7 +30,7 @@ class JsonrailError(Exception):
         """Say which models were asked, and how often."""
         counts = Counter(attempt.backend for attempt in self.attempts)
         if not counts:
-            return None
+            return self.stored_tally
         total = "1 attempt" if len(self.attempts) == 1 else f"{len(self.attempts)} attempts"
         if len(counts) == 1:
             return f"The call gave up after {total} with {self.attempts[0].backend}."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
@@ -119,11 +120,12 @@ def attempt_fields(outcome: Answer | JsonrailError, *, priced: bool) -> Record:
 def stored_error(record: Record, question: Question) -> JsonrailError:
     stored = record["error"] | _hidden_fields(record, question)
     error_class = getattr(errors, stored["type"], JsonrailError)
-    # The record has the error's whole text: its message, a line for its pointer if it has one, and its hint.
-    message, _, pointer_and_hint = stored["message"].partition("\nAt: ")
+    # The record has the error's whole text: its message, a line for its pointer if it has one, its hint, and a tally.
+    text, *tally = re.split(r"\n(?=The call gave up after .*\Z)", stored["message"])
+    message, _, pointer_and_hint = text.partition("\nAt: ")
     _, _, hint = pointer_and_hint.partition("\n")
     error: JsonrailError = error_class(message, hint=hint or None)
-    error.pointer = stored.get("pointer")
+    error.pointer, error.stored_tally = stored.get("pointer"), next(iter(tally), None)
     return error
 
 
