@@ -80,6 +80,25 @@ async def test_its_traceback_has_the_callers_frames_and_few_others(reply):
     assert len(others_than_the_callers(streamed.value)) <= 2
 
 
+@pytest.mark.parametrize("reply", FAILURES.values(), ids=FAILURES)
+def test_so_it_is_in_blocking_code(reply):
+    with ScriptedServer(reply) as server, SyncClient(remote(server), **ONCE) as client:
+        with pytest.raises(JsonrailError) as called:
+            client.structured("Go", Hero)
+        with pytest.raises(JsonrailError) as streamed, client.stream("Go", Hero) as stream:
+            list(stream.partials(typed=True))
+    assert len(others_than_the_callers(called.value)) <= 2
+    assert len(others_than_the_callers(streamed.value)) <= 2
+
+
+def test_a_wrapped_call_says_the_same_without_the_frames_of_the_attempt_loop():
+    with ScriptedServer(FAILS_VALIDATOR) as server, openai.OpenAI(base_url=server.base_url, api_key="k") as plain:
+        chat = wrap(plain, dialect="openai").chat.completions
+        with pytest.raises(InvalidOutput, match="after 3 attempts with small at") as caught:
+            chat.parse(model="small", messages=[{"role": "user", "content": "Go"}], response_format=Hero)
+    assert {"steps", "finish", "_run"}.isdisjoint(others_than_the_callers(caught.value))
+
+
 async def test_a_check_that_objects_keeps_its_frames():
     def is_new(hero):
         raise ValueError("The name is taken.")

@@ -5,6 +5,7 @@ import dataclasses
 import datetime
 import enum
 import json
+import threading
 from collections import Counter, deque
 from collections.abc import Sequence
 from decimal import Decimal
@@ -425,6 +426,16 @@ def test_blocking_streams_are_typed_too():
             assert [order.lines for order in stream.partials(typed=True) if order.note == "So"] == [[TEA, JAM]]
         with client.stream("Go", Order) as stream:
             assert list(stream.items("/lines", Line)) == [TEA, JAM]
+
+
+@pytest.mark.parametrize("view", [lambda stream: stream.partials(typed=True), lambda stream: stream.items("", int)])
+def test_their_validators_run_on_the_callers_thread(view):
+    threads = []
+    number = Annotated[int, AfterValidator(lambda number: threads.append(threading.current_thread()) or number)]
+    with SyncClient(ScriptedBackend(slowly([1, 2]))) as client, client.stream("Go", list[number]) as stream:
+        list(view(stream))
+    assert len(threads) > 2  # The result alone would run it twice.
+    assert set(threads) == {threading.current_thread()}
 
 
 @pytest.mark.parametrize("output", [list[str], Regex(r'\["a"\]'), Tools(Line)])

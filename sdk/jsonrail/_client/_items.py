@@ -53,6 +53,11 @@ class Items:
         #: An element could not be validated alone, so the rest come from the validated value.
         self._needs_whole_value = False
 
+    @property
+    def has_finished(self) -> bool:
+        """Whether an element is waiting for `ready`."""
+        return bool(self._finished)
+
     def note(self, event: Event) -> None:
         if type(event) is Restart and (self._pointer + "/").startswith(event.pointer + "/"):
             self._finished.clear()

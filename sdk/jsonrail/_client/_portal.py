@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import anyio
 
+from jsonrail._client._tracebacks import ShortTraceback
 from jsonrail._threads._caller import Caller, on_caller
 from jsonrail._threads._loop_thread import LoopThread, hold_loop
 from jsonrail._types._errors import ConfigError
@@ -29,7 +30,7 @@ class Portal:
 
     def call(self, step: Callable[[], Awaitable[R]]) -> R:
         """Run `step` on the loop, and wait for its result."""
-        with self._caller() as caller:
+        with ShortTraceback(), self._caller() as caller:
             return caller.call(step)
 
     def finish(self, close: Callable[[], Awaitable[object]]) -> None:

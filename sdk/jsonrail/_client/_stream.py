@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Literal, Self, cast, overload
 
 from typing_extensions import TypeForm
@@ -23,6 +24,7 @@ from jsonrail._client._items import Items, ItemT
 from jsonrail._client._tracebacks import shorten
 from jsonrail._outputs._kinds import ToolsOutput
 from jsonrail._strategies import point_to_documents, streamed
+from jsonrail._threads._caller import EachOnCaller, on_caller
 from jsonrail._types._errors import ConfigError, InvalidOutput, PromptTooLong, StringCut
 from jsonrail._types._events import Event, Restart
 from jsonrail._types._outputs import T
@@ -96,9 +98,10 @@ class Stream(Generic[T]):
         while is_running:
             is_running = await self._advance()
             self._unread.clear()
-            partial = values.partial(self._reply, final=not is_running)
-            if partial is not PartialValues.NOTHING:
-                yield partial
+            take = partial(values.partial, self._reply, final=not is_running)
+            value = await on_caller(take) if typed else take()
+            if value is not PartialValues.NOTHING:
+                yield value
 
     @overload
     def items(self, pointer: str = "") -> AsyncIterator[Any]: ...
@@ -122,17 +125,17 @@ class Stream(Generic[T]):
             try:
                 while self._unread:
                     items.note(self._unread.popleft())
-                if self._items_must_wait():
+                if not items.has_finished or self._items_must_wait():
                     continue
-                for item in items.ready(self._reply):
+                async for item in EachOnCaller(items.ready(self._reply)):
                     # A retry keeps the tool calls that are out, so they do not rule one out.
                     self._is_committed = not isinstance(item, ToolCall)
                     yield item
             except InvalidOutput as error:
                 await self._fail_attempt(error)
-        for item in items.ready(self._reply):
+        async for item in EachOnCaller(items.ready(self._reply)):
             yield item
-        for item in items.rest(self._reply.value):
+        for item in await on_caller(items.rest, self._reply.value):
             yield item
 
     @property
