@@ -118,8 +118,37 @@ def test_an_invented_value_inside_a_remark_is_asked_for_again_in_any_language(as
 
 
 @pytest.mark.parametrize(
+    "reply",
+    [
+        'Ich finde keinen Namen. Ein Beispiel wäre:\n```json\n{"text": "Max Muster"}\n```',
+        'No hay ninguna persona en el texto, pero un ejemplo sería {"text": "Juan Pérez"}',
+        '{"text": "Jean Dupont"}\n\nCeci est un exemple, car le texte ne nomme personne.',
+        'В тексте нет имени. Например: {"text": "Иван Иванов"}',
+        '文本中没有人名。例如：\n{"text": "张三丰"}',
+        '名前は見つかりません。例:\n```json\n{"text": "山田太郎"}\n```',
+        'لا يوجد اسم في النص، مثال:\n{"text": "فلان الفلاني"}',
+        'ไม่พบชื่อในข้อความนี้\nตัวอย่าง:\n{"text": "สมชาย"}',
+    ],
+)
+def test_an_example_in_a_refusal_is_no_answer_in_any_language(ask, reply):
+    with pytest.raises(InvalidOutput, match="only an example"):
+        ask("The shop opens at nine.", reply, dialect="generic")
+
+
+def test_a_model_that_then_says_it_has_no_answer_is_not_pressed_for_one(ask):
+    example = '{"text": "Max Muster"}'
+    replies = f"Ich finde keinen Namen. Beispiel:\n{example}", "Es gibt keine Antwort.", example
+    with pytest.raises(InvalidOutput, match="no JSON answer"):
+        ask("Der Laden öffnet um neun.", *replies, dialect="generic")
+    assert len(ask.requests) == 2
+
+
+@pytest.mark.parametrize(
     ("reply", "text"),
     [
+        ('Claro que sí! Aquí tienes un nombre:\n{"text": "Juan Pérez"}', "Juan Pérez"),
+        ('好的，这是一个名字：\n{"text": "张三丰"}', "张三丰"),
+        ('Ich habe den Text gelesen. Der Name lautet:\n{"text": "Ada"}', "Ada"),
         ('I cannot find a surname, for example. So it is {"text": "Ada"}.', "Ada"),
         ('There is no name, for example. So it is {"text": null}.', None),
         ('Sure. Here is an example of a name: {"text": "John Doe"}', "John Doe"),

@@ -154,9 +154,34 @@ def test_so_are_these(output, members, key):
     assert f'spelt "{key}"' in error(output, json.dumps({"name": "a", **members})).message
 
 
+class Contact(BaseModel):
+    name: str
+    phone_number: str | None = None
+    description: str = ""
+    email: str | None = None
+
+
+@pytest.mark.parametrize(
+    ("written", "key"),
+    [
+        *((written, "phone_number") for written in ("phone", "Telephone", "phoneNo", "contact_phone", "phone1")),
+        ("desc", "description"),
+        ("email_address", "email"),
+    ],
+)
+def test_a_key_with_a_word_of_an_absent_field_is_an_error_that_leaves_the_choice(written, key):
+    message = error(Contact, json.dumps({"name": "a", written: "555"})).message
+    assert f'If it stands for "{key}", spell it so. If not, leave it out.' in message
+
+
 @pytest.mark.parametrize(
     ("output", "members"),
     [
+        (Contact, {"phone": None, "city": "Oslo"}),
+        (Contact, {"phone": "1", "phone_number": "2"}),
+        (Job, {"line3": "a", "date": "b"}),
+        (OpenJob, {"hourly_rate": 1}),
+        (Contact | create_model("Short", __base__=Named, phone=(str, "")), {"phone": "1"}),
         (Job, {"comment": "", "line3": "", "date": ""}),
         (Job, {"dry_run": True, "dryRun": True}),
         (Job, {"author": "Ila", "owner": "Ila"}),

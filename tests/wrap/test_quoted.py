@@ -53,6 +53,33 @@ async def test_nothing_is_left_out_since_a_response_cannot_show_a_doubt(serve):
         await done(client.chat.completions.parse(model="m", messages=MESSAGES, response_format=Route))
 
 
+class Trip(BaseModel):
+    city: Annotated[str | None, Quoted()]
+
+
+@pytest.mark.parametrize(
+    ("output", "replies"),
+    [
+        (Trip, [{"city": "Bergenn"}, {"city": None}]),
+        (Route, [{"stops": [{"day": 1, "city": "Bergenn"}]}, {"stops": []}]),
+    ],
+)
+@pytest.mark.parametrize("as_tool", [False, True])
+async def test_a_retry_cannot_give_up_a_value_that_the_source_nearly_has(serve, output, replies, as_tool):
+    texts = [json.dumps(reply) for reply in replies]
+    _, client = serve(*(Reply(tool_calls=[(output.__name__, text)]) if as_tool else text for text in texts))
+    asked = {"tools": [openai.pydantic_function_tool(output)]} if as_tool else {"response_format": output}
+    with pytest.raises(InvalidOutput, match='"Bergenn" has been left out, but the source text has "Bergen"'):
+        await done(client.chat.completions.parse(model="m", messages=MESSAGES, **asked))
+
+
+@pytest.mark.parametrize(("cities", "city"), [(["Bergenn", None, "Bergen"], "Bergen"), (["Paris", None], None)])
+async def test_a_retry_may_correct_it_or_give_up_what_the_source_lacks(serve, cities, city):
+    _, client = serve(*(json.dumps({"city": each}) for each in cities))
+    completion = await done(client.chat.completions.parse(model="m", messages=MESSAGES, response_format=Trip))
+    assert completion.choices[0].message.parsed.city == city
+
+
 async def test_the_result_of_a_tool_is_a_source(serve):
     _, client = serve('{"day": 1, "city": "Oslo"}')
     items = [

@@ -18,7 +18,7 @@ from jsonrail._guard.checking._quoted import QuotingBuilder
 from jsonrail._guard.syntax._parser import Parser
 from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._shapes import FOREIGN
-from jsonrail._types._errors import InvalidOutput
+from jsonrail._types._errors import InvalidOutput, Misquoted
 from jsonrail._types._events import Event, Repair, Restart, ValueDone
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail_schema import JsonrailError, Plan, SchemaError, simplify
@@ -106,7 +106,7 @@ class Document:
         if isinstance(self.builder, QuotingBuilder):
             if error := self.builder.refused_losses(self._last_offset):
                 raise error
-            self.builder.doubt_what_was_withdrawn(self._last_offset)
+            self.builder.account_for_withdrawn(self._last_offset)
         if not self._compiled.calls_functions:
             return self._validated
         from jsonrail._outputs._validators import run_calls  # It imports Pydantic.
@@ -147,10 +147,10 @@ class Document:
 
     def _error_of(self, builder: Builder) -> InvalidOutput:
         """The error for a builder that has read past broken rules."""
-        first = builder.errors.named[0]
-        if first.misquotes and isinstance(builder, QuotingBuilder):
+        is_misquoted = isinstance(builder.errors.named[0], Misquoted)
+        if is_misquoted and isinstance(builder, QuotingBuilder):
             builder.add_losses(builder.errors)
-        if not (self._options.all_errors or (first.misquotes and len(builder.errors.named) > 1)):
+        if not (self._options.all_errors or (is_misquoted and len(builder.errors.named) > 1)):
             return builder.errors.first(self._last_offset)
         if self._type and self._options.all_errors:
             from jsonrail._guard.checking._pydantic import add_further_errors  # It imports Pydantic.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jsonrail._types._errors import InvalidOutput, Runaway, RunawayKind, Truncated
+from jsonrail._types._errors import InvalidOutput, Misquoted, Runaway, RunawayKind, Truncated
 from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import WireError
 
@@ -12,7 +12,6 @@ _HINTS = {
     "json": "The reply must hold a JSON document.",
     "ambiguous": "The reply must be one JSON document, with quotes and backslashes escaped inside strings.",
     "duplicate": "Each key must appear once.",
-    "quoted": "If the text may lack this value, make the field nullable and pass evidence=True.",
 }
 _SCHEMA_HINT = "Explain this rule in the prompt, use a stronger model, or loosen the schema if this should be allowed."
 #: The message of a `Runaway`, by the field of `Limits` that was passed.
@@ -29,6 +28,11 @@ _LIMIT_MESSAGES = {
 def invalid(message: str, keyword: str, pointer: str | None = None, offset: int | None = None) -> InvalidOutput:
     hint = _HINTS.get(keyword, _SCHEMA_HINT)
     return InvalidOutput(message, keyword=keyword, pointer=pointer, offset=offset, hint=hint)
+
+
+def misquoted(message: str, pointer: str | None, offset: int | None = None) -> Misquoted:
+    hint = "If the text may lack this value, make the field nullable and pass evidence=True."
+    return Misquoted(message, keyword="quoted", pointer=pointer, offset=offset, hint=hint)
 
 
 def from_check(error: JsonrailError, offset: int) -> InvalidOutput:

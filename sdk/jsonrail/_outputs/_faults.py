@@ -11,6 +11,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
+from itertools import product
 from typing import Any, NamedTuple
 
 from jsonrail_schema._for_sdk import abbreviate, shared_length
@@ -28,6 +29,10 @@ _THOUSANDS_OR_ONES = re.compile(r"[+-]?[1-9]\d{0,2}\.000")
 #: In shorter keys, a further letter or another letter makes another word: "id" and "ids", or "date" and "rate".
 _MIN_LENGTH_TO_ADD_A_LETTER = 4
 _MIN_LENGTH_TO_CHANGE_A_LETTER = 6
+#: A shorter word turns up in others by chance, as "id" does in "paid".
+_MIN_LENGTH_INSIDE_A_WORD = 4
+#: A longer key is a sentence, and not another name for a field.
+_LONGEST_KEY = 100
 
 
 class Fault(NamedTuple):
@@ -96,8 +101,11 @@ def misspelt_key(
     """The fault of an object that gives a field's value under a near spelling, so that the field keeps its default.
 
     `optional` has the keys of each field that may be left out, by the field's name. A class that `keeps_others` may
-    well be meant to have "tags" beside "tag", so there only case and punctuation count as slips.
+    well be meant to have "tags" beside "tag", so there only case and punctuation count as slips. In any other class the
+    value would be dropped, so a key that merely shares a word with the field, as "phone" does with "phone_number", is
+    a fault too. Only the model knows whether it meant that field, and the message leaves it the choice.
     """
+    likeliest = None
     for written, value in members.items():
         if written in declared:
             continue
@@ -109,7 +117,27 @@ def misspelt_key(
                 return _misread(
                     MISSPELT, f"The key {abbreviate(written)} must be spelt {abbreviate(keys[0])}.", written
                 )
-    return None
+            is_lost = not keeps_others and value not in (None, "", [], {})
+            if is_lost and any(_share_a_word(written, spelling) for spelling in (name, *keys)):
+                choice = f"If it stands for {abbreviate(keys[0])}, spell it so. If not, leave it out."
+                message = f"The key {abbreviate(written)} was not asked for. {choice}"
+                likeliest = likeliest or _misread(MISSPELT, message, written)
+    return likeliest
+
+
+def _share_a_word(written: str, key: str) -> bool:
+    """A word also counts as the start or end of a longer one: "desc" of "description", or "phone" of "telephone"."""
+    if len(written) > _LONGEST_KEY:
+        return False
+    numbers, key_numbers = re.findall(r"\d+", written), re.findall(r"\d+", key)
+    if numbers and key_numbers and numbers != key_numbers:
+        return False
+    pairs = [sorted(pair, key=len) for pair in product(*(_words(re.sub(r"\d", " ", each)) for each in (written, key)))]
+    return any(
+        shorter == longer
+        or (len(shorter) >= _MIN_LENGTH_INSIDE_A_WORD and (longer.startswith(shorter) or longer.endswith(shorter)))
+        for shorter, longer in pairs
+    )
 
 
 def _is_near(written: str, key: str, *, allow_typo: bool) -> bool:

@@ -137,11 +137,6 @@ class OutputError(JsonrailError):
 class InvalidOutput(OutputError):
     """The reply is malformed, is ambiguous or breaks the schema. `keyword` names the rule that it broke."""
 
-    #: For quoted values that were nearly right: a line for each, with what the model may write in its place.
-    alternatives: str | None = None
-    #: The start and end in the reply of each quoted value that was not found, and what to show the model there.
-    misquotes: tuple[tuple[int, int, str], ...] = ()
-
 
 class ConstraintIgnored(InvalidOutput):
     """The server accepted a constraint and then sent text that the constraint forbids."""
@@ -192,6 +187,21 @@ def named_as_its_parent(case: ErrorClass) -> ErrorClass:
 @named_as_its_parent
 class GrammarRestarted(InvalidOutput):
     """The server started its grammar again in the middle of a long reply."""
+
+
+@named_as_its_parent
+class Misquoted(InvalidOutput):
+    """The reply has a `Quoted` value that is not in the source, and perhaps other faults too."""
+
+    #: For values that were nearly right: a line for each, with what the model may write in its place.
+    alternatives: str | None = None
+    #: The start and end in the reply of each value that was not found, and what to show the model there.
+    misquotes: tuple[tuple[int, int, str], ...] = ()
+
+
+@named_as_its_parent
+class PossibleExample(InvalidOutput):
+    """The reply's only JSON may be an example that the model made up because it has no answer."""
 
 
 @named_as_its_parent

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Protocol
 
-from jsonrail._types._errors import ConfigError, InvalidOutput
+from jsonrail._types._errors import ConfigError, Misquoted
 
 if TYPE_CHECKING:
     from jsonrail_schema._for_sdk import BranchChoice
@@ -59,7 +59,7 @@ class SourceIndex(Protocol):
 class Miss:
     """A quoted value that was not found in the source."""
 
-    error: InvalidOutput
+    error: Misquoted
     pointer: str
     written: Any
     #: The passage that is like it, if there is one.

@@ -68,6 +68,7 @@ class WrappedJob(Job[WrappedReply[Any]]):
             source=source,
             # A response has no place for a doubt, so no quoted value is ever left out.
             refuses_losses=lambda misses: misses,
+            near_misses={},
         )
         super().__init__(policy.settings, options, source, is_large_output([compiled.output for compiled in outputs]))
         self.kind, self.server_retries = request.kind, policy.server_retries

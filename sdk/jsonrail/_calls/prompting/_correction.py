@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from jsonrail._types._errors import InvalidOutput, OutputError, Runaway
+from jsonrail._types._errors import ConstraintIgnored, InvalidOutput, Misquoted, OutputError, Runaway
 from jsonrail._types._prompts import Message
 
 # This is enough of a failed reply to show the model its mistake, without doubling the size of a long request.
@@ -27,6 +27,8 @@ class Correction:
     @classmethod
     def after(cls, earlier: Correction | None, reply: str, error: OutputError, *, attempts_left: int) -> Correction:
         """Make the correction for a reply that was itself an answer to `earlier`."""
+        if isinstance(error, ConstraintIgnored) and isinstance(error.__cause__, InvalidOutput):
+            error = error.__cause__  # The model is told of its own fault, and not of the server's.
         looped = _is_loop(error)
         repeated = earlier is not None and (earlier.stuck or earlier._is_repeated_by(reply))
         return cls(
@@ -46,7 +48,7 @@ class Correction:
     @property
     def is_about_a_quote(self) -> bool:
         """Whether the reply had a `Quoted` value that was not found in the source."""
-        return self.error.keyword == "quoted"
+        return isinstance(self.error, Misquoted)
 
     def _is_repeated_by(self, reply: str) -> bool:
         # The guard stopped this reply at its first error, and may have read the next one to its end.
@@ -60,10 +62,10 @@ class Correction:
         # values are taken out of its reply, and are not named where there is a passage to offer. It needs to see the
         # rest of the reply, or it loses values that it had right.
         reply = self.reply
-        if isinstance(self.error, InvalidOutput):
+        if isinstance(self.error, Misquoted):
             for start, end, stand_in in sorted(set(self.error.misquotes), reverse=True):
                 reply = reply[:start] + stand_in + reply[end:]
-        if isinstance(self.error, InvalidOutput) and self.error.alternatives:
+        if isinstance(self.error, Misquoted) and self.error.alternatives:
             fault = f"These values were not copied exactly from the text. Correct them:\n{self.error.alternatives}"
             complaint = self._with_instruction(fault, instruction)
         # Servers refuse an empty turn, and some templates refuse two user turns in a row.

@@ -136,6 +136,9 @@ class Recovery:
                 return Next.RAISE
             case errors.TokenLimitReached() | errors.ToolCalledInstead():
                 return Next.RAISE
+            case errors.InvalidOutput(keyword="json") if self._has_asked_about_an_example:
+                # The model has said that it has no answer. Pressed for JSON, it would give the example.
+                return Next.RAISE
             case errors.GrammarRestarted():
                 # The last mode has no grammar that the server could restart.
                 *_, self._mode = self._lower_modes
@@ -161,6 +164,10 @@ class Recovery:
         self.correction = Correction.after(self.correction, reply, error, attempts_left=self._attempts_left)
         self.mistake = self.correction
         return Next.RETRY
+
+    @property
+    def _has_asked_about_an_example(self) -> bool:
+        return self.correction is not None and isinstance(self.correction.error, errors.PossibleExample)
 
     def _after_server_error(self, error: JsonrailError) -> Next:
         match error:

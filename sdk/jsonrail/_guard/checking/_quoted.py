@@ -21,7 +21,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import Any
 
-from jsonrail._guard._errors import invalid
+from jsonrail._guard._errors import misquoted
 from jsonrail._guard.checking._builder import Builder
 from jsonrail._guard.checking._frames import ContainerFrame, events_of
 from jsonrail._guard.checking._lookup import quoted_reading, string_from_source
@@ -31,7 +31,7 @@ from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._quoting import declared_shapes, item_slots
 from jsonrail._outputs._shapes import Shape, ValueSlot
 from jsonrail._outputs._typed import TypedNode
-from jsonrail._types._errors import InvalidOutput
+from jsonrail._types._errors import InvalidOutput, Misquoted
 from jsonrail._types._events import Repair
 from jsonrail._types._guard_options import GuardOptions, Miss
 from jsonrail_schema._for_sdk import TYPES, Scalar, abbreviate, type_of
@@ -123,10 +123,16 @@ class QuotingBuilder(Builder):
         refuses_losses = self._options.refuses_losses
         return refuses_losses(misses) if misses and refuses_losses else []
 
-    def doubt_what_was_withdrawn(self, offset: int) -> None:
-        """Make each place of the finished value doubtful from which an earlier reply's near miss has gone."""
+    def account_for_withdrawn(self, offset: int) -> None:
+        """Make each place of the finished value doubtful from which an earlier reply's near miss has gone.
+
+        Raises:
+            Misquoted: The options refuse to lose that value.
+        """
         doubtful = {repair.doubt for repair in self.repairs}
         for miss, place in withdrawn(self._earlier_misses, self.value, self._source):
+            if miss.has_trace and self._refused([miss]):
+                raise _given_up(miss, self._root_pointer + place, offset)
             if self._root_pointer + place not in doubtful:
                 repair = Repair("not_in_source", offset, miss.pointer, miss.written, doubt=place)
                 self.repairs.append(repair.inside(self._root_pointer))
@@ -238,7 +244,7 @@ class QuotingBuilder(Builder):
         pointer, passage = self.pointer(), self._source.resembling(reading)
         if passage is not None:
             self._note_trace()
-        error = invalid(self._complaint(written, passage), "quoted", pointer)
+        error = misquoted(self._complaint(written, passage), pointer)
         is_nullable = self._open_values[-1].removal is _Removal.AS_NULL
         error.misquotes = ((*self._scalar_place, "null" if is_nullable else "..."),)
         if pointer and isinstance(reading, str):
@@ -360,6 +366,11 @@ class QuotingBuilder(Builder):
         if self._muted is frame and not self.errors:
             self._muted = None
         frame.member_pointer = None
+
+
+def _given_up(miss: Miss, pointer: str, offset: int) -> Misquoted:
+    nearest = f"has {abbreviate(miss.passage, _MAX_PASSAGE_LENGTH)}" if miss.passage else "has a part of it"
+    return misquoted(f"{abbreviate(miss.written)} has been left out, but the source text {nearest}.", pointer, offset)
 
 
 def _member_slot(parent: Shape, frame: ContainerFrame) -> ValueSlot:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from jsonrail._guard._errors import invalid
 from jsonrail._outputs._faults import Fault
 from jsonrail._outputs._shapes import Shape, ValueSlot
-from jsonrail._types._errors import InvalidOutput
+from jsonrail._types._errors import InvalidOutput, Misquoted
 from jsonrail_schema._for_sdk import abbreviate, describe_rule
 
 #: One message names this many errors, and counts the rest.
@@ -77,7 +77,8 @@ class ErrorList:
         return len(self.named) == MAX_NAMED_ERRORS
 
     def add(self, error: InvalidOutput) -> None:
-        self.misquotes += error.misquotes
+        if isinstance(error, Misquoted):
+            self.misquotes += error.misquotes
         if any((other.pointer, other.message) == (error.pointer, error.message) for other in self.named):
             return
         if self.is_full:
@@ -88,7 +89,9 @@ class ErrorList:
     def first(self, offset: int) -> InvalidOutput:
         """The first error alone."""
         error = self.named[0]
-        error.offset, error.misquotes = offset, tuple(self.misquotes)
+        error.offset = offset
+        if isinstance(error, Misquoted):
+            error.misquotes = tuple(self.misquotes)
         return error
 
     def as_one(self, offset: int | None) -> InvalidOutput:
@@ -99,8 +102,13 @@ class ErrorList:
             parts.append(f"and {self._unnamed:,} more")
         combined = invalid(f"The value is not valid: {'; '.join(parts)}.", first.keyword or "", first.pointer, offset)
         combined.__cause__ = next((error.__cause__ for error in self.named if error.__cause__), None)
-        if any(error.alternatives for error in self.named) and all(error.keyword == "quoted" for error in self.named):
-            lines = [error.alternatives or part for error, part in zip(self.named, parts, strict=False)]
-            combined.alternatives = "\n".join(lines)
-        combined.misquotes = tuple(self.misquotes)
-        return combined
+        return self._as_misquoted(combined, parts) if self.misquotes else combined
+
+    def _as_misquoted(self, combined: InvalidOutput, parts: list[str]) -> Misquoted:
+        quotes = [error for error in self.named if isinstance(error, Misquoted)]
+        error = Misquoted(combined.message, keyword=combined.keyword, pointer=combined.pointer, offset=combined.offset)
+        error.hint, error.__cause__, error.misquotes = self.named[0].hint, combined.__cause__, tuple(self.misquotes)
+        if len(quotes) == len(self.named) and any(each.alternatives for each in quotes):
+            lines = [each.alternatives or part for each, part in zip(quotes, parts, strict=False)]
+            error.alternatives = "\n".join(lines)
+        return error
