@@ -14,12 +14,14 @@ from jsonrail.backends._local.runners import _paged
 from jsonrail.backends._local.runners._graphs import CudaCapture, Graphs, agree
 from jsonrail.backends._local.runners._paged import Paged
 from jsonrail.backends._local.runners._ragged import Ragged
+from jsonrail.backends._local.runners._recurrent import Recurrent
 from jsonrail.backends._local.runners._runner import MAX_DRAFT, MAX_PICKS, Feed
 from jsonrail.backends._local.runners._serial import Serial
 from tests.local.driving import ask, together
 from tests.local.extractions import extractions
 from tests.local.fake_cuda import fake_cuda
 from tests.local.kernels import stand_in
+from tests.local.test_recurrent import tiny_hybrid
 from tests.local.test_runners import BATCHED, SAMPLE, exercise, load
 from tests.local.tiny import byte_tokenizer, save_tiny, tiny_model
 
@@ -123,6 +125,16 @@ def test_a_serial_model_replies_as_it_does_on_the_cpu(gpu, tmp_path, new_bench):
     save_tiny(tmp_path, byte_tokenizer(), "bloom")
     bench = new_bench(tmp_path, device="cuda")
     assert isinstance(bench.engine.runner, Serial)
+    assert replies(bench.local) == replies(new_bench(tmp_path).local)
+
+
+@pytest.mark.parametrize("kind", ["qwen3_5_text", "granitemoehybrid"])
+def test_a_hybrid_replies_as_it_does_on_the_cpu(gpu, kind, tmp_path, new_bench):
+    tokenizer = byte_tokenizer()
+    tiny_hybrid(kind, vocab_size=len(tokenizer)).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    bench = new_bench(tmp_path, device="cuda")
+    assert isinstance(bench.engine.runner, Recurrent)
     assert replies(bench.local) == replies(new_bench(tmp_path).local)
 
 

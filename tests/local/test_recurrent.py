@@ -3,6 +3,7 @@
 import copy
 import random
 from itertools import pairwise
+from unittest.mock import patch
 
 import anyio
 import pytest
@@ -16,6 +17,7 @@ from jsonrail.backends._local.runners._runner import Feed
 from jsonrail.backends._local.runners._serial import Serial
 from tests.local.conftest import Bench
 from tests.local.driving import ask_now, record
+from tests.local.fake_cuda import fake_cuda
 from tests.local.test_runners import SAMPLE, SERIAL, load, plain
 from tests.local.tiny import tiny_model
 
@@ -120,6 +122,13 @@ def test_packed_weights_are_batched_too(kind):
 @pytest.mark.parametrize("kind", ["qwen3_5_text", "lfm2", "nemotron_h"])
 def test_bfloat16_passes_the_trial(kind):
     assert isinstance(load(tiny_hybrid(kind, initializer_range=0.1).bfloat16()), Recurrent)
+
+
+@pytest.mark.parametrize(("free_states", "slots"), [(1, 1), (45, 2), (1000, 3)])
+def test_a_card_gets_only_the_slots_whose_states_fit(free_states, slots):
+    state_bytes = 2 * 32 * 3 * 4  # Two layers keep three tokens of 32 numbers.
+    with fake_cuda(), patch.object(torch.cuda, "mem_get_info", return_value=(free_states * state_bytes, 0)):
+        assert load(tiny_hybrid("lfm2").to("cuda")).slots == slots
 
 
 def test_the_linear_layers_of_a_mixer_run_once_for_feeds_of_all_lengths():

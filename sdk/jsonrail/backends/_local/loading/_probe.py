@@ -4,7 +4,8 @@ No list of architectures is kept. Our attention is put into the model, a few tok
 the logits are compared with those of a plain forward pass. A model that fails this trial runs serially.
 
 A model that passes is then tried in the same way on the faster paths: a lean forward pass, and on CUDA paged
-attention. Where one of them fails, it stays with the batched pass that is known to be right.
+attention. Where one of them fails, it stays with the batched pass that is known to be right. So does every hybrid,
+because the calls to its recurrent layers depend on the lengths of the feeds, which no graph can record.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from jsonrail.backends._local.runners._graphs import agree
 from jsonrail.backends._local.runners._llama import LeanLlama, suits_lean_pass
 from jsonrail.backends._local.runners._mixers import RECURRENT_LAYERS, find_mixers
 from jsonrail.backends._local.runners._ragged import Ragged
-from jsonrail.backends._local.runners._recurrent import Recurrent
+from jsonrail.backends._local.runners._recurrent import Recurrent, slots_that_fit
 from jsonrail.backends._local.runners._runner import Feed, Runner
 from jsonrail.backends._local.runners._serial import Serial
 
@@ -56,6 +57,8 @@ def runner_for(model: Any, sample: list[int], *, slots: int, context: int, param
         rope_switch = unscaled_length(model.config.get_text_config())
         return Serial(model, context, token_by_token=token_by_token, rope_switch=rope_switch)
     if mixers:
+        if on_cuda:
+            slots = min(slots, slots_that_fit(mixers, model.device))
         return Recurrent(Ragged(model, slots, parameters), mixers)
     lean = _lean_pass(model, sample, expected)
     if on_cuda and (paged := paged_runner(model, lean, sample, expected, slots=slots, context=context)):

@@ -104,7 +104,7 @@ class Mixer:
         row = hidden_states[0]
         if self._in_projections:
             row = torch.cat([projection(row) for projection in self._in_projections], dim=-1)
-        outputs = {}
+        outputs: dict[int, Tensor] = {}
         for batch in batches:
             mixed = self._mix(batch, torch.stack([row[segment.rows] for segment in batch]))
             outputs.update(zip([segment.rows.start for segment in batch], mixed, strict=True))

@@ -20,13 +20,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+import torch
 from torch import Tensor
 
 from jsonrail.backends._local.runners._mixers import Mixer, Segment, State
 from jsonrail.backends._local.runners._runner import Feed, Runner
 
-#: The most states that a slot holds at once: its seven checkpoints, and two that a pass is about to add.
-STATES_PER_SLOT = 9
+# A slot has up to seven checkpoints, and a pass adds two before it drops any.
+_STATES_PER_SLOT = 9
+# The states may take this share of a GPU's free memory. The rest is for keys, values and the work of a step.
+_STATE_SHARE = 0.5
 # A mixer gets no more tokens at once, so these also bound the memory of its scan.
 _CPU_SPACING = 64
 _GPU_SPACING = 256
@@ -56,7 +59,7 @@ class Recurrent(Runner):
         self._slots = [_Slot({0: self._empty}) for _ in range(self.slots)]
         on_cpu = all(tensor.is_cpu for tensor in mixers[0].empty.values())
         self._spacing = _CPU_SPACING if on_cpu else _GPU_SPACING
-        self._batch_size = max(_CPU_BATCH_BYTES // state_bytes(mixers[:1]), 1) if on_cpu else self.slots
+        self._batch_size = max(_CPU_BATCH_BYTES // _state_bytes(mixers[:1]), 1) if on_cpu else self.slots
 
     def forward(self, feeds: Sequence[Feed]) -> Tensor:
         states = [self._states_along(feed) for feed in feeds]
@@ -117,7 +120,14 @@ class Recurrent(Runner):
         slot.checkpoints = {position: state for position, state in states.items() if position in kept}
 
 
-def state_bytes(mixers: Sequence[Mixer]) -> int:
+def slots_that_fit(mixers: Sequence[Mixer], device: torch.device) -> int:
+    """For how many slots a CUDA device has room. A state takes tens of megabytes, however short its request is."""
+    torch.cuda.empty_cache()
+    free_bytes, _ = torch.cuda.mem_get_info(device)
+    return max(int(free_bytes * _STATE_SHARE) // (_STATES_PER_SLOT * _state_bytes(mixers)), 1)
+
+
+def _state_bytes(mixers: Sequence[Mixer]) -> int:
     """The size of one sequence's state in these mixers."""
     return sum(tensor.nbytes for mixer in mixers for tensor in mixer.empty.values())
 
