@@ -62,6 +62,7 @@ BENCHMARKS = {
     "imports": [],
     "local_accuracy": [],
     "local_formats": [],
+    "local_gpu": [],
     "local_quotes": [],
     "local_speed": ["outlines"],
     "local_tools": [],
@@ -201,8 +202,17 @@ def bench(session, name):
 
 @nox.session
 def gpu(session):
-    """The CUDA tests, and the speed benchmark on replayed tokens."""
+    """The CUDA tests, with a real model too, and the GPU benchmark. Without a network, use `python -m tests.gpu`."""
     install(session)
-    session.run("python", "-c", "import torch; assert torch.cuda.is_available(), 'torch sees no CUDA device'")
-    session.run("pytest", "-m", "cuda", "tests/local")
-    session.run("python", "-m", "tests.benchmarks.local_speed", "--device", "cuda", "--replay", *session.posargs)
+    session.run("python", "-m", "tests.gpu", *session.posargs)
+    session.run("pytest", "-m", "cuda and model", "tests/local")
+
+
+@nox.session
+@nox.parametrize("release", ["3.5", "3.6"], ids=["3.5", "3.6"])
+def triton(session, release):
+    """The attention kernel's tests on the Triton that torch 2.9 brings, and on that of 2.10 and 2.11."""
+    install(session)
+    # Their interpreter fails on later releases of NumPy.
+    session.install(f"triton=={release}.*", "numpy<2.4")
+    session.run("pytest", "-m", "not cuda", "tests/local/test_kernel.py", *session.posargs)

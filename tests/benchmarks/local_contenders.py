@@ -74,6 +74,8 @@ def generate(setup):
     import torch
     from llguidance import LLMatcher
 
+    from jsonrail.backends._local.runners._attention import without_cudnn_attention
+
     model, tokenizer = _model(setup), _tokenizer(setup)
     separators = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
     grammar = LLMatcher.grammar_from_json_schema(SCHEMA, overrides=separators)
@@ -98,7 +100,9 @@ def generate(setup):
             return scores.masked_fill(allowed == 0, -torch.inf)
 
         processors = [] if is_prose(cases) else [mask]
-        output = model.generate(**inputs, logits_processor=processors, do_sample=False, max_new_tokens=MAX_TOKENS)
+        # cuDNN's attention would build a plan for each new length, which is unfair to `generate`.
+        with without_cudnn_attention():
+            output = model.generate(**inputs, logits_processor=processors, do_sample=False, max_new_tokens=MAX_TOKENS)
         replies = output[:, width:]
         setup.counts.append((int((replies != tokenizer.pad_token_id).sum()), replies.shape[1]))
         return tokenizer.batch_decode(replies, skip_special_tokens=True)

@@ -4,11 +4,8 @@
 - long: one request at a time, for free prose and for an extraction from a prompt of 2,000 tokens.
 
 python -m tests.benchmarks.local_speed [--against generate outlines llama_server ollama] [--rounds N] [--only PART]
-python -m tests.benchmarks.local_speed --device cuda --replay [--model FOLDER]
 
-With --replay only the model's config and tokenizer are read. The weights are random, and every contender is made to
-write the right answer's tokens, so the work is that of a real reply. Prose has no right answer, so only the
-extraction part is replayed. Linux only, for the memory figures.
+Linux only, for the memory figures. `local_gpu` is the benchmark that needs no weights.
 """
 
 import argparse
@@ -18,10 +15,9 @@ import random
 import re
 import statistics
 import sys
-import tempfile
 import time
 from collections import defaultdict
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -55,15 +51,6 @@ def peak_memory(device, *, is_server):
     return sum(
         1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{p.pid}/status").read_text())[1]) for p in processes
     )
-
-
-def random_copy(model, folder):
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-
-    AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(model), dtype=torch.bfloat16).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(model).save_pretrained(folder)
-    return folder
 
 
 def describe(device, dtype):
@@ -210,26 +197,17 @@ def main():
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--against", nargs="*", choices=list(CONTENDERS)[1:], default=[])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--replay", action="store_true")
     parser.add_argument("--only", choices=["extraction", "long"])
     arguments = parser.parse_args()
     names = list(dict.fromkeys(["jsonrail", "generate", *arguments.against]))
-    if arguments.replay and len(names) > 2:
-        parser.error("only generate can replay tokens")
-    if arguments.replay and arguments.only == "long":
-        parser.error("prose cannot be replayed")
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     processor, dtype = describe(arguments.device, arguments.dtype)
-    with ExitStack() as stack:
-        model = arguments.model
-        if arguments.replay:
-            model = random_copy(model, stack.enter_context(tempfile.TemporaryDirectory()))
-        setup = Setup(model, arguments.device, dtype, arguments.replay)
-        print(f"{arguments.model}{', replayed' if arguments.replay else ''}, {dtype}, {processor}")
-        if arguments.only != "long":
-            report(names, *race(names, setup, arguments.rounds), arguments.rounds)
-        if arguments.only != "extraction" and not arguments.replay:
-            report_long(names, *race_long(names, setup, arguments.rounds))
+    setup = Setup(arguments.model, arguments.device, dtype, replay=False)
+    print(f"{arguments.model}, {dtype}, {processor}")
+    if arguments.only != "long":
+        report(names, *race(names, setup, arguments.rounds), arguments.rounds)
+    if arguments.only != "extraction":
+        report_long(names, *race_long(names, setup, arguments.rounds))
 
 
 if __name__ == "__main__":

@@ -1,18 +1,16 @@
 """Three ways to do without a GPU: interpret the attention kernel, only compile it, or replace it."""
 
+import sys
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from types import SimpleNamespace
 from unittest.mock import patch
 
+import pytest
 import torch
-import triton.language as tl
-from triton.backends.compiler import GPUTarget
-from triton.runtime import driver
-from triton.runtime.interpreter import InterpretedFunction
-from triton.runtime.jit import JITFunction
 
-from jsonrail.backends._local.runners import _kernel
+#: Only Linux has Triton, so this module is imported only where the real kernel is wanted.
+KERNEL = "jsonrail.backends._local.runners._kernel"
 
 
 def plain_attention(queries, keys, values, attention, *, query_starts, key_lengths, pages):
@@ -47,13 +45,17 @@ def stand_in(function=plain_attention):
             return torch.overrides.handle_torch_function(launch, [queries], queries, *arguments, **options)
         return function(queries, *arguments, **options)
 
-    with patch.object(_kernel, "paged_attention", launch):
+    with pytest.MonkeyPatch.context() as patches:
+        patches.setitem(sys.modules, KERNEL, SimpleNamespace(paged_attention=launch))
         yield
 
 
 @contextmanager
 def interpreted():
     """Run kernels in Triton's interpreter. Its own switch, TRITON_INTERPRET, works only before Triton is imported."""
+    import triton.language as tl
+    from triton.runtime.jit import JITFunction
+
     with ExitStack() as stack:
         # The interpreter replaces parts of the language, and does not put them all back.
         for part in (tl, tl.core, tl.math, tl.tensor, tl.dtype, tl.core.tensor_descriptor_base):
@@ -68,7 +70,11 @@ def interpreted():
         yield
 
 
-_interpreter = cache(InterpretedFunction)
+@cache
+def _interpreter(function):
+    from triton.runtime.interpreter import InterpretedFunction
+
+    return InterpretedFunction(function)
 
 
 def _restore(part, members):
@@ -82,6 +88,10 @@ def _restore(part, members):
 @contextmanager
 def compiled_for(capability):
     """Compile each kernel that is launched for such a GPU, and run nothing. Gives a list that gets the kernels."""
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime import driver
+    from triton.runtime.jit import JITFunction
+
     kernels, run = [], JITFunction.run
     gpu = SimpleNamespace(
         get_current_device=lambda: f"sm_{capability}",

@@ -1,7 +1,9 @@
 """The whole engine on CUDA. Each test runs on the fake device, and those that can also run on a real one."""
 
 import copy
-from contextlib import ExitStack
+import re
+from contextlib import ExitStack, nullcontext
+from functools import partial
 
 import anyio
 import pytest
@@ -17,6 +19,7 @@ from jsonrail.backends._local.runners._ragged import Ragged
 from jsonrail.backends._local.runners._recurrent import Recurrent
 from jsonrail.backends._local.runners._runner import MAX_DRAFT, MAX_PICKS, Feed
 from jsonrail.backends._local.runners._serial import Serial
+from tests.benchmarks import local_gpu
 from tests.local.driving import ask, together
 from tests.local.extractions import extractions
 from tests.local.fake_cuda import fake_cuda
@@ -231,3 +234,20 @@ def test_the_fake_device_finds_a_graph_that_was_freed(fake):
     graphs.pop()
     with pytest.raises(RuntimeError, match="illegal memory access"):
         graphs[0].replay()
+
+
+@pytest.mark.parametrize("has_kernel", [True, False])
+def test_the_benchmark_prints_its_three_targets_and_fails_on_the_slow_path(fake, has_kernel, monkeypatch, capsys):
+    fake()
+    monkeypatch.setattr(local_gpu, "fake_cuda", nullcontext if has_kernel else partial(stand_in, None))
+    for name, value in {"ALONE": 1, "BATCH": 2, "STEPS": 1}.items():
+        monkeypatch.setattr(local_gpu, name, value)
+    if not has_kernel:
+        monkeypatch.setattr(local_gpu, "race", lambda *_: dict.fromkeys([1, 2], ((1.0, 6.0),)))
+    assert local_gpu.main(["--rehearse"]) == (0 if has_kernel else 1)
+    report = capsys.readouterr().out
+    assert re.findall(r"\| at \w+ (.*)× \|", report) == ["8", "5", "1.5"]
+    if not has_kernel:
+        assert "6.00× as fast (6.00-6.00) | at least 8× | no |" in report
+        assert "6.00× as fast (6.00-6.00) | at least 5× | yes |" in report
+        assert "without paged attention" in report

@@ -14,17 +14,9 @@ from jsonrail.backends._local.runners._experts import experts_wait_for_device
 from jsonrail.backends._local.runners._llama import LeanLlama
 from jsonrail.backends._local.runners._paged import Paged
 from jsonrail.backends._local.runners._runner import Feed
+from tests.benchmarks.local_gpu import QWEN3_8B
 from tests.local.kernels import stand_in
 
-QWEN3_8B = {
-    "hidden_size": 4096,
-    "intermediate_size": 12288,
-    "num_hidden_layers": 36,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "head_dim": 128,
-    "vocab_size": 151936,
-}
 #: About what a step of 16 requests needs under top-p sampling, and the graphs beside it.
 RESERVE = 2 * 10**9
 CONTEXT = 8192
@@ -37,9 +29,9 @@ def inference_mode():
         yield
 
 
-def on_meta(kind, **settings):
+def on_meta(model_type, **settings):
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **settings), dtype=torch.bfloat16)
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **settings), dtype=torch.bfloat16)
     model.config._attn_implementation = ATTENTION
     return model.eval()
 
@@ -86,7 +78,7 @@ def decode_step(model, lengths, lean):
 
 @pytest.fixture(scope="module")
 def qwen():
-    return on_meta("qwen3", **QWEN3_8B)
+    return on_meta(**QWEN3_8B)
 
 
 @pytest.mark.parametrize("lengths", [[300], [2100] * 16], ids=["one", "sixteen"])

@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from jsonrail.backends._local.runners._attention import LayerAttention
-from jsonrail.backends._local.runners._kernel import paged_attention
 from jsonrail.backends._local.runners._pages import PAGE, pages_for
-from tests.local.kernels import compiled_for, interpreted, plain_attention
+from tests.local.kernels import KERNEL, compiled_for, interpreted, plain_attention
+
+paged_attention = pytest.importorskip(KERNEL).paged_attention
 
 
 def layer(heads, kv_heads, size, value_size=None, window=None, softcap=None, sinks=False):

@@ -11,12 +11,11 @@ import torch
 
 from jsonrail import OutOfMemory
 from jsonrail.backends._local.loading._paging import TRIAL_LENGTH, pages_correctly
-from jsonrail.backends._local.runners import _kernel, _paged
-from jsonrail.backends._local.runners._kernel import paged_attention
+from jsonrail.backends._local.runners import _paged
 from jsonrail.backends._local.runners._paged import Paged
 from jsonrail.backends._local.runners._runner import Feed
 from jsonrail.backends._local.runners._serial import Serial
-from tests.local.kernels import interpreted, plain_attention, stand_in
+from tests.local.kernels import KERNEL, interpreted, plain_attention, stand_in
 from tests.local.test_runners import BATCHED, CONTEXT, SAMPLE, exercise, inference_mode, load, plain, rope  # noqa: F401
 from tests.local.tiny import tiny_model
 
@@ -60,10 +59,12 @@ def test_paged_logits_match_a_plain_pass(kind):
 
 
 @pytest.mark.parametrize("kind", ["gemma2", "gemma4_text", "gpt_oss"])
-def test_with_the_interpreted_kernel_paged_logits_match_a_plain_pass(kind):
+def test_with_the_interpreted_kernel_paged_logits_match_a_plain_pass(kind, monkeypatch):
+    monkeypatch.delitem(sys.modules, KERNEL)
+    pytest.importorskip(KERNEL)
     model = tiny_model(kind, **BATCHED[kind] | {"num_key_value_heads": 1})
     reference = copy.deepcopy(model)
-    with stand_in(paged_attention), interpreted():
+    with interpreted():
         exercise(paged(model), reference, lengths=(23, 30), steps=2)
 
 
@@ -108,7 +109,7 @@ def passes_the_trial():
 
 def test_the_trial_at_load_finds_that_triton_is_missing(monkeypatch, caplog):
     assert passes_the_trial()
-    monkeypatch.delitem(sys.modules, _kernel.__name__)
+    monkeypatch.delitem(sys.modules, KERNEL)
     monkeypatch.setitem(sys.modules, "triton", None)
     assert not passes_the_trial()
     assert "without paged attention" in caplog.text
