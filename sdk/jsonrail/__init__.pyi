@@ -3,9 +3,10 @@ from ._client._async import Client
 from ._client._stream import Stream
 from ._client._sync import SyncClient, SyncStream
 from ._documents import Document
-from ._evaluation._report import ModelReport
+from ._evaluation._report import ConfidenceReport, ModelReport
 from ._evaluation._run import Evaluation, evaluate
 from ._guard._guard import Guard
+from ._types._calibration import Calibration
 from ._types._errors import (
     Abandoned,
     AuthenticationError,
@@ -49,8 +50,10 @@ __all__ = [
     "Abandoned",
     "Attempt",
     "AuthenticationError",
+    "Calibration",
     "Choice",
     "Client",
+    "ConfidenceReport",
     "ConfigError",
     "ConnectionFailed",
     "ConstraintIgnored",

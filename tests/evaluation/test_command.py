@@ -65,15 +65,18 @@ def test_models_are_compared_side_by_side(run):
     assert rows["Model"] == ["good", "bad"]
     assert rows["Right values"] == ["100.0%", "50.0%"]
     assert rows["/city"] == ["100.0% of 6", "0.0% of 6"]
-    assert rows["AUROC of confidence"] == ["-", "1.00"]
+    assert rows["AUROC"] == ["-", "1.00"]
+    assert rows["Precision, without nulls"] == rows["Recall"] == ["100.0%", "50.0%"]
+    assert "good: 6 labelled examples cannot promise 90% precision, so nothing is accepted. Label about" in done.stdout
     assert "Threshold for 90% precision" in rows
     assert rows["Input tokens a call"] == ["10", "10"]
 
 
 def test_json_and_samples(run, server):
-    [model] = json.loads(run("-m", "bad", "--json", "--samples", "3").stdout)["models"]
+    [model] = json.loads(run("-m", "bad", "--json", "--samples", "3", "--precision", "60%").stdout)["models"]
     assert model["accuracy_by_field"] == {"/city": 0, "/crates": 1}
     assert (model["accepted"], model["accepted_precision"]) == (0.5, 1)
+    assert (model["calibrated"]["accepted"], model["calibration"]["labels"]) == (0.5, 6)
     assert (model["usage"]["input_tokens"], len(server.requests)) == (180, 18)
 
 
@@ -85,22 +88,26 @@ def test_the_page_has_the_plot_and_the_doubtful_values_and_all_text_stays_text(r
     assert "\x1b" not in done.stdout
 
     page = parse((tmp_path / "page.html").read_text("utf-8"))
-    assert [line.text for line in page.with_tag("polyline")] == ["<b>bad</b>"]
+    assert [line.text for line in page.with_tag("polyline")] == ["<b>bad</b>"] * 4
     first = page.with_class("jr-example")[0]
     assert first.with_class("jr-source")[0].text == "Send 2 crates to Oslo." + MARKUP[:25]
     assert "expected Oslo" in first.text
 
 
 def test_the_plot_has_the_measured_points(run, tmp_path):
-    run("-m", "bad", "--html", "page.html")
-    page = parse((tmp_path / "page.html").read_text("utf-8"))
+    run("-m", "bad", "--html", "page.html", "--precision", "60%")
+    page, reliability = parse((tmp_path / "page.html").read_text("utf-8")).with_tag("svg")
     ticks = [text for text in page.with_tag("text") if re.fullmatch(r"\d+%", text.text)]
     left, right = (float(tick.attributes["x"]) for tick in (ticks[0], ticks[-2]))
     bottom, top = (float(tick.attributes["y"]) - 4 for tick in (ticks[1], ticks[-1]))
     assert [tick.text for tick in (*ticks[:2], *ticks[-2:])] == ["0%", "50%", "100%", "100%"]
-    [line], [dot] = page.with_tag("polyline"), page.with_tag("circle")
+    [line, _], [dot, _] = page.with_tag("polyline"), page.with_tag("circle")
     assert line.attributes["points"].endswith(f"{(left + right) / 2},{top} {right},{bottom}")
     assert (float(dot.attributes["cx"]), float(dot.attributes["cy"])) == ((left + right) / 2, top)
+    # The invented cities are all wrong, and the numbers all right. A calibration moves them towards the corners.
+    wrong, right_, calibrated_wrong, calibrated_right = (dot.attributes for dot in reliability.with_tag("circle"))
+    assert [float(dot["cy"]) for dot in (wrong, right_, calibrated_wrong, calibrated_right)] == [bottom, top] * 2
+    assert float(calibrated_wrong["cx"]) <= float(wrong["cx"]) < float(right_["cx"]) < float(calibrated_right["cx"])
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from jsonrail._calls._question import Question
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._calls.throttling._slots import current_slot
 from jsonrail._outputs._kinds import CompiledOutput
-from jsonrail._strategies import Shelf, answer
+from jsonrail._strategies import Shelf, answer, check_calibration
 from jsonrail._strategies._escalation import SecondModels, escalated
 from jsonrail._types._errors import AuthenticationError, ModelNotFound, RateLimited
 from jsonrail._types._options import Settings, Task
@@ -88,6 +88,7 @@ class BulkRun:
                 raise task.error
             settings = self._settings.updated(task.options)
             question = await Question.prepare(task.prompt, self._compiled, settings, task)
+            check_calibration(settings.calibration, self._compiled, self._endpoints)
         except JsonrailError as error:
             if store:
                 store.keep(store.place_of(index, task, None), None, error)

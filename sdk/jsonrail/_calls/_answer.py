@@ -9,7 +9,8 @@ from typing import Any
 from jsonrail._calls._question import Question
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._types._events import Repair
-from jsonrail._types._evidence import Evidence
+from jsonrail._types._evidence import DEFAULT_THRESHOLD, Evidence
+from jsonrail._types._features import FeatureTable
 from jsonrail._types._prompts import Message
 from jsonrail._types._result import Attempt, Result, Timings
 from jsonrail.backends._base import TokenLogprob
@@ -59,9 +60,12 @@ class Answer:
     #: By pointer, the other values that parts of a document gave, and the lines that a list seems to have left out.
     conflicts: Mapping[str, Sequence[Evidence]] = field(default_factory=dict)
     uncovered: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict)
-    #: Whether a second model was asked, and then the first one's answer, unless this one comes from a store.
+    #: Whether a second model was asked, and then the first one's answer.
     escalated: bool = False
     first: Answer | None = None
+    #: What a calibration makes the confidences from, and the confidence from which it accepts a value.
+    features: FeatureTable | None = None
+    threshold: float | None = DEFAULT_THRESHOLD
 
     @classmethod
     def from_data(
@@ -113,6 +117,8 @@ class Answer:
             uncovered=self.uncovered,
             escalated=self.escalated,
             first=self.first.result() if self.first else None,
+            features=self.features,
+            threshold=self.threshold,
             # These hold the files' bytes, which a caller who wants no evidence must not be made to keep.
             files=self.question.files if self.evidence else None,
         )

@@ -128,6 +128,13 @@ async def _measure(
 
 
 def _figures(report: ModelReport) -> dict[str, Any]:
-    names = [field.name for field in dataclasses.fields(report) if not field.name.startswith("_")]
-    figures = {name: getattr(report, name) for name in names}
-    return figures | {"unscored_fields": list(report.unscored_fields), "usage": dataclasses.asdict(report.usage)}
+    return _public_fields(report) | {
+        "unscored_fields": list(report.unscored_fields),
+        "usage": dataclasses.asdict(report.usage),
+        "calibrated": _public_fields(report.calibrated),
+        "calibration": _public_fields(report.calibration),
+    }
+
+
+def _public_fields(record: Any) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record) if field.repr}

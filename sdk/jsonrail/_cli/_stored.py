@@ -10,7 +10,7 @@ from jsonrail._bulk._row import Row
 from jsonrail._bulk.store import Store
 from jsonrail._bulk.store._file import Record
 from jsonrail._bulk.store._reading import find_records, is_record_of
-from jsonrail._bulk.store._records import stored_answer, stored_error
+from jsonrail._bulk.store._records import recalibrated, stored_answer, stored_error
 from jsonrail._calls._question import Question
 from jsonrail._evaluation._run import Answer
 from jsonrail._outputs._kinds import CompiledOutput
@@ -45,7 +45,7 @@ def _answer(row: Row, record: Record, compiled: CompiledOutput) -> Answer:
     try:
         if "error" in record:
             return Answer(stored_error(record, question), usage)
-        return Answer(stored_answer(record, question).result(), usage)
+        return Answer(recalibrated(stored_answer(record, question), record).result(), usage)
     except OutputError as error:
         return Answer(error, usage)  # A validator has become stricter since.
 

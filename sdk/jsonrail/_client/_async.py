@@ -19,7 +19,7 @@ from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._client._stream import Stream
 from jsonrail._client._tracebacks import ShortTraceback
 from jsonrail._outputs._output import compile_output
-from jsonrail._strategies import answer
+from jsonrail._strategies import answer, check_calibration
 from jsonrail._strategies._escalation import SecondModels, escalated
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._options import Options, Settings, Value
@@ -167,6 +167,7 @@ class Client:
         check_arguments(prompts, concurrency)
         compiled = await in_thread(compile_output, output) if is_large_output(output) else compile_output(output)
         await check_examples(settings, compiled)
+        check_calibration(settings.calibration, compiled, self._endpoints)
         run = BulkRun(self._endpoints, self._second_models, compiled, settings, store)
         with ExitStack() as stack:
             if store:

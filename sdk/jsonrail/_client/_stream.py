@@ -23,7 +23,7 @@ from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._client._items import Items, ItemT
 from jsonrail._client._tracebacks import shorten
 from jsonrail._outputs._kinds import ToolsOutput
-from jsonrail._strategies import point_to_documents, streamed
+from jsonrail._strategies import check_calibration, point_to_documents, scored, streamed
 from jsonrail._threads._caller import EachOnCaller, on_caller
 from jsonrail._types._errors import ConfigError, InvalidOutput, PromptTooLong, StringCut
 from jsonrail._types._events import Event, Restart
@@ -158,6 +158,7 @@ class Stream(Generic[T]):
         return not self._is_committed or isinstance(error, StringCut)
 
     def _start(self, question: Question) -> None:
+        check_calibration(question.settings.calibration, question.output, self._endpoints)
         self._question = question
         self._call = call_for(question, self._endpoints, self._can_retry)
         self._steps = self._call.steps()
@@ -219,11 +220,12 @@ class Stream(Generic[T]):
 
     async def _conclude(self) -> Result[T] | JsonrailError:
         if self._parts:
-            return self._parts.answer.result() if self._parts.answer else _closed_too_soon()
+            answer = self._parts.answer
+            return (await scored(answer, self._endpoints)).result() if answer else _closed_too_soon()
         attempts = self._call.attempts
         if not attempts or attempts[-1].error:
             return _closed_too_soon()
-        return (await streamed(answer_of(self._question, self._call))).result()
+        return (await scored(await streamed(answer_of(self._question, self._call)), self._endpoints)).result()
 
 
 def _closed_too_soon() -> ConfigError:

@@ -27,7 +27,7 @@ from jsonrail_schema._for_sdk import child_pointer, split_pointer
 
 @dataclass(frozen=True)
 class Verdict:
-    """Whether one scalar is right."""
+    """Whether one scalar is right, or whether a list or an absent key has missed nothing."""
 
     field: ScoredField
     right: bool
@@ -37,6 +37,8 @@ class Verdict:
     value: Any = None
     #: It is `None` for a value that the model did not write: a missing one, or a default.
     confidence: float | None = None
+    #: This is the verdict on a list or an absent key. What that has missed has verdicts of its own.
+    is_on_completeness: bool = False
 
 
 class Judge:
@@ -52,15 +54,20 @@ class Judge:
     def answered(self, label: Any, answer: Any, evidence: Mapping[str, Evidence]) -> list[Verdict]:
         """Judge an answer, given as plain JSON data."""
         verdicts = list(self._compare(label, answer, self._root, pointer=""))
-        return list(self._with_confidences(verdicts, evidence))
+        on_values = [verdict for verdict in verdicts if not verdict.is_on_completeness]
+        on_completeness = [verdict for verdict in verdicts if verdict.is_on_completeness]
+        return [*self._with_confidences(on_values, evidence), *on_completeness]
 
     def failed(self, label: Any) -> list[Verdict]:
         """Judge a call that gave no answer. Every field that a right answer would be judged on is wrong."""
-        verdicts = self._compare(label, label, self._root, pointer="")
+        verdicts = [each for each in self._compare(label, label, self._root, pointer="") if not each.is_on_completeness]
         return [Verdict(verdict.field, right=False, expected=verdict.expected) for verdict in verdicts]
 
     def _compare(self, label: Any, answer: Any, field: ScoredField, pointer: str | None) -> Iterator[Verdict]:
         """`pointer` is `None` if the answer has nothing at this place."""
+        if isinstance(answer, list):
+            has_all = len(answer) >= len(label) if isinstance(label, list) else label is None
+            yield Verdict(field, has_all, None, pointer, is_on_completeness=True)
         if isinstance(label, dict) and isinstance(answer, dict):
             yield from self._compare_objects(label, answer, field, pointer or "")
         elif label in (None, []) and answer in (None, []):
@@ -90,6 +97,9 @@ class Judge:
             if self._labelled.is_scored(field, key):
                 place = child_pointer(pointer, key) if key in answer else None
                 yield from self._compare(label.get(key, member.default), answer.get(key), member, place)
+                if place is None:
+                    has_all = label.get(key) in (None, [])
+                    yield Verdict(member, has_all, None, child_pointer(pointer, key), is_on_completeness=True)
             elif key in answer:
                 self.unscored.add(member.name)
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from jsonrail._evaluation._judging import Verdict
 from jsonrail._evaluation._report import JudgedCall, ModelReport
-from jsonrail._evaluation._tables import field_table, notes, summary_table
-from jsonrail._pages import EvidenceView, Line, Plot, render
+from jsonrail._evaluation._tables import confidence_tables, field_table, notes, summary_table
+from jsonrail._pages import EvidenceView, Line, Plot, Spot, render
 from jsonrail._types._result import Result
 
 # Each example brings its whole source, so a page shows only so many in each list.
@@ -43,9 +43,12 @@ def evaluation_page(models: Sequence[ModelReport], precision: float) -> str:
         "evaluation.html",
         [highlight.view for _, _, highlights in lists for highlight in highlights],
         examples=models[0].calls,
-        summary=summary_table(models, precision),
-        plot=Plot([_line(model) for model in models], precision),
-        notes=notes(models, precision),
+        summary=summary_table(models),
+        confidence=confidence_tables(models, precision),
+        precision_plot=Plot([line for model in enumerate(models) for line in _precision_lines(*model)], precision),
+        reliability_plot=Plot([line for model in enumerate(models) for line in _reliability_lines(*model)]),
+        names=[model.name for model in models],
+        notes=notes(models),
         by_field=field_table(models),
         lists=lists,
     )
@@ -61,7 +64,22 @@ def _highlights(ranked: Iterable[tuple[Verdict, JudgedCall]], list_number: int) 
             yield _Highlight(verdict, call, view)
 
 
-def _line(model: ModelReport) -> Line:
-    points = [(cut.accepted / model._acceptable, cut.precision) for cut in model._curve]
-    chosen = None if model.accepted_precision is None else (model.accepted, model.accepted_precision)
-    return Line(model.name, points, chosen)
+def _precision_lines(number: int, model: ModelReport) -> Iterator[Line]:
+    for report in (model, model.calibrated):
+        spots = []
+        if (precision := report.accepted_precision) is not None:
+            note = f"{report.accepted:.1%} accepted, of which {precision:.1%} right"
+            spots.append(Spot(report.accepted, precision, 1, note))
+        # The line starts level with its first point, or a model with only one level of confidence would have no line.
+        points = [*((0.0, first) for _, first in report._curve[:1]), *report._curve]
+        yield Line(model.name, number, report is not model, points, spots)
+
+
+def _reliability_lines(number: int, model: ModelReport) -> Iterator[Line]:
+    for report in (model, model.calibrated):
+        largest = max((band.size for band in report._bands), default=1)
+        spots = [
+            Spot(confidence, right, size / largest, f"{right:.1%} of {size:,} values near {confidence:.2f} are right")
+            for size, confidence, right in report._bands
+        ]
+        yield Line(model.name, number, report is not model, [(spot.x, spot.y) for spot in spots], spots)

@@ -1,21 +1,19 @@
-"""How well confidence tells right values from wrong ones.
+"""How well confidence tells right values from wrong ones, and how near it is to a probability.
 
 A threshold accepts the values whose confidence is at least that high. Lowering it step by step gives a curve: more
 values are accepted, and the precision, which is the share of them that are right, tends to fall.
-
-A threshold that is chosen on some values flatters itself on those values. So it is scored by cross-validation: the
-examples are dealt into five folds, and each fold is put through the threshold that the other four would choose.
 """
 
 from __future__ import annotations
 
-import math
+import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby
+from itertools import groupby
 from typing import NamedTuple
 
-_FOLDS = 5
+_BANDS = 10
 
 
 class Scored(NamedTuple):
@@ -61,32 +59,25 @@ def auroc(cuts: Sequence[Cut]) -> float | None:
     return area / (right_above * wrong_above)
 
 
-def choose_threshold(cuts: Sequence[Cut], precision: float) -> float | None:
-    """Return the threshold that accepts the most values at this precision or better, if there is one."""
-    reached = [index for index, cut in enumerate(cuts) if cut.precision >= precision]
-    if not reached:
+class Band(NamedTuple):
+    """The values whose confidences lie in the same tenth of the scale."""
+
+    size: int
+    mean_confidence: float
+    share_right: float
+
+
+def bands(values: Iterable[Scored]) -> list[Band]:
+    """Return the bands that have values, from the lowest."""
+    groups: defaultdict[int, list[Scored]] = defaultdict(list)
+    for value in values:
+        groups[min(int(value.confidence * _BANDS), _BANDS - 1)].append(value)
+    return [Band(len(groups[at]), *map(statistics.fmean, zip(*groups[at], strict=True))) for at in sorted(groups)]
+
+
+def calibration_error(found: Sequence[Band]) -> float | None:
+    """Return how far a value's band is, on average, from being right as often as its confidence says."""
+    if not found:
         return None
-    last = reached[-1]
-    highest_rejected = cuts[last + 1].threshold if last + 1 < len(cuts) else -math.inf
-    return _round_down(cuts[last].threshold, above=highest_rejected)
-
-
-def _round_down(number: float, above: float) -> float:
-    """Round to few digits, so that a threshold can be copied from a report and still accept the same values."""
-    for digits in range(2, 16):
-        rounded: float = math.floor(number * 10**digits) / 10**digits
-        if above < rounded <= number:
-            return rounded
-    return number
-
-
-def cross_validate(examples: Sequence[Sequence[Scored]], precision: float) -> list[Scored]:
-    """Return the values that pass a threshold which was chosen without their own example."""
-    folds = [list(chain.from_iterable(examples[start::_FOLDS])) for start in range(_FOLDS)]
-    accepted = []
-    for index, held_out in enumerate(folds):
-        others = chain.from_iterable(folds[:index] + folds[index + 1 :])
-        threshold = choose_threshold(curve(others), precision)
-        if threshold is not None:
-            accepted += [value for value in held_out if value.confidence >= threshold]
-    return accepted
+    gaps = [abs(band.mean_confidence - band.share_right) for band in found]
+    return statistics.fmean(gaps, weights=[band.size for band in found])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,7 +19,9 @@ from jsonrail._evaluation._judging import Judge, Verdict
 from jsonrail._evaluation._labels import LabelledFields
 from jsonrail._evaluation._report import JudgedCall, ModelReport, make_report
 from jsonrail._evaluation._tables import as_text
+from jsonrail._evidence import field_digests
 from jsonrail._outputs._json_data import json_data
+from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._options import Task
 from jsonrail._types._prompts import Prompt
@@ -42,7 +44,7 @@ class Evaluation:
         return as_text(self.models, self.precision)
 
     def to_html(self) -> str:
-        """Return a self-contained page: the tables, precision against the share accepted, and the doubtful values."""
+        """Return a self-contained page: the tables, two plots of confidence, and the doubtful values."""
         from jsonrail._evaluation._page import evaluation_page
 
         return evaluation_page(self.models, self.precision)
@@ -61,7 +63,7 @@ async def evaluate(
     concurrency: int = 16,
     progress: bool = False,
 ) -> Evaluation:
-    """Measure how often each field is right, and find the confidence from which values can be accepted.
+    """Measure how often each field is right, and fit a calibration that says which values can be accepted.
 
     Args:
         clients: The client to measure, or several by name. Each makes its calls with its own options, such as `system`,
@@ -70,8 +72,8 @@ async def evaluate(
             that no label has is not judged. A field that only some labels have is expected to be absent in the others.
             A prompt may be a `Task`, to give it a `source` or a `context` of its own.
         output: What to ask for: any output of a call, except `Tagged`.
-        precision: The share of the accepted values that must be right.
-        exact: Whether strings must be equal to the letter. By default case, spacing and Unicode form do not count.
+        precision: The share of the accepted values that must be right. A threshold promises it with 90% confidence.
+        exact: Whether strings must be equal to the letter. By default case, spacing and punctuation do not count.
         concurrency: The most calls that run at once.
         progress: Whether to show a progress bar on standard error.
 
@@ -150,16 +152,29 @@ class LabelledSet:
                     raise outcome
                 answers[index] = Answer(outcome, sum((attempt.usage for attempt in outcome.attempts), Usage()))
         in_order = [answers[index] for index in range(len(prompts))]
-        return self.judge(in_order, name or _backend_name(in_order), seconds=anyio.current_time() - started)
+        seconds = anyio.current_time() - started
+        return await in_thread(partial(self.judge, in_order, name or _backend_name(in_order), seconds=seconds))
 
     def judge(self, answers: Sequence[Answer], name: str, *, seconds: float | None) -> ModelReport:
         """Compare each example's answer with its label. The answers are in the order of the examples."""
         judge = Judge(self._root, self._labelled)
         calls = []
         for index, (outcome, usage) in enumerate(answers):
-            verdicts = _verdicts(judge, self._labels[index], outcome)
-            calls.append(JudgedCall(self._examples[index].name, self._prompt_keys[index], outcome, usage, verdicts))
-        return make_report(name, calls, unscored=sorted(judge.unscored), precision=self._precision, seconds=seconds)
+            label = self._labels[index]
+            call = JudgedCall(
+                self._examples[index].name, self._prompt_keys[index], outcome, usage, _verdicts(judge, label, outcome)
+            )
+            if isinstance(outcome, Result) and (first := outcome.first):
+                call = replace(call, first=replace(call, outcome=first, all_verdicts=_verdicts(judge, label, first)))
+            calls.append(call)
+        return make_report(
+            name,
+            calls,
+            output=field_digests(compile_output(self._output)),
+            unscored=sorted(judge.unscored),
+            precision=self._precision,
+            seconds=seconds,
+        )
 
 
 def _prompt_key(example: Example) -> str:

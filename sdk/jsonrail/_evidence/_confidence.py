@@ -123,12 +123,11 @@ def _from_logprobs(signs: Signs) -> float:
         return 0.0
     if signs.field.kind is Kind.PROSE:
         # A sentence can be worded in many ways, so the product of its tokens would only measure its length.
-        return (_WEAKEST_TOKEN + _ALL_TOKENS) * _log_odds(sum(logprobs) / len(logprobs))
-    return _WEAKEST_TOKEN * _log_odds(min(logprobs)) + _ALL_TOKENS * _log_odds(sum(logprobs))
+        return (_WEAKEST_TOKEN + _ALL_TOKENS) * log_odds(math.exp(sum(logprobs) / len(logprobs)))
+    return _WEAKEST_TOKEN * log_odds(math.exp(min(logprobs))) + _ALL_TOKENS * log_odds(math.exp(sum(logprobs)))
 
 
-def _log_odds(logprob: float) -> float:
-    probability = math.exp(logprob)
+def log_odds(probability: float) -> float:
     return math.log((probability + _SMOOTHING) / (1 - probability + _SMOOTHING))
 
 

@@ -66,13 +66,17 @@ def _rebuilt(value: Any, nodes: list[Node], change: Callable[[Any, list[Node]], 
 def _add_defaults(value: Any, nodes: list[Node]) -> Any:
     if not isinstance(value, dict):
         return value
+    return value | {key: inner.default[0] for key, inner in absent_keys(value, nodes).items() if inner.default}
+
+
+def absent_keys(value: dict[str, Any], nodes: list[Node]) -> dict[str, Node]:
+    """Return the properties that an object lacks, if it is clear which class of a union it belongs to."""
     classes = [node for node in nodes if node.properties]
     if len(classes) > 1:
         classes = [node for node in classes if _may_be_instance(value, node)]
     if len(classes) != 1:
-        return value
-    missing = {key: inner for key, inner in classes[0].properties.items() if key not in value}
-    return value | {key: inner.default[0] for key, inner in missing.items() if inner.default}
+        return {}
+    return {key: inner for key, inner in classes[0].properties.items() if key not in value}
 
 
 def _may_be_instance(value: dict[str, Any], node: Node) -> bool:

@@ -14,11 +14,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from jsonrail._pages._plot import Line, Plot
+from jsonrail._pages._plot import Line, Plot, Spot
 from jsonrail._pages._view import EvidenceView, Files, Findings
 from jsonrail_schema._for_sdk import dumps
 
-__all__ = ["EvidenceView", "Files", "Line", "Plot", "evidence_page", "render"]
+__all__ = ["EvidenceView", "Files", "Line", "Plot", "Spot", "evidence_page", "render"]
 
 # HTML cannot hold most control characters, and UTF-8 cannot hold half a surrogate pair.
 _UNSHOWABLE = re.compile("[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ud800-\udfff]")

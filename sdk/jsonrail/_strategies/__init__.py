@@ -11,17 +11,23 @@ from jsonrail._calls._answer import Answer
 from jsonrail._calls._question import Question
 from jsonrail._calls._size import in_thread
 from jsonrail._calls.recovery._endpoint import Endpoint
+from jsonrail._strategies._calibration import calibrated, check_calibration, scored
 from jsonrail._strategies._evidence import concluded, with_evidence
 from jsonrail._strategies._samples import best_answer
 from jsonrail._strategies._shelf import Division, Shelf
 from jsonrail._types._errors import PromptTooLong
 from jsonrail_schema import JsonrailError
 
-__all__ = ["Division", "Shelf", "answer", "point_to_documents", "streamed"]
+__all__ = ["Division", "Shelf", "answer", "calibrated", "check_calibration", "point_to_documents", "scored", "streamed"]
 
 
 async def answer(question: Question, endpoints: Sequence[Endpoint], shelf: Shelf | None = None) -> Answer:
     """Answer a question as `generate` and bulk work do."""
+    check_calibration(question.settings.calibration, question.output, endpoints)
+    return await scored(await _unscored_answer(question, endpoints, shelf), endpoints)
+
+
+async def _unscored_answer(question: Question, endpoints: Sequence[Endpoint], shelf: Shelf | None) -> Answer:
     if question.material:
         return await _answer_from_documents(question, endpoints, shelf)
     try:

@@ -79,7 +79,7 @@ def _second_question(first: Answer) -> Question | None:
         if timeouts.total <= first.timings.total:
             return None
         timeouts = replace(timeouts, total=timeouts.total - first.timings.total)
-    settings = replace(question.settings, escalate=False, evidence=True, samples=1, timeouts=timeouts)
+    settings = replace(question.settings, escalate=False, calibration=None, evidence=True, samples=1, timeouts=timeouts)
     return replace(question, settings=settings)
 
 
@@ -122,7 +122,8 @@ def _compared(second: Answer, first: Answer, doubts: set[str]) -> Answer:
         earlier = first.evidence.get(pointer)
         if share < 1 and earlier and earlier.value is not None and pointer not in doubts:
             overruled.setdefault(_place_in(second.data, pointer), []).append(earlier)
-    return with_conflicts(replace(second, evidence=evidence), overruled)
+    # These confidences draw on both answers, so no calibration can make them again from features.
+    return with_conflicts(replace(second, evidence=evidence, features=None), overruled)
 
 
 def _place_in(data: Any, pointer: str) -> str:

@@ -10,13 +10,16 @@ from jsonrail._types._events import Repair
 
 #: The left, top, right and bottom edges of a rectangle.
 Box = tuple[float, float, float, float]
+#: Without a calibration, a value whose confidence is below this is doubtful.
+DEFAULT_THRESHOLD = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evidence:
     """Where one scalar or null of a result stands in the source, and how far it can be trusted.
 
-    A list has evidence of its own only if an item was left out of it.
+    A list has evidence of its own if an item was left out of it. With a calibration every list has, and so has every
+    absent key: its confidence is the probability that nothing is missing there.
     """
 
     #: The value, as plain JSON, or `None` for a list.
@@ -34,9 +37,9 @@ class Evidence:
     probability: float | None = None
     #: The share of the samples, or of the two models of an escalated call, that have this value. It is `None` for one.
     agreement: float | None = None
-    #: A score from 0 to 1. Values with a higher score are more often right, but it is not a probability.
+    #: A score from 0 to 1. Values with a higher score are more often right. A calibration makes it a probability.
     confidence: float
-    #: What the model wrote in this place, if jsonrail has left that out. The confidence is then 0.
+    #: What the model wrote in this place, if jsonrail has left that out. The value is then doubtful.
     left_out: list[Any] = field(default_factory=list, hash=False)
 
 

@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, Protocol, TypedDict, Unpack, get_args
 
 from typing_extensions import TypeVar
 
+from jsonrail._types._calibration import Calibration
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._guard_options import GuardOptions, Limits
 from jsonrail._types._prompts import Prompt, System
@@ -90,6 +91,7 @@ class Options(TypedDict, Generic[Value], total=False):
     evidence: bool
     samples: int
     escalate: AnyBackend | str | Literal[False] | None
+    calibration: Calibration | None
     part_tokens: int | None
     timeouts: Timeouts
     max_attempts: int
@@ -126,6 +128,7 @@ class Settings:
     evidence: bool = False
     samples: int = 1
     escalate: AnyBackend | str | Literal[False] = False
+    calibration: Calibration | None = None
 
     # Documents
     part_tokens: int | None = None
@@ -152,11 +155,14 @@ class Settings:
         self._require(
             "samples", int, f"a whole number from 1 to {_MAX_SAMPLES}", lambda count: 1 <= count <= _MAX_SAMPLES
         )
+        self._require("calibration", Calibration | None, 'a Calibration, such as Calibration.load("file.json")')
         self._require("part_tokens", int | None, "a whole number from 1", lambda count: count >= 1)
         self._require("timeouts", Timeouts, "a Timeouts, such as Timeouts(first_token=10)")
         self._require("max_attempts", int, "a whole number from 1", lambda count: count >= 1)
         self._require("backoff", int | float, "a number of seconds from 0", lambda seconds: seconds >= 0)
         self._require("on_attempt", object, "a function that takes an Attempt", callable)
+        if self.calibration and not self.gathers_evidence:
+            object.__setattr__(self, "evidence", True)
 
     @property
     def gathers_evidence(self) -> bool:

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from jsonrail._prices import price
 from jsonrail._types._errors import ConfigError
-from jsonrail._types._evidence import Evidence
+from jsonrail._types._evidence import DEFAULT_THRESHOLD, Evidence
 from jsonrail._types._outputs import T
 from jsonrail._types._prompts import JsonContent, Message
 
 if TYPE_CHECKING:
     from jsonrail._pages import Files
     from jsonrail._types._events import Repair
+    from jsonrail._types._features import FeatureTable
     from jsonrail_schema import JsonrailError
 
 #: Why a reply ended. "refused" covers content filters, and "invalid" is a server's report that it broke the schema.
@@ -168,8 +169,12 @@ class Result(Generic[T]):
     files: Files | None = field(default=None, repr=False, compare=False)
     #: Whether the model of the option `escalate` was asked. If that failed, the value is still the first model's.
     escalated: bool = field(default=False, repr=False)
-    #: The first model's own result, if the call was escalated. A store does not keep it.
+    #: The first model's own result, if the call was escalated.
     first: Result[T] | None = field(default=None, repr=False, compare=False)
+    #: The confidence from which a value is accepted: the calibration's, or else 0.5. With `None`, no value is.
+    threshold: float | None = field(default=DEFAULT_THRESHOLD, repr=False)
+    #: What `evaluate` fits a calibration on.
+    features: FeatureTable | None = field(default=None, repr=False, compare=False)
 
     @property
     def messages(self) -> list[Message]:
@@ -186,10 +191,11 @@ class Result(Generic[T]):
         """The list price of the attempts in US dollars, or `None` for an unknown model. It needs the extra `cost`."""
         return total_cost(self.attempts)
 
-    def doubtful(self, threshold: float = 0.5) -> list[str]:
-        """Return the pointers of the values whose confidence is below `threshold`, the least sure first."""
+    def doubtful(self, threshold: float | None = None) -> list[str]:
+        """Return the pointers whose confidence is below `threshold`, or else the result's own, the least sure first."""
         self._require_evidence()
-        pointers = [pointer for pointer, found in self.evidence.items() if found.confidence < threshold]
+        below = self.threshold if threshold is None else threshold
+        pointers = [pointer for pointer, found in self.evidence.items() if below is None or found.confidence < below]
         return sorted(pointers, key=lambda pointer: self.evidence[pointer].confidence)
 
     def to_html(self) -> str:

@@ -27,7 +27,7 @@ from jsonrail.backends._base import Backend
 #: These options decide whether a reply is accepted. Raising one can mend an error, but cannot outdate an answer.
 _LIMITS = ("max_tokens", "max_attempts", "repair", "coerce")
 #: Every option is taken to change the answer unless it is named here, so a new one counts without further ado.
-_UNSEEN_BY_THE_MODEL = {*_LIMITS, "limits", "context", "check", "timeouts", "backoff", "on_attempt"}
+_UNSEEN_BY_THE_MODEL = {*_LIMITS, "limits", "context", "check", "timeouts", "backoff", "on_attempt", "calibration"}
 #: The only options that format 2 took note of. In every format, a task's key includes just these.
 OPTIONS_OF_FORMAT_2 = frozenset(
     ("system", "examples", "source", "temperature", "top_p", "seed", "reasoning", "extra_body", "evidence", "samples")
@@ -78,6 +78,8 @@ def option_digests(options: Mapping[str, Any]) -> dict[str, str]:
         values["escalate"] = str(second.model or second.name)
     elif isinstance(second, str):
         values["escalate"] = second.partition(":")[2].strip() or second
+    if options.get("calibration"):
+        values["evidence"] = True
     # Only a list of examples is hashed. Anything else picks them from a pool, which may grow while a job goes on.
     if not isinstance(values.get("examples", ()), Sequence):
         values["examples"] = type(values["examples"]).__name__

@@ -18,9 +18,11 @@ from jsonrail._calls._question import Question
 from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._json_data import json_data
 from jsonrail._outputs._kinds import CompiledOutput, TextOutput
+from jsonrail._strategies import calibrated
 from jsonrail._types import _errors as errors
 from jsonrail._types._events import Repair
-from jsonrail._types._evidence import Evidence
+from jsonrail._types._evidence import DEFAULT_THRESHOLD, Evidence
+from jsonrail._types._features import Features, FeatureTable
 from jsonrail._types._guard_options import GuardOptions, Limits
 from jsonrail._types._result import Usage, total_cost
 from jsonrail_schema import JsonrailError
@@ -57,13 +59,33 @@ def answer_fields(answer: Answer, *, may_differ: bool) -> Record:
         findings["conflicts"] = {key: list(map(dataclasses.asdict, each)) for key, each in answer.conflicts.items()}
     if answer.escalated:
         fields["escalated"] = True
+    if answer.first:
+        fields["first"] = answer_fields(answer.first, may_differ=may_differ)
     if answer.uncovered:
         fields["uncovered"] = {pointer: list(map(list, spans)) for pointer, spans in answer.uncovered.items()}
     fields |= _without_unshown(findings, set(_scalars(value))) if written.output.is_python_type else findings
     hidden |= {name: found for name, found in findings.items() if found != fields[name]}
     if hidden:
         fields["sealed"] = seal(hidden, answer.question)
-    return fields
+    return fields | _calibration_fields(answer)
+
+
+def _calibration_fields(answer: Answer) -> Record:
+    fields: Record = {"features": dataclasses.asdict(answer.features)} if answer.features else {}
+    return fields if answer.threshold == DEFAULT_THRESHOLD else fields | {"threshold": answer.threshold}
+
+
+def with_confidences_of(answer: Answer, record: Record) -> Record:
+    """Return a record with the confidences that its answer has under today's calibration."""
+    stored = record.get("evidence", {})
+    confidences = {pointer: found.confidence for pointer, found in (answer.evidence or {}).items()}
+    then = {pointer: float(found["confidence"]) for pointer, found in stored.items()}
+    if (confidences, answer.threshold) == (then, _threshold(record)):
+        return record
+    blank = dataclasses.asdict(Evidence(value=None, confidence=0))
+    evidence = {pointer: stored.get(pointer, blank) | {"confidence": now} for pointer, now in confidences.items()}
+    kept = {name: field for name, field in record.items() if name != "threshold"}
+    return kept | {"evidence": evidence} | _calibration_fields(answer)
 
 
 def sealed_whole(answer: Answer) -> Record:
@@ -151,6 +173,11 @@ def stored_answer(record: Record, question: Question, *, typed: bool = True) -> 
     evidence = {pointer: _evidence(fields) for pointer, fields in record.get("evidence", {}).items()}
     conflicts = {pointer: list(map(_evidence, others)) for pointer, others in record.get("conflicts", {}).items()}
     uncovered = {pointer: list(map(tuple, spans)) for pointer, spans in record.get("uncovered", {}).items()}
+    first = None
+    if "first" in record:
+        # The answer that counts stays valid, even if today's validators reject the one that it has replaced.
+        with suppress(errors.OutputError):
+            first = stored_answer(record["first"], question, typed=typed)
     return dataclasses.replace(
         Answer.from_data(question, value, data, branches, text),
         repairs=tuple(Repair(**fields) for fields in _with_floats(repairs)),
@@ -158,7 +185,25 @@ def stored_answer(record: Record, question: Question, *, typed: bool = True) -> 
         conflicts=conflicts,
         uncovered=uncovered,
         escalated=bool(record.get("escalated")),
+        first=first,
+        features=_features(_with_floats(record["features"])) if record.get("features") else None,
+        threshold=_threshold(record),
     )
+
+
+def recalibrated(answer: Answer, record: Record) -> Answer:
+    """Give a stored answer the confidences of its question's calibration, or the uncalibrated ones."""
+    model = record.get("asked", {}).get("model") or record.get("model") or ""
+    return dataclasses.replace(calibrated(answer, model), first=answer.first and calibrated(answer.first, model))
+
+
+def _features(stored: Record) -> FeatureTable:
+    return FeatureTable(stored["model"], {pointer: Features(**each) for pointer, each in stored["by_pointer"].items()})
+
+
+def _threshold(record: Record) -> float | None:
+    threshold = record.get("threshold", DEFAULT_THRESHOLD)
+    return None if threshold is None else float(threshold)
 
 
 def _evidence(stored: Record) -> Evidence:

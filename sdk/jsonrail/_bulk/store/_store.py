@@ -105,6 +105,7 @@ class Store(PathLike[str]):
             except JsonrailError as error:
                 return error  # The check has failed by itself, which says nothing about the answer.
             if objection is None:
+                answer = records.recalibrated(answer, found[0])
                 await self._bring_up_to_date(place, found, answer)
                 return answer
         if found and "error" in found[-1] and self._still_holds(found[-1], question):
@@ -195,9 +196,11 @@ class Store(PathLike[str]):
         return self._plain_values and (output.calls_functions or (record["version"] == 1 and output.is_python_type))
 
     async def _bring_up_to_date(self, place: Place, found: list[Record], answer: Answer | None) -> None:
-        """Append the record that counts once more, if it is not the newest or does not show today's value or row."""
+        """Append the record that counts once more, if it is not the newest or does not show today's figures or row."""
         record, origin = found[0], _origin(place.task)
         current = {name: field for name, field in record.items() if name != OUTDATED}
+        if answer:
+            current = records.with_confidences_of(answer, current)
         if origin:
             current["line"] = origin["line"]
         columns = origin.get("columns", {})

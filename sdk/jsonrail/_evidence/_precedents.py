@@ -1,0 +1,151 @@
+"""Compares an answer with the labelled examples that the model was shown, field by field.
+
+If the receipt of an example has its total after the word "Rounded", a total in the same spot is likelier to be right.
+If an example's seller is named in this text too, any other seller is likelier to be wrong.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import regex
+
+from jsonrail._types._evidence import Evidence
+from jsonrail_schema._for_sdk import child_pointer
+
+_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|[\p{L}\p{M}]+|\p{N}+")
+_RUN = regex.compile(r"(\p{Lu}+)|([\p{Ll}\p{Lo}\p{M}]+)|(\p{N}+)")
+#: The words beside a passage are looked for within this many characters.
+_REACH = 40
+#: Only this many of a field's values in each example are searched for, which keeps a long list cheap.
+_MOST_SEARCHED = 8
+
+
+class ShownExample(NamedTuple):
+    text: str
+    data: Any
+    #: How like the prompt it is, if `Nearest` has picked it.
+    similarity: float | None
+
+
+@dataclass
+class _Precedent:
+    """What the examples have in one field."""
+
+    #: The similarity of the nearest example that has each value.
+    values: dict[str, float] = field(default_factory=dict)
+    forms: set[str] = field(default_factory=set)
+    words_before: set[str] = field(default_factory=set)
+    words_after: set[str] = field(default_factory=set)
+    #: The similarity of the nearest example that has each value, for the values that the source has too.
+    in_source: dict[str, float] = field(default_factory=dict)
+    #: The numbers of the examples that fill the field.
+    filled_by: set[int] = field(default_factory=set)
+    lengths: list[int] = field(default_factory=list)
+
+
+class Precedents:
+    """The signs that the examples give. Without examples there are none."""
+
+    def __init__(self, examples: Sequence[ShownExample], source: str, declared_keys: Container[str]) -> None:
+        self._examples, self._source, self._keys = examples, source, declared_keys
+        self._fields: defaultdict[str, _Precedent] = defaultdict(_Precedent)
+        for number, example in enumerate(examples):
+            self._add(number, example)
+        self._all_values = {words for precedent in self._fields.values() for words in precedent.values}
+        self._nearest = max((example.similarity or 0.0 for example in examples), default=0.0)
+
+    def of_value(self, name: str, found: Evidence) -> dict[str, float]:
+        if not self._examples:
+            return {}
+        known, words = self._fields[name], _words(found.value)
+        is_known = words in known.values
+        signs = {
+            "nearest example": self._nearest,
+            "examples fill it": len(known.filled_by) / len(self._examples),
+            "example has it": is_known,
+            "example has it elsewhere": not is_known and words in self._all_values,
+            "example has its form": _form(found.value) in known.forms,
+            "example's value passed over": 0 if is_known else max(known.in_source.values(), default=0),
+        }
+        if found.start is not None and found.end is not None:
+            before = _words(self._source[max(0, found.start - _REACH) : found.start])
+            after = _words(self._source[found.end : found.end + _REACH])
+            signs["example's word before"] = _last(before) in known.words_before
+            signs["example's word after"] = _first(after) in known.words_after
+        return signs
+
+    def of_null(self, name: str) -> dict[str, float]:
+        if not self._examples:
+            return {}
+        known = self._fields[name]
+        return {
+            "nearest example": self._nearest,
+            "examples fill it": len(known.filled_by) / len(self._examples),
+            "example's value passed over": bool(known.in_source),
+        }
+
+    def of_list(self, name: str, length: int) -> dict[str, float]:
+        lengths = self._fields[name].lengths
+        if not lengths:
+            return {}
+        return {"shorter than examples'": max(0.0, math.log1p(sum(lengths) / len(lengths)) - math.log1p(length))}
+
+    def _add(self, number: int, example: ShownExample) -> None:
+        text, weight = _words(example.text), example.similarity or 0.5
+        searched: defaultdict[str, int] = defaultdict(int)
+        for name, value in self._members(example.data, ""):
+            known = self._fields[name]
+            if value not in (None, []):
+                known.filled_by.add(number)
+            if isinstance(value, list):
+                known.lengths.append(len(value))
+            if value is None or isinstance(value, list | dict):
+                continue
+            words = _words(value)
+            known.values[words] = max(weight, known.values.get(words, 0))
+            known.forms.add(_form(value))
+            searched[name] += 1
+            if searched[name] > _MOST_SEARCHED or not words.strip():
+                continue
+            if words in self._source_words:
+                known.in_source[words] = known.values[words]
+            pieces = text.split(words)
+            known.words_before.update(map(_last, pieces[:-1]))
+            known.words_after.update(map(_first, pieces[1:]))
+
+    def _members(self, value: Any, name: str) -> Iterator[tuple[str, Any]]:
+        yield name, value
+        if isinstance(value, dict):
+            for key, member in value.items():
+                yield from self._members(member, child_pointer(name, key if key in self._keys else "*"))
+        elif isinstance(value, list):
+            for item in value:
+                yield from self._members(item, f"{name}/*")
+
+    @cached_property
+    def _source_words(self) -> str:
+        return _words(self._source)
+
+
+def _words(value: Any) -> str:
+    """Reduce a value to its words, each with a space on both sides, so that `in` finds only whole ones."""
+    return f" {' '.join(_WORD.findall(str(value).casefold()))} "
+
+
+def _form(value: Any) -> str:
+    """Both "RM 12.50" and "EUR 7.25" have the form "A 0.0"."""
+    return _RUN.sub(lambda run: "Aa0"[(run.lastindex or 1) - 1], str(value))
+
+
+def _first(words: str) -> str:
+    return "".join(words.split(maxsplit=1)[:1])
+
+
+def _last(words: str) -> str:
+    return "".join(words.rsplit(maxsplit=1)[-1:])
