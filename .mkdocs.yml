@@ -61,6 +61,7 @@ nav:
       - documents.md
       - evidence.md
       - evaluation.md
+      - learning.md
       - streaming.md
       - tools.md
       - bulk.md

@@ -64,8 +64,8 @@ def confidences(result):
 
 async def test_confidence_becomes_the_share_that_is_right_for_values_nulls_and_lists(calibration):
     result = await Client(ScriptedBackend(reply)).generate(TEXT, Order, calibration=calibration)
-    expected = {"/city": 1, "/buyer": 0.8, "/code": 0.5, "/note": 1, "/goods/0": 1}
-    assert confidences(result) == pytest.approx(expected | {"/goods": confidences(result)["/goods"]}, abs=0.05)
+    expected = {"/city": 1, "/buyer": 0.8, "/code": 0.5, "/note": 1, "/goods/0": 1, "/goods": 1}
+    assert confidences(result) == pytest.approx(expected, abs=0.05)
     assert result.threshold == calibration.threshold
     assert result.doubtful() == ["/code", "/buyer"]
     assert result.doubtful(0) == []

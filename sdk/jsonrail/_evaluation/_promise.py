@@ -7,7 +7,7 @@ one fails. That way the many tests together are wrong no more often than one.
 
 The values of one document err together, so they count for less than as many independent ones. The test divides both
 counts by the design effect, as surveys of households do. With few errors, the labels cannot show how errors cluster, so
-the estimate includes one imagined document in which everything is wrong. For example, a precision of 95% takes 49
+the estimate includes one imagined document in which everything is wrong. For example, a precision of 95% takes 50
 documents without an error, however many values each of them has.
 """
 

@@ -24,6 +24,8 @@ from jsonrail._types._evidence import Evidence
 from jsonrail._types._features import Claim, Features
 from jsonrail_schema._for_sdk import Node, child_pointer, split_pointer, walk
 
+_COMMAS = (",", ";", "\N{IDEOGRAPHIC COMMA}", "\N{FULLWIDTH COMMA}", "\N{ARABIC COMMA}")
+
 
 def gather_features(
     data: Any,
@@ -108,7 +110,7 @@ def _of_value(found: Evidence, source: str) -> dict[str, float]:
     if found.start is not None and found.end is not None:
         signs["in source"] = found.similarity == 1
         signs["starts line"] = source[found.start - 1 : found.start] in ("", "\n")
-        signs["ends line"] = source[found.end : found.end + 1] in ("", "\r", "\n")
+        signs["ends line"] = _ends_line(source, found.end)
     return signs
 
 
@@ -120,8 +122,15 @@ def _of_null(found: Evidence | None) -> dict[str, float]:
 
 
 def _of_list(length: int, values: Sequence[Evidence], source: str) -> dict[str, float]:
-    """A list that stops short has few items for so long a source, or much of the source comes after its last."""
+    """A list that stops short has few items for so long a source, or the source goes on after its last."""
     signs = {"empty": not length, "length": math.log1p(length), "source length": math.log1p(len(source) / 100)}
     if ends := [found.end for found in values if found.end is not None]:
-        signs["source after"] = 1 - max(ends) / max(len(source), *ends, 1)
+        end = min(max(ends), len(source))
+        signs["source after"] = math.log1p(len(source) - end) - math.log1p(end)
+        signs["comma after"] = source.startswith(_COMMAS, end)
+        signs["ends line"] = _ends_line(source, end)
     return signs
+
+
+def _ends_line(source: str, end: int) -> bool:
+    return source[end : end + 1] in ("", "\r", "\n")
