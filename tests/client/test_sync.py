@@ -14,12 +14,17 @@ from tests.support.models import GOOD, HERO, WRONG_ENUM, Hero
 
 
 @pytest.mark.parametrize(("ours", "twin"), [(SyncClient, Client), (jsonrail.SyncStream, jsonrail.Stream)])
-def test_it_has_the_async_methods_with_the_same_arguments(ours, twin):
+def test_it_has_the_async_methods_with_the_same_arguments_and_documentation(ours, twin):
+    """Editors read the source, so the docstrings are written out in both."""
+
     def methods(kind):
-        public = (name for name in vars(kind) if not name.startswith("_"))
         return {
-            n.removeprefix("a") if n == "aclose" else n: list(inspect.signature(getattr(kind, n)).parameters)
-            for n in public
+            name.replace("aclose", "close"): (
+                list(inspect.signature(method).parameters),
+                inspect.getdoc(method).replace("`async with`", "`with`"),
+            )
+            for name, method in vars(kind).items()
+            if not name.startswith("_")
         }
 
     assert methods(ours) == methods(twin)

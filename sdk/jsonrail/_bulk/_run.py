@@ -58,7 +58,7 @@ class BulkRun:
         self._fatal_error: JsonrailError | None = None
         self._forbidden_in_a_row = 0
         for endpoint in filter(None, (*endpoints, second_models.endpoint_for(settings))):
-            endpoint.throttle.renew_patience()
+            endpoint.throttles.renew_patience()
 
     async def outcome_of(self, index: int, given: Prompt | Task) -> Outcome:
         """Return an input's result or error. A bug in the caller's code is raised, with a note that names the input."""

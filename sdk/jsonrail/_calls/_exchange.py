@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import AsyncExitStack, nullcontext, suppress
+from contextlib import AsyncExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 from decimal import Decimal
 from typing import Any, Generic
@@ -39,6 +39,8 @@ _USAGE_GRACE = 0.5
 _REFUSAL_CHARACTERS = 2000
 #: While a delta longer than this is being read, other tasks get their turns.
 _LONG_DELTA = 8192
+#: A key may be a token that expires, so it is fetched again after a wait of this many seconds.
+_KEY_SECONDS = 5.0
 
 
 class Exchange(Generic[ReplyT_co]):
@@ -79,12 +81,16 @@ class Exchange(Generic[ReplyT_co]):
         """Wait for a turn, send the request, and yield the handler's steps. A failed attempt raises."""
         await self._call_clock.off_the_clock(self.backend.load())
         async with AsyncExitStack() as stack:
+            key = await self._choose_throttle()
+            fetched_at = self._call_clock.loop.time()
             await self._wait_for_turn(stack)
             self._clock = clock = ReplyClock(self._call_clock, self.backend.name)
             stack.callback(clock.close)
             profile = await clock.wait(self.backend.profile)
             request, handler = await self._prepare(profile)
             self.handler, self._messages = handler, request.messages
+            if key and self._call_clock.loop.time() < fetched_at + _KEY_SECONDS:
+                request = replace(request, key=key)
             deltas = self.backend.stream(request)
             stack.push_async_callback(_hang_up, deltas)
 
@@ -145,6 +151,15 @@ class Exchange(Generic[ReplyT_co]):
             finish_reason=self._finish,
             charged=self._charged,
         )
+
+    async def _choose_throttle(self) -> str | None:
+        """Where keys differ between calls, a call stays with the throttle of its first one. Return that key."""
+        if self.backend.fetch_key is None or self._recovery.turns.has_begun:
+            return None
+        with closing(ReplyClock(self._call_clock, self.backend.name)) as clock:
+            key = await clock.wait(self.backend.fetch_key)
+        self._recovery.turns.throttle = self._recovery.endpoint.throttles.for_key(key)
+        return key
 
     async def _wait_for_turn(self, stack: AsyncExitStack) -> None:
         """Pass the endpoint's throttle, and take one of the backend's slots. Closing `stack` gives both back."""

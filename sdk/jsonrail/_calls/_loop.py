@@ -155,13 +155,14 @@ class Call(Generic[ReplyT_co]):
         endpoints = in_order(self._endpoints)
         limited = []
         for endpoint in endpoints:
-            yield Recovery(endpoint, self._job, last=endpoint is endpoints[-1])
+            recovery = Recovery(endpoint, self._job, last=endpoint is endpoints[-1])
+            yield recovery
             # This is noted now, since another call may have been answered there by the time that this one returns.
-            if endpoint.throttle.is_worth_waiting_for(patience):
-                limited.append(endpoint)
+            if recovery.turns.throttle.is_worth_waiting_for(patience):
+                limited.append(recovery)
         if self._job.is_bulk and limited:
             # No fallback could help. Of the endpoints that are limited or down, wait for the one that answered last.
-            likeliest = max(limited, key=lambda endpoint: endpoint.throttle.last_answer)
+            likeliest = max(limited, key=lambda recovery: recovery.turns.throttle.last_answer).endpoint
             yield Recovery(likeliest, self._job, last=True, patience=patience)
 
     @contextmanager

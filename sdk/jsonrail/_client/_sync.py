@@ -23,7 +23,10 @@ from jsonrail_schema import JsonrailError
 
 
 class SyncStream(Generic[T]):
-    """A blocking `Stream`. Use it in `with`."""
+    """The reply to one blocking call. Use it in `with`: leaving the block closes the connection.
+
+    The views share one reply, so each sees only what the others have not yet read.
+    """
 
     def __init__(self, stream: Stream[T], portal: Portal) -> None:
         self._stream = stream
@@ -36,11 +39,11 @@ class SyncStream(Generic[T]):
         self._portal.call(self._stream.__aexit__)
 
     def result(self) -> Result[T]:
-        """See `Stream.result`."""
+        """Read the rest of the reply, and return the validated result."""
         return self._portal.call(self._stream.result)
 
     def events(self) -> Iterator[Event]:
-        """See `Stream.events`."""
+        """Yield an event when reasoning or a string grows or a value is finished, and a `Restart` before a retry."""
         return self._portal.iterate(self._stream.events())
 
     @overload
@@ -48,7 +51,12 @@ class SyncStream(Generic[T]):
     @overload
     def partials(self, *, typed: bool = False) -> Iterator[Any]: ...
     def partials(self, *, typed: bool = False) -> Iterator[Any]:
-        """See `Stream.partials`."""
+        """Yield the value so far, as plain dicts and lists that never change. The last one is the whole value.
+
+        Args:
+            typed: Whether to yield the output's own type instead. Its finished parts are validated, and a field that
+                has not arrived is None, or an empty list.
+        """
         return self._portal.iterate(self._stream.partials(typed=typed))
 
     @overload
@@ -58,12 +66,26 @@ class SyncStream(Generic[T]):
     @overload
     def items(self, pointer: str, item_type: TypeForm[ItemT]) -> Iterator[ItemT]: ...
     def items(self, pointer: str = "", item_type: Any = Any) -> Iterator[Any]:
-        """See `Stream.items`."""
+        """Yield each finished element of the list at the JSON Pointer `pointer`, validated as its own type.
+
+        An item cannot be taken back, so once one is out a failure raises instead of being retried.
+
+        Args:
+            pointer: Where the list is. For a `Tools` output, the default list is that of its calls.
+            item_type: The type of the elements, for type checkers. Plain data, as from a JSON Schema, is validated as
+                this type. An element of another class is a `ConfigError`.
+        """
         return self._portal.iterate(self._stream.items(pointer, item_type))
 
 
 class SyncClient:
-    """`Client` for scripts and notebooks: the same arguments and methods, blocking. Threads may share one."""
+    """Gets validated values from a model, without `await`. Threads may share one.
+
+    Each backend is a `Remote`, a `Local` or a string such as `"openai:gpt-5.4-mini"`; those after the first are
+    fallbacks. With none, it runs the default model on the local engine. Options are the defaults of its calls.
+
+    Validators, checks, hooks and the inputs of `map` run on the thread that made the call.
+    """
 
     def __init__(self, *backends: Backend | str, **options: Unpack[Options]) -> None:
         self._client = Client(*backends, **options)
@@ -79,11 +101,11 @@ class SyncClient:
         self.close()
 
     def load(self) -> None:
-        """See `Client.load`."""
+        """Download and load the local models now, fallbacks included, rather than when a call first needs them."""
         self._portal.call(self._client.load)
 
     def close(self) -> None:
-        """Close the backends and stop the client's thread."""
+        """Close the backends' connections and unload their models."""
         if self._portal.started:
             self._portal.call(self._client.aclose)
             self._portal.close()
@@ -93,7 +115,7 @@ class SyncClient:
     @overload
     def structured(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options[T]]) -> T: ...
     def structured(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Any:
-        """See `Client.structured`."""
+        """The model's answer, as a valid `output`."""
         return self.generate(prompt, output, **options).value
 
     @overload
@@ -101,7 +123,7 @@ class SyncClient:
     @overload
     def generate(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options[T]]) -> Result[T]: ...
     def generate(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Result[Any]:
-        """See `Client.generate`."""
+        """Like `structured`, with the reply's evidence, text, repairs, usage, timings and attempts."""
         return self._portal.call(lambda: self._client.generate(prompt, output, **options))
 
     @overload
@@ -109,7 +131,7 @@ class SyncClient:
     @overload
     def stream(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options[T]]) -> SyncStream[T]: ...
     def stream(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> SyncStream[Any]:
-        """See `Client.stream`."""
+        """A call whose value can be watched as it grows. Use it in `with`."""
         return SyncStream(self._client.stream(prompt, output, **options), self._portal)
 
     @overload
@@ -121,7 +143,20 @@ class SyncClient:
         self, prompts: Prompts, output: TypeForm[T], **options: Unpack[BulkOptions[T]]
     ) -> list[Result[T] | JsonrailError]: ...
     def map(self, prompts: Prompts, output: Any, **options: Unpack[BulkOptions]) -> list[Result[Any] | JsonrailError]:
-        """See `Client.map`."""
+        """Return a result or an error for each prompt, in the prompts' order.
+
+        A 429 or an outage slows the calls down instead of failing them. After a refused key or an unknown model, the
+        remaining prompts get that error without a request.
+
+        Args:
+            prompts: An iterable or async iterable of prompts and `Task`s.
+
+        Keyword Args:
+            concurrency (int): The most calls that run at once, 16 by default.
+            progress (bool): Whether to show a progress bar on standard error.
+            store (str | PathLike): A JSON Lines file that keeps each outcome, so that a later run can resume.
+            retry_failed (bool): Whether to ask again where the store has a rejected reply.
+        """
         return self._portal.call(lambda: self._client.map(prompts, output, **options))
 
     @overload
@@ -136,6 +171,6 @@ class SyncClient:
     def as_completed(
         self, prompts: Prompts, output: Any, **options: Unpack[BulkOptions]
     ) -> Iterator[Iterator[tuple[int, Result[Any] | JsonrailError]]]:
-        """See `Client.as_completed`."""
+        """Like `map` in constant memory: `with` gives `(index, outcome)` pairs as the calls finish."""
         with self._portal.iterate_inside(self._client.as_completed(prompts, output, **options)) as done:
             yield done

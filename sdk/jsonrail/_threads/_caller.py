@@ -12,8 +12,9 @@ import itertools
 import queue
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
@@ -135,6 +136,14 @@ class Caller:
             self.thread.call_soon(errand.is_over.set)
             self._errands.popleft()
 
+    # On a worker thread
+
+    def run_for_worker(self, function: Callable[..., R], *arguments: Any) -> R:
+        if self.has_left:
+            return function(*arguments)
+        errand = _Errand(partial(function, *arguments), is_owed=False)
+        return asyncio.run_coroutine_threadsafe(self.run_errand(errand), self.thread.loop).result()
+
     # On the loop's thread
 
     async def run_errand(self, errand: _Errand[R]) -> R:
@@ -184,6 +193,20 @@ async def on_caller(function: Callable[..., R], *arguments: Any, even_if_cancell
 def is_nested_call() -> bool:
     caller = blocking_caller()
     return caller is not None and caller.is_nested
+
+
+@contextmanager
+def keeping_the_loop(holder: object) -> Iterator[None]:
+    """Within a blocking call, keep the loop running for `holder`, even after every client has been closed."""
+    thread = caller.thread if (caller := blocking_caller()) else None
+    del caller
+    if thread:
+        thread.hold(holder)
+    try:
+        yield
+    finally:
+        if thread:
+            thread.release(holder)
 
 
 class EachOnCaller(Generic[R]):

@@ -34,9 +34,11 @@ class LoopThread:
         self._stopped = asyncio.Event()
         #: A loop refers to its tasks only weakly.
         self._tasks: set[asyncio.Task[None]] = set()
-        self._thread = threading.Thread(target=self._run, name="jsonrail-portal", daemon=True)
-        #: Under gevent the thread is a greenlet, which unlike a thread lives on in a forked process.
-        self._greenlet: Any = None
+        self._thread_id: int | None = None
+        #: Where gevent has replaced threads by greenlets, this is one.
+        self._thread: Any = threading.Thread(target=self._serve, name="jsonrail-portal", daemon=True)
+        if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("threading"):
+            self._thread = sys.modules["gevent"].Greenlet(_hidden_from_other_greenlets, self._serve)
 
     @property
     def is_inherited(self) -> bool:
@@ -45,7 +47,7 @@ class LoopThread:
 
     @property
     def is_current(self) -> bool:
-        return threading.current_thread() is self._thread
+        return threading.get_ident() == self._thread_id and not self.loop.is_closed()
 
     def hold(self, holder: object) -> None:
         """Keep the loop running until `holder` is released or collected."""
@@ -91,16 +93,8 @@ class LoopThread:
                 _shared = None
         self.call_soon(self._stopped.set)
 
-    def _run(self) -> None:
-        gevent = sys.modules.get("gevent")
-        if gevent and gevent.getcurrent().parent:
-            self._greenlet = gevent.getcurrent()
-            with suppress(gevent.GreenletExit):
-                _hidden_from_other_greenlets(self._serve)
-        else:
-            self._serve()
-
     def _serve(self) -> None:
+        self._thread_id = threading.get_ident()
         runner = asyncio.Runner(loop_factory=lambda: self.loop)
         while not self._stopped.is_set():
             # asyncio lets these two end a loop. Raised by one client's async hook, they must not end the others' calls.
@@ -156,8 +150,10 @@ def _hidden_from_other_greenlets(run_loop: Callable[[], None]) -> None:
 
 def _leave_the_parents_loop() -> None:
     global _lock, _shared
-    if _shared and _shared._greenlet:
-        _shared._greenlet.kill(block=False)
+    if _shared and not isinstance(_shared._thread, threading.Thread):
+        # Unlike a thread, a greenlet lives on in a fork, where it would take the data of its parent's sockets.
+        _shared._thread.kill(block=False)
+        _shared.loop.set_exception_handler(lambda *_: None)  # Its tasks are left unfinished on purpose.
     _lock, _shared = threading.RLock(), None
 
 

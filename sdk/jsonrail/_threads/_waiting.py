@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import anyio
 
@@ -18,37 +19,50 @@ T = TypeVar("T")
 async def result_of(future: Future[T]) -> T:
     """Wait for a future without taking a thread. Being cancelled leaves the future as it is."""
     if not future.done():
-        done, call_soon = anyio.Event(), _call_soon_from_thread()
-
-        def wake(_: Future[T]) -> None:
-            with suppress(RuntimeError):  # The waiter's loop has ended.
-                call_soon(done.set)
-
-        future.add_done_callback(wake)
+        done = anyio.Event()
+        wake = setter_for_threads(done)
+        future.add_done_callback(lambda _: wake())
         await done.wait()
     return future.result()
 
 
-def _call_soon_from_thread() -> Callable[[Callable[[], None]], Any]:
+def setter_for_threads(event: anyio.Event) -> Callable[[], None]:
+    """Return a function by which any thread can set an event of the running loop."""
     # anyio's own bridge blocks the calling thread until the loop answers, so one busy loop would stall every request.
+    call_soon: Callable[[Callable[[], None]], object]
     if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
-        return asyncio.get_running_loop().call_soon_threadsafe
-    import trio
+        call_soon = asyncio.get_running_loop().call_soon_threadsafe
+    else:
+        import trio
 
-    return trio.lowlevel.current_trio_token().run_sync_soon
+        call_soon = trio.lowlevel.current_trio_token().run_sync_soon
+
+    def set_soon() -> None:
+        with suppress(RuntimeError):  # The waiter's loop has ended.
+            call_soon(event.set)
+
+    return set_soon
 
 
 class SharedSemaphore:
     """A first-come semaphore that tasks of any number of event loops can share."""
 
     def __init__(self, size: int) -> None:
-        self._free = size
+        self._size = size
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._process = os.getpid()
+        self._free = self._size
         self._queue: deque[Future[None]] = deque()
-        self._lock = threading.Lock()
+        # The garbage collector may end an abandoned turn while this thread is taking another.
+        self._lock = threading.RLock()
 
     @asynccontextmanager
     async def enter(self) -> AsyncIterator[None]:
         """Wait for a turn, and hold it until the block ends."""
+        if self._process != os.getpid():
+            self._start_afresh()  # A fork has none of the tasks that had turns.
         turn: Future[None] = Future()
         with self._lock:
             self._queue.append(turn)

@@ -134,7 +134,9 @@ class ClientBackend(Backend):
             await connection.aclose()
 
     def _head(self, response: http.Response, request: Request) -> ResponseHead:
-        secrets = [self._client.api_key] if self._client.api_key else []
+        # A function gives each request its own key, so the client's latest one may be another.
+        sent = (response.request.headers.get(name, "").rpartition(" ")[2] for name in ("authorization", "api-key"))
+        secrets = list(filter(None, [self._client.api_key, *sent]))
         constrained, has_tools = request.constraint is not None, bool(request.tools)
         return ResponseHead(response.status_code, response.headers, self.name, secrets, constrained, has_tools)
 

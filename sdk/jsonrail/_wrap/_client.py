@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 import openai
-from openai._base_client import AsyncAPIClient, SyncAPIClient
+from openai._base_client import AsyncAPIClient
 
 from jsonrail._client._portal import Portal
 from jsonrail._types._errors import ConfigError
@@ -128,11 +128,10 @@ class _BlockingWrappedClient(_WrappedClient):
         return self._own_request(options)(cast_to, options, **arguments)
 
     def _answer(self, types: OutputTypes, observation: Any, *, options: Any, **parsing: Any) -> Any:
-        send = functools.partial(SyncAPIClient.request, cast(Any, unobserved(self)))
         portal, phases = self._jsonrail.portal, timeout_phases(self, options)
 
         def connection(sent: Any) -> Connection:
-            return BlockingConnection(send, sent, call.timeouts, phases)
+            return BlockingConnection(unobserved(self), sent, call.timeouts, phases)
 
         call = self._call(types, observation, options, connection)
         response = portal.call(lambda: call.start(_BlockingBody(call, portal)))

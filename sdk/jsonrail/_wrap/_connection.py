@@ -6,12 +6,15 @@ import socket
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import anyio
+from openai._base_client import SyncAPIClient
 
 from jsonrail._types._options import Timeouts
 from jsonrail._wrap._http import http
+from jsonrail._wrap._sender import sender_for
 
 R = TypeVar("R")
 
@@ -66,10 +69,8 @@ class BlockingConnection(Connection):
     `phases` are the program's own timeouts.
     """
 
-    def __init__(
-        self, request: Callable[..., Any], options: Any, timeouts: Timeouts, phases: dict[str, float | None]
-    ) -> None:
-        self._request = request
+    def __init__(self, client: Any, options: Any, timeouts: Timeouts, phases: dict[str, float | None]) -> None:
+        self._request: Callable[..., Any] = partial(SyncAPIClient.request, sender_for(client, self._note))
         self._options = options
         self._response: http.Response | None = None
         self._chunks: Iterator[bytes]
@@ -96,6 +97,9 @@ class BlockingConnection(Connection):
                 _interrupt(self._response)
             elif self._response:
                 self._response.close()
+
+    def _note(self, response: http.Response) -> None:
+        self._response = response
 
     def _open(self) -> http.Response:
         response: http.Response = self._request(http.Response, self._options, stream=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass, field
 from decimal import Decimal
@@ -70,6 +70,8 @@ class Request:
     logprobs: bool = False
     #: How much a model that can reason should do so.
     reasoning: ReasoningEffort | None = None
+    #: What the backend's `fetch_key` has just given. Without it, such a backend fetches the key itself.
+    key: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -202,6 +204,8 @@ class Backend(ABC):
     #: Known rate limits, in requests and in tokens a minute. A client spaces its requests to stay within them.
     rpm: float | None = None
     tpm: float | None = None
+    #: For a backend whose key can differ between calls, this gives the key. One key's 429 then holds up no other.
+    fetch_key: Callable[[], Awaitable[str]] | None = None
 
     @property
     @abstractmethod

@@ -9,21 +9,15 @@ from __future__ import annotations
 
 import math
 import time
-import weakref
 from collections.abc import Sequence
 
-from anyio.lowlevel import RunVar
-
 from jsonrail._calls.recovery._avoided import Avoided
-from jsonrail._calls.throttling._throttle import Throttle
+from jsonrail._calls.throttling._sharing import Throttles, throttles_of
 from jsonrail.backends._base import Backend
 
 _FAILURES_TO_OPEN = 2
 _FIRST_COOLDOWN = 15.0
 _LONGEST_COOLDOWN = 240.0
-
-#: Each event loop's throttles, by the id of their backend, which need not be hashable.
-_throttles: RunVar[dict[int, Throttle]] = RunVar("throttles")
 
 
 class CircuitBreaker:
@@ -63,18 +57,9 @@ class Endpoint:
         self.breaker = CircuitBreaker()
 
     @property
-    def throttle(self) -> Throttle:
-        """The backend's throttle on the running event loop. All clients that were given this backend share it."""
-        throttles = _throttles.get(None)
-        if throttles is None:
-            throttles = {}
-            _throttles.set(throttles)
-        key = id(self.backend)
-        if key not in throttles:
-            # The throttle lives as long as the backend, so it must not keep that alive.
-            throttles[key] = Throttle(weakref.proxy(self.backend))
-            weakref.finalize(self.backend, throttles.pop, key)
-        return throttles[key]
+    def throttles(self) -> Throttles:
+        """All clients that were given this backend share them."""
+        return throttles_of(self.backend)
 
 
 def in_order(endpoints: Sequence[Endpoint]) -> list[Endpoint]:

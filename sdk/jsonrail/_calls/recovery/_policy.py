@@ -46,7 +46,7 @@ class Recovery:
         self._job = job
         self._kind = job.kind
         self._longest_wait = _LONGEST_WAIT_WITHOUT_A_FALLBACK if last else _LONGEST_WAIT_WITH_A_FALLBACK
-        self.turns = Turns(endpoint.throttle, patience or self._longest_wait, bulk=job.is_bulk)
+        self.turns = Turns(endpoint.throttles.usual, patience or self._longest_wait, bulk=job.is_bulk)
         self._last = last
         self._attempts_left = job.settings.max_attempts
         self._server_retries_left = job.server_retries
@@ -181,7 +181,9 @@ class Recovery:
                     self._avoid_slow_constraint()
                 return Next.RETRY if self._last else Next.FAIL_OVER
             case errors.ServerError(retryable=True):
-                self.endpoint.breaker.record_failure()
+                # One key's limit is no reason to keep the calls of other keys away.
+                if not (isinstance(error, errors.RateLimited) and self.endpoint.backend.fetch_key):
+                    self.endpoint.breaker.record_failure()
                 if isinstance(error, errors.ConnectionFailed) and not self._last:
                     return Next.FAIL_OVER
                 return self._wait_or_fail_over(error)

@@ -22,8 +22,6 @@ class StatedLimits:
         self._rpm_due = -math.inf
         self._tpm_due = -math.inf
         self._average_tokens: float | None = None
-        #: The seconds to leave between two requests, by the latest headers.
-        self.quota_interval = 0.0
 
     @property
     def due(self) -> float:
@@ -47,14 +45,15 @@ class StatedLimits:
         if self._backend.tpm:
             self._tpm_due += _seconds_for(used - reserved, self._backend.tpm)
 
-    def note_quotas(self, quotas: Sequence[Quota], in_flight: int) -> None:
-        """When a limit is nearly spent, slow down to the rate at which it refills."""
-        self.quota_interval = 0.0
+    def interval_for(self, quotas: Sequence[Quota], in_flight: int) -> float:
+        """Return the seconds to leave between requests. A limit that is nearly spent is used as fast as it refills."""
+        interval = 0.0
         for quota in quotas:
             cost = 1 if quota.unit == "requests" else self._expected_tokens()
             if quota.remaining < cost * (in_flight + 1):
                 seconds_a_unit = quota.resets_in / max(quota.limit - quota.remaining, cost)
-                self.quota_interval = max(self.quota_interval, cost * seconds_a_unit)
+                interval = max(interval, cost * seconds_a_unit)
+        return interval
 
     def _expected_tokens(self) -> float:
         return self._average_tokens or _FIRST_GUESS_OF_TOKENS

@@ -17,15 +17,20 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Sequence
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from weakref import WeakKeyDictionary
 
 import anyio
+from anyio.lowlevel import RunVar
 
-from jsonrail._calls.deadlines._watchdog import running_loop
 from jsonrail._calls.throttling._failures import Failures, Ticket
 from jsonrail._calls.throttling._learned_rate import LearnedRate
 from jsonrail._calls.throttling._pause import Pause
 from jsonrail._calls.throttling._stated_limits import StatedLimits
+from jsonrail._threads._waiting import setter_for_threads
 from jsonrail._types._errors import RateLimited, ServerError
 from jsonrail.backends._base import Backend, Quota
 
@@ -40,23 +45,35 @@ _DOUBLING_TIME = 0.25
 _IDLE_TIME = 1.0
 
 
-class Throttle:
-    """One endpoint's gate, on one event loop."""
+class _Queues:
+    """The calls of one event loop that wait at a gate."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self) -> None:
+        # Single calls have their own queue, so that they do not wait out a pause of the bulk work.
+        self.single = anyio.Lock(fast_acquire=True)
+        self.bulk = anyio.Lock(fast_acquire=True)
+        self.priority = anyio.Lock(fast_acquire=True)
+        self.newest: object = None
+
+
+_queues: RunVar[WeakKeyDictionary[Throttle, _Queues]] = RunVar("queues")
+
+
+class Throttle:
+    """One endpoint's gate. Each event loop has its own queues there, and the first calls of all those take turns."""
+
+    def __init__(self, backend: Backend, now: Callable[[], float] = time.monotonic) -> None:
         self._backend = backend
-        self.now = running_loop().time
+        self.now = now
+        #: It is held while the throttle or its `failures` change, and never across a wait.
+        self.lock = threading.RLock()
         self._stated = StatedLimits(backend)
+        self._quota_interval = 0.0
         self._pause = Pause()
         self._learned = LearnedRate()
         self.failures = Failures()
-
-        # Single calls have their own queue, so that they do not wait out a pause of the bulk work.
-        self._single_queue = anyio.Lock(fast_acquire=True)
-        self._bulk_queue = anyio.Lock(fast_acquire=True)
-        self._priority_queue = anyio.Lock(fast_acquire=True)
-        self._newest: object = None
-        self._changed: anyio.Event | None = None
+        #: The functions that wake the calls which sleep at the gate.
+        self._sleepers: list[Callable[[], None]] = []
 
         self.requests_sent = 0
         self.in_flight = 0
@@ -70,22 +87,27 @@ class Throttle:
         self._failing_since: float | None = None
         self._has_warned = False
 
+    def sibling(self) -> Throttle:
+        """Return a gate for another key, which shares only `rpm` and `tpm` with this one."""
+        other = Throttle(self._backend, self.now)
+        other.lock, other._stated = self.lock, self._stated
+        return other
+
     # Waiting for a turn
 
     def admit_at_once(self, prompt_tokens: int) -> Ticket | None:
         """Return a ticket for a single call if nothing holds it back, which is the usual case."""
-        if self._single_queue.locked() or max(self._pause.asked_until, self._stated.due) > self.now():
-            return None
-        return self._issue_ticket(prompt_tokens)
+        with self.lock:
+            if self._queues().single.locked() or max(self._pause.asked_until, self._stated.due) > self.now():
+                return None
+            return self._issue_ticket(prompt_tokens)
 
     async def admit_single(self, patience: float, prompt_tokens: int) -> Ticket:
         """Wait for a single call's turn. If the server has asked for a pause longer than `patience`, try anyway."""
         pause = self._pause.asked_until - self.now()
         if 0 < pause <= patience:
             await anyio.sleep(pause)
-        async with self._single_queue:
-            while self._stated.due > self.now():
-                await self._sleep_until(self._stated.due)
+        async with self._queues().single, self._once_due(lambda: self._stated.due):
             return self._issue_ticket(prompt_tokens)
 
     async def admit_bulk(self, patience: float, prompt_tokens: int, *, is_first: bool) -> Ticket:
@@ -93,28 +115,28 @@ class Throttle:
 
         Calls that fail in a row may be bad prompts that stand together. So the probe is the newest prompt that waits.
         """
-        this_call = object()
+        queues, this_call = self._queues(), object()
         if is_first:
-            self._newest = this_call
+            queues.newest = this_call
+
+        def due() -> float:
+            return math.inf if queues.priority.locked() else self._bulk_due(patience)
+
         try:
             while True:
-                async with self._bulk_queue:
-                    while (due := math.inf if self._priority_queue.locked() else self._bulk_due(patience)) > self.now():
-                        await self._sleep_until(due)
-                    if not self.failures.hit_every_call or self._newest in (this_call, None):
+                async with queues.bulk, self._once_due(due):
+                    if not self.failures.hit_every_call or queues.newest in (this_call, None):
                         return self._issue_ticket(prompt_tokens)
                 # A free lock is taken without yielding, and the newest call has to run to give up its place.
                 await anyio.lowlevel.checkpoint()
         finally:
-            if self._newest is this_call:
-                self._newest = None
+            if queues.newest is this_call:
+                queues.newest = None
 
     async def admit_with_priority(self, patience: float, prompt_tokens: int) -> Ticket:
         """Like `admit_bulk`, but ahead of all the calls that wait there."""
         try:
-            async with self._priority_queue:
-                while (due := self._bulk_due(patience)) > self.now():
-                    await self._sleep_until(due)
+            async with self._queues().priority, self._once_due(lambda: self._bulk_due(patience)):
                 return self._issue_ticket(prompt_tokens)
         finally:
             self._wake()
@@ -130,13 +152,14 @@ class Throttle:
             self._wake()
 
     def note_quotas(self, quotas: Sequence[Quota]) -> None:
-        self._stated.note_quotas(quotas, self.in_flight)
+        self._quota_interval = self._stated.interval_for(quotas, self.in_flight)
 
     def finished(self, ticket: Ticket, tokens: int) -> None:
         """Note that the ticket's request has ended in any way, and what it has used."""
-        self.in_flight -= 1
-        self._last_finished = self.now()
-        self._stated.settle(ticket.tokens, tokens)
+        with self.lock:
+            self.in_flight -= 1
+            self._last_finished = self.now()
+            self._stated.settle(ticket.tokens, tokens)
         self._wake()
 
     def failed(self, ticket: Ticket, error: ServerError) -> None:
@@ -172,8 +195,7 @@ class Throttle:
 
     def renew_patience(self) -> None:
         """Note that new bulk work begins. Failures that nobody is waiting out any more do not shorten its wait."""
-        is_in_use = self.in_flight or self._bulk_queue.locked() or self._priority_queue.locked()
-        if self._failing_since is not None and not is_in_use:
+        if self._failing_since is not None and not (self.in_flight or self._sleepers):
             self._failing_since = self.now()
             self._pause.reset()
 
@@ -185,7 +207,7 @@ class Throttle:
         return max(self._stated.due, paced, self._slow_start_due())
 
     def _interval(self) -> float:
-        return max(self._learned.interval, self._stated.quota_interval)
+        return max(self._learned.interval, self._quota_interval)
 
     def _slow_start_due(self) -> float:
         """Return the time from which one more request may be in flight."""
@@ -206,14 +228,33 @@ class Throttle:
         self._learned.sent(now)
         return Ticket(self.requests_sent, now, prompt_tokens, self._stated.reserve(prompt_tokens, now))
 
-    async def _sleep_until(self, due: float) -> None:
-        """Sleep until `due`, or until something has changed that may move it."""
-        if self._changed is None:
-            self._changed = anyio.Event()
-        with anyio.CancelScope(deadline=due):
-            await self._changed.wait()
+    def _queues(self) -> _Queues:
+        of_this_loop = _queues.get(None)
+        if of_this_loop is None:
+            of_this_loop = WeakKeyDictionary()
+            _queues.set(of_this_loop)
+        if self not in of_this_loop:
+            of_this_loop[self] = _Queues()
+        return of_this_loop[self]
+
+    @asynccontextmanager
+    async def _once_due(self, due: Callable[[], float]) -> AsyncIterator[None]:
+        """Sleep until the time that `due` gives, which any change may move. Then run the block under the lock."""
+        while True:
+            with self.lock:
+                seconds = due() - self.now()
+                if seconds <= 0:
+                    yield
+                    return
+                changed = anyio.Event()
+                wake = setter_for_threads(changed)
+                self._sleepers.append(wake)
+            try:
+                with anyio.move_on_after(seconds):
+                    await changed.wait()
+            finally:
+                self._sleepers.remove(wake)
 
     def _wake(self) -> None:
-        if self._changed:
-            self._changed.set()
-            self._changed = None
+        for wake in list(self._sleepers):
+            wake()

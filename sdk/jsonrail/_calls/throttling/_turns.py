@@ -17,7 +17,7 @@ from functools import partial
 import anyio
 
 from jsonrail._calls.deadlines._clocks import CallClock
-from jsonrail._calls.throttling._failures import Ticket
+from jsonrail._calls.throttling._failures import Failures, Ticket
 from jsonrail._calls.throttling._slots import current_slot
 from jsonrail._calls.throttling._throttle import Throttle
 from jsonrail._types._errors import ConnectionFailed, RateLimited, ServerError
@@ -42,7 +42,6 @@ class Turns:
 
     def __init__(self, throttle: Throttle, patience: float, *, bulk: bool) -> None:
         self.throttle = throttle
-        self._failures = throttle.failures
         self._patience = patience
         self._bulk = bulk
         self._ticket: Ticket | None = None
@@ -58,6 +57,14 @@ class Turns:
         #: How often another prompt has been answered between two failures of this one.
         self._times_passed_over = int(bulk and current_slot.get().failed_alone_before)
 
+    @property
+    def has_begun(self) -> bool:
+        return self._ticket is not None
+
+    @property
+    def _failures(self) -> Failures:
+        return self.throttle.failures
+
     async def wait(self, clock: CallClock, prompt_tokens: int) -> None:
         """Wait until the next request may be sent. `finished` must follow."""
         if self._bulk:
@@ -71,7 +78,8 @@ class Turns:
             # A retry has already waited for as long as its own error said.
             patience = min(self._patience, clock.left) if self._ticket is None else 0.0
             self._ticket = await clock.wait(lambda: self.throttle.admit_single(patience, prompt_tokens))
-        self._number = self._number or self._failures.number_call()
+        with self.throttle.lock:
+            self._number = self._number or self._failures.number_call()
         self._had_output = False
 
     async def rest(self, clock: CallClock, seconds: float) -> None:
@@ -84,8 +92,9 @@ class Turns:
     def answered(self) -> None:
         assert self._ticket
         self._had_output = True
-        self._failures.answered(self._ticket, after_a_429=self._first_429 < math.inf)
-        self.throttle.answered(self._ticket)
+        with self.throttle.lock:
+            self._failures.answered(self._ticket, after_a_429=self._first_429 < math.inf)
+            self.throttle.answered(self._ticket)
 
     def finished(self, tokens: int) -> None:
         assert self._ticket
@@ -99,8 +108,12 @@ class Turns:
             return 0.0 if self._bulk and is_first_cut else None
         if self._ticket is None:
             return None
+        with self.throttle.lock:
+            return self._judge(self._ticket, error)
+
+    def _judge(self, ticket: Ticket, error: ServerError) -> float | None:
         self._failures_so_far += 1
-        was_passed_over = self._note_failure(self._ticket, error)
+        was_passed_over = self._note_failure(ticket, error)
         is_alone = self._failures_so_far > 1 and not (was_passed_over or self.throttle.in_flight)
         if not self._failures.hit_every_call:
             if self._is_own_fault(error, is_alone=is_alone):
@@ -110,7 +123,7 @@ class Turns:
                 seconds = self._own_wait(error)
                 gives_up_at = max(self._first_failure, self.throttle.last_answer) + self._patience
                 return seconds if self.throttle.now() + seconds < gives_up_at else None
-        self.throttle.failed(self._ticket, error)
+        self.throttle.failed(ticket, error)
         if not (self._bulk and self.throttle.is_worth_waiting_for(self._patience)):
             return None
         return 0.0 if self._has_priority() else self._own_wait(error)

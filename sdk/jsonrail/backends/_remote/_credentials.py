@@ -6,7 +6,8 @@ import base64
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import parse_qsl
 
 import anyio.to_thread
@@ -17,10 +18,18 @@ from jsonrail.backends._protocols import Dialect, owns_host
 from jsonrail.backends._remote._address import Address, from_environment, locate
 from jsonrail.backends._remote._clouds import CloudAccount
 
-#: A function that gives the current key. It may be async.
-KeyFunction = Callable[[], str | Awaitable[str]]
 
-_KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
+class Secret(Protocol):
+    """A string that does not show itself, such as Pydantic's `SecretStr`."""
+
+    def get_secret_value(self) -> str: ...
+
+
+Key = str | Secret
+#: A function that gives the current key. It may be async.
+KeyFunction = Callable[[], Key | Awaitable[Key]]
+
+KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 # Vertex takes an API key in one header, and an OAuth token, which begins like this, in another.
 _GOOGLE_TOKEN_PREFIX = "ya29."
 _SECRET_NAME = re.compile(r"auth|key|token|secret|password|cookie|sig|code", re.IGNORECASE)
@@ -43,8 +52,8 @@ class Credentials:
         self,
         address: Address,
         dialect: Dialect,
-        api_key: str | KeyFunction | None,
-        headers: Mapping[str, str],
+        api_key: Key | KeyFunction | None,
+        headers: Mapping[str, Key],
         client_headers: Mapping[str, str],
         account: CloudAccount | None = None,
     ) -> None:
@@ -53,13 +62,16 @@ class Credentials:
         self._dialect_headers = _clean_headers(dialect.headers)
         self._own_headers = _clean_headers(headers)
         self._client_headers = client_headers
-        self._key_function = api_key if callable(api_key) else None
+        #: A header that was given as a secret is one, whatever its name.
+        self._declared_secrets = {_revealed(value).strip() for value in headers.values() if not isinstance(value, str)}
+        #: Gives the key of a request, if `api_key` is a function.
+        self.fetch_key = partial(_fetch_key, api_key) if callable(api_key) else None
         self._signer = account if account and account.has_own_credentials else None
         if self._signer and api_key:
             raise ConfigError("There are both an api_key and credentials.", hint="Leave one out.")
         if api_key is None and not self._signer:
             api_key = _environment_key(address, dialect)
-        self._fixed = self._signed(None if callable(api_key) else api_key, dialect.key_header)
+        self._fixed = self._signed(None if callable(api_key) else _revealed(api_key), dialect.key_header)
         # Like a key from the environment, the credentials that a library finds go only to the cloud itself.
         if api_key is None and not self.present and dialect.quirks.signs.regions and _is_own_address(address, dialect):
             self._signer = account
@@ -73,17 +85,18 @@ class Credentials:
     def present(self) -> bool:
         """Whether requests carry a key, a password or a signature."""
         names = {*self._fixed.headers, *self._client_headers}
-        return bool(self._key_function or self._signer or names & {*_KEY_HEADERS, self._dialect.key_header})
+        return bool(self.fetch_key or self._signer or names & {*KEY_HEADERS, self._dialect.key_header})
 
-    async def for_request(self, path: str, body: bytes | None) -> SignedHeaders:
+    async def for_request(self, path: str, body: bytes | None, key: str | None) -> SignedHeaders:
+        """`key` is what `fetch_key` has given, if it has been called for this request."""
         if self._signer:
             signature = await self._signer.signature(self._address.url(path), self._fixed.headers, body)
             secrets = self._fixed.secrets | _secrets_in(signature.items())
             return SignedHeaders({**signature, **self._fixed.headers}, secrets)
-        if self._key_function is None:
+        if self.fetch_key is None:
             return self._fixed
         header = "authorization" if self._dialect.quirks.bearer_tokens else self._dialect.key_header
-        return self._signed(await _fetch_key(self._key_function), header)
+        return self._signed(key or await self.fetch_key(), header)
 
     def missing_key(self, server: str) -> AuthenticationError:
         """The error for a provider's host when there is no key."""
@@ -112,12 +125,20 @@ class Credentials:
         # In a query, "+" stands for a space. Servers repeat a key in Base64 with the "+" that it has.
         query = parse_qsl(self._address.query.replace("+", "%2B"))
         secrets = _secrets_in([*self._client_headers.items(), *headers.items(), *query])
-        secrets |= {key, login[1] if login else ""}
+        secrets |= {key, login[1] if login else "", *self._declared_secrets}
         return SignedHeaders(headers, frozenset(secrets - {""}))
 
 
+def is_secret_name(name: str) -> bool:
+    return _SECRET_NAME.search(name) is not None
+
+
+def _revealed(value: Any) -> Any:
+    return value.get_secret_value() if hasattr(value, "get_secret_value") else value
+
+
 def _secrets_in(named_values: Iterable[tuple[str, str]]) -> set[str]:
-    return {value.rpartition(" ")[2] for name, value in named_values if _SECRET_NAME.search(name)}
+    return {value.rpartition(" ")[2] for name, value in named_values if is_secret_name(name)}
 
 
 async def _fetch_key(function: KeyFunction) -> str:
@@ -128,6 +149,7 @@ async def _fetch_key(function: KeyFunction) -> str:
         key = await anyio.to_thread.run_sync(function, abandon_on_cancel=True)
     if inspect.isawaitable(key):
         key = await key
+    key = _revealed(key)
     if not (isinstance(key, str) and key.strip()):
         raise ConfigError("The api_key function did not return a key.", hint="Make it return the key as a string.")
     return key
@@ -155,19 +177,21 @@ def _clean_key(key: object) -> str:
     return _header_value(key, "The API key").removeprefix("Bearer ").strip()
 
 
-def _clean_headers(headers: Mapping[str, str]) -> dict[str, str]:
+def _clean_headers(headers: Mapping[str, Key]) -> dict[str, str]:
     clean = {}
     for name, value in headers.items():
         if not (isinstance(name, str) and re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name.strip(), re.ASCII)):
             raise ConfigError("A header's name is not a plain word.", hint='Write headers={"X-Team": "search"}.')
-        clean[name.strip().lower()] = _header_value(value, f"The header {name.strip()}")
+        clean[name.strip().lower()] = _header_value(_revealed(value), f"The header {name.strip()}")
     return clean
 
 
 def _header_value(value: object, what: str) -> str:
-    if isinstance(value, str) and re.fullmatch(r"[ -~]*", value.strip()):
+    if not isinstance(value, str):
+        raise ConfigError(f"{what} has the type {type(value).__name__}.", hint="Pass a string or a SecretStr.")
+    if re.fullmatch(r"[ -~]*", value.strip()):
         return value.strip()
     raise ConfigError(
         f"{what} is not one line of ASCII text.",
-        hint="Pass a string. If it was pasted, look for a line break, an ellipsis or an invisible character.",
+        hint="If it was pasted, look for a line break, an ellipsis or an invisible character.",
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import logging
 import math
@@ -12,11 +13,12 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import replace
 from decimal import Decimal
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import anyio
 import anyio.lowlevel
 
+from jsonrail._threads._waiting import SharedSemaphore
 from jsonrail._types._errors import (
     AuthenticationError,
     ConfigError,
@@ -41,7 +43,6 @@ from jsonrail.backends._protocols import (
     ResponseHead,
     Route,
     at_version,
-    check_mappings,
     choose_dialect,
     dialect_of_address,
     for_model,
@@ -52,9 +53,10 @@ from jsonrail.backends._protocols import (
     with_extra_body,
 )
 from jsonrail.backends._protocols._messages import parts_of
-from jsonrail.backends._remote._address import default_url, locate, split_url
-from jsonrail.backends._remote._clouds import cloud_account
-from jsonrail.backends._remote._credentials import Credentials, KeyFunction
+from jsonrail.backends._remote._address import Address, default_url, locate, split_url
+from jsonrail.backends._remote._arguments import Arguments, checked, replaced
+from jsonrail.backends._remote._clouds import CloudAccount, cloud_account
+from jsonrail.backends._remote._credentials import Credentials, Key, KeyFunction
 from jsonrail.backends._remote._identify import Identity, ServerProbe
 from jsonrail_schema import JsonrailError
 
@@ -80,14 +82,33 @@ class _NeedsResponses(Exception):
         self.refusal = refusal
 
 
+class _Site:
+    """Where a backend's arguments point. Its copies share this, unless their arguments could point elsewhere."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        given = arguments["base_url"] or str(getattr(arguments["http_client"], "base_url", ""))
+        self.was_given = bool(given)
+        #: The dialect that the arguments name or imply. Without one, the server is asked.
+        self.named = choose_dialect(arguments["dialect"]) or _implied_dialect(given, arguments["api_version"])
+        #: A cloud needs none, since its region tells.
+        self.url = given or default_url(self.named or GENERIC)
+        #: The dialect that a probe has found for certain.
+        self.found: Dialect | None = None
+
+    def is_at(self, other: _Site) -> bool:
+        if self.url and other.url:
+            return split_url(self.url) == split_url(other.url)
+        return not (self.url or other.url) and self.named == other.named
+
+
 class Remote(Backend):
     """A model behind an HTTP API.
 
     Args:
         model: The model's name. On Azure, the deployment's name.
         base_url: By default, the dialect's environment variable, and then its usual address.
-        api_key: By default, the dialect's environment variable; `""` sends none. For tokens that expire, pass a
-            function, sync or async, which is called before each request.
+        api_key: A string or a `SecretStr`. By default, the dialect's environment variable; `""` sends none. For tokens
+            that expire, pass a function, sync or async, which is called before each request.
         dialect: The kind of server, as a name or a `Dialect`. "auto" goes by the host's name, or asks the server.
         api: The wire protocol, if not the dialect's own: "chat", "responses", "anthropic", "ollama", "gemini" or
             "bedrock". A `base_url` that ends in `/responses` selects that one.
@@ -112,10 +133,10 @@ class Remote(Backend):
         model: str,
         *,
         base_url: str | None = None,
-        api_key: str | KeyFunction | None = None,
+        api_key: Key | KeyFunction | None = None,
         dialect: DialectName | Dialect = "auto",
         api: Api | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Mapping[str, Key] | None = None,
         extra_body: Mapping[str, Any] | None = None,
         proxy: str | None = None,
         http_client: httpx.AsyncClient | None = None,
@@ -127,42 +148,93 @@ class Remote(Backend):
         region: str | None = None,
         credentials: object | None = None,
     ) -> None:
-        from jsonrail.backends._remote._transport import Transport  # httpx is slow to import.
+        arguments = Arguments(
+            model=model,
+            base_url=base_url,
+            api_key=api_key,
+            dialect=dialect,
+            api=api,
+            headers=headers,
+            extra_body=extra_body,
+            proxy=proxy,
+            http_client=http_client,
+            max_connections=max_connections,
+            api_version=api_version,
+            rpm=rpm,
+            tpm=tpm,
+            project=project,
+            region=region,
+            credentials=credentials,
+        )
+        self._set_up(arguments, _Site(arguments), None)
 
-        _check_arguments(model, max_connections)
-        check_mappings(headers=headers, extra_body=extra_body)
-        _check_rates(rpm=rpm, tpm=tpm)
-        self.model: str = model.strip()
-        self.rpm = rpm
-        self.tpm = tpm
-        base_url = base_url or str(getattr(http_client, "base_url", ""))
-        #: The dialect that the arguments name or imply. Without one, the server is asked.
-        self._named = choose_dialect(dialect) or _implied_dialect(base_url, api_version)
-        known = self._named or GENERIC
-        url = base_url or default_url(known)
-        self._account = cloud_account(known, url, project, region, credentials)
-        if self._account and not url:
-            url = self._account.usual_url()
-        self._api = api or _implied_api(url) or (None if base_url else _own_api(known, url))
+    def replace(self, **changes: Unpack[Arguments]) -> Self:
+        """Return a backend with other arguments, such as one tenant's `api_key`, `model` or `headers`.
+
+        It has rate limits of its own. At the same host it uses this backend's connections, which only this one closes.
+        At another address it has none of this one's keys, secret headers or `credentials`.
+
+        Raises:
+            ConfigError: An argument cannot be used.
+        """
+        site = self._site
+        if self._differs(self._arguments | changes, "base_url", "dialect", "http_client", "api_version"):
+            site = _Site(self._arguments | changes)
+        other = copy.copy(self)
+        other._set_up(replaced(self._arguments, changes, is_another_address=not site.is_at(self._site)), site, self)
+        return other
+
+    def _set_up(self, arguments: Arguments, site: _Site, original: Remote | None) -> None:
+        """Apply the arguments. What they have in common with those of an `original` is shared with that."""
+        from jsonrail.backends._remote._transport import Connections, Transport  # httpx is slow to import.
+
+        self._arguments = arguments = checked(arguments)
+        self.model: str = arguments["model"].strip()
+        self.rpm, self.tpm = arguments["rpm"], arguments["tpm"]
+        self._slots = SharedSemaphore(arguments["max_connections"])
+        self._site, self._named = site, site.named
+        known, client, api_version = site.named or GENERIC, arguments["http_client"], arguments["api_version"]
+
+        self._account: CloudAccount | None
+        if original and original._site is site and not original._differs(arguments, "project", "region", "credentials"):
+            self._account = original._account
+        else:
+            project, region = arguments["project"], arguments["region"]
+            self._account = cloud_account(known, site.url, project, region, arguments["credentials"])
+        url = self._account.usual_url() if self._account and not site.url else site.url
+        self._api = arguments["api"] or _implied_api(url) or (None if site.was_given else _own_api(known, url))
         self._use_dialect(known)
-        self._address = locate(url, self._dialect, self.model, api_version)
+        self._address = address = locate(url, self._dialect, self.model, api_version)
         #: Azure's dated API has its Responses endpoint under another path.
         self._responses_path = locate(url, replace(self._dialect, api="responses"), self.model, api_version).path
         #: Whether the model is known to need the Responses API, for requests with tools and for those without.
         self._needs_responses = {True: self._takes_tools_only_on_responses(), False: False}
-        client_headers = getattr(http_client, "headers", {})
+
+        headers, client_headers = arguments["headers"] or {}, getattr(client, "headers", {})
         self._credentials = Credentials(
-            self._address, self._dialect, api_key, headers or {}, client_headers, self._account
+            address, self._dialect, arguments["api_key"], headers, client_headers, self._account
         )
-        self._has_credentials = self._credentials.present or bool(getattr(http_client, "auth", None))
-        self._transport = Transport(
-            self._address, self._credentials, proxy=proxy, client=http_client, max_connections=max_connections
+        self.fetch_key = self._credentials.fetch_key
+        self._has_credentials = self._credentials.present or bool(getattr(client, "auth", None))
+        lender = original if original and original._connects_like(address, arguments) else None
+        self._connections: Connections = (
+            lender._connections if lender else Connections(address, arguments["proxy"], client)
         )
-        self._extra_body = dict(extra_body or {})
+        self._owns_connections = lender is None
+        self._transport = Transport(address, self._credentials, self._connections)
+
+        self._extra_body = arguments["extra_body"] or {}
         self._amender = Amender(partial(logger.warning, "%s %s.", self.name))
         self._identity: Identity | None = None
         self._identity_expires = -math.inf
         self._listing_refusal: JsonrailError | None = None
+
+    def _differs(self, arguments: Arguments, *names: str) -> bool:
+        return any(arguments.get(name) != self._arguments.get(name) for name in names)
+
+    def _connects_like(self, address: Address, arguments: Arguments) -> bool:
+        is_same_host = (address.scheme, address.place) == (self._address.scheme, self._address.place)
+        return is_same_host and not self._differs(arguments, "proxy", "http_client")
 
     def __repr__(self) -> str:
         address = self._address
@@ -181,18 +253,20 @@ class Remote(Backend):
 
     async def load(self) -> None:
         self._require_key()
-        await self._transport.state()
+        await self._connections.state()
 
     @asynccontextmanager
     async def slot(self) -> AsyncIterator[None]:
-        state = await self._transport.state()
-        async with state.slots:
+        state = await self._connections.state()
+        async with self._slots.enter():
             async with state.starts_per_turn:
                 await anyio.lowlevel.checkpoint()
             yield
 
     async def profile(self) -> Profile:
-        if self._named is None:
+        if self._named is None and self._identity is None and self._site.found:
+            self._use_dialect(self._site.found)
+        elif self._named is None:
             await self._identify()
         return profile_of(self._dialect)
 
@@ -244,7 +318,8 @@ class Remote(Backend):
             raise
 
     async def aclose(self) -> None:
-        await self._transport.aclose()
+        if self._owns_connections:
+            await self._connections.aclose()
 
     def _use_dialect(self, dialect: Dialect) -> None:
         self._dialect = for_model(dialect, self.model, self._api)
@@ -256,7 +331,7 @@ class Remote(Backend):
             return identity
         await self.load()
         seconds_left = anyio.current_effective_deadline() - anyio.current_time()
-        state = await self._transport.state()
+        state = await self._connections.state()
         async with state.identifying:
             # Another call may have probed the server while this one waited.
             return self._fresh_identity() or await self._probe(seconds_left * _PROBE_SHARE_OF_DEADLINE)
@@ -271,7 +346,10 @@ class Remote(Backend):
         identity = self._identity = await probe.run(min(_PROBE_SECONDS, seconds))
         self._identity_expires = math.inf if probe.conclusive else time.monotonic() + _GUESS_SECONDS
         self._listing_refusal = probe.refusal
-        self._use_dialect(at_version(probe.dialect, identity.version))
+        found = at_version(probe.dialect, identity.version)
+        self._use_dialect(found)
+        if probe.conclusive and not probe.refusal:
+            self._site.found = found
         return identity
 
     def _takes_tools_only_on_responses(self) -> bool:
@@ -313,7 +391,7 @@ class Remote(Backend):
     ) -> AsyncGenerator[Delta, None]:
         """Make one HTTP request, and yield a delta for each read from the network."""
         try:
-            async with self._transport.open(route.path, _encode(route.body)) as response:
+            async with self._transport.open(route.path, _encode(route.body), request.key) as response:
                 head = ResponseHead(
                     response.status,
                     response.headers,
@@ -378,22 +456,6 @@ def _has_image(request: Request) -> bool:
         message.get("images") or any(part["type"] == "image_url" for part in parts_of(message))
         for message in request.messages
     )
-
-
-def _check_arguments(model: object, max_connections: object) -> None:
-    if not (isinstance(model, str) and model.strip()):
-        raise ConfigError("Remote needs the model's name.", hint='Write Remote("my-model", base_url=...).')
-    if "://" in model:
-        raise ConfigError("The model's name is a URL.", hint='Write Remote("my-model", base_url="http://...").')
-    if not (isinstance(max_connections, int) and max_connections >= 1):
-        raise ConfigError(f"max_connections is {max_connections!r}.", hint="Give a whole number from 1.")
-
-
-def _check_rates(**rates: object) -> None:
-    for name, rate in rates.items():
-        is_positive = isinstance(rate, int | float) and not isinstance(rate, bool) and 0 < rate < math.inf
-        if rate is not None and not is_positive:
-            raise ConfigError(f"{name} is {rate!r}.", hint="Give a positive number, or None if the limit is not known.")
 
 
 def _implied_dialect(base_url: str, api_version: str | None) -> Dialect | None:

@@ -17,6 +17,7 @@ import anyio
 import anyio.lowlevel
 import httpx
 
+from jsonrail._threads._caller import keeping_the_loop
 from jsonrail._types._errors import ConfigError, ConnectionFailed
 from jsonrail.backends._protocols import quote
 from jsonrail.backends._remote._address import Address
@@ -33,55 +34,25 @@ _CONNECT_ERRORS = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)
 
 
 class Transport:
-    """Makes HTTP requests to one server, over connections of its own or through the caller's `client`."""
+    """Makes HTTP requests to one server, with one set of credentials."""
 
-    def __init__(
-        self,
-        address: Address,
-        credentials: Credentials,
-        *,
-        proxy: str | None,
-        client: httpx.AsyncClient | None,
-        max_connections: int,
-    ) -> None:
-        if client is not None and not isinstance(client, httpx.AsyncClient):
-            raise ConfigError(f"http_client is a {type(client).__name__}.", hint="Pass an httpx.AsyncClient.")
-        if client is not None and proxy:
-            raise ConfigError("There is both a proxy and an http_client.", hint="Set the proxy on the http_client.")
+    def __init__(self, address: Address, credentials: Credentials, connections: Connections) -> None:
         self._address = address
         self._credentials = credentials
-        self._client = client
-        self._max_connections = max_connections
-        self._proxy = None if client else _proxy(proxy or _environment_proxy(address))
-        self._loops: dict[object, LoopState] = {}
-
-    async def state(self) -> LoopState:
-        """What belongs to the running event loop. The first use reads certificates and imports the network code."""
-        loop = anyio.lowlevel.current_token()
-        state = self._loops.get(loop)
-        if state is None:
-            self._forget_closed_loops()
-            state = LoopState(self._max_connections)
-            if self._client is None:
-                self._new_pool()  # Its slow first use and its errors belong here, where no clock is running.
-            self._loops[loop] = state
-            state.lifetime = self._lifetime(loop, state)
-            await anext(state.lifetime)
-        return state
-
-    async def aclose(self) -> None:
-        if state := self._loops.get(anyio.lowlevel.current_token()):
-            await state.lifetime.aclose()
+        self._connections = connections
+        self._client = connections.client
 
     @asynccontextmanager
-    async def open(self, path: str, body: bytes | None = None) -> AsyncIterator[TransportResponse]:
+    async def open(
+        self, path: str, body: bytes | None = None, key: str | None = None
+    ) -> AsyncIterator[TransportResponse]:
         """POST the body, or else GET. Redirects are not followed, so a key goes to one host."""
         if self._client is not None and self._client.is_closed:
             raise ConfigError(
                 "The http_client has been closed.", hint="Keep it open for as long as the Remote is used."
             )
-        signed = await self._credentials.for_request(path, body)
-        state = await self.state()
+        signed = await self._credentials.for_request(path, body, key)
+        state = await self._connections.state()
         pool, response = state.take_idle(), None
         try:
             if pool is not None:
@@ -90,7 +61,7 @@ class Transport:
                     response = await self._send(pool, path, body, signed)
             if response is None:
                 if self._client is None:
-                    pool = pool or self._new_pool()
+                    pool = pool or self._connections.new_pool()
                 response = await self._send(pool, path, body, signed)
             yield response
         finally:
@@ -111,8 +82,8 @@ class Transport:
         """Our error for one of the network's."""
         reason = quote(str(error) or type(error).__name__, secrets).rstrip(".")
         place = self._address.place
-        if self._proxy:
-            place += f" through the proxy {self._proxy.url.host}"
+        if proxy := self._connections.proxy:
+            place += f" through the proxy {proxy.url.host}"
         if not isinstance(error, _CONNECT_ERRORS):
             hint = "Look in the server's log, and check any proxy on the way."
             return ConnectionFailed(f"The connection to {place} was lost: {reason}.", hint=hint, retryable=True)
@@ -146,11 +117,43 @@ class Transport:
             raise self.failure(error, signed.secrets) from error
         return TransportResponse(response, self, signed.secrets)
 
-    def _new_pool(self) -> httpx.AsyncHTTPTransport:
+
+class Connections:
+    """The connections to one host, or else the caller's `client`. They know no key, so many backends can share them."""
+
+    def __init__(self, address: Address, proxy: str | None, client: httpx.AsyncClient | None) -> None:
+        if client is not None and not isinstance(client, httpx.AsyncClient):
+            raise ConfigError(f"http_client is a {type(client).__name__}.", hint="Pass an httpx.AsyncClient.")
+        if client is not None and proxy:
+            raise ConfigError("There is both a proxy and an http_client.", hint="Set the proxy on the http_client.")
+        self.client = client
+        self.proxy = None if client else _proxy(proxy or _environment_proxy(address))
+        self._is_encrypted = address.scheme == "https"
+        self._loops: dict[object, LoopState] = {}
+
+    async def state(self) -> LoopState:
+        """What belongs to the running event loop. The first use reads certificates and imports the network code."""
+        loop = anyio.lowlevel.current_token()
+        state = self._loops.get(loop)
+        if state is None:
+            self._forget_closed_loops()
+            state = LoopState()
+            if self.client is None:
+                self.new_pool()  # Its slow first use and its errors belong here, where no clock is running.
+            self._loops[loop] = state
+            state.lifetime = self._lifetime(loop, state)
+            await anext(state.lifetime)
+        return state
+
+    async def aclose(self) -> None:
+        if state := self._loops.get(anyio.lowlevel.current_token()):
+            await state.lifetime.aclose()
+
+    def new_pool(self) -> httpx.AsyncHTTPTransport:
         limits = httpx.Limits(max_connections=1, keepalive_expiry=_IDLE_SECONDS)
         try:
-            context = _ssl_context(needed=self._address.scheme == "https")
-            return httpx.AsyncHTTPTransport(verify=context, proxy=self._proxy, limits=limits)
+            context = _ssl_context(needed=self._is_encrypted)
+            return httpx.AsyncHTTPTransport(verify=context, proxy=self.proxy, limits=limits)
         except ImportError as error:
             raise ConfigError("A SOCKS proxy needs another package.", hint='Run: pip install "httpx[socks]"') from error
         except OSError as error:
@@ -166,7 +169,8 @@ class Transport:
     async def _lifetime(self, loop: object, state: LoopState) -> AsyncGenerator[None, None]:
         # An event loop closes its generators before it ends. That is our chance to close sockets that nobody else did.
         try:
-            yield
+            with keeping_the_loop(state):
+                yield
         finally:
             self._loops.pop(loop, None)
             await state.aclose()
@@ -194,11 +198,10 @@ class LoopState:
     to itself. Closing that pool is also the one sure way to close a socket after a cancellation.
     """
 
-    #: Closing this generator closes the connections. See `Transport._lifetime`.
+    #: Closing this generator closes the connections. See `Connections._lifetime`.
     lifetime: AsyncGenerator[None, None]
 
-    def __init__(self, max_connections: int) -> None:
-        self.slots = anyio.Semaphore(max_connections)
+    def __init__(self) -> None:
         #: Thousands of requests begun in one turn of the loop would spend their deadlines waiting for each other's CPU.
         self.starts_per_turn = anyio.Semaphore(_STARTS_PER_TURN)
         self.identifying = anyio.Semaphore(1)
