@@ -82,7 +82,7 @@ class _Device:
         self.thread = threading.local()
 
     def adopt(self, tensor):
-        storage = tensor.untyped_storage()
+        storage = _storage_of(tensor)
         if not _is_on_device(tensor):
             if self.allocated + storage.nbytes() > self.memory:
                 raise torch.OutOfMemoryError("CUDA out of memory.")
@@ -232,7 +232,12 @@ def _split_device(name):
 
 
 def _is_on_device(tensor):
-    return hasattr(tensor.untyped_storage(), "is_on_device")
+    return hasattr(_storage_of(tensor), "is_on_device")
+
+
+def _storage_of(tensor):
+    """Inside `vmap`, which builds Gemma's masks for images, a tensor only wraps the one that has the storage."""
+    return torch.func.debug_unwrap(tensor).untyped_storage()
 
 
 def _tensors(value):

@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw
 from pydantic import BaseModel
 
 from jsonrail import Client, Document, Local
+from tests.local.tiny_vision import skip_where_torchvision_is_needed
 
 pytestmark = [pytest.mark.model, pytest.mark.anyio]
 
@@ -27,6 +28,7 @@ def scan():
 
 
 async def test_a_scanned_page_is_read_with_probabilities():
+    skip_where_torchvision_is_needed()
     local = Local("HuggingFaceTB/SmolVLM-256M-Instruct", device="cpu", image_settings={"do_image_splitting": False})
     async with Client(local) as client:
         result = await client.generate([scan(), "Extract the receipt."], Receipt, evidence=True)

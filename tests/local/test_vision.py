@@ -20,9 +20,11 @@ from jsonrail.backends import Request
 from jsonrail.backends._local.images._encoder import ImageEncoder
 from jsonrail.backends._local.loading import _load
 from jsonrail.backends._local.loading._checkpoint import Checkpoint
+from jsonrail.backends._local.runners._paged import Paged
 from jsonrail.backends._local.runners._serial import Serial
 from tests.local.conftest import Bench
 from tests.local.driving import ask, ask_now, together
+from tests.local.test_cuda import fake, gpu  # noqa: F401
 from tests.local.tiny_vision import MODELS, save_tiny_vision
 
 LETTERS = Regex("[a-z]{6}")
@@ -50,10 +52,10 @@ def message(*members):
 class Seeing(Bench):
     """A tiny vision model in an engine, and the same model for plain passes."""
 
-    def __init__(self, folder, name):
+    def __init__(self, folder, name, **options):
         self.folder, self.model = folder, save_tiny_vision(folder, name)
         self.processor = Checkpoint(Local(folder)._config)._processor._processor
-        super().__init__(folder)
+        super().__init__(folder, **options)
 
     def assert_like_a_plain_pass(self, members, reply):
         """Each token of the reply has the probability that one pass over the prompt and the reply gives it."""
@@ -87,7 +89,11 @@ def seeing(tmp_path_factory):
 
 
 def ask_all(local, prompts):
-    return anyio.run(together, *(ask(local, message(*members), LETTERS, logprobs=True) for members in prompts))
+    replies = anyio.run(together, *(ask(local, message(*members), LETTERS, logprobs=True) for members in prompts))
+    for reply in replies:
+        if isinstance(reply, Exception):
+            raise reply
+    return replies
 
 
 def mixed_prompts(seed):
@@ -107,6 +113,20 @@ def test_probabilities_match_a_plain_pass(seeing, monkeypatch, name, chunk):
     bench, prompts = seeing(name), mixed_prompts(seed=chunk)
     monkeypatch.setattr(bench.engine.runner, "chunk", chunk)
     for members, reply in zip(prompts, ask_all(bench.local, prompts), strict=True):
+        bench.assert_like_a_plain_pass(members, reply)
+
+
+@pytest.mark.usefixtures("gpu")
+@pytest.mark.parametrize("name", ["Qwen3-VL", "Gemma 3"])
+def test_probabilities_match_a_plain_pass_with_pages_and_graphs(tmp_path, name):
+    bench, prompts = Seeing(tmp_path, name, device="cuda"), mixed_prompts(seed=0)[1:4]
+    try:
+        assert isinstance(bench.engine.runner, Paged)
+        assert bench.engine.runner._graphs.shapes
+        replies = ask_all(bench.local, prompts)
+    finally:
+        anyio.run(bench.local.aclose)
+    for members, reply in zip(prompts, replies, strict=True):
         bench.assert_like_a_plain_pass(members, reply)
 
 

@@ -2,9 +2,11 @@
 
 import json
 
+import pytest
 import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from tests.local.tiny import byte_tokenizer
 
 TEXT = {
     "hidden_size": 32,
@@ -30,8 +32,8 @@ RECURRENT = {"layer_types": ["linear_attention", "full_attention"], "linear_num_
 RECURRENT |= {"linear_num_value_heads": 2, "linear_key_head_dim": 8, "linear_value_head_dim": 8}
 RECURRENT |= {"rope_parameters": MROPE["rope_parameters"] | {"partial_rotary_factor": 1.0}}
 
-_SPECIAL = ["<pad>", "<s>", "</s>", "<image>", "<open>", "<close>", "<video>", "<sound>"]
-_IMAGE, _OPEN, _CLOSE, _VIDEO, _SOUND = range(3, 8)
+_SPECIAL = ["<image>", "<open>", "<close>", "<video>", "<sound>"]
+_IMAGE, _OPEN, _CLOSE, _VIDEO, _SOUND = range(259, 264)
 _NAMES = {"image_token": "<image>", "video_token": "<video>", "audio_token": "<sound>"}
 _NAMES |= {"boi_token": "<open>", "eoi_token": "<close>", "boa_token": "<open>", "eoa_token": "<close>"}
 _TEMPLATE = (
@@ -94,23 +96,28 @@ MODELS = {
 }
 
 
-def _byte_tokenizer():
-    pieces = [*_SPECIAL, *sorted(pre_tokenizers.ByteLevel.alphabet())]
-    tokenizer = Tokenizer(models.BPE({piece: token for token, piece in enumerate(pieces)}, []))
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
-    tokenizer.add_special_tokens(_SPECIAL)
+def skip_where_torchvision_is_needed():
+    if transformers.__version__.startswith("5.17.") and not transformers.utils.is_torchvision_available():
+        pytest.skip("In transformers 5.17, the processors of SmolVLM and Gemma 4 need torchvision.")
+
+
+def _tokenizer():
+    tokenizer = byte_tokenizer()
+    tokenizer.add_tokens(_SPECIAL, special_tokens=True)
     return transformers.TokenizersBackend(
-        tokenizer_object=tokenizer, pad_token="<pad>", bos_token="<s>", eos_token="</s>", extra_special_tokens=_NAMES
+        tokenizer_object=tokenizer.backend_tokenizer, **tokenizer.special_tokens_map, extra_special_tokens=_NAMES
     )
 
 
 def save_tiny_vision(folder, name):
     """Save a whole checkpoint, and return its model."""
+    if name == "Gemma 4":
+        skip_where_torchvision_is_needed()
     parts = json.loads(json.dumps(MODELS[name]))
     settings = parts["config"] | {"text_config": TEXT | parts["config"]["text_config"] | {"vocab_size": 288}}
     config = transformers.AutoConfig.for_model(**settings)
     config.image_token_id = _IMAGE
-    with torch.random.fork_rng(), torch.no_grad():
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
         model = transformers.AutoModelForImageTextToText.from_config(config, attn_implementation="eager").eval()
         # Gemma 3's projector starts as zeros, so that every image would look the same.
@@ -118,7 +125,7 @@ def save_tiny_vision(folder, name):
             if not parameter.any():
                 parameter.normal_(std=0.1)
     model.save_pretrained(folder)
-    tokenizer = _byte_tokenizer()
+    tokenizer = _tokenizer()
     tokenizer.chat_template = _TEMPLATE.replace("IMAGE", parts["written"])
     tokenizer.save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps(parts["images"]))

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from jsonrail._types._errors import ConfigError, PromptTooLong
 from jsonrail.backends._protocols._messages import inline_data
@@ -80,7 +80,7 @@ def _reading(name: str) -> Iterator[None]:
         yield
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise ConfigError(f"{name} has too many pixels.", hint=_SCALE_HINT) from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise ConfigError(f"{name} is not a PNG, JPEG, GIF or WebP file.", hint="Convert it to one.") from error
     except (OSError, ValueError, SyntaxError, EOFError) as error:  # Pillow raises all of these for a broken file.
         raise ConfigError(f"{name} is broken: {error}.", hint="Check that a viewer can open it.") from error

@@ -76,7 +76,8 @@ class Checkpoint:
         except JsonrailError:
             raise
         except Exception as error:  # Requests without images must still be served.
-            return f"The processor of {config.model!r} cannot be loaded: {' '.join(str(error).split())[:600]}"
+            cure = "" if isinstance(error, OSError) else " A newer transformers, or torchvision, may mend that."
+            return f"The processor of {config.model!r} cannot be loaded: {_whole_message(error)}{cure}"
 
     def vision_of(self, model: Any) -> Vision | str:
         """What shows images to the loaded model, or else why it reads only text."""
@@ -181,6 +182,11 @@ def _disabled_progress_bar(make_bar: Any, args: Any, settings: Any) -> Any:
     return make_bar(*args, **{**settings, "disable": True})
 
 
+def _whole_message(error: Exception) -> str:
+    """The name of a missing package may stand on any line of a message."""
+    return " ".join(str(error).split())[:600]
+
+
 def _unloadable(model: str, error: Exception) -> JsonrailError:
     if "trust_remote_code" in str(error):
         return ConfigError(
@@ -188,9 +194,8 @@ def _unloadable(model: str, error: Exception) -> JsonrailError:
             hint="If you trust that code, pass trust_remote_code=True.",
         )
     if isinstance(error, ImportError) or "pip install" in str(error):
-        # The package's name may stand on any line of the message.
         return ConfigError(
-            f"The model {model!r} needs a package that is missing or too old: {' '.join(str(error).split())[:600]}",
+            f"The model {model!r} needs a package that is missing or too old: {_whole_message(error)}",
             hint="Install that package, and start the program again.",
         )
     if isinstance(error, OSError):

@@ -78,7 +78,8 @@ class Engine:
         self._context = context
         self._reasoning_tokens = config.reasoning_tokens
         self._reasoning_sampling = reasoning_sampling
-        processor, self._image_encoder = (vision, None) if isinstance(vision, str) else vision
+        self._image_encoder = None if isinstance(vision, str) else vision.encoder
+        processor = vision if isinstance(vision, str) else vision.processor
         self._prompt_builder = PromptBuilder(tokenizer, vocabulary, context, processor)
         self._rates = AcceptanceRates()
         self._scheduler = Scheduler(runner)
