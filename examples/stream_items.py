@@ -23,7 +23,7 @@ class Order(BaseModel):
 async def main() -> None:
     prompt = "List the lines of this order: 3 hammers, 12 hinges and 2 ladders."
     async with Client(*sys.argv[1:]) as client, client.stream(prompt, Order) as stream:
-        async for line in stream.items("/lines"):
+        async for line in stream.items("/lines", Line):
             print(f"{line.quantity:>3} x {line.product}")
 
 
