@@ -19,7 +19,14 @@ from tests.local.tiny import tiny_model
 SLIDING = {"sliding_window": 20, "layer_types": ["sliding_attention", "full_attention"]}
 LATENT = {"kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 4, "qk_nope_head_dim": 8, "v_head_dim": 16}
 GRANITE_4 = {"position_embedding_type": "rope", "shared_intermediate_size": 48, "mamba_n_heads": 8}
-GEMMA_4 = {"vocab_size_per_layer_input": 256, "hidden_size_per_layer_input": 8}
+# Its full layers have larger heads, and the last reuses the keys and values of the one before.
+GEMMA_4 = {
+    "num_hidden_layers": 3,
+    "num_kv_shared_layers": 1,
+    "layer_types": ["sliding_attention", "full_attention", "full_attention"],
+    "vocab_size_per_layer_input": 256,
+    "hidden_size_per_layer_input": 8,
+}
 BATCHED = {
     "llama": {},
     "mistral": {"sliding_window": 20},
@@ -38,7 +45,7 @@ BATCHED = {
     "opt": {"ffn_dim": 48, "word_embed_proj_dim": 32, "init_std": 0.3},
     "deepseek_v3": {"num_key_value_heads": 4, **LATENT},
     "gpt_oss": {"head_dim": 8, "num_local_experts": 4, **SLIDING},
-    "gemma4_text": {"head_dim": 8, "global_head_dim": 16, **GEMMA_4, **SLIDING},
+    "gemma4_text": {"head_dim": 8, "global_head_dim": 16, "sliding_window": 20, **GEMMA_4},
 }
 SERIAL = {
     "bloom": {},

@@ -13,6 +13,7 @@ from jsonrail._types._errors import OutOfMemory
 from jsonrail.backends._local._failures import is_out_of_memory, summary
 from jsonrail.backends._local.decoding._sampling import pick_tokens
 from jsonrail.backends._local.decoding._step import PickRequest
+from jsonrail.backends._local.decoding._vocabulary import mask_size
 from jsonrail.backends._local.runners._attention import LayerAttention, layout_of
 from jsonrail.backends._local.runners._experts import experts_wait_for_device
 from jsonrail.backends._local.runners._graphs import CudaCapture, agree
@@ -83,7 +84,8 @@ def _working_memory(model: Any, lean: LeanLlama | None, slots: int, token: int) 
     before = torch.cuda.memory_reserved(model.device)
     logits = runner.forward(feeds)
     for_pass = torch.cuda.memory_reserved(model.device) - before
-    pick_tokens(logits, [PickRequest(0, None, temperature=1.0, top_p=0.9, draw=0.5, logprobs=True)] * picks)
+    mask = b"\xff" * mask_size(logits.shape[1])
+    pick_tokens(logits, [PickRequest(0, mask, temperature=1.0, top_p=0.9, draw=0.5, logprobs=True)] * picks)
     for_step = torch.cuda.memory_reserved(model.device) - before
     # The graphs have a pool of their own, which holds at most what an eager pass does.
     return for_step + for_pass

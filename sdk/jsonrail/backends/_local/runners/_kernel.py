@@ -12,7 +12,7 @@ a launch for feeds of any lengths.
 """
 
 # Triton compiles the kernels from their source. It reads an annotation as an instruction, and has no types for mypy.
-# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators, allow-untyped-calls
 
 from __future__ import annotations
 
