@@ -3,6 +3,7 @@ from ._client._async import Client
 from ._client._stream import Stream
 from ._client._sync import SyncClient, SyncStream
 from ._documents import Document
+from ._evaluation._label import Label, load_labels
 from ._evaluation._report import ConfidenceReport, ModelReport
 from ._evaluation._run import Evaluation, evaluate
 from ._guard._guard import Guard
@@ -71,6 +72,7 @@ __all__ = [
     "Guard",
     "InvalidOutput",
     "JsonrailError",
+    "Label",
     "Limits",
     "Local",
     "ModelNotFound",
@@ -115,5 +117,6 @@ __all__ = [
     "Usage",
     "ValueDone",
     "evaluate",
+    "load_labels",
     "wrap",
 ]

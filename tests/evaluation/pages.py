@@ -50,12 +50,16 @@ class _Parser(HTMLParser):
 
 
 def parse(html):
-    """The page's root. The page must be well formed, self-contained and free of scripts, and its links must work."""
+    """The page's root. The page must be well formed and self-contained, and its links must work.
+
+    Only the review page has scripts: its data and its editor.
+    """
     parser = _Parser()
     parser.feed(html.encode().decode())
     [root] = parser.open
     elements = list(root.descendants())
-    assert not {element.tag for element in elements} & {"script", "link", "iframe"}
+    assert not {element.tag for element in elements} & {"link", "iframe"}
+    assert len(root.with_tag("script")) == (2 if root.with_class("jr-tools") else 0)
     assert not [name for element in elements for name in element.attributes if name.startswith(("on", "srcset"))]
     sourced = [element for element in elements if element.tag == "img" or "src" in element.attributes]
     assert all(element.attributes.get("src", "").startswith("data:image/") for element in sourced)

@@ -16,21 +16,24 @@ import click
 
 from jsonrail._bulk._run import is_fatal
 from jsonrail._bulk.store import Store
-from jsonrail._cli._export import error_summary, table_rows
+from jsonrail._cli._export import Table
 from jsonrail._cli._files import check_paths, output_files
 from jsonrail._cli._inputs import Inputs
+from jsonrail._cli._labelled import JoinedLabels, nearest_of
 from jsonrail._cli._options import (
+    EXAMPLES,
     Model,
     concurrency_flag,
     encoding_flag,
+    examples_flag,
+    labels_flag,
     model_flags,
     output_flags,
     samples_flag,
     template_flag,
 )
-from jsonrail._cli._stored import results_with_sources, with_records
-from jsonrail._cli._tables import write_table
-from jsonrail._evaluation._review_page import review_page
+from jsonrail._cli._review import Review
+from jsonrail._cli._tables import edited_tables, write_table
 from jsonrail._outputs._output import compile_output
 from jsonrail._printable import printable
 from jsonrail._types._result import Result, Usage, total_cost
@@ -54,7 +57,9 @@ _DEFAULT_THRESHOLD = 0.5
     type=click.FloatRange(0, 1),
     help=f"The confidence below which a value is doubtful, as `eval` chose it.  [default: {_DEFAULT_THRESHOLD}]",
 )
-@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write a page of doubtful values.")
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write a page for review.")
+@labels_flag
+@examples_flag
 @samples_flag
 @concurrency_flag
 @click.option("--retry-failed", is_flag=True, help="Also ask again for inputs whose replies were rejected.")
@@ -70,6 +75,8 @@ def batch(
     evidence: bool,
     threshold: float | None,
     html: Path | None,
+    labels_path: Path | None,
+    example_count: int | None,
     samples: int,
     concurrency: int,
     retry_failed: bool,
@@ -83,22 +90,28 @@ def batch(
     """
     if not (prompts.is_file() or prompts.is_dir()):
         raise click.UsageError("PROMPTS is read twice, so it has to be a file and not a pipe.")
-    check_paths([("PROMPTS", prompts), ("RESULTS", results), ("--csv", table), ("--html", html)])
+    own_files = [("RESULTS", results), ("--html", html)]
+    # The table may be the one that the labels are read from.
+    for own_file in ("--csv", table), ("--labels", labels_path):
+        check_paths([("PROMPTS", prompts), *own_files, own_file])
+    evidence = evidence or bool(model.escalate)
     if not evidence and (html or threshold is not None):
         raise click.UsageError("--html and --threshold need --evidence.")
-    doubtful_below = _DEFAULT_THRESHOLD if threshold is None else threshold
+    if example_count is not None and not labels_path:
+        raise click.UsageError("--examples needs --labels.")
     if items_at is not None and not (table and compile_output(output).list_at(items_at) is not None):
         raise click.UsageError("--csv-rows needs --csv, and the JSON Pointer of one of the output's lists, as /lines.")
-    inputs = Inputs(prompts, template, encoding, excluded=filter(None, [results, table, html, *output_files()]))
-    store = Store(results, retry_failed=retry_failed, plain_values=True)
-    totals = _Totals(doubtful_below, has_confidences=evidence or samples > 1)
-
-    def all_table_rows() -> Iterator[dict[str, Any]]:
-        for row, record in with_records(inputs, store):
-            yield from table_rows(row, record, doubtful_below, items_at)
+    excluded = [results, table, html, labels_path, *output_files(), *(edited_tables(table) if table else ())]
+    inputs = Inputs(prompts, template, encoding, excluded=filter(None, excluded))
+    labels = JoinedLabels(labels_path, encoding, inputs, output, results) if labels_path else None
+    examples = labels and nearest_of(labels.examples(), output, EXAMPLES if example_count is None else example_count)
+    store = Store(results, retry_failed=retry_failed, plain_values=True, gains_examples=True)
+    totals = _Totals()
+    # Without confidences, only a value that was left out is doubtful.
+    has_confidences = evidence or samples > 1
 
     async def run() -> None:
-        async with await model.client(evidence=evidence, samples=samples) as client:
+        async with await model.client(evidence=evidence, samples=samples, examples=examples) as client:
             if not results.exists():
                 # A download's progress bars come before our own. A resumed run may not need the model at all.
                 await client.load()
@@ -110,13 +123,15 @@ def batch(
                         raise outcome
                     totals.add(outcome)
                 totals.without_input = store.count_without_input()
+                review = Review(inputs, store, output, labels, threshold)
+                totals.notes += review.lines(has_confidences=has_confidences, has_examples=bool(examples))
                 if table:
-                    write_table(table, all_table_rows)
+                    layout = Table(inputs.columns, items_at, is_for_review=has_confidences or bool(labels))
+                    if kept := write_table(table, lambda: layout.rows(review.answers()), layout.last):
+                        advice = "" if labels_path else f" To use its corrections, pass --labels {kept}."
+                        totals.notes.append(f"{table} had been edited, and is kept as {kept}.{advice}")
                 if html:
-                    answered = results_with_sources(inputs, store, output)
-                    records = with_records(inputs, store)
-                    failed = [(row.name, error_summary(record)) for row, record in records if "error" in record]
-                    html.write_text(review_page(answered, doubtful_below, failed), encoding="utf-8")
+                    html.write_text(review.page(job=str(prompts.resolve())), encoding="utf-8")
 
     anyio.run(run)
     click.echo(printable("\n".join(totals.lines(results))), err=True)
@@ -125,16 +140,13 @@ def batch(
 
 @dataclass
 class _Totals:
-    threshold: float
-    #: Without them, only a value that was left out is doubtful.
-    has_confidences: bool
     succeeded: int = 0
     errors: Counter[str] = field(default_factory=Counter)
     #: The first error of each class.
     first_errors: dict[str, JsonrailError] = field(default_factory=dict)
-    #: The values that have a confidence, and those of them that are below the threshold.
-    scored: int = 0
-    doubtful: int = 0
+    #: What there is to say of labels and doubtful values.
+    notes: list[str] = field(default_factory=list)
+    escalated: int = 0
     #: The outcomes that came from the results file, and the records there that belong to none of the inputs.
     resumed: int = 0
     without_input: int = 0
@@ -150,9 +162,7 @@ class _Totals:
             self.succeeded += 1
             if not outcome.attempts:
                 self.resumed += 1
-            if outcome.evidence:
-                self.scored += len(outcome.evidence)
-                self.doubtful += len(outcome.doubtful(self.threshold))
+            self.escalated += outcome.escalated
         self.requests += len(outcome.attempts)
         self.usage = sum((attempt.usage for attempt in outcome.attempts), self.usage)
         if self.cost is not None:
@@ -169,10 +179,9 @@ class _Totals:
             yield "Errors: " + ", ".join(f"{name} {count:,}" for name, count in self.errors.most_common())
         for name, error in self.first_errors.items():
             yield textwrap.indent(f"The first {name}: {error}", "  ")
-        if self.scored and self.has_confidences:
-            yield f"Values with a confidence below {self.threshold}: {self.doubtful:,} of {self.scored:,}"
-        elif self.doubtful:
-            yield f"Doubtful places, in dispute or where a value was left out: {self.doubtful:,}"
+        if self.escalated:
+            yield f"Escalated to the second model: {self.escalated:,}"
+        yield from self.notes
         about = "about " if self.usage.estimated else ""
         yield f"Requests in this run: {self.requests:,}"
         yield f"Tokens: {about}{self.usage.input_tokens:,} in, {self.usage.output_tokens:,} out"

@@ -12,11 +12,16 @@ import click
 
 from jsonrail._cli._files import check_paths, output_files
 from jsonrail._cli._inputs import Inputs
-from jsonrail._cli._labelled import read_examples
+from jsonrail._cli._labelled import JoinedLabels, nearest_of, read_examples
 from jsonrail._cli._options import (
+    EXAMPLES,
+    PRECISION,
     Model,
+    Share,
     concurrency_flag,
     encoding_flag,
+    examples_flag,
+    labels_flag,
     output_flags,
     samples_flag,
     several_model_flags,
@@ -26,21 +31,8 @@ from jsonrail._cli._stored import stored_answers
 from jsonrail._evaluation._report import ModelReport
 from jsonrail._evaluation._run import Evaluation, LabelledSet
 from jsonrail._printable import json_line, printable
-
-
-class _Share(click.ParamType[float]):
-    name = "share"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        """Read 0.95 or 95%."""
-        text = str(value).strip()
-        try:
-            share = float(text[:-1] + "e-2") if text.endswith("%") else float(text)
-        except ValueError:
-            share = 0
-        if not 0 < share <= 1:
-            self.fail(f"{value!r} is not a share above 0 and at most 1. Write 0.95 or 95%.", param, ctx)
-        return share
+from jsonrail._types._errors import ConfigError
+from jsonrail._types._options import Options
 
 
 @click.command("eval")
@@ -50,13 +42,17 @@ class _Share(click.ParamType[float]):
 @template_flag
 @encoding_flag
 @click.option("--expected", metavar="NAME", default="expected", help="The key or column with a row's right answer.")
+@labels_flag
+@examples_flag
 @click.option(
     "--results",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     multiple=True,
     help="Judge what `batch --evidence` stored here, without asking again. Repeat the flag to compare runs.",
 )
-@click.option("--precision", type=_Share(), default=0.95, show_default=True, help="Of the values that are accepted.")
+@click.option(
+    "--precision", type=Share(), default=PRECISION, show_default=True, help="Of the values that are accepted."
+)
 @samples_flag
 @click.option("--exact", is_flag=True, help="Count a string as wrong even if only case or punctuation differs.")
 @concurrency_flag
@@ -69,6 +65,8 @@ def evaluate(
     template: str | None,
     encoding: str,
     expected: str,
+    labels_path: Path | None,
+    example_count: int | None,
     results: Sequence[Path],
     precision: float,
     samples: int,
@@ -83,20 +81,33 @@ def evaluate(
 
     LABELLED is JSON Lines, a JSON array or a CSV file. A row has its prompt as for `batch`, and its right answer in
     "expected" or in a column for each field. It may also be a folder in which each document, such as a.pdf, has its
-    right answer beside it, in a.json.
+    right answer beside it, in a.json. With --labels, it is the input of a batch, of which the labelled rows count.
     """
     if not (labelled.is_file() or labelled.is_dir()):
         raise click.UsageError("LABELLED is read twice, so it has to be a file and not a pipe.")
-    check_paths([("LABELLED", labelled), *(("--results", path) for path in results), ("--html", html)])
-    own_files = filter(None, [*results, html, *output_files()])
-    rows = list(Inputs(labelled, template, encoding, excluded=own_files, label_column=expected))
-    examples = LabelledSet(read_examples(rows, output, expected), output, precision=precision, exact=exact)
+    own_files = [*(("--results", path) for path in results), ("--labels", labels_path), ("--html", html)]
+    check_paths([("LABELLED", labelled), *own_files])
+    excluded = [*(path for _, path in own_files if path), *output_files()]
+    inputs = Inputs(labelled, template, encoding, excluded=excluded, label_column=None if labels_path else expected)
+    if labels_path:
+        labels = JoinedLabels(labels_path, encoding, inputs, output, results[0] if results else None)
+        click.echo(printable("\n".join(labels.lines())), err=True)
+        rows, pairs = labels.rows(), labels.examples()
+        if not pairs:
+            raise ConfigError(f"{labels_path} holds no labels.", hint="Accept or correct some values first.")
+    else:
+        rows = list(inputs)
+        pairs = read_examples(rows, output, expected)
+    examples = LabelledSet(pairs, output, precision=precision, exact=exact)
     reports = [examples.judge(stored_answers(path, rows, output), str(path), seconds=None) for path in results]
     if results:
         # The stored results take the place of the default model.
         models = [model for model in models if model.name or model.base_url]
+    if example_count is None:
+        example_count = EXAMPLES if labels_path else 0
+    options = Options(samples=samples, examples=nearest_of(pairs, output, example_count if models else 0))
     try:
-        anyio.run(_measure, models, examples, samples, concurrency, reports)
+        anyio.run(_measure, models, examples, options, concurrency, reports)
     finally:
         # The figures that have been paid for are shown even if a later model stops the run.
         if reports:
@@ -116,11 +127,11 @@ def _show(evaluation: Evaluation, as_json: bool, html: Path | None) -> None:
 
 
 async def _measure(
-    models: Sequence[Model], examples: LabelledSet, samples: int, concurrency: int, reports: list[ModelReport]
+    models: Sequence[Model], examples: LabelledSet, options: Options, concurrency: int, reports: list[ModelReport]
 ) -> None:
     """Add each model's report to `reports` as soon as it is done."""
     # Every client is made first, so that a mistake in the last one's flags costs no calls.
-    clients = [await model.client(samples=samples) for model in models]
+    clients = [await model.client(**options) for model in models]
     for model, client in zip(models, clients, strict=True):
         # Closing a client unloads its model before the next one loads.
         async with client:

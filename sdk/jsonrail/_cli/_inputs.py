@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import gzip
+import hashlib
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -11,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from jsonrail._bulk._row import Row
-from jsonrail._calls.prompting._messages import texts, to_messages
+from jsonrail._calls.prompting._material import Material
+from jsonrail._calls.prompting._messages import source_text, texts, to_messages
 from jsonrail._cli._files import files_in, is_document, read_text
 from jsonrail._cli._json_rows import Missing, as_written, parse_row, with_floats
 from jsonrail._cli._tables import TABLE_SUFFIXES, read_table
@@ -50,8 +52,13 @@ class Inputs:
         self._template_columns = [match[1].strip() for match in _PLACEHOLDER.finditer(template or "") if match[1]]
         if template is not None and not self._template_columns:
             raise ConfigError("The template names no column.", hint="Write a column's name in braces, as in {text}.")
-        # Counting the rows also finds a file that cannot be read, before any request is made.
-        self._count = sum(1 for _ in self)
+        #: The names of the columns that any row keeps beside its prompt, in lower case.
+        self.columns: set[str] = set()
+        self._count = 0
+        # Going through the rows also finds a file that cannot be read, before any request is made.
+        for row in self:
+            self._count += 1
+            self.columns.update(map(str.lower, row.columns))
 
     def __len__(self) -> int:
         return self._count
@@ -109,7 +116,8 @@ class Inputs:
 
     def _table(self) -> Iterator[Row]:
         needed = [self._template_columns] if self._template_columns else [["prompt"], ["text"], ["file"]]
-        for line, cells, problem in read_table(self._path, self._encoding, needed):
+        no_header = 'Name the columns that make the prompt in a template, as in --template "Summarise {body}".'
+        for line, cells, problem in read_table(self._path, self._encoding, needed, hint=no_header):
             id_column = next((name for name in cells if name.lower() == "id"), "id")
             row_id = cells.pop(id_column, None) or None
             if problem:
@@ -180,6 +188,21 @@ class Inputs:
                 raise ConfigError("has nothing in the template's columns.", hint="Fill it in, or remove it.")
             return filled, []
         return _prompt_of_columns({names[name]: element[names[name]] for name in _PROMPT_COLUMNS if name in names})
+
+
+def input_text(row: Row) -> str:
+    """Return a row's own text, without the words of a template. It is empty if the row cannot be used."""
+    try:
+        material = Material.of(row.prompt)
+        return material.contents.text if material else source_text(to_messages(row.prompt)) or ""
+    except ConfigError:
+        return ""
+
+
+def text_hash(row: Row) -> str | None:
+    """Return what ties a label to this row's text. Labels files hold it, so it must stay the same in every release."""
+    words = " ".join(input_text(row).split())
+    return hashlib.sha256(words.encode(errors="backslashreplace")).hexdigest()[:16] if words else None
 
 
 def _named_file(element: dict[str, Any]) -> str | None:

@@ -29,6 +29,11 @@ def as_written(value: Any) -> str:
     return value if isinstance(value, str) else _json_text(value)
 
 
+def id_text(row_id: Any) -> str:
+    """Return an id as a table shows it, so that 7 and "7" are the same."""
+    return "" if row_id is None else as_written(row_id).strip()
+
+
 def with_floats(value: Any) -> Any:
     """Return the data that Python's own reader would have given."""
     return value if isinstance(value, str) else json.loads(_json_text(value))

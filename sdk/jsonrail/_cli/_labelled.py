@@ -1,69 +1,193 @@
-"""The input of `jsonrail eval`: the rows that `batch` reads, each with its right answer."""
+"""The right answers of the inputs: from their own columns, or from the file that `--labels` names."""
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from decimal import Decimal
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
+import click
+
 from jsonrail._bulk._row import Row
+from jsonrail._bulk.store._reading import find_records
+from jsonrail._calls.prompting._examples import answer_data
+from jsonrail._calls.prompting._nearest import Nearest
+from jsonrail._cli._cells import Cells
+from jsonrail._cli._corrections import Corrections, TableEntry
+from jsonrail._cli._inputs import Inputs, input_text, text_hash
+from jsonrail._cli._json_rows import id_text
+from jsonrail._cli._tables import TABLE_SUFFIXES, column_key
 from jsonrail._evaluation._fields import ScoredField, root_field
+from jsonrail._evaluation._label import Label, load_labels
+from jsonrail._evaluation._labels import LabelledFields
 from jsonrail._evaluation._run import Example
+from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import ConfigError
-from jsonrail_schema._for_sdk import abbreviate
+from jsonrail_schema._for_sdk import abbreviate, equality_key
 
 _HINT = (
     'Write a row as {"prompt": "Send it to Oslo.", "expected": {"city": "Oslo"}}, or give each field a column. '
-    "If the right answers have another name, pass it as --expected NAME."
+    "If the right answers have another name, pass it as --expected NAME. If they are in another file, pass --labels."
 )
 
 
 def read_examples(rows: Sequence[Row], output: Any, expected: str) -> list[Example]:
-    """A row that cannot be used is an error, since leaving it out would change the figures."""
+    """Read each row's own label. A row that cannot be used is an error, since leaving it out changes the figures."""
     if not rows:
         raise ConfigError("The file holds no examples.", hint=_HINT)
     for row in rows:
         if row.error:
             raise row.error
     root = root_field(output)
-    return [Example(row.name, row.prompt, _label(row, root, expected)) for row in rows]
+    labels = [_label_cells(row, root, expected) for row in rows]
+    fields = {key: root if key is None else root.member(key) for label in labels for key in label}
+    cells = Cells((cell, fields[key]) for label in labels for key, cell in label.items())
+    examples = []
+    for row, label in zip(rows, labels, strict=True):
+        try:
+            read = {key: cells.read(cell, fields[key], partial(input_text, row)) for key, cell in label.items()}
+        except ConfigError as error:
+            raise ConfigError(f"The label of {row.name} is unusable. {error.message}", hint=error.hint) from error
+        examples.append(Example(row.name, row.prompt, read.get(None, read)))
+    return examples
 
 
-def _label(row: Row, root: ScoredField, expected: str) -> Any:
-    """Return the column that `expected` names, or else an object of the columns that are named after fields."""
-    cells = {_column_key(name): cell for name, cell in row.columns.items()}
-    if _column_key(expected) in cells and expected not in root.declared_keys:
-        return _read_cell(cells[_column_key(expected)], root)
-    label = {}
-    for key in root.declared_keys:
-        if key in row.columns:
-            label[key] = _read_cell(row.columns[key], root.member(key))
-        elif _column_key(key) in cells:
-            label[key] = _read_cell(cells[_column_key(key)], root.member(key))
-    if not label:
-        found = f"Beside its prompt it has {abbreviate(list(row.columns), 200)}."
-        raise ConfigError(f'There is no "{expected}" in {row.name}, and no column for a field. {found}', hint=_HINT)
-    return label
+def _label_cells(row: Row, root: ScoredField, expected: str) -> dict[str | None, Any]:
+    """Return the column that `expected` names, under `None`, or else the columns that are named after fields."""
+    cells = {column_key(name): cell for name, cell in row.columns.items()}
+    if column_key(expected) in cells and expected not in root.declared_keys:
+        return {None: cells[column_key(expected)]}
+    named = (key for key in root.declared_keys if column_key(key) in cells)
+    if label := {key: row.columns.get(key, cells[column_key(key)]) for key in named}:
+        return dict(label.items())
+    found = f"Beside its prompt it has {abbreviate(list(row.columns), 200)}."
+    raise ConfigError(f'There is no "{expected}" in {row.name}, and no column for a field. {found}', hint=_HINT)
 
 
-def _column_key(name: str) -> str:
-    """Let the heading "Due date" stand for the key "due_date" or "dueDate"."""
-    return re.sub(r"[\s_-]", "", name).casefold()
+class JoinedLabels:
+    """The labels of a file, each with the input that has its id and its text."""
+
+    def __init__(self, path: Path, encoding: str, inputs: Inputs, output: Any, results: Path | None) -> None:
+        """`results` may hold the answers that a table was written from."""
+        self._path, self._root = path, root_field(output)
+        self._check = LabelledFields(self._root)
+        #: Each labelled input and its label, by the input's position.
+        self.by_position: dict[int, tuple[Row, Label]] = {}
+        #: The labels whose input is gone, or has another text now.
+        self.without_input: list[Label] = []
+
+        entries: Sequence[Label | TableEntry]
+        if path.suffix.lower() in TABLE_SUFFIXES:
+            table = Corrections(path, encoding, self._root, {id_text(row.id) for row in inputs}, inputs.columns)
+            entries = table.entries
+        else:
+            entries = load_labels(path)
+        found = self._find_inputs(entries, inputs)
+        stored = _stored_values(results, entries, found, output)
+        for number, entry in enumerate(entries):
+            if not found[number]:
+                with suppress(ConfigError):
+                    label = entry if isinstance(entry, Label) else table.label(entry, str)
+                    self.without_input += [label] if label.checked else []
+            for position, row in found[number]:
+                source: Callable[[], str] = cache(partial(input_text, row))
+                self._add(
+                    position, row, entry if isinstance(entry, Label) else table.label(entry, source, stored.get(number))
+                )
+        if self.without_input and not self.by_position:
+            raise ConfigError(
+                f"No label of {path} belongs to one of the inputs. The first has the id "
+                f"{abbreviate(self.without_input[0].id)}.",
+                hint="A labelled input must stay among the inputs, with the same id and the same text.",
+            )
+        self.by_position = dict(sorted(self.by_position.items()))
+
+    def _find_inputs(self, entries: Sequence[Label | TableEntry], inputs: Inputs) -> list[list[tuple[int, Row]]]:
+        """Return the inputs of each entry, with their positions. It has several only if they have the same text."""
+        by_id: dict[str, dict[str | None, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for number, entry in enumerate(entries):
+            by_id[id_text(entry.id)][entry.input].append(number)
+        found: list[list[tuple[int, Row]]] = [[] for _ in entries]
+        for position, row in enumerate(inputs):
+            if by_text := by_id.get(id_text(row.id)):
+                text = text_hash(row)
+                by_id_alone = by_text.get(None, []) if row.id is not None else []
+                for number in [*by_id_alone, *(by_text.get(text, []) if text else [])]:
+                    if found[number] and text_hash(found[number][0][1]) != text:
+                        raise ConfigError(
+                            f"A label of {self._path} fits both {found[number][0][1].name} and {row.name}.",
+                            hint="Give each input an id of its own.",
+                        )
+                    found[number].append((position, row))
+        return found
+
+    def _add(self, position: int, row: Row, label: Label) -> None:
+        if not label.checked:
+            return
+        self._check.add(label, f"{row.name} in {self._path}")
+        value = self._root.standard(label.value)
+        label = replace(label, id=row.id, value=value, input=text_hash(row))
+        _, earlier = self.by_position.setdefault(position, (row, label))
+        if equality_key(earlier.value) != equality_key(value):
+            raise ConfigError(f"{self._path} has two labels for {row.name} that differ.", hint="Remove one of them.")
+
+    def label_at(self, position: int) -> Label | None:
+        return self.by_position[position][1] if position in self.by_position else None
+
+    def all(self) -> list[Label]:
+        return [*(label for _, label in self.by_position.values()), *self.without_input]
+
+    def rows(self) -> list[Row]:
+        """Return the labelled inputs that a model can be asked."""
+        return [row for row, label in self.by_position.values() if label.input]
+
+    def examples(self) -> list[Example]:
+        """Return those inputs with their labels."""
+        return [Example(row.name, row, label) for row, label in self.by_position.values() if label.input]
+
+    def lines(self) -> Iterator[str]:
+        """Say what the labels have been taken for."""
+        whole = sum(label.is_complete for _, label in self.by_position.values())
+        partly = len(self.by_position) - whole
+        yield f"Labelled inputs: {whole:,} wholly checked, and {partly:,} in part"
+        if partly:
+            yield "  Of those, only the checked values count, and none is shown as an example."
+        if partly and self._path.suffix.lower() in TABLE_SUFFIXES:
+            yield '  To say that all of a row is right, put an x in its column "checked".'
+        if self.without_input:
+            first = abbreviate(self.without_input[0].id)
+            yield f"Labels whose input is gone or has changed: {len(self.without_input):,}, first the id {first}"
 
 
-def _read_cell(cell: Any, field: ScoredField) -> Any:
-    """A spreadsheet has only text, so a cell is read as JSON where the field takes no string."""
-    if not isinstance(cell, str):
-        return cell
-    if not cell.strip():
-        return None
-    if field.admits("string"):
-        return cell
-    if cell.lower() in ("true", "false", "null"):
-        return json.loads(cell.lower())
-    with suppress(ValueError, RecursionError):
-        return json.loads(cell, parse_float=Decimal, parse_constant=str)
-    return cell
+def nearest_of(examples: Sequence[Example], output: Any, k: int) -> Nearest | None:
+    """Return the option `examples`, of the labels that are wholly checked and that the output accepts as answers."""
+    compiled, root, pool = compile_output(output), root_field(output), []
+    whole = [each for each in examples if not isinstance(each.label, Label) or each.label.is_complete] if k else []
+    for each in whole:
+        value = root.standard(each.label.value if isinstance(each.label, Label) else each.label)
+        with suppress(ConfigError):
+            pool.append((each.prompt, answer_data(0, root.without_absent_keys(value), compiled)))
+    if len(pool) < len(whole):
+        click.echo(
+            f"Labels that are no examples, as the output would reject them: {len(whole) - len(pool):,}", err=True
+        )
+    return Nearest(pool, k) if pool else None
+
+
+def _stored_values(
+    results: Path | None, entries: Sequence[Label | TableEntry], found: list[list[tuple[int, Row]]], output: Any
+) -> dict[int, Any]:
+    """Return the model's answer for each entry of a table that does not say what it was written with."""
+    rows = {
+        number: found[number][0][1]
+        for number, entry in enumerate(entries)
+        if isinstance(entry, TableEntry) and entry.input is None and found[number] and text_hash(found[number][0][1])
+    }
+    if not (rows and results and results.exists()):
+        return {}
+    records = find_records(results, list(rows.values()), compile_output(output))
+    return {number: record.get("value") for number, record in zip(rows, records, strict=True) if record}

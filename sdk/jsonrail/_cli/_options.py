@@ -7,6 +7,7 @@ import functools
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Unpack, cast, get_args
 
 import click
@@ -23,6 +24,10 @@ from jsonrail.backends._protocols import DialectName
 from jsonrail.backends._remote import DIALECTS, Remote
 
 Command = Callable[..., None]
+
+#: How many of the labelled inputs each prompt is shown, and the precision that a threshold promises, by default.
+EXAMPLES = 2
+PRECISION = 0.95
 
 _DEFAULT = Timeouts()
 _FLAGS_NAMED_AS_OPTIONS = (
@@ -89,6 +94,7 @@ class Model:
     api_key: str | None = field(repr=False)
     options: Options
     fallbacks: tuple[str, ...] = ()
+    escalate: str | None = None
     rpm: float | None = None
     tpm: float | None = None
 
@@ -98,6 +104,8 @@ class Model:
         if isinstance(backend, Local):
             click.echo(printable(f"Running {backend.model} on this machine. Loading it can take a minute."), err=True)
         fallbacks = [await self._fallback(name)._backend() for name in self.fallbacks]
+        if self.escalate:
+            options["escalate"] = await self._fallback(self.escalate)._backend()
         return Client(backend, *fallbacks, **(self.options | options))
 
     def for_each(self, names: Sequence[str]) -> list[Model]:
@@ -118,7 +126,7 @@ class Model:
         ]
 
     def _fallback(self, name: str) -> Model:
-        """A fallback that says where it runs has nothing of this model's address or key. Any other is beside it."""
+        """Another model that says where it runs has nothing of this model's address or key. Any other is beside it."""
         beside = replace(self, name=name, dialect=self._dialect_and_name()[0])
         if beside._dialect_and_name()[1] == name:
             return beside
@@ -187,6 +195,34 @@ concurrency_flag = click.option(
 samples_flag = click.option(
     "--samples", type=click.IntRange(min=1), default=1, help="Replies to compare for each input, for its confidence."
 )
+labels_flag = click.option(
+    "--labels",
+    "labels_path",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The file that the review page saves, or a corrected --csv table.",
+)
+examples_flag = click.option(
+    "--examples",
+    "example_count",
+    type=click.IntRange(min=0),
+    metavar="K",
+    help=f"Show the model the K labelled inputs that are most like each.  [default: {EXAMPLES} with --labels]",
+)
+
+
+class Share(click.ParamType[float]):
+    name = "share"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        """Read 0.95 or 95%."""
+        text = str(value).strip()
+        try:
+            share = float(text[:-1] + "e-2") if text.endswith("%") else float(text)
+        except ValueError:
+            share = 0
+        if not 0 < share <= 1:
+            self.fail(f"{value!r} is not a share above 0 and at most 1. Write 0.95 or 95%.", param, ctx)
+        return share
 
 
 def model_flags(command: Command) -> Command:
@@ -222,6 +258,7 @@ def _shared_model_flags(command: Command) -> Command:
     @click.option(
         "--fallback", multiple=True, metavar="MODEL", help="A model to ask if the one before fails; repeatable."
     )
+    @click.option("--escalate", metavar="MODEL", help="A model to ask if an answer has a doubtful value.")
     @click.option("--rpm", type=click.FloatRange(min=0, min_open=True), help="The model's limit of requests a minute.")
     @click.option("--tpm", type=click.FloatRange(min=0, min_open=True), help="The model's limit of tokens a minute.")
     @click.option("--system", metavar="TEXT", help="A system message.")
@@ -261,6 +298,7 @@ def _shared_model_flags(command: Command) -> Command:
             api_key=flags.pop("api_key"),
             options=Options(timeouts=timeouts) | cast(Options, options),
             fallbacks=flags.pop("fallback"),
+            escalate=flags.pop("escalate"),
             rpm=flags.pop("rpm"),
             tpm=flags.pop("tpm"),
         )

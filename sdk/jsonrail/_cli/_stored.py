@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,14 @@ from jsonrail._bulk.store._file import Record
 from jsonrail._bulk.store._reading import find_records, is_record_of
 from jsonrail._bulk.store._records import recalibrated, stored_answer, stored_error
 from jsonrail._calls._question import Question
+from jsonrail._cli._reviewed import Reviewed
+from jsonrail._evaluation._review_page import Findings
 from jsonrail._evaluation._run import Answer
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import ConfigError, OutputError
 from jsonrail._types._options import Settings
-from jsonrail._types._result import Result, Usage
+from jsonrail._types._result import Usage
 
 
 def stored_answers(path: Path, rows: Sequence[Row], output: Any) -> list[Answer]:
@@ -61,11 +64,17 @@ def with_records(rows: Iterable[Row], store: Store) -> Iterator[tuple[Row, Recor
         yield row, record
 
 
-def results_with_sources(rows: Iterable[Row], store: Store, output: Any) -> Iterator[tuple[str, Result[Any]]]:
-    """Yield the name and the result of each row that has a value."""
-    for row, record in with_records(rows, store):
-        if "value" in record:
-            yield row.name, stored_answer(record, _question(row, output), typed=False).result()
+def findings_of(row: Row, answer: Reviewed, output: Any) -> Findings:
+    """Return what the review page shows beside a row's values."""
+    question = _question(row, output)
+    findings = Findings(question.source.text if question.source else None, question.files)
+    if "value" not in answer.record:
+        return findings
+    result = stored_answer(answer.record, question, typed=False).result()
+    moved = answer.overlay.moved if answer.overlay else dict
+    return replace(
+        findings, evidence=moved(result.evidence), conflicts=moved(result.conflicts), uncovered=moved(result.uncovered)
+    )
 
 
 def _question(row: Row, output: Any) -> Question:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import csv
+import glob
+import hashlib
 import re
+import shutil
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
-from itertools import islice, zip_longest
+from itertools import count, islice, zip_longest
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -24,6 +27,12 @@ _LONGEST_CELL = 10_000_000
 #: The places where a spreadsheet would start to read a formula. One that divides cells at semicolons or tabs does not
 #: see our quotes, so to it each of those starts a cell, and so does a line break. A plain negative number is harmless.
 _FORMULA = re.compile(r'(?:\A|(?<=[;\t\n]))(?!-[0-9]+(?:\.[0-9]+)?\Z)(?=(?:[^\S\t\n]|")*+[=+\-@])')
+#: The apostrophes that `as_cell` puts there, and one with which a person marks a cell as text.
+_GUARD = re.compile(r"""(?:\A|(?<=[;\t\n]))'(?=(?:[^\S\t\n]|")*+[=+\-@])|\A'(?=\d[^']*\Z)""")
+
+
+class LocalCell(str):
+    """A cell of a table that is not divided by commas. Spreadsheets save those where the comma is the decimal mark."""
 
 
 class _Header(NamedTuple):
@@ -40,16 +49,16 @@ class TableRow(NamedTuple):
     problem: str | None = None
 
 
-def read_table(path: Path, encoding: str, needed: Sequence[Sequence[str]]) -> Iterator[TableRow]:
+def read_table(path: Path, encoding: str, needed: Sequence[Sequence[str]], *, hint: str) -> Iterator[TableRow]:
     """Yield each row that is not empty.
 
     The header is the first row that has all the columns of one of the lists in `needed`, in any case. That also tells
-    the delimiter.
+    the delimiter. `hint` says what to do if there is no such row.
     """
     csv.field_size_limit(_LONGEST_CELL)
     try:
         with path.open(encoding=encoding) as file:
-            yield from _rows(file, path, _find_header(file, path, needed))
+            yield from _rows(file, path, _find_header(file, path, needed, hint))
     except UnicodeError as error:
         raise ConfigError(
             f"{path} is not {encoding.removesuffix('-sig')} text.",
@@ -66,10 +75,11 @@ def _rows(file: IO[str], path: Path, header: _Header) -> Iterator[TableRow]:
     rows = csv.reader(file, delimiter=header.delimiter, quoting=quoting, skipinitialspace=True, strict=True)
     names = [name.strip().strip('"') for name in next(islice(rows, header.row, None))]
     _refuse_repeated_names(names, path)
+    cell_type: type[str] = str if header.delimiter == "," else LocalCell
     while True:
         line = rows.line_num + 1
         try:
-            cells = [cell.strip() for cell in next(rows)]
+            cells = [cell_type(cell.strip()) for cell in next(rows)]
         except StopIteration:
             return
         except csv.Error as error:
@@ -111,7 +121,7 @@ def _not_valid(path: Path, reason: str) -> ConfigError:
     return ConfigError(f"{path} is not valid CSV: {reason}", hint="Look for a quote that is never closed.")
 
 
-def _find_header(file: IO[str], path: Path, needed: Sequence[Sequence[str]]) -> _Header:
+def _find_header(file: IO[str], path: Path, needed: Sequence[Sequence[str]], hint: str) -> _Header:
     found: list[_Header] = []
     for delimiter in _DELIMITERS:
         file.seek(0)
@@ -123,10 +133,7 @@ def _find_header(file: IO[str], path: Path, needed: Sequence[Sequence[str]]) -> 
                 break
     if not found:
         wanted = " or ".join(", ".join(map(repr, columns)) for columns in needed)
-        raise ConfigError(
-            f"{path} has no header with {wanted}.",
-            hint='Name the columns that make the prompt in a template, as in --template "Summarise {body}".',
-        )
+        raise ConfigError(f"{path} has no header with {wanted}.", hint=hint)
     header = min(found, key=lambda candidate: (candidate.row, -candidate.columns))
     if header.columns == 1:
         # The header shows no delimiter. A spreadsheet that would use semicolons leaves commas unquoted.
@@ -154,20 +161,61 @@ def _named_cells(names: list[str], cells: list[str]) -> dict[str, str]:
     return {name or f"column {number}": cell for number, (name, cell) in numbered if name or cell}
 
 
-def write_table(path: Path, rows: Callable[[], Iterable[dict[str, Any]]]) -> None:
-    """Write the rows, which are gone through twice, since the header needs the keys of all of them."""
-    header = {name: None for row in rows() for name in row}
+def column_key(name: str) -> str:
+    """Let the heading "Due date" stand for the key "due_date" or "dueDate"."""
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def write_table(path: Path, rows: Callable[[], Iterable[dict[str, Any]]], last: Sequence[str] = ()) -> Path | None:
+    """Write the rows, which are gone through twice, since the header needs the keys of all of them.
+
+    A table that someone has saved since it was written is never replaced. It gets another name, which is returned. To
+    tell, a hidden file beside the table holds the hash of what was written.
+    """
+    header = [*{name: None for row in rows() for name in row if name not in last}, *last]
+    target = path.resolve()
+    new, written = (target.with_name(f".{target.name}.{suffix}") for suffix in ("new", "sha256"))
+    is_regular = target.is_file() or not path.exists()
     # Excel takes a file for UTF-8 only if it has a byte order mark.
-    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+    with (new if is_regular else path).open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(_cell(name) for name in header)
+        writer.writerow(map(as_cell, header))
         for row in rows():
-            writer.writerow(_cell(row.get(name)) for name in header)
+            writer.writerow(as_cell(row.get(name)) for name in header)
+    if not is_regular:
+        return None  # It is a pipe, or the terminal.
+    kept, new_hash = None, _hash(new)
+    if target.exists():
+        shutil.copymode(target, new)
+        if target.stat().st_size and _hash(target) not in (new_hash, written.exists() and written.read_text()):
+            kept = next(name for number in count(1) if not (name := _edited_name(path, str(number))).exists())
+            shutil.copy2(target, kept)
+    new.replace(target)
+    written.write_text(new_hash)
+    return kept
 
 
-def _cell(value: Any) -> str:
+def edited_tables(path: Path) -> list[Path]:
+    """Return the edited tables that `write_table` has kept beside this one."""
+    return list(path.parent.glob(_edited_name(Path(glob.escape(path.name)), "*").name))
+
+
+def _edited_name(path: Path, number: str) -> Path:
+    return path.with_stem(f"{path.stem}.edited-{number}")
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def as_cell(value: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, int | float | Decimal):
         return as_written(value)
     return _FORMULA.sub("'", printable(as_written(value).replace("\r\n", "\n")))
+
+
+def without_guards(cell: str) -> str:
+    return _GUARD.sub("", cell)

@@ -17,7 +17,7 @@ from jsonrail._outputs._walker import applicable_nodes, leaves, member_nodes
 from jsonrail._sources import read_dates, read_datetimes, read_numbers, read_times
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._outputs import Tagged
-from jsonrail_schema._for_sdk import Node, child_pointer, dumps, exact_decimal
+from jsonrail_schema._for_sdk import Node, child_pointer, dumps, exact_decimal, exact_number
 
 #: The type of each format for dates and times, and the function that reads its ordinary spellings.
 _MOMENTS: dict[str | None, tuple[type[date | time], Callable[[str], Sequence[date | time]]]] = {
@@ -43,29 +43,30 @@ class ScoredField:
         self.name = name
         self._exact = exact
         self._has_defaults = has_defaults
-        self._nodes = applicable_nodes(nodes)
-        self._leaves = leaves(self._nodes)
-        self.declared_keys = dict.fromkeys(key for node in self._nodes for key in node.properties)
+        self.nodes = tuple(applicable_nodes(nodes))
+        self._leaves = leaves(self.nodes)
+        self.declared_keys = dict.fromkeys(key for node in self.nodes for key in node.properties)
+        self.required_keys = {key for node in self.nodes for key in node.required}
         self._children: dict[tuple[str, tuple[Node, ...]], ScoredField] = {}
 
     def member(self, key: str) -> ScoredField:
         step = key if key in self.declared_keys else "*"
-        return self._child(step, member_nodes(self._nodes, key))
+        return self._child(step, member_nodes(self.nodes, key))
 
     def item(self, index: int) -> ScoredField:
         step = str(index) if index < self.tuple_length else "*"
-        return self._child(step, member_nodes(self._nodes, index))
+        return self._child(step, member_nodes(self.nodes, index))
 
     @property
     def tuple_length(self) -> int:
         """How many of the first items have a meaning of their own, and so must be compared by position."""
-        return max((len(node.prefix_items) for node in self._nodes), default=0)
+        return max((len(node.prefix_items) for node in self.nodes), default=0)
 
     @property
     def default(self) -> Any:
         """What a value has here if its key is left out. Pydantic fills in defaults, and a JSON Schema does not."""
         if self._has_defaults:
-            for node in self._nodes:
+            for node in self.nodes:
                 if node.default:
                     return node.default[0]
         return None
@@ -99,7 +100,7 @@ class ScoredField:
         """Whether a model can write this key. An object that declares keys gets no others unless its schema says so."""
         if not self.declared_keys:
             return True
-        return any(not inner.never for inner in member_nodes(self._nodes, key))
+        return any(not inner.never for inner in member_nodes(self.nodes, key))
 
     def meaning(self, value: Any) -> Hashable:
         """Reduce a scalar to a key that is equal for two values that mean the same. No value at all gives `None`.
@@ -125,7 +126,7 @@ class ScoredField:
     @cached_property
     def _confusable(self) -> set[str]:
         """What is left of those members of an enum that only case or punctuation tells apart, as "mW" and "MW"."""
-        members = {choice for node in self._nodes for choice in node.enum or () if isinstance(choice, str)}
+        members = {choice for node in self.nodes for choice in node.enum or () if isinstance(choice, str)}
         # A blank member must stay apart from null, which is what a blank text means otherwise.
         counts = Counter(["", *map(_folded, members)] if self.admits("null") else map(_folded, members))
         return {folded for folded, count in counts.items() if count > 1}
@@ -143,6 +144,38 @@ class ScoredField:
                 return [kind.fromisoformat(text.strip().upper())]
             return read_other_spellings(text)
         return []
+
+    def standard(self, label: Any) -> Any:
+        """Spell a label as a right answer would be: 1234.5 for "1.234,50", and an enum's member in its own case."""
+        if isinstance(label, dict):
+            return {key: self.member(key).standard(member) for key, member in label.items()}
+        if isinstance(label, list):
+            return [self.item(index).standard(item) for index, item in enumerate(label)]
+        if label is None:
+            return [] if self.admits("array") and not self.admits("null") else None
+        meaning = self.meaning(label)
+        for choice in self.choices or ():
+            if not isinstance(choice, dict | list) and self.meaning(choice) == meaning:
+                return choice
+        if isinstance(meaning, date | time):
+            return label if label[:8] == meaning.isoformat()[:8] and " " not in label else meaning.isoformat()
+        if isinstance(meaning, Decimal) and isinstance(label, str):
+            if self.admits("string"):
+                return format(meaning, "f")
+            return int(meaning) if meaning == meaning.to_integral_value() else exact_number(str(meaning))
+        return label if isinstance(label, str) or not isinstance(meaning, str) else dumps(label)
+
+    def without_absent_keys(self, label: Any) -> Any:
+        """A label's null says that a value is absent, which some fields can say only by leaving out their key."""
+        if isinstance(label, list):
+            return [self.item(index).without_absent_keys(item) for index, item in enumerate(label)]
+        if not isinstance(label, dict):
+            return label
+        return {
+            key: self.member(key).without_absent_keys(member)
+            for key, member in label.items()
+            if member is not None or key in self.required_keys or self.member(key).admits("null")
+        }
 
     def _child(self, step: str, nodes: Iterable[Node]) -> ScoredField:
         key = (step, tuple(nodes))

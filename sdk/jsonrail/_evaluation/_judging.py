@@ -9,16 +9,20 @@ For the label `{"to": "Oslo", "tags": ["tea", "jam"]}`, the answer `{"to": "OSLO
     /to      right
     /tags/*  right ("jam")
     /tags/*  wrong ("tea" is missing)
+
+Of a `Label`, only what a person has checked is judged.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from jsonrail._evaluation._fields import ScoredField
+from jsonrail._evaluation._label import Label, touched
 from jsonrail._evaluation._labels import LabelledFields
 from jsonrail._evidence import pair_items
 from jsonrail._types._evidence import Evidence
@@ -41,6 +45,47 @@ class Verdict:
     is_on_completeness: bool = False
 
 
+@dataclass(frozen=True)
+class _Unchecked:
+    """A part of a `Label` in which nothing has been checked. It still helps to pair the item that it is in."""
+
+    value: Any
+
+
+class _OpenObject(dict[str, Any]):
+    """An object of a `Label`. It says nothing of a key that it lacks, unless that is among the `absent` ones."""
+
+    absent: Container[str]
+
+
+class _OpenList(list[Any]):
+    """A list of a `Label` that may lack items."""
+
+
+def _marked(label: Any) -> Any:
+    """Return a label's value, with what has not been checked marked as such."""
+    if not isinstance(label, Label):
+        return label
+    reached = touched(label)
+    keys = defaultdict(set)
+    for pointer in filter(None, label.checked):
+        keys[pointer.rpartition("/")[0]].add(split_pointer(pointer)[-1])
+
+    def mark(value: Any, pointer: str) -> Any:
+        if pointer not in reached:
+            return _Unchecked(value)
+        if isinstance(value, list):
+            items = [mark(item, child_pointer(pointer, index)) for index, item in enumerate(value)]
+            return items if pointer in label.checked else _OpenList(items)
+        if not isinstance(value, dict):
+            return value
+        members = _OpenObject({key: mark(member, child_pointer(pointer, key)) for key, member in value.items()})
+        members.absent = keys[pointer]
+        return members
+
+    return mark(label.value, "")
+
+
 class Judge:
     """Gives the verdicts on the answers for one output and one set of labels."""
 
@@ -53,19 +98,22 @@ class Judge:
 
     def answered(self, label: Any, answer: Any, evidence: Mapping[str, Evidence]) -> list[Verdict]:
         """Judge an answer, given as plain JSON data."""
-        verdicts = list(self._compare(label, answer, self._root, pointer=""))
+        verdicts = list(self._compare(_marked(label), answer, self._root, pointer=""))
         on_values = [verdict for verdict in verdicts if not verdict.is_on_completeness]
         on_completeness = [verdict for verdict in verdicts if verdict.is_on_completeness]
         return [*self._with_confidences(on_values, evidence), *on_completeness]
 
     def failed(self, label: Any) -> list[Verdict]:
         """Judge a call that gave no answer. Every field that a right answer would be judged on is wrong."""
-        verdicts = [each for each in self._compare(label, label, self._root, pointer="") if not each.is_on_completeness]
+        compared = self._compare(_marked(label), label.value if isinstance(label, Label) else label, self._root, "")
+        verdicts = [each for each in compared if not each.is_on_completeness]
         return [Verdict(verdict.field, right=False, expected=verdict.expected) for verdict in verdicts]
 
     def _compare(self, label: Any, answer: Any, field: ScoredField, pointer: str | None) -> Iterator[Verdict]:
         """`pointer` is `None` if the answer has nothing at this place."""
-        if isinstance(answer, list):
+        if isinstance(label, _Unchecked):
+            return
+        if isinstance(answer, list) and not isinstance(label, _OpenList):
             has_all = len(answer) >= len(label) if isinstance(label, list) else label is None
             yield Verdict(field, has_all, None, pointer, is_on_completeness=True)
         if isinstance(label, dict) and isinstance(answer, dict):
@@ -93,6 +141,8 @@ class Judge:
     ) -> Iterator[Verdict]:
         # A declared key that neither side has is rightly absent, and counts just as a right null would.
         for key in {**field.declared_keys, **label, **answer}:
+            if isinstance(label, _OpenObject) and not (key in label.absent or _is_checked(label, key)):
+                continue
             member = field.member(key)
             if self._labelled.is_scored(field, key):
                 place = child_pointer(pointer, key) if key in answer else None
@@ -114,7 +164,7 @@ class Judge:
             place = child_pointer(pointer, index)
             if index in partners:
                 yield from self._compare(label[partners[index]], item, field.item(index), place)
-            else:
+            elif not isinstance(label, _OpenList):
                 yield from self._invented(item, field.item(index), place)
         for index in sorted(set(range(len(label))) - set(partners.values())):
             yield from self._missed(label[index], field.item(index))
@@ -123,7 +173,8 @@ class Judge:
         """Describe each item by the meanings of its scalars, so that items which mean the same look the same."""
         contents = []
         for item in items:
-            meanings = [(inner.name, inner.meaning(value)) for inner, _, value in self._scalars(item, field.item(0))]
+            scalars = self._scalars(item, field.item(0), with_unchecked=True)
+            meanings = [(inner.name, inner.meaning(value)) for inner, _, value in scalars]
             contents.append(sorted(self._token(name, meaning) for name, meaning in meanings if meaning is not None))
         return contents
 
@@ -140,15 +191,20 @@ class Judge:
         for inner, place, value in self._scalars(answer, field, pointer):
             yield Verdict(inner, right=False, expected=None, pointer=place, value=value)
 
-    def _scalars(self, value: Any, field: ScoredField, pointer: str = "") -> Iterator[tuple[ScoredField, str, Any]]:
+    def _scalars(
+        self, value: Any, field: ScoredField, pointer: str = "", *, with_unchecked: bool = False
+    ) -> Iterator[tuple[ScoredField, str, Any]]:
         """Yield the field, the pointer and the value of each scalar that is judged."""
-        if isinstance(value, dict):
+        inside = partial(self._scalars, with_unchecked=with_unchecked)
+        if isinstance(value, _Unchecked):
+            yield from inside(value.value, field, pointer) if with_unchecked else ()
+        elif isinstance(value, dict):
             for key, member in value.items():
                 if self._labelled.is_scored(field, key):
-                    yield from self._scalars(member, field.member(key), child_pointer(pointer, key))
+                    yield from inside(member, field.member(key), child_pointer(pointer, key))
         elif isinstance(value, list):
             for index, item in enumerate(value):
-                yield from self._scalars(item, field.item(index), child_pointer(pointer, index))
+                yield from inside(item, field.item(index), child_pointer(pointer, index))
         else:
             yield field, pointer, value
 
@@ -174,6 +230,10 @@ class Judge:
                 yield replace(verdict, pointer=place, confidence=evidence[place].confidence)
             else:
                 yield verdict
+
+
+def _is_checked(label: _OpenObject, key: str) -> bool:
+    return key in label and not isinstance(label[key], _Unchecked)
 
 
 def _without_indexes(pointer: str) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from decimal import Decimal
 from typing import Any
 
 from jsonrail._evaluation._fields import ScoredField
+from jsonrail._evaluation._label import Label
 from jsonrail._types._errors import ConfigError
 from jsonrail_schema._for_sdk import abbreviate, child_pointer, type_of
 
@@ -30,7 +31,7 @@ class LabelledFields:
 
     def add(self, label: Any, example: str) -> None:
         """Check and note one label. `example` names it in an error."""
-        self._add(label, self._root, "", example)
+        self._add(label.value if isinstance(label, Label) else label, self._root, "", example)
 
     def is_scored(self, parent: ScoredField, key: str) -> bool:
         """Whether a member is judged. It is not if the labels spell out its object, and none of them has its key."""

@@ -16,6 +16,7 @@ from jsonrail._calls.prompting._messages import to_messages
 from jsonrail._client._async import Client
 from jsonrail._evaluation._fields import root_field
 from jsonrail._evaluation._judging import Judge, Verdict
+from jsonrail._evaluation._label import Label
 from jsonrail._evaluation._labels import LabelledFields
 from jsonrail._evaluation._report import JudgedCall, ModelReport, make_report
 from jsonrail._evaluation._tables import as_text
@@ -186,6 +187,8 @@ def _prompt_key(example: Example) -> str:
 
 
 def _plain_label(example: Example) -> Any:
+    if isinstance(example.label, Label):
+        return example.label
     try:
         return json_data(example.label, skip_unset=False)
     except (ValueError, RecursionError) as error:

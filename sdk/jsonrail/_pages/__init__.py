@@ -1,7 +1,7 @@
 """All of jsonrail's HTML and CSS. Callers choose what to show, and the files in `templates` say how it looks.
 
-A page has no scripts and loads nothing. All its styles are scoped to one wrapping element, so the same text works as a
-file and as one of many outputs in a notebook.
+A page loads nothing, and only the review page has a script. All styles are scoped to one wrapping element, so the same
+text works as a file and as one of many outputs in a notebook.
 
 A `Result` can show itself, so this package lies below the types and imports none of them.
 """

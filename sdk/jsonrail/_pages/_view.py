@@ -45,6 +45,8 @@ class Page(Protocol):
     def start(self) -> int: ...
     @property
     def picture(self) -> Callable[[], str] | None: ...
+    @property
+    def is_scan(self) -> bool: ...
     def boxes(self, start: int, end: int) -> Sequence[Sequence[float]]: ...
 
 
@@ -114,10 +116,15 @@ class Sheet:
 class EvidenceView:
     """A source and its fields, as one part of a page.
 
-    `name` tells it from an equal view on the same page. With `pictured`, only the pages of those pointers are drawn.
+    `name` tells it from an equal view on the same page.
+
+    With `pictured`, only the pages of those pointers are drawn, and `spare_pages` more. A value may have to be looked
+    for on any page, so the whole text is shown too, with every passage.
     """
 
-    def __init__(self, result: Findings, name: str = "", pictured: Container[str] | None = None) -> None:
+    def __init__(
+        self, result: Findings, name: str = "", pictured: Container[str] | None = None, spare_pages: int = 0
+    ) -> None:
         ranked = sorted(result.evidence.items(), key=lambda entry: entry[1].confidence)
         self.source = result.source or ""
         self.fields = [Field(number, pointer, found) for number, (pointer, found) in enumerate(ranked, 1)]
@@ -128,25 +135,32 @@ class EvidenceView:
 
         sheets: dict[int, Sheet] = {}
         self._in_text: list[Mark] = []
+        self.is_all_in_text = pictured is not None
         for mark in self._marks():
             pages = result.files.pages_of(mark.start, mark.end) if result.files else ()
             if pages and pages[0].picture:
                 sheet = sheets.setdefault(pages[0].start, Sheet(pages[0]))
                 sheet.marks.append((mark, pages[0].boxes(mark.start, mark.end)))
-            else:
+            if self.is_all_in_text or not (pages and pages[0].picture):
                 self._in_text.append(mark)
         self.sheets = [
             sheet
             for sheet in sheets.values()
             if pictured is None or any(mark.field.pointer in pictured for mark, _ in sheet.marks)
         ]
+        if result.files and spare_pages:
+            for page in result.files.pages_of(0, len(self.source)):
+                if page.picture and not page.is_scan:
+                    sheets.setdefault(page.start, Sheet(page))
+            taken = {sheet.page.start for sheet in self.sheets}
+            self.sheets += [sheet for start, sheet in sheets.items() if start not in taken][:spare_pages]
         # Any value may come from a scan, and none has a place on it.
         self.sheets += map(Sheet, result.files.scans if result.files else ())
         self.sheets.sort(key=lambda sheet: sheet.page.start)
         drawn = (mark for sheet in self.sheets for mark, boxes in sheet.marks if boxes)
         #: The numbers of the fields that have a passage to link to.
         self.linked = {mark.field.number for mark in (*self._in_text, *drawn)}
-        self.shows_text = bool(self.source and (self._in_text or not self.sheets))
+        self.shows_text = bool(self.source and (self._in_text or self.is_all_in_text or not self.sheets))
 
     def _marks(self) -> Iterator[Mark]:
         for each in self.fields:

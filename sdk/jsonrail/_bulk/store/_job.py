@@ -6,6 +6,7 @@ new, and replacing them would throw away what was paid for. Each format is judge
 
 from __future__ import annotations
 
+from collections.abc import Container
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_origin
@@ -88,9 +89,9 @@ class StoredOptions:
         names = [name for name in self.asked | asked if asked.get(name) != self.asked.get(name)]
         return [name for name in names if record["version"] > 2 or name in self._known_to_format_2]
 
-    def admit(self, record: Record, path: Path) -> None:
-        """Raise if the record is an answer that was asked for otherwise. An error is simply asked again."""
-        names = self.differences(record)
+    def admit(self, record: Record, path: Path, free: Container[str]) -> None:
+        """Raise if an answer was asked for otherwise, but for the `free` options. An error is simply asked again."""
+        names = [name for name in self.differences(record) if name not in free]
         if "error" in record or not names:
             return
         phrases = []

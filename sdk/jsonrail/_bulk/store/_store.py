@@ -53,9 +53,21 @@ class Place:
 
 
 class Store(PathLike[str]):
-    """A results file. With `plain_values`, a value that cannot be given its type again comes back as plain data."""
+    """A results file.
 
-    def __init__(self, path: str | PathLike[str], *, retry_failed: bool = False, plain_values: bool = False) -> None:
+    With `plain_values`, a value that cannot be given its type again comes back as plain data. With `gains_examples`,
+    the job's examples are its own labels, so its answers hold whether or not there were any yet.
+    """
+
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        *,
+        retry_failed: bool = False,
+        plain_values: bool = False,
+        gains_examples: bool = False,
+    ) -> None:
+        self._free_options = {"examples"} if gains_examples else set()
         self._path = Path(path)
         self._retry_failed = retry_failed
         self._plain_values = plain_values
@@ -164,7 +176,7 @@ class Store(PathLike[str]):
 
     def _admit(self, record: Record) -> None:
         self._output.admit(record, self._path)
-        self._options.admit(record, self._path)
+        self._options.admit(record, self._path, self._free_options)
 
     def _has_the_tasks_options(self, record: Record, task: Task) -> bool:
         return bool(
