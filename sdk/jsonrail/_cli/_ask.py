@@ -53,6 +53,7 @@ def ask(prompt: str, files: tuple[Path, ...], output: Any, model: Model, evidenc
     elif not files and _is_input_piped():
         piped = _read_document()
     source = piped if piped.strip() else None
+    text = f"{prompt}\n\n{source}" if source else prompt
 
     async def read_documents() -> Result[Any]:
         instruction = FilledTemplate(prompt)
@@ -67,7 +68,6 @@ def ask(prompt: str, files: tuple[Path, ...], output: Any, model: Model, evidenc
                 )
 
     async def stream_reply() -> Result[Any]:
-        text = f"{prompt}\n\n{source}" if source else prompt
         async with (
             await model.client() as client,
             client.stream(text, output, source=source, evidence=evidence) as stream,
@@ -79,7 +79,14 @@ def ask(prompt: str, files: tuple[Path, ...], output: Any, model: Model, evidenc
             with _waiting_sign():
                 return await stream.result()
 
-    result = anyio.run(read_documents if documents else stream_reply)
+    async def wait_for_reply() -> Result[Any]:
+        async with await model.client() as client:
+            await client.load()
+            with _waiting_sign():
+                return await client.generate(text, output, source=source, evidence=evidence)
+
+    # A stream cannot take back what it has shown, as an escalation would.
+    result = anyio.run(read_documents if documents else wait_for_reply if model.escalate else stream_reply)
     if evidence:
         findings = {
             "evidence": {pointer: asdict(found) for pointer, found in result.evidence.items()},

@@ -22,7 +22,9 @@ from jsonrail._cli._inputs import Inputs
 from jsonrail._cli._labelled import JoinedLabels, nearest_of
 from jsonrail._cli._options import (
     EXAMPLES,
+    PRECISION,
     Model,
+    Share,
     concurrency_flag,
     encoding_flag,
     examples_flag,
@@ -39,8 +41,6 @@ from jsonrail._printable import printable
 from jsonrail._types._result import Result, Usage, total_cost
 from jsonrail_schema import JsonrailError
 
-_DEFAULT_THRESHOLD = 0.5
-
 
 @click.command()
 @click.argument("prompts", type=click.Path(exists=True, path_type=Path))
@@ -55,7 +55,12 @@ _DEFAULT_THRESHOLD = 0.5
 @click.option(
     "--threshold",
     type=click.FloatRange(0, 1),
-    help=f"The confidence below which a value is doubtful, as `eval` chose it.  [default: {_DEFAULT_THRESHOLD}]",
+    help="The confidence below which a value is doubtful.  [default: the calibration's, or 0.5]",
+)
+@click.option(
+    "--precision",
+    type=Share(),
+    help=f"Of the values that the calibration fitted on --labels accepts.  [default: {PRECISION}]",
 )
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write a page for review.")
 @labels_flag
@@ -74,6 +79,7 @@ def batch(
     items_at: str | None,
     evidence: bool,
     threshold: float | None,
+    precision: float | None,
     html: Path | None,
     labels_path: Path | None,
     example_count: int | None,
@@ -94,21 +100,25 @@ def batch(
     # The table may be the one that the labels are read from.
     for own_file in ("--csv", table), ("--labels", labels_path):
         check_paths([("PROMPTS", prompts), *own_files, own_file])
-    evidence = evidence or bool(model.escalate)
+    evidence = evidence or model.needs_evidence
     if not evidence and (html or threshold is not None):
         raise click.UsageError("--html and --threshold need --evidence.")
     if example_count is not None and not labels_path:
         raise click.UsageError("--examples needs --labels.")
+    # Without confidences, only a value that was left out is doubtful.
+    has_confidences = evidence or samples > 1
+    fits = bool(labels_path and has_confidences and threshold is None and not model.options.get("calibration"))
+    if precision and not fits:
+        raise click.UsageError("--precision needs --labels and --evidence, and neither --threshold nor --calibration.")
     if items_at is not None and not (table and compile_output(output).list_at(items_at) is not None):
         raise click.UsageError("--csv-rows needs --csv, and the JSON Pointer of one of the output's lists, as /lines.")
     excluded = [results, table, html, labels_path, *output_files(), *(edited_tables(table) if table else ())]
     inputs = Inputs(prompts, template, encoding, excluded=filter(None, excluded))
     labels = JoinedLabels(labels_path, encoding, inputs, output, results) if labels_path else None
-    examples = labels and nearest_of(labels.examples(), output, EXAMPLES if example_count is None else example_count)
+    shown = EXAMPLES if example_count is None else example_count
+    examples = nearest_of(labels.examples(), output, shown) if labels else None
     store = Store(results, retry_failed=retry_failed, plain_values=True, gains_examples=True)
     totals = _Totals()
-    # Without confidences, only a value that was left out is doubtful.
-    has_confidences = evidence or samples > 1
 
     async def run() -> None:
         async with await model.client(evidence=evidence, samples=samples, examples=examples) as client:
@@ -124,6 +134,9 @@ def batch(
                     totals.add(outcome)
                 totals.without_input = store.count_without_input()
                 review = Review(inputs, store, output, labels, threshold)
+                totals.notes += labels.lines() if labels else ()
+                if fits:
+                    totals.notes += review.calibrate(precision)
                 totals.notes += review.lines(has_confidences=has_confidences, has_examples=bool(examples))
                 if table:
                     layout = Table(inputs.columns, items_at, is_for_review=has_confidences or bool(labels))

@@ -53,6 +53,11 @@ from jsonrail._types._options import Options
 @click.option(
     "--precision", type=Share(), default=PRECISION, show_default=True, help="Of the values that are accepted."
 )
+@click.option(
+    "--save-calibration",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Write the fitted calibration here, for --calibration.",
+)
 @samples_flag
 @click.option("--exact", is_flag=True, help="Count a string as wrong even if only case or punctuation differs.")
 @concurrency_flag
@@ -69,15 +74,16 @@ def evaluate(
     example_count: int | None,
     results: Sequence[Path],
     precision: float,
+    save_calibration: Path | None,
     samples: int,
     exact: bool,
     concurrency: int,
     html: Path | None,
     as_json: bool,
 ) -> None:
-    """Measure models on labelled examples, and choose a threshold.
+    """Measure models on labelled examples, and fit a calibration.
 
-    The threshold is the confidence from which to accept values unchecked.
+    The calibration says which values can be accepted unchecked.
 
     LABELLED is JSON Lines, a JSON array or a CSV file. A row has its prompt as for `batch`, and its right answer in
     "expected" or in a column for each field. It may also be a folder in which each document, such as a.pdf, has its
@@ -85,7 +91,15 @@ def evaluate(
     """
     if not (labelled.is_file() or labelled.is_dir()):
         raise click.UsageError("LABELLED is read twice, so it has to be a file and not a pipe.")
-    own_files = [*(("--results", path) for path in results), ("--labels", labels_path), ("--html", html)]
+    if results and models[0].options.get("calibration"):
+        raise click.UsageError("--calibration is for a model that is asked, and not for --results.")
+    if results:
+        # The stored results take the place of the default model.
+        models = [model for model in models if model.name or model.base_url]
+    if save_calibration and len(results) + len(models) > 1:
+        raise click.UsageError("A calibration is for one model, so --save-calibration takes one --model or --results.")
+    own_files = [("--labels", labels_path), ("--html", html), ("--save-calibration", save_calibration)]
+    own_files += [("--results", path) for path in results]
     check_paths([("LABELLED", labelled), *own_files])
     excluded = [*(path for _, path in own_files if path), *output_files()]
     inputs = Inputs(labelled, template, encoding, excluded=excluded, label_column=None if labels_path else expected)
@@ -100,9 +114,6 @@ def evaluate(
         pairs = read_examples(rows, output, expected)
     examples = LabelledSet(pairs, output, precision=precision, exact=exact)
     reports = [examples.judge(stored_answers(path, rows, output), str(path), seconds=None) for path in results]
-    if results:
-        # The stored results take the place of the default model.
-        models = [model for model in models if model.name or model.base_url]
     if example_count is None:
         example_count = EXAMPLES if labels_path else 0
     options = Options(samples=samples, examples=nearest_of(pairs, output, example_count if models else 0))
@@ -112,6 +123,8 @@ def evaluate(
         # The figures that have been paid for are shown even if a later model stops the run.
         if reports:
             _show(Evaluation(reports, precision), as_json, html)
+    if save_calibration:
+        reports[0].calibration.save(save_calibration)
     if any(sum(report.failures.values()) == report.calls for report in reports):
         raise SystemExit(1)
 

@@ -51,11 +51,12 @@ def is_document(path: Path) -> bool:
 
 
 def output_files() -> list[Path]:
-    """Return the files that the running command's --schema or --grammar may name."""
+    """Return the files that the running command's --schema, --grammar or --calibration may name."""
     flags = click.get_current_context().params
     name = flags["schema"] or flags["grammar"] or ""
     match = _TYPE_NAME.fullmatch(name)
-    return [Path(name), *([Path(match["module"].removesuffix(".py") + ".py")] if match else [])]
+    module = match and match["module"].removesuffix(".py") + ".py"
+    return [Path(each) for each in (name, module, flags.get("calibration")) if each]
 
 
 def load_output(source: str) -> Any:

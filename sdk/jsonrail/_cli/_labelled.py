@@ -88,6 +88,7 @@ class JoinedLabels:
             entries = load_labels(path)
         found = self._find_inputs(entries, inputs)
         stored = _stored_values(results, entries, found, output)
+        entry: Label | TableEntry
         for number, entry in enumerate(entries):
             if not found[number]:
                 with suppress(ConfigError):

@@ -15,6 +15,7 @@ import click
 from jsonrail._cli._files import load_output, read_text
 from jsonrail._client._async import Client
 from jsonrail._printable import printable
+from jsonrail._types._calibration import Calibration
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._options import Options, ReasoningEffort, Timeouts
 from jsonrail._types._outputs import Choice, Grammar, Regex
@@ -97,6 +98,10 @@ class Model:
     escalate: str | None = None
     rpm: float | None = None
     tpm: float | None = None
+
+    @property
+    def needs_evidence(self) -> bool:
+        return bool(self.escalate or self.options.get("calibration"))
 
     async def client(self, **options: Unpack[Options]) -> Client:
         backend = await self._backend()
@@ -259,6 +264,7 @@ def _shared_model_flags(command: Command) -> Command:
         "--fallback", multiple=True, metavar="MODEL", help="A model to ask if the one before fails; repeatable."
     )
     @click.option("--escalate", metavar="MODEL", help="A model to ask if an answer has a doubtful value.")
+    @click.option("--calibration", metavar="FILE", help="What `eval` saved for this model.")
     @click.option("--rpm", type=click.FloatRange(min=0, min_open=True), help="The model's limit of requests a minute.")
     @click.option("--tpm", type=click.FloatRange(min=0, min_open=True), help="The model's limit of tokens a minute.")
     @click.option("--system", metavar="TEXT", help="A system message.")
@@ -291,6 +297,8 @@ def _shared_model_flags(command: Command) -> Command:
             no_progress=flags.pop("outage_timeout"),
         )
         options = {name: flags.pop(name) for name in _FLAGS_NAMED_AS_OPTIONS}
+        if path := flags.pop("calibration"):
+            options["calibration"] = Calibration.load(path)
         model = Model(
             name=None,
             base_url=flags.pop("base_url"),

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from jsonrail._bulk.store._file import Record
 from jsonrail._evaluation._label import ABSENT, Label, Overlay, places
+from jsonrail._types._evidence import DEFAULT_THRESHOLD
 
 
 class Reviewed:
     """A record, with its label's checked values in place of the model's."""
 
-    def __init__(self, record: Record, label: Label | None, threshold: float) -> None:
+    def __init__(self, record: Record, label: Label | None, threshold: float | None) -> None:
+        """Without a `threshold`, the record's own holds."""
         self.record = record
         self.label = label
+        own = record.get("threshold", DEFAULT_THRESHOLD)
+        #: It is infinite under a calibration that accepts nothing.
+        self.threshold = float(math.inf if own is None else own) if threshold is None else threshold
         self.has_evidence = "evidence" in record
         self.value: Any = record.get("value", ABSENT)
         self.evidence: dict[str, Record] = record.get("evidence", {})
@@ -32,7 +38,7 @@ class Reviewed:
         }
         #: The pointers of those below the threshold, the least sure first.
         self.doubtful = sorted(
-            (pointer for pointer, confidence in self.unchecked.items() if confidence < threshold),
+            (pointer for pointer, confidence in self.unchecked.items() if confidence < self.threshold),
             key=self.unchecked.__getitem__,
         )
 

@@ -11,13 +11,13 @@ from jsonrail._bulk._row import Row
 from jsonrail._bulk.store import Store
 from jsonrail._bulk.store._file import Record
 from jsonrail._bulk.store._reading import find_records, is_record_of
-from jsonrail._bulk.store._records import recalibrated, stored_answer, stored_error
+from jsonrail._bulk.store._records import recalibrated, stored_answer, stored_error, with_confidences_of
 from jsonrail._calls._question import Question
 from jsonrail._cli._reviewed import Reviewed
 from jsonrail._evaluation._review_page import Findings
 from jsonrail._evaluation._run import Answer
-from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
+from jsonrail._types._calibration import Calibration
 from jsonrail._types._errors import ConfigError, OutputError
 from jsonrail._types._options import Settings
 from jsonrail._types._result import Usage
@@ -39,12 +39,12 @@ def stored_answers(path: Path, rows: Sequence[Row], output: Any) -> list[Answer]
             )
         if "value" in record and not (has_confidences and "evidence" in record):
             raise ConfigError(f"{path} holds no confidences.", hint="Run the batch with --evidence, into a new file.")
-        answers.append(_answer(row, record, compiled))
+        answers.append(answer_of(row, record, compiled))
     return answers
 
 
-def _answer(row: Row, record: Record, compiled: CompiledOutput) -> Answer:
-    usage, question = Usage(**record["usage"]), _question(row, compiled)
+def answer_of(row: Row, record: Record, output: Any) -> Answer:
+    usage, question = Usage(**record["usage"]), _question(row, output)
     try:
         if "error" in record:
             return Answer(stored_error(record, question), usage)
@@ -64,6 +64,12 @@ def with_records(rows: Iterable[Row], store: Store) -> Iterator[tuple[Row, Recor
         yield row, record
 
 
+def under_calibration(row: Row, record: Record, output: Any, calibration: Calibration) -> Record:
+    """Return a record with the confidences and the threshold that a calibration gives it."""
+    stored = stored_answer(record, _question(row, output, calibration), typed=False)
+    return with_confidences_of(recalibrated(stored, record), record)
+
+
 def findings_of(row: Row, answer: Reviewed, output: Any) -> Findings:
     """Return what the review page shows beside a row's values."""
     question = _question(row, output)
@@ -77,5 +83,5 @@ def findings_of(row: Row, answer: Reviewed, output: Any) -> Findings:
     )
 
 
-def _question(row: Row, output: Any) -> Question:
-    return Question.of(row.prompt, output, Settings(evidence=True))
+def _question(row: Row, output: Any, calibration: Calibration | None = None) -> Question:
+    return Question.of(row.prompt, output, Settings(evidence=True, calibration=calibration))
