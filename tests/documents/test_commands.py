@@ -122,3 +122,110 @@ def test_the_review_page_draws_the_pages_with_doubtful_values_and_a_few_more(run
     run("batch", "a.pdf", "out.jsonl", "--evidence", "--html", "review.html")
     page = parse(Path("review.html").read_text("utf-8"))
     assert [name.text for name in page.with_class("jr-sheet-name")] == [f"a.pdf, page {n}" for n in (1, 2, 5, 6)]
+
+
+@pytest.mark.parametrize("labelled", [".", "labels.jsonl"])
+def test_eval_takes_labels_beside_the_files_or_in_rows_that_name_them(run, server, labelled):
+    label = INVOICE | {"number": "A-18"}
+    if labelled == ".":
+        Path("a.json").write_text(json.dumps(label))
+    else:
+        Path(labelled).write_text(json.dumps({"file": "a.pdf", "expected": label}))
+    assert re.search(r"/number +0(\.0)?% of 1", run("eval", labelled).stdout)
+    assert prompts(server) == [Document("a.pdf").text]
+
+
+def test_a_second_run_asks_only_for_the_parts_that_have_no_answer(tmp_path):
+    store, read = tmp_path / "out.jsonl", reader(statement_in, reply=200)
+
+    def fails_near_the_end(request):
+        is_last_part = LINES[-1] in shown(request) and LINES[0] not in shown(request)
+        return Reply(refusal="No.", wait=0.5) if is_last_part else read(request)
+
+    first, second = ScriptedBackend(fails_near_the_end), ScriptedBackend(read)
+    with SyncClient(first) as client:
+        assert isinstance(client.map([STATEMENT], Statement, store=store, evidence=True)[0], Refused)
+    with SyncClient(second) as client:
+        [result] = client.map([STATEMENT], Statement, store=store, evidence=True, retry_failed=True)
+    assert len(first.requests) > 5
+    assert [LINES[-1] in shown(request) for request in second.requests] == [True]
+    assert (result.value.model_dump()["rows"], result.evidence["/rows/40/payee"].page) == (ROWS, 2)
+    assert len(records(store)) == 1
+
+
+def test_a_kill_repeats_only_the_parts_in_flight(tmp_path, monkeypatch):
+    def read(request):
+        return json.dumps(statement_in(request.json["messages"][-1]["content"]))
+
+    def stalls_at_the_end(request):
+        return (
+            Reply(fault="stall", lasts=300) if LINES[-1] in request.json["messages"][-1]["content"] else read(request)
+        )
+
+    def command(server):
+        return ["batch", "in", "out.jsonl", "--schema=schema.json", "--part-tokens=200", "--base-url", server.base_url]
+
+    monkeypatch.chdir(tmp_path)
+    Path("in").mkdir()
+    Path("in/statement.txt").write_text(STATEMENT.text)
+    Path("schema.json").write_text(json.dumps(Statement.model_json_schema()))
+    with ScriptedServer(stalls_at_the_end, dialect="vllm") as first:
+        process = subprocess.Popen([sys.executable, "-m", "jsonrail", *command(first)])
+        # Every part but the last has its record by now.
+        while process.poll() is None and not (
+            any(LINES[-1] in prompt for prompt in prompts(first))
+            and Path("out.jsonl").read_text().count("\n") == len(first.requests) - 1 > 2
+        ):
+            time.sleep(0.05)
+        assert process.poll() is None
+        process.kill()
+        process.wait()
+    with ScriptedServer(read, dialect="vllm") as second:
+        assert CliRunner().invoke(main, command(second)).exit_code == 0
+    assert [LINES[-1] in prompt for prompt in prompts(second)] == [True]
+    assert [record["value"]["rows"] for record in records()] == [ROWS]
+
+
+def test_a_stored_result_has_its_conflicts_boxes_and_uncovered_lines(tmp_path):
+    def skips_a_row(text):
+        return {"account": "A-17", "rows": [row for row in statement_in(text)["rows"] if row != ROWS[5]]}
+
+    jobs = [(CONTRACT, TERMS, terms_in), (STATEMENT, Statement, skips_a_row)]
+    jobs.append((Document(PDF, name="a.pdf"), SCHEMA, lambda _: INVOICE))
+    for number, (document, output, extract) in enumerate(jobs):
+        options = {"store": tmp_path / f"{number}.jsonl", "evidence": True, "part_tokens": 180}
+        with SyncClient(ScriptedBackend(reader(extract))) as client:
+            [fresh], [stored] = (client.map([document], output, **options) for _ in range(2))
+        assert fresh.conflicts or fresh.uncovered or fresh.evidence["/number"].boxes
+        assert (stored.evidence, stored.conflicts, stored.uncovered) == (
+            fresh.evidence,
+            fresh.conflicts,
+            fresh.uncovered,
+        )
+        assert not stored.attempts
+
+
+def test_a_stored_part_does_not_show_what_the_type_would_mask(tmp_path):
+    class Masked(BaseModel):
+        account: Annotated[str, AfterValidator(lambda _: "hidden")]
+
+    def fails_at_the_end(request):
+        return Reply(refusal="No.", wait=0.3) if LINES[-1] in shown(request) else reader(statement_in)(request)
+
+    with SyncClient(ScriptedBackend(fails_at_the_end)) as client:
+        client.map([STATEMENT], Masked, store=tmp_path / "out.jsonl", part_tokens=200, evidence=True)
+    assert any("part_of" in record for record in records(tmp_path / "out.jsonl"))
+    assert "A-17" not in (tmp_path / "out.jsonl").read_text()
+
+
+def test_two_long_scans_with_one_name_are_two_inputs(tmp_path):
+    for total, size in [(1, (600, 800)), (2, (500, 700))]:
+
+        def page(canvas, size=size):
+            canvas.setPageSize(size)
+            scan(canvas)
+
+        with SyncClient(ScriptedBackend(json.dumps({"total": total}))) as client:
+            document = Document(pdf(*[page] * 9), name="scan.pdf")
+            [result] = client.map([document], object_of(total=NUMBER), store=tmp_path / "out.jsonl")
+        assert result.value == {"total": total}

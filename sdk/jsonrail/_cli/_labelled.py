@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -88,17 +88,18 @@ class JoinedLabels:
             entries = load_labels(path)
         found = self._find_inputs(entries, inputs)
         stored = _stored_values(results, entries, found, output)
-        entry: Label | TableEntry
-        for number, entry in enumerate(entries):
-            if not found[number]:
-                with suppress(ConfigError):
-                    label = entry if isinstance(entry, Label) else table.label(entry, str)
-                    self.without_input += [label] if label.checked else []
-            for position, row in found[number]:
-                source: Callable[[], str] = cache(partial(input_text, row))
-                self._add(
-                    position, row, entry if isinstance(entry, Label) else table.label(entry, source, stored.get(number))
-                )
+
+        def read(number: int, row: Row | None) -> Label:
+            entry = entries[number]
+            if isinstance(entry, Label):
+                return entry
+            return table.label(entry, cache(lambda: input_text(row) if row else ""), stored.get(number))
+
+        for number, rows in enumerate(found):
+            for position, row in rows:
+                self._add(position, row, read(number, row))
+            if not rows and (label := read(number, None)).checked:
+                self.without_input.append(label)
         if self.without_input and not self.by_position:
             raise ConfigError(
                 f"No label of {path} belongs to one of the inputs. The first has the id "
