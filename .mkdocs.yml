@@ -62,6 +62,7 @@ nav:
       - evidence.md
       - evaluation.md
       - learning.md
+      - review.md
       - streaming.md
       - tools.md
       - bulk.md

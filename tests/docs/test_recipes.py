@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 from jsonrail._cli import main
 from jsonrail.testing import Reply, ScriptedServer
+from tests.cli.orders import read_rows, write_rows
 from tests.documents.files import pdf, table
 from tests.evaluation.pages import parse
 
@@ -47,7 +48,7 @@ def test_from_a_folder_of_pdfs_to_a_table(tmp_path, monkeypatch):
 def test_extract_measure_and_review(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    _, extract, measure, review = COMMANDS
+    _, extract, measure, review, learn = COMMANDS
     with ScriptedServer(nearly_right) as server:
         model = ["--base-url", server.base_url]
         runs = [CliRunner().invoke(main, command) for command in (extract + model, measure, review + model)]
@@ -58,3 +59,10 @@ def test_extract_measure_and_review(tmp_path, monkeypatch):
     assert "HARBOUR CAFE" in parse(Path("review.html").read_text("utf-8")).with_class("jr-source")[0].text
     with open("values.csv", encoding="utf-8-sig", newline="") as file:
         assert next(csv.DictReader(file))["doubtful"] == "/total"
+
+    first, *others = read_rows()
+    write_rows([first | {"total": "9.40", "checked": "x"}, *others])
+    with ScriptedServer(nearly_right) as server:
+        assert CliRunner().invoke(main, [*learn, "--base-url", server.base_url]).exit_code == 0
+    assert all("HARBOUR CAFE" in str(request.json["messages"]) for request in server.requests)
+    assert (read_rows()[0]["total"], read_rows()[0]["doubtful"]) == ("9.4", "")

@@ -194,7 +194,11 @@ def input_text(row: Row) -> str:
     """Return a row's own text, without the words of a template. It is empty if the row cannot be used."""
     try:
         material = Material.of(row.prompt)
-        return material.contents.text if material else source_text(to_messages(row.prompt)) or ""
+        if material:
+            return material.contents.text
+        messages = to_messages(row.prompt)
+        # Messages that hold an image have no source, and stand for themselves.
+        return "" if row.error else source_text(messages) or as_written(list(messages))
     except ConfigError:
         return ""
 

@@ -36,7 +36,7 @@ function count(index, itsTree) {
   const state = queue[index].lastElementChild;
   const isComplete = !nodes.some(isOpen);
   state.className = `jr-state jr-${left ? "doubtful" : isComplete ? "sure" : "middling"}`;
-  state.textContent = left || (isComplete ? "✓" : "◐");
+  state.textContent = left ? `${left} left` : isComplete ? "✓" : "partly";
   state.title = left ? "Doubtful values left" : isComplete ? "All checked" : "The doubtful values are checked";
 }
 
