@@ -76,7 +76,7 @@ def test_a_model_may_reason_before_the_constraint_starts(bench, think):
 
 
 def test_a_reply_that_reasons_can_share_a_step_with_one_under_a_mask(bench):
-    masked = bench.engine.prepare(Request([{"content": "?"}], Choice("a", "b"))).plan(None).picks[0].request
+    masked = PickRequest(0, bench.vocabulary.mask_of(map(bench.vocabulary.find, (b"a", b"b"))), 0, 1, 0)
     logits = torch.zeros(2, bench.vocabulary.width).index_fill(1, torch.tensor([500]), 50)
     free, bound = pick_tokens(logits, [PickRequest(0, None, 1, 1, 0.5), masked])
     assert (free.token, bench.vocabulary.pieces[bound.token]) == (500, b"a")

@@ -168,5 +168,6 @@ def test_every_end_token_ends_a_reply(bench, tokenizer):
 
 def test_logits_past_the_vocabulary_are_never_chosen(bench, tokenizer):
     assert bench.vocabulary.width == len(tokenizer) + 91
-    mask = bench.engine.prepare(Request([{"content": "?"}])).plan(None).picks[0].request.mask
+    generation = bench.engine.prepare(Request([{"content": "?"}], temperature=1))
+    mask = generation.pick_requests(generation.plan(None))[0].mask
     assert 0 < int.from_bytes(mask, "little").bit_length() <= len(tokenizer)

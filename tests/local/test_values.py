@@ -300,7 +300,8 @@ def test_no_part_of_a_replaced_value_is_sent_wherever_the_limit_falls(bench, mod
     assert not any("/" in text or "1.234,5" in text for text in texts)
 
 
-def test_free_text_streams_while_it_is_written(bench, model):
+def test_free_text_streams_while_it_is_written(bench, model, monkeypatch):
+    monkeypatch.setattr("jsonrail.backends._local.scheduling._engine._DELTA_INTERVAL", 0)
     model('{"a": "one two three four"}')
     generation = bench.engine.prepare(Request([{"content": "Go"}], record(a={"type": "string", "maxLength": 99})))
     sent, take_delta = [], generation.take_delta

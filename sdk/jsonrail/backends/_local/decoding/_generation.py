@@ -11,6 +11,9 @@ With "Maria Lopez, 31" in the prompt and `{"name": "Maria` written, one pass can
     fed       Maria      ␣Lopez     ",  ␣"  age  ":  ␣
     picked    ␣Lopez     ",                          3
 
+A greedy pick is first made without a mask, since the grammar nearly always allows the argmax token. Only if it does not
+is the mask computed, and the pick made again. A sample needs its mask at once, and gets it while the pass is running.
+
 A generation keeps two views of the reply. The transcript has the tokens that the model reads, and the grammar has the
 text that the caller gets. They differ by the reasoning, and wherever the package `intent` has stepped in.
 """
@@ -20,7 +23,7 @@ from __future__ import annotations
 import codecs
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._result import Finish, Usage
@@ -102,11 +105,12 @@ class Generation:
         drafts, for a runner that cannot take tokens back.
         """
         if self._reasoning.state is ReasoningState.ACTIVE:
-            return StepPlan(picks=[self._planned_pick(mask=None)])
+            return self._single_pick(self._pick_request(self._sampling()))
         if self._writer.is_on_detour:
-            return StepPlan(picks=[self._planned_detour_pick()])
+            # A detour asks what the model meant, so its picks are greedy whatever the request's temperature is.
+            return self._single_pick(self._pick_request(Sampling(), self._writer.detour_mask())._replace(logprobs=True))
         if self._writer.expects_leading_space:
-            return StepPlan(picks=[self._planned_pick(self._grammar.compiled.first_mask_with_space)])
+            return self._single_pick(self._pick_request(self._sampling(), self._grammar.compiled.first_mask_with_space))
         start = self._grammar.savepoint()
         plan = self._speculate(step_cost)
         self._grammar.roll_back(start)
@@ -117,9 +121,11 @@ class Generation:
         grammar, plan = self._grammar, StepPlan()
         chance = 1.0  # That the whole draft so far is right.
         awaits_argmax = self._awaits_argmax
+        sampling, max_draft = self._sampling(), min(MAX_DRAFT, self.transcript.room - 1)
         while True:
-            mask, forced = grammar.mask(), grammar.forced_tokens()
-            planned = self._planned_pick(mask, ahead=len(plan.draft), is_forced=bool(forced))
+            forced, place = grammar.forced_tokens(), grammar.savepoint()
+            request = self._pick_request(sampling, ahead=len(plan.draft))
+            planned = PlannedPick(request, place, is_forced=bool(forced), needs_mask=True, guesses=[])
             plan.picks.append(planned)
             if step_cost is None or grammar.done:
                 return plan
@@ -129,33 +135,35 @@ class Generation:
                 grammar.write_token(forced[0], is_forced=True)
                 tokens, awaits_argmax = forced[:1], False
             else:
-                planned.guesses.extend(guess_next(self._prompt, self._named_labels, grammar, mask))
+                planned.guesses.extend(guess_next(self._prompt, self._named_labels, grammar))
                 if not planned.guesses:
                     return plan
                 best = max(planned.guesses, key=self._rates.rate)
                 chance *= self._rates.rate(best)
-                before = grammar.savepoint()
                 grammar.write_token(best.token)
                 tokens = [best.token]
-                awaits_argmax = pending_quote_in(self._vocabulary.pieces[best.token], before) is not None
+                awaits_argmax = pending_quote_in(self._vocabulary.pieces[best.token], place) is not None
             if not awaits_argmax:
                 tokens += self._writer.skip_forced(limit=MAX_DRAFT)
 
-            has_room = len(plan.draft) + len(tokens) <= min(MAX_DRAFT, self.transcript.room - 1)
+            has_room = len(plan.draft) + len(tokens) <= max_draft
             leads_to_a_pick = awaits_argmax or not grammar.done
             pays = chance * step_cost >= (1 - chance) * len(tokens)
             if not (has_room and leads_to_a_pick and pays and len(plan.picks) < MAX_PICKS):
                 return plan
             plan.draft += tokens
 
-    def _planned_pick(self, mask: bytes | None, *, ahead: int = 0, is_forced: bool = False) -> PlannedPick:
-        """Plan the pick that follows the transcript and `ahead` tokens of a draft."""
-        position = len(self.transcript) + ahead - 1
-        temperature, top_p, top_k = self._sampling()
+    def _single_pick(self, request: PickRequest) -> StepPlan:
+        place = self._grammar.savepoint()
+        return StepPlan(picks=[PlannedPick(request, place, is_forced=False, needs_mask=False, guesses=[])])
+
+    def _pick_request(self, sampling: Sampling, mask: bytes | None = None, ahead: int = 0) -> PickRequest:
+        """Ask for the token that follows the transcript and `ahead` tokens of a draft."""
+        position = len(self.transcript.tokens) + ahead - 1
+        temperature, top_p, top_k = sampling
         # A draw belongs to a position, not to a step, so neither drafts nor other requests change a seeded reply.
         draw = random.Random(f"{self._seed} {position}").random() if temperature else 0.0
-        request = PickRequest(position, mask, temperature, top_p, draw, self._request.logprobs, top_k)
-        return PlannedPick(request, len(self._grammar.text), is_forced, guesses=[])
+        return PickRequest(position, mask, temperature, top_p, draw, self._request.logprobs, top_k)
 
     def _sampling(self) -> Sampling:
         """Reasoning models loop when they reason greedily, so their own settings fill in for the caller's."""
@@ -166,38 +174,59 @@ class Generation:
             sampling = Sampling(request.temperature or 0.0)
         return sampling if request.top_p is None else sampling._replace(top_p=request.top_p)
 
-    def _planned_detour_pick(self) -> PlannedPick:
-        """A detour asks what the model meant, so its picks are greedy whatever the request's temperature is."""
-        request = PickRequest(len(self.transcript) - 1, self._writer.detour_mask(), 0.0, 1.0, 0.0, logprobs=True)
-        return PlannedPick(request, len(self._grammar.text), is_forced=False, guesses=[])
-
     @property
     def _awaits_argmax(self) -> bool:
         """Whether the next argmax token decides something: what a quote meant, or whether the model will reason."""
         return self._writer.has_pending_quote or self._reasoning.state is ReasoningState.POSSIBLE
 
+    # During a forward pass
+
+    def pick_requests(self, plan: StepPlan) -> list[PickRequest]:
+        """What the sampler is asked first: the plan's picks, with a mask for each that is not greedy."""
+        grammar, requests = self._grammar, []
+        for planned in plan.picks:
+            if planned.needs_mask and planned.request.temperature:
+                grammar.roll_forward(planned.place)
+                requests.append(planned.request._replace(mask=grammar.mask()))
+            else:
+                requests.append(planned.request)
+        if plan.picks:
+            grammar.roll_back(plan.picks[0].place)
+        return requests
+
     # After a forward pass
 
-    def settle(self, plan: StepPlan, picks: list[Pick]) -> None:
-        """Take the picks for as long as the reply follows the draft."""
-        start = len(self.transcript) - 1
-        fed = [self.tokens[start], *plan.draft]
+    def settle(self, plan: StepPlan, picks: list[Pick], pick_again: Callable[[int, PickRequest], Pick]) -> None:
+        """Take the picks for as long as the reply follows the draft.
+
+        `pick_again` takes the index of one of the picks, and a new request for the same logits.
+        """
+        grammar, tokens = self._grammar, self.transcript.tokens
+        start = len(tokens) - 1
+        fed = [tokens[start], *plan.draft]
 
         def is_due(planned: PlannedPick) -> bool:
-            """Whether the reply stands exactly where the pick's logits and mask suppose."""
-            follows_draft = self.tokens[start:] == fed[: planned.request.position + 1 - start]
-            return follows_draft and len(self._grammar.text) == planned.text_length and not self.is_over
+            """Whether the reply stands exactly where the pick's logits suppose."""
+            follows_draft = tokens[start:] == fed[: planned.request.position + 1 - start]
+            return follows_draft and len(grammar.text) == planned.place.text_length and not self.is_over
 
-        for planned, pick in zip(plan.picks, picks, strict=True):
+        for index, planned in enumerate(plan.picks):
+            pick = picks[index]
             if not is_due(planned):
                 return
-            self._rates.observe(planned.guesses, pick.token)
             if self._awaits_argmax:
                 self._decide(pick.argmax)
-            if is_due(planned):
-                self._take(planned, pick)
+                if not is_due(planned):
+                    continue
+            if planned.needs_mask and not planned.request.temperature and not self._is_allowed(planned, pick.token):
+                pick = pick_again(index, planned.request._replace(mask=grammar.mask()))
+            self._rates.observe(planned.guesses, pick.token)
+            self._take(planned, pick)
             if self._writer.is_on_detour:
                 return
+
+    def _is_allowed(self, planned: PlannedPick, token: int) -> bool:
+        return any(guess.token == token for guess in planned.guesses) or self._grammar.allows(token)
 
     def _decide(self, argmax: int) -> None:
         if self._writer.has_pending_quote:

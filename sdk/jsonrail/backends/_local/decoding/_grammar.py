@@ -1,4 +1,9 @@
-"""One reply's text and its state in the grammar: the logit mask, the jump-forward tokens, and rollback."""
+"""One reply's text and its state in the grammar: the logit mask, the jump-forward tokens, and rollback.
+
+A draft is written, rolled back, and then mostly written again as the model confirms it. So a rollback only moves back
+along a path of savepoints, and keeps the rest of it. Writing the same tokens again moves forward along that path, where
+the grammar's answers are known already. The matcher catches up only when it has to be asked something new.
+"""
 
 from __future__ import annotations
 
@@ -6,17 +11,21 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
+
+from llguidance import LLMatcher
 
 from jsonrail._types._events import Repair
 from jsonrail._types._outputs import Tagged
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
 from jsonrail.backends._local.decoding._compile import CompiledGrammar, refusal
 from jsonrail.backends._local.decoding._json_cursor import JsonCursor, LexerState
-from jsonrail.backends._local.decoding._vocabulary import mask_size
+from jsonrail.backends._local.decoding._vocabulary import allows, mask_size
 
 # A fraction such as a third has no end. A float holds 17 of its digits, so ending it after this many changes no value.
-_LONG_FRACTION = re.compile(rb"-?(?=[0-9]*\.)[0.]*[1-9](?:\.?[0-9]){23,}")
+_MAX_DIGITS = 24
+_LONG_FRACTION = re.compile(rb"-?(?=[0-9]*\.)[0.]*[1-9](?:\.?[0-9]){%d,}" % (_MAX_DIGITS - 1))
 #: Finds the tokens that would go on with a JSON number.
 EXTENDS_NUMBER = re.compile(rb"\A[0-9.eE]")
 _STARTS_WITH_DIGIT = re.compile(rb"\A[0-9]")
@@ -42,14 +51,24 @@ class OpenValue(NamedTuple):
         return bytes(grammar.text[self.content_start :])
 
 
-class Savepoint(NamedTuple):
-    """A state that a `GrammarState` can roll back to."""
+@dataclass(slots=True, eq=False)
+class Savepoint:
+    """The state of a `GrammarState` after one write."""
 
-    #: How many tokens the matcher had consumed.
+    #: How many writes lead here.
+    depth: int
+    #: The tokens and the text of the last of them.
+    tokens: list[int]
+    data: bytes
+    #: How many tokens the matcher consumes on the way here.
     consumed: int
     text_length: int
     chosen_length: int
     cursor: JsonCursor
+    open_value: OpenValue | None = None
+    #: These are `None` until the matcher has been asked.
+    forced_tokens: list[int] | None = None
+    is_done: bool | None = None
 
 
 class _NarrowedMask(NamedTuple):
@@ -75,26 +94,38 @@ class GrammarState:
         self.repairs: list[Repair] = []
         self._matcher = compiled.matcher.deep_copy()
         self._before_name = before_name.encode()
-        self._consumed = 0
-        #: The state before each write.
-        self._history: list[Savepoint] = []
+        self._here = Savepoint(0, [], b"", 0, 0, 0, self.cursor)
+        self._path = [self._here]
+        #: The savepoint of the path at which the matcher stands.
+        self._matched = self._here
         self._narrowed: _NarrowedMask | None = None
 
     @property
     def done(self) -> bool:
         """Whether the text is whole, so that nothing can follow it."""
-        return self._matcher.is_stopped()
+        here = self._here
+        if here.is_done is None:
+            here.is_done = self._matcher_here().is_stopped()
+        return here.is_done
 
     def mask(self) -> bytes:
         """The logit mask for the next token."""
         if self._narrowed and self._narrowed.text_length == len(self.text):
             return self._narrowed.mask
         # llguidance pads its masks, by a whole word where the width is a multiple of 32.
-        mask = self._matcher.compute_bitmask()[: mask_size(self.vocabulary.width)]
+        mask = self._matcher_here().compute_bitmask()[: mask_size(self.vocabulary.width)]
         self._raise_if_failed()
-        if self.cursor.after_digit and _LONG_FRACTION.fullmatch(self.cursor.tail):
-            return self._without(mask, _STARTS_WITH_DIGIT)
-        return mask
+        return self._without(mask, _STARTS_WITH_DIGIT) if self._is_in_long_fraction() else mask
+
+    def allows(self, token: int) -> bool:
+        """Whether the mask has this token. Asking for one token costs a small part of what the mask does."""
+        vocabulary = self.vocabulary
+        is_narrowed = self._narrowed and self._narrowed.text_length == len(self.text)
+        if is_narrowed or self._is_in_long_fraction() or token in vocabulary.special or not vocabulary.pieces[token]:
+            return allows(self.mask(), token)
+        if forced := self.forced_tokens():
+            return token == forced[0]
+        return self._matcher_here().validate_tokens([token]) == 1
 
     def ban(self, pattern: re.Pattern[bytes]) -> bool:
         """Take the tokens that match `pattern` out of the next mask. Returns whether that changed the mask."""
@@ -104,7 +135,10 @@ class GrammarState:
 
     def forced_tokens(self) -> list[int]:
         """The tokens that must come next. llguidance leaves out a last one that could merge with what follows."""
-        return [] if self.done else self._matcher.compute_ff_tokens()
+        here = self._here
+        if here.forced_tokens is None:
+            here.forced_tokens = [] if self.done else self._matcher_here().compute_ff_tokens()
+        return here.forced_tokens
 
     def accepts(self, data: bytes) -> bool:
         """Whether `data` may come next, however it is cut into tokens."""
@@ -112,7 +146,7 @@ class GrammarState:
 
     def accepted_length(self, data: bytes) -> int:
         """How many of the first bytes of `data` may come next."""
-        return self._matcher.validate_tokens(self.vocabulary.byte_tokens(data))
+        return self._matcher_here().validate_tokens(self.vocabulary.byte_tokens(data))
 
     def accepts_number(self, number: bytes) -> bool:
         """Whether `number` may come next as a whole JSON number, and not only as the start of one."""
@@ -132,15 +166,7 @@ class GrammarState:
 
     def open_value(self) -> OpenValue | None:
         """The value at the end of the text. Keys, `true`, `false` and `null` do not count."""
-        cursor, length = self.cursor, len(self.text)
-        if cursor.in_string:
-            return None if cursor.at_key else OpenValue(length - cursor.string_length - 1, is_string=True)
-        if cursor.state is LexerState.JSON and (cursor.tail or self.text.endswith(b",")):
-            number = _NUMBER_AT_END.search(bytes(self.text[-_LONGEST_NUMBER:]))
-            if number:
-                # The tail is the better witness, since the text before a tagged value may end in digits too.
-                return OpenValue(length - len(cursor.tail or number.group()), is_string=False)
-        return None
+        return self._here.open_value
 
     def open_tool_name(self, more: bytes = b"") -> bytes | None:
         """What has been written of a tool's name, if the text ends in one once `more` is added."""
@@ -160,34 +186,33 @@ class GrammarState:
 
     def write_token(self, token: int, *, is_forced: bool = False) -> None:
         """Write a token that the mask allows."""
-        self._consume([token], self.vocabulary.pieces[token])
-        if not is_forced:
-            self.chosen_length = len(self.text)
+        piece = self.vocabulary.pieces[token]
+        self._write([token], piece, self.chosen_length if is_forced else len(self.text) + len(piece))
 
     def write_text(self, data: bytes) -> None:
         """Write text that the grammar accepts."""
         if data:
-            self._consume(self.vocabulary.encode(data), data)
-            self.chosen_length = len(self.text)
+            self._write(self.vocabulary.encode(data), data, len(self.text) + len(data))
 
     def savepoint(self) -> Savepoint:
-        return Savepoint(self._consumed, len(self.text), self.chosen_length, self.cursor)
+        return self._here
 
     def roll_back(self, savepoint: Savepoint) -> None:
-        if self._consumed > savepoint.consumed:
-            self._matcher.rollback(self._consumed - savepoint.consumed)
-            self._raise_if_failed()
-        self._consumed = savepoint.consumed
-        self.cursor = savepoint.cursor
-        self.chosen_length = savepoint.chosen_length
         del self.text[savepoint.text_length :]
-        while self._history and self._history[-1].consumed >= savepoint.consumed:
-            self._history.pop()
+        self._move_to(self._path[savepoint.depth])
+
+    def roll_forward(self, savepoint: Savepoint) -> None:
+        """Undo a rollback. Nothing else may have been written since."""
+        for later in self._path[self._here.depth + 1 : savepoint.depth + 1]:
+            self.text += later.data
+        self._move_to(savepoint)
 
     def cut_text(self, length: int) -> None:
         """Take back all but the first `length` bytes of the text, even if that falls inside a token."""
         if length < len(self.text):
-            savepoint = next(earlier for earlier in reversed(self._history) if earlier.text_length <= length)
+            savepoint = self._here
+            while savepoint.text_length > length:
+                savepoint = self._path[savepoint.depth - 1]
             kept = bytes(self.text[savepoint.text_length : length])
             self.roll_back(savepoint)
             self.write_text(kept)
@@ -201,26 +226,63 @@ class GrammarState:
         try:
             yield
         finally:
-            self.write_text(rest)
-            self.chosen_length = chosen_length
+            self._write(self.vocabulary.encode(rest) if rest else [], rest, chosen_length)
+
+    def _is_in_long_fraction(self) -> bool:
+        cursor = self.cursor
+        return len(cursor.tail) > _MAX_DIGITS and cursor.after_digit and bool(_LONG_FRACTION.fullmatch(cursor.tail))
 
     def _without(self, mask: bytes, pattern: re.Pattern[bytes]) -> bytes:
         remaining = int.from_bytes(mask) & ~int.from_bytes(self.vocabulary.matching(pattern))
         # If the grammar allows nothing else, it has the last word.
         return remaining.to_bytes(len(mask)) if remaining else mask
 
-    def _consume(self, tokens: list[int], data: bytes) -> None:
-        self._matcher.consume_tokens(tokens)
-        self._raise_if_failed()
-        self._history.append(self.savepoint())
-        self._consumed += len(tokens)
+    def _write(self, tokens: list[int], data: bytes, chosen_length: int) -> None:
+        here, path = self._here, self._path
+        depth = here.depth + 1
         self.text += data
-        self.cursor = self.cursor.after(data)
+        if depth < len(path):
+            if path[depth].tokens == tokens and path[depth].chosen_length == chosen_length:
+                self._move_to(path[depth])
+                return
+            if self._matched.depth >= depth:
+                self._matcher_here()
+            del path[depth:]
+        cursor, consumed = here.cursor.after(data), here.consumed + len(tokens)
+        value = _open_value(cursor, self.text)
+        path.append(Savepoint(depth, tokens, data, consumed, len(self.text), chosen_length, cursor, value))
+        self._move_to(path[depth])
+
+    def _move_to(self, savepoint: Savepoint) -> None:
+        self._here, self.cursor, self.chosen_length = savepoint, savepoint.cursor, savepoint.chosen_length
+
+    def _matcher_here(self) -> LLMatcher:
+        """The matcher, once it has caught up with the text."""
+        here, matched = self._here, self._matched
+        if matched is not here:
+            self._matched = here
+            if matched.consumed > here.consumed:
+                self._matcher.rollback(matched.consumed - here.consumed)
+            for savepoint in self._path[matched.depth + 1 : here.depth + 1]:
+                self._matcher.consume_tokens(savepoint.tokens)
+            self._raise_if_failed()
+        return self._matcher
 
     def _raise_if_failed(self) -> None:
         """llguidance does not raise. It enters an error state."""
         if self._matcher.is_error():
             raise refusal(self.constraint, self._matcher.get_error())
+
+
+def _open_value(cursor: JsonCursor, text: bytearray) -> OpenValue | None:
+    if cursor.in_string:
+        return None if cursor.at_key else OpenValue(len(text) - cursor.string_length - 1, is_string=True)
+    if cursor.state is LexerState.JSON and (cursor.tail or (text.endswith(b",") and not text.endswith(b'",'))):
+        number = _NUMBER_AT_END.search(text[-_LONGEST_NUMBER:])
+        if number:
+            # The tail is the better witness, since the text before a tagged value may end in digits too.
+            return OpenValue(len(text) - len(cursor.tail or number.group()), is_string=False)
+    return None
 
 
 def _first_cursor(constraint: Constraint | None) -> JsonCursor:

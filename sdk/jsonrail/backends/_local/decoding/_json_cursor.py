@@ -12,15 +12,18 @@ containers are `{[` and the tail is `re`.
 
 from __future__ import annotations
 
-from enum import Enum, auto
+import re
+from enum import IntEnum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 # This is enough of a value to find it in the prompt, and little enough to keep the cost of a byte constant.
 _TAIL_LENGTH = 48
 _PUNCTUATION = b"{[}],: \t\r\n"
+_QUOTE_OR_BACKSLASH = re.compile(rb'["\\]')
 
 
-class LexerState(Enum):
+class LexerState(IntEnum):
     TEXT = auto()
     JSON = auto()
     STRING = auto()
@@ -50,7 +53,7 @@ class JsonCursor(NamedTuple):
 
     @property
     def in_string(self) -> bool:
-        return self.state in (LexerState.STRING, LexerState.ESCAPE)
+        return self.state is LexerState.STRING or self.state is LexerState.ESCAPE
 
     @property
     def after_digit(self) -> bool:
@@ -64,12 +67,17 @@ class JsonCursor(NamedTuple):
 
     def after(self, data: bytes) -> JsonCursor:
         """The cursor once `data` has been written."""
-        if not self.in_json and not self.openers:
+        state, openers, containers, at_key, tail, length, in_quotation = self
+        if state is LexerState.STRING:
+            if not _QUOTE_OR_BACKSLASH.search(data):
+                tail = (tail + data)[-_TAIL_LENGTH:]
+                return JsonCursor(state, openers, containers, at_key, tail, length + len(data), in_quotation)
+            if data.startswith(b'"'):
+                # What the string held no longer matters, so the end of any other string in this place is the same.
+                return _after_bytes(JsonCursor(state, openers, containers, at_key), data)
+        elif state is LexerState.TEXT and not openers:
             return self
-        cursor = self
-        for byte in data:
-            cursor = cursor._after_byte(bytes([byte]))
-        return cursor
+        return _after_bytes(self, data)
 
     def closing_quote(self, data: bytes) -> int | None:
         """The index of the first quote in `data` that would close a string."""
@@ -136,3 +144,11 @@ class JsonCursor(NamedTuple):
         if containers:
             return self._replace(state=LexerState.JSON, containers=containers, tail=b"")
         return JsonCursor(LexerState.TEXT, self.openers, tail=byte)
+
+
+@lru_cache(maxsize=1024)
+def _after_bytes(cursor: JsonCursor, data: bytes) -> JsonCursor:
+    """Replies have the same punctuation in the same places over and over, so the result is cached."""
+    for byte in data:
+        cursor = cursor._after_byte(bytes([byte]))
+    return cursor

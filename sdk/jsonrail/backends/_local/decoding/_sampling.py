@@ -1,6 +1,6 @@
 """Picks tokens from logits, under each request's logit mask, temperature, top-k and top-p.
 
-On a GPU the masks are applied on the device, and reading the picks is the only time that a step waits for it.
+On a GPU the masks are applied on the device, and a call waits for it only once, to read the picks.
 """
 
 from __future__ import annotations
@@ -49,15 +49,18 @@ def _is_greedy(request: PickRequest) -> bool:
 
 
 def _pick_under_masks(logits: Tensor, requests: Sequence[PickRequest]) -> list[Pick | None]:
-    # The clamp keeps an allowed token ahead of the masked ones even if the model gave it minus infinity.
-    masked = torch.where(_unpack_masks(requests, logits), logits.clamp(min=-1e30), -torch.inf)
-    tokens = masked.max(dim=1).indices
+    masked, argmax = logits, logits.max(dim=1).indices
+    tokens = argmax.clone()
+    if any(request.mask for request in requests):
+        # The clamp keeps an allowed token ahead of the masked ones even if the model gave it minus infinity.
+        masked = torch.where(_unpack_masks(requests, logits), logits.clamp(min=-1e30), -torch.inf)
+        tokens = masked.max(dim=1).indices
     sampled_rows = [row for row, request in enumerate(requests) if not _is_greedy(request)]
     if sampled_rows:
         index = torch.tensor(sampled_rows).to(logits.device, non_blocking=True)
         tokens[index] = _sample(masked[index], [requests[row] for row in sampled_rows])
 
-    pairs = torch.stack([tokens, logits.max(dim=1).indices], dim=1)
+    pairs = torch.stack([tokens, argmax], dim=1)
     logprobs = logits.log_softmax(dim=1).gather(1, pairs)
     # Tokens and probabilities leave the device in one copy. float32 holds every token's id exactly.
     results = torch.cat([pairs.float(), logprobs], dim=1).tolist()

@@ -14,13 +14,14 @@ from typing import Literal, NamedTuple
 
 from jsonrail.backends._local.decoding._grammar import GrammarState
 from jsonrail.backends._local.decoding._prompt import Prompt
-from jsonrail.backends._local.decoding._vocabulary import allows
 
 # The lengths of the reply's suffixes that are looked up, the most telling first.
 _SUFFIX_LENGTHS = (32, 16, 8, 4)
 _CONTINUATION_LENGTH = 24
 # A reply is searched this far back for its own earlier text, which keeps the cost of a guess constant.
 _OWN_TEXT_LENGTH = 4096
+# No token reaches past the end of a word, so the first one shows in this much of a text.
+_FIRST_WORD = re.compile(rb"[^\w\x80-\xff]*[\w\x80-\xff]*")
 _STRING_ENDS = (b'",', b'"}', b'"]', b'"')
 _OTHER_ENDS = (b",", b"}", b"]")
 _WHAT_FOLLOWS = re.compile(
@@ -85,8 +86,8 @@ class AcceptanceRates:
             self._hits_and_tries[guess.action, guess.situation] = (hits, tries + 1)
 
 
-def guess_next(prompt: Prompt, named_labels: list[bytes], grammar: GrammarState, mask: bytes) -> list[Guess]:
-    """The guesses that `mask` allows. Lookup is on bytes, because a word has other tokens after a quote."""
+def guess_next(prompt: Prompt, named_labels: list[bytes], grammar: GrammarState) -> list[Guess]:
+    """The guesses that the grammar allows. Lookup is on bytes, because a word has other tokens after a quote."""
     cursor, vocabulary = grammar.cursor, grammar.vocabulary
     value = cursor.tail if cursor.in_json else b""
     match, continuation = _look_up(prompt, grammar.text, value, in_string=cursor.in_string)
@@ -99,15 +100,17 @@ def guess_next(prompt: Prompt, named_labels: list[bytes], grammar: GrammarState,
     situation = Situation(match, follows.lastgroup, cursor.in_string, value.istitle(), min(value.count(b" "), 3))
 
     guesses = []
-    copied = vocabulary.encode(continuation)
-    if copied and allows(mask, copied[0]):
+    word = _FIRST_WORD.match(continuation)
+    assert word
+    copied = vocabulary.encode_often(word.group())
+    if copied and grammar.allows(copied[0]):
         guesses.append(Guess(copied[0], "copy", situation, _PRIOR_OF_BEST_GUESS))
     if value:
-        endings = _STRING_ENDS if cursor.in_string else _OTHER_ENDS
-        allowed = [token for token in map(vocabulary.find, endings) if token is not None and allows(mask, token)]
-        if allowed:
-            prior = _PRIOR_OF_SECOND_GUESS if guesses else _PRIOR_OF_BEST_GUESS
-            guesses.append(Guess(allowed[0], "end", situation, prior))
+        for token in map(vocabulary.find, _STRING_ENDS if cursor.in_string else _OTHER_ENDS):
+            if token is not None and grammar.allows(token):
+                prior = _PRIOR_OF_SECOND_GUESS if guesses else _PRIOR_OF_BEST_GUESS
+                guesses.append(Guess(token, "end", situation, prior))
+                break
     return guesses
 
 

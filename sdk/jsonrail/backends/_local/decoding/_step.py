@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from jsonrail.backends._local.decoding._grammar import Savepoint
 from jsonrail.backends._local.decoding._speculation import Guess
 
 _MIN_LOGPROB = math.log(0.02)
@@ -62,10 +63,12 @@ class PlannedPick(NamedTuple):
     """A request for a token, with what the generation must know to use the answer."""
 
     request: PickRequest
-    #: The length of the reply's text for which the mask was computed.
-    text_length: int
+    #: The state of the grammar for which the token is picked.
+    place: Savepoint
     #: The grammar allows only one token. The model is consulted to learn what it thinks of that token.
     is_forced: bool
+    #: The token must be one that the grammar allows there, although `request` has no mask.
+    needs_mask: bool
     #: What speculation expected the token to be.
     guesses: list[Guess]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,6 +21,7 @@ _UNPRINTABLE = [*range(33), *range(127, 161), 173]
 _BYTE_LEVEL = {0x100 + index: byte for index, byte in enumerate(_UNPRINTABLE)}
 # SentencePiece puts "▁" before any text. This character merges with nothing, so it can absorb that and be cut off.
 _SENTINEL = "\x02"
+_CACHED_TEXTS = 4096
 
 
 class Vocabulary:
@@ -42,6 +43,9 @@ class Vocabulary:
         self.adds_space = self.decode(self._encode("a")) != b"a"
         self._sentinel = _SENTINEL if self.adds_space else ""
         self._sentinel_length = len(self._encode(self._sentinel))
+        # Rust holds its callback out of the collector's sight, so this must not lead back to this object.
+        #: Like `encode`, for the short texts that come up in reply after reply. Its results must not be changed.
+        self.encode_often = lru_cache(maxsize=_CACHED_TEXTS)(copy.copy(self).encode)
         self.for_llguidance = self._llguidance_tokenizer()
         self._masks_by_pattern: dict[re.Pattern[bytes], bytes] = {}
 
@@ -96,9 +100,8 @@ class Vocabulary:
 
     def _llguidance_tokenizer(self) -> LLTokenizer:
         table = [_SPECIAL + piece if token in self.special else piece for token, piece in enumerate(self.pieces)]
-        # Rust holds the callback out of the collector's sight, so it must not lead back to this object.
         source = _TokenizerShim(
-            tokens=table, eos_token_id=min(self.end_tokens), bos_token_id=None, encode=copy.copy(self).encode
+            tokens=table, eos_token_id=min(self.end_tokens), bos_token_id=None, encode=self.encode_often
         )
         return LLTokenizer(TokenizerWrapper(source), eos_token=sorted(self.end_tokens))
 

@@ -81,6 +81,7 @@ class Paged(Runner):
 
     chunk = 2048
     step_cost = GPU_STEP_COST
+    is_asynchronous = True
 
     def __init__(self, model: Any, slots: int, context: int, pages: int, lean: LeanLlama | None = None) -> None:
         self.slots = slots

@@ -55,6 +55,8 @@ class Runner(ABC):
     #: The fixed cost of a step, counted in tokens, which is what a right draft saves. It is `None` for a runner whose
     #: slots cannot be cut back or copied, and which therefore gets neither drafts nor prefix caching.
     step_cost: float | None
+    #: `forward` returns as soon as the device has been given the pass.
+    is_asynchronous = False
 
     @abstractmethod
     def forward(self, feeds: Sequence[Feed]) -> Tensor:

@@ -5,7 +5,11 @@ A step is one forward pass for all running requests, in four parts:
 1. Admit. Abandoned requests are dropped, and waiting ones get a slot of the key-value cache.
 2. Plan. Each request says which tokens it feeds, and where it needs a token picked.
 3. Run. The runner computes the logits, and the sampler picks the tokens.
-4. Settle. Each request takes its picks, and its new text goes to its caller's outbox.
+4. Settle. Each request takes its picks.
+
+The new text then goes to the callers' outboxes. Reading it, and preparing the requests that follow, is about half of
+the host's work, and shares the interpreter's lock with this thread. So on a GPU the text is sent only once the next
+pass has been launched, and the callers work while this thread waits for the device.
 
 A request that has to sit a step out is told so, and its caller's deadline starts again.
 
@@ -14,10 +18,12 @@ An error fails only the request that caused it. If a shared pass fails, each of 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
-from itertools import islice
+from functools import partial
 from queue import SimpleQueue
 from threading import RLock
 from typing import Any, NamedTuple
@@ -37,7 +43,7 @@ from jsonrail.backends._local.decoding._grammar import GrammarState
 from jsonrail.backends._local.decoding._prompt import PromptBuilder
 from jsonrail.backends._local.decoding._sampling import pick_tokens
 from jsonrail.backends._local.decoding._speculation import AcceptanceRates
-from jsonrail.backends._local.decoding._step import Pick, Sampling, StepPlan
+from jsonrail.backends._local.decoding._step import Pick, PickRequest, Sampling, StepPlan
 from jsonrail.backends._local.decoding._vocabulary import Vocabulary
 from jsonrail.backends._local.images._encoder import ImageEncoder, Vision
 from jsonrail.backends._local.runners._images import EncodedImages, run_feeds
@@ -45,6 +51,9 @@ from jsonrail.backends._local.runners._runner import Feed, Runner
 from jsonrail.backends._local.scheduling._outbox import Outbox
 from jsonrail.backends._local.scheduling._scheduler import EngineJob, Scheduler, common_prefix_length
 from jsonrail_schema import JsonrailError
+
+# A delta costs its caller more than a token costs the engine, so a request gets at most one in this many seconds.
+_DELTA_INTERVAL = 0.05
 
 
 class _Work(NamedTuple):
@@ -83,6 +92,8 @@ class Engine:
         self._prompt_builder = PromptBuilder(tokenizer, vocabulary, context, processor)
         self._rates = AcceptanceRates()
         self._scheduler = Scheduler(runner)
+        #: The jobs that have taken picks since the last deltas were sent.
+        self._advanced: deque[EngineJob] = deque()
         #: `None` tells the decode thread to stop.
         self._arrivals: SimpleQueue[EngineJob | None] = SimpleQueue()
         self._lock = RLock()
@@ -145,11 +156,14 @@ class Engine:
                     batch = self._plan()
                     self._step(batch)
                     self._tell_queued_jobs(batch)
+                    if not (self.runner.is_asynchronous and self._scheduler.running):
+                        self._send_deltas()
         except Exception as error:
             # Even cleaning up after a request has failed, as it does after a fault in the device.
             failure = translated(error)
             self.close()
             self._wait_for_work()  # This collects the jobs that arrived before the engine closed.
+        self._send_deltas()
         for job in self._scheduler.jobs():
             job.outbox.fail(copy(failure))
         # Callers may still refer to the engine, and they must not keep the weights and the cache alive.
@@ -204,19 +218,31 @@ class Engine:
     def _step(self, batch: list[_Work]) -> None:
         if not batch:
             return
-        requests = [planned.request for work in batch for planned in work.plan.picks]
         try:
             logits = run_feeds(self.runner, [work.feed for work in batch])
-            picks = iter(pick_tokens(logits, requests) if requests else [])
+            self._send_deltas()
+            requests = [request for job, _, plan in batch for request in job.generation.pick_requests(plan)]
+            picks = pick_tokens(logits, requests) if requests else []
         except Exception as error:
             failure = translated(error)
         else:
+            row = 0
             for work in batch:
                 with self._failing_only(work.job):
-                    self._settle(work, list(islice(picks, len(work.plan.picks))))
+                    self._settle(work, picks[row : row + len(work.plan.picks)], partial(_pick_again, logits, row))
+                row += len(work.plan.picks)
             return
         # This stands outside the `except` block, whose traceback would keep the failed pass's tensors alive.
         self._recover(batch, failure)
+
+    def _send_deltas(self) -> None:
+        now = time.monotonic()
+        while self._advanced:
+            job = self._advanced.popleft()
+            if job.generation.is_over or now >= job.next_delta_at:
+                with self._failing_only(job):
+                    if _send_delta(job):
+                        job.next_delta_at = now + _DELTA_INTERVAL
 
     def _tell_queued_jobs(self, batch: list[_Work]) -> None:
         """Keep the step that has just run off the clocks of the jobs that had no part in it."""
@@ -234,12 +260,12 @@ class Engine:
         for work in batch:
             self._step([work])
 
-    def _settle(self, work: _Work, picks: list[Pick | None]) -> None:
+    def _settle(self, work: _Work, picks: list[Pick | None], pick_again: Callable[[int, PickRequest], Pick]) -> None:
         job, feed, plan = work
         generation, slot = job.generation, self._scheduler.running[job]
         if None in picks:
             raise ServerError("The model's numbers overflowed.", hint='Use dtype="bfloat16" or dtype="float32".')
-        generation.settle(plan, [pick for pick in picks if pick])
+        generation.settle(plan, [pick for pick in picks if pick], pick_again)
 
         # The slot keeps the tokens that are still in the transcript, but for the last, whose logits are needed next.
         # A rejected draft is only forgotten: the next feed writes over its positions.
@@ -252,9 +278,7 @@ class Engine:
             self._scheduler.remove(job)
         if picks:
             job.is_in_prefill = False
-            _send_delta(job)
-        if generation.error:
-            job.outbox.fail(generation.error)
+            self._advanced.append(job)
 
     @contextmanager
     def _failing_only(self, job: EngineJob) -> Iterator[None]:
@@ -264,16 +288,28 @@ class Engine:
             self._fail(job, error)
 
     def _fail(self, job: EngineJob, error: Exception) -> None:
+        self._send_deltas()
         job.outbox.fail(translated(error))
         self._scheduler.remove(job)
         self._scheduler.evict_prefix_caches()
 
 
-def _send_delta(job: EngineJob) -> None:
-    for repaired in job.generation.take_repairs():
+def _pick_again(logits: torch.Tensor, first_row: int, index: int, request: PickRequest) -> Pick:
+    (pick,) = pick_tokens(logits[first_row + index : first_row + index + 1], [request])
+    assert pick
+    return pick
+
+
+def _send_delta(job: EngineJob) -> bool:
+    """Pass on what is new in a job's reply, and its error if it has one. Returns whether there was a delta."""
+    generation = job.generation
+    for repaired in generation.take_repairs():
         job.outbox.put(repaired)
-    if delta := job.generation.take_delta():
+    if delta := generation.take_delta():
         job.outbox.put(delta)
+    if generation.error:
+        job.outbox.fail(generation.error)
+    return delta is not None
 
 
 def _closed_error() -> JsonrailError:

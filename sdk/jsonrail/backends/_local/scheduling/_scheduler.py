@@ -16,7 +16,7 @@ deals in integers only.
 from __future__ import annotations
 
 import itertools
-from bisect import bisect_left
+import operator
 from dataclasses import dataclass, field
 
 from jsonrail.backends._local.decoding._generation import Generation
@@ -50,6 +50,8 @@ class EngineJob:
     arrival: int = field(default_factory=itertools.count().__next__)
     #: No token has been picked for it since it got its slot.
     is_in_prefill: bool = True
+    #: The time before which its caller is sent no more text, unless the reply is over.
+    next_delta_at: float = 0.0
 
 
 class Scheduler:
@@ -84,14 +86,18 @@ class Scheduler:
 
         # The last token is always fed, because its logits are needed.
         prompt = job.generation.tokens[:-1]
-        shared = {slot: common_prefix_length(slot.tokens, prompt) for slot in [*self.idle, *self.running.values()]}
-        lengths = {slot: self._runner.resume_point(slot.index, length) for slot, length in shared.items()}
-        source = max(lengths, key=lambda slot: lengths[slot])
-        cached = lengths[source]
+        source, cached, longest = self.idle[0], 0, 0
+        for slot in [*self.idle, *self.running.values()]:
+            if _may_share(slot.tokens, prompt, cached + 1):
+                shared = common_prefix_length(slot.tokens, prompt)
+                longest = max(longest, shared)
+                if (length := self._runner.resume_point(slot.index, shared)) > cached:
+                    source, cached = slot, length
         for other, slot in self.running.items():
-            coming = common_prefix_length(other.generation.tokens, prompt)
-            if coming > shared[slot] and coming >= cached + _WORTH_WAITING:
-                return
+            if _may_share(other.generation.tokens, prompt, cached + _WORTH_WAITING):
+                coming = common_prefix_length(other.generation.tokens, prompt)
+                if coming >= cached + _WORTH_WAITING and coming > common_prefix_length(slot.tokens, prompt):
+                    return
 
         # An idle slot is taken over, unless most of what it holds would be lost to later requests.
         takes_over = source in self.idle and 2 * cached >= len(source.tokens)
@@ -103,7 +109,6 @@ class Scheduler:
             target = source
         if cached and target is not source:
             self._runner.copy(source.index, target.index, cached)
-        longest = max(shared.values())
         self._runner.bookmark(target.index, longest if longest >= cached + _WORTH_WAITING else cached)
         self._start(job, target, cached)
 
@@ -174,6 +179,11 @@ def _needed_length(job: EngineJob) -> int:
 
 
 def common_prefix_length(first: list[int], second: list[int]) -> int:
-    # A binary search compares whole slices in C, which is much faster than a Python loop over a long prompt.
-    lengths = range(1, min(len(first), len(second)) + 1)
-    return bisect_left(lengths, True, key=lambda length: first[:length] != second[:length])
+    # These iterators compare in C, which is much faster than a Python loop over a long prompt.
+    differences = itertools.compress(itertools.count(), map(operator.ne, first, second))
+    return next(differences, min(len(first), len(second)))
+
+
+def _may_share(first: list[int], second: list[int], length: int) -> bool:
+    """Rules out most pairs that lack a common prefix of this length, by one token."""
+    return len(first) >= length <= len(second) and first[length - 1] == second[length - 1]
