@@ -155,12 +155,21 @@ def test_a_rejected_graph_leaves_the_others_working(gpu, caplog):
     assert torch.equal(graphs.replay("right", sample + 1).cpu(), sample + 1)
 
 
-def test_requests_capture_nothing_and_each_step_waits_for_the_device_once(fake, folder, new_bench):
+def test_requests_capture_nothing_and_a_step_waits_once_unless_the_grammar_refuses_a_pick(fake, folder, new_bench):
     device = fake()
     bench = new_bench(folder, device="cuda")
     captures, waits = device.captures, device.waits
     replies(bench.local)
     assert device.captures == captures > 0
+    # The random model is refused at every pick, and the requests share the calls that pick again.
+    most_picks = [max(len(feed.wanted) for feed in feeds) for feeds in bench.passes]
+    assert device.waits - waits <= sum(1 + picks for picks in most_picks if picks)
+
+    bench.passes.clear()
+    waits = device.waits
+    bench.wants("a long reply")
+    calls = [ask(bench.local, "Go", Regex("[a-z ]+"), temperature=temperature) for temperature in (0, 1)]
+    assert [reply.text for reply in anyio.run(together, *calls)] == ["a long reply"] * 2
     assert device.waits - waits == sum(any(feed.wanted for feed in feeds) for feeds in bench.passes)
 
 

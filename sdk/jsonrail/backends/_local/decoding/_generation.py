@@ -23,7 +23,7 @@ from __future__ import annotations
 import codecs
 import random
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator
 
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._result import Finish, Usage
@@ -196,10 +196,10 @@ class Generation:
 
     # After a forward pass
 
-    def settle(self, plan: StepPlan, picks: list[Pick], pick_again: Callable[[int, PickRequest], Pick]) -> None:
+    def settle(self, plan: StepPlan, picks: list[Pick]) -> Generator[tuple[int, PickRequest], Pick, None]:
         """Take the picks for as long as the reply follows the draft.
 
-        `pick_again` takes the index of one of the picks, and a new request for the same logits.
+        Where the grammar refuses a pick, this yields its index and a request with the mask, and is sent the new pick.
         """
         grammar, tokens = self._grammar, self.transcript.tokens
         start = len(tokens) - 1
@@ -219,7 +219,7 @@ class Generation:
                 if not is_due(planned):
                     continue
             if planned.needs_mask and not planned.request.temperature and not self._is_allowed(planned, pick.token):
-                pick = pick_again(index, planned.request._replace(mask=grammar.mask()))
+                pick = yield index, planned.request._replace(mask=grammar.mask())
             self._rates.observe(planned.guesses, pick.token)
             self._take(planned, pick)
             if self._writer.is_on_detour:

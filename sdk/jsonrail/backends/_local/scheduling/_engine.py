@@ -5,7 +5,7 @@ A step is one forward pass for all running requests, in four parts:
 1. Admit. Abandoned requests are dropped, and waiting ones get a slot of the key-value cache.
 2. Plan. Each request says which tokens it feeds, and where it needs a token picked.
 3. Run. The runner computes the logits, and the sampler picks the tokens.
-4. Settle. Each request takes its picks.
+4. Settle. Each request takes its picks. Those that a grammar refuses are made again under its mask.
 
 The new text then goes to the callers' outboxes. Reading it, and preparing the requests that follow, is about half of
 the host's work, and shares the interpreter's lock with this thread. So on a GPU the text is sent only once the next
@@ -20,10 +20,9 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
 from copy import copy
-from functools import partial
 from queue import SimpleQueue
 from threading import RLock
 from typing import Any, NamedTuple
@@ -62,6 +61,14 @@ class _Work(NamedTuple):
     job: EngineJob
     feed: Feed
     plan: StepPlan
+
+
+class _Settling(NamedTuple):
+    """A job that is taking its picks, which start at this row of the step's logits."""
+
+    job: EngineJob
+    first_row: int
+    steps: Generator[tuple[int, PickRequest], Pick, None]
 
 
 class Engine:
@@ -226,11 +233,7 @@ class Engine:
         except Exception as error:
             failure = translated(error)
         else:
-            row = 0
-            for work in batch:
-                with self._failing_only(work.job):
-                    self._settle(work, picks[row : row + len(work.plan.picks)], partial(_pick_again, logits, row))
-                row += len(work.plan.picks)
+            self._settle_all(batch, logits, picks)
             return
         # This stands outside the `except` block, whose traceback would keep the failed pass's tensors alive.
         self._recover(batch, failure)
@@ -260,12 +263,38 @@ class Engine:
         for work in batch:
             self._step([work])
 
-    def _settle(self, work: _Work, picks: list[Pick | None], pick_again: Callable[[int, PickRequest], Pick]) -> None:
+    def _settle_all(self, batch: list[_Work], logits: torch.Tensor, picks: list[Pick | None]) -> None:
+        """Settle the jobs side by side, so that the picks which their grammars refuse are made again in one call."""
+        settling: list[_Settling] = []
+        row = 0
+        for work in batch:
+            end = row + len(work.plan.picks)
+            settling.append(_Settling(work.job, row, self._settle(work, picks[row:end])))
+            row = end
+        answers: list[Any] = [None] * len(settling)
+        while True:
+            refused, rows, requests = [], [], []
+            for each, answer in zip(settling, answers, strict=True):
+                with self._failing_only(each.job), suppress(StopIteration):
+                    index, request = each.steps.send(answer)
+                    refused.append(each)
+                    rows.append(each.first_row + index)
+                    requests.append(request)
+            if not refused:
+                return
+            try:
+                settling, answers = refused, pick_tokens(torch.stack([logits[row] for row in rows]), requests)
+            except Exception as error:
+                for each in refused:
+                    self._fail(each.job, error)
+                return
+
+    def _settle(self, work: _Work, picks: list[Pick | None]) -> Generator[tuple[int, PickRequest], Pick, None]:
         job, feed, plan = work
         generation, slot = job.generation, self._scheduler.running[job]
         if None in picks:
             raise ServerError("The model's numbers overflowed.", hint='Use dtype="bfloat16" or dtype="float32".')
-        generation.settle(plan, [pick for pick in picks if pick], pick_again)
+        yield from generation.settle(plan, [pick for pick in picks if pick])
 
         # The slot keeps the tokens that are still in the transcript, but for the last, whose logits are needed next.
         # A rejected draft is only forgotten: the next feed writes over its positions.
@@ -292,12 +321,6 @@ class Engine:
         job.outbox.fail(translated(error))
         self._scheduler.remove(job)
         self._scheduler.evict_prefix_caches()
-
-
-def _pick_again(logits: torch.Tensor, first_row: int, index: int, request: PickRequest) -> Pick:
-    (pick,) = pick_tokens(logits[first_row + index : first_row + index + 1], [request])
-    assert pick
-    return pick
 
 
 def _send_delta(job: EngineJob) -> bool:
