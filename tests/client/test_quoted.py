@@ -100,6 +100,28 @@ async def test_one_second_request_names_all_the_values_and_offers_null():
     assert all(words in complaint for words in ('"Bo"', '"soup"', "write null"))
 
 
+class Visit(BaseModel):
+    guest: Annotated[str | None, Quoted()]
+    cups: Annotated[int | None, Quoted()]
+    dish: Annotated[str | None, Quoted()]
+
+
+@pytest.mark.parametrize("evidence", [False, True])
+@pytest.mark.parametrize("dish", ["choc cakes", "soup"])
+async def test_a_second_request_does_not_cost_the_values_that_were_found(dish, evidence):
+    first = json.dumps({"guest": "ada lind", "dish": dish, "cups": 2})
+    second = json.dumps({"guest": None, "dish": "choc cake", "cups": None})
+    result = await client_of(first, second).generate(f"{TEXT} 2 cups.", Visit, evidence=evidence)
+    assert result.value == Visit(guest="Ada Lind", cups=2, dish="choc cake")
+    assert sorted(result.doubtful(0.01)) == ["/cups", "/guest"]
+
+
+async def test_a_check_can_still_have_a_found_value_made_null():
+    first, second = (json.dumps({"guest": guest, "cups": None, "dish": "tea"}) for guest in ("Ada", None))
+    result = await client_of(first, second).generate(TEXT, Visit, check=lambda visit: visit.guest is None)
+    assert (result.value.guest, result.doubtful()) == (None, [])
+
+
 class Guessing(Backend):
     """It gives a name that is not in the text, with the given probability."""
 

@@ -15,7 +15,7 @@ from jsonrail._calls.judging._second_request import SecondRequest
 from jsonrail._calls.prompting._correction import Correction
 from jsonrail._calls.prompting._messages import instructed
 from jsonrail._calls.prompting._tool_history import for_mode
-from jsonrail._types._errors import InvalidOutput, PromptTooLong, TokenLimitReached
+from jsonrail._types._errors import InvalidOutput, Misquoted, PromptTooLong, TokenLimitReached
 from jsonrail._types._prompts import Message
 from jsonrail.backends._base import JsonSchema, Profile, Request
 from jsonrail_schema import JsonrailError
@@ -80,6 +80,8 @@ class OutputJob(Job[OutputReply]):
 
     def begin(self, reading: Reading, mode: Mode, correction: Correction | None) -> tuple[Request, OutputReply]:
         messages = self._messages_for(reading.profile, mode, correction)
+        if correction and isinstance(correction.error, Misquoted):
+            reading = replace(reading, options=replace(reading.options, kept_values=correction.error.found))
         reply = GuardedReply(reading, mode)
         self._second_request.begin_attempt(correction, reply)
         return self._request(messages, reading.profile, mode, correction), reply

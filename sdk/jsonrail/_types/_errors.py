@@ -28,7 +28,7 @@ JsonrailError
 
 from __future__ import annotations
 
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 # The schema package raises these two as well, so it defines them.
 from jsonrail_schema import JsonrailError as JsonrailError
@@ -197,6 +197,8 @@ class Misquoted(InvalidOutput):
     alternatives: str | None = None
     #: The start and end in the reply of each value that was not found, and what to show the model there.
     misquotes: tuple[tuple[int, int, str], ...] = ()
+    #: By pointer, the quoted values of that reply that were found, and that the next reply must not turn into null.
+    found: dict[str, Any] | None = None
 
 
 @named_as_its_parent

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -90,6 +90,8 @@ class GuardOptions:
     refuses_losses: Callable[[Sequence[Miss]], Sequence[Miss]] | None = None
     #: By output, the misses that are doubtful if a later reply lacks them. The attempts of one call share this.
     near_misses: dict[Any, list[Miss]] | None = field(default=None, compare=False)
+    #: By pointer, the quoted values that stand in for a null, since the reply that this one corrects had them right.
+    kept_values: Mapping[str, Any] | None = field(default=None, compare=False)
     #: The texts of the prompt. Repetition that they show too is data, not a runaway.
     prompt: tuple[str, ...] = ()
     #: Whether to read on past a broken constraint, and name every error at the end.

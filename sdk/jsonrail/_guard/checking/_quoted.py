@@ -93,6 +93,8 @@ class QuotingBuilder(Builder):
         self._near_misses = [] if options.near_misses is None else options.near_misses.setdefault(compiled, [])
         self._earlier_misses = self._near_misses.copy()
         self._root_pointer = pointer
+        #: The nullable values that are in the source, by pointer. Those in lists are left out, since items can move.
+        self._found: dict[str, Scalar] = {}
         #: What the model wrote for each string that was respelled, by its pointer and its spelling in the source.
         self.written_strings: dict[tuple[str, str], str] = {}
 
@@ -184,7 +186,7 @@ class QuotingBuilder(Builder):
         if current.is_quoted and has_right_type and not _is_label(current, text):
             spelling = self._spelling(text, current, string.shapes)
             if spelling is not None:
-                self._note_trace()
+                self._note_found(text)
             if spelling is None:
                 self._miss(text, quoted_reading(text, current.shapes))
             elif spelling != text:
@@ -201,6 +203,19 @@ class QuotingBuilder(Builder):
             self._release(text, pointer)
 
     def scalar(self, value: Scalar) -> None:
+        if (
+            value is None
+            and self._options.kept_values
+            and (pointer := self.next_pointer()) in self._options.kept_values
+        ):
+            # Told that it may write null for one value, a small model often does so for those beside it too.
+            self.repairs.append(Repair("overruled", self._scalar_place[0], pointer, doubt=pointer))
+            value = self._options.kept_values[pointer]
+            if isinstance(value, str):
+                self.begin_string()
+                self.text(value)
+                self.end_string()
+                return
         json_type = type_of(value)
         current = self._begin("number" if json_type == "integer" else json_type)
         if current.is_quoted and not self._may_stay(value, current):
@@ -232,8 +247,13 @@ class QuotingBuilder(Builder):
             # Pydantic would turn true into the number 1.
             return not any(shape.is_coercion and "boolean" in shape.types for shape in current.shapes)
         if is_found := bool(self._source.find(value)):
-            self._note_trace()
+            self._note_found(value)
         return is_found or not self._frame.slot.numbers
+
+    def _note_found(self, value: Scalar) -> None:
+        self._note_trace()
+        if self._open_values[-1].removal is _Removal.AS_NULL and all(each.key is not None for each in self._frames[1:]):
+            self._found[self.pointer()] = value
 
     def _note_trace(self) -> None:
         for each in self._open_values:
@@ -247,6 +267,7 @@ class QuotingBuilder(Builder):
         error = misquoted(self._complaint(written, passage), pointer)
         is_nullable = self._open_values[-1].removal is _Removal.AS_NULL
         error.misquotes = ((*self._scalar_place, "null" if is_nullable else "..."),)
+        error.found = self._found
         if pointer and isinstance(reading, str):
             error.alternatives = self._alternatives(
                 pointer, [passage] if passage else self._source.other_dates(reading)

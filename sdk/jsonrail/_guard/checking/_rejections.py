@@ -108,7 +108,10 @@ class ErrorList:
         quotes = [error for error in self.named if isinstance(error, Misquoted)]
         error = Misquoted(combined.message, keyword=combined.keyword, pointer=combined.pointer, offset=combined.offset)
         error.hint, error.__cause__, error.misquotes = self.named[0].hint, combined.__cause__, tuple(self.misquotes)
-        if len(quotes) == len(self.named) and any(each.alternatives for each in quotes):
+        if len(quotes) < len(self.named):
+            return error
+        error.found = quotes[0].found
+        if any(each.alternatives for each in quotes):
             lines = [each.alternatives or part for each, part in zip(quotes, parts, strict=False)]
             error.alternatives = "\n".join(lines)
         return error
