@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 
 from jsonrail import Document
 from jsonrail.testing import Reply
-from tests.documents.files import HEIGHT, WIDTH, pdf, table
+from tests.documents.files import HEIGHT, WIDTH, pdf, scan, table
 from tests.documents.readers import NUMBER, TEXT, list_of, object_of, reader, shown
 from tests.documents.test_parts import HEADER, LINES, ROWS, STATEMENT, Payment, Statement, generate, statement_in
 from tests.evaluation.pages import parse
@@ -18,6 +18,15 @@ PAYMENTS = object_of(rows=list_of(payee=TEXT, amount=NUMBER))
 
 def answered(prompt, output, data, **options):
     return generate(prompt, output, json.dumps(data), evidence=True, **options)[0]
+
+
+@pytest.mark.parametrize("pages", [1, 9])
+def test_a_value_that_the_text_lacks_may_be_from_a_scan(pages):
+    document = Document(pdf([(50, 50, "Sold by Holm")], *[scan] * pages), name="a.pdf")
+    # The line that stands for the first scan has a 2 in it.
+    data = {"seller": "Holm", "city": "Oslo", "crates": 2}
+    result = answered(document, object_of(seller=TEXT, city=TEXT, crates=NUMBER), data)
+    assert ([found.page for found in result.evidence.values()], result.doubtful()) == ([1, None, None], [])
 
 
 def test_a_value_has_its_page_and_a_box_for_each_of_its_lines():

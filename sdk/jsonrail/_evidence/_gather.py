@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from jsonrail._evidence._fields import list_fields
 from jsonrail._evidence._places import find_rivals, place_fields
 from jsonrail._evidence._schemas import comparable, with_defaults
 from jsonrail._outputs._kinds import CompiledOutput
-from jsonrail._sources import Source
+from jsonrail._sources import Source, Span
 from jsonrail._types._evidence import Evidence
 
 
@@ -24,6 +25,7 @@ def gather_evidence(
     *,
     validated: Any = None,
     source: Source | None = None,
+    pictures: Sequence[Span] = (),
     text: str = "",
     reasoning: str = "",
     positions: Mapping[str, tuple[int, int]] | None = None,
@@ -37,6 +39,7 @@ def gather_evidence(
         compiled: The output that the value belongs to.
         validated: The value as the caller gets it, which has what a `default_factory` made.
         source: The text that the value was taken from.
+        pictures: The passages of `source` that stand for pictures. A value that has no place may be from one of them.
         text: The reply, as the model wrote it.
         reasoning: The reply's reasoning, whose tokens some servers put among the logprobs.
         positions: The start and end in `text` of each scalar that the model wrote, with its quotes.
@@ -49,6 +52,7 @@ def gather_evidence(
     )
     fields = as_defaults(list_fields(value, compiled), unwritten)
     places = place_fields(fields, source) if source else {}
+    places = {pointer: place for pointer, place in places.items() if not _lies_in(place.span, pictures)}
     rivals = find_rivals(fields, places)
     token_logprobs = logprobs_by_pointer(logprobs, text, reasoning, positions or {})
     probabilities = {pointer: math.exp(sum(each)) for pointer, each in token_logprobs.items()}
@@ -60,7 +64,7 @@ def gather_evidence(
         place = places.get(pointer)
         signs = Signs(
             field=field,
-            has_source=source is not None,
+            has_source=source is not None and (place is not None or not pictures),
             place=place,
             logprobs=token_logprobs.get(pointer),
             probability=probabilities.get(pointer),
@@ -77,6 +81,12 @@ def gather_evidence(
             confidence=confidence(signs),
         )
     return evidence
+
+
+def _lies_in(span: Span, passages: Sequence[Span]) -> bool:
+    """The passages are in order, and a long scan has thousands."""
+    before = bisect_right(passages, span.start, key=lambda passage: passage.start)
+    return before > 0 and span.start < passages[before - 1].end
 
 
 def agreement_by_pointer(value: Any, others: Sequence[Any], compiled: CompiledOutput) -> dict[str, float]:

@@ -56,7 +56,10 @@ def _with_doubts(answer: Answer, pointers: Iterable[str]) -> Answer:
 def gathered(answer: Answer, other_samples: Sequence[Answer] = ()) -> dict[str, Evidence]:
     """Return the evidence for each scalar of an answer. It may take seconds."""
     from jsonrail._evidence import gather_evidence
+    from jsonrail._sources import Span
 
+    files = answer.question.files
+    pictures = [Span(page.start, page.end) for page in files.scans] if files else []
     evidence: dict[str, Evidence] = {}
     earlier_calls: Counter[str | None] = Counter()
     for written in answer.written:
@@ -65,6 +68,7 @@ def gathered(answer: Answer, other_samples: Sequence[Answer] = ()) -> dict[str, 
             written.output,
             validated=written.value,
             source=answer.question.source,
+            pictures=pictures,
             text=written.text,
             reasoning=written.reasoning,
             positions=written.positions,
