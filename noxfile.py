@@ -60,6 +60,7 @@ BENCHMARKS = {
     "guard_corpora": [],
     "guard_cost": [],
     "imports": [],
+    "learning": ["matplotlib"],
     "local_accuracy": [],
     "local_formats": [],
     "local_gpu": [],

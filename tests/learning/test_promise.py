@@ -1,0 +1,66 @@
+"""The threshold's promise, on populations whose truth is known, and the regression beneath it."""
+
+import math
+import random
+
+import pytest
+
+from jsonrail._evaluation._promise import Candidate, promise
+from jsonrail._evaluation._regression import fit_weights
+from tests.learning.simulation import WORLDS, trials
+
+
+@pytest.mark.parametrize(
+    "name", ["5.5% of documents wholly wrong, and no other error", "94.5% right, and only noise to go by"]
+)
+def test_a_precision_that_is_just_out_of_reach_is_seldom_promised(name):
+    """The best threshold in hindsight fails about half of these trials."""
+    assert sum(holds for holds, _ in trials(WORLDS[name], 80, count=20, new_documents=300)) >= 18
+
+
+def test_the_promise_holds_and_still_accepts_much():
+    held, shares = zip(*trials(WORLDS["two levels of confidence"], 200, count=10, new_documents=500), strict=True)
+    assert sum(held) >= 9
+    assert sum(shares) / len(shares) > 0.5
+
+
+def candidates(documents, size, is_wrong, *, is_given=lambda position: True):
+    return [
+        Candidate(document, not is_wrong(document, position), is_given(position), 0.98, [0.98])
+        for document in range(documents)
+        for position in range(size)
+    ]
+
+
+@pytest.mark.parametrize(("precision", "fewest"), [(0.9, 24), (0.95, 50), (0.99, 253)])
+@pytest.mark.parametrize("size", [1, 20])
+def test_a_promise_takes_documents_however_many_values_they_have(precision, fewest, size):
+    assert promise(candidates(fewest, size, lambda *_: False), precision).threshold == 0.98
+    assert promise(candidates(fewest - 1, size, lambda *_: False), precision).threshold is None
+
+
+def test_errors_that_come_together_promise_less_than_as_many_that_are_scattered():
+    scattered = candidates(100, 10, lambda document, position: document < 30 and position == 0)
+    together = candidates(100, 10, lambda document, position: document < 3)
+    assert promise(scattered, 0.95).threshold == 0.98
+    threshold, more = promise(together, 0.95)
+    assert threshold is None
+    # The estimate supposes that the further documents are like these.
+    assert promise(candidates(100 + more, 10, lambda document, _: document % 100 >= 97), 0.95).threshold == 0.98
+
+
+def test_right_nulls_do_not_make_up_for_wrong_values():
+    def is_wrong(document, position):
+        return position == 0 and document % 10 == 0
+
+    assert promise(candidates(200, 10, is_wrong), 0.95).threshold == 0.98
+    assert promise(candidates(200, 10, is_wrong, is_given=lambda position: position == 0), 0.95) == (None, None)
+
+
+def test_the_regression_finds_the_weights_that_made_the_data():
+    rng, truth = random.Random(0), {"bias": 1, "sign": -2, "field 0": 0.8, "field 1": -0.8}
+    rows = [{"bias": 1, "sign": rng.gauss(0, 1), f"field {number % 2}": 1} for number in range(3000)]
+    chances = [1 / (1 + math.exp(-sum(truth[name] * term for name, term in row.items()))) for row in rows]
+    judged = [(row, rng.random() < chance) for row, chance in zip(rows, chances, strict=True)]
+    assert fit_weights(judged, {}, {"sign": 9}) == pytest.approx(truth, abs=0.2)
+    assert fit_weights([], {"sign": 1}, {}) == {"sign": 1}
