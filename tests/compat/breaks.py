@@ -19,7 +19,12 @@ from tests.support.release import source_folders
 PACKAGES = ("jsonrail_schema", "jsonrail")
 PUBLIC_MODULES = (*PACKAGES, "jsonrail.backends", "jsonrail.testing")
 #: The names of exported classes whose constructors may change, because only jsonrail itself calls them.
-NOT_CONSTRUCTED_BY_USERS = {"Plan", "Stream"}
+NOT_CONSTRUCTED_BY_USERS = {"ModelReport", "Plan", "Stream"}
+#: The changes that griffe reports and that break no older program, each with the reason.
+HARMLESS = {
+    # The new default stands for the result's own threshold, which is the old 0.5 unless a calibration is given.
+    "jsonrail._types._result.Result.doubtful: Parameter default was changed (threshold)",
+}
 
 
 def breaking_changes(old_tree, new_tree):
@@ -40,7 +45,7 @@ def breaking_changes(old_tree, new_tree):
                 f"{path}: It no longer derives from {name}" for name in ancestors(old[path]) - ancestors(new[path])
             ]
             breaks += [f"{path}: It no longer takes {name}" for name in keywords(old[path]) - keywords(new[path])]
-    return breaks
+    return [line for line in breaks if line not in HARMLESS]
 
 
 def load(tree):

@@ -69,6 +69,7 @@ async def test_confidence_becomes_the_share_that_is_right_for_values_nulls_and_l
     assert result.threshold == calibration.threshold
     assert result.doubtful() == ["/code", "/buyer"]
     assert result.doubtful(0) == []
+    assert "2 of 6 doubtful" in result.to_html()
 
 
 async def test_a_list_that_stops_short_is_doubtful(calibration):

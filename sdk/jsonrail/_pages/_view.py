@@ -20,7 +20,6 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple, Protocol
 
-_DOUBTFUL_BELOW = 0.5
 _SURE_FROM = 0.8
 # To light up in pairs, each field needs a CSS rule that searches the whole view. That makes a large view slow, so there
 # the fields and passages only link to each other.
@@ -71,17 +70,21 @@ class Findings(Protocol):
     def conflicts(self) -> Mapping[str, Sequence[Located]]: ...
     @property
     def uncovered(self) -> Mapping[str, Sequence[tuple[int, int]]]: ...
+    @property
+    def threshold(self) -> float | None: ...
 
 
 class Field(NamedTuple):
     number: int
     pointer: str
     evidence: Located
+    #: The confidence from which a value is accepted. With `None`, no value is.
+    threshold: float | None
 
     @property
     def level(self) -> str:
         """The field's colour on the page follows this."""
-        if self.evidence.confidence < _DOUBTFUL_BELOW:
+        if self.threshold is None or self.evidence.confidence < self.threshold:
             return "doubtful"
         return "sure" if self.evidence.confidence >= _SURE_FROM else "middling"
 
@@ -127,7 +130,7 @@ class EvidenceView:
     ) -> None:
         ranked = sorted(result.evidence.items(), key=lambda entry: entry[1].confidence)
         self.source = result.source or ""
-        self.fields = [Field(number, pointer, found) for number, (pointer, found) in enumerate(ranked, 1)]
+        self.fields = [Field(number, *entry, result.threshold) for number, entry in enumerate(ranked, 1)]
         self.conflicts, self.uncovered = result.conflicts, result.uncovered
         self.is_paired = len(self.fields) <= _MAX_PAIRED_FIELDS
         # Several views can share a notebook's page, so the ids that links point to start with a hash of the view.
