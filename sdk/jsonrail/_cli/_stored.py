@@ -73,7 +73,7 @@ def under_calibration(row: Row, record: Record, output: Any, calibration: Calibr
 def findings_of(row: Row, answer: Reviewed, output: Any) -> Findings:
     """Return what the review page shows beside a row's values."""
     question = _question(row, output)
-    findings = Findings(question.source.text if question.source else None, question.files)
+    findings = Findings(question.source.text if question.source else None, question.files, answer.threshold)
     if "value" not in answer.record:
         return findings
     result = stored_answer(answer.record, question, typed=False).result()

@@ -31,6 +31,7 @@ class Findings:
 
     source: str | None
     files: Files | None
+    threshold: float
     evidence: Mapping[str, Evidence] = field(default_factory=dict)
     conflicts: Mapping[str, Sequence[Evidence]] = field(default_factory=dict)
     uncovered: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict)
