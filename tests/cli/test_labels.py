@@ -2,11 +2,16 @@
 
 import json
 import shutil
+from datetime import datetime
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from pydantic import BaseModel
 
 from jsonrail import ConfigError, load_labels
+from jsonrail._cli._cells import Cells
+from jsonrail._evaluation._fields import root_field
 from jsonrail.testing import ScriptedServer
 from tests.cli.orders import ANSWERS, RIGHT, SCHEMA, TEXTS, read_rows, reader, write_job, write_rows
 
@@ -162,7 +167,7 @@ SAVED = {
     "german": (";", ("14.03.2026", "1.200,50"), ("01.02.2026", "3,142")),
     "german, with short years": (";", ("14.03.26", "1200,5"), ("01.02.26", "3,142")),
     "american": (",", ("3/14/26", "$1,200.50"), ("2/1/26", "3.142")),
-    "british": ("\t", ("14-Mar-26", "1200.5"), ("01-Feb-26", "3.142")),
+    "british": ("\t", ("14-Mar-26", "1.2005E+03"), ("01-Feb-26", "3.142")),
 }
 
 
@@ -231,16 +236,68 @@ def test_nested_objects_maps_and_rows_without_ids(run):
 
 
 @pytest.mark.parametrize(
+    ("written", "saved", "read"),
+    [
+        ("12.50", "12,5", "12.50"),
+        ("12.50", "Dez 50", "12.50"),
+        ("25/12/2018", "12/25/18", "25/12/2018"),
+        ("08:12", "8:12:00 AM", "08:12"),
+        ("4006381333931", "4.00638E+12", "4006381333931"),
+        ("1234567890123456789", "1234567890123450000", "1234567890123456789"),
+        ("true", "TRUE", "true"),
+        ("8", "008", "008"),
+        ("1234567891", "1234567890", "1234567890"),
+        ("RM 12.50", "12.5", "12.5"),
+        ("25/12/2018", "26/12/2018", "26/12/2018"),
+    ],
+)
+def test_a_text_that_a_spreadsheet_has_respelled_is_told_from_a_correction(written, saved, read):
+    assert Cells([]).read(saved, root_field(str), str, written) == read
+
+
+class Price(BaseModel):
+    amount: Decimal
+    at: datetime | None = None
+    tags: list[str] = []
+
+
+@pytest.mark.parametrize(
+    ("output", "answer", "flags", "change", "corrected"),
+    [
+        (["--choice", "yes", "--choice", "no"], "yes", [], {"value": "No"}, "no"),
+        (["-s", f"{__name__}:Price"], '{"amount": "12.50"}', [], {"amount": "1.234,50"}, "1234.50"),
+        (["-s", f"{__name__}:Price"], '{"amount": 1}', [], {"at": "14.03.2026 18:12"}, "2026-03-14T18:12:00"),
+        (["-s", f"{__name__}:Price"], '{"amount": 1, "tags": ["a"]}', ["--csv-rows", "/tags"], {"tags": "b"}, "b"),
+        (["-s", "list.json"], '[{"count": 1}]', ["--csv-rows", ""], {"count": "2"}, "2"),
+        (["-s", "list.json"], "not JSON", ["--csv-rows", ""], {"count": "2"}, "2"),
+    ],
+    ids=["choice", "decimal", "datetime", "list of texts", "list at the root", "failed input"],
+)
+def test_other_kinds_of_output(run, output, answer, flags, change, corrected):
+    write_job({1: "A text."})
+    Path("list.json").write_text(json.dumps({"type": "array", "items": {"properties": {"count": {"type": "integer"}}}}))
+    with ScriptedServer(answer, dialect="vllm") as server:
+        job = "in.jsonl", "out.jsonl", *output, "--base-url", server.base_url, "--max-attempts", "1", "--evidence"
+        run("batch", *job, "--csv", "values.csv", *flags)
+        edit(change | {"checked": "x"}, delimiter=";")
+        for _ in range(2):
+            assert (
+                "1 wholly checked" in run("batch", *job, "--csv", "values.csv", *flags, "--labels", "values.csv").stderr
+            )
+            assert cells(*change, "checked") == [(corrected, "yes")]
+
+
+@pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"total": "1.200"}, "column 'total': \"1.200\" is ambiguous"),
+        ({"total": "1.200"}, "Line 4 of values.csv has an unusable 'total'. \"1.200\" is ambiguous"),
         ({"total": "12. Mai"}, "is a date"),
         ({"total": "lots"}, "not a number"),
         ({"day": "02/03/2026"}, "may be 2026-03-02 or 2026-02-03"),
         ({"code": "#NAME?"}, "a spreadsheet's error"),
         ({"code": "4,00638E+12"}, "last digits a spreadsheet has dropped"),
         ({"unit": "mw"}, "is not among"),
-        ({"lines": "[{"}, "does not fit the output"),
+        ({"lines": "[{"}, "is not valid JSON"),
         ({"checked": "later"}, 'has "later" in the column'),
         ({"original": "jr1_abc"}, "damaged cell"),
         ({"id": "002"}, "Sort whole rows"),

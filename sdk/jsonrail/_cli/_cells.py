@@ -18,14 +18,18 @@ from typing import Any
 from jsonrail._cli._json_rows import as_written
 from jsonrail._cli._tables import LocalCell, as_cell, without_guards
 from jsonrail._evaluation._fields import ScoredField
-from jsonrail._sources import month_number, read_dates, read_numbers, scan_dates
+from jsonrail._sources import month_number, read_dates, read_numbers, read_times, scan_dates
 from jsonrail._types._errors import ConfigError
 from jsonrail_schema._for_sdk import abbreviate, exact_number
 
 #: What a spreadsheet shows for a formula that fails, or for a column that is too narrow.
 _ERROR = re.compile(r"#[A-Z][A-Z/0]+[!?]|#N/?[ADV]|#{4,}|Err:\d{3}")
 _PLAIN_NUMBER = re.compile(r"[-+]?\d[\d.,]*(E[-+]\d+)?")
-_SHORTENED = re.compile(r"-?\d([.,]\d+)?E\+\d\d")
+#: A spreadsheet shows a number of twelve digits or more in this way.
+_SHORTENED = re.compile(r"-?\d([.,]\d{1,9})?E\+(1[1-9]|[2-9]\d)")
+#: It takes this for a day and a month, or a month and a year.
+_TWO_NUMBERS = re.compile(r"\d{1,4}[-./]\d{1,4}")
+_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d)?( ?[AP]M)?")
 #: A number that has such a mark shows which one is the decimal mark.
 _DECIMAL_MARK = re.compile(r"\d([.,])(?!\d{3}(?!\d))\d+\D*$|(?:(?<![\d.,])0|\d{4})([.,])\d")
 _GROUPED = re.compile(r"(?P<number>-?[1-9]\d{0,2}(?P<mark>[.,])\d{3})")
@@ -38,6 +42,8 @@ class Cells:
     """The reader for one table. It is made from the table's cells and their fields, which show its conventions."""
 
     def __init__(self, cells: Iterable[tuple[Any, ScoredField]]) -> None:
+        #: The texts that were read in another spelling than their cell has, each as the cell and the text.
+        self.respelled: list[tuple[str, str]] = []
         self._decimal_marks: set[str] = set()
         dates: dict[str, None] = {}
         for cell, field in cells:
@@ -74,16 +80,21 @@ class Cells:
         if field.moment_format:
             return self._moment(text, field, original, source)
         if field.admits("string") and isinstance(original, str | None):
-            return text if cell.startswith("'") else _text(text, original or "", source)
+            value = _text(text, original or "", source)
+            self.respelled += [(text, value)] if value != text else []
+            return value
         if original is not None and is_respelling(text, as_written(original)):
             return original
         with suppress(ValueError, RecursionError):
             is_word = text.lower() in ("true", "false")
             return json.loads(text.lower() if is_word else text, parse_float=exact_number, parse_constant=str)
+        if text.startswith(("[", "{")) and not field.admits("string"):
+            hint = 'Write a list as in ["tea", "jam"], with straight quotes and plain spaces.'
+            raise ConfigError(f"{abbreviate(text)} is not valid JSON.", hint=hint)
         return text
 
     def _number(self, text: str, field: ScoredField, original: Any, *, may_be_local: bool) -> Any:
-        if any(map(month_number, re.findall(r"[^\W\d]{3,}", text))):
+        if _names_a_month(text):
             raise ConfigError(
                 f"{abbreviate(text)} is a date, which a spreadsheet may have made of a number.",
                 hint="Open the table with the point as its decimal mark, and type the number again.",
@@ -139,11 +150,20 @@ def is_respelling(text: str, original: str) -> bool:
     """Say whether a spreadsheet that has read `original` may have saved it as `text`."""
     if original.lower() in ("true", "false"):
         return text.lower() == original.lower()
-    if _PLAIN_NUMBER.fullmatch(text) and _PLAIN_NUMBER.fullmatch(original):
+    if _CLOCK.fullmatch(text) and _CLOCK.fullmatch(original):
+        return not set(read_times(text)).isdisjoint(read_times(original))
+    if _TWO_NUMBERS.fullmatch(original) and len(text) < 10 and _names_a_month(text):
+        return True
+    # It drops leading zeros, and never adds any.
+    if _PLAIN_NUMBER.fullmatch(text) and not re.match(r"0\d", text) and _PLAIN_NUMBER.fullmatch(original):
         numbers = [(known, shown) for known in _numbers(original) for shown in _numbers(text)]
         if numbers:
             return any(_is_shown_as(known, shown, text) for known, shown in numbers)
     return not _whole_dates(original).isdisjoint(_whole_dates(text))
+
+
+def _names_a_month(text: str) -> bool:
+    return any(map(month_number, re.findall(r"[^\W\d]{3,}", text)))
 
 
 def _numbers(text: str) -> list[Decimal]:

@@ -11,6 +11,7 @@ With `--csv-rows`, an input has a row for each item of a list. A row that was de
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,31 +19,35 @@ from pathlib import Path
 from typing import Any
 
 from jsonrail._cli._cells import Cells, is_respelling
+from jsonrail._cli._columns import ITEM, Columns, Place, nested
 from jsonrail._cli._export import Original, own_column
 from jsonrail._cli._json_rows import id_text
-from jsonrail._cli._tables import as_cell, column_key, read_table, without_guards
+from jsonrail._cli._tables import as_cell, read_table, without_guards
 from jsonrail._evaluation._fields import ScoredField
-from jsonrail._evaluation._label import ABSENT, Label, paired, places
+from jsonrail._evaluation._label import ABSENT, Label, holders, paired, places
 from jsonrail._types._errors import ConfigError
-from jsonrail_schema._for_sdk import abbreviate, child_pointer, equality_key, split_pointer
+from jsonrail_schema._for_sdk import abbreviate, child_pointer, equality_key
 
-_MARKS = {"x": True, "y": True, "yes": True, "ok": True, "true": True, "1": True, "\u2713": True, "\u2714": True}
+_MARKS = dict.fromkeys(["x", "y", "yes", "ok", "true", "1", "\u2713", "\u2714"], True)
 _MARKS |= dict.fromkeys(["", "n", "no", "false", "0"], False)
 
+Values = dict[Place, Any]
 
-@dataclass
+
+@dataclass(frozen=True)
 class _Row:
     line: int
     id: str
-    #: The cells that hold values, by their path. "*" stands for the index of the row's item.
-    cells: dict[tuple[str, ...], str]
-    original: Original | None
     is_checked: bool
+    cells: dict[Place, str]
+    original: Original | None
+    #: What its cells were written with. It is empty for a row that a person has added.
+    written: Values
 
 
 @dataclass
 class TableEntry:
-    """The rows of one input."""
+    """The rows of one input, in the order in which they were written. Rows that were added come last."""
 
     id: Any
     input: str | None
@@ -50,254 +55,201 @@ class TableEntry:
 
 
 class Corrections:
-    """A table's rows, grouped by the input that they are for."""
+    """A table's rows, grouped into `entries` by the input that they are for. `label` reads an entry's cells."""
 
     def __init__(
         self, path: Path, encoding: str, root: ScoredField, input_ids: Collection[str], input_columns: Collection[str]
     ) -> None:
-        self._path, self._root = path, root
-        self._input_ids, self._input_columns = input_ids, input_columns
-        #: The list that has a row for each item, and each column's place in the value.
-        self._items_at: tuple[str, ...] | None = None
-        self._fields: dict[tuple[str, ...], ScoredField] = {}
-        self._headings: dict[tuple[str, ...], str] = {}
-        rows = list(self._rows(encoding))
+        self._path = path
+        self._input_ids = input_ids
+        self._ids_without_zeros: dict[str, list[str]] = defaultdict(list)
+        for known in sorted(input_ids):
+            self._ids_without_zeros[known.lstrip("0")].append(known)
+
+        table = list(read_table(path, encoding, [["id"]], hint="Give each row the id of its input."))
+        for line, _, problem in table:
+            if problem:
+                raise ConfigError(f"Line {line} of {path} {problem}", hint="Save the file as CSV again.")
+        headings = {name.lower(): name for row in table[:1] for name in row.cells}
+        # A field is `value.checked` in a table that we have written, but may be `checked` in a person's own.
+        fields = {key.lower() for key in root.declared_keys if f"value.{key.lower()}" not in headings}
+        own_names = (name for name in ("error", "doubtful", "checked", "original") if name not in fields)
+        self._own = {name: headings.get(own_column(name, input_columns)) for name in own_names}
+        self._own["id"] = headings.get("id")
+
+        originals = [self._original(row.cells, row.line) for row in table]
+        others = [name for name in headings.values() if name not in self._own.values()]
+        self._columns = Columns(others, root, list(filter(None, originals)), input_columns)
+        if table and not self._columns.fields:
+            found = abbreviate(list(headings.values()), 200)
+            raise ConfigError(f"{path} has no column for a field. It has {found}.", hint="Check --schema.")
+        rows = [self._row(row.cells, row.line, original) for row, original in zip(table, originals, strict=True)]
         # A cell that stands as it was written says nothing of how the spreadsheet spells its own.
-        self._cells = Cells(
-            (cell, self._fields[place])
+        self.cells = Cells(
+            (cell, self._columns.fields[place])
             for row in rows
             for place, cell in row.cells.items()
-            if not row.original or cell != as_cell(self._written(row).get(place))
+            if cell != as_cell(row.written.get(place))
         )
         self.entries = self._grouped(rows)
 
-    # The table's rows and columns
+    # The rows
 
-    def _rows(self, encoding: str) -> Iterator[_Row]:
-        table = list(read_table(self._path, encoding, [["id"]], hint="Give each row the id of its input."))
-        for line, _, problem in table:
-            if problem:
-                raise ConfigError(f"Line {line} of {self._path} {problem}", hint="Save the file as CSV again.")
-        headings = {name.lower(): name for row in table[:1] for name in row.cells}
-        marks, originals = (self._own_heading(name, headings) for name in ("checked", "original"))
-        decoded = [self._original(row.cells.get(originals, ""), row.line) for row in table]
-        own = {headings.get("id"), marks, originals, *(self._own_heading(n, headings) for n in ("error", "doubtful"))}
-        self._find_columns([name for name in headings.values() if name not in own], list(filter(None, decoded)))
-        if table and not self._fields:
-            found = abbreviate(list(headings.values()), 200)
-            raise ConfigError(f"{self._path} has no column for a field. It has {found}.", hint="Check --schema.")
-        by_number = defaultdict(list)
-        for known in self._input_ids:
-            by_number[known.lstrip("0")].append(known)
-        for (line, cells, _), original in zip(table, decoded, strict=True):
-            mark = _MARKS.get(cells[marks].lower()) if marks else not originals
-            if mark is None:
-                raise ConfigError(
-                    f"Line {line} of {self._path} has {abbreviate(cells[marks])} in the column {marks!r}.",
-                    hint='Write "x" or "yes" for a row that you have checked, and nothing for the others.',
-                )
-            row_id = self._id(without_guards(cells[headings["id"]]), original, by_number, line)
-            yield _Row(line, row_id, {place: cells[name] for place, name in self._headings.items()}, original, mark)
+    def _error(self, line: int, problem: str, hint: str | None) -> ConfigError:
+        return ConfigError(f"Line {line} of {self._path} {problem}", hint=hint)
 
-    def _own_heading(self, name: str, headings: Mapping[str, str]) -> str:
-        """Return the heading of one of our own columns, or "" if the table lacks it."""
-        is_a_field = name in map(str.lower, self._root.declared_keys) and f"value.{name}" not in headings
-        return "" if is_a_field else headings.get(own_column(name, self._input_columns), "")
+    def _own_cell(self, cells: Mapping[str, str], name: str) -> str:
+        return cells.get(self._own.get(name) or "", "")
 
-    def _original(self, cell: str, line: int) -> Original | None:
+    def _original(self, cells: Mapping[str, str], line: int) -> Original | None:
+        cell = self._own_cell(cells, "original")
         original = Original.decoded(cell) if cell else None
         if cell and not original:
-            raise ConfigError(
-                f'Line {line} of {self._path} has a damaged cell in the column "original".',
-                hint="Empty that cell, and mark the row as checked if all of it is right.",
-            )
+            hint = "Empty that cell, and mark the row as checked if all of it is right."
+            raise self._error(line, 'has a damaged cell in the column "original".', hint)
         return original
 
-    def _find_columns(self, headings: Sequence[str], originals: Sequence[Original]) -> None:
-        """Match the headings with the output's fields, and with the keys that the table was written with."""
-        by_key = {column_key(name): name for name in headings} | {name: name for name in headings}
-        self._items_at = next(
-            (tuple(split_pointer(each.items_at)) for each in originals if each.items_at is not None), None
+    def _row(self, cells: Mapping[str, str], line: int, original: Original | None) -> _Row:
+        mark = self._own_cell(cells, "checked")
+        if mark.lower() not in _MARKS:
+            hint = 'Write "x" or "yes" for a row that you have checked, and nothing for the others.'
+            raise self._error(line, f'has {abbreviate(mark)} in the column "checked".', hint)
+        is_all_labels = not (self._own.get("checked") or self._own.get("original"))
+        return _Row(
+            line=line,
+            id=self._id(without_guards(self._own_cell(cells, "id")), original, line),
+            is_checked=is_all_labels or _MARKS[mark.lower()],
+            cells={place: cells[heading] for place, heading in self._columns.headings.items()},
+            original=original,
+            written={self._columns.place_of(at): value for at, value in original.values.items()} if original else {},
         )
-        written = {self._place(pointer) for each in originals for pointer in each.values}
 
-        def find(place: tuple[str, ...], scored: ScoredField) -> None:
-            name = ".".join(step for step in place if step != "*") or "value"
-            prefix = f"{name}." if set(place) - {"*"} else ""
-            below = [heading.removeprefix("value.") for heading in headings]
-            below = [heading.removeprefix(prefix) for heading in below if heading.lower().startswith(prefix.lower())]
-            item = scored.item(0)
-            has_item_columns = not originals and self._items_at is None and item.declared_keys.keys() & below
-            if place == self._items_at or (scored.admits("array") and has_item_columns):
-                self._items_at = place
-                return find((*place, "*"), item)
-            candidates = (f"value.{name}", name, column_key(name))
-            if heading := next((by_key[each] for each in candidates if each in by_key), None):
-                self._headings[place], self._fields[place] = heading, scored
-            keys = [each[len(place)] for each in sorted(written) if each[: len(place)] == place != each]
-            if not (scored.declared_keys or originals) and scored.admits("object") and not scored.admits("string"):
-                keys = [key for key in below if prefix or key.lower() not in self._input_columns]
-            for key in dict.fromkeys([*scored.declared_keys, *keys]) if below else ():
-                find((*place, key), scored.member(key))
-            return None
-
-        find((), self._root)
-
-    def _place(self, pointer: str) -> tuple[str, ...]:
-        steps, items_at = tuple(split_pointer(pointer)), self._items_at
-        if items_at is not None and steps[: len(items_at)] == items_at:
-            return (*items_at, "*", *steps[len(items_at) + 1 :])
-        return steps
-
-    def _written(self, row: _Row) -> dict[tuple[str, ...], Any]:
-        return {self._place(pointer): value for pointer, value in row.original.values.items()} if row.original else {}
-
-    def _id(self, cell: str, original: Original | None, by_number: Mapping[str, list[str]], line: int) -> str:
+    def _id(self, cell: str, original: Original | None, line: int) -> str:
         """Return the id that a cell stands for, although a spreadsheet may have taken it for a number or a date."""
         if original:
             written = id_text(original.id)
             if cell == written or cell not in self._input_ids or is_respelling(cell, written):
                 return written
-            raise ConfigError(
-                f'Line {line} of {self._path} has the id {abbreviate(cell)}, but the "original" of {written}.',
-                hint="Sort whole rows, with all their columns. In a row that you have added, leave that cell empty.",
-            )
-        alike = by_number.get(cell.lstrip("0"), []) if cell.isdecimal() and cell[0] != "0" else []
+            hint = "Sort whole rows, with all their columns. In a row that you have added, leave that cell empty."
+            raise self._error(line, f'has the id {abbreviate(cell)}, but the "original" of {written}.', hint)
+        if not cell:
+            hint = "Give the inputs ids, or write the table with --evidence, which notes each row's input."
+            raise self._error(line, "has no id, so nothing tells which input it is for.", hint)
+        alike = self._ids_without_zeros.get(cell, []) if cell.isdecimal() else []
         if len(alike) > 1:
-            raise ConfigError(
-                f"Line {line} of {self._path} has the id {cell}, which may be {' or '.join(sorted(alike))}.",
-                hint="A spreadsheet drops leading zeros. Give the inputs ids that differ in more than those.",
-            )
+            hint = "A spreadsheet drops leading zeros. Give the inputs ids that differ in more than those."
+            raise self._error(line, f"has the id {cell}, which may be {' or '.join(alike)}.", hint)
         return alike[0] if alike else cell
 
     def _grouped(self, rows: Sequence[_Row]) -> list[TableEntry]:
-        """Group the rows by input, in the order in which they were written. Rows that were added come last."""
         entries: dict[tuple[str, int | None], TableEntry] = {}
         by_id: dict[str, TableEntry] = {}
-        for row in sorted(
-            rows, key=lambda row: (row.original.line, row.original.index or 0) if row.original else (1e99,)
-        ):
+        for row in sorted(rows, key=_written_order):
             if row.original:
-                entry = entries.setdefault((row.id, row.original.line), TableEntry(row.original.id, row.original.input))
-            elif not row.id:
-                raise ConfigError(
-                    f"Line {row.line} of {self._path} has no id, so nothing tells which input it is for.",
-                    hint="Give the inputs ids, or write the table with --evidence, which notes each row's input.",
-                )
-            else:
-                entry = by_id.get(row.id) or entries.setdefault((row.id, None), TableEntry(row.id, None))
-            by_id[row.id] = entry
-            entry.rows.append(row)
+                new = TableEntry(row.original.id, row.original.input)
+                by_id[row.id] = entries.setdefault((row.id, row.original.line), new)
+            elif row.id not in by_id:
+                by_id[row.id] = entries.setdefault((row.id, None), TableEntry(row.id, None))
+            by_id[row.id].rows.append(row)
         return list(entries.values())
 
     # An input's label
 
     def label(self, entry: TableEntry, source: Callable[[], str], stored: Any = None) -> Label:
         """Read an entry's cells. In a table without originals, a `stored` answer shows how they were spelled."""
-        written: dict[tuple[str, ...], Any] = {}
-        values: dict[tuple[str, ...], Any] = {}
-        items: list[tuple[_Row, Any, Any]] = []
+        read = [(row, row.written | dict(self._read(row, source, stored))) for row in entry.rows]
+        values, written = self._shared(read), _outside_item(entry.rows[0].written)
+        checked = set(_changes(nested(values), nested(written), ""))
         for row in entry.rows:
-            before = self._written(row)
-            after = before | dict(self._read(row, before or _flattened(stored, row.cells), source))
-            shared = {place: value for place, value in after.items() if "*" not in place}
-            written |= {place: value for place, value in before.items() if "*" not in place}
-            self._share(values, shared, written, row)
-            if (row.original and row.original.index is not None) or len(shared) < len(after):
-                items.append((row, self._item(before), self._item(after)))
+            checked.update(_earlier_checks(row)[0], self._vouched_for(row, values, ""))
 
-        value = _nested(values)
-        is_checked = all(row.is_checked for row in entry.rows)
-        checked = set(_changes(value, _nested(written), ""))
-        checked |= {pointer for row in entry.rows for pointer in self._earlier_checks(row, None)}
-        if any(row.is_checked for row in entry.rows):
-            checked |= self._shown(values)
-        if self._items_at is not None and (items or value is not ABSENT):
-            pointer = child_pointer("", *self._items_at)
-            kept = [(row, old, new) for row, old, new in items if any(row.cells[p] for p in row.cells if "*" in p)]
-            for index, (row, old, new) in enumerate(kept):
-                place = child_pointer(pointer, index)
-                checked |= {*_changes(new, old, place), *self._earlier_checks(row, place)}
-                checked |= set(places(new, place)) if row.is_checked else set()
-            first = entry.rows[0].original
-            indexes = [row.original.index if row.original else None for row, _, _ in kept]
-            if is_checked or indexes != list(range(first.length if first else 0)):
-                checked.add(pointer)
-            value = _nested(values | {self._items_at: [new for _, _, new in kept]})
-        return Label(
-            id=entry.id, value=value, checked=frozenset(checked if value is not ABSENT else ()), input=entry.input
-        )
+        items_at = self._columns.items_at
+        with_items = [(row, cells) for row, cells in read if any(_in_item(row.cells).values())]
+        if items_at is not None and (values or with_items or entry.rows[0].original):
+            values[items_at] = [nested(_in_item(cells)) for _, cells in with_items]
+            checked.update(self._checks_of_list(entry, with_items, child_pointer("", *items_at)))
+        value = nested(values)
+        return Label(id=entry.id, value=value, checked=frozenset(() if value is ABSENT else checked), input=entry.input)
 
-    def _read(
-        self, row: _Row, before: Mapping[tuple[str, ...], Any], source: Callable[[], str]
-    ) -> Iterator[tuple[tuple[str, ...], Any]]:
-        """Yield the value of each cell. An empty one that was not written counts only beside others that are filled."""
-        is_blank = not (row.original and row.original.values) and not any(row.cells.values())
+    def _read(self, row: _Row, source: Callable[[], str], stored: Any) -> Iterator[tuple[Place, Any]]:
+        """Yield the value of each cell that says something.
+
+        An empty cell says "no value" if it was written with one, or its row is checked. But the row of a failed input
+        is blank, and the row of an added item need not repeat what the input's rows share.
+        """
+        is_filled = bool(row.written) or any(row.cells.values())
+        is_added_item = self._columns.items_at is not None and not row.original
         for place, cell in row.cells.items():
-            is_added_item = self._items_at is not None and not row.original and "*" not in place
-            if cell or (row.original and place in before) or (row.is_checked and not is_blank and not is_added_item):
+            is_confirmed = row.is_checked and is_filled and (ITEM in place or not is_added_item)
+            if cell or place in row.written or is_confirmed:
+                before = row.written.get(place) if row.original else _member(stored, place)
                 try:
-                    yield place, self._cells.read(cell, self._fields[place], source, before.get(place))
+                    yield place, self.cells.read(cell, self._columns.fields[place], source, before)
                 except ConfigError as error:
-                    where = f"Line {row.line} of {self._path}, column {self._headings[place]!r}"
-                    raise ConfigError(f"{where}: {error.message}", hint=error.hint) from error
+                    problem = f"has an unusable {self._columns.headings[place]!r}. {error.message}"
+                    raise self._error(row.line, problem, error.hint) from error
 
-    def _share(self, values: dict[Any, Any], shared: Mapping[Any, Any], written: Mapping[Any, Any], row: _Row) -> None:
-        """Add a row's cells to those of its input's other rows. A correction need stand in only one of them."""
-        for place, value in shared.items():
-            keys = {equality_key(each[place]) for each in (values, shared) if place in each}
-            changed = keys - {equality_key(written.get(place))} if written else keys
-            if len(changed) > 1:
-                raise ConfigError(
-                    f"Line {row.line} of {self._path} has another {self._headings[place]!r} than an earlier row with "
-                    f"the id {abbreviate(row.id)}.",
-                    hint="Make the rows of one input agree.",
-                )
-            if place not in values or equality_key(value) in changed:
-                values[place] = value
+    def _shared(self, read: Sequence[tuple[_Row, Values]]) -> Values:
+        """Return the values that an input's rows share. A correction need stand in only one of them."""
+        written = read[0][0].written
+        values: Values = {}
+        corrected: Values = {}
+        for row, cells in read:
+            for place, value in _outside_item(cells).items():
+                values.setdefault(place, value)
+                if written and equality_key(value) == equality_key(written.get(place)):
+                    continue
+                if equality_key(corrected.setdefault(place, value)) != equality_key(value):
+                    problem = f"has another {self._columns.headings[place]!r} than an earlier row with its id."
+                    raise self._error(row.line, problem, "Make the rows of one input agree.")
+        return values | corrected
 
-    def _item(self, cells: Mapping[tuple[str, ...], Any]) -> Any:
-        return _nested({place[place.index("*") + 1 :]: value for place, value in cells.items() if "*" in place})
+    def _checks_of_list(self, entry: TableEntry, items: Sequence[tuple[_Row, Values]], pointer: str) -> Iterator[str]:
+        for index, (row, cells) in enumerate(items):
+            item = child_pointer(pointer, index)
+            yield from _changes(nested(_in_item(cells)), nested(_in_item(row.written)), item)
+            yield from (item + place for place in _earlier_checks(row)[1])
+            yield from self._vouched_for(row, cells, item)
+        first = entry.rows[0].original
+        indexes = [row.original.index if row.original else None for row, _ in items]
+        if indexes != list(range(first.length if first else 0)) or all(row.is_checked for row in entry.rows):
+            yield pointer
 
-    def _earlier_checks(self, row: _Row, item: str | None) -> Iterator[str]:
-        """Yield what labels had checked before the table was written: in the row's item, which is now at `item`."""
-        if row.original:
-            own = child_pointer(row.original.items_at or "", row.original.index or 0)
-            for pointer in row.original.checked:
-                is_in_item = row.original.index is not None and f"{pointer}/".startswith(f"{own}/")
-                if is_in_item == (item is not None):
-                    yield (item or "") + pointer.removeprefix(own if item else "")
-
-    def _shown(self, values: Mapping[tuple[str, ...], Any]) -> set[str]:
-        """Return the places that the table has a column for. A person cannot have checked any other."""
-        return {
-            pointer
-            for place, value in values.items()
-            if place in self._headings
-            for pointer in places(value, child_pointer("", *place))
-        }
+    def _vouched_for(self, row: _Row, values: Values, item: str) -> Iterator[str]:
+        """Yield what a row's mark checks: in its item, which is at `item`, or else outside it."""
+        # A person cannot have checked a column that they have deleted.
+        shown = {place: value for place, value in values.items() if row.is_checked and place in row.cells}
+        for place, value in (_in_item(shown) if item else _outside_item(shown)).items():
+            yield from places(value, child_pointer(item, *place))
 
 
-def _flattened(value: Any, cells: Collection[tuple[str, ...]]) -> dict[tuple[str, ...], Any]:
-    """Return what a value has at each of these places."""
-    found = {}
-    for place in cells:
-        member = value
-        for key in place:
-            member = member.get(key) if isinstance(member, dict) else None
-        found[place] = member
-    return found
+def _written_order(row: _Row) -> tuple[float, int]:
+    return (row.original.line, row.original.index or 0) if row.original else (math.inf, 0)
 
 
-def _nested(cells: Mapping[tuple[str, ...], Any]) -> Any:
-    """Build the value that has these cells. An object has a column of its own if it is null in some row."""
-    members: dict[str, dict[tuple[str, ...], Any]] = defaultdict(dict)
-    for place, value in cells.items():
-        if place:
-            members[place[0]][place[1:]] = value
-    if not members or cells.get(()) is not None or (() in cells and all(each is None for each in cells.values())):
-        return cells.get((), ABSENT)
-    return {key: _nested(inner) for key, inner in members.items()}
+def _outside_item(values: Values) -> Values:
+    return {place: value for place, value in values.items() if ITEM not in place}
+
+
+def _in_item(values: Values) -> Values:
+    """Return the values of a row's item, by their places within it."""
+    return {place[place.index(ITEM) + 1 :]: value for place, value in values.items() if ITEM in place}
+
+
+def _earlier_checks(row: _Row) -> tuple[list[str], list[str]]:
+    """Return what labels had checked before the table was written: outside the row's item, and relative to it."""
+    original = row.original
+    if original is None or original.items_at is None or original.index is None:
+        return original.checked if original else [], []
+    item = child_pointer(original.items_at, original.index)
+    outside = [pointer for pointer in original.checked if item not in holders(pointer)]
+    return outside, [pointer.removeprefix(item) for pointer in original.checked if item in holders(pointer)]
+
+
+def _member(value: Any, place: Place) -> Any:
+    for key in place:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
 def _changes(new: Any, old: Any, pointer: str) -> Iterator[str]:
@@ -310,8 +262,7 @@ def _changes(new: Any, old: Any, pointer: str) -> Iterator[str]:
         if len(new) != len(old):
             yield pointer
         for index, item in enumerate(new):
-            yield from _changes(
-                item, old[partners[index]] if index in partners else ABSENT, child_pointer(pointer, index)
-            )
+            partner = old[partners[index]] if index in partners else ABSENT
+            yield from _changes(item, partner, child_pointer(pointer, index))
     elif new is not ABSENT and (old is ABSENT or equality_key(new) != equality_key(old)):
         yield from places(new, pointer)

@@ -80,10 +80,12 @@ class JoinedLabels:
         #: The labels whose input is gone, or has another text now.
         self.without_input: list[Label] = []
 
+        self._respelled: list[tuple[str, str]] = []
+
         entries: Sequence[Label | TableEntry]
         if path.suffix.lower() in TABLE_SUFFIXES:
             table = Corrections(path, encoding, self._root, {id_text(row.id) for row in inputs}, inputs.columns)
-            entries = table.entries
+            entries, self._respelled = table.entries, table.cells.respelled
         else:
             entries = load_labels(path)
         found = self._find_inputs(entries, inputs)
@@ -160,6 +162,9 @@ class JoinedLabels:
             yield "  Of those, only the checked values count, and none is shown as an example."
         if partly and self._path.suffix.lower() in TABLE_SUFFIXES:
             yield '  To say that all of a row is right, put an x in its column "checked".'
+        if self._respelled:
+            cell, text = map(abbreviate, self._respelled[0])
+            yield f"Texts that a spreadsheet seems to have changed: {len(self._respelled):,}. {cell} is read as {text}."
         if self.without_input:
             first = abbreviate(self.without_input[0].id)
             yield f"Labels whose input is gone or has changed: {len(self.without_input):,}, first the id {first}"

@@ -27,8 +27,8 @@ _LONGEST_CELL = 10_000_000
 #: The places where a spreadsheet would start to read a formula. One that divides cells at semicolons or tabs does not
 #: see our quotes, so to it each of those starts a cell, and so does a line break. A plain negative number is harmless.
 _FORMULA = re.compile(r'(?:\A|(?<=[;\t\n]))(?!-[0-9]+(?:\.[0-9]+)?\Z)(?=(?:[^\S\t\n]|")*+[=+\-@])')
-#: The apostrophes that `as_cell` puts there, and one with which a person marks a cell as text.
-_GUARD = re.compile(r"""(?:\A|(?<=[;\t\n]))'(?=(?:[^\S\t\n]|")*+[=+\-@])|\A'(?=\d[^']*\Z)""")
+#: The apostrophes that `as_cell` puts there.
+_GUARD = re.compile(r"""(?:\A|(?<=[;\t\n]))'(?=(?:[^\S\t\n]|")*+[=+\-@])""")
 
 
 class LocalCell(str):

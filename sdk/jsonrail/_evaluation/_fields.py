@@ -17,7 +17,7 @@ from jsonrail._outputs._walker import applicable_nodes, leaves, member_nodes
 from jsonrail._sources import read_dates, read_datetimes, read_numbers, read_times
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._outputs import Tagged
-from jsonrail_schema._for_sdk import Node, child_pointer, dumps, exact_decimal, exact_number
+from jsonrail_schema._for_sdk import Node, child_pointer, dumps, exact_decimal, exact_number, formats
 
 #: The type of each format for dates and times, and the function that reads its ordinary spellings.
 _MOMENTS: dict[str | None, tuple[type[date | time], Callable[[str], Sequence[date | time]]]] = {
@@ -26,6 +26,13 @@ _MOMENTS: dict[str | None, tuple[type[date | time], Callable[[str], Sequence[dat
     "date-time": (datetime, read_datetimes),
 }
 
+#: Those formats demand a time zone, so a Python type that does not has a pattern instead.
+_FORMAT_OF_PATTERN: dict[str | None, str] = {
+    formats.TIME_PATTERN: "time",
+    formats.NAIVE_TIME_PATTERN: "time",
+    formats.DATETIME_PATTERN: "date-time",
+    formats.NAIVE_DATETIME_PATTERN: "date-time",
+}
 #: The marks that divide a sentence or end an abbreviation. In "1.5", ".5" and "14:30" they are part of a number.
 _PUNCTUATION = re.compile(r"[.,;:\u3001\u3002](?!\d)|(?<=[^\W\d])[.,;:]")
 #: A number may have a currency before it, and a unit after it. "#DIV/0!", "Err:502" and "<5" are no numbers.
@@ -82,9 +89,10 @@ class ScoredField:
     @property
     def moment_format(self) -> str | None:
         """The format "date", "time" or "date-time", if every string that the field admits has it."""
-        formats = {node.format for node in self._leaves if node.types is None or "string" in node.types}
-        if len(formats) == 1 and formats <= _MOMENTS.keys():
-            return formats.pop()
+        strings = [node for node in self._leaves if node.types is None or "string" in node.types]
+        found = {node.format or _FORMAT_OF_PATTERN.get(node.pattern) for node in strings}
+        if len(found) == 1 and found <= _MOMENTS.keys():
+            return found.pop()
         return None
 
     @property
@@ -158,7 +166,7 @@ class ScoredField:
             if not isinstance(choice, dict | list) and self.meaning(choice) == meaning:
                 return choice
         if isinstance(meaning, date | time):
-            return label if label[:8] == meaning.isoformat()[:8] and " " not in label else meaning.isoformat()
+            return label if label[:19] == meaning.isoformat()[:19] else meaning.isoformat()
         if isinstance(meaning, Decimal) and isinstance(label, str):
             if self.admits("string"):
                 return format(meaning, "f")

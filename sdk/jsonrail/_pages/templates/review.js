@@ -59,7 +59,7 @@ function shownValue(json) {
   return text.trim() ? element("bdi", "", text) : element("span", "jr-literal", json);
 }
 
-function rowElement(row, index) {
+function rowElement(row, index, fields) {
   const { node, parent } = row;
   const siblings = parent?.node.children ?? [];
   const name = node.key ?? (parent ? `item ${siblings.indexOf(node) + 1}` : "value");
@@ -78,7 +78,7 @@ function rowElement(row, index) {
   if (node.kind === "object") return made;
 
   // The page's own list of fields has each value's confidence and the reasons for it.
-  const field = sections[at].querySelector(`.jr-field.jr-f${fieldNumber(node)}`);
+  const field = fields[fieldNumber(node) - 1];
   const part = (name) => field?.querySelector(name).cloneNode(true) ?? element("span", name.slice(1));
   const isCorrected = node.was !== undefined && node.was !== jsonOf(node);
   const length = node.children?.length;
@@ -97,7 +97,8 @@ function rowElement(row, index) {
 function render() {
   box = null;
   rows = [...rowsOf(tree)];
-  const elements = rows.map(rowElement);
+  const fields = [...sections[at].querySelector(".jr-fields").children];
+  const elements = rows.map((row, index) => rowElement(row, index, fields));
   // The root of an object has nothing to show.
   elements[0].hidden = tree.kind === "object" && rows.length > 1;
   byId("jr-rows").replaceChildren(...elements);
