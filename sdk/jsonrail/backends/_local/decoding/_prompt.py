@@ -211,7 +211,7 @@ class PromptBuilder:
         if isinstance(self._images, str):
             raise ConfigError(
                 f"The prompt has an image, and the model reads text only. {self._images}",
-                hint="Pass the image's text instead, or use another model, such as Qwen/Qwen3-VL-2B-Instruct.",
+                hint="Load a vision model, or pass the image's text instead.",
             )
         return self._images
 
