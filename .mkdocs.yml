@@ -73,6 +73,7 @@ nav:
       - local.md
       - wrapping.md
       - cli.md
+      - deploying.md
       - recipes.md
       - testing.md
       - extending.md

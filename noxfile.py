@@ -41,6 +41,7 @@ FRAMEWORKS = [
     "opentelemetry-instrumentation-openai-v2",
     "opentelemetry-util-genai==0.4b0",  # Later ones lack a module that the instrumentation imports.
     "opentelemetry-sdk",
+    *("celery", "dask[distributed]", "django", "gevent", "gunicorn", "vcrpy"),
 ]
 #: The SDKs that `vendors` compares with. They are not pinned, since the newest are wanted.
 VENDORS = [
@@ -50,6 +51,7 @@ VENDORS = [
 #: Each module of tests/benchmarks, with the packages that it compares against.
 BENCHMARKS = {
     "against_release": [],
+    "applications": [],
     "bulk": [],
     "bulk_scale": [],
     "client_cpu": [*PEERS, "matplotlib"],
@@ -160,7 +162,7 @@ def vendors(session):
 
 @nox.session
 def frameworks(session):
-    """Agent frameworks and tracers with a wrapped client, on loopback."""
+    """Django under gunicorn, Celery and Dask, and agent frameworks and tracers with a wrapped client, on loopback."""
     session.install(".[openai]", *FRAMEWORKS, *LIGHT_TEST_TOOLS)
     session.run("pytest", "tests/frameworks", *session.posargs, env={"JSONRAIL_FRAMEWORKS": "1"})
 

@@ -4,21 +4,22 @@ import asyncio
 import gc
 import json
 import signal
-import subprocess
 import sys
-import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from enum import Enum
 from typing import Annotated
 
 import anyio
+import pydantic
 import pytest
-from pydantic import AfterValidator, BaseModel, PlainSerializer, create_model
+from pydantic import AfterValidator, BaseModel, Discriminator, Field, PlainSerializer, create_model
 
 from jsonrail import Abandoned, Client, Document, Remote, SyncClient, Tag, Tagged, Timeouts, Tools
 from jsonrail.testing import Reply, ScriptedBackend, ScriptedServer
-from tests.support.threads import Witness
+from tests.support.threads import Witness, run_program
 
 ONE = '{"value": 1}'
 
@@ -38,13 +39,6 @@ def Stop(witness):
 
 def remote(server, **arguments):
     return Remote("m", base_url=server.base_url, dialect="openai", **{"api_key": "k"} | arguments)
-
-
-def run_program(source, *arguments):
-    command = [sys.executable, "-c", textwrap.dedent(source), *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert (done.returncode, done.stderr) == (0, "")
-    return done.stdout.split()
 
 
 # Where the caller's code runs
@@ -69,6 +63,41 @@ def test_so_do_those_of_a_large_type_a_tagged_text_and_a_document_in_parts(witne
             result = client.generate(prompt, output, **options)
         assert witness.saw_only_its_own_thread()
     assert len(result.attempts) > 1
+
+
+def test_so_does_every_other_kind_of_code_in_a_type(witness):
+    class Lenient(Enum):
+        A = "a"
+
+        @classmethod
+        def _missing_(cls, _):
+            return witness(cls.A)
+
+    class Initialised(BaseModel):
+        def __init__(self, **fields):
+            super().__init__(**witness(fields))
+
+    class Finished(BaseModel):
+        def model_post_init(self, context):
+            witness(context)
+
+    @dataclass
+    class Record:
+        def __post_init__(self):
+            witness(self)
+
+    class Described(BaseModel, json_schema_extra=lambda schema: witness(schema)):
+        pass
+
+    made = create_model("Made", depot=(str, Field(default_factory=lambda: witness("NW4"))))
+    told_apart = Annotated[
+        Annotated[int, pydantic.Tag("n")] | Annotated[str, pydantic.Tag("s")], Discriminator(lambda _: witness("n"))
+    ]
+    objects = [(output, "{}") for output in (Initialised, Finished, Record, Described, made)]
+    for output, reply in [(Lenient, '"b"'), (told_apart, "1"), *objects]:
+        with SyncClient(ScriptedBackend(f"[{reply}]")) as client:
+            client.structured("Go", list[output])
+        assert witness.saw_only_its_own_thread(), output
 
 
 def test_so_do_the_check_the_hook_and_the_key_function(witness):
@@ -156,7 +185,7 @@ def test_a_validator_and_a_consumer_can_make_calls_while_others_hold_every_conne
 def test_a_slow_consumer_does_not_spend_the_deadlines_of_the_calls_that_wait_for_it():
     with (
         SyncClient(ScriptedBackend("[1, 2, 3]"), timeouts=Timeouts(total=1)) as client,
-        client.as_completed(["Go"] * 2, list[int], check=bool) as outcomes,
+        client.as_completed(["Go"] * 2, Annotated[list[int], AfterValidator(sorted)], check=bool) as outcomes,
     ):
         results = [next(outcomes)[1]]
         time.sleep(1.2)

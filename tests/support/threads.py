@@ -1,4 +1,7 @@
 import asyncio
+import subprocess
+import sys
+import textwrap
 import threading
 
 
@@ -17,3 +20,10 @@ class Witness:
         """Whether it has been run since the last question, and always on its maker's thread with no loop there."""
         visits, self.visits = self.visits, []
         return set(visits) == {self._own}
+
+
+def run_program(source, *arguments):
+    command = [sys.executable, "-c", textwrap.dedent(source), *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.split()

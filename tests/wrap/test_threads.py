@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel
 
 from jsonrail import Timeouts, wrap
 from jsonrail.testing import Reply, ScriptedServer
-from tests.support.threads import Witness
+from tests.support.threads import Witness, run_program
 from tests.wrap.test_own_settings import ASK, BUSY, HAS_OBSERVERS
 
 STOP = '{"depot": "NW4"}'
@@ -64,3 +64,24 @@ def test_a_key_from_a_function_is_kept_out_of_errors():
         with client, pytest.raises(openai.AuthenticationError) as raised:
             client.chat.completions.create(**ASK)
     assert "from-a-function" not in str(raised.value)
+
+
+PATCHED_LATE = """
+    import sys, warnings, anyio, openai
+    from jsonrail import wrap
+    anyio.run(anyio.sleep, 0)
+    client = wrap(openai.OpenAI(base_url=sys.argv[1], api_key="k"))
+    import gevent.monkey
+    warnings.simplefilter("ignore", gevent.monkey.MonkeyPatchWarning)
+    gevent.monkey.patch_all()
+
+    def ask():
+        return client.chat.completions.create(model="m", messages=[]).choices[0].message.content
+
+    print(*[each.get() for each in [gevent.spawn_later(number / 200, ask) for number in range(20)]])
+"""
+
+
+def test_it_works_where_gevent_patches_after_the_imports_as_under_preload():
+    with ScriptedServer(Reply("ok", chunk=1, delay=0.01)) as server:
+        assert run_program(PATCHED_LATE, server.base_url) == ["ok"] * 20

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -18,7 +18,7 @@ from jsonrail._calls.judging._cut_prompts import raise_if_cut
 from jsonrail._calls.prompting._messages import texts
 from jsonrail._calls.recovery._policy import Recovery
 from jsonrail._guard._errors import runaway
-from jsonrail._threads._caller import is_nested_call
+from jsonrail._threads._caller import blocking_caller, is_nested_call
 from jsonrail._types._errors import (
     ConnectionFailed,
     FirstTokenTimeout,
@@ -105,7 +105,7 @@ class Exchange(Generic[ReplyT_co]):
                 self._note(delta)
                 try:
                     steps = handler.take(delta)
-                    while (step := await self._call_clock.on_caller(next, steps, None)) is not None:
+                    while (step := await self._next_step(steps)) is not None:
                         yield step
                         if delta.answer_length > _LONG_DELTA:
                             await anyio.lowlevel.checkpoint()
@@ -119,7 +119,7 @@ class Exchange(Generic[ReplyT_co]):
             raise_if_cut(request.messages, self._usage, self.backend.name)
         self._judge_ending(handler)
         steps = handler.end()
-        while (step := await self._call_clock.on_caller(next, steps, None)) is not None:
+        while (step := await self._next_step(steps)) is not None:
             self.was_validated = True
             yield step
         self.succeeded = True
@@ -151,6 +151,11 @@ class Exchange(Generic[ReplyT_co]):
             finish_reason=self._finish,
             charged=self._charged,
         )
+
+    async def _next_step(self, steps: Iterator[StepT]) -> StepT | None:
+        if self._job.has_validators and blocking_caller():
+            return await self._call_clock.on_caller(lambda: next(steps, None))
+        return next(steps, None)
 
     async def _choose_throttle(self) -> str | None:
         """Where keys differ between calls, a call stays with the throttle of its first one. Return that key."""

@@ -105,6 +105,8 @@ class Job(ABC, Generic[ReplyT_co]):
     task_id: Any = None
     #: Validating a reply runs the caller's function, so no second reply may follow one that has passed.
     has_side_effects = False
+    #: Judging a reply may run the caller's own code.
+    has_validators = False
     #: How often a `ServerError` is retried, if that is counted apart from `max_attempts`.
     server_retries: int | None = None
 

@@ -48,6 +48,7 @@ class OutputJob(Job[OutputReply]):
         super().__init__(question.settings, options, quoted_from, is_large_output(question.output))
         self.kind = self._kind()
         self.prompt_tokens = estimate_tokens(sum(map(len, options.prompt)))
+        self.has_validators = question.output.has_validators
         self.has_side_effects = question.output.calls_functions
         if question.task:
             self.is_bulk, self.task_id = question.is_patient, question.task.id

@@ -13,6 +13,9 @@ from jsonrail._client._async import BulkOptions, Client
 from jsonrail._client._items import ItemT
 from jsonrail._client._portal import Portal
 from jsonrail._client._stream import Stream
+from jsonrail._client._tracebacks import ShortTraceback
+from jsonrail._outputs._kinds import CompiledOutput
+from jsonrail._outputs._output import compile_output
 from jsonrail._types._events import Event
 from jsonrail._types._options import Options
 from jsonrail._types._outputs import Output, T
@@ -124,6 +127,7 @@ class SyncClient:
     def generate(self, prompt: Prompt, output: TypeForm[T], **options: Unpack[Options[T]]) -> Result[T]: ...
     def generate(self, prompt: Prompt, output: Any, **options: Unpack[Options]) -> Result[Any]:
         """Like `structured`, with the reply's evidence, text, repairs, usage, timings and attempts."""
+        output = _compiled(output)
         return self._portal.call(lambda: self._client.generate(prompt, output, **options))
 
     @overload
@@ -157,6 +161,7 @@ class SyncClient:
             store (str | PathLike): A JSON Lines file that keeps each outcome, so that a later run can resume.
             retry_failed (bool): Whether to ask again where the store has a rejected reply.
         """
+        output = _compiled(output)
         return self._portal.call(lambda: self._client.map(prompts, output, **options))
 
     @overload
@@ -172,5 +177,12 @@ class SyncClient:
         self, prompts: Prompts, output: Any, **options: Unpack[BulkOptions]
     ) -> Iterator[Iterator[tuple[int, Result[Any] | JsonrailError]]]:
         """Like `map` in constant memory: `with` gives `(index, outcome)` pairs as the calls finish."""
+        output = _compiled(output)
         with self._portal.iterate_inside(self._client.as_completed(prompts, output, **options)) as done:
             yield done
+
+
+def _compiled(output: Any) -> CompiledOutput:
+    """Compile an output on the caller's thread, since a type's own hooks may take part in its schema."""
+    with ShortTraceback():
+        return compile_output(output)

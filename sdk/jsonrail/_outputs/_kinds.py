@@ -44,6 +44,8 @@ class CompiledOutput:
     has_quoted = False
     #: Whether the output is or holds a function, which `Guard.finish` runs.
     calls_functions = False
+    #: Whether judging a reply may run the caller's own code, such as a validator or that function.
+    has_validators = False
     #: Whether Pydantic validates the value, and so gives a field that the reply leaves out its default.
     is_python_type = False
     has_decimals = False
@@ -101,6 +103,7 @@ class JsonOutput(CompiledOutput):
     #: The schema is for a part of a Python type's value, so the union branches that a reply is written in matter.
     stands_in_for_type: bool = False
     calls_functions: bool = False
+    has_validators: bool = False
     is_python_type: bool = False
     has_decimals: bool = False
 
@@ -187,6 +190,7 @@ class TaggedOutput(CompiledOutput):
         self.spans = spans
         self.has_quoted = any(span.has_quoted for span in spans)
         self.calls_functions = any(span.calls_functions for span in spans)
+        self.has_validators = any(span.has_validators for span in spans)
         self._by_begin = {tag.begin: span for tag, span in zip(output.tags, spans, strict=True)}
 
     @cached_property
@@ -256,6 +260,7 @@ class ToolsOutput(CompiledOutput):
         self.tools = tools
         self.has_quoted = any(tool.arguments.has_quoted for tool in tools)
         self.calls_functions = any(tool.arguments.calls_functions for tool in tools)
+        self.has_validators = any(tool.arguments.has_validators for tool in tools)
 
     def list_at(self, pointer: str) -> str | None:
         return "/calls" if pointer in ("", "/calls") else None

@@ -168,6 +168,7 @@ def _compile_type(schema: _Cached, python_type: CompiledType) -> JsonOutput:
         has_quoted,
         python_type,
         calls_functions=python_type.calls_functions,
+        has_validators=python_type.has_validators,
         is_python_type=True,
         has_decimals=python_type.has_decimals,
     )

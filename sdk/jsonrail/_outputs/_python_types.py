@@ -18,7 +18,7 @@ from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, 
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaError as CoreSchemaError
 
-from jsonrail._outputs._core import quoted_uses, walk_core
+from jsonrail._outputs._core import Core, quoted_uses, walk_core
 from jsonrail._outputs._partial_types import Place
 from jsonrail._outputs._translate import Translator
 from jsonrail._outputs._type_schema import TightSchema
@@ -61,6 +61,7 @@ class CompiledType:
         self.whole = PartType.of_adapter(self.adapter)
 
         schemas = list(walk_core(root))
+        self.has_validators = any(map(_runs_python, schemas))
         classes = {schema["cls"] for schema in schemas if "cls" in schema}
         self._built_from = [(cls, vars(cls).get("__pydantic_core_schema__")) for cls in classes]
         self._has_type_hooks = any(map(_has_core_schema_hook, _parts_built_anew(output)))
@@ -113,6 +114,15 @@ def _is_callers(function: Any) -> bool:
         function = function.func
     package = (getattr(function, "__module__", None) or "").partition(".")[0]
     return callable(function) and package not in ("pydantic", "jsonrail")
+
+
+def _runs_python(schema: Core) -> bool:
+    """Whether validating by this core schema may call a function, a method or a default factory."""
+    if schema.get("post_init") or schema.get("custom_init") or "function" in schema:
+        return True
+    if schema["type"] == "enum":
+        return bool(schema["cls"]._missing_.__module__ != "enum")
+    return any(callable(value) and value not in (list, dict, set) for key, value in schema.items() if key != "cls")
 
 
 def _has_core_schema_hook(part: Any) -> bool:

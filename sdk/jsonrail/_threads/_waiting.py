@@ -1,17 +1,22 @@
-"""Lets a task of any event loop wait for another thread, without taking a thread itself."""
+"""Lets a task of any event loop wait for another thread."""
 
 from __future__ import annotations
 
 import asyncio
 import os
+import queue
 import threading
+import weakref
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
+from contextvars import copy_context
+from functools import partial
 from typing import TypeVar
 
 import anyio
+import anyio.lowlevel
 
 T = TypeVar("T")
 
@@ -42,6 +47,39 @@ def setter_for_threads(event: anyio.Event) -> Callable[[], None]:
             call_soon(event.set)
 
     return set_soon
+
+
+class Worker:
+    """A thread for one series of blocking steps, which a task may abandon, and which never delays the program's exit.
+
+    anyio's pool of threads would do, but it deadlocks where gevent has patched after it was imported, as under
+    `gunicorn --preload`.
+    """
+
+    def __init__(self) -> None:
+        self._steps: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        threading.Thread(target=_run_each, args=[self._steps], name="jsonrail-request", daemon=True).start()
+        #: Ends the thread after its current step.
+        self.stop = weakref.finalize(self, self._steps.put, None)
+
+    async def run(self, step: Callable[[], T]) -> T:
+        future: Future[T] = Future()
+
+        def run_step() -> None:
+            try:
+                future.set_result(step())
+            except BaseException as error:
+                future.set_exception(error)
+
+        await anyio.lowlevel.checkpoint()
+        self._steps.put(partial(copy_context().run, run_step))
+        return await result_of(future)
+
+
+def _run_each(steps: queue.SimpleQueue[Callable[[], None] | None]) -> None:
+    while step := steps.get():
+        step()
+        del step
 
 
 class SharedSemaphore:

@@ -12,6 +12,7 @@ from typing import Any, Protocol, TypeVar
 import anyio
 from openai._base_client import SyncAPIClient
 
+from jsonrail._threads._waiting import Worker
 from jsonrail._types._options import Timeouts
 from jsonrail._wrap._http import http
 from jsonrail._wrap._sender import sender_for
@@ -74,6 +75,7 @@ class BlockingConnection(Connection):
         self._options = options
         self._response: http.Response | None = None
         self._chunks: Iterator[bytes]
+        self._worker = Worker()
         self._lock = threading.Lock()
         #: A worker thread is inside a blocking call.
         self._blocked = False
@@ -91,6 +93,7 @@ class BlockingConnection(Connection):
         return await self._in_thread(lambda: next(self._chunks, b""))
 
     async def aclose(self) -> None:
+        self._worker.stop()
         with self._lock:
             self._closed = True
             if self._response and self._blocked:
@@ -117,8 +120,7 @@ class BlockingConnection(Connection):
                     if self._closed and self._response:
                         self._response.close()
 
-        # It gets a limiter of its own, since the program's threads already bound how many requests there are.
-        return await anyio.to_thread.run_sync(run, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
+        return await self._worker.run(run)
 
 
 def _interrupt(response: http.Response) -> None:

@@ -71,6 +71,7 @@ class WrappedJob(Job[WrappedReply[Any]]):
             near_misses={},
         )
         super().__init__(policy.settings, options, source, is_large_output([compiled.output for compiled in outputs]))
+        self.has_validators = any(compiled.has_validators for compiled in outputs)
         self.kind, self.server_retries = request.kind, policy.server_retries
         # One retry cannot add to several choices. And a stored call that has had a verdict cannot take a second result.
         self._history = RetryHistory(keeps_calls=request.choices == 1 and not request.is_stored)

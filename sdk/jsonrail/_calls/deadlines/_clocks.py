@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import anyio
 
 from jsonrail._calls.deadlines._watchdog import Watchdog, running_loop
-from jsonrail._threads._caller import blocking_caller, on_caller
+from jsonrail._threads._caller import on_caller
 from jsonrail._types._errors import DeadlineExceeded, FirstTokenTimeout, ReasoningTimeout, StallTimeout, TotalTimeout
 from jsonrail._types._options import Timeouts
 
@@ -55,15 +55,13 @@ class CallClock:
             return await step()
         raise self.expired()
 
-    async def on_caller(self, function: Callable[..., R], *arguments: Any) -> R:
+    async def on_caller(self, function: Callable[[], R]) -> R:
         """Run the caller's own code. The wait for a blocking caller that is busy with other outcomes is not counted."""
-        if blocking_caller() is None:
-            return function(*arguments)
         elapsed = self.elapsed
 
         def run() -> R:
             self._started = self.loop.time() - elapsed
-            return function(*arguments)
+            return function()
 
         return await on_caller(run)
 
