@@ -19,6 +19,7 @@ REPLIES = {
     "4 KB at once": (Reply(json.dumps(list(range(800)))), 10),
     "1 KB, a frame every 5 ms": (Reply(json.dumps(list(range(220))), delay=0.005), 1),
 }
+OUTPUTS = {"No validator": list[int], "A validator": Annotated[list[int], AfterValidator(sorted)]}
 ROUNDS = 5
 VALIDATOR_SECONDS = 0.5
 
@@ -47,21 +48,21 @@ def tenants():
         yield name, f"{median(rounds) * 1e6:.0f} µs"
 
 
-def blocking(remote):
+def blocking_ratio(remote, prompt, output):
+    count = REPLIES[prompt][1]
+
+    async def awaited():
+        for _ in range(count):
+            await client.structured(prompt, output)
+
+    def ratio():
+        blocking = cpu_seconds(lambda: blocking_client.structured(prompt, output), count)
+        return blocking * count / cpu_seconds(lambda: runner.run(awaited()), 1)
+
     with SyncClient(remote) as blocking_client, asyncio.Runner() as runner:
         client = Client(remote)
-        for prompt, (_, count) in REPLIES.items():
-
-            async def awaited(prompt=prompt, count=count):
-                for _ in range(count):
-                    await client.structured(prompt, list[int])
-
-            def ratio(prompt=prompt, count=count, awaited=awaited):
-                ours = cpu_seconds(lambda: blocking_client.structured(prompt, list[int]), count)
-                return ours * count / cpu_seconds(lambda: runner.run(awaited()), 1)
-
-            ratio()
-            yield prompt, f"{median(ratio() for _ in range(ROUNDS)):.2f}"
+        ratio()
+        return f"{median(ratio() for _ in range(ROUNDS)):.2f}"
 
 
 def slow_validators(remote, threads):
@@ -78,7 +79,8 @@ def main():
     print_table(["Dialect", "CPU time of `replace`"], tenants())
     with server_process(answer) as (base_url, _):
         remote = Remote("m", base_url=base_url, dialect="vllm")
-        print_table(["Reply", "CPU time of `SyncClient`, over that of `Client`"], blocking(remote))
+        rows = [(prompt, *(blocking_ratio(remote, prompt, each) for each in OUTPUTS.values())) for prompt in REPLIES]
+        print_table(["CPU time of `SyncClient`, over that of `Client`", *OUTPUTS], rows)
         ratio = slow_validators(remote, 6) / slow_validators(remote, 1)
         print(f"With a validator that waits {VALIDATOR_SECONDS} s, six threads take {ratio:.2f} times as long as one.")
 
