@@ -65,6 +65,7 @@ BENCHMARKS = {
     "learning": ["matplotlib"],
     "local_accuracy": [],
     "local_formats": [],
+    "local_hybrids": [],
     "local_gpu": [],
     "local_host": [],
     "local_quotes": [],
