@@ -20,6 +20,8 @@ _MIN_TEMPERATURE = 1e-5
 _MAX_TEMPERATURE = 1e5
 # The nucleus of top-p sampling nearly always lies within this many tokens.
 _USUAL_NUCLEUS = 256
+# Sampling needs many times the memory of its rows, and on a GPU the key-value cache has to leave that free.
+_SAMPLED_AT_ONCE = 32
 
 
 def pick_tokens(logits: Tensor, requests: Sequence[PickRequest]) -> list[Pick | None]:
@@ -56,9 +58,10 @@ def _pick_under_masks(logits: Tensor, requests: Sequence[PickRequest]) -> list[P
         masked = torch.where(_unpack_masks(requests, logits), logits.clamp(min=-1e30), -torch.inf)
         tokens = masked.max(dim=1).indices
     sampled_rows = [row for row, request in enumerate(requests) if not _is_greedy(request)]
-    if sampled_rows:
-        index = torch.tensor(sampled_rows).to(logits.device, non_blocking=True)
-        tokens[index] = _sample(masked[index], [requests[row] for row in sampled_rows])
+    for first in range(0, len(sampled_rows), _SAMPLED_AT_ONCE):
+        rows = sampled_rows[first : first + _SAMPLED_AT_ONCE]
+        index = torch.tensor(rows).to(logits.device, non_blocking=True)
+        tokens[index] = _sample(masked[index], [requests[row] for row in rows])
 
     pairs = torch.stack([tokens, argmax], dim=1)
     logprobs = logits.log_softmax(dim=1).gather(1, pairs)
