@@ -12,6 +12,7 @@ import torch
 from jsonrail import Local, OutOfMemory, Regex
 from jsonrail.backends._local.decoding._sampling import pick_tokens
 from jsonrail.backends._local.decoding._step import PickRequest
+from jsonrail.backends._local.loading._probe import runner_for
 from jsonrail.backends._local.runners import _paged
 from jsonrail.backends._local.runners._graphs import CudaCapture, Graphs, agree
 from jsonrail.backends._local.runners._paged import Paged
@@ -177,11 +178,11 @@ def test_requests_capture_nothing_and_a_step_waits_once_unless_the_grammar_refus
 def test_the_cache_leaves_room_for_the_largest_step(fake):
     """The model has many logits and large pages, on a card that cannot give each slot a whole context."""
     device = fake()
-    model = tiny_model(vocab_size=4000, head_dim=256, max_position_embeddings=4096).to("cuda", torch.bfloat16)
+    model = tiny_model(vocab_size=4000, head_dim=128, max_position_embeddings=2048).to("cuda", torch.bfloat16)
     device.memory = device.allocated + 2**25
-    runner = load(model, context=4096)
-    assert not runner.has_room(dict.fromkeys(range(3), 4096))
-    logits = runner.forward([Feed(slot, 0, [5] * MAX_DRAFT, list(range(MAX_PICKS))) for slot in range(3)])
+    runner = runner_for(model, SAMPLE, slots=16, context=2048, parameters=1)
+    assert not runner.has_room(dict.fromkeys(range(16), 2048))
+    logits = runner.forward([Feed(slot, 0, [5] * MAX_DRAFT, list(range(MAX_PICKS))) for slot in range(16)])
     assert all(pick_tokens(logits, [PickRequest(0, None, 1.0, 0.9, 0.5)] * len(logits)))
 
 
