@@ -68,13 +68,14 @@ def test_leaving_a_stream_closes_its_connection():
         assert server.requests[0].hung_up
 
 
-def test_a_script_that_never_closes_it_exits_quietly():
+def test_a_script_that_never_closes_it_exits_quietly_and_can_use_it_until_then():
     script = (
+        "import atexit; atexit.register(lambda: print(client.structured('Go', Choice('yes'))))\n"
         "from jsonrail import *; from jsonrail.testing import *\n"
         "client = SyncClient(ScriptedBackend('yes')); print(client.structured('Go', Choice('yes')))"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120, check=True)
-    assert (done.stdout, done.stderr) == ("yes\n", "")
+    assert (done.stdout, done.stderr) == ("yes\nyes\n", "")
 
 
 def test_an_async_check_is_told_why_it_cannot_make_a_blocking_call():

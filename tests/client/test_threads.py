@@ -17,7 +17,7 @@ import pydantic
 import pytest
 from pydantic import AfterValidator, BaseModel, Discriminator, Field, PlainSerializer, create_model
 
-from jsonrail import Abandoned, Client, Document, Remote, SyncClient, Tag, Tagged, Timeouts, Tools
+from jsonrail import Abandoned, Client, ConfigError, Document, Remote, SyncClient, Tag, Tagged, Timeouts, Tools
 from jsonrail.testing import Reply, ScriptedBackend, ScriptedServer
 from tests.support.threads import Witness, run_program
 
@@ -225,6 +225,20 @@ def test_an_interruption_in_one_function_of_a_map_keeps_the_others_from_running(
             client.map(["Go"] * 8, refund)
         assert client.structured("Go", dict[str, int]) == {"order": 7}
     assert refunded == [7]
+
+
+def test_outcomes_do_not_end_in_silence_after_an_interruption_or_outside_their_block():
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with SyncClient(ScriptedBackend("1")) as client:
+        with client.as_completed(["Go"] * 4, int, check=interrupt) as interrupted, pytest.raises(KeyboardInterrupt):
+            next(interrupted)
+        with client.as_completed(["Go"] * 4, int) as left:
+            pass
+        for outcomes in (interrupted, left):
+            with pytest.raises(ConfigError, match="were cancelled"):
+                next(outcomes)
 
 
 def test_an_async_hook_that_exits_does_not_end_the_loop_of_other_clients():

@@ -6,7 +6,8 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, contextmanager
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import anyio
 
@@ -16,6 +17,8 @@ from jsonrail._threads._loop_thread import LoopThread, hold_loop
 from jsonrail._types._errors import ConfigError
 
 R = TypeVar("R")
+
+_END: Any = object()
 
 
 class Portal:
@@ -40,7 +43,8 @@ class Portal:
 
     def iterate(self, items: AsyncIterator[R]) -> Iterator[R]:
         """Turn an async iterator into a blocking one."""
-        return _iterate(self.call, items)
+        while (item := self.call(partial(anext, items, _END))) is not _END:
+            yield item
 
     @contextmanager
     def iterate_inside(self, manager: AbstractAsyncContextManager[AsyncIterator[R]]) -> Iterator[Iterator[R]]:
@@ -52,11 +56,20 @@ class Portal:
                 await on_caller(entered.set_result, items)
                 await anyio.sleep_forever()
 
+        def next_of(items: AsyncIterator[R]) -> R:
+            if caller.is_cancelled:
+                raise ConfigError(
+                    "The remaining calls were cancelled, by an interruption or by the end of their `with` block.",
+                    hint="Take the outcomes inside the block. To go on after Ctrl-C, run again with a store.",
+                )
+            return caller.call(partial(anext, items, _END))
+
         with self._caller() as caller:
             inside = caller.start(stay_inside)
             caller.wait(entered, inside)
             if entered.done():
-                yield _iterate(caller.call, entered.result())
+                # A generator would seem to be at its end once it had raised.
+                yield iter(partial(next_of, entered.result()), _END)
                 caller.cancel()
                 caller.wait(inside)
             inside.result()
@@ -77,12 +90,3 @@ class Portal:
                 hint="Make that a plain function, or await a Client in it.",
             )
         return Caller(thread)
-
-
-def _iterate(call: Callable[[Callable[[], Awaitable[R]]], R], items: AsyncIterator[R]) -> Iterator[R]:
-    while True:
-        try:
-            item = call(items.__anext__)
-        except StopAsyncIteration:
-            return
-        yield item

@@ -21,7 +21,7 @@ from typing import Any, Generic, Self, TypeVar
 
 import anyio
 
-from jsonrail._threads._loop_thread import UNWINDING_TIME, LoopThread
+from jsonrail._threads._loop_thread import UNWINDING_TIME, LoopThread, hold_loop
 
 R = TypeVar("R")
 
@@ -69,7 +69,7 @@ class Caller:
         self._running: dict[Future[Any], anyio.CancelScope | None] = {}
         self._errands: deque[_Errand[Any]] = deque()
         self._news: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._is_cancelled = False
+        self.is_cancelled = False
         self.has_left = False
 
     @property
@@ -78,7 +78,8 @@ class Caller:
         return self._outer is not None and not self._outer.has_left
 
     def __enter__(self) -> Self:
-        self.thread.hold(self)
+        if not self.thread.hold(self):
+            self.thread = hold_loop(self)  # Another thread has just closed the client.
         _caller.set(self)
         return self
 
@@ -104,8 +105,12 @@ class Caller:
         return future
 
     def wait(self, *futures: Future[Any]) -> None:
-        """Run errands until one of the futures is done."""
-        self._serve_until(lambda: any(future.done() for future in futures), None)
+        """Run errands until one of the futures is done. An interruption such as Ctrl-C cancels all the work."""
+        try:
+            self._serve_until(lambda: any(future.done() for future in futures), None)
+        except BaseException:
+            self.cancel()
+            raise
 
     def call(self, step: Callable[[], Awaitable[R]]) -> R:
         future: Future[Any] = self.start(step)
@@ -114,7 +119,7 @@ class Caller:
         return result
 
     def cancel(self) -> None:
-        self._is_cancelled = True
+        self.is_cancelled = True
         self.thread.call_soon(self._cancel_scopes)
 
     def _serve_until(self, is_done: Callable[[], bool], deadline: float | None) -> None:
@@ -131,7 +136,7 @@ class Caller:
         while self._errands:
             # It stays in the queue until its task has been told, so that Ctrl-C cannot lose it at any point.
             errand = self._errands[0]
-            if errand.is_owed or not self._is_cancelled:
+            if errand.is_owed or not self.is_cancelled:
                 errand.run()
             self.thread.call_soon(errand.is_over.set)
             self._errands.popleft()
@@ -161,7 +166,7 @@ class Caller:
         result = None
         try:
             with anyio.CancelScope() as self._running[future]:
-                if not self._is_cancelled:
+                if not self.is_cancelled:
                     result = await step()
         except BaseException as error:
             settle = partial(future.set_exception, error)

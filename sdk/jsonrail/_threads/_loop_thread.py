@@ -30,6 +30,7 @@ class LoopThread:
         self.loop = asyncio.new_event_loop()
         #: For the id of each holder, what lets go of the loop when that is collected.
         self._holders: dict[int, weakref.finalize[..., Any]] = {}
+        self._is_released = False
         self._process = os.getpid()
         self._stopped = asyncio.Event()
         #: A loop refers to its tasks only weakly.
@@ -49,11 +50,13 @@ class LoopThread:
     def is_current(self) -> bool:
         return threading.get_ident() == self._thread_id and not self.loop.is_closed()
 
-    def hold(self, holder: object) -> None:
-        """Keep the loop running until `holder` is released or collected."""
+    def hold(self, holder: object) -> bool:
+        """Keep the loop running until `holder` is released or collected. Return False if it is too late for that."""
         with _lock:
             if id(holder) not in self._holders:
-                self._holders[id(holder)] = weakref.finalize(holder, self._let_go, id(holder))
+                let_go = self._holders[id(holder)] = weakref.finalize(holder, self._let_go, id(holder))
+                let_go.atexit = False  # The program's own exit handlers may still make calls.
+            return not self._is_released
 
     def release(self, holder: object) -> None:
         """The last release stops the loop, which then closes what is still open on it."""
@@ -61,7 +64,7 @@ class LoopThread:
             let_go()
 
     def join_if_released(self) -> None:
-        if not (self._holders or self.is_inherited or self.is_current):
+        if self._is_released and not (self.is_inherited or self.is_current):
             self._thread.join(UNWINDING_TIME)
 
     def call_soon(self, function: Callable[[], object]) -> None:
@@ -89,6 +92,7 @@ class LoopThread:
             del self._holders[holder_id]
             if self._holders:
                 return
+            self._is_released = True
             if _shared is self:
                 _shared = None
         self.call_soon(self._stopped.set)
@@ -107,11 +111,8 @@ def hold_loop(holder: object) -> LoopThread:
     """Hold the process's loop, and start it if need be. Code on that loop gets another, since it will block its own."""
     global _shared
     with _lock:
-        if (shared := _shared) and not shared.is_current:
-            shared.hold(holder)
-            # The garbage collector may just have released its last holder.
-            if shared is _shared:
-                return shared
+        if (shared := _shared) and not shared.is_current and shared.hold(holder):
+            return shared
         thread = LoopThread()
         thread.hold(holder)
         _shared = _shared or thread

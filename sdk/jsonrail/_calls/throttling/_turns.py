@@ -12,6 +12,8 @@ failure is one of three things:
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
+from enum import Enum, auto
 from functools import partial
 
 import anyio
@@ -37,6 +39,46 @@ _SHORTEST_WAIT = 0.5
 _LONGEST_WAIT = 8.0
 
 
+class Fault(Enum):
+    """Whose fault a failure is, as in the table above."""
+
+    ENDPOINT = auto()
+    PROMPT = auto()
+    NOT_KNOWN_YET = auto()
+
+
+@dataclass
+class Setbacks:
+    """The failures of one call that came before any output."""
+
+    #: How often another prompt has been answered between two failures of this one.
+    times_passed_over: int
+    count: int = 0
+    first_at: float = math.inf
+    first_429_at: float = math.inf
+    #: The call is passed over when a request with a higher number is answered.
+    requests_before: float = math.inf
+
+    def note(self, error: ServerError, throttle: Throttle) -> bool:
+        """Record a failure, and say whether the call has been passed over since its last one."""
+        now = throttle.now()
+        was_passed_over = throttle.failures.last_answered.number > self.requests_before
+        self.count += 1
+        self.first_at = min(self.first_at, now)
+        if isinstance(error, RateLimited):
+            self.first_429_at = min(self.first_429_at, now)
+        if was_passed_over or self.count == 1:
+            # An answer can take longer than a wait does, so the mark stays until one has passed it.
+            self.requests_before = throttle.requests_sent
+        return was_passed_over
+
+    def limit_may_be_refilling(self, now: float) -> bool:
+        return self.first_429_at <= now < self.first_429_at + _REFILL_TIME
+
+    def limit_has_refilled(self, now: float) -> bool:
+        return now > self.first_429_at + _REFILL_TIME
+
+
 class Turns:
     """One call's turns at one throttle. It waits for at most `patience` seconds on an endpoint that is failing."""
 
@@ -49,13 +91,7 @@ class Turns:
         self._number = 0
         self._had_output = False
         self._was_cut = False
-        self._failures_so_far = 0
-        self._first_failure = math.inf
-        #: The call is passed over when a request with a higher number is answered.
-        self._sent_by_its_failure = math.inf
-        self._first_429 = math.inf
-        #: How often another prompt has been answered between two failures of this one.
-        self._times_passed_over = int(bulk and current_slot.get().failed_alone_before)
+        self._setbacks = Setbacks(times_passed_over=int(bulk and current_slot.get().failed_alone_before))
 
     @property
     def has_begun(self) -> bool:
@@ -84,7 +120,7 @@ class Turns:
 
     async def rest(self, clock: CallClock, seconds: float) -> None:
         """Wait before a retry. Bulk work that was refused lets another prompt run meanwhile."""
-        if self._bulk and self._failures_so_far and not (self._had_output or self._has_priority()):
+        if self._bulk and self._setbacks.count and not (self._had_output or self._has_priority()):
             await clock.off_the_clock(current_slot.get().wait_aside(seconds))
         else:
             await anyio.sleep(seconds)
@@ -93,7 +129,7 @@ class Turns:
         assert self._ticket
         self._had_output = True
         with self.throttle.lock:
-            self._failures.answered(self._ticket, after_a_429=self._first_429 < math.inf)
+            self._failures.answered(self._ticket, after_a_429=self._setbacks.first_429_at < math.inf)
             self.throttle.answered(self._ticket)
 
     def finished(self, tokens: int) -> None:
@@ -109,42 +145,38 @@ class Turns:
         if self._ticket is None:
             return None
         with self.throttle.lock:
-            return self._judge(self._ticket, error)
+            match self._whose_fault(self._ticket, error):
+                case Fault.PROMPT:
+                    others_were_answered = self._setbacks.times_passed_over or self._failures.last_answered.number
+                    error.is_about_the_prompt = bool(others_were_answered)
+                    return None
+                case Fault.NOT_KNOWN_YET:
+                    seconds = self._own_wait(error)
+                    gives_up_at = max(self._setbacks.first_at, self.throttle.last_answer) + self._patience
+                    return seconds if self.throttle.now() + seconds < gives_up_at else None
+                case Fault.ENDPOINT:
+                    self.throttle.failed(self._ticket, error)
+                    if not (self._bulk and self.throttle.is_worth_waiting_for(self._patience)):
+                        return None
+                    return 0.0 if self._has_priority() else self._own_wait(error)
 
-    def _judge(self, ticket: Ticket, error: ServerError) -> float | None:
-        self._failures_so_far += 1
-        was_passed_over = self._note_failure(ticket, error)
-        is_alone = self._failures_so_far > 1 and not (was_passed_over or self.throttle.in_flight)
-        if not self._failures.hit_every_call:
-            if self._is_own_fault(error, is_alone=is_alone):
-                error.is_about_the_prompt = bool(self._times_passed_over or self._failures.last_answered.number)
-                return None
-            if self._bulk and not (is_alone or self._meets_a_limit(error)):
-                seconds = self._own_wait(error)
-                gives_up_at = max(self._first_failure, self.throttle.last_answer) + self._patience
-                return seconds if self.throttle.now() + seconds < gives_up_at else None
-        self.throttle.failed(ticket, error)
-        if not (self._bulk and self.throttle.is_worth_waiting_for(self._patience)):
-            return None
-        return 0.0 if self._has_priority() else self._own_wait(error)
-
-    def _note_failure(self, ticket: Ticket, error: ServerError) -> bool:
-        """Record a failure, and say whether the call has been passed over since its last one."""
-        now = self.throttle.now()
-        was_passed_over = self._failures.last_answered.number > self._sent_by_its_failure
-        if self._failures_so_far == 1:
-            self._first_failure = now
-            if not self._times_passed_over:
-                self._failures.first_request_failed(self._number, ticket)
-        if isinstance(error, RateLimited):
-            self._first_429 = min(self._first_429, now)
-        if was_passed_over or self._failures_so_far == 1:
-            # An answer can take longer than a wait does, so the mark stays until one has passed it.
-            self._sent_by_its_failure = self.throttle.requests_sent
-        if not (self._failures.hit_every_call or self._has_priority() or self._may_need_room()):
-            self._times_passed_over += was_passed_over
+    def _whose_fault(self, ticket: Ticket, error: ServerError) -> Fault:
+        """Record a failure, and judge it."""
+        setbacks = self._setbacks
+        was_passed_over = setbacks.note(error, self.throttle)
+        if setbacks.count == 1 and not setbacks.times_passed_over:
+            self._failures.first_request_failed(self._number, ticket)
+        if self._failures.hit_every_call:
+            return Fault.ENDPOINT
+        if not (self._has_priority() or self._may_need_room()):
+            setbacks.times_passed_over += was_passed_over
             self._learn_of_bad_prompts(error, was_passed_over=was_passed_over)
-        return was_passed_over
+        is_alone = setbacks.count > 1 and not (was_passed_over or self.throttle.in_flight)
+        if self._is_own_fault(error, is_alone=is_alone):
+            return Fault.PROMPT
+        if self._bulk and not (is_alone or self._meets_a_limit(error)):
+            return Fault.NOT_KNOWN_YET
+        return Fault.ENDPOINT
 
     def _learn_of_bad_prompts(self, error: ServerError, *, was_passed_over: bool) -> None:
         """Tell the endpoint if this prompt has shown itself to be bad, and undo what its 429s did to the pace."""
@@ -153,36 +185,39 @@ class Turns:
         if not (isinstance(error, RateLimited) and self._failures.show_a_limit(now)):
             if was_passed_over and self._failures.are_rare:
                 bad_statuses.add(error.status)
-            has_waited_as_asked = self._failures_so_far > 1 and bool(error.retry_after)
+            has_waited_as_asked = self._setbacks.count > 1 and bool(error.retry_after)
             if isinstance(error, RateLimited) and (was_passed_over or has_waited_as_asked):
                 self.throttle.forget_pace()
-        elif error.status not in bad_statuses and now > self._first_429 + _REFILL_TIME:
+        elif error.status not in bad_statuses and self._setbacks.limit_has_refilled(now):
             bad_statuses.add(error.status)
             self.throttle.forget_pace()
 
     def _is_own_fault(self, error: ServerError, *, is_alone: bool) -> bool:
-        if self._times_passed_over >= _PASSES_AMONG_MANY_FAILURES:
+        if self._setbacks.times_passed_over >= _PASSES_AMONG_MANY_FAILURES:
             return True
         if self._may_need_room() or not (self._failures.are_rare or is_alone):
             return False
-        if is_alone and self._failures.last_answered.number and self.throttle.now() > self._first_429 + _REFILL_TIME:
+        has_refilled = self._setbacks.limit_has_refilled(self.throttle.now())
+        if is_alone and self._failures.last_answered.number and has_refilled:
             return True  # It is the last of its run, and any limit has had time to refill.
         if isinstance(error, RateLimited) and self._failures.show_a_limit(self.throttle.now()):
-            return self._times_passed_over >= (1 if is_alone and self._failures.are_rare else _PASSES_UNDER_A_LIMIT)
+            return self._setbacks.times_passed_over >= (
+                1 if is_alone and self._failures.are_rare else _PASSES_UNDER_A_LIMIT
+            )
         if not (isinstance(error, RateLimited | ConnectionFailed) or error.status in _OUTAGE_STATUSES):
             return True
         # The last prompts of a run have none behind them, so they are judged by what earlier ones have shown.
-        return self._times_passed_over > 0 or (
-            self._failures_so_far > 1 and error.status in self._failures.statuses_of_bad_prompts
+        return self._setbacks.times_passed_over > 0 or (
+            self._setbacks.count > 1 and error.status in self._failures.statuses_of_bad_prompts
         )
 
     def _meets_a_limit(self, error: ServerError) -> bool:
         """Say whether a 429 of this call alone should slow the others down."""
-        is_one_of_many = self._failures_so_far == 1 and not self._failures.are_rare
+        is_one_of_many = self._setbacks.count == 1 and not self._failures.are_rare
         return isinstance(error, RateLimited) and (self._has_priority() or is_one_of_many)
 
     def _own_wait(self, error: ServerError) -> float:
-        failing_for = self.throttle.now() - self._first_failure
+        failing_for = self.throttle.now() - self._setbacks.first_at
         return error.retry_after or min(max(failing_for * _SHARE_OF_FAILING, _SHORTEST_WAIT), _LONGEST_WAIT)
 
     def _has_priority(self) -> bool:
@@ -192,15 +227,15 @@ class Turns:
         them all up, so it stops for prompts of ordinary length once a bad prompt has been found.
         """
         now = self.throttle.now()
-        if not self._first_429 <= now < self._first_429 + _REFILL_TIME:
+        if not self._setbacks.limit_may_be_refilling(now):
             return False
         if self._failures.show_a_limit(now):
             return 429 not in self._failures.statuses_of_bad_prompts or self._may_need_room()
-        is_lone = self._failures_so_far == 1 and not self._failures.hit_every_call
+        is_lone = self._setbacks.count == 1 and not self._failures.hit_every_call
         return is_lone and 429 not in self._failures.statuses_of_bad_prompts
 
     def _may_need_room(self) -> bool:
         """An answer to a much shorter prompt does not show that a limit on tokens had room for this one."""
         assert self._ticket
         is_long = self._ticket.prompt_tokens > 2 * max(self._failures.last_answered.prompt_tokens, _SHORT_PROMPT)
-        return is_long and self._first_429 <= self.throttle.now() < self._first_429 + _REFILL_TIME
+        return is_long and self._setbacks.limit_may_be_refilling(self.throttle.now())
