@@ -102,11 +102,12 @@ const edits = {
     }
   },
 
-  /** Return an input's entry, unless it has been saved and the command has been given another label since. */
+  /** Return an input's entry, unless it holds nothing unsaved and the command has been given another label since. */
   entry(key) {
     const entry = this.read(key);
     const given = JSON.stringify(this.given.get(key));
-    return entry?.label && !(entry.isSaved && given && given !== entry.given) ? entry : null;
+    const hasUnsaved = entry?.label?.checked.length && !entry.isSaved;
+    return entry?.label && (hasUnsaved || !given || given === entry.given) ? entry : null;
   },
 
   entries() {

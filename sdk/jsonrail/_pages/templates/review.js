@@ -101,7 +101,10 @@ function render() {
   const elements = rows.map((row, index) => rowElement(row, index, fields));
   // The root of an object has nothing to show.
   elements[0].hidden = tree.kind === "object" && rows.length > 1;
-  byId("jr-rows").replaceChildren(...elements);
+  // Laying out a long list again would take a moment, so the rows that have not changed stay.
+  const shown = [...byId("jr-rows").children];
+  if (shown.length !== elements.length) byId("jr-rows").replaceChildren(...elements);
+  else shown.forEach((each, index) => each.isEqualNode(elements[index]) || each.replaceWith(elements[index]));
   const open = new Set(rows.filter((row) => isOpen(row.node)).map((row) => `jr-f${fieldNumber(row.node)}`));
   for (const passage of sections[at].querySelectorAll("mark, .jr-box")) {
     passage.classList.toggle("jr-settled", ![...passage.classList].some((name) => open.has(name)));
@@ -456,7 +459,6 @@ function start() {
   for (const [index, answer] of data.answers.entries()) {
     Object.assign(answer, { doubts: new Set(answer.doubts), numbers: new Map(answer.numbers) });
     answer.uncovered = new Map(answer.uncovered);
-    sections[index].hidden = true;
     count(index, edits.treeOf(answer));
   }
   showProgress();
