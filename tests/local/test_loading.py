@@ -16,17 +16,8 @@ from jsonrail.backends._local.loading import _load
 from jsonrail.backends._local.loading._checkpoint import Checkpoint
 from tests.local.driving import ask_now, engine_of
 from tests.local.tiny import tiny_model
+from tests.local.tiny_vision import TEXT
 
-TEXT = {
-    "hidden_size": 32,
-    "intermediate_size": 48,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 2,
-    "num_key_value_heads": 1,
-    "head_dim": 16,
-    "initializer_range": 0.3,
-    "eos_token_id": 2,
-}
 PIXTRAL = {"model_type": "pixtral", "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
 PIXTRAL |= {"num_attention_heads": 2, "head_dim": 8, "image_size": 28, "patch_size": 14}
 QWEN_VISION = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}

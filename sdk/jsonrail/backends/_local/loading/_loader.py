@@ -66,7 +66,7 @@ class Loader:
             from jsonrail.backends._local.loading._load import load_engine
         except ImportError as error:
             raise ConfigError(
-                f"The local engine needs torch, transformers and llguidance ({error}).",
+                f"The local engine needs torch, transformers, llguidance and pillow ({error}).",
                 hint='Run pip install ".[local]" in a clone of jsonrail, or use a server through Remote.',
             ) from error
         return load_engine(self._config)

@@ -1,15 +1,14 @@
 """Puts a prompt's encoded images into the passes of any runner.
 
 The runner feeds an image's tokens like any others, and a hook on the language model swaps their embeddings and
-positions for those that the encoder has kept. Such a feed has a pass to itself. After its last image a request is plain
-text, which is batched with all the others.
+positions for those that the encoder has kept.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -17,8 +16,6 @@ from torch import Tensor, nn
 
 from jsonrail._types._errors import ConfigError
 from jsonrail.backends._local.runners._attention import BOTH_WAYS
-from jsonrail.backends._local.runners._runner import Feed, Runner
-from jsonrail.backends._local.runners._serial import Serial
 
 
 class EncodedImages:
@@ -42,7 +39,7 @@ class EncodedImages:
         #: The embeddings, and whatever else has the shape `[1, tokens, ...]`.
         self._by_token = {name: value.cpu() for name, value in arguments.items() if isinstance(value, Tensor)}
         if any(value.shape[:2] != (1, self.length) for value in self._by_token.values()):
-            raise _unsupported("does not read an image as tokens")
+            raise unsupported("does not read an image as tokens")
 
     def next_stop(self, position: int) -> int:
         """The first position from `position` on at which a feed may end."""
@@ -78,37 +75,6 @@ class EncodedImages:
         return arguments
 
 
-def run_feeds(runner: Runner, feeds: Sequence[Feed]) -> Tensor:
-    """Like `runner.forward`, for feeds that may have images."""
-    if not any(feed.has_image for feed in feeds):
-        return runner.forward(feeds)
-    if isinstance(runner, Serial):
-        if feeds[0].images and feeds[0].images.blocks:
-            raise _unsupported("attends both ways in an image, and runs one request at a time")
-        # It may compute a sequence again from its start, so it places the images itself.
-        return runner.forward(feeds)
-    logits: dict[int, Tensor] = {}
-    if texts := [feed for feed in feeds if not feed.has_image]:
-        by_feed = runner.forward(texts).split_with_sizes([len(feed.wanted) for feed in texts])
-        logits.update(zip((feed.slot for feed in texts), by_feed, strict=True))
-    for feed in feeds:
-        if feed.has_image:
-            logits[feed.slot] = torch.cat(list(_run_in_pieces(runner, feed)))
-    return torch.cat([logits[feed.slot] for feed in feeds])
-
-
-def _run_in_pieces(runner: Runner, feed: Feed) -> Iterator[Tensor]:
-    assert feed.images
-    edges = [edge for block in feed.images.blocks for edge in (block.start, block.stop) if feed.start < edge < feed.end]
-    for start, end in pairwise([feed.start, *edges, feed.end]):
-        first, last = start - feed.start, end - feed.start
-        tokens = [max(token, 0) for token in feed.tokens[first:last]]
-        wanted = [index - first for index in feed.wanted if first <= index < last]
-        with feed.images.placed(start, end):
-            logits = runner.forward([feed._replace(start=start, tokens=tokens, wanted=wanted)])
-        yield logits
-
-
 def _masks_in_images(tokens: Sequence[int], masks: Any) -> dict[str, object] | None:
     """The masks to give the layers of each type for one image, or `None` if the model's own `masks` are causal."""
     in_image = torch.tensor(tokens) < 0
@@ -119,7 +85,7 @@ def _masks_in_images(tokens: Sequence[int], masks: Any) -> dict[str, object] | N
             return False
         sees_next_token = mask[0, 0].diagonal(1).cpu()
         if sees_next_token.any() and not (isinstance(masks, Mapping) and sees_next_token.equal(within_images)):
-            raise _unsupported("attends both ways in another manner than Gemma 3")
+            raise unsupported("attends both ways in another manner than Gemma 3")
         return bool(sees_next_token.any())
 
     by_type = masks if isinstance(masks, Mapping) else {"": masks}
@@ -132,7 +98,7 @@ def _image_ranges(tokens: Sequence[int]) -> list[range]:
     return [range(run[0], run[-1] + 1) for run in runs]
 
 
-def _unsupported(reason: str) -> ConfigError:
+def unsupported(reason: str) -> ConfigError:
     return ConfigError(
         f"The local engine cannot show images to this model, which {reason}.",
         hint="Use another model, or run this one on a server and use Remote.",

@@ -45,7 +45,8 @@ from jsonrail.backends._local.decoding._speculation import AcceptanceRates
 from jsonrail.backends._local.decoding._step import Pick, PickRequest, Sampling, StepPlan
 from jsonrail.backends._local.decoding._vocabulary import Vocabulary
 from jsonrail.backends._local.images._encoder import ImageEncoder, Vision
-from jsonrail.backends._local.runners._images import EncodedImages, run_feeds
+from jsonrail.backends._local.runners._image_passes import run_feeds
+from jsonrail.backends._local.runners._images import EncodedImages
 from jsonrail.backends._local.runners._runner import Feed, Runner
 from jsonrail.backends._local.scheduling._outbox import Outbox
 from jsonrail.backends._local.scheduling._scheduler import EngineJob, Scheduler, common_prefix_length
