@@ -62,7 +62,8 @@ class Portal:
                     "The remaining calls were cancelled, by an interruption or by the end of their `with` block.",
                     hint="Take the outcomes inside the block. To go on after Ctrl-C, run again with a store.",
                 )
-            return caller.call(partial(anext, items, _END))
+            item: R = caller.call(partial(anext, items, _END))
+            return item
 
         with self._caller() as caller:
             inside = caller.start(stay_inside)
