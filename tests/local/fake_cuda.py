@@ -59,6 +59,7 @@ def fake_cuda(capability=(9, 0), memory=2**33):
             get_device_properties=lambda *_: properties,
             graph=device.capturing,
             graph_pool_handle=object,
+            is_current_stream_capturing=lambda: getattr(device.thread, "graph", None) is not None,
             mem_get_info=lambda *_: (device.memory - device.reserved, device.memory),
             memory_allocated=lambda *_: device.allocated,
             memory_reserved=lambda *_: device.reserved,
