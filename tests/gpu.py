@@ -17,7 +17,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 #: The files whose CUDA tests need no download.
-TESTS = ["tests/local/test_kernel.py", "tests/local/test_cuda.py", "tests/local/test_replies.py"]
+TESTS = [f"tests/local/test_{name}.py" for name in ("kernel", "cuda", "replies", "vision")]
 #: The seconds that all may take, and the share of them that is kept for the benchmark.
 TIME_LIMIT, BENCHMARK_SHARE = 470, 0.4
 

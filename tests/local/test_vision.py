@@ -118,7 +118,9 @@ def test_probabilities_match_a_plain_pass(seeing, monkeypatch, name, chunk):
 
 @pytest.mark.usefixtures("gpu")
 @pytest.mark.parametrize("name", ["Qwen3-VL", "Gemma 3"])
-def test_probabilities_match_a_plain_pass_with_pages_and_graphs(tmp_path, name):
+def test_probabilities_match_a_plain_pass_with_pages_and_graphs(tmp_path, monkeypatch, name):
+    # By default a GPU computes the tower's convolution with only ten bits.
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     bench, prompts = Seeing(tmp_path, name, device="cuda"), mixed_prompts(seed=0)[1:4]
     try:
         assert isinstance(bench.engine.runner, Paged)
