@@ -3,6 +3,7 @@
 import ast
 import inspect
 import re
+import shutil
 from pathlib import Path
 
 import openai
@@ -25,6 +26,7 @@ def name(page):
 @pytest.mark.anyio
 @pytest.mark.parametrize("page", [page for page in PAGES if CODE.search(page.read_text("utf-8"))], ids=name)
 async def test_the_code_runs(page, server, monkeypatch, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     assert jsonrail.Local.__init__.__defaults__ == (DEFAULT_MODEL,)
     monkeypatch.setattr(jsonrail.Local.__init__, "__defaults__", (MODEL,))
