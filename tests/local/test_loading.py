@@ -130,10 +130,12 @@ def test_a_quantised_checkpoint_that_cannot_run_says_what_it_needs(tmp_path, fol
 
 def test_weights_are_loaded_onto_the_device_and_not_moved_there(folder, monkeypatch):
     monkeypatch.setattr(transformers.PreTrainedModel, "to", lambda *_, **__: pytest.fail("The model was moved."))
-    # The optional package `kernels` refuses the meta device.
-    monkeypatch.setattr(transformers.PreTrainedModel, "set_use_kernels", lambda *_, **__: None)
     model = Checkpoint(Local(folder)._config).load_model(torch.bfloat16, torch.device("meta"))
     assert {tensor.device.type for tensor in [*model.parameters(), *model.buffers()]} == {"meta"}
+
+
+def test_no_kernels_are_fetched_from_the_hub(folder):
+    assert not Checkpoint(Local(folder)._config).load_model(torch.float32, torch.device("cpu")).use_kernels
 
 
 def test_mps_is_refused_where_it_is_missing_and_marked_untested_elsewhere(folder, monkeypatch, caplog):

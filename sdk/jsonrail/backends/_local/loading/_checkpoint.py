@@ -91,6 +91,8 @@ class Checkpoint:
         model_class, settings = self._model_class()
         if device.type != "cpu" or self.is_quantized:
             settings["device_map"] = device
+        # Otherwise transformers may download compiled kernels and run them, whatever `trust_remote_code` says.
+        settings["use_kernels"] = False
         # Only eager attention caps its scores, and the plain pass is what our own is checked against.
         attention = "eager" if getattr(self.text_config, "attn_logit_softcapping", None) else None
         # The bar for reading weights would fill the log of every run. Downloads have bars of their own.
