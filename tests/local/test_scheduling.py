@@ -6,6 +6,7 @@ import anyio
 
 from jsonrail import Choice, Client, FirstTokenTimeout, Regex, Timeouts
 from jsonrail.backends import Request
+from jsonrail.backends._local.scheduling import _engine
 from tests.local.driving import ask, ask_now, together
 
 YES_OR_NO = Choice("yes", "no")
@@ -119,3 +120,32 @@ def test_a_prefix_that_cannot_be_copied_is_taken_over(folder, new_bench):
     share_memory(bench.engine.runner, 600)
     ask_now(bench.local, "car " * 100 + "box " * 400, YES_OR_NO)
     assert ask_now(bench.local, "car " * 100 + "bag " * 50, YES_OR_NO).usage.cached_tokens > 100
+
+
+def test_on_a_gpu_a_reply_is_delivered_once_the_next_pass_has_been_launched(folder, new_bench, monkeypatch):
+    monkeypatch.setattr(_engine, "_DELTA_INTERVAL", 0)
+    events, send_delta = [], _engine._send_delta
+    monkeypatch.setattr(_engine, "_send_delta", lambda job: events.append("delta") or send_delta(job))
+    bench = new_bench(folder)
+    forward = bench.engine.runner.forward
+    bench.engine.runner.forward = lambda feeds: events.append("pass") or forward(feeds)
+    bench.wants("one two")
+    assert ask_now(bench.local, "Go").text == "one two"
+    assert events == ["pass", "delta"] * 3
+
+    events.clear()
+    bench.engine.runner.is_asynchronous = True
+    assert ask_now(bench.local, "Go").text == "one two"
+    assert events == ["pass", "pass", "delta", "pass", "delta", "delta"]
+
+
+def test_only_a_short_prompt_with_a_known_grammar_is_prepared_on_the_event_loop(bench):
+    def is_quick(content):
+        return bench.engine.prepares_quickly(Request([{"role": "user", "content": content}], constraint))
+
+    constraint = Regex("on the loop|on a thread")
+    assert not is_quick("Go")
+    ask_now(bench.local, "Go", constraint)
+    assert is_quick("Go")
+    assert not is_quick("Go on. " * 1000)
+    assert not is_quick([{"type": "image_url", "image_url": {"url": "data:,"}}])

@@ -2,16 +2,18 @@
 
 import copy
 import json
+import random
 import shutil
 from importlib.resources import files
 
 import anyio
 import pytest
-from transformers import AutoTokenizer, LlamaTokenizer, MistralCommonBackend
+from transformers import AddedToken, AutoTokenizer, LlamaTokenizer, MistralCommonBackend
 
 from jsonrail import Choice, ConfigError, Regex
 from jsonrail.backends import Request
 from jsonrail.backends._local.decoding._prompt import PromptBuilder
+from jsonrail.backends._local.decoding._turns import TurnTokenizer
 from tests.local.conftest import Bench
 from tests.local.driving import ask_now, record
 from tests.local.tiny import save_tiny, tiny_model
@@ -73,6 +75,19 @@ def test_tokens_are_read_as_the_bytes_they_write(family):
         tokens = vocabulary.encode(data)
         assert vocabulary.decode(tokens) == data
         assert vocabulary.special.isdisjoint(tokens)
+
+
+@pytest.mark.parametrize("make", [byte_level, sentencepiece])
+def test_a_prompt_has_the_same_tokens_when_it_is_tokenized_turn_by_turn(make, tmp_path):
+    make(tmp_path)
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path)
+    greedy = [AddedToken("<l>", lstrip=True), AddedToken("<r>", rstrip=True), AddedToken("W", single_word=True)]
+    tokenizer.add_tokens([*greedy, "<a>", "<a>b", "<x<a>"], special_tokens=True)
+    turns, pick = TurnTokenizer(tokenizer), random.Random(0)
+    parts = ["<l>", "<r>", "W", "<a>", "<x", *tokenizer.all_special_tokens[:2], "b", " ", "\n", " word", TEXT]
+    for _ in range(300):
+        text = "".join(pick.choices(parts, k=8))
+        assert turns.encode(text) == tokenizer.encode(text, add_special_tokens=False), text
 
 
 def test_the_model_sees_its_own_tokenization_and_forced_tokens_cost_no_step(family):

@@ -118,7 +118,10 @@ class Local(Backend):
         splitter = None
         if request.tools:
             request, splitter = self._with_call_grammar(request, engine.call_format)
-        generation = await result_of(in_thread(partial(engine.prepare, request), "compile"))
+        if engine.prepares_quickly(request):
+            generation = engine.prepare(request)
+        else:
+            generation = await result_of(in_thread(partial(engine.prepare, request), "compile"))
         images = None
         if inputs := generation.image_inputs:
             encoder = engine.image_encoder()

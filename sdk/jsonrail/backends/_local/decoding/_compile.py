@@ -25,6 +25,7 @@ from jsonrail_schema._for_sdk import gbnf_to_lark, lark_to_gbnf, portable_regex
 _CACHE_ENTRIES = 64
 _CACHE_CHARACTERS = 4_000_000
 _MAX_CHARACTERS = 1_000_000
+_SMALL_CHARACTERS = 20_000
 # llguidance's limits on the work for one mask are what keeps a bad grammar from slowing the decode thread.
 _LIMITS = LLParserLimits(verbose_errors=False)
 _ANY_TEXT = "/(?s:.*)/"
@@ -38,6 +39,8 @@ class CompiledGrammar:
     vocabulary: Vocabulary
     #: The strings that the constraint's schemas name in an `enum` or a `const`, as they stand between JSON's quotes.
     labels: frozenset[bytes]
+    #: The constraint of the last request that used it, if that is small. A client sends one object again and again.
+    last_used_for: object = ()
 
     @cached_property
     def first_mask_with_space(self) -> bytes:
@@ -64,6 +67,13 @@ class GrammarCompiler:
         self._cache: OrderedDict[str, Future[CompiledGrammar]] = OrderedDict()
         self._lock = threading.Lock()
 
+    def is_at_hand(self, constraint: Constraint | None) -> bool:
+        """Whether `compile` will be quick. This is quick itself however large the constraint is."""
+        with self._lock:
+            entries = list(reversed(self._cache.values()))
+        ready = (entry.result() for entry in entries if entry.done() and not entry.exception())
+        return any(compiled.last_used_for is constraint for compiled in ready)
+
     def compile(self, constraint: Constraint | None) -> CompiledGrammar:
         try:
             return self._cached(constraint)
@@ -89,7 +99,10 @@ class GrammarCompiler:
                 mine.set_exception(error)
                 with self._lock:
                     self._cache.pop(key, None)
-        return entry.result()
+        compiled = entry.result()
+        if len(key) <= _SMALL_CHARACTERS:
+            compiled.last_used_for = constraint
+        return compiled
 
     def _build(self, lark: str) -> LLMatcher:
         grammar = LLMatcher.grammar_from_lark(lark)

@@ -132,23 +132,25 @@ class Generation:
 
             if forced:
                 # A first forced token is here because the model's view of it, or of the token before it, is needed.
-                grammar.write_token(forced[0], is_forced=True)
                 tokens, awaits_argmax = forced[:1], False
+                grammar.write_forced(forced[:1])
             else:
                 planned.guesses.extend(guess_next(self._prompt, self._named_labels, grammar))
                 if not planned.guesses:
                     return plan
-                best = max(planned.guesses, key=self._rates.rate)
-                chance *= self._rates.rate(best)
-                grammar.write_token(best.token)
-                tokens = [best.token]
-                awaits_argmax = pending_quote_in(self._vocabulary.pieces[best.token], place) is not None
+                token, rate = self._rates.best(planned.guesses)
+                chance *= rate
+                if not _pays(chance, 1, step_cost):
+                    return plan
+                grammar.write_token(token)
+                tokens = [token]
+                awaits_argmax = pending_quote_in(self._vocabulary.pieces[token], place) is not None
             if not awaits_argmax:
                 tokens += self._writer.skip_forced(limit=MAX_DRAFT)
 
             has_room = len(plan.draft) + len(tokens) <= max_draft
             leads_to_a_pick = awaits_argmax or not grammar.done
-            pays = chance * step_cost >= (1 - chance) * len(tokens)
+            pays = _pays(chance, len(tokens), step_cost)
             if not (has_room and leads_to_a_pick and pays and len(plan.picks) < MAX_PICKS):
                 return plan
             plan.draft += tokens
@@ -226,7 +228,7 @@ class Generation:
                 return
 
     def _is_allowed(self, planned: PlannedPick, token: int) -> bool:
-        return any(guess.token == token for guess in planned.guesses) or self._grammar.allows(token)
+        return token in [guess.token for guess in planned.guesses] or self._grammar.allows(token)
 
     def _decide(self, argmax: int) -> None:
         if self._writer.has_pending_quote:
@@ -294,3 +296,8 @@ class Generation:
         incomplete_character, _ = self._decoder.getstate()
         length = self._sent_length - len(incomplete_character)
         return self._logprobs.take(self._grammar.text, length, is_last=self.finish is not None)
+
+
+def _pays(chance: float, tokens: int, step_cost: float) -> bool:
+    """Whether some more tokens of a draft, which are right with this chance, save more than they waste."""
+    return chance * step_cost >= (1 - chance) * tokens

@@ -86,6 +86,7 @@ class GrammarState:
         self.compiled = compiled
         self.constraint = constraint
         self.vocabulary = compiled.vocabulary
+        self.has_tags = isinstance(constraint, Tagged)
         self.text = bytearray()
         #: The length of the text up to the end of the last token that the grammar did not force.
         self.chosen_length = 0
@@ -137,7 +138,9 @@ class GrammarState:
         """The tokens that must come next. llguidance leaves out a last one that could merge with what follows."""
         here = self._here
         if here.forced_tokens is None:
-            here.forced_tokens = [] if self.done else self._matcher_here().compute_ff_tokens()
+            matcher = self._matcher_here()
+            here.is_done = matcher.is_stopped()
+            here.forced_tokens = [] if here.is_done else matcher.compute_ff_tokens()
         return here.forced_tokens
 
     def accepts(self, data: bytes) -> bool:
@@ -184,10 +187,15 @@ class GrammarState:
         quoted = [b'"%s"' % label for label in self.compiled.labels]
         return [json.loads(label) for label in quoted if self.accepts(label)]
 
-    def write_token(self, token: int, *, is_forced: bool = False) -> None:
+    def write_token(self, token: int) -> None:
         """Write a token that the mask allows."""
         piece = self.vocabulary.pieces[token]
-        self._write([token], piece, self.chosen_length if is_forced else len(self.text) + len(piece))
+        self._write([token], piece, len(self.text) + len(piece))
+
+    def write_forced(self, tokens: list[int]) -> None:
+        """Write the first of the `forced_tokens`."""
+        if tokens:
+            self._write(tokens, self.vocabulary.decode(tokens), self.chosen_length)
 
     def write_text(self, data: bytes) -> None:
         """Write text that the grammar accepts."""

@@ -18,6 +18,7 @@ from jsonrail._types._prompts import Message
 from jsonrail.backends._base import ToolDefinition
 from jsonrail.backends._local.decoding._call_format import as_template_tool, shown_name
 from jsonrail.backends._local.decoding._reasoning_format import ReasoningFormat, find_reasoning_format
+from jsonrail.backends._local.decoding._turns import TurnTokenizer
 from jsonrail.backends._local.decoding._vocabulary import Vocabulary
 from jsonrail.backends._local.images._processor import ImageInputs, ImageProcessor
 from jsonrail.backends._protocols._messages import image_url
@@ -101,6 +102,7 @@ class PromptBuilder:
         self._longest_token = max(map(len, vocabulary.pieces))
         # mistral-common builds its prompts in code and has no such attribute.
         self._has_template = bool(getattr(tokenizer, "chat_template", True))
+        self._turns = TurnTokenizer(tokenizer) if hasattr(tokenizer, "backend_tokenizer") else None
         self._special_names = _SpecialNames(vocabulary)
         self._reasoning_format = find_reasoning_format(tokenizer, vocabulary)
         self._efforts = {effort: self._nearest_effort(effort) for effort in ("low", "medium", "high")}
@@ -239,7 +241,10 @@ class PromptBuilder:
 
     def _run_template(self, chat: _Chat, settings: dict[str, Any]) -> list[int]:
         needs_parts = self._needs_parts or any(_IMAGE in message["content"] for message in chat)
-        return list(self._tokenizer.apply_chat_template(_in_parts(chat) if needs_parts else chat, **settings))
+        chat = _in_parts(chat) if needs_parts else chat
+        if self._turns is None:
+            return list(self._tokenizer.apply_chat_template(chat, **settings))
+        return self._turns.encode(self._tokenizer.apply_chat_template(chat, tokenize=False, **settings))
 
     def _keeps_system_text(self, chat: _Chat, tokens: list[int]) -> bool:
         """Some templates without a system role drop such messages in silence."""

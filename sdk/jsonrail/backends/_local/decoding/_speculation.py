@@ -72,9 +72,15 @@ class AcceptanceRates:
     def __init__(self) -> None:
         self._hits_and_tries: dict[tuple[str, Situation], tuple[float, float]] = {}
 
-    def rate(self, guess: Guess) -> float:
-        hits, tries = self._hits_and_tries.get((guess.action, guess.situation), (0, 0))
-        return (hits + _PRIOR_WEIGHT * guess.prior) / (tries + _PRIOR_WEIGHT)
+    def best(self, guesses: list[Guess]) -> tuple[int, float]:
+        """The token of the guess that is likeliest to be right, and that likelihood."""
+        best = (0, -1.0)
+        for token, action, situation, prior in guesses:
+            hits, tries = self._hits_and_tries.get((action, situation), (0, 0))
+            rate = (hits + _PRIOR_WEIGHT * prior) / (tries + _PRIOR_WEIGHT)
+            if rate > best[1]:
+                best = (token, rate)
+        return best
 
     def observe(self, guesses: list[Guess], picked: int) -> None:
         for guess in guesses:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from jsonrail._types._events import Repair
 from jsonrail.backends._local.decoding._grammar import GrammarState
+from jsonrail.backends._local.decoding._json_cursor import JsonCursor
 from jsonrail.backends._local.decoding._logprobs import LogprobQueue
 from jsonrail.backends._local.decoding._prompt import Prompt, Transcript
 from jsonrail.backends._local.decoding._step import Pick
@@ -62,22 +65,36 @@ class AnswerWriter:
 
     def skip_forced(self, limit: int) -> list[int]:
         """Move the grammar over up to `limit` forced tokens, as far as the first that needs logits, and return them."""
+        grammar = self._grammar
+        forced = grammar.forced_tokens()
+        # If a value needs no check at the first forced token, neither it nor a later one does at the others.
+        if not forced or self._values.must_check():
+            return []
+        if not grammar.has_tags:
+            pieces = tuple([self._vocabulary.pieces[token] for token in forced[:limit]])
+            tokens = forced[: _count_without_logits(grammar.cursor, pieces, self._logprobs is not None)]
+            grammar.write_forced(tokens)
+            return tokens
         tokens = []
-        for token in self._grammar.forced_tokens()[:limit]:
-            if self._needs_logits(self._vocabulary.pieces[token]):
+        for token in forced[:limit]:
+            if self._respeller.tag_token_may_follow() or grammar.open_tool_name() is not None:
                 break
-            self._grammar.write_token(token, is_forced=True)
+            if not _count_without_logits(grammar.cursor, (self._vocabulary.pieces[token],), self._logprobs is not None):
+                break
+            grammar.write_forced([token])
             tokens.append(token)
         return tokens
 
     def jump_forward(self) -> None:
         """Write the forced tokens that need no logits."""
-        end = len(self._grammar.text)
-        for token in self.skip_forced(self._transcript.room):
-            self._transcript.append(token)
-            end += len(self._vocabulary.pieces[token])
+        if self._grammar.forced_tokens():
+            end = len(self._grammar.text)
+            tokens = self.skip_forced(self._transcript.room)
+            self._transcript.extend(tokens)
             if self._logprobs:
-                self._logprobs.add(end, 0.0)
+                for token in tokens:
+                    end += len(self._vocabulary.pieces[token])
+                    self._logprobs.add(end, 0.0)
         self._held_from = self._values.held_from()
 
     def resolve_quote(self, next_argmax: int) -> None:
@@ -122,7 +139,7 @@ class AnswerWriter:
     def _check_structure(self, pick: Pick, *, is_forced: bool) -> None:
         """Raise if the mask would change the length of a list, and note it if the mask demands a value for a null."""
         grammar, wanted = self._grammar, self._vocabulary.pieces[pick.argmax]
-        if not is_forced or fixes_length(grammar, self._vocabulary.pieces[pick.token]):
+        if not is_forced or fixes_length(grammar.cursor, self._vocabulary.pieces[pick.token]):
             check_length(grammar, wanted)
         if is_forced or wanted.strip() != b"null" or grammar.cursor.in_string or grammar.cursor.at_key:
             return
@@ -138,10 +155,10 @@ class AnswerWriter:
         elif is_first and self._respeller.try_without_leading_space(pick.token):
             pass
         elif is_forced:
-            if self._closes_string(self._vocabulary.pieces[pick.token]):
+            if _closes_string(self._grammar.cursor, self._vocabulary.pieces[pick.token]):
                 logprob = 0.0
             self._transcript.append(pick.token)
-            self._grammar.write_token(pick.token, is_forced=True)
+            self._grammar.write_forced([pick.token])
         elif is_overruled and self._ban_changes_of_meaning(pick):
             return  # Nothing is written, so the next pass picks again under the narrower mask.
         elif is_overruled and self._respeller.try_in_json(pick.argmax):
@@ -154,19 +171,6 @@ class AnswerWriter:
         if self._logprobs:
             self._logprobs.add(len(self._grammar.text), logprob)
 
-    def _needs_logits(self, piece: bytes) -> bool:
-        if self._values.must_check() or fixes_length(self._grammar, piece) or self._respeller.tag_token_may_follow():
-            return True
-        if self._grammar.open_tool_name() is not None:
-            return True
-        if self._logprobs is None or self._closes_string(piece):
-            return False
-        return self._grammar.cursor.touches_value(piece)
-
-    def _closes_string(self, piece: bytes) -> bool:
-        """A forced closing quote says nothing of the value, so it counts as certain."""
-        return self._grammar.cursor.in_string and piece.startswith(b'"')
-
     def _ban_changes_of_meaning(self, pick: Pick) -> bool:
         """Narrow the mask if the picked token means something else than the argmax token. Returns whether it did."""
         grammar, pieces = self._grammar, self._vocabulary.pieces
@@ -175,3 +179,19 @@ class AnswerWriter:
             if pattern.search(pieces[pick.token]) and not allows(grammar.mask(), pick.argmax) and grammar.ban(pattern):
                 return True
         return False
+
+
+@lru_cache(maxsize=1024)
+def _count_without_logits(cursor: JsonCursor, pieces: tuple[bytes, ...], scores_values: bool) -> int:
+    """How many forced tokens come before the first that sets a list's length, or whose probability is wanted."""
+    for count, piece in enumerate(pieces):
+        is_scored = scores_values and not _closes_string(cursor, piece) and cursor.touches_value(piece)
+        if is_scored or fixes_length(cursor, piece):
+            return count
+        cursor = cursor.after(piece)
+    return len(pieces)
+
+
+def _closes_string(cursor: JsonCursor, piece: bytes) -> bool:
+    """A forced closing quote says nothing of the value, so it counts as certain."""
+    return cursor.in_string and piece.startswith(b'"')

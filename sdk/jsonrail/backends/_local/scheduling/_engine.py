@@ -54,6 +54,8 @@ from jsonrail_schema import JsonrailError
 
 # A delta costs its caller more than a token costs the engine, so a request gets at most one in this many seconds.
 _DELTA_INTERVAL = 0.05
+_FEW_MESSAGES = 32
+_SHORT_PROMPT = 4000
 
 
 class _Work(NamedTuple):
@@ -108,8 +110,16 @@ class Engine:
         #: Completes when the decode thread has ended.
         self.stopped = in_thread(self._run, "decode", stop=self.close)
 
+    def prepares_quickly(self, request: Request) -> bool:
+        """Whether `prepare` will take about a millisecond, which is too little to be worth a thread."""
+        if request.tools or not self.compiler.is_at_hand(request.constraint):
+            return False
+        contents = [message.get("content") for message in request.messages if message.keys() == {"role", "content"}]
+        texts = [content for content in contents if isinstance(content, str)]
+        return len(texts) == len(request.messages) <= _FEW_MESSAGES and sum(map(len, texts)) <= _SHORT_PROMPT
+
     def prepare(self, request: Request) -> Generation:
-        """Tokenize the prompt and compile the grammar. This is slow, so each request does it on a thread of its own."""
+        """Tokenize the prompt and compile the grammar. Either can take seconds."""
         reasoning_tokens = 0 if request.reasoning == "none" else self._reasoning_tokens
         reasoning = request.reasoning if reasoning_tokens else "none"
         try:

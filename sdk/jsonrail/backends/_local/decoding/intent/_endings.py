@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 
 from jsonrail.backends._local.decoding._grammar import EXTENDS_NUMBER, GrammarState
+from jsonrail.backends._local.decoding._json_cursor import JsonCursor
 from jsonrail.backends._local.decoding.intent._complaints import no_such_tool, wrong_length
 
 # What the model wanted.
@@ -45,9 +46,9 @@ def check_tool_name(grammar: GrammarState, wanted: bytes) -> None:
         raise no_such_tool(name + wanted[length:])
 
 
-def fixes_length(grammar: GrammarState, piece: bytes) -> bool:
+def fixes_length(cursor: JsonCursor, piece: bytes) -> bool:
     """Whether a forced token ends a list, or gives it a first or a further item."""
-    return any(grammar.cursor.after(piece[: sign.start()]).in_list for sign in _LIST_SIGN.finditer(piece))
+    return any(cursor.after(piece[: sign.start()]).in_list for sign in _LIST_SIGN.finditer(piece))
 
 
 def check_length(grammar: GrammarState, wanted: bytes) -> None:

@@ -210,7 +210,7 @@ class Respeller:
 
 def pending_quote_in(data: bytes, before: Savepoint) -> PendingQuote | None:
     """The closing quote in `data`, which was written after `before`, if the model may have meant it as text."""
-    piece = cut_at_quote(before.cursor, data)
+    piece = cut_at_quote(before.cursor, data) if b'"' in data else None
     if piece is None or piece.meaning is QuoteMeaning.CLOSES_STRING:
         return None
     return PendingQuote(before, piece)
