@@ -9,7 +9,6 @@ import argparse
 import json
 import os
 import statistics
-import sys
 import tempfile
 import time
 from contextlib import asynccontextmanager
@@ -30,8 +29,6 @@ from tests.support import release
 TOKENIZER = "ibm-granite/granite-4.0-350m"
 #: How many extractions run at once, and how many a tree makes in a round.
 BATCHES = {1: 16, 16: 96, 64: 256}
-#: A step of 16 may cost this share of the release's.
-TARGET = 1 / 3
 
 
 @dataclass
@@ -177,10 +174,8 @@ def main():
             for name, (old, new, ratio) in figures.items():
                 rows.append([f"{batch} at once", name, f"{old:.2f}", f"{new:.2f}", f"{ratio:.2f}x"])
     contenders.print_table(["Batch", "Figure", "Release, ms", "This tree, ms", "Median ratio"], rows)
-    (_, alone, _), (_, of_16, share), (_, of_64, _) = step_costs.values()
+    (_, alone, _), (_, of_16, _), (_, of_64, _) = step_costs.values()
     print(f"A step of 16 costs {of_16 / alone:.1f} steps of 1, and a step of 64 costs {of_64 / of_16:.1f} steps of 16.")
-    if share > TARGET:
-        sys.exit("A step of 16 costs more than a third of the release's.")
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", default=release.RELEASE, metavar="COMMIT")
     parser.add_argument("--part", choices=["tune", "report"], default="report")
-    parser.add_argument("--rows", type=int, default=168)
+    parser.add_argument("--rows", type=int, default=175, help="the most rows to take")
     parser.add_argument("--at-once", type=int, default=16, help="how many calls a tree makes in one turn")
     parser.add_argument("--dtype", default="float32")
     arguments = parser.parse_args()

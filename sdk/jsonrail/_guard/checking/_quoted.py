@@ -94,7 +94,7 @@ class QuotingBuilder(Builder):
         self._earlier_misses = self._near_misses.copy()
         self._root_pointer = pointer
         #: The nullable values that are in the source, by pointer. Those in lists are left out, since items can move.
-        self._found: dict[str, Scalar] = {}
+        self._found: dict[str, Scalar | str] = {}
         #: What the model wrote for each string that was respelled, by its pointer and its spelling in the source.
         self.written_strings: dict[tuple[str, str], str] = {}
 
@@ -250,7 +250,7 @@ class QuotingBuilder(Builder):
             self._note_found(value)
         return is_found or not self._frame.slot.numbers
 
-    def _note_found(self, value: Scalar) -> None:
+    def _note_found(self, value: Scalar | str) -> None:
         self._note_trace()
         if self._open_values[-1].removal is _Removal.AS_NULL and all(each.key is not None for each in self._frames[1:]):
             self._found[self.pointer()] = value
