@@ -3,7 +3,7 @@
 python -m tests.benchmarks.learning [SECTION ...] [--cache FOLDER] [--plot FILE.svg] [--trials N]
 
 A pool of labelled rows serves as the examples, and fits the calibration. Every figure is from other rows, which are of
-the part "report". The signs of a calibration were chosen by cross-validation within the pools.
+the part "report". The signs of a calibration, and their prior weights, were chosen on the pools.
 """
 
 import argparse
@@ -163,7 +163,7 @@ def plot(lines, path):
 async def promise(backend, arguments):
     """This needs no model."""
     for name, world in simulation.WORLDS.items():
-        for labels in (60, 200, 600):
+        for labels in (100, 400):
             held, shares = zip(*simulation.trials(world, labels, arguments.trials), strict=True)
             figures = f"holds in {statistics.fmean(held):.1%}, {statistics.fmean(shares):.0%} accepted"
             print(f"  {name}, {labels} labels: {figures}", flush=True)

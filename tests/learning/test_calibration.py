@@ -213,6 +213,14 @@ async def test_a_file_gives_the_same_calibration_and_holds_no_data(tmp_path):
     assert "Ada" not in (tmp_path / "c.json").read_text()
 
 
+async def test_a_file_of_format_1_keeps_its_meaning():
+    """Never write this file again. If a sign has to change its meaning, give it a new name."""
+    client = Client(ScriptedBackend(reply), examples=Nearest(LABELLED), calibration=Calibration.load(STORED))
+    result = await client.generate(row(1020)[0], Order)
+    expected = {"/city": 1, "/buyer": 0.05, "/code": 0.42, "/note": 0.97, "/goods/0": 0.99, "/goods": 0.05}
+    assert confidences(result) == pytest.approx(expected, abs=0.02)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_that_an_editor_has_saved_again_loads(tmp_path, encoding):
     (tmp_path / "c.json").write_text(STORED.read_text(), encoding, newline="\r\n")

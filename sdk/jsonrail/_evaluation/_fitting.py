@@ -19,10 +19,31 @@ from jsonrail._types._features import Claim, Features
 _FOLDS = 5
 #: A scorer has so few weights that it learns no more from further rows. The threshold is still tested on all of them.
 _MOST_ROWS = 5_000
-#: With no labels, a calibration gives the uncalibrated confidence.
+#: The weights stay near these until the labels say otherwise. They are rounded from a regression on the default model's
+#: answers for the pools of the benchmark `learning`.
 _PRIORS: dict[Claim, dict[str, float]] = {
-    "value": {"confidence": 1.0},
-    "null": {"confidence": 1.0},
+    "value": {
+        "confidence": 1.2,
+        "other values": 0.5,
+        "example has it": 0.9,
+        "example has it elsewhere": -1.4,
+        "example has its form": 1.5,
+        "example's value passed over": -0.3,
+        "example's word after": 0.7,
+        "another field's word before": -0.6,
+        "foreign words": -1.7,
+        "filler at an end": -0.5,
+        "beside a word left over": -1.1,
+    },
+    "null": {
+        "confidence": 0.8,
+        "other values": 0.7,
+        "examples fill it": -0.8,
+        "example's value passed over": -2.8,
+        "example's value given elsewhere": -0.8,
+        "words left over": -0.4,
+        "left over in its spot": -0.9,
+    },
     "list": {},
 }
 

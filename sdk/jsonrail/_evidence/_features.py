@@ -38,7 +38,7 @@ def gather_features(
 ) -> dict[str, Features]:
     """Return the features of all that has evidence, and then of each list and absent key, by pointer."""
     keys = _declared_keys(output)
-    precedents = Precedents(examples, source, keys)
+    precedents = Precedents(examples, source, keys, evidence.values())
     gaps = dict(_gaps(with_defaults(data, output), [output.tree], ""))
     given = {pointer: found.confidence for pointer, found in evidence.items() if found.value is not None}
     total = sum(given.values())
