@@ -39,7 +39,8 @@ class CompiledGrammar:
     vocabulary: Vocabulary
     #: The strings that the constraint's schemas name in an `enum` or a `const`, as they stand between JSON's quotes.
     labels: frozenset[bytes]
-    #: The constraint of the last request that used it, if that is small. A client sends one object again and again.
+    is_small: bool
+    #: The constraint of the last request that was prepared with it. A client sends one object again and again.
     last_used_for: object = ()
 
     @cached_property
@@ -72,7 +73,7 @@ class GrammarCompiler:
         with self._lock:
             entries = list(reversed(self._cache.values()))
         ready = (entry.result() for entry in entries if entry.done() and not entry.exception())
-        return any(compiled.last_used_for is constraint for compiled in ready)
+        return any(compiled.is_small and compiled.last_used_for is constraint for compiled in ready)
 
     def compile(self, constraint: Constraint | None) -> CompiledGrammar:
         try:
@@ -94,15 +95,13 @@ class GrammarCompiler:
         if entry is mine:
             try:
                 matcher = self._build(self._lark(constraint))
-                mine.set_result(CompiledGrammar(matcher, self._vocabulary, _labels_of(constraint)))
+                labels, is_small = _labels_of(constraint), len(key) <= _SMALL_CHARACTERS
+                mine.set_result(CompiledGrammar(matcher, self._vocabulary, labels, is_small))
             except Exception as error:
                 mine.set_exception(error)
                 with self._lock:
                     self._cache.pop(key, None)
-        compiled = entry.result()
-        if len(key) <= _SMALL_CHARACTERS:
-            compiled.last_used_for = constraint
-        return compiled
+        return entry.result()
 
     def _build(self, lark: str) -> LLMatcher:
         grammar = LLMatcher.grammar_from_lark(lark)

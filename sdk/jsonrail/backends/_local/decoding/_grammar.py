@@ -107,6 +107,8 @@ class GrammarState:
         here = self._here
         if here.is_done is None:
             here.is_done = self._matcher_here().is_stopped()
+            if here.is_done:
+                self._raise_if_failed()  # A matcher that has failed is stopped too.
         return here.is_done
 
     def mask(self) -> bytes:
@@ -138,9 +140,7 @@ class GrammarState:
         """The tokens that must come next. llguidance leaves out a last one that could merge with what follows."""
         here = self._here
         if here.forced_tokens is None:
-            matcher = self._matcher_here()
-            here.is_done = matcher.is_stopped()
-            here.forced_tokens = [] if here.is_done else matcher.compute_ff_tokens()
+            here.forced_tokens = [] if self.done else self._matcher_here().compute_ff_tokens()
         return here.forced_tokens
 
     def accepts(self, data: bytes) -> bool:

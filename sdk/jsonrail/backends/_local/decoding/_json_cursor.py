@@ -67,6 +67,8 @@ class JsonCursor(NamedTuple):
 
     def after(self, data: bytes) -> JsonCursor:
         """The cursor once `data` has been written."""
+        if not data:
+            return self
         state, openers, containers, at_key, tail, length, in_quotation = self
         if state is LexerState.STRING:
             if not _QUOTE_OR_BACKSLASH.search(data):

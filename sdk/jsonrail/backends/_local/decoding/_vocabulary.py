@@ -22,6 +22,7 @@ _BYTE_LEVEL = {0x100 + index: byte for index, byte in enumerate(_UNPRINTABLE)}
 # SentencePiece puts "▁" before any text. This character merges with nothing, so it can absorb that and be cut off.
 _SENTINEL = "\x02"
 _CACHED_TEXTS = 4096
+_LONGEST_CACHED_TEXT = 256
 
 
 class Vocabulary:
@@ -45,7 +46,7 @@ class Vocabulary:
         self._sentinel_length = len(self._encode(self._sentinel))
         # Rust holds its callback out of the collector's sight, so this must not lead back to this object.
         #: Like `encode`, for the short texts that come up in reply after reply. Its results must not be changed.
-        self.encode_often = lru_cache(maxsize=_CACHED_TEXTS)(copy.copy(self).encode)
+        self.encode_often = _cached_if_short(copy.copy(self).encode)
         self.for_llguidance = self._llguidance_tokenizer()
         self._masks_by_pattern: dict[re.Pattern[bytes], bytes] = {}
 
@@ -121,6 +122,11 @@ def mask_size(width: int) -> int:
 def allows(mask: bytes, token: int) -> bool:
     """Whether the token's bit is set in a logit mask."""
     return bool(mask[token >> 3] >> (token & 7) & 1)
+
+
+def _cached_if_short(encode: Callable[[bytes], list[int]]) -> Callable[[bytes], list[int]]:
+    cached = lru_cache(maxsize=_CACHED_TEXTS)(encode)
+    return lambda data: cached(data) if len(data) <= _LONGEST_CACHED_TEXT else encode(data)
 
 
 def _plain_encoder(tokenizer: Any) -> Callable[[str], list[int]]:

@@ -127,7 +127,7 @@ class Engine:
             may_choose = len(request.tools) > (1 if request.tool_choice == "required" else 0)
             before_name = self.call_format.before_name if self.call_format and may_choose else ""
             grammar = GrammarState(self.compiler.compile(request.constraint), request.constraint, before_name)
-            return Generation(
+            generation = Generation(
                 request,
                 prompt,
                 grammar,
@@ -136,6 +136,8 @@ class Engine:
                 reasoning_tokens=reasoning_tokens,
                 reasoning_sampling=self._reasoning_sampling,
             )
+            grammar.compiled.last_used_for = request.constraint
+            return generation
         except Exception as error:
             failure = translated(error)
         raise failure
