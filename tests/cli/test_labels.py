@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from jsonrail import ConfigError, load_labels
 from jsonrail._cli._cells import Cells
+from jsonrail._cli._export import Original
 from jsonrail._evaluation._fields import root_field
 from jsonrail.testing import ScriptedServer
 from tests.cli.orders import ANSWERS, RIGHT, SCHEMA, TEXTS, read_rows, reader, write_job, write_rows
@@ -176,7 +177,7 @@ SAVED = {
 def test_a_table_gives_the_same_labels_however_a_spreadsheet_saves_it(batch, saved, evidence):
     delimiter, first, second = saved
     batch(evidence=evidence)
-    mark = {"checked": "X"} if evidence else {}
+    mark = {"checked": "X"}
     edit(
         {"id": "1", "code": "42", "paid": "TRUE", "day": first[0], "total": first[1], **mark},
         {"id": "2", "code": "77", "paid": "TRUE", "day": second[0], "total": second[1], **mark},
@@ -221,6 +222,47 @@ def test_rows_of_items_can_be_corrected_added_and_deleted(batch, figures):
         assert figures("values.csv")["/lines/*/product"] == (1, 3)
 
 
+@pytest.mark.parametrize("rows_flags", [[], ["--csv-rows", "/lines"]], ids=["inputs", "items"])
+@pytest.mark.parametrize("deleted", [None, ["original"], ["original", "checked", "unit", "lines.count"]], ids=str)
+def test_a_models_values_are_no_labels_in_a_table_without_originals(batch, run, server, deleted, rows_flags):
+    batch(*rows_flags, evidence=["--evidence"] if deleted else [])
+    changes = {"001": {"total": "1200.5"}, "002": {}, "003": {"day": ""}}
+    rows = [row | changes[row["id"]] for row in read_rows()]
+    write_rows([{name: cell for name, cell in row.items() if name not in (deleted or ())} for row in rows], "mine.csv")
+
+    flags, asked = [*rows_flags, "--labels", "mine.csv"], len(server.requests)
+    refusals = (
+        batch(*flags, results="new.jsonl"),
+        run("eval", "in.jsonl", "-s", "schema.json", "--results", "out.jsonl", "--labels", "mine.csv"),
+    )
+    assert all("nothing tells your corrections" in done.stderr for done in refusals)
+    assert "0 wholly checked, and 2 in part" in batch(*flags, evidence=["--evidence"] if deleted else []).stderr
+    assert set(cells("total", "day", "unit")) == {
+        ("1200.5", "2026-03-14", "mW"),
+        ("3.142", "2026-02-01", "mW"),
+        ("8", "", "mW"),
+    }
+    assert len(server.requests) == asked
+    checked = {(row["id"], *Original.decoded(row["original"]).checked) for row in read_rows()}
+    assert checked == {("001", "/total"), ("002",), ("003", "/day")}
+
+
+def test_only_marked_rows_count_where_there_is_nothing_to_compare_with(batch, server):
+    batch(evidence=[])
+    edit({"total": "1200.5"}, {"checked": "x"}, {})
+    asked = len(server.requests)
+    done = batch("--labels", "values.csv", results="new.jsonl")
+    assert 'neither a mark nor an "original": 2' in done.stderr
+    assert {each["code"] for request in server.requests[asked:] for each in shown_answers(request)} == {"0077"}
+
+
+def test_a_deleted_item_may_be_the_only_correction(batch):
+    batch("--csv-rows", "/lines")
+    write_rows([row for row in read_rows() if row["lines.product"] != "gold"])
+    assert batch("--csv-rows", "/lines", "--labels", "values.csv").exit_code == 0
+    assert cells("lines.product") == [("tea",), ("salt",), ("",)]
+
+
 def test_nested_objects_maps_and_rows_without_ids(run):
     address = {"type": ["object", "null"], "properties": {"city": {"type": "string"}}, "required": ["city"]}
     stock = {"type": "object", "additionalProperties": {"type": "integer"}}
@@ -245,6 +287,19 @@ def test_nested_objects_maps_and_rows_without_ids(run):
         ("4006381333931", "4.00638E+12", "4006381333931"),
         ("1234567890123456789", "1234567890123450000", "1234567890123456789"),
         ("true", "TRUE", "true"),
+        ("4006381333931123456", "4.00638133393112E+018", "4006381333931123456"),
+        ("12e3", "1.20E+04", "12e3"),
+        ("50%", "50.00%", "50%"),
+        ("7.5%", "7,50 %", "7.5%"),
+        ("1/2", "01/02/27", "1/2"),
+        ("12.5", "12. Mai", "12.5"),
+        ("1-2", "02-Jan", "1-2"),
+        ("MAR-1", "03/01/27", "MAR-1"),
+        ("SEPT2", "2-Sep", "SEPT2"),
+        ("50%", "5%", "5%"),
+        ("50%", "15.00%", "15.00%"),
+        ("1/2", "01/03/27", "01/03/27"),
+        ("1/2", "5 May", "5 May"),
         ("8", "008", "008"),
         ("1234567891", "1234567890", "1234567890"),
         ("RM 12.50", "12.5", "12.5"),
@@ -253,6 +308,10 @@ def test_nested_objects_maps_and_rows_without_ids(run):
 )
 def test_a_text_that_a_spreadsheet_has_respelled_is_told_from_a_correction(written, saved, read):
     assert Cells([]).read(saved, root_field(str), str, written) == read
+
+
+def test_a_date_that_a_person_has_completed_from_the_input_is_a_correction():
+    assert Cells([]).read("12/25/18", root_field(str), lambda: "Due on 12/25/18.", "12/25") == "12/25/18"
 
 
 class Price(BaseModel):
@@ -296,6 +355,7 @@ def test_other_kinds_of_output(run, output, answer, flags, change, corrected):
         ({"day": "02/03/2026"}, "may be 2026-03-02 or 2026-02-03"),
         ({"code": "#NAME?"}, "a spreadsheet's error"),
         ({"code": "4,00638E+12"}, "last digits a spreadsheet has dropped"),
+        ({"code": "4.00638E+012"}, "last digits a spreadsheet has dropped"),
         ({"unit": "mw"}, "is not among"),
         ({"lines": "[{"}, "is not valid JSON"),
         ({"checked": "later"}, 'has "later" in the column'),

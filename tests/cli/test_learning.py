@@ -63,7 +63,10 @@ def test_labels_calibrate_the_stored_answers_of_their_own_kind(command, server):
     assert len(server.requests) == len(TEXTS)
 
     write_job(TEXTS | {111: "Parcel 111 goes to Oslo."}, SCHEMA)
-    assert "Answers with examples: None of them is labelled" in command(*batch).stderr
+    assert "Answers with examples: None of their values is labelled" in command(*batch).stderr
+    assert doubtful() == [100, 105]
+    command(*batch, "--precision", "95%")
+    assert doubtful() == [100, 105, 111]
 
 
 def test_eval_saves_a_calibration_by_which_batch_and_ask_escalate(command, run, server):

@@ -114,7 +114,7 @@ def batch(
         raise click.UsageError("--csv-rows needs --csv, and the JSON Pointer of one of the output's lists, as /lines.")
     excluded = [results, table, html, labels_path, *output_files(), *(edited_tables(table) if table else ())]
     inputs = Inputs(prompts, template, encoding, excluded=filter(None, excluded))
-    labels = JoinedLabels(labels_path, encoding, inputs, output, results) if labels_path else None
+    labels = JoinedLabels(labels_path, encoding, inputs, output, results, compares=True) if labels_path else None
     shown = EXAMPLES if example_count is None else example_count
     examples = nearest_of(labels.examples(), output, shown) if labels else None
     store = Store(results, retry_failed=retry_failed, plain_values=True, gains_examples=True)

@@ -25,10 +25,13 @@ from jsonrail_schema._for_sdk import abbreviate, exact_number
 #: What a spreadsheet shows for a formula that fails, or for a column that is too narrow.
 _ERROR = re.compile(r"#[A-Z][A-Z/0]+[!?]|#N/?[ADV]|#{4,}|Err:\d{3}")
 _PLAIN_NUMBER = re.compile(r"[-+]?\d[\d.,]*(E[-+]\d+)?")
+#: A spreadsheet takes these for numbers too, and saves them with two decimals.
+_SCALED_NUMBER = re.compile(r"(-?\d+(?:[.,]\d+)?)(?:[eE]([-+]?\d{1,3})|\s?%)")
 #: A spreadsheet shows a number of twelve digits or more in this way.
-_SHORTENED = re.compile(r"-?\d([.,]\d{1,9})?E\+(1[1-9]|[2-9]\d)")
+_SHORTENED = re.compile(r"-?\d([.,]\d{1,9})?E\+0?(1[1-9]|[2-9]\d)")
 #: It takes this for a day and a month, or a month and a year.
-_TWO_NUMBERS = re.compile(r"\d{1,4}[-./]\d{1,4}")
+_PART_OF_DATE = re.compile(r"(\d{1,4}|[^\W\d]{3,9})[-./ ]{0,2}(?<!\d)(\d{1,4})|(\d{1,2})[-./ ]{0,2}([^\W\d]{3,9})")
+_DATE_IN_DIGITS = re.compile(r"\d{1,4}([-./])\d{1,2}\1\d{1,4}")
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d)?( ?[AP]M)?")
 #: A number that has such a mark shows which one is the decimal mark.
 _DECIMAL_MARK = re.compile(r"\d([.,])(?!\d{3}(?!\d))\d+\D*$|(?:(?<![\d.,])0|\d{4})([.,])\d")
@@ -139,7 +142,7 @@ def _text(text: str, original: str, source: Callable[[], str]) -> str:
     zeros = "0*" if re.search(r"[.,]\d+$", text) else r"(?:[.,]0+)?"
     padded = set(re.findall(rf"(?<![\w.,/-])0*{re.escape(text)}{zeros}(?![\w/-]|[.,]\d)", source()))
     if is_unchanged:
-        return text if text in padded and original not in source() else original
+        return text if text in padded and (original not in source() or original in text) else original
     _refuse_shortened(text)
     if len(padded) > 1 and text not in padded:
         raise ConfigError(f"{abbreviate(text)} may have lost zeros: the input has {sorted(padded)}.", hint=_AS_TEXT)
@@ -152,8 +155,12 @@ def is_respelling(text: str, original: str) -> bool:
         return text.lower() == original.lower()
     if _CLOCK.fullmatch(text) and _CLOCK.fullmatch(original):
         return not set(read_times(text)).isdisjoint(read_times(original))
-    if _TWO_NUMBERS.fullmatch(original) and len(text) < 10 and _names_a_month(text):
-        return True
+    if _PART_OF_DATE.fullmatch(original) and (parts := _date_parts(original)):
+        is_date = _DATE_IN_DIGITS.fullmatch(text) or (_PART_OF_DATE.fullmatch(text) and _names_a_month(text))
+        if is_date and parts <= _date_parts(text):
+            return True
+    if (scaled := _scaled(original)) and (shown := _scaled(text)) and text[-1].isdigit() == original[-1].isdigit():
+        return re.search(r"[.,]\d\d(E|\s?%)", text) is not None and _is_shown_as(scaled, shown, text)
     # It drops leading zeros, and never adds any.
     if _PLAIN_NUMBER.fullmatch(text) and not re.match(r"0\d", text) and _PLAIN_NUMBER.fullmatch(original):
         numbers = [(known, shown) for known in _numbers(original) for shown in _numbers(text)]
@@ -164,6 +171,18 @@ def is_respelling(text: str, original: str) -> bool:
 
 def _names_a_month(text: str) -> bool:
     return any(map(month_number, re.findall(r"[^\W\d]{3,}", text)))
+
+
+def _date_parts(text: str) -> set[int]:
+    """Return the numbers of a date without their century, or none if it has a word that is no month."""
+    words = re.findall(r"\d+|[^\W\d]+", text)
+    numbers = [int(word) if word.isdecimal() else month_number(word) for word in words]
+    return set() if None in numbers else {number % 100 for number in numbers if number is not None}
+
+
+def _scaled(text: str) -> Decimal | None:
+    match = _SCALED_NUMBER.fullmatch(text)
+    return Decimal(match[1].replace(",", ".")).scaleb(int(match[2] or 0)) if match else None
 
 
 def _numbers(text: str) -> list[Decimal]:

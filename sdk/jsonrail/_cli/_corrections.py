@@ -4,7 +4,8 @@ What counts as a label depends on what the table can tell:
 
     a row with a mark in the column `checked`     all its cells
     another row that has its `original`           the cells that differ from that
-    a table with neither column                   every cell
+    another row of a table that `batch` wrote     the cells that differ from the stored answer, if there is one
+    a row of a person's own table                 all its cells
 
 With `--csv-rows`, an input has a row for each item of a list. A row that was deleted or added then corrects the list.
 """
@@ -39,6 +40,8 @@ class _Row:
     line: int
     id: str
     is_checked: bool
+    #: Its cells may be a model's, and no `original` says which.
+    lacks_original: bool
     cells: dict[Place, str]
     original: Original | None
     #: What its cells were written with. It is empty for a row that a person has added.
@@ -52,6 +55,11 @@ class TableEntry:
     id: Any
     input: str | None
     rows: list[_Row] = field(default_factory=list)
+
+    @property
+    def needs_answer(self) -> bool:
+        """Whether only the stored answer can tell its corrections from the model's values."""
+        return self.rows[0].lacks_original and not all(row.is_checked for row in self.rows)
 
 
 class Corrections:
@@ -114,11 +122,13 @@ class Corrections:
         if mark.lower() not in _MARKS:
             hint = 'Write "x" or "yes" for a row that you have checked, and nothing for the others.'
             raise self._error(line, f'has {abbreviate(mark)} in the column "checked".', hint)
-        is_all_labels = not (self._own.get("checked") or self._own.get("original"))
+        is_all_labels = not any(heading for name, heading in self._own.items() if name != "id")
         return _Row(
             line=line,
             id=self._id(without_guards(self._own_cell(cells, "id")), original, line),
             is_checked=is_all_labels or _MARKS[mark.lower()],
+            # The row of a failed input was written blank.
+            lacks_original=not (original or self._own_cell(cells, "error")),
             cells={place: cells[heading] for place, heading in self._columns.headings.items()},
             original=original,
             written={self._columns.place_of(at): value for at, value in original.values.items()} if original else {},
@@ -156,7 +166,7 @@ class Corrections:
     # An input's label
 
     def label(self, entry: TableEntry, source: Callable[[], str], stored: Any = None) -> Label:
-        """Read an entry's cells. In a table without originals, a `stored` answer shows how they were spelled."""
+        """Read an entry's cells. In a table without originals, a `stored` answer shows what they were written with."""
         read = [(row, row.written | dict(self._read(row, source, stored))) for row in entry.rows]
         values, written = self._shared(read), _outside_item(entry.rows[0].written)
         checked = set(_changes(nested(values), nested(written), ""))
@@ -169,7 +179,20 @@ class Corrections:
             values[items_at] = [nested(_in_item(cells)) for _, cells in with_items]
             checked.update(self._checks_of_list(entry, with_items, child_pointer("", *items_at)))
         value = nested(values)
+        if entry.needs_answer and stored is not None:
+            checked = set(_changes(value, self._as_shown(stored), ""))
         return Label(id=entry.id, value=value, checked=frozenset(() if value is ABSENT else checked), input=entry.input)
+
+    def _as_shown(self, answer: Any) -> Any:
+        """Return as much of an answer as the table has columns for."""
+        columns = self._columns
+        shown = {place: _member(answer, place) for place in _outside_item(columns.fields)}
+        if columns.items_at is not None:
+            shown[columns.items_at] = [
+                nested({place: _member(item, place) for place in _in_item(columns.fields)})
+                for item in _member(answer, columns.items_at) or ()
+            ]
+        return nested(shown)
 
     def _read(self, row: _Row, source: Callable[[], str], stored: Any) -> Iterator[tuple[Place, Any]]:
         """Yield the value of each cell that says something.
@@ -181,8 +204,8 @@ class Corrections:
         is_added_item = self._columns.items_at is not None and not row.original
         for place, cell in row.cells.items():
             is_confirmed = row.is_checked and is_filled and (ITEM in place or not is_added_item)
-            if cell or place in row.written or is_confirmed:
-                before = row.written.get(place) if row.original else _member(stored, place)
+            before = row.written.get(place) if row.original else _member(stored, place)
+            if cell or place in row.written or is_confirmed or (before is not None and not is_added_item):
                 try:
                     yield place, self.cells.read(cell, self._columns.fields[place], source, before)
                 except ConfigError as error:

@@ -104,7 +104,7 @@ def evaluate(
     excluded = [*(path for _, path in own_files if path), *output_files()]
     inputs = Inputs(labelled, template, encoding, excluded=excluded, label_column=None if labels_path else expected)
     if labels_path:
-        labels = JoinedLabels(labels_path, encoding, inputs, output, results[0] if results else None)
+        labels = JoinedLabels(labels_path, encoding, inputs, output, results[0] if results else None, compares=False)
         click.echo(printable("\n".join(labels.lines())), err=True)
         rows, pairs = labels.rows(), labels.examples()
         if not pairs:

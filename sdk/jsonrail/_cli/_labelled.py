@@ -71,8 +71,14 @@ def _label_cells(row: Row, root: ScoredField, expected: str) -> dict[str | None,
 class JoinedLabels:
     """The labels of a file, each with the input that has its id and its text."""
 
-    def __init__(self, path: Path, encoding: str, inputs: Inputs, output: Any, results: Path | None) -> None:
-        """`results` may hold the answers that a table was written from."""
+    def __init__(
+        self, path: Path, encoding: str, inputs: Inputs, output: Any, results: Path | None, *, compares: bool
+    ) -> None:
+        """`results` may hold the answers that a table was written from.
+
+        With `compares`, what differs from them is a correction. `eval` cannot take that for granted, since it judges
+        the results of any run.
+        """
         self._path, self._root = path, root_field(output)
         self._check = LabelledFields(self._root)
         #: Each labelled input and its label, by the input's position.
@@ -81,6 +87,8 @@ class JoinedLabels:
         self.without_input: list[Label] = []
 
         self._respelled: list[tuple[str, str]] = []
+        #: The inputs in whose rows nothing tells a correction from the model's value.
+        self._undecided: list[Row] = []
 
         entries: Sequence[Label | TableEntry]
         if path.suffix.lower() in TABLE_SUFFIXES:
@@ -98,10 +106,20 @@ class JoinedLabels:
             return table.label(entry, cache(lambda: input_text(row) if row else ""), stored.get(number))
 
         for number, rows in enumerate(found):
+            entry = entries[number]
+            if isinstance(entry, TableEntry) and entry.needs_answer and not (compares and number in stored):
+                self._undecided += [row for _, row in rows]
+                continue
             for position, row in rows:
                 self._add(position, row, read(number, row))
             if not rows and (label := read(number, None)).checked:
                 self.without_input.append(label)
+        if self._undecided and not self.by_position:
+            raise ConfigError(
+                f'{path} has no "original" for its rows, so nothing tells your corrections from the model\'s values.',
+                hint='Put an x in a column "checked" for each row that is all right. Or give the table to `batch` with '
+                "the RESULTS that it was written from.",
+            )
         if self.without_input and not self.by_position:
             raise ConfigError(
                 f"No label of {path} belongs to one of the inputs. The first has the id "
@@ -162,6 +180,9 @@ class JoinedLabels:
             yield "  Of those, only the checked values count, and none is shown as an example."
         if partly and self._path.suffix.lower() in TABLE_SUFFIXES:
             yield '  To say that all of a row is right, put an x in its column "checked".'
+        if self._undecided:
+            which = f"{len(self._undecided):,}, first {self._undecided[0].name}"
+            yield f'Inputs that are no labels, as their rows have neither a mark nor an "original": {which}'
         if self._respelled:
             cell, text = map(abbreviate, self._respelled[0])
             yield f"Texts that a spreadsheet seems to have changed: {len(self._respelled):,}. {cell} is read as {text}."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -17,7 +18,7 @@ from jsonrail._cli._stored import answer_of, findings_of, under_calibration, wit
 from jsonrail._evaluation._fields import ScoredField
 from jsonrail._evaluation._label import Label
 from jsonrail._evaluation._review_page import Doubted, review_page
-from jsonrail._evaluation._run import Answer, Example, LabelledSet
+from jsonrail._evaluation._run import Answer, Example, LabelledSet, NothingToJudge
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._calibration import Calibration
 
@@ -41,6 +42,9 @@ class Review:
         `precision` was asked for, labels that promise nothing leave the confidences as they are.
         """
         assert self._labels
+        if precision:
+            # Nothing promises it for the answers that get no calibration.
+            self._threshold = math.inf
         groups: dict[bool, list[tuple[Example, Answer]]] = {}
         for position, (row, record) in enumerate(with_records(self._inputs, self._store)):
             if "value" not in record:
@@ -50,24 +54,33 @@ class Review:
                 group.append((Example(row.name, row, label), answer_of(row, record, self._output)))
         for had_examples, group in groups.items():
             which = f"Answers {'with' if had_examples else 'without'} examples: " if len(groups) > 1 else ""
-            if not group:
-                yield f"{which}None of them is labelled, so no precision is promised."
-                continue
-            examples, answers = zip(*group, strict=True)
-            labelled = LabelledSet(examples, self._output, precision=precision or PRECISION, exact=False)
-            calibration = labelled.judge(answers, "", seconds=None).calibration
-            if precision or calibration.threshold is not None:
+            calibration = self._fitted(group, precision or PRECISION)
+            if calibration is None:
+                consequence = "nothing is accepted" if precision else "no precision is promised"
+                yield f"{which}None of their values is labelled, so {consequence}."
+            elif precision or calibration.threshold is not None:
                 self._calibrations[had_examples] = calibration
                 yield f"{which}{calibration}"
             else:
                 more = f" That takes about {calibration.more_labels:,} more." if calibration.more_labels else ""
                 yield f"{which}The labels cannot promise {PRECISION:.0%} precision, so the threshold is 0.5.{more}"
 
+    def _fitted(self, group: list[tuple[Example, Answer]], precision: float) -> Calibration | None:
+        if not group:
+            return None
+        examples, answers = zip(*group, strict=True)
+        try:
+            labelled = LabelledSet(examples, self._output, precision=precision, exact=False)
+        except NothingToJudge:
+            return None
+        return labelled.judge(answers, "", seconds=None).calibration
+
     def answers(self) -> Iterator[tuple[Row, Reviewed]]:
         for position, (row, record) in enumerate(with_records(self._inputs, self._store)):
+            threshold = self._threshold
             if "value" in record and (calibration := self._calibrations.get(_had_examples(record))):
-                record = under_calibration(row, record, self._output, calibration)
-            yield row, Reviewed(record, self._labels.label_at(position) if self._labels else None, self._threshold)
+                record, threshold = under_calibration(row, record, self._output, calibration), None
+            yield row, Reviewed(record, self._labels.label_at(position) if self._labels else None, threshold)
 
     def lines(self, *, has_confidences: bool, has_examples: bool) -> Iterator[str]:
         """Say how much is doubtful."""

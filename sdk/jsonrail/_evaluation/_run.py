@@ -115,6 +115,10 @@ class Answer(NamedTuple):
     usage: Usage
 
 
+class NothingToJudge(ConfigError):
+    """The labels check no value. They may still correct an answer, by removing an item from a list."""
+
+
 class LabelledSet:
     """Examples whose labels have been checked against an output, and on which any number of models can be measured."""
 
@@ -135,7 +139,7 @@ class LabelledSet:
 
         judge = Judge(self._root, self._labelled)
         if not any(judge.failed(label) for label in self._labels):
-            raise ConfigError(
+            raise NothingToJudge(
                 "The labels hold no value to judge.", hint="Give the expected value of at least one field."
             )
 
