@@ -3,7 +3,7 @@ from ._client._async import Client
 from ._client._stream import Stream
 from ._client._sync import SyncClient, SyncStream
 from ._documents import Document
-from ._evaluation._label import Label, load_labels
+from ._evaluation._label import load_labels
 from ._evaluation._report import ConfidenceReport, ModelReport
 from ._evaluation._run import Evaluation, evaluate
 from ._guard._guard import Guard
@@ -37,6 +37,7 @@ from ._types._errors import (
 from ._types._events import Event, ReasoningAdded, Repair, Restart, TextAdded, TextReplaced, ValueDone
 from ._types._evidence import Evidence
 from ._types._guard_options import Limits
+from ._types._label import Label
 from ._types._options import Options, Task, Timeouts
 from ._types._outputs import Choice, Grammar, Quoted, Regex, Span, Tag, Tagged, TaggedText
 from ._types._prompts import File

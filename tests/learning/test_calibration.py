@@ -10,7 +10,19 @@ import anyio
 import pytest
 from pydantic import BaseModel, Field
 
-from jsonrail import Calibration, Choice, Client, ConfigError, Document, Nearest, Quoted, Regex, Task, evaluate
+from jsonrail import (
+    AuthenticationError,
+    Calibration,
+    Choice,
+    Client,
+    ConfigError,
+    Document,
+    Nearest,
+    Quoted,
+    Regex,
+    Task,
+    evaluate,
+)
 from jsonrail.testing import Reply, ScriptedBackend
 
 pytestmark = pytest.mark.anyio
@@ -301,3 +313,18 @@ async def test_an_evaluation_shows_what_escalation_bought_and_fits_the_first_ans
     assert both.calibration == calibration
     assert re.search(r"Calls escalated +100.0%\nRight values without that +81.9%", str(evaluation))
     assert "The second model failed on 1 of the escalated calls" in evaluation.to_html()
+
+
+async def test_nothing_is_accepted_from_a_server_that_has_stopped_giving_logprobs():
+    with_logprobs = Client(ScriptedBackend(lambda request: Reply([faultless(request)], logprobs=[-0.1])))
+    calibration = (await evaluate(with_logprobs, LABELLED[:30], Order, precision=0.9)).models[0].calibration
+    assert (await with_logprobs.generate(TEXT, Order, calibration=calibration)).doubtful() == []
+    result = await Client(ScriptedBackend(faultless)).generate(TEXT, Order, calibration=calibration)
+    assert set(result.doubtful()) == set(result.evidence) >= {"/city", "/buyer"}
+
+
+async def test_a_later_models_wrong_key_does_not_lose_the_earlier_reports():
+    clients = {"good": Client(ScriptedBackend(faultless)), "refused": Client(ScriptedBackend(Reply(status=401)))}
+    with pytest.raises(AuthenticationError) as caught:
+        await evaluate(clients, LABELLED[:3], Order)
+    assert [report.accuracy for report in caught.value.evaluation.models] == [1]

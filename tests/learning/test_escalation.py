@@ -114,6 +114,19 @@ async def test_a_store_keeps_the_escalated_answer(tmp_path):
     assert (len(small.requests), len(large.requests)) == (1, 1)
 
 
+@pytest.mark.parametrize(
+    ("failure", "retry_failed", "total"),
+    [(Reply(status=503), False, "12.50"), ("not JSON", False, "99.10"), ("not JSON", True, "12.50")],
+    ids=["outage", "rejected", "rejected, and asked again"],
+)
+async def test_a_store_escalates_again_where_a_failure_may_have_passed(tmp_path, failure, retry_failed, total):
+    small, large = models(INVENTED, failure, RIGHT)
+    client = Client(small, escalate=large, max_attempts=1)
+    for _ in range(3):
+        [result] = await client.map([TEXT], Receipt, store=tmp_path / "results.jsonl", retry_failed=retry_failed)
+    assert (result.value.total, result.attempts, len(small.requests)) == (Decimal(total), (), 1)
+
+
 async def test_what_cannot_be_escalated_is_refused_before_any_request():
     def pay(total: float) -> float:
         return total

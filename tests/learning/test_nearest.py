@@ -8,7 +8,7 @@ import random
 import pytest
 from pydantic import BaseModel
 
-from jsonrail import Choice, Client, ConfigError, Document, Nearest, PromptTooLong, SyncClient, Task, evaluate
+from jsonrail import Choice, Client, ConfigError, Document, Label, Nearest, PromptTooLong, SyncClient, Task, evaluate
 from jsonrail._calls.prompting._similarity import SimilarityIndex, terms_of
 from jsonrail.testing import Reply, ScriptedBackend
 
@@ -47,6 +47,14 @@ async def request_for(prompt, pool, output=Receipt, reply=ANSWER, **options):
 async def test_the_most_similar_example_comes_last():
     request = await request_for("CORNER BAKERY  mill lane  Cake 4.00", Nearest(POOL))
     assert shops(request) == ["Corner Books", "Corner Bakery"]
+
+
+async def test_of_a_persons_labels_only_the_complete_ones_are_shown():
+    schema = {"properties": {"shop": {"type": "string"}, "total": {"type": "number"}}, "required": ["shop"]}
+    whole = Label(id=1, value={"shop": "Corner Books", "total": None}, checked=frozenset({"/shop", "/total"}))
+    part = Label(id=2, value={"shop": "Unchecked", "total": 2.5}, checked=frozenset({"/total"}))
+    request = await request_for("Corner Bakery", Nearest([("Corner Books", whole), (POOL[0][0], part)]), schema)
+    assert shops(request) == ["Corner Books"]
 
 
 async def test_chinese_is_compared_by_its_characters():

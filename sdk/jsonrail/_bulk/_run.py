@@ -98,6 +98,10 @@ class BulkRun:
 
         place = store.place_of(index, task, question)
         if stored := await store.find(place, question):
+            if isinstance(stored, Answer) and stored.first and store.awaits_escalation(place):
+                stored = await escalated(stored.first, self._second_models.endpoint_for(question.settings))
+                if stored.escalated and not stored.escalation_error:
+                    await store.keep_answer(place, question, stored)
             return stored
         current_slot.get().failed_alone_before = store.failed_alone(place)
         answered = await self._ask(question, store.shelf_at(place))

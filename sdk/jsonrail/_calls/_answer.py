@@ -14,6 +14,7 @@ from jsonrail._types._features import FeatureTable
 from jsonrail._types._prompts import Message
 from jsonrail._types._result import Attempt, Result, Timings
 from jsonrail.backends._base import TokenLogprob
+from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import BranchChoice
 
 
@@ -63,6 +64,8 @@ class Answer:
     #: Whether a second model was asked, and then the first one's answer.
     escalated: bool = False
     first: Answer | None = None
+    #: Why the second model gave no answer.
+    escalation_error: JsonrailError | None = None
     #: What a calibration makes the confidences from, and the confidence from which it accepts a value.
     features: FeatureTable | None = None
     threshold: float | None = DEFAULT_THRESHOLD

@@ -22,11 +22,12 @@ from jsonrail._cli._inputs import Inputs, input_text, text_hash
 from jsonrail._cli._json_rows import id_text
 from jsonrail._cli._tables import TABLE_SUFFIXES, column_key
 from jsonrail._evaluation._fields import ScoredField, root_field
-from jsonrail._evaluation._label import Label, load_labels
+from jsonrail._evaluation._label import load_labels
 from jsonrail._evaluation._labels import LabelledFields
 from jsonrail._evaluation._run import Example
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import ConfigError
+from jsonrail._types._label import Label
 from jsonrail_schema._for_sdk import abbreviate, equality_key
 
 _HINT = (

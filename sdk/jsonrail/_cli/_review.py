@@ -16,11 +16,11 @@ from jsonrail._cli._options import PRECISION
 from jsonrail._cli._reviewed import Reviewed
 from jsonrail._cli._stored import answer_of, findings_of, under_calibration, with_records
 from jsonrail._evaluation._fields import ScoredField
-from jsonrail._evaluation._label import Label
 from jsonrail._evaluation._review_page import Doubted, review_page
 from jsonrail._evaluation._run import Answer, Example, LabelledSet, NothingToJudge
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._calibration import Calibration
+from jsonrail._types._label import Label
 
 
 class Review:

@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 from jsonrail._bulk.store._file import Record
-from jsonrail._evaluation._label import ABSENT, Label, Overlay, places
+from jsonrail._evaluation._label import ABSENT, Overlay
 from jsonrail._types._evidence import DEFAULT_THRESHOLD
+from jsonrail._types._label import Label, places
 
 
 class Reviewed:

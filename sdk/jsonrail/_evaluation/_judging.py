@@ -22,10 +22,11 @@ from functools import partial
 from typing import Any
 
 from jsonrail._evaluation._fields import ScoredField
-from jsonrail._evaluation._label import Label, touched
+from jsonrail._evaluation._label import touched
 from jsonrail._evaluation._labels import LabelledFields
 from jsonrail._evidence import pair_items
 from jsonrail._types._evidence import Evidence
+from jsonrail._types._label import Label
 from jsonrail_schema._for_sdk import child_pointer, split_pointer
 
 

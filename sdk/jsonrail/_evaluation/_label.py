@@ -1,21 +1,16 @@
-"""What a person has said about one input, and the file that holds such labels.
-
-A person seldom checks every value of an answer. So a label has the whole value as they left it, and names the places
-that they checked. A place is a scalar, a null, a key that is absent, or a list, for which "checked" means that no item
-is missing or extra. The other values are still a model's. They serve only to tell a list's items apart.
-"""
+"""The file that holds labels, and how a label is laid over a model's answer."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
 from jsonrail._evidence import pair_items
 from jsonrail._types._errors import ConfigError
+from jsonrail._types._label import Label, places
 from jsonrail_schema._for_sdk import child_pointer, equality_key, exact_number
 
 T = TypeVar("T")
@@ -24,25 +19,6 @@ FORMAT = "jsonrail-labels"
 VERSION = 1
 #: It stands for a key that an object does not have, or for an answer that there is not.
 ABSENT: Any = object()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Label:
-    """What a person has checked or corrected in the answer for one input. `evaluate` takes it as a right answer."""
-
-    #: The id of the input, or `None` if it has none.
-    id: Any
-    #: The value as the person left it, as plain JSON data. Outside `checked` it is still what the model gave.
-    value: Any
-    #: The JSON Pointers of what the person has vouched for: scalars, nulls, absent keys, and lists that lack no item.
-    checked: frozenset[str]
-    #: A hash of the input's text, by which a label for another text with the same id is told apart.
-    input: str | None = None
-
-    @property
-    def is_complete(self) -> bool:
-        """Whether all of `value` has been checked. Only then is it fit to be an example."""
-        return bool(self.checked) and self.checked.issuperset(places(self.value))
 
 
 def load_labels(path: str | PathLike[str]) -> list[Label]:
@@ -74,15 +50,6 @@ def _label(entry: Any, name: str) -> Label:
     if not (isinstance(checked, list) and all(isinstance(each, str) and each[:1] in "/" for each in checked)):
         raise ConfigError(f'{name} must have a list of JSON Pointers in "checked".', hint=hint)
     return Label(id=entry.get("id"), value=entry["value"], checked=frozenset(checked), input=entry.get("input"))
-
-
-def places(value: Any, pointer: str = "") -> Iterator[str]:
-    """Yield the pointer of each scalar, null and list in a value."""
-    if not isinstance(value, dict):
-        yield pointer
-    if isinstance(value, dict | list):
-        for step, member in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from places(member, child_pointer(pointer, step))
 
 
 def holders(pointer: str) -> list[str]:

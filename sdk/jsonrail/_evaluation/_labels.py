@@ -12,8 +12,8 @@ from decimal import Decimal
 from typing import Any
 
 from jsonrail._evaluation._fields import ScoredField
-from jsonrail._evaluation._label import Label
 from jsonrail._types._errors import ConfigError
+from jsonrail._types._label import Label
 from jsonrail_schema._for_sdk import abbreviate, child_pointer, type_of
 
 _SPELLINGS = {"date": "2026-01-31", "time": "14:30:00", "date-time": "2026-01-31T14:30:00"}

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._evaluation._fields import ScoredField
-from jsonrail._evaluation._label import ABSENT, FORMAT, VERSION, Label
+from jsonrail._evaluation._label import ABSENT, FORMAT, VERSION
 from jsonrail._types._evidence import Evidence
+from jsonrail._types._label import Label
 from jsonrail_schema._for_sdk import dumps
 
 if TYPE_CHECKING:

@@ -16,7 +16,6 @@ from jsonrail._calls.prompting._messages import to_messages
 from jsonrail._client._async import Client
 from jsonrail._evaluation._fields import root_field
 from jsonrail._evaluation._judging import Judge, Verdict
-from jsonrail._evaluation._label import Label
 from jsonrail._evaluation._labels import LabelledFields
 from jsonrail._evaluation._report import JudgedCall, ModelReport, make_report
 from jsonrail._evaluation._tables import as_text
@@ -24,6 +23,7 @@ from jsonrail._evidence import field_digests
 from jsonrail._outputs._json_data import json_data
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import ConfigError
+from jsonrail._types._label import Label
 from jsonrail._types._options import Task
 from jsonrail._types._prompts import Prompt
 from jsonrail._types._result import Result, Usage
@@ -81,6 +81,7 @@ async def evaluate(
     Raises:
         ConfigError: A label does not fit the output. This is found before any request.
         JsonrailError: The key, the model or the schema is wrong. Any other failure of a call counts against the model.
+            If other models have been measured by then, the error has their `Evaluation` as its attribute `evaluation`.
     """
     by_name = {"": clients} if isinstance(clients, Client) else clients
     if not (isinstance(by_name, Mapping) and by_name and all(isinstance(each, Client) for each in by_name.values())):
@@ -93,10 +94,15 @@ async def evaluate(
 
     # This reads the examples' documents.
     labelled_set = await in_thread(partial(LabelledSet, examples, output, precision=precision, exact=exact))
-    reports = [
-        await labelled_set.measure(client, name, concurrency=concurrency, progress=progress)
-        for name, client in by_name.items()
-    ]
+    reports: list[ModelReport] = []
+    try:
+        for name, client in by_name.items():
+            reports.append(await labelled_set.measure(client, name, concurrency=concurrency, progress=progress))
+    except Exception as error:
+        if reports:
+            vars(error)["evaluation"] = Evaluation(reports, precision)
+            error.add_note("Its attribute `evaluation` holds the reports of the models that were measured before.")
+        raise
     return Evaluation(reports, precision)
 
 

@@ -52,8 +52,8 @@ def calibrated(answer: Answer, model: str) -> Answer:
     table = answer.features or FeatureTable(model, _features(answer))
     calibration = answer.question.settings.calibration
     threshold = calibration.threshold if calibration else DEFAULT_THRESHOLD
-    if calibration and calibration.model != table.model:
-        # A fallback has answered, and nothing has been promised of its values.
+    if calibration and (calibration.model != table.model or _lacks_logprobs(table, calibration)):
+        # A fallback or another server has answered, and nothing has been promised of its values.
         calibration = threshold = None
 
     evidence = {}
@@ -63,6 +63,13 @@ def calibrated(answer: Answer, model: str) -> Answer:
             found = answer.evidence.get(pointer) or Evidence(value=None, confidence=0.0)
             evidence[pointer] = replace(found, confidence=confidence)
     return replace(answer, evidence=evidence, threshold=threshold, features=table)
+
+
+def _lacks_logprobs(table: FeatureTable, calibration: Calibration) -> bool:
+    """Say whether the calibration goes by the probabilities of values' tokens, and this answer has none."""
+    values = [features for features in table.by_pointer.values() if features.claim == "value"]
+    is_weighed = "probability" in calibration.weights.get("value", {})
+    return is_weighed and bool(values) and not any("probability" in features.signs for features in values)
 
 
 def _features(answer: Answer) -> dict[str, Features]:

@@ -63,8 +63,9 @@ async def escalated(first: Answer, endpoint: Endpoint | None) -> Answer:
     failed: list[Attempt] = []
     second = await _ask(question, endpoint, failed)
     timings = Timings(first.timings.first_token, first.timings.total + anyio.current_time() - started)
-    if second is None:
-        return replace(first, attempts=(*failed, *first.attempts), timings=timings, escalated=True, first=first)
+    if isinstance(second, JsonrailError):
+        attempts = (*failed, *first.attempts)
+        return replace(first, attempts=attempts, timings=timings, escalated=True, first=first, escalation_error=second)
     second = await in_thread(_compared, second, first, set(doubts))
     attempts = (*first.attempts, *failed, *second.attempts)
     return replace(second, question=first.question, attempts=attempts, timings=timings, escalated=True, first=first)
@@ -83,7 +84,7 @@ def _second_question(first: Answer) -> Question | None:
     return replace(question, settings=settings)
 
 
-async def _ask(question: Question, endpoint: Endpoint, failed: list[Attempt]) -> Answer | None:
+async def _ask(question: Question, endpoint: Endpoint, failed: list[Attempt]) -> Answer | JsonrailError:
     """Bulk work waits out a rate limit here, but not an outage, since it has an answer to go on with."""
     try:
         return await answer(replace(question, is_patient=False), [endpoint])
@@ -97,7 +98,7 @@ async def _ask(question: Question, endpoint: Endpoint, failed: list[Attempt]) ->
             failed += error.attempts
             failure = error
     logger.warning("The escalation to %s failed with %s.", endpoint.backend.name, type(failure).__name__)
-    return None
+    return failure
 
 
 def _compared(second: Answer, first: Answer, doubts: set[str]) -> Answer:

@@ -59,6 +59,8 @@ def answer_fields(answer: Answer, *, may_differ: bool) -> Record:
         findings["conflicts"] = {key: list(map(dataclasses.asdict, each)) for key, each in answer.conflicts.items()}
     if answer.escalated:
         fields["escalated"] = True
+    if error := answer.escalation_error:
+        fields["escalation_error"] = {"type": type(error).__name__, "retry": _may_pass(error)}
     if answer.first:
         fields["first"] = answer_fields(answer.first, may_differ=may_differ)
     if answer.uncovered:
@@ -115,15 +117,18 @@ def _without_unshown(findings: Record, shown: set[str]) -> Record:
 
 def error_fields(error: JsonrailError, sealed_for: Question | None) -> Record:
     """Lay out an error. With `sealed_for`, a message that may quote the reply is sealed."""
-    # A prompt that is too long costs nothing to try again, and only the server knows whether its limit has risen.
-    is_lasting = isinstance(error, errors.OutputError) and not isinstance(error.__cause__, errors.ConnectionFailed)
-    fields = {"type": type(error).__name__, "message": str(error), "pointer": error.pointer, "retry": not is_lasting}
+    fields = {"type": type(error).__name__, "message": str(error), "pointer": error.pointer, "retry": _may_pass(error)}
     if isinstance(error, errors.ServerError) and error.is_about_the_prompt:
         fields["alone"] = True
     if sealed_for is None or not isinstance(error, errors.OutputError) or isinstance(error, errors.Truncated):
         return {"error": fields}
     message = f"The reply was rejected ({error.keyword or fields['type']}). The reason may quote it, and so is sealed."
     return {"error": fields | {"message": message}, "sealed": seal({"message": str(error)}, sealed_for)}
+
+
+def _may_pass(error: JsonrailError) -> bool:
+    """A prompt that is too long costs nothing to try again, and only the server knows whether its limit has risen."""
+    return not isinstance(error, errors.OutputError) or isinstance(error.__cause__, errors.ConnectionFailed)
 
 
 def attempt_fields(outcome: Answer | JsonrailError, *, priced: bool) -> Record:

@@ -136,6 +136,11 @@ class Store(PathLike[str]):
         """Say whether the server refused this input last time, while it answered others."""
         return any(record.get("error", {}).get("alone") for record in self._file.get(place.key)[-1:])
 
+    def awaits_escalation(self, place: Place) -> bool:
+        """Say whether a second model has failed on this input's answer, and is worth asking again."""
+        failures = (record.get("escalation_error") for record in self._file.get(place.key)[:1])
+        return any(failure and (failure["retry"] or self._retry_failed) for failure in failures)
+
     def keep(self, place: Place, question: Question | None, outcome: Answer | JsonrailError) -> None:
         """Append an outcome. If that fails, `raise_write_error` says so, since the caller must still get this one."""
         record = self._record(place, question, outcome)

@@ -20,6 +20,7 @@ from jsonrail._outputs._json_data import json_data
 from jsonrail._outputs._kinds import CompiledOutput, JsonOutput
 from jsonrail._outputs._walker import admits_null, applicable_nodes, member_nodes
 from jsonrail._types._errors import ConfigError
+from jsonrail._types._label import Label
 from jsonrail._types._options import ExamplePool, Task
 from jsonrail._types._prompts import Message, Prompt
 from jsonrail_schema._for_sdk import Node, dumps
@@ -34,6 +35,7 @@ class Nearest(ExamplePool):
 
     Args:
         labelled: Pairs of a prompt, or a `Task`, and its right answer. Of two pairs with one text, the later counts.
+            The answer may be a `Label`, which is used only if all of it has been checked.
         k: How many examples each prompt gets.
         tokens: A longer example is cut down to the passages around its values.
     """
@@ -120,7 +122,12 @@ class Pool:
     """The rows of a `Nearest`, read and indexed."""
 
     def __init__(self, pairs: Sequence[tuple[Prompt | Task, Any]]) -> None:
-        by_key = {row.text.key: row for row in (_row(number, *pair) for number, pair in enumerate(pairs, 1))}
+        rows = [
+            _row(number, prompt, answer.value if isinstance(answer, Label) else answer)
+            for number, (prompt, answer) in enumerate(pairs, 1)
+            if not isinstance(answer, Label) or answer.is_complete
+        ]
+        by_key = {row.text.key: row for row in rows}
         self.rows = list(by_key.values())
         self._index = SimilarityIndex([row.text.terms for row in self.rows])
         self._with_media = {index for index, row in enumerate(self.rows) if row.text.has_media}
@@ -155,9 +162,13 @@ class Pool:
         objects = [node for node in nodes if node.properties]
         if len(objects) != 1:
             return members
-        for key in objects[0].required:
-            if key not in label and admits_null(member_nodes(nodes, key)) and key in self._labelled_keys:
-                members[key] = None
+        for key in objects[0].properties:
+            is_required, is_nullable = key in objects[0].required, admits_null(member_nodes(nodes, key))
+            if is_required and is_nullable and key in self._labelled_keys:
+                members.setdefault(key, None)
+            elif not (is_required or is_nullable) and members.get(key) is None:
+                # A label's null says that a value is absent, which this field can say only by leaving out its key.
+                members.pop(key, None)
         return {key: members[key] for key in (*objects[0].properties, *members) if key in members}
 
     @cached_property
