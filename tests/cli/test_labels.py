@@ -372,6 +372,11 @@ def test_a_cell_that_cannot_be_trusted_is_named_and_the_table_stays(batch, chang
     assert cause in done.stderr
 
 
+def test_a_column_of_a_persons_own_table_that_is_not_read_is_named(batch):
+    Path("own.csv").write_text("id,Code,totl\n001,0042,5\n")
+    assert 'no field has their name: ["totl"]' in batch("--labels", "own.csv").stderr
+
+
 def test_an_id_that_may_have_lost_zeros_is_refused_if_that_matters(batch):
     write_job(TEXTS | {"1": "Another order."})
     Path("own.csv").write_text("ID,Total\n1,5\n")

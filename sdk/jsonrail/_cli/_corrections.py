@@ -92,6 +92,15 @@ class Corrections:
         if table and not self._columns.fields:
             found = abbreviate(list(headings.values()), 200)
             raise ConfigError(f"{path} has no column for a field. It has {found}.", hint="Check --schema.")
+        self._is_persons_own = not any(heading for name, heading in self._own.items() if name != "id")
+        #: The columns of a person's own table that are neither a field's nor the inputs'. One may be misspelt.
+        self.unread = [
+            name
+            for name in others
+            if self._is_persons_own
+            and name not in self._columns.headings.values()
+            and name.lower() not in input_columns
+        ]
         rows = [self._row(row.cells, row.line, original) for row, original in zip(table, originals, strict=True)]
         # A cell that stands as it was written says nothing of how the spreadsheet spells its own.
         self.cells = Cells(
@@ -123,11 +132,10 @@ class Corrections:
         if mark.lower() not in _MARKS:
             hint = 'Write "x" or "yes" for a row that you have checked, and nothing for the others.'
             raise self._error(line, f'has {abbreviate(mark)} in the column "checked".', hint)
-        is_all_labels = not any(heading for name, heading in self._own.items() if name != "id")
         return _Row(
             line=line,
             id=self._id(without_guards(self._own_cell(cells, "id")), original, line),
-            is_checked=is_all_labels or _MARKS[mark.lower()],
+            is_checked=self._is_persons_own or _MARKS[mark.lower()],
             # The row of a failed input was written blank.
             lacks_original=not (original or self._own_cell(cells, "error")),
             cells={place: cells[heading] for place, heading in self._columns.headings.items()},

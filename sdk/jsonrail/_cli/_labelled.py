@@ -88,13 +88,14 @@ class JoinedLabels:
         self.without_input: list[Label] = []
 
         self._respelled: list[tuple[str, str]] = []
+        self._unread: list[str] = []
         #: The inputs in whose rows nothing tells a correction from the model's value.
         self._undecided: list[Row] = []
 
         entries: Sequence[Label | TableEntry]
         if path.suffix.lower() in TABLE_SUFFIXES:
             table = Corrections(path, encoding, self._root, {id_text(row.id) for row in inputs}, inputs.columns)
-            entries, self._respelled = table.entries, table.cells.respelled
+            entries, self._respelled, self._unread = table.entries, table.cells.respelled, table.unread
         else:
             entries = load_labels(path)
         found = self._find_inputs(entries, inputs)
@@ -184,6 +185,8 @@ class JoinedLabels:
         if self._undecided:
             which = f"{len(self._undecided):,}, first {self._undecided[0].name}"
             yield f'Inputs that are no labels, as their rows have neither a mark nor an "original": {which}'
+        if self._unread:
+            yield f"Columns that are no labels, as no field has their name: {abbreviate(self._unread, 200)}"
         if self._respelled:
             cell, text = map(abbreviate, self._respelled[0])
             yield f"Texts that a spreadsheet seems to have changed: {len(self._respelled):,}. {cell} is read as {text}."
