@@ -366,3 +366,76 @@ def test_under_gevent_no_other_greenlet_ever_sees_a_running_loop():
 
     with ScriptedServer(serve) as server:
         assert run_program(PATCH + GREENLETS, server.base_url) == ["20", "1", "{None}", "free"]
+
+
+# The end of a program
+
+ENDING = """
+    import signal, sys, threading
+    from jsonrail import ConfigError, Remote, SyncClient
+    from jsonrail._threads import _caller
+    signal.alarm(60)
+    _caller.UNWINDING_TIME = 600
+
+    def new_client():
+        return SyncClient(Remote("m", base_url=sys.argv[1], dialect="openai", api_key="k"))
+"""
+SUSPENDED = """
+    def in_stream():
+        with new_client().stream("Go", int) as stream:
+            yield stream.result().value
+
+    def in_client():
+        with new_client() as client:
+            yield client.structured("Go", int)
+
+    def in_bulk_work():
+        with new_client().as_completed(["Go", "Go"], int) as outcomes:
+            yield next(outcomes)[1].value
+
+    class Last:
+        def __del__(self):
+            try:
+                self.client.structured("Go", int)
+            except ConfigError:
+                print("refused")
+
+    generators = [in_stream(), in_client(), in_bulk_work()]
+    print(*map(next, generators))
+    last = Last()
+    last.client = new_client()
+"""
+AFTER_THE_MAIN_THREAD = """
+    def ask():
+        threading.main_thread().join()
+        print(new_client().structured("Go", int))
+
+    threading.Thread(target=ask).start()
+"""
+
+
+def test_a_program_exits_although_generators_are_still_inside_their_blocks():
+    with ScriptedServer(ONE) as server:
+        assert run_program(ENDING + SUSPENDED, server.base_url) == ["1", "1", "1", "refused"]
+
+
+def test_a_thread_that_outlives_the_main_one_can_look_up_a_host():
+    with ScriptedServer(ONE) as server:
+        assert run_program(ENDING + AFTER_THE_MAIN_THREAD, server.base_url.replace("127.0.0.1", "localhost")) == ["1"]
+
+
+def test_blocks_that_are_collected_on_the_loops_thread_do_not_disturb_the_call_there(witness, monkeypatch):
+    monkeypatch.setattr("jsonrail._threads._caller.UNWINDING_TIME", 600)
+
+    def in_blocks():
+        with client.as_completed(["Go"], int), client.stream("Go", int) as stream:
+            yield stream.result()
+
+    async def drop_generators(_):
+        generators.clear()
+
+    with SyncClient(ScriptedBackend("1")) as client:
+        generators = [in_blocks()]
+        next(generators[0])
+        assert client.structured("Go", int, check=drop_generators, on_attempt=witness) == 1
+    assert witness.saw_only_its_own_thread()

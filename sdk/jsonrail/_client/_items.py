@@ -105,8 +105,9 @@ class Items:
         if self._item_type is Any or (not self._is_plain_data and _is_instance(element, self._item_type)):
             return element
         if not (self._is_plain_data or type(element) in (dict, list)):
+            expected = self._item_type.__name__ if isinstance(self._item_type, type) else repr(self._item_type)
             raise ConfigError(
-                f"The item at {pointer!r} has the type {type(element).__name__}, not {self._item_type!r:.100}.",
+                f"The item at {pointer!r} has the type {type(element).__name__}, not {expected:.100}.",
                 hint="Give items() the type of the list's elements. For a list of a union, give the whole union.",
             )
         options = GuardOptions(context=self._context)

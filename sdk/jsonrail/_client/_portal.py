@@ -29,7 +29,7 @@ class Portal:
 
     @property
     def started(self) -> bool:
-        return self._thread is not None and not self._thread.is_inherited
+        return self._thread is not None and not self._thread.is_lost
 
     def call(self, step: Callable[[], Awaitable[R]]) -> R:
         """Run `step` on the loop, and wait for its result."""
@@ -37,8 +37,8 @@ class Portal:
             return caller.call(step)
 
     def finish(self, close: Callable[[], Awaitable[object]]) -> None:
-        """Run a clean-up, unless the garbage collector has asked for it at exit or on the loop's own thread."""
-        if self._thread and self.started and not (self._thread.is_current or sys.is_finalizing()):
+        """Run a clean-up, unless the loop cannot be waited for. It then closes what is collected, or has ended."""
+        if self._thread.can_be_waited_for if self._thread else not sys.is_finalizing():
             self.call(close)
 
     def iterate(self, items: AsyncIterator[R]) -> Iterator[R]:
@@ -82,8 +82,13 @@ class Portal:
             thread.join_if_released()
 
     def _caller(self) -> Caller:
+        if sys.is_finalizing():
+            raise ConfigError(
+                "A call was made while the interpreter was shutting down.",
+                hint="Make it earlier, as from a function that is registered with atexit.",
+            )
         thread = self._thread
-        if thread is None or thread.is_inherited:
+        if thread is None or thread.is_lost:
             thread = self._thread = hold_loop(self)
         if thread.is_current:
             raise ConfigError(

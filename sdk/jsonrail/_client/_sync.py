@@ -39,7 +39,7 @@ class SyncStream(Generic[T]):
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._portal.call(self._stream.__aexit__)
+        self._portal.finish(self._stream.__aexit__)
 
     def result(self) -> Result[T]:
         """Read the rest of the reply, and return the validated result."""
@@ -110,7 +110,7 @@ class SyncClient:
     def close(self) -> None:
         """Close the backends' connections and unload their models."""
         if self._portal.started:
-            self._portal.call(self._client.aclose)
+            self._portal.finish(self._client.aclose)
             self._portal.close()
 
     @overload

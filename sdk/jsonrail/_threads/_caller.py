@@ -85,14 +85,16 @@ class Caller:
 
     def __exit__(self, *_: object) -> None:
         try:
-            if self._running and not self.thread.is_inherited:
+            if self._running and not self.thread.is_lost:
                 self.cancel()
+            if self.thread.can_be_waited_for:
                 self._serve_until(lambda: not self._running, time.monotonic() + UNWINDING_TIME)
         finally:
             self.has_left = True
             if self._errands:
                 self.thread.call_soon(self._run_errands)
-            _caller.set(self._outer)
+            if _caller.get() is self:  # The garbage collector runs in the context of some other call.
+                _caller.set(self._outer)
             self.thread.release(self)
 
     # On the caller's thread

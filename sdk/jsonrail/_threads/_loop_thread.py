@@ -8,15 +8,20 @@ from __future__ import annotations
 
 import asyncio
 import os
+import socket
 import sys
 import threading
 import weakref
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from functools import partial
 from typing import Any
+
+from jsonrail._threads._waiting import Worker
 
 #: How long a thread waits for the loop to unwind what has been cancelled, in seconds.
 UNWINDING_TIME = 5.0
+_LOOKUPS_AT_ONCE = 32
 
 # The garbage collector may release a hold while this thread is taking another.
 _lock = threading.RLock()
@@ -28,6 +33,7 @@ class LoopThread:
 
     def __init__(self) -> None:
         self.loop = asyncio.new_event_loop()
+        self.loop.getaddrinfo = partial(_look_up, asyncio.Semaphore(_LOOKUPS_AT_ONCE))  # type: ignore[method-assign]
         #: For the id of each holder, what lets go of the loop when that is collected.
         self._holders: dict[int, weakref.finalize[..., Any]] = {}
         self._is_released = False
@@ -42,13 +48,18 @@ class LoopThread:
             self._thread = sys.modules["gevent"].Greenlet(_hidden_from_other_greenlets, self._serve)
 
     @property
-    def is_inherited(self) -> bool:
-        """Whether this process is a fork, in which the loop and its sockets are the parent's."""
-        return self._process != os.getpid()
+    def is_lost(self) -> bool:
+        """Whether the loop will never run again: a fork lacks its thread, and an interpreter that ends freezes it."""
+        return self._process != os.getpid() or sys.is_finalizing()
 
     @property
     def is_current(self) -> bool:
         return threading.get_ident() == self._thread_id and not self.loop.is_closed()
+
+    @property
+    def can_be_waited_for(self) -> bool:
+        """The garbage collector may end a `with` block at any time and on any thread, the loop's own included."""
+        return not (self.is_lost or self.is_current)
 
     def hold(self, holder: object) -> bool:
         """Keep the loop running until `holder` is released or collected. Return False if it is too late for that."""
@@ -64,7 +75,7 @@ class LoopThread:
             let_go()
 
     def join_if_released(self) -> None:
-        if self._is_released and not (self.is_inherited or self.is_current):
+        if self._is_released and self.can_be_waited_for:
             self._thread.join(UNWINDING_TIME)
 
     def call_soon(self, function: Callable[[], object]) -> None:
@@ -86,7 +97,7 @@ class LoopThread:
 
     def _let_go(self, holder_id: int) -> None:
         global _shared
-        if self.is_inherited:
+        if self.is_lost:
             return
         with _lock:
             del self._holders[holder_id]
@@ -118,6 +129,16 @@ def hold_loop(holder: object) -> LoopThread:
         _shared = _shared or thread
     thread._thread.start()
     return thread
+
+
+async def _look_up(turns: asyncio.Semaphore, *arguments: Any, **keywords: Any) -> Any:
+    """Resolve a host's name. asyncio's own pool of threads refuses work as soon as the main thread has ended."""
+    async with turns:
+        worker = Worker()
+        try:
+            return await worker.run(partial(socket.getaddrinfo, *arguments, **keywords))
+        finally:
+            worker.stop()
 
 
 def _hidden_from_other_greenlets(run_loop: Callable[[], None]) -> None:

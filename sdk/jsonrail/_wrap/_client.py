@@ -151,7 +151,8 @@ class _BlockingBody(http.SyncByteStream):
         return self._portal.iterate(self._call)
 
     def close(self) -> None:
-        self._portal.finish(self._call.aclose)
+        if self._portal.started:
+            self._portal.finish(self._call.aclose)
 
 
 def _dialect_of(client: openai.OpenAI) -> Dialect | None:
