@@ -416,7 +416,7 @@ async def test_items_of_plain_data_are_validated_as_the_type(output):
 
 
 async def test_items_of_another_class_are_refused():
-    with pytest.raises(ConfigError, match=r"has the type Line, not .*Cat"):
+    with pytest.raises(ConfigError, match=r"has the type Line, not Cat\."):
         await items(Order, [ORDER], "/lines", Cat)
 
 
