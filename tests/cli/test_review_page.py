@@ -6,6 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from playwright.sync_api import expect
 
 from jsonrail import load_labels
 from jsonrail.testing import ScriptedServer
@@ -122,6 +123,29 @@ def test_no_edit_is_lost_to_a_reload_or_a_rerun(person):
     person.page.evaluate("localStorage.clear()")
     person.page.reload()
     assert person.save().keys() == {"001", "003"}
+
+
+def test_a_number_may_be_typed_as_a_page_prints_it(person):
+    person.batch()
+    printed = {"$ 150.00": "150.00", "56,02 €": "56.02", "-£1,101.94": "-1101.94", "€ -9,32": "-9.32", "007": "7"}
+    printed |= {"1.200,50": "1200.50", "1\u202f200": "1200", "1'200.5": "1200.5", "1,200,000": "1200000"}
+    ambiguous = dict.fromkeys(["1,200", "$1,200", "1,200,5", "12,34.5", "0,200.5", "1 2", "5$5", "$"])
+    for text, number in (printed | {"1.200": "1.200"} | ambiguous).items():
+        person.go_to("/total")
+        person.press("e")
+        person.enter(text)
+        assert person.page.is_visible(".jr-problem") == (number is None), text
+        if number:
+            assert person.page.inner_text('[data-pointer="/total"] .jr-value') == number
+        person.press("Escape")
+
+
+def test_the_reason_for_a_refusal_is_in_view_below_the_last_row(person):
+    person.page.set_viewport_size({"width": 1200, "height": 500})
+    person.batch()
+    person.press(*["ArrowDown"] * 20, "+")
+    person.enter("oil", "some")
+    expect(person.page.locator(".jr-problem")).to_be_in_viewport(ratio=0.9)
 
 
 def test_only_what_fits_the_output_is_taken_and_all_can_be_undone(person):

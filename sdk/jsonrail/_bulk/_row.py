@@ -22,8 +22,5 @@ class Row(Task):
         #: What the row holds beside its id and its prompt.
         self.columns = columns
         self.error = error
-
-    @property
-    def name(self) -> str:
-        """Names the row in messages and pages."""
-        return f"line {self.line}" if self.id is None else f"line {self.line} (id {abbreviate(self.id)})"
+        #: Names the row in messages and pages.
+        self.name = f"line {line}" if id is None else f"line {line} (id {abbreviate(id)})"

@@ -87,9 +87,12 @@ class Inputs:
             label = path.with_suffix(".json")
             try:
                 columns = {self._label_column: _label_in(label)} if self._label_column and label.exists() else {}
-                yield self._file_row(path, name, number, name, columns)
+                row = self._file_row(path, name, number, name, columns)
             except ConfigError as error:
-                yield _bad_row(number, name, error.message, error.hint)
+                row = _bad_row(number, name, error.message, error.hint)
+            # A file stands on no line.
+            row.name = name
+            yield row
 
     def _file_row(self, path: Path, name: str, line: int, row_id: Any, columns: dict[str, Any]) -> Row:
         """Only a text file is read here, since it has --encoding. The others wait for a worker thread."""

@@ -90,7 +90,7 @@ function rowElement(row, index, fields) {
   if (isCorrected) made.append(element("span", "jr-signs", element("span", "", "was ", shownValue(node.was))));
   else if (!node.checked) made.append(part(".jr-signs"));
   const lines = data.answers[at].uncovered.get(node.origin);
-  if (lines && !node.checked) made.lastChild.prepend(element("span", "", `lines like its items that belong to none: ${lines}`));
+  if (lines && !node.checked) made.lastChild.prepend(element("span", "", `lines that look like missed items: ${lines}`));
   return made;
 }
 
@@ -218,13 +218,21 @@ function inputKind({ node, shape }) {
   return shape.types.includes("string") && (node.json === "null" || node.json.startsWith('"')) ? "text" : "json";
 }
 
+/** Drop the currency sign and the grouping marks of a number as a page prints it. Any other text stays invalid. */
+function plainNumber(text) {
+  const number = text.replace(/^(\s*-?)\s*\p{Sc}\s*|\p{Sc}\s*$/u, "$1").trim();
+  const [, whole, mark, decimals] = /^(-?[1-9]\d{0,2}([.,'’\s])\d{3}(?:\2\d{3})*)(?!\2)([.,]\d+)?$/.exec(number) ?? [];
+  // A single comma or point before three digits may be a decimal mark, unless another follows.
+  if (whole && (decimals || !/^[^.,]*[.,]\d+$/.test(whole))) return whole.replaceAll(mark, "") + (decimals ?? "").replace(",", ".");
+  return number.replace(/^(-?\d+),(\d\d?|\d{4,})$/, "$1.$2").replace(/^(-?)0+(?=\d)/, "$1");
+}
+
 /** Return the JSON of what a person has typed, or throw an error that tells them what to type. */
 function typedJson(text, row) {
   const kind = inputKind(row);
   if (kind === "choice" || !text.trim()) return text.trim() || "null";
   if (kind === "number") {
-    // A comma before three digits may group them, so it is not taken for a decimal mark.
-    const digits = text.trim().replace(/^(-?\d+),(\d\d?|\d{4,})$/, "$1.$2").replace(/^(-?)0+(?=\d)/, "$1");
+    const digits = plainNumber(text);
     const isWhole = !row.shape.types.includes("number");
     if ((isWhole ? /^-?\d+$/ : /^-?\d+(\.\d+)?([eE][+-]?\d+)?$/).test(digits)) return digits;
     throw new Error(isWhole ? "Type a whole number, such as 1234." : "Type a number, such as 1234.5.");
@@ -263,9 +271,15 @@ function startEditing(draft) {
   for (const each of shown.querySelectorAll(".jr-value, .jr-signs")) each.remove();
   shown.append(box, hint);
   box.addEventListener("input", keepPlace);
-  box.focus();
+  focusBox();
   box.select?.();
   keepPlace();
+}
+
+/** Put the cursor in the box, with the words below it in view too. */
+function focusBox() {
+  box.focus();
+  box.nextSibling.scrollIntoView({ block: "nearest" });
 }
 
 /** Take what is in the box as the checked value. Return false, and say why, if it cannot be one. */
@@ -275,7 +289,7 @@ function confirmBox() {
     if (box.value !== box.dataset.unchanged) other = treeOf(typedJson(box.value, rows[cursor]), rows[cursor].shape);
   } catch (error) {
     Object.assign(box.nextSibling, { textContent: error.message, className: "jr-signs jr-problem" });
-    box.focus();
+    focusBox();
     return false;
   }
   change(({ node }) => {
