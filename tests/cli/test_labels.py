@@ -399,6 +399,53 @@ def test_a_labelled_tables_numbers_follow_its_own_convention(run, server, text, 
     assert json.loads(done.stdout)["models"][0]["accuracy"] == tally if tally else "is ambiguous" in done.stderr
 
 
+# Several files
+
+
+@pytest.mark.parametrize("names", [["labels.json", "values.csv"], ["values.csv", "labels.json"]])
+def test_the_corrections_of_the_page_and_of_the_table_are_combined(batch, names):
+    batch()
+    tea, gold = ANSWERS["001"]["lines"]
+    # The page has removed an item that the table still has, and has put a new one in front of the other.
+    on_page = ANSWERS["001"] | {"total": 1200.5, "lines": [{"product": "oil", "count": 4}, tea]}
+    checked = ["/total", "/lines", "/lines/0/product", "/lines/0/count"]
+    write_labels({"id": "001", "value": on_page, "checked": checked})
+    edit({"code": "42b", "lines": json.dumps([tea | {"count": 7}, gold])}, {"checked": "x"}, {"day": ""})
+    for _ in range(2):
+        assert "1 wholly checked, and 2 in part" in batch("--labels", names[0], "--labels", names[1]).stderr
+        first, _, last = read_rows()
+        assert (first["code"], first["total"], last["day"]) == ("42b", "1200.5", "")
+        assert json.loads(first["lines"]) == [{"product": "oil", "count": 4}, tea | {"count": 7}]
+        assert Original.decoded(first["original"]).checked == sorted([*checked, "/code", "/lines/1/count"])
+
+
+@pytest.mark.parametrize(
+    ("on_page", "checked", "in_table", "place"),
+    [
+        ({"total": 1200.5}, "/total", {"total": "12"}, "/total"),
+        ({"total": None}, "/total", {"total": "12"}, "/total"),
+        ({"total": 1200.5}, "/total", {"total": ""}, "/total"),
+        ({"lines": ANSWERS["001"]["lines"][:1]}, "/lines", {"checked": "x"}, "/lines/1"),
+    ],
+)
+def test_files_that_contradict_each_other_are_refused(batch, on_page, checked, in_table, place):
+    batch()
+    write_labels({"id": "001", "value": ANSWERS["001"] | on_page, "checked": [checked]})
+    edit(in_table, {}, {})
+    done = batch("--labels", "labels.json", "--labels", "values.csv")
+    assert f"in labels.json and values.csv differ in {place}" in " ".join(done.stderr.split())
+    assert done.exit_code == 1
+
+
+def test_corrections_that_the_new_table_lacks_can_be_added_as_the_note_says(batch):
+    batch()
+    write_labels({"id": "001", "value": {"total": 1200.5}})
+    edit({"code": "42b"}, {}, {})
+    assert "add --labels values.edited-1.csv" in batch("--labels", "labels.json").stderr
+    batch("--labels", "labels.json", "--labels", "values.edited-1.csv")
+    assert cells("code", "total")[0] == ("42b", "1200.5")
+
+
 # Nothing is overwritten
 
 

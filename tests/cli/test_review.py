@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from jsonrail.testing import Reply, ScriptedServer
+from tests.cli.orders import ANSWERS, TEXTS, reader, write_job
 from tests.evaluation.pages import parse
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -48,6 +49,26 @@ def test_an_invented_value_is_counted_listed_and_shown_beside_its_source(batch):
         assert 'line 3 (id "<c>")' in page().text
         with open("values.csv", encoding="utf-8-sig", newline="") as file:
             assert [row["doubtful"] for row in csv.DictReader(file)] == ["", "", "/city"]
+
+
+def test_a_file_of_a_folder_is_named_without_a_line(run):
+    write_job()
+    Path("in").mkdir()
+    Path("in/first.txt").write_text(TEXTS["001"])
+    with ScriptedServer(reader(ANSWERS), dialect="vllm") as server:
+        run(
+            "batch",
+            "in",
+            "out.jsonl",
+            "-s",
+            "schema.json",
+            "--base-url",
+            server.base_url,
+            "--evidence",
+            "--html",
+            "r.html",
+        )
+    assert "<h2 hidden>first.txt</h2>" in Path("r.html").read_text()
 
 
 def test_the_threshold_decides_what_is_shown(batch):

@@ -81,7 +81,7 @@ def batch(
     threshold: float | None,
     precision: float | None,
     html: Path | None,
-    labels_path: Path | None,
+    label_paths: tuple[Path, ...],
     example_count: int | None,
     samples: int,
     concurrency: int,
@@ -98,23 +98,23 @@ def batch(
         raise click.UsageError("PROMPTS is read twice, so it has to be a file and not a pipe.")
     own_files = [("RESULTS", results), ("--html", html)]
     # The table may be the one that the labels are read from.
-    for own_file in ("--csv", table), ("--labels", labels_path):
+    for own_file in ("--csv", table), *(("--labels", path) for path in label_paths):
         check_paths([("PROMPTS", prompts), *own_files, own_file])
     evidence = evidence or model.needs_evidence
     if not evidence and (html or threshold is not None):
         raise click.UsageError("--html and --threshold need --evidence.")
-    if example_count is not None and not labels_path:
+    if example_count is not None and not label_paths:
         raise click.UsageError("--examples needs --labels.")
     # Without confidences, only a value that was left out is doubtful.
     has_confidences = evidence or samples > 1
-    fits = bool(labels_path and has_confidences and threshold is None and not model.options.get("calibration"))
+    fits = bool(label_paths and has_confidences and threshold is None and not model.options.get("calibration"))
     if precision and not fits:
         raise click.UsageError("--precision needs --labels and --evidence, and neither --threshold nor --calibration.")
     if items_at is not None and not (table and compile_output(output).list_at(items_at) is not None):
         raise click.UsageError("--csv-rows needs --csv, and the JSON Pointer of one of the output's lists, as /lines.")
-    excluded = [results, table, html, labels_path, *output_files(), *(edited_tables(table) if table else ())]
+    excluded = [results, table, html, *label_paths, *output_files(), *(edited_tables(table) if table else ())]
     inputs = Inputs(prompts, template, encoding, excluded=filter(None, excluded))
-    labels = JoinedLabels(labels_path, encoding, inputs, output, results, compares=True) if labels_path else None
+    labels = JoinedLabels(label_paths, encoding, inputs, output, results, compares=True) if label_paths else None
     shown = EXAMPLES if example_count is None else example_count
     examples = nearest_of(labels.examples(), output, shown) if labels else None
     store = Store(results, retry_failed=retry_failed, plain_values=True, gains_examples=True)
@@ -141,7 +141,8 @@ def batch(
                 if table:
                     layout = Table(inputs.columns, items_at, is_for_review=has_confidences or bool(labels))
                     if kept := write_table(table, lambda: layout.rows(review.answers()), layout.last):
-                        advice = "" if labels_path else f" To use its corrections, pass --labels {kept}."
+                        is_read = any(path.samefile(table) for path in label_paths)
+                        advice = "" if is_read else f" Its corrections are not in the new table: add --labels {kept}."
                         totals.notes.append(f"{table} had been edited, and is kept as {kept}.{advice}")
                 if html:
                     html.write_text(review.page(job=str(prompts.resolve())), encoding="utf-8")

@@ -70,7 +70,7 @@ def evaluate(
     template: str | None,
     encoding: str,
     expected: str,
-    labels_path: Path | None,
+    label_paths: tuple[Path, ...],
     example_count: int | None,
     results: Sequence[Path],
     precision: float,
@@ -98,24 +98,24 @@ def evaluate(
         models = [model for model in models if model.name or model.base_url]
     if save_calibration and len(results) + len(models) > 1:
         raise click.UsageError("A calibration is for one model, so --save-calibration takes one --model or --results.")
-    own_files = [("--labels", labels_path), ("--html", html), ("--save-calibration", save_calibration)]
-    own_files += [("--results", path) for path in results]
+    own_files = [("--html", html), ("--save-calibration", save_calibration)]
+    own_files += [("--labels", path) for path in label_paths] + [("--results", path) for path in results]
     check_paths([("LABELLED", labelled), *own_files])
     excluded = [*(path for _, path in own_files if path), *output_files()]
-    inputs = Inputs(labelled, template, encoding, excluded=excluded, label_column=None if labels_path else expected)
-    if labels_path:
-        labels = JoinedLabels(labels_path, encoding, inputs, output, results[0] if results else None, compares=False)
+    inputs = Inputs(labelled, template, encoding, excluded=excluded, label_column=None if label_paths else expected)
+    if label_paths:
+        labels = JoinedLabels(label_paths, encoding, inputs, output, results[0] if results else None, compares=False)
         click.echo(printable("\n".join(labels.lines())), err=True)
         rows, pairs = labels.rows(), labels.examples()
         if not pairs:
-            raise ConfigError(f"{labels_path} holds no labels.", hint="Accept or correct some values first.")
+            raise ConfigError(f"{label_paths[0]} holds no labels.", hint="Accept or correct some values first.")
     else:
         rows = list(inputs)
         pairs = read_examples(rows, output, expected)
     examples = LabelledSet(pairs, output, precision=precision, exact=exact)
     reports = [examples.judge(stored_answers(path, rows, output), str(path), seconds=None) for path in results]
     if example_count is None:
-        example_count = EXAMPLES if labels_path else 0
+        example_count = EXAMPLES if label_paths else 0
     options = Options(samples=samples, examples=nearest_of(pairs, output, example_count if models else 0))
     try:
         anyio.run(_measure, models, examples, options, concurrency, reports)

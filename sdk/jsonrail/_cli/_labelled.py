@@ -1,4 +1,4 @@
-"""The right answers of the inputs: from their own columns, or from the file that `--labels` names."""
+"""The right answers of the inputs: from their own columns, or from the files that `--labels` names."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ from jsonrail._cli._inputs import Inputs, input_text, text_hash
 from jsonrail._cli._json_rows import id_text
 from jsonrail._cli._tables import TABLE_SUFFIXES, column_key
 from jsonrail._evaluation._fields import ScoredField, root_field
-from jsonrail._evaluation._label import load_labels
+from jsonrail._evaluation._label import combined, load_labels
 from jsonrail._evaluation._labels import LabelledFields
 from jsonrail._evaluation._run import Example
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._label import Label
-from jsonrail_schema._for_sdk import abbreviate, equality_key
+from jsonrail_schema._for_sdk import abbreviate
 
 _HINT = (
     'Write a row as {"prompt": "Send it to Oslo.", "expected": {"city": "Oslo"}}, or give each field a column. '
@@ -70,35 +70,45 @@ def _label_cells(row: Row, root: ScoredField, expected: str) -> dict[str | None,
 
 
 class JoinedLabels:
-    """The labels of a file, each with the input that has its id and its text."""
+    """The labels of some files, each with the input that has its id and its text."""
 
     def __init__(
-        self, path: Path, encoding: str, inputs: Inputs, output: Any, results: Path | None, *, compares: bool
+        self, paths: Sequence[Path], encoding: str, inputs: Inputs, output: Any, results: Path | None, *, compares: bool
     ) -> None:
         """`results` may hold the answers that a table was written from.
 
         With `compares`, what differs from them is a correction. `eval` cannot take that for granted, since it judges
         the results of any run.
         """
-        self._path, self._root = path, root_field(output)
+        self._paths, self._root = paths, root_field(output)
         self._check = LabelledFields(self._root)
         #: Each labelled input and its label, by the input's position.
         self.by_position: dict[int, tuple[Row, Label]] = {}
         #: The labels whose input is gone, or has another text now.
         self.without_input: list[Label] = []
 
+        #: The file in which an input was first labelled, by its position.
+        self._files: dict[int, Path] = {}
         self._respelled: list[tuple[str, str]] = []
         self._unread: list[str] = []
         #: The inputs in whose rows nothing tells a correction from the model's value.
         self._undecided: list[Row] = []
 
+        for path in paths:
+            self._read(path, encoding, inputs, output, results, compares=compares)
+        self.by_position = dict(sorted(self.by_position.items()))
+
+    def _read(
+        self, path: Path, encoding: str, inputs: Inputs, output: Any, results: Path | None, *, compares: bool
+    ) -> None:
         entries: Sequence[Label | TableEntry]
         if path.suffix.lower() in TABLE_SUFFIXES:
             table = Corrections(path, encoding, self._root, {id_text(row.id) for row in inputs}, inputs.columns)
-            entries, self._respelled, self._unread = table.entries, table.cells.respelled, table.unread
+            entries = table.entries
+            self._unread += table.unread
         else:
             entries = load_labels(path)
-        found = self._find_inputs(entries, inputs)
+        found = _find_inputs(path, entries, inputs)
         stored = _stored_values(results, entries, found, output)
 
         def read(number: int, row: Row | None) -> Label:
@@ -107,57 +117,44 @@ class JoinedLabels:
                 return entry
             return table.label(entry, cache(lambda: input_text(row) if row else ""), stored.get(number))
 
+        labelled: list[tuple[int, Row, Label]] = []
+        without_input: list[Label] = []
+        undecided: list[Row] = []
         for number, rows in enumerate(found):
             entry = entries[number]
             if isinstance(entry, TableEntry) and entry.needs_answer and not (compares and number in stored):
-                self._undecided += [row for _, row in rows]
+                undecided += [row for _, row in rows]
                 continue
-            for position, row in rows:
-                self._add(position, row, read(number, row))
+            labelled += [(position, row, label) for position, row in rows if (label := read(number, row)).checked]
             if not rows and (label := read(number, None)).checked:
-                self.without_input.append(label)
-        if self._undecided and not self.by_position:
+                without_input.append(label)
+        if undecided and not labelled:
             raise ConfigError(
                 f'{path} has no "original" for its rows, so nothing tells your corrections from the model\'s values.',
                 hint='Put an x in a column "checked" for each row that is all right. Or give the table to `batch` with '
                 "the RESULTS that it was written from.",
             )
-        if self.without_input and not self.by_position:
+        if without_input and not labelled:
             raise ConfigError(
                 f"No label of {path} belongs to one of the inputs. The first has the id "
-                f"{abbreviate(self.without_input[0].id)}.",
+                f"{abbreviate(without_input[0].id)}.",
                 hint="A labelled input must stay among the inputs, with the same id and the same text.",
             )
-        self.by_position = dict(sorted(self.by_position.items()))
+        for position, row, label in labelled:
+            self._add(path, position, row, label)
+        self.without_input += without_input
+        self._undecided += undecided
+        if path.suffix.lower() in TABLE_SUFFIXES:
+            self._respelled += table.cells.respelled
 
-    def _find_inputs(self, entries: Sequence[Label | TableEntry], inputs: Inputs) -> list[list[tuple[int, Row]]]:
-        """Return the inputs of each entry, with their positions. It has several only if they have the same text."""
-        by_id: dict[str, dict[str | None, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for number, entry in enumerate(entries):
-            by_id[id_text(entry.id)][entry.input].append(number)
-        found: list[list[tuple[int, Row]]] = [[] for _ in entries]
-        for position, row in enumerate(inputs):
-            if by_text := by_id.get(id_text(row.id)):
-                text = text_hash(row)
-                by_id_alone = by_text.get(None, []) if row.id is not None else []
-                for number in [*by_id_alone, *(by_text.get(text, []) if text else [])]:
-                    if found[number] and text_hash(found[number][0][1]) != text:
-                        raise ConfigError(
-                            f"A label of {self._path} fits both {found[number][0][1].name} and {row.name}.",
-                            hint="Give each input an id of its own.",
-                        )
-                    found[number].append((position, row))
-        return found
-
-    def _add(self, position: int, row: Row, label: Label) -> None:
-        if not label.checked:
-            return
-        self._check.add(label, f"{row.name} in {self._path}")
-        value = self._root.standard(label.value)
-        label = replace(label, id=row.id, value=value, input=text_hash(row))
-        _, earlier = self.by_position.setdefault(position, (row, label))
-        if equality_key(earlier.value) != equality_key(value):
-            raise ConfigError(f"{self._path} has two labels for {row.name} that differ.", hint="Remove one of them.")
+    def _add(self, path: Path, position: int, row: Row, label: Label) -> None:
+        self._check.add(label, f"{row.name} in {path}")
+        label = replace(label, id=row.id, value=self._root.standard(label.value), input=text_hash(row))
+        first = self._files.setdefault(position, path)
+        if earlier := self.label_at(position):
+            files = path if first == path else f"{first} and {path}"
+            label = combined(earlier, label, f"The two labels for {row.name} in {files}")
+        self.by_position[position] = row, label
 
     def label_at(self, position: int) -> Label | None:
         return self.by_position[position][1] if position in self.by_position else None
@@ -180,7 +177,7 @@ class JoinedLabels:
         yield f"Labelled inputs: {whole:,} wholly checked, and {partly:,} in part"
         if partly:
             yield "  Of those, only the checked values count, and none is shown as an example."
-        if partly and self._path.suffix.lower() in TABLE_SUFFIXES:
+        if partly and any(path.suffix.lower() in TABLE_SUFFIXES for path in self._paths):
             yield '  To say that all of a row is right, put an x in its column "checked".'
         if self._undecided:
             which = f"{len(self._undecided):,}, first {self._undecided[0].name}"
@@ -208,6 +205,26 @@ def nearest_of(examples: Sequence[Example], output: Any, k: int) -> Nearest | No
             f"Labels that are no examples, as the output would reject them: {len(whole) - len(pool):,}", err=True
         )
     return Nearest(pool, k) if pool else None
+
+
+def _find_inputs(path: Path, entries: Sequence[Label | TableEntry], inputs: Inputs) -> list[list[tuple[int, Row]]]:
+    """Return the inputs of each entry, with their positions. It has several only if they have the same text."""
+    by_id: dict[str, dict[str | None, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for number, entry in enumerate(entries):
+        by_id[id_text(entry.id)][entry.input].append(number)
+    found: list[list[tuple[int, Row]]] = [[] for _ in entries]
+    for position, row in enumerate(inputs):
+        if by_text := by_id.get(id_text(row.id)):
+            text = text_hash(row)
+            by_id_alone = by_text.get(None, []) if row.id is not None else []
+            for number in [*by_id_alone, *(by_text.get(text, []) if text else [])]:
+                if found[number] and text_hash(found[number][0][1]) != text:
+                    raise ConfigError(
+                        f"A label of {path} fits both {found[number][0][1].name} and {row.name}.",
+                        hint="Give each input an id of its own.",
+                    )
+                found[number].append((position, row))
+    return found
 
 
 def _stored_values(

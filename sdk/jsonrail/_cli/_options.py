@@ -202,9 +202,10 @@ samples_flag = click.option(
 )
 labels_flag = click.option(
     "--labels",
-    "labels_path",
+    "label_paths",
+    multiple=True,
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="The file that the review page saves, or a corrected --csv table.",
+    help="The file that the review page saves, or a corrected --csv table; repeatable.",
 )
 examples_flag = click.option(
     "--examples",

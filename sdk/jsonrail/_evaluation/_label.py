@@ -1,9 +1,11 @@
-"""The file that holds labels, and how a label is laid over a model's answer."""
+"""The file that holds labels, and how a label is laid over a model's answer or over another label."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import permutations
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -125,3 +127,40 @@ class Overlay:
                 place = child_pointer(pointer, len(merged))
                 merged.append(self._merged(None, place, items[index], child_pointer(origin, index)))
         return merged
+
+
+def combined(first: Label, second: Label, name: str) -> Label:
+    """Return one label that has all that two labels of an input have checked. `name` names them in an error.
+
+    Raises:
+        ConfigError: They contradict each other.
+    """
+    # The label on top decides the order of a list, and brings back any item that only the other has removed.
+    for top, below in permutations(sorted([first, second], key=_checked_lists, reverse=True)):
+        value = Overlay(top, below.value).value
+        present = set(places(value))
+        # The other label holds too if laying it over that value would neither replace nor add anything.
+        moved = Overlay(below, value).moved({pointer: pointer for pointer in present})
+        replaced = set(_filled_places(value)) - set(moved.values())
+        added = below.checked.intersection(_filled_places(below.value)) - moved.keys()
+        if not (disputed := replaced | added):
+            kept = {moved[pointer] for pointer in below.checked & moved.keys()}
+            absent = below.checked - moved.keys() - present
+            return replace(top, value=value, checked=top.checked | kept | absent)
+    raise ConfigError(
+        f"{name} differ in {min(disputed) or 'their value'}.",
+        hint="Make them agree, or use only one. A page or a table has the labels of the run that wrote it.",
+    )
+
+
+def _checked_lists(label: Label) -> int:
+    return len(label.checked & {holder for place in places(label.value) for holder in holders(place)[:-1]})
+
+
+def _filled_places(value: Any, pointer: str = "") -> Iterator[str]:
+    """Yield the places that hold no null, since a null and an absent key say the same."""
+    if not (value is None or isinstance(value, dict)):
+        yield pointer
+    if isinstance(value, dict | list):
+        for step, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _filled_places(member, child_pointer(pointer, step))
