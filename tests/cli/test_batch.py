@@ -33,6 +33,26 @@ def write(*prompts):
     Path("in.jsonl").write_text("".join(json.dumps(prompt) + "\n" for prompt in prompts))
 
 
+@pytest.mark.parametrize("flag", ["--timeout", "--first-token-timeout"])
+def test_a_hint_names_the_flag_to_raise(run, flag):
+    write("A")
+    with ScriptedServer(lambda _: Reply("{}", delay=5)) as server:
+        flags = (
+            "-s",
+            "hero.json",
+            "--base-url",
+            server.base_url,
+            "--dialect",
+            "vllm",
+            "--max-attempts",
+            "1",
+            flag,
+            "0.2",
+        )
+        for command in ["ask", "A"], ["batch", "in.jsonl", "out.jsonl", "--outage-timeout", "0.2"]:
+            assert f"aise {flag}" in run(*command, *flags).stderr
+
+
 def test_each_kind_of_line_gets_a_record_and_a_bad_one_stops_nothing(run):
     lines = [b'"A"', b'{"id": 7, "prompt": "B"}', b"{oops", b'{"id": "x"}', b'"caf\xe9"', b'"A"']
     Path("in.jsonl").write_bytes(b"\n".join([*lines, b'{"messages": [{"role": "user", "content": "C"}]}']))

@@ -48,7 +48,7 @@ def test_ask_shows_the_value_growing_on_a_terminal_and_obeys_nothing_in_it(run):
 @pytest.mark.parametrize(
     ("reply", "words"),
     [
-        (Reply('{"na', finish="length"), ["Truncated", "max_tokens"]),
+        (Reply('{"na', finish="length"), ["Truncated", "--max-tokens"]),
         (Reply(status=404, error="The model `m` does not exist"), ["ModelNotFound", "scripted"]),
         (Reply(WRONG_ENUM), ["ConstraintIgnored", "/armor"]),
     ],

@@ -12,6 +12,7 @@ from jsonrail._cli._check import check
 from jsonrail._cli._eval import evaluate
 from jsonrail._cli._probe import probe
 from jsonrail._cli._schema import schema
+from jsonrail._cli._terminal import described
 from jsonrail._printable import printable
 from jsonrail_schema import JsonrailError
 
@@ -23,7 +24,7 @@ class _Group(click.Group):
         except BrokenPipeError:
             raise  # click exits quietly when the reader of a pipe has gone.
         except (JsonrailError, OSError) as error:
-            click.echo(printable(f"{type(error).__name__}: {error}"), err=True)
+            click.echo(printable(described(error)), err=True)
             ctx.exit(1)
 
 

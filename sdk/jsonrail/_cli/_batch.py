@@ -36,6 +36,7 @@ from jsonrail._cli._options import (
 )
 from jsonrail._cli._review import Review
 from jsonrail._cli._tables import edited_tables, write_table
+from jsonrail._cli._terminal import described
 from jsonrail._outputs._output import compile_output
 from jsonrail._printable import printable
 from jsonrail._types._result import Result, Usage, total_cost
@@ -191,8 +192,8 @@ class _Totals:
             yield f"Records in that file whose input is gone or has changed: {self.without_input:,}"
         if self.errors:
             yield "Errors: " + ", ".join(f"{name} {count:,}" for name, count in self.errors.most_common())
-        for name, error in self.first_errors.items():
-            yield textwrap.indent(f"The first {name}: {error}", "  ")
+        for error in self.first_errors.values():
+            yield textwrap.indent(f"The first {described(error)}", "  ")
         if self.escalated:
             yield f"Escalated to the second model: {self.escalated:,}"
         yield from self.notes

@@ -1,4 +1,4 @@
-"""Showing values, which may hold anything that a model or a server wrote."""
+"""Showing values and errors, which may hold anything that a model or a server wrote."""
 
 from __future__ import annotations
 
@@ -13,7 +13,26 @@ from jsonrail._printable import json_line, printable
 from jsonrail._types._events import Repair
 from jsonrail._types._evidence import doubts_of
 from jsonrail._types._outputs import Gives
+from jsonrail_schema import JsonrailError
 from jsonrail_schema._for_sdk import abbreviate
+
+#: The options that hints tell a program to raise, and the flags that set them.
+_FLAGS = {
+    "Timeouts(total=...)": "--timeout",
+    "Timeouts(first_token=...)": "--first-token-timeout",
+    "Timeouts(between_tokens=...)": "--stall-timeout",
+    "max_tokens": "--max-tokens",
+}
+
+
+def described(error: Exception) -> str:
+    """Return an error's class and text, with a hint that can be followed on the command line."""
+    text = f"{type(error).__name__}: {error}"
+    if not (isinstance(error, JsonrailError) and (hint := error.hint)):
+        return text
+    for option, flag in _FLAGS.items():
+        hint = hint.replace(option, flag)
+    return text.replace(error.hint, hint)
 
 
 def plain(value: Any, output: Any) -> Any:

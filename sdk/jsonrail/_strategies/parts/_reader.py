@@ -249,7 +249,8 @@ class Reader:
             return question
         left = self._started + timeouts.total - anyio.current_time()
         if left <= 0:
-            raise TotalTimeout(f"The document was not read within {timeouts.total:g} s.", hint="Raise Timeouts.total.")
+            hint = "Raise Timeouts(total=...)."
+            raise TotalTimeout(f"The document was not read within {timeouts.total:g} s.", hint=hint)
         timeouts = replace(timeouts, total=left, no_progress=min(timeouts.no_progress or left, left))
         return replace(question, settings=replace(question.settings, timeouts=timeouts))
 
