@@ -7,6 +7,8 @@ the part "report". The signs of a calibration, and their prior weights, were cho
 """
 
 import argparse
+import math
+import random
 import statistics
 import tempfile
 from pathlib import Path
@@ -16,6 +18,7 @@ import anyio
 
 from jsonrail import Client, Local, Nearest, OutputError, Result, evaluate
 from jsonrail._evaluation._fields import root_field
+from jsonrail._evaluation._fitting import Judged, fit_calibration
 from jsonrail._evaluation._ranking import Scored, bands, calibration_error
 from tests.benchmarks import evidence_data as data
 from tests.benchmarks.evidence import SETTINGS, Cached
@@ -23,6 +26,7 @@ from tests.learning import simulation
 
 NEW_RECEIPTS = 112
 NEW_REQUESTS_AN_INTENT = 15
+FITTED_REQUESTS_AN_INTENT = 20
 LABELS = (0, 10, 50, 200)
 
 
@@ -42,12 +46,12 @@ class Outcome(NamedTuple):
     values: list
 
 
-async def learn_and_ask(backend, pool, new, *, k, quoted=False):
+async def learn_and_ask(backend, pool, new, *, k, quoted=False, fitted=None):
     """Go round the loop as a user would. Without a pool there are no examples and no calibration."""
     schema = new[0].quoted_schema if quoted else new[0].schema
     labelled = [(row.text, row.value) for row in pool]
     client = Client(backend, system=new[0].task, examples=Nearest(labelled, k=k) if pool else (), **SETTINGS)
-    calibration = (await evaluate(client, labelled, schema)).models[0].calibration if pool else None
+    calibration = (await evaluate(client, labelled[:fitted], schema)).models[0].calibration if pool else None
     results = await client.map([row.text for row in new], schema, evidence=True, calibration=calibration)
     for result in results:
         if not isinstance(result, Result | OutputError):
@@ -112,6 +116,45 @@ async def receipts(backend, arguments):
     print_figures(await learn_and_ask(backend, *receipt_rows(), k=2))
 
 
+async def splits(backend, arguments):
+    """One split of 312 rows is noisy. So the same answers are dealt again and again into labelled and new ones.
+
+    Each answer had its examples from the one pool, less its own row. Unlike the other sections, this one also counts
+    rows on which the signs were chosen.
+    """
+    pool, new = receipt_rows()
+    examples = Nearest([(row.text, row.value) for row in pool], k=2)
+    client = Client(backend, system=new[0].task, examples=examples, **SETTINGS)
+    rows, root = pool + new, root_field(new[0].schema)
+    results = await client.map([row.text for row in rows], new[0].schema, evidence=True)
+    outcomes = [outcome_of(*pair, root, has_promise=False) for pair in zip(rows, results, strict=True)]
+    print(f"  {len(rows)} rows, F1 {f1(outcomes):.3f}")
+    places = [
+        Judged(number, result.features.by_pointer[f"/{name}"], value.right)
+        for number, (result, outcome) in enumerate(zip(results, outcomes, strict=True))
+        for name, value in zip(outcome.answer, outcome.values, strict=True)
+    ]
+    rng, figures = random.Random(0), []
+    for _ in range(arguments.trials):
+        order = rng.sample(range(len(rows)), len(rows))
+        dealt = [place._replace(document=order[place.document]) for place in places]
+        labelled = [place for place in dealt if place.document < len(pool)]
+        calibration, _ = fit_calibration(labelled, model="", output={}, precision=0.95)
+        scored = [
+            Scored(calibration.confidence(each.features), each.right) for each in dealt if each.document >= len(pool)
+        ]
+        passed = [each.right for each in scored if each.confidence >= (calibration.threshold or math.inf)]
+        precision = statistics.fmean(passed) if passed else 1
+        figures.append((data.auroc(scored), calibration_error(bands(scored)), len(passed) / len(scored), precision))
+    names = ("AUROC", "calibration error", "accepted", "their precision")
+    for name, values in zip(names, zip(*figures, strict=True), strict=True):
+        low, *_, high = statistics.quantiles(values, n=10)
+        print(f"  {name}: median {statistics.median(values):.3f}, and {low:.3f} to {high:.3f} in four of five splits")
+    print(
+        f"  the new rows' own precision is 95% or more in {statistics.fmean(each[3] >= 0.95 for each in figures):.0%}"
+    )
+
+
 async def requests(backend, arguments):
     """Each intent has an output of its own, and so a pool and a calibration of its own."""
     tune, report = data.requests("tune", 10_000), data.requests("report", 10_000)
@@ -119,7 +162,8 @@ async def requests(backend, arguments):
     for intent in data.request_schemas():
         tuned, held_back = ([row for row in rows if row.intent == intent] for rows in (tune, report))
         pool = [*tuned[0].examples, *tuned, *held_back[NEW_REQUESTS_AN_INTENT:]]
-        outcomes += await learn_and_ask(backend, pool, held_back[:NEW_REQUESTS_AN_INTENT], k=8, quoted=True)
+        new = held_back[:NEW_REQUESTS_AN_INTENT]
+        outcomes += await learn_and_ask(backend, pool, new, k=8, quoted=True, fitted=FITTED_REQUESTS_AN_INTENT)
     print_figures(outcomes)
 
 
@@ -163,13 +207,11 @@ def plot(lines, path):
 async def promise(backend, arguments):
     """This needs no model."""
     for name, world in simulation.WORLDS.items():
-        for labels in (100, 400):
-            held, shares = zip(*simulation.trials(world, labels, arguments.trials), strict=True)
-            figures = f"holds in {statistics.fmean(held):.1%}, {statistics.fmean(shares):.0%} accepted"
-            print(f"  {name}, {labels} labels: {figures}", flush=True)
+        held, shares = zip(*simulation.trials(world, 200, arguments.trials), strict=True)
+        print(f"  {name}: holds in {statistics.fmean(held):.0%}, {statistics.fmean(shares):.0%} accepted", flush=True)
 
 
-SECTIONS = {section.__name__: section for section in (receipts, requests, curve, promise)}
+SECTIONS = {section.__name__: section for section in (receipts, splits, requests, curve, promise)}
 
 
 async def run(arguments, folder):
@@ -185,8 +227,8 @@ def main():
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all by default")
     parser.add_argument("--cache", type=Path, help="a folder in which replies are kept between runs")
     parser.add_argument("--plot", metavar="FILE.svg")
-    parser.add_argument("--rows", type=int, default=NEW_RECEIPTS, help="how many new receipts the curve takes")
-    parser.add_argument("--trials", type=int, default=200, help="how many trials each simulation makes")
+    parser.add_argument("--rows", type=int, default=NEW_RECEIPTS // 2, help="how many new receipts the curve takes")
+    parser.add_argument("--trials", type=int, default=100, help="how many splits, and trials of each simulation")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         anyio.run(run, arguments, arguments.cache or Path(scratch))
