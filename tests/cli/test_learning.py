@@ -57,7 +57,7 @@ def test_labels_calibrate_the_stored_answers_of_their_own_kind(command, server):
     assert doubtful() == list(range(10, 110))
 
     label(100)
-    assert "have 95% precision" in command(*batch, "--html", "review.html").stderr
+    assert "promise 95% precision from" in command(*batch, "--html", "review.html").stderr
     assert doubtful() == [100, 105]
     assert len(parse(Path("review.html").read_text("utf-8")).with_class("jr-answer")) == 2
     assert len(server.requests) == len(TEXTS)

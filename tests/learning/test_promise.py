@@ -14,7 +14,6 @@ from tests.learning.simulation import WORLDS, trials
     "name", ["5.5% of documents wholly wrong, and no other error", "94.5% right, and only noise to go by"]
 )
 def test_a_precision_that_is_just_out_of_reach_is_seldom_promised(name):
-    """The best threshold in hindsight fails about half of these trials."""
     assert sum(holds for holds, _ in trials(WORLDS[name], 80, count=20, new_documents=300)) >= 18
 
 

@@ -52,7 +52,7 @@ class Calibration:
         labels = f"{self.labels:,} labelled example{'' if self.labels == 1 else 's'}"
         precision = f"{self.precision * 100:g}% precision"
         if self.threshold is not None:
-            return f"By {labels}, values with a probability of {self.threshold} or more have {precision}."
+            return f"{labels} promise {precision} from a probability of {self.threshold} up, with 90% confidence."
         if self.more_labels is None:
             advice = "More labels would not help. Ask for less, or try a better model or prompt."
         else:
