@@ -5,7 +5,7 @@ import math
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from jsonrail import Client, ConfigError, InvalidOutput, Quoted, Tools
 from jsonrail.backends import Backend, Delta, Profile, TokenLogprob
@@ -141,6 +141,15 @@ class Guessing(Backend):
 @pytest.mark.parametrize(("probability", "requests"), [(0.3, 1), (0.999, 2)])
 async def test_a_guess_is_not_worth_a_second_request(probability, requests):
     result = await Client(Guessing(probability), backoff=0).generate(TEXT, Order)
+    assert (len(result.attempts), result.doubtful()) == (requests, ["/guest"])
+
+
+@pytest.mark.parametrize(("description", "requests"), [("A name, such as Bo", 1), ("A name, such as Bob", 2)])
+async def test_a_value_that_was_taken_from_its_own_description_is_a_guess(description, requests):
+    class Described(Order):
+        guest: Annotated[str | None, Quoted(), Field(description=description)]
+
+    result = await Client(Guessing(0.999), backoff=0).generate(TEXT, Described)
     assert (len(result.attempts), result.doubtful()) == (requests, ["/guest"])
 
 

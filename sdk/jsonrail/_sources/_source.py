@@ -27,6 +27,9 @@ Quotable = str | int | float | Decimal | date | time | datetime
 
 _MIN_RESEMBLANCE = 0.7
 _SHORT_WORD = 5
+# In a run of up to this many words, each is compared with those of a value, and is like one above this percentage.
+_SHORT_RUN = 6
+_LIKE_WORD = 60
 _MAX_LISTED_DATES = 5
 # A date or an amount may have this many letters, for a month or a currency.
 _MAX_LETTERS_IN_VALUE = 3
@@ -175,7 +178,7 @@ class Source:
                 found = _first(place for reading in readings for place in self._find_plain(reading))
                 return found or _first(filter(None, map(self._trace, readings)))
         nearest = self._passages.nearest(plain(text))
-        if nearest and nearest[1] >= _MIN_RESEMBLANCE and not _only_rhymes(text, self._passage(nearest[0])):
+        if nearest and nearest[1] >= _MIN_RESEMBLANCE and not _is_alike_by_chance(text, self._passage(nearest[0])):
             return nearest[0]
         # A phone number may have dots between its groups, which make it one token.
         digits = "".join(filter(str.isdecimal, text))
@@ -260,10 +263,21 @@ def _may_be_date_or_amount(text: str) -> bool:
     return letters == 0 or letters <= _MAX_LETTERS_IN_VALUE <= sum(map(str.isdecimal, text))
 
 
-def _only_rhymes(text: str, passage: str) -> bool:
-    """Say whether a short word has met another with a different first letter, as "Rome" meets "some"."""
-    is_short_word = len(text) == len(passage) <= _SHORT_WORD and (text + passage).isascii()
-    return is_short_word and text[0].lower() != passage[0].lower()
+def _is_alike_by_chance(text: str, passage: str) -> bool:
+    """Say whether a passage only shares letters with a text.
+
+    A short word may only rhyme, as "some" does with "Rome". A run of words may owe its likeness to words that have
+    nothing to do with the text, as "movies in the" does beside "movie type".
+    """
+    from rapidfuzz.fuzz import ratio
+
+    if len(text) == len(passage) <= _SHORT_WORD and (text + passage).isascii():
+        return text[0].lower() != passage[0].lower()
+    own, words = ([key for key in Tokens(plain(each)).keys if key.isalnum()] for each in (text, passage))
+    if not len(own) < len(words) <= _SHORT_RUN:
+        return False
+    alike = [word for word in words if word in "".join(own) or any(ratio(word, each) > _LIKE_WORD for each in own)]
+    return len(alike) < len(words) / 2
 
 
 def _first(places: Iterable[Span]) -> Span | None:

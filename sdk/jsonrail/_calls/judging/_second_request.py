@@ -1,14 +1,17 @@
 """Decides whether the model is asked again before a quoted value that was not found is left out.
 
 A failed lookup does not prove that the source lacks a value, so the model gets one chance to copy it. Only a guess is
-not asked for again: a value that the model was unsure of, and that nothing in the source is like. Small models make
-guesses in most replies, and write them again if a correction names them. So a request that is made for other values
-shows the nullable ones as null, and says nothing of them.
+not asked for again. That is a value which nothing in the source is like, and which the model either was unsure of, or
+took from the output's own description, as "best" from "A ranking word, such as best".
+
+Small models make guesses in most replies, and write them again if a correction names them. So a request that is made
+for other values shows the nullable ones as null, and says nothing of them.
 """
 
 from __future__ import annotations
 
 import math
+import re
 import weakref
 from collections.abc import Callable, Sequence
 
@@ -48,5 +51,14 @@ class SecondRequest:
 
         places = {str(number): miss.place for number, miss in enumerate(misses) if not miss.has_trace}
         logprobs = logprobs_by_pointer(reply.logprobs, reply.text, reply.reasoning, places)
-        guesses = {number for number, each in logprobs.items() if math.exp(min(each)) < _SURE}
-        return [miss for number, miss in enumerate(misses) if str(number) not in guesses]
+        description = reply.compiled.describe(None)
+        return [
+            miss for number, miss in enumerate(misses) if not _is_guess(miss, logprobs.get(str(number)), description)
+        ]
+
+
+def _is_guess(miss: Miss, logprobs: Sequence[float] | None, description: str) -> bool:
+    if not logprobs:
+        return False
+    is_unsure = math.exp(min(logprobs)) < _SURE
+    return is_unsure or bool(re.search(rf"(?<!\w){re.escape(str(miss.written))}(?!\w)", description, re.IGNORECASE))
