@@ -178,15 +178,18 @@ class Reader:
 
         async def read_one(part: Part) -> None:
             async with limiter:
-                if errors:
-                    return
-                try:
-                    outcomes[id(part)] = outcome = await self._read_or_divide(part)
-                except JsonrailError as error:
-                    errors.append(error)
-                    return
-            for smaller in outcome if isinstance(outcome, list) else ():
-                tasks.start_soon(read_one, smaller)
+                while not errors:
+                    try:
+                        outcomes[id(part)] = outcome = await self._read_or_divide(part)
+                    except JsonrailError as error:
+                        errors.append(error)
+                        return
+                    if not isinstance(outcome, list):
+                        return
+                    # The first division keeps this turn, so a limit that no part can meet shows after few requests.
+                    part, *others = outcome
+                    for other in others:
+                        tasks.start_soon(read_one, other)
 
         def read_so_far(part: Part | Reading) -> list[Part | Reading]:
             outcome = outcomes.get(id(part), part)
