@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar, get_args
+from weakref import WeakKeyDictionary
 
 import anyio.to_thread
 
@@ -27,6 +28,8 @@ _MANY_QUOTES = 1_000
 _LONG_GRAMMAR = 1_000
 #: Indexing a source of this many characters takes about 20 ms.
 LONG_SOURCE = 10_000
+
+_is_large: WeakKeyDictionary[CompiledOutput, bool] = WeakKeyDictionary()
 
 
 async def in_thread(function: Callable[..., R], *arguments: Any) -> R:
@@ -50,7 +53,9 @@ def has_many_quotes(texts: Sequence[str]) -> bool:
 
 def is_large_output(output: Any) -> bool:
     if isinstance(output, CompiledOutput):
-        output = output.output
+        if (is_large := _is_large.get(output)) is None:
+            is_large = _is_large[output] = is_large_output(output.output)
+        return is_large
     if isinstance(output, Regex):
         return len(output.pattern) > _LONG_GRAMMAR
     if isinstance(output, Grammar):

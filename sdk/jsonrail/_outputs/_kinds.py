@@ -131,7 +131,7 @@ class JsonOutput(CompiledOutput):
         )
 
     def describe(self, plan: Plan | None) -> str:
-        return _describe_schema(self.compact_schema(plan))
+        return _describe_json(self, plan)
 
     def example_data(self, answer: Any, read: Read) -> Any:
         # The schema judges it, and not the type, whose validators may need this call's context or have side effects.
@@ -155,7 +155,8 @@ class JsonOutput(CompiledOutput):
 
 
 @lru_cache(maxsize=256)
-def _describe_schema(schema_text: str) -> str:
+def _describe_json(output: JsonOutput, plan: Plan | None) -> str:
+    schema_text = output.compact_schema(plan)
     if drawn := sketch(json.loads(schema_text)):
         return f"Reply with only JSON of this form:\n{drawn}"
     return f"Reply with only a JSON value that follows this JSON Schema:\n{schema_text}"
