@@ -39,8 +39,8 @@ def test_a_token_is_allowed_exactly_if_the_mask_has_it_whatever_was_rolled_back(
             plain.write_token(token)
         assert (grammar.text, grammar.cursor, grammar.done) == (plain.text, plain.cursor, plain.done)
         mask = plain.mask()
-        allowed = [token for token in tokens + plain.forced_tokens()[:1] if allows(mask, token)]
-        assert [token for token in tokens + plain.forced_tokens()[:1] if grammar.allows(token)] == allowed
+        allowed = [token for token in [*tokens, *plain.forced_tokens()[:1]] if allows(mask, token)]
+        assert [token for token in [*tokens, *plain.forced_tokens()[:1]] if grammar.allows(token)] == allowed
         choices = [token for token in allowed if token not in vocabulary.special]
         if choices and (pick.random() < 0.8 or not written):
             written.append((grammar.savepoint(), pick.choice(choices)))

@@ -83,6 +83,9 @@ def test_a_prompt_has_the_same_tokens_when_it_is_tokenized_turn_by_turn(make, tm
     tokenizer = AutoTokenizer.from_pretrained(tmp_path)
     greedy = [AddedToken("<l>", lstrip=True), AddedToken("<r>", rstrip=True), AddedToken("W", single_word=True)]
     tokenizer.add_tokens([*greedy, "<a>", "<a>b", "<x<a>"], special_tokens=True)
+    # A tokenizer's file may come with these settings.
+    tokenizer.backend_tokenizer.enable_truncation(2)
+    tokenizer.backend_tokenizer.enable_padding(length=500)
     turns, pick = TurnTokenizer(tokenizer), random.Random(0)
     parts = ["<l>", "<r>", "W", "<a>", "<x", *tokenizer.all_special_tokens[:2], "b", " ", "\n", " word", TEXT]
     for _ in range(300):

@@ -23,6 +23,7 @@ from __future__ import annotations
 import codecs
 import random
 import re
+import secrets
 from collections.abc import Generator, Iterator
 
 from jsonrail._types._errors import InvalidOutput
@@ -31,8 +32,8 @@ from jsonrail.backends._base import Delta, Request, TokenLogprob
 from jsonrail.backends._local.decoding._grammar import GrammarState
 from jsonrail.backends._local.decoding._logprobs import LogprobQueue
 from jsonrail.backends._local.decoding._prompt import Prompt, Transcript
-from jsonrail.backends._local.decoding._reasoning import Reasoning, ReasoningState
-from jsonrail.backends._local.decoding._speculation import AcceptanceRates, guess_next
+from jsonrail.backends._local.decoding._reasoning import ACTIVE, OVER, POSSIBLE, Reasoning
+from jsonrail.backends._local.decoding._speculation import AcceptanceRates, best_guess, guess_next
 from jsonrail.backends._local.decoding._step import Pick, PickRequest, PlannedPick, Sampling, StepPlan
 from jsonrail.backends._local.decoding._writer import AnswerWriter
 from jsonrail.backends._local.decoding.intent._respelling import pending_quote_in
@@ -71,7 +72,7 @@ class Generation:
         budget = min(reasoning_tokens, self.transcript.room // 2)
 
         self._request = request
-        self._seed = random.SystemRandom().getrandbits(64) if request.seed is None else request.seed
+        self._seed = secrets.randbits(64) if request.seed is None else request.seed
         self._reasoning_sampling = reasoning_sampling
         self._prompt = prompt
         self._grammar = grammar
@@ -104,7 +105,7 @@ class Generation:
         `step_cost` is the fixed cost of a pass, counted in tokens, which is what a right draft saves. `None` rules out
         drafts, for a runner that cannot take tokens back.
         """
-        if self._reasoning.state is ReasoningState.ACTIVE:
+        if self._reasoning.state is ACTIVE:
             return self._single_pick(self._pick_request(self._sampling()))
         if self._writer.is_on_detour:
             # A detour asks what the model meant, so its picks are greedy whatever the request's temperature is.
@@ -135,15 +136,15 @@ class Generation:
                 tokens, awaits_argmax = forced[:1], False
                 grammar.write_forced(forced[:1])
             else:
-                planned.guesses.extend(guess_next(self._prompt, self._named_labels, grammar))
+                planned.guesses.extend(guess_next(self._prompt, self._named_labels, grammar, self._rates))
                 if not planned.guesses:
                     return plan
-                token, rate = self._rates.best(planned.guesses)
+                token, rate = best_guess(planned.guesses)
                 chance *= rate
                 if not _pays(chance, 1, step_cost):
                     return plan
                 grammar.write_token(token)
-                tokens = [token]
+                tokens = (token,)
                 awaits_argmax = pending_quote_in(self._vocabulary.pieces[token], place) is not None
             if not awaits_argmax:
                 tokens += self._writer.skip_forced(limit=MAX_DRAFT)
@@ -170,7 +171,7 @@ class Generation:
     def _sampling(self) -> Sampling:
         """Reasoning models loop when they reason greedily, so their own settings fill in for the caller's."""
         request = self._request
-        if request.temperature is None and self._reasoning.state is ReasoningState.ACTIVE:
+        if request.temperature is None and self._reasoning.state is ACTIVE:
             sampling = self._reasoning_sampling
         else:
             sampling = Sampling(request.temperature or 0.0)
@@ -179,7 +180,7 @@ class Generation:
     @property
     def _awaits_argmax(self) -> bool:
         """Whether the next argmax token decides something: what a quote meant, or whether the model will reason."""
-        return self._writer.has_pending_quote or self._reasoning.state is ReasoningState.POSSIBLE
+        return self._writer.has_pending_quote or self._reasoning.state is POSSIBLE
 
     # During a forward pass
 
@@ -222,13 +223,14 @@ class Generation:
                     continue
             if planned.needs_mask and not planned.request.temperature and not self._is_allowed(planned, pick.token):
                 pick = yield index, planned.request._replace(mask=grammar.mask())
-            self._rates.observe(planned.guesses, pick.token)
+            for token, tally in planned.guesses:
+                tally.observe(token == pick.token)
             self._take(planned, pick)
             if self._writer.is_on_detour:
                 return
 
     def _is_allowed(self, planned: PlannedPick, token: int) -> bool:
-        return token in [guess.token for guess in planned.guesses] or self._grammar.allows(token)
+        return token in dict(planned.guesses) or self._grammar.allows(token)
 
     def _decide(self, argmax: int) -> None:
         if self._writer.has_pending_quote:
@@ -238,7 +240,7 @@ class Generation:
         self._advance()
 
     def _take(self, planned: PlannedPick, pick: Pick) -> None:
-        if self._reasoning.state is ReasoningState.ACTIVE:
+        if self._reasoning.state is ACTIVE:
             self._reasoning.add(pick.token)
         else:
             try:
@@ -253,7 +255,7 @@ class Generation:
         writer = self._writer
         if writer.has_pending_quote:
             return
-        is_answering = self._reasoning.state is ReasoningState.OVER and not writer.expects_leading_space
+        is_answering = self._reasoning.state is OVER and not writer.expects_leading_space
         if is_answering and not writer.has_ended and not writer.is_on_detour:
             writer.jump_forward()
         is_whole = self._grammar.done and not writer.is_on_detour

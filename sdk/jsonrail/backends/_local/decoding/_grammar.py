@@ -20,7 +20,7 @@ from jsonrail._types._events import Repair
 from jsonrail._types._outputs import Tagged
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
 from jsonrail.backends._local.decoding._compile import CompiledGrammar, refusal
-from jsonrail.backends._local.decoding._json_cursor import JsonCursor, LexerState
+from jsonrail.backends._local.decoding._json_cursor import JSON, TEXT, JsonCursor
 from jsonrail.backends._local.decoding._vocabulary import allows, mask_size
 
 # A fraction such as a third has no end. A float holds 17 of its digits, so ending it after this many changes no value.
@@ -53,12 +53,12 @@ class OpenValue(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Savepoint:
-    """The state of a `GrammarState` after one write."""
+    """The state of a `GrammarState` after one write. Its tokens are tuples, which the garbage collector can ignore."""
 
     #: How many writes lead here.
     depth: int
     #: The tokens and the text of the last of them.
-    tokens: list[int]
+    tokens: tuple[int, ...]
     data: bytes
     #: How many tokens the matcher consumes on the way here.
     consumed: int
@@ -67,7 +67,7 @@ class Savepoint:
     cursor: JsonCursor
     open_value: OpenValue | None = None
     #: These are `None` until the matcher has been asked.
-    forced_tokens: list[int] | None = None
+    forced_tokens: tuple[int, ...] | None = None
     is_done: bool | None = None
 
 
@@ -95,7 +95,7 @@ class GrammarState:
         self.repairs: list[Repair] = []
         self._matcher = compiled.matcher.deep_copy()
         self._before_name = before_name.encode()
-        self._here = Savepoint(0, [], b"", 0, 0, 0, self.cursor)
+        self._here = Savepoint(0, (), b"", 0, 0, 0, self.cursor)
         self._path = [self._here]
         #: The savepoint of the path at which the matcher stands.
         self._matched = self._here
@@ -136,11 +136,11 @@ class GrammarState:
         self._narrowed = _NarrowedMask(len(self.text), self._without(mask, pattern))
         return self._narrowed.mask != mask
 
-    def forced_tokens(self) -> list[int]:
+    def forced_tokens(self) -> tuple[int, ...]:
         """The tokens that must come next. llguidance leaves out a last one that could merge with what follows."""
         here = self._here
         if here.forced_tokens is None:
-            here.forced_tokens = [] if self.done else self._matcher_here().compute_ff_tokens()
+            here.forced_tokens = () if self.done else tuple(self._matcher_here().compute_ff_tokens())
         return here.forced_tokens
 
     def accepts(self, data: bytes) -> bool:
@@ -190,9 +190,9 @@ class GrammarState:
     def write_token(self, token: int) -> None:
         """Write a token that the mask allows."""
         piece = self.vocabulary.pieces[token]
-        self._write([token], piece, len(self.text) + len(piece))
+        self._write((token,), piece, len(self.text) + len(piece))
 
-    def write_forced(self, tokens: list[int]) -> None:
+    def write_forced(self, tokens: tuple[int, ...]) -> None:
         """Write the first of the `forced_tokens`."""
         if tokens:
             self._write(tokens, self.vocabulary.decode(tokens), self.chosen_length)
@@ -200,7 +200,7 @@ class GrammarState:
     def write_text(self, data: bytes) -> None:
         """Write text that the grammar accepts."""
         if data:
-            self._write(self.vocabulary.encode(data), data, len(self.text) + len(data))
+            self._write(tuple(self.vocabulary.encode(data)), data, len(self.text) + len(data))
 
     def savepoint(self) -> Savepoint:
         return self._here
@@ -234,7 +234,7 @@ class GrammarState:
         try:
             yield
         finally:
-            self._write(self.vocabulary.encode(rest) if rest else [], rest, chosen_length)
+            self._write(tuple(self.vocabulary.encode(rest)) if rest else (), rest, chosen_length)
 
     def _is_in_long_fraction(self) -> bool:
         cursor = self.cursor
@@ -245,7 +245,7 @@ class GrammarState:
         # If the grammar allows nothing else, it has the last word.
         return remaining.to_bytes(len(mask)) if remaining else mask
 
-    def _write(self, tokens: list[int], data: bytes, chosen_length: int) -> None:
+    def _write(self, tokens: tuple[int, ...], data: bytes, chosen_length: int) -> None:
         here, path = self._here, self._path
         depth = here.depth + 1
         self.text += data
@@ -257,7 +257,8 @@ class GrammarState:
                 self._matcher_here()
             del path[depth:]
         cursor, consumed = here.cursor.after(data), here.consumed + len(tokens)
-        value = _open_value(cursor, self.text)
+        is_same_string = cursor.in_string and cursor.string_length == here.cursor.string_length + len(data)
+        value = here.open_value if is_same_string else _open_value(cursor, self.text)
         path.append(Savepoint(depth, tokens, data, consumed, len(self.text), chosen_length, cursor, value))
         self._move_to(path[depth])
 
@@ -272,7 +273,7 @@ class GrammarState:
             if matched.consumed > here.consumed:
                 self._matcher.rollback(matched.consumed - here.consumed)
             for savepoint in self._path[matched.depth + 1 : here.depth + 1]:
-                self._matcher.consume_tokens(savepoint.tokens)
+                self._matcher.consume_tokens(list(savepoint.tokens))
             self._raise_if_failed()
         return self._matcher
 
@@ -285,7 +286,7 @@ class GrammarState:
 def _open_value(cursor: JsonCursor, text: bytearray) -> OpenValue | None:
     if cursor.in_string:
         return None if cursor.at_key else OpenValue(len(text) - cursor.string_length - 1, is_string=True)
-    if cursor.state is LexerState.JSON and (cursor.tail or (text.endswith(b",") and not text.endswith(b'",'))):
+    if cursor.state is JSON and (cursor.tail or (text.endswith(b",") and not text.endswith(b'",'))):
         number = _NUMBER_AT_END.search(text[-_LONGEST_NUMBER:])
         if number:
             # The tail is the better witness, since the text before a tagged value may end in digits too.
@@ -295,7 +296,7 @@ def _open_value(cursor: JsonCursor, text: bytearray) -> OpenValue | None:
 
 def _first_cursor(constraint: Constraint | None) -> JsonCursor:
     if isinstance(constraint, JsonSchema | JsonObject):
-        return JsonCursor(LexerState.JSON)
+        return JsonCursor(JSON)
     if isinstance(constraint, Tagged):
-        return JsonCursor(LexerState.TEXT, tuple(tag.begin.encode() for tag in constraint.tags))
-    return JsonCursor(LexerState.TEXT)
+        return JsonCursor(TEXT, tuple(tag.begin.encode() for tag in constraint.tags))
+    return JsonCursor(TEXT)

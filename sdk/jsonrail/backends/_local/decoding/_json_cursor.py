@@ -30,6 +30,10 @@ class LexerState(IntEnum):
     ESCAPE = auto()
 
 
+# Looking a member up on its enum is slow in Python 3.11, and these are needed many times for each token.
+TEXT, JSON, STRING, ESCAPE = LexerState
+
+
 class JsonCursor(NamedTuple):
     """A position in a reply. It is immutable, so a rollback only needs the old cursor."""
 
@@ -49,35 +53,35 @@ class JsonCursor(NamedTuple):
 
     @property
     def in_json(self) -> bool:
-        return self.state is not LexerState.TEXT
+        return self.state is not TEXT
 
     @property
     def in_string(self) -> bool:
-        return self.state is LexerState.STRING or self.state is LexerState.ESCAPE
+        return self.state is STRING or self.state is ESCAPE
 
     @property
     def after_digit(self) -> bool:
         """Whether the last byte is a digit of a JSON number."""
-        return self.state is LexerState.JSON and self.tail[-1:].isdigit()
+        return self.state is JSON and self.tail[-1:].isdigit()
 
     @property
     def in_list(self) -> bool:
         """Whether the innermost container is a list, and no string is open."""
-        return self.state is LexerState.JSON and self.containers.endswith(b"[")
+        return self.state is JSON and self.containers.endswith(b"[")
 
     def after(self, data: bytes) -> JsonCursor:
         """The cursor once `data` has been written."""
         if not data:
             return self
         state, openers, containers, at_key, tail, length, in_quotation = self
-        if state is LexerState.STRING:
+        if state is STRING:
             if not _QUOTE_OR_BACKSLASH.search(data):
                 tail = (tail + data)[-_TAIL_LENGTH:]
                 return JsonCursor(state, openers, containers, at_key, tail, length + len(data), in_quotation)
             if data.startswith(b'"'):
                 # What the string held no longer matters, so the end of any other string in this place is the same.
                 return _after_bytes(JsonCursor(state, openers, containers, at_key), data)
-        elif state is LexerState.TEXT and not openers:
+        elif state is TEXT and not openers:
             return self
         return _after_bytes(self, data)
 
@@ -85,7 +89,7 @@ class JsonCursor(NamedTuple):
         """The index of the first quote in `data` that would close a string."""
         index = data.find(b'"')
         while index >= 0:
-            if self.after(data[:index]).state is LexerState.STRING:
+            if self.after(data[:index]).state is STRING:
                 return index
             index = data.find(b'"', index + 1)
         return None
@@ -94,7 +98,7 @@ class JsonCursor(NamedTuple):
         """Whether `data` holds more than keys and the punctuation between values."""
         cursor = self
         for byte in data:
-            is_punctuation = cursor.state is LexerState.JSON and byte in _PUNCTUATION
+            is_punctuation = cursor.state is JSON and byte in _PUNCTUATION
             if not is_punctuation and not cursor.at_key:
                 return True
             cursor = cursor._after_byte(bytes([byte]))

@@ -71,7 +71,7 @@ class Transcript:
     def append(self, token: int) -> None:
         self.tokens.append(token)
 
-    def extend(self, tokens: list[int]) -> None:
+    def extend(self, tokens: Sequence[int]) -> None:
         """Add as many of `tokens` as fit."""
         self.tokens += tokens[: self.room]
 
@@ -119,7 +119,7 @@ class PromptBuilder:
             raise ConfigError("The prompt has no messages.", hint="Pass a string or at least one message.")
         tool_names = {tool.name: shown_name(tool) for tool in tools}
         chat = [_for_template(message, tool_names) for message in messages]
-        urls = [url for message in messages for url in _image_urls(message)]
+        urls = [url for message in messages if not _is_plain(message) for url in _image_urls(message)]
         template_tools = [as_template_tool(tool) for tool in tools]
         texts = [json.dumps(tool, ensure_ascii=False) for tool in template_tools]
         texts += [message["content"].replace(_IMAGE, "\n") for message in chat]
@@ -129,7 +129,7 @@ class PromptBuilder:
             raise self._too_long(f"{len(all_messages):,} bytes")
         tokens, image_inputs = self._tokenize(chat, self._template_settings(reasoning, template_tools), urls)
 
-        ending = self._vocabulary.decode(token for token in tokens[-_ENDING:] if token >= 0)
+        ending = self._vocabulary.decode([token for token in tokens[-_ENDING:] if token >= 0])
         marks = self._reasoning_format
         if marks and ending.rstrip().endswith(marks.closer):
             marks = None
@@ -249,7 +249,9 @@ class PromptBuilder:
     def _keeps_system_text(self, chat: _Chat, tokens: list[int]) -> bool:
         """Some templates without a system role drop such messages in silence."""
         texts = [message["content"].strip().encode() for message in chat if message["role"] == "system"]
-        written = self._vocabulary.decode(token for token in tokens if token < self._vocabulary.width)
+        if not texts:
+            return True
+        written = self._vocabulary.decode(filter(self._vocabulary.width.__gt__, tokens))
         return all(text in written for text in texts)
 
     def _too_long(self, size: str) -> PromptTooLong:
@@ -276,10 +278,10 @@ class _SpecialNames:
         """Return a copy of a JSON value with the names in all its strings disguised."""
         if isinstance(value, str):
             return self._pattern.sub(self._with_marker, value)
-        if isinstance(value, Mapping):
-            return {self.disguise(key): self.disguise(member) for key, member in value.items()}
         if isinstance(value, list):
             return [self.disguise(member) for member in value]
+        if isinstance(value, Mapping):
+            return {self.disguise(key): self.disguise(member) for key, member in value.items()}
         return value
 
     def restore(self, tokens: list[int]) -> list[int]:
@@ -332,6 +334,10 @@ def _is_image(part: object) -> bool:
     return isinstance(part, Mapping) and part.get("type") == "image_url"
 
 
+def _is_plain(message: Message) -> bool:
+    return isinstance(message.get("content"), str) and not message.get("images")
+
+
 def _image_urls(message: Message) -> list[str]:
     try:
         return [str(image_url(part)) for part in _parts_of(message) if _is_image(part)]
@@ -342,10 +348,13 @@ def _image_urls(message: Message) -> list[str]:
 
 
 def _text_of(message: Message) -> str:
-    text = "".join(
-        _IMAGE * len(list(parts)) if are_images else "\n".join(map(_text_of_part, parts))
-        for are_images, parts in groupby(_parts_of(message), key=_is_image)
-    )
+    if _is_plain(message):
+        text: str = message["content"]
+    else:
+        text = "".join(
+            _IMAGE * len(list(parts)) if are_images else "\n".join(map(_text_of_part, parts))
+            for are_images, parts in groupby(_parts_of(message), key=_is_image)
+        )
     # Tokenizers refuse lone surrogates.
     return text.encode(errors="replace").decode()
 

@@ -24,6 +24,10 @@ class ReasoningState(Enum):
     OVER = auto()
 
 
+# Looking a member up on its enum is slow in Python 3.11, and these are needed many times for each token.
+POSSIBLE, ACTIVE, OVER = ReasoningState
+
+
 class Reasoning:
     """Writes one reply's reasoning to its transcript, in at most `budget` tokens and the closing marks."""
 
@@ -36,17 +40,17 @@ class Reasoning:
         self._unsent = b""
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         if prompt.opens_reasoning:
-            self.state = ReasoningState.ACTIVE
+            self.state = ACTIVE
             self._close_if_spent()
         elif self._format and budget > 0:
-            self.state = ReasoningState.POSSIBLE
+            self.state = POSSIBLE
         else:
             self._skip()
 
     def begin_or_skip(self, first_argmax: int) -> None:
         """Let the model reason if the first token that it wants begins the opener."""
         if self._format and first_argmax in self._format.openings:
-            self.state = ReasoningState.ACTIVE
+            self.state = ACTIVE
             self._write(self._format.openings[first_argmax])
             self._close_if_spent()
         else:
@@ -76,7 +80,7 @@ class Reasoning:
         return self._decoder.decode(text)
 
     def _started_closer_length(self) -> int:
-        if self.state is not ReasoningState.ACTIVE:
+        if self.state is not ACTIVE:
             return 0
         assert self._format
         closer = self._format.closer
@@ -85,7 +89,7 @@ class Reasoning:
     def _skip(self) -> None:
         if self._format:
             self._transcript.extend(self._format.answer_header)
-        self.state = ReasoningState.OVER
+        self.state = OVER
 
     def _close_if_spent(self) -> None:
         assert self._format
@@ -95,7 +99,7 @@ class Reasoning:
     def _close(self, rest_of_closer: bytes) -> None:
         assert self._format
         self._write(self._vocabulary.encode_with_special(rest_of_closer + self._format.gap))
-        self.state = ReasoningState.OVER
+        self.state = OVER
 
     def _write(self, tokens: list[int]) -> None:
         self.token_count += min(len(tokens), self._transcript.room)

@@ -10,7 +10,8 @@ is one that the last message names.
 from __future__ import annotations
 
 import re
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 from jsonrail.backends._local.decoding._grammar import GrammarState
 from jsonrail.backends._local.decoding._prompt import Prompt
@@ -45,77 +46,75 @@ _PRIOR_WEIGHT = 2
 _MAX_TRIES = 64
 
 _Match = Literal["value", "label"] | int | None
+#: Guesses that are made in the same situation are about equally likely to be right. A situation consists of:
+#: - what was found earlier in the text: the value so far, an enum's member, a suffix of this length, or nothing;
+#: - the name of the group of `_WHAT_FOLLOWS` that describes the text after the match;
+#: - whether the value is a string, whether it is in title case, and how many spaces it has.
+_Situation = tuple[_Match, str | None, bool, bool, int]
 
 
-class Situation(NamedTuple):
-    """Guesses that are made in the same situation are about equally likely to be right."""
+@dataclass(slots=True)
+class Tally:
+    """How often one kind of guess was right, over all of an engine's requests, whether it was drafted or not."""
 
-    #: What was found earlier in the text: the value so far, an enum's member, a suffix of this length, or nothing.
-    match: _Match
-    #: The name of the group of `_WHAT_FOLLOWS` that describes the text after the match.
-    follows: str | None
-    in_string: bool
-    is_title_case: bool
-    spaces: int
+    hits: float = 0
+    tries: float = 0
 
+    def rate(self, prior: float) -> float:
+        return (self.hits + _PRIOR_WEIGHT * prior) / (self.tries + _PRIOR_WEIGHT)
 
-class Guess(NamedTuple):
-    token: int
-    action: Literal["copy", "end"]
-    situation: Situation
-    prior: float
-
-
-class AcceptanceRates:
-    """How often each kind of guess was right, over all of an engine's requests, whether it was drafted or not."""
-
-    def __init__(self) -> None:
-        self._hits_and_tries: dict[tuple[str, Situation], tuple[float, float]] = {}
-
-    def best(self, guesses: list[Guess]) -> tuple[int, float]:
-        """The token of the guess that is likeliest to be right, and that likelihood."""
-        best = (0, -1.0)
-        for token, action, situation, prior in guesses:
-            hits, tries = self._hits_and_tries.get((action, situation), (0, 0))
-            rate = (hits + _PRIOR_WEIGHT * prior) / (tries + _PRIOR_WEIGHT)
-            if rate > best[1]:
-                best = (token, rate)
-        return best
-
-    def observe(self, guesses: list[Guess], picked: int) -> None:
-        for guess in guesses:
-            hits, tries = self._hits_and_tries.get((guess.action, guess.situation), (0, 0))
-            if tries >= _MAX_TRIES:
-                hits, tries = hits / 2, tries / 2
-            if guess.token == picked:
-                hits += 1
-            self._hits_and_tries[guess.action, guess.situation] = (hits, tries + 1)
+    def observe(self, was_right: bool) -> None:
+        if self.tries >= _MAX_TRIES:
+            self.hits /= 2
+            self.tries /= 2
+        self.hits += was_right
+        self.tries += 1
 
 
-def guess_next(prompt: Prompt, named_labels: list[bytes], grammar: GrammarState) -> list[Guess]:
+#: A token, and the tally of the guesses like it.
+Guess = tuple[int, Tally]
+
+
+class AcceptanceRates(dict[_Situation, tuple[Tally, Tally]]):
+    """The tallies of an engine's guesses in each situation: of those that copy, and of those that end the value."""
+
+    def __missing__(self, situation: _Situation) -> tuple[Tally, Tally]:
+        return self.setdefault(situation, (Tally(), Tally()))
+
+
+def best_guess(guesses: list[Guess]) -> tuple[int, float]:
+    """The token of the guess that is likeliest to be right, and that likelihood."""
+    best, prior = (0, -1.0), _PRIOR_OF_BEST_GUESS
+    for token, tally in guesses:
+        if (rate := tally.rate(prior)) > best[1]:
+            best = (token, rate)
+        prior = _PRIOR_OF_SECOND_GUESS
+    return best
+
+
+def guess_next(prompt: Prompt, named_labels: list[bytes], grammar: GrammarState, rates: AcceptanceRates) -> list[Guess]:
     """The guesses that the grammar allows. Lookup is on bytes, because a word has other tokens after a quote."""
     cursor, vocabulary = grammar.cursor, grammar.vocabulary
-    value = cursor.tail if cursor.in_json else b""
-    match, continuation = _look_up(prompt, grammar.text, value, in_string=cursor.in_string)
-    if named_labels and cursor.in_string and not value and not grammar.takes_free_text():
+    value, in_string = cursor.tail if cursor.in_json else b"", cursor.in_string
+    match, continuation = _look_up(prompt, grammar.text, value, in_string=in_string)
+    if named_labels and in_string and not value and not grammar.takes_free_text():
         label = next((label for label in named_labels if grammar.accepts(label + b'"')), None)
         if label:
             match, continuation = "label", label
     follows = _WHAT_FOLLOWS.match(continuation)
     assert follows
-    situation = Situation(match, follows.lastgroup, cursor.in_string, value.istitle(), min(value.count(b" "), 3))
+    copies, ends = rates[match, follows.lastgroup, in_string, value.istitle(), min(value.count(b" "), 3)]
 
     guesses = []
     word = _FIRST_WORD.match(continuation)
     assert word
     copied = vocabulary.encode_often(word.group())
     if copied and grammar.allows(copied[0]):
-        guesses.append(Guess(copied[0], "copy", situation, _PRIOR_OF_BEST_GUESS))
+        guesses.append((copied[0], copies))
     if value:
-        for token in map(vocabulary.find, _STRING_ENDS if cursor.in_string else _OTHER_ENDS):
+        for token in map(vocabulary.find, _STRING_ENDS if in_string else _OTHER_ENDS):
             if token is not None and grammar.allows(token):
-                prior = _PRIOR_OF_SECOND_GUESS if guesses else _PRIOR_OF_BEST_GUESS
-                guesses.append(Guess(token, "end", situation, prior))
+                guesses.append((token, ends))
                 break
     return guesses
 
@@ -130,9 +129,10 @@ def _look_up(prompt: Prompt, text: bytearray, value: bytes, *, in_string: bool) 
     for length in _SUFFIX_LENGTHS:
         if length > len(own_text):
             continue
+        suffix = own_text[-length:]
         for source in (own_text, prompt.all_messages):
             # The last byte is left out, or the suffix would find itself.
-            start = source.rfind(own_text[-length:], 0, -1)
+            start = source.rfind(suffix, 0, -1)
             if start >= 0:
                 end = start + length
                 return length, source[end : end + _CONTINUATION_LENGTH]

@@ -59,7 +59,8 @@ class Pick(NamedTuple):
         return self.is_overruled and self.argmax_logprob - self.logprob >= _SURE_LOG_RATIO
 
 
-class PlannedPick(NamedTuple):
+@dataclass(slots=True)
+class PlannedPick:
     """A request for a token, with what the generation must know to use the answer."""
 
     request: PickRequest

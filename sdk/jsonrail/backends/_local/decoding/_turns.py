@@ -7,7 +7,6 @@ So cutting a prompt just before such a token changes nothing, unless the token s
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
@@ -27,7 +26,10 @@ class TurnTokenizer:
         self._starts_turn = {
             token.content for token in added if not (token.lstrip or token.single_word or token.content[0].isspace())
         }
-        self._encode: Callable[[str], list[int]] = partial(tokenizer.encode, add_special_tokens=False)
+        # A tokenizer's file may come with these settings, which `tokenizer.encode` would turn off too.
+        tokenizer.backend_tokenizer.no_padding()
+        tokenizer.backend_tokenizer.no_truncation()
+        self._encode = partial(_encode, tokenizer.backend_tokenizer)
         self._encode_cached = lru_cache(maxsize=_CACHED_TURNS)(self._encode)
 
     def encode(self, text: str) -> list[int]:
@@ -37,3 +39,9 @@ class TurnTokenizer:
             encode = self._encode_cached if end - start <= _LONGEST_CACHED_TURN else self._encode
             tokens += encode(text[start:end])
         return tokens
+
+
+def _encode(backend: Any, text: str) -> list[int]:
+    """Unlike the tokenizer's `encode`, this does not work out where in the text each token stands."""
+    tokens: list[int] = backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
+    return tokens

@@ -51,7 +51,7 @@ class Vocabulary:
         self._masks_by_pattern: dict[re.Pattern[bytes], bytes] = {}
 
     def decode(self, tokens: Iterable[int]) -> bytes:
-        return b"".join([self.pieces[token] for token in tokens])
+        return b"".join(map(self.pieces.__getitem__, tokens))
 
     def encode(self, data: bytes) -> list[int]:
         """Ordinary tokens that write exactly `data`. They are the tokenizer's own, unless it would change the text."""

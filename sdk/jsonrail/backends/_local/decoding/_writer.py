@@ -63,26 +63,26 @@ class AnswerWriter:
         assert self._values.detour
         return self._values.detour.mask()
 
-    def skip_forced(self, limit: int) -> list[int]:
+    def skip_forced(self, limit: int) -> tuple[int, ...]:
         """Move the grammar over up to `limit` forced tokens, as far as the first that needs logits, and return them."""
         grammar = self._grammar
         forced = grammar.forced_tokens()
         # If a value needs no check at the first forced token, neither it nor a later one does at the others.
         if not forced or self._values.must_check():
-            return []
+            return ()
         if not grammar.has_tags:
-            pieces = tuple([self._vocabulary.pieces[token] for token in forced[:limit]])
+            pieces = tuple(map(self._vocabulary.pieces.__getitem__, forced[:limit]))
             tokens = forced[: _count_without_logits(grammar.cursor, pieces, self._logprobs is not None)]
             grammar.write_forced(tokens)
             return tokens
-        tokens = []
+        tokens = ()
         for token in forced[:limit]:
             if self._respeller.tag_token_may_follow() or grammar.open_tool_name() is not None:
                 break
             if not _count_without_logits(grammar.cursor, (self._vocabulary.pieces[token],), self._logprobs is not None):
                 break
-            grammar.write_forced([token])
-            tokens.append(token)
+            grammar.write_forced((token,))
+            tokens += (token,)
         return tokens
 
     def jump_forward(self) -> None:
@@ -120,11 +120,8 @@ class AnswerWriter:
             progress = self._values.begin_detour(pick)
 
         if progress is None:
-            if pick.is_sure and self._grammar.cursor.in_json:
-                self._check_structure(pick, is_forced=is_forced)
-            elif pick.is_overruled and self._grammar.open_tool_name() is not None:
-                # A call of another tool does harm, so it is refused even if the model came close to choosing it.
-                check_tool_name(self._grammar, self._vocabulary.pieces[pick.argmax])
+            if pick.is_overruled:
+                self._check_overruled(pick, is_forced=is_forced)
             self._write(pick, is_forced=is_forced)
         elif progress is not Progress.GOING_ON:
             self._end_detour(progress)
@@ -135,6 +132,13 @@ class AnswerWriter:
             self.take(outcome.pick, is_forced=bool(self._grammar.forced_tokens()))
         elif self._logprobs:
             self._logprobs.respell(outcome.start, len(self._grammar.text), outcome.logprob)
+
+    def _check_overruled(self, pick: Pick, *, is_forced: bool) -> None:
+        if pick.is_sure and self._grammar.cursor.in_json:
+            self._check_structure(pick, is_forced=is_forced)
+        elif self._grammar.open_tool_name() is not None:
+            # A call of another tool does harm, so it is refused even if the model came close to choosing it.
+            check_tool_name(self._grammar, self._vocabulary.pieces[pick.argmax])
 
     def _check_structure(self, pick: Pick, *, is_forced: bool) -> None:
         """Raise if the mask would change the length of a list, and note it if the mask demands a value for a null."""
@@ -158,7 +162,7 @@ class AnswerWriter:
             if _closes_string(self._grammar.cursor, self._vocabulary.pieces[pick.token]):
                 logprob = 0.0
             self._transcript.append(pick.token)
-            self._grammar.write_forced([pick.token])
+            self._grammar.write_forced((pick.token,))
         elif is_overruled and self._ban_changes_of_meaning(pick):
             return  # Nothing is written, so the next pass picks again under the narrower mask.
         elif is_overruled and self._respeller.try_in_json(pick.argmax):

@@ -34,20 +34,24 @@ class Loader:
     def reset(self) -> None:
         """Have no engine. One that was there is neither closed nor waited for."""
         self._loading: Future[Engine] | None = None
+        self._loaded: Engine | None = None
         self._lock = threading.Lock()
 
     async def engine(self) -> Engine:
         """Return the running engine, and load it if need be."""
+        if (engine := self._loaded) and not engine.closed:
+            return engine
         with self._lock:
             if self._loading is None or _has_failed(self._loading):
                 self._loading = in_thread(self._load, "load")
             loading = self._loading
-        return await result_of(loading)
+        self._loaded = engine = await result_of(loading)
+        return engine
 
     def release(self) -> Future[None] | None:
         """Close the engine, now or once it has loaded. Returns what to wait for, if it was running."""
         with self._lock:
-            loading, self._loading = self._loading, None
+            loading, self._loading, self._loaded = self._loading, None, None
         if loading is None:
             return None
         loading.add_done_callback(_close)

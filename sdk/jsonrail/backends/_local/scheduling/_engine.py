@@ -21,7 +21,7 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from copy import copy
 from queue import SimpleQueue
 from threading import RLock
@@ -215,8 +215,10 @@ class Engine:
         token_counts = self._scheduler.tokens_to_feed()
         batch = []
         for job, count in token_counts.items():
-            with self._failing_only(job):
+            try:
                 batch.append(self._plan_job(job, count, batch_size=len(token_counts)))
+            except Exception as error:
+                self._fail(job, error)
         return batch
 
     def _plan_job(self, job: EngineJob, count: int, batch_size: int) -> _Work:
@@ -288,8 +290,13 @@ class Engine:
         while True:
             refused, rows, requests = [], [], []
             for each, answer in zip(settling, answers, strict=True):
-                with self._failing_only(each.job), suppress(StopIteration):
+                try:
                     index, request = each.steps.send(answer)
+                except StopIteration:
+                    pass
+                except Exception as error:
+                    self._fail(each.job, error)
+                else:
                     refused.append(each)
                     rows.append(each.first_row + index)
                     requests.append(request)

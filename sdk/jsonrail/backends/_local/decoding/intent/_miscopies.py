@@ -84,6 +84,8 @@ class PromptValues:
         return None if moment is None else self._original_of_moment(moment)
 
     def _original_of_number(self, written: str) -> Original | None:
+        if not self._separated_numbers:
+            return None
         digits = _digits(written)
         scores = {
             original: _similarity(digits, original)
