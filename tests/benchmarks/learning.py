@@ -26,7 +26,6 @@ from tests.learning import simulation
 
 NEW_RECEIPTS = 112
 NEW_REQUESTS_AN_INTENT = 15
-FITTED_REQUESTS_AN_INTENT = 20
 LABELS = (0, 10, 50, 200)
 
 
@@ -46,12 +45,12 @@ class Outcome(NamedTuple):
     values: list
 
 
-async def learn_and_ask(backend, pool, new, *, k, quoted=False, fitted=None):
+async def learn_and_ask(backend, pool, new, *, k, quoted=False):
     """Go round the loop as a user would. Without a pool there are no examples and no calibration."""
     schema = new[0].quoted_schema if quoted else new[0].schema
     labelled = [(row.text, row.value) for row in pool]
     client = Client(backend, system=new[0].task, examples=Nearest(labelled, k=k) if pool else (), **SETTINGS)
-    calibration = (await evaluate(client, labelled[:fitted], schema)).models[0].calibration if pool else None
+    calibration = (await evaluate(client, labelled, schema)).models[0].calibration if pool else None
     results = await client.map([row.text for row in new], schema, evidence=True, calibration=calibration)
     for result in results:
         if not isinstance(result, Result | OutputError):
@@ -163,7 +162,7 @@ async def requests(backend, arguments):
         tuned, held_back = ([row for row in rows if row.intent == intent] for rows in (tune, report))
         pool = [*tuned[0].examples, *tuned, *held_back[NEW_REQUESTS_AN_INTENT:]]
         new = held_back[:NEW_REQUESTS_AN_INTENT]
-        outcomes += await learn_and_ask(backend, pool, new, k=8, quoted=True, fitted=FITTED_REQUESTS_AN_INTENT)
+        outcomes += await learn_and_ask(backend, pool, new, k=8, quoted=True)
     print_figures(outcomes)
 
 

@@ -348,6 +348,41 @@ def test_a_value_that_parts_invent_loses_to_one_that_the_document_has():
     assert "Atlantis" not in json.dumps(requests[-1].messages)
 
 
+@pytest.mark.parametrize(("printed", "expected"), [("Nothing is dated.", None), ("Ar 6 Mehefin 2024.", "2024-06-06")])
+def test_parts_that_each_invent_another_value_leave_a_doubtful_null(printed, expected):
+    def guesses(request):
+        is_second_part = "Recipient" in shown(request) and "passages" not in request.messages[0]["content"]
+        return json.dumps({"day": "2021-03-09" if is_second_part else "2024-06-06"})
+
+    document = Document.from_pages([f"{printed}\n\n{FILLER}", f"{FILLER}\n\nIt binds the Recipient."])
+    schema = object_of(day={"type": ["string", "null"], "format": "date"})
+    result, _ = generate(document, schema, guesses, part_tokens=180)
+    assert (result.value, result.doubtful()) == ({"day": expected}, ["/day"])
+    assert {found.value for found in result.conflicts["/day"]} == {"2024-06-06", "2021-03-09"} - {expected}
+
+
+def test_a_settlement_that_gives_the_beginning_of_a_value_chooses_that_value():
+    def cuts_short(text):
+        terms = re.findall(r"\d years", text)
+        return {"term": "2" if len(terms) > 1 else next(iter(terms), None)}
+
+    document = Document.from_pages([f"The draft said 5 years.\n\n{FILLER}", f"{FILLER}\n\nIt lasts 2 years."])
+    result, _ = generate(document, object_of(term=TEXT), reader(cuts_short), part_tokens=180)
+    assert (result.value, [found.value for found in result.conflicts["/term"]]) == ({"term": "2 years"}, ["5 years"])
+
+
+def test_an_appendix_of_names_does_not_keep_the_names_in_prose_from_being_settled():
+    rivals = [f"Rival {letter}{letter.lower()}" for letter in "ABCDEFGHIJKLMNOP"]
+    pages = [*[f"Holm Timber agrees.\n\n{FILLER}"] * 3, "\n".join(["Competitors:", *rivals, "", FILLER[:400]])]
+
+    def parties_in(text):
+        return {"parties": ["Holm Timber"] if "Holm" in text else re.findall(r"Rival \w+", text), "law": "x"}
+
+    result, _ = generate(Document.from_pages(pages), TERMS, reader(parties_in), part_tokens=170)
+    assert result.value["parties"] == ["Holm Timber"]
+    assert [found.value for found in result.conflicts["/parties"]] == rivals
+
+
 def test_parts_that_agree_need_no_more_requests():
     document = Document.from_pages([f"Holm Timber, under the law of Texas.\n\n{FILLER}"] * 3)
     result, requests = generate(document, TERMS, reader(terms_in), part_tokens=180)

@@ -26,7 +26,7 @@ from jsonrail._evidence._trees import (
     with_leaves,
 )
 from jsonrail._outputs._walker import admits_null, applicable_nodes, member_nodes
-from jsonrail._sources import Span
+from jsonrail._sources import Source, Span
 from jsonrail._types._evidence import Evidence
 from jsonrail_schema._for_sdk import Node, equality_key
 
@@ -64,12 +64,19 @@ class Dispute:
         """The offers that a model is asked to choose from. A part that lacks a value may well invent one."""
         return [offer for offer in self.offers if not _is_invented(offer.tree)] or self.offers
 
-    def settled_by(self, value: Tree, nodes: Sequence[Node]) -> Tree:
+    def settled_by(self, value: Tree, nodes: Sequence[Node], source: Source) -> Tree:
         """Return what the value becomes, given the answer to the request that was to settle it."""
         if is_null(value):
             return value if admits_null(nodes) and not self.is_list else self.likeliest
         if self.is_list and isinstance(value, list) and all(isinstance(name, Evidence) for name in value):
             return [names[0].tree for names in _by_value(Offer(name, ()) for name in value).values()]
+        if _key(value) not in _by_value(self.offers):
+            # A model that sees only short passages may give the beginning of a value, as "2" for "2 years".
+            value = next((offer.tree for offer in self.contenders if _begins_with(offer.tree, value)), value)
+        guesses = [value, *(offer.tree for offer in self.offers if not is_null(offer.tree))]
+        if admits_null(nodes) and all(_is_invented(each) and not source.resembling(data_of(each)) for each in guesses):
+            # The parts contradict one another, and the document has nothing like any of their values.
+            return Evidence(value=None, confidence=0.0, left_out=[data_of(value)])
         return self.likeliest if _is_invented(value) and not _is_invented(self.likeliest) else value
 
 
@@ -151,7 +158,7 @@ class Merger:
             items += (Offer(item, offer.spans) for item in new)
 
         trees = [item.tree for item in items]
-        if path in self.tables or self._is_table(trees):
+        if path in self.tables or self._is_table(items):
             self.tables.add(path)
             return trees
         if len({item.spans[0] for item in items}) < 2:
@@ -215,21 +222,38 @@ class Merger:
                 own[path] = lines[0]
         return own, rows
 
-    def _is_table(self, items: list[Tree]) -> bool:
+    def _is_table(self, offers: list[Offer]) -> bool:
+        items = [offer.tree for offer in offers]
         if any(map(holds_rows, items)):
             return True
+        parts = [offer.spans[0] for offer in offers if spans_of(offer.tree)]
         placed = [spans for spans in map(spans_of, items) if spans]
         rows = [commonest_line(spans, self._lines) for spans in placed]
         heights = [len({self._lines.at(span.start) for span in spans}) for spans in placed]
         steps = [below - row for row, below in pairwise(rows)]
-        close = sum(0 < step < height + _CLOSE_LINES for step, height in zip(steps, heights, strict=False))
-        fewest = _FEWEST_NAMES if all(isinstance(item, Evidence) for item in items) else _FEWEST_ROWS
-        return close >= max(_CLOSE_SHARE * (len(items) - 1), fewest)
+        is_close = [0 < step < height + _CLOSE_LINES for step, height in zip(steps, heights, strict=False)]
+        are_names = all(isinstance(item, Evidence) for item in items)
+        # One long run of names, such as an appendix, does not make a table of those that other parts found in prose.
+        if are_names and len(_parts_with_a_run(parts, is_close)) < len(set(parts)) / 2:
+            return False
+        return sum(is_close) >= max(_CLOSE_SHARE * (len(items) - 1), _FEWEST_NAMES if are_names else _FEWEST_ROWS)
 
 
 def _is_invented(tree: Tree) -> bool:
     """Say whether a value is of a kind that should stand in the source, and does not."""
     return isinstance(tree, Evidence) and tree.start is None and tree.confidence < _ABSENT_FACT
+
+
+def _parts_with_a_run(parts: Sequence[Span], is_close: Sequence[bool]) -> set[Span]:
+    """Given each item's part, and whether the next item is close, return the parts that have some in a close run."""
+    starts = [start for start in range(len(is_close)) if sum(is_close[start : start + _FEWEST_ROWS]) == _FEWEST_ROWS]
+    return {part for start in starts for part in parts[start : start + _FEWEST_ROWS + 1]}
+
+
+def _begins_with(tree: Tree, start: Tree) -> bool:
+    """Say whether a text begins with the words of another."""
+    text, words = data_of(tree), data_of(start)
+    return isinstance(text, str) and isinstance(words, str) and text.casefold().startswith(f"{words.casefold()} ")
 
 
 def _is_from_above(item: Tree, offer: Offer, taken: set[Span]) -> bool:

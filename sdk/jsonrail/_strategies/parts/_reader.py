@@ -19,7 +19,7 @@ from jsonrail._evidence._trees import Path, Tree, at_path, data_of, pointer_of, 
 from jsonrail._evidence._uncovered import find_uncovered
 from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._walker import nodes_at
-from jsonrail._sources import Span
+from jsonrail._sources import Source, Span
 from jsonrail._strategies._assembly import assembled
 from jsonrail._strategies._evidence import concluded
 from jsonrail._strategies._omissions import LEFT_OUT_NOTE, Recovered, recovered_rows, with_rows
@@ -301,6 +301,7 @@ class Reader:
 
         If the passages need several requests, their answers may be in dispute too, with fewer passages each time.
         """
+        source = self._question.source or Source(self._contents.text)
         settled: dict[Path, Tree] = {}
         still_open = list(disputes)
         while still_open:
@@ -310,7 +311,7 @@ class Reader:
             sizes = {}
             for dispute in still_open:
                 nodes = nodes_at(self._question.output.tree, dispute.path)
-                settled[dispute.path] = dispute.settled_by(at_path(tree, dispute.path), nodes)
+                settled[dispute.path] = await in_thread(dispute.settled_by, at_path(tree, dispute.path), nodes, source)
                 sizes[dispute.path] = len(dispute.offers)
             still_open = [dispute for dispute in again if len(dispute.offers) < sizes.get(dispute.path, 0)]
         return [settled[dispute.path] for dispute in disputes]
