@@ -196,6 +196,15 @@ def test_a_slow_consumer_does_not_spend_the_deadlines_of_the_calls_that_wait_for
 # Interruptions
 
 
+@pytest.fixture
+def _takes_ctrl_c():
+    """A shell starts a background job with SIGINT ignored."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+@pytest.mark.usefixtures("_takes_ctrl_c")
 def test_ctrl_c_hangs_up_reports_the_attempt_and_leaves_the_client_usable(witness):
     def serve(request):
         if "Wait" not in str(request.json):

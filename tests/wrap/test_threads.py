@@ -31,7 +31,9 @@ def test_validators_run_on_the_callers_thread():
     assert witness.saw_only_its_own_thread()
 
 
-def test_so_do_the_key_function_and_every_kind_of_hook():
+def test_so_do_the_key_function_and_every_kind_of_hook(monkeypatch):
+    # A busy machine may take longer than the default to read a reply's end, without which no connection is kept.
+    monkeypatch.setattr("jsonrail._wrap._connection._DRAIN_SECONDS", 30)
     key, request, response, attempt, retry = witnesses = [Witness() for _ in range(5)]
     with ScriptedServer(BUSY, "ok") as server:
         own = openai.OpenAI(
