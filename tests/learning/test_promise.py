@@ -63,3 +63,11 @@ def test_the_regression_finds_the_weights_that_made_the_data():
     judged = [(row, rng.random() < chance) for row, chance in zip(rows, chances, strict=True)]
     assert fit_weights(judged, {}, {"sign": 9}) == pytest.approx(truth, abs=0.2)
     assert fit_weights([], {"sign": 1}, {}) == {"sign": 1}
+
+
+def test_a_few_bad_documents_do_not_show_that_more_would_not_help():
+    def all_wrong(documents):
+        return [Candidate(document, False, True, 0.3, [0.3]) for document in range(documents)]
+
+    assert promise(all_wrong(5), 0.95) == (None, 45)
+    assert promise(all_wrong(60), 0.95) == (None, None)

@@ -103,7 +103,13 @@ def promise(candidates: Sequence[Candidate], precision: float, *, lowest: float 
     if chosen is not None:
         return Promise(chosen, 0)
     worthwhile = [test for test in tests if test[0].count >= _WORTHWHILE * len(candidates)]
-    return Promise(None, _more_documents(worthwhile, len({each.document for each in candidates}), precision))
+    documents = len({each.document for each in candidates})
+    more = _more_documents(worthwhile, documents, precision)
+    flawless = [_Tally(documents, 0, 1)]
+    if more is None and not _passes(flawless, precision):
+        # Even flawless documents would be too few, so these cannot show that more would not help.
+        more = _more_documents([flawless], documents, precision)
+    return Promise(None, more)
 
 
 def _passes(test: Sequence[_Tally], precision: float, times: float = 1) -> bool:
