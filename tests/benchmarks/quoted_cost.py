@@ -1,6 +1,6 @@
 """What second requests for quoted values cost and bring, against the last release, which makes none.
 
-The default model extracts the corpus `requests`, with every field quoted and no evidence. Each tree runs in a process
+The default model extracts a labelled corpus, with every field quoted and no evidence. Each tree runs in a process
 of its own, and the two take turns on the same rows. The exit status is 1 if this tree misses one of its limits.
 """
 
@@ -45,6 +45,7 @@ async def quoted_calls(dtype):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", default=release.RELEASE, metavar="COMMIT")
+    parser.add_argument("--corpus", choices=["requests", "receipts"], default="requests")
     parser.add_argument("--part", choices=["tune", "report"], default="report")
     parser.add_argument("--rows", type=int, default=175, help="the most rows to take")
     parser.add_argument("--at-once", type=int, default=16, help="how many calls a tree makes in one turn")
@@ -53,7 +54,7 @@ def main():
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     print(f"{contenders.setting()}, against {arguments.against}\n")
 
-    rows = data.requests(arguments.part, arguments.rows)
+    rows = getattr(data, arguments.corpus)(arguments.part, arguments.rows)
     values, costs = ([], []), (Counter(), Counter())
     with (
         release.unpacked(arguments.against) as old_tree,

@@ -6,6 +6,7 @@ import math
 import random
 import weakref
 from dataclasses import replace
+from unittest.mock import patch
 
 import anyio
 import pytest
@@ -23,7 +24,10 @@ DOWN = Reply(status=503, error="Down")
 
 
 def on_a_virtual_clock(main):
-    return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+    """trio runs the tasks that are ready in a random order, and a backoff has jitter. Both are seeded here."""
+    random.seed(0)
+    with patch.multiple("trio._core._run", _ALLOW_DETERMINISTIC_SCHEDULING=True, _r=random.Random(0)):
+        return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
 
 
 def run_map(*backends, prompts, **options):
@@ -319,8 +323,9 @@ def test_prompts_that_are_always_refused_do_not_each_hold_up_a_real_limit():
             async for delta in super().stream(request):
                 yield delta
 
-    # The first of them has a minute's priority, as it might be a long prompt under a limit on tokens.
-    assert run_with_bad_prompts(LimitedAndRefusing(TokenBucket(5, 1)), range(7, 400, 20), 400) <= 60 + 1.5 * 80
+    # The first of them has a minute's priority, as it might be a long prompt under a limit on tokens. None is near
+    # the end, where no later answer could show that it is bad, and it would wait for the limit to refill.
+    assert run_with_bad_prompts(LimitedAndRefusing(TokenBucket(5, 1)), range(7, 340, 20), 400) <= 60 + 1.5 * 80
 
 
 def test_a_long_prompt_waits_for_room_although_short_ones_are_never_refused():
