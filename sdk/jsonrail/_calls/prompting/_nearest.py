@@ -68,7 +68,7 @@ class Nearest(ExamplePool):
     def _pick(self, prompt: Prompt, task: Task | None, output: CompiledOutput, part_tokens: int | None) -> Examples:
         pool = self._read()
         picked = [
-            (row, Example(row.number, _turns(row.prompt), pool.answer_of(row, output), similarity))
+            (row, Example(row.number, row.turns(), pool.answer_of(row, output), similarity))
             for row, similarity in pool.most_like(Text.of(prompt), task.id if task else None, self.k)
         ]
         tokens = min(self.tokens, part_tokens // self.k) if part_tokens else self.tokens
@@ -116,6 +116,14 @@ class Row:
     text: Text
     #: Its excerpts so far, by their room.
     excerpts: dict[int, tuple[str, Any] | None] = field(default_factory=dict)
+
+    def turns(self) -> list[Message]:
+        """Return its messages. Text is kept, since a PDF takes long to read, but pictures would take much memory."""
+        return _turns(self.prompt) if self.text.has_media else self._kept_turns
+
+    @cached_property
+    def _kept_turns(self) -> list[Message]:
+        return _turns(self.prompt)
 
 
 class Pool:

@@ -226,8 +226,9 @@ class Merger:
         items = [offer.tree for offer in offers]
         if any(map(holds_rows, items)):
             return True
-        parts = [offer.spans[0] for offer in offers if spans_of(offer.tree)]
-        placed = [spans for spans in map(spans_of, items) if spans]
+        places = list(map(spans_of, items))
+        parts = [offer.spans[0] for offer, spans in zip(offers, places, strict=True) if spans]
+        placed = list(filter(None, places))
         rows = [commonest_line(spans, self._lines) for spans in placed]
         heights = [len({self._lines.at(span.start) for span in spans}) for spans in placed]
         steps = [below - row for row, below in pairwise(rows)]
