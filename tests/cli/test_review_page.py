@@ -140,6 +140,37 @@ def test_a_number_may_be_typed_as_a_page_prints_it(person):
         person.press("Escape")
 
 
+def test_a_date_may_be_typed_as_a_page_prints_it(person):
+    person.batch()
+    printed = dict.fromkeys(["25/12/2018", "12-25-2018", "2018/12/25", "Tue, Dec. 25th, 2018"], "2018-12-25")
+    printed |= dict.fromkeys(["4 March 2024", "4. MÄRZ 2024", "4 de marzo de 2024", "2024年3月4日"], "2024-03-04")
+    printed |= {"3.3.2024": "2024-03-03", "the 1st of May 2024": "2024-05-01"}
+    refused = {"3/4/2024": "may come first. Type 2024-03-04 or 2024-04-03", "25/12/18": "year with four digits"}
+    refused |= dict.fromkeys(["31 April 2024", "March 2024", "3-5 March 2024", "Jan Feb 2024", "1/2024/2025"], "as in")
+    for text, shown in (printed | refused).items():
+        person.go_to("/day")
+        person.press("e")
+        person.enter(text)
+        assert shown in person.page.inner_text(".jr-problem" if text in refused else '[data-pointer="/day"] .jr-value')
+        person.press("Escape")
+    assert person.save()["001"].value["day"] == "2024-05-01"
+
+
+def test_a_time_is_taken_only_if_the_clock_and_the_calendar_have_it(person):
+    formats = {"at": {"type": "string", "format": "time"}, "sent": {"type": "string", "format": "date-time"}}
+    write_job({"003": TEXTS["003"]}, {"type": "object", "properties": formats})
+    person.batch("--threshold", "1", answers={"003": {"at": "09:00:00Z", "sent": "2026-01-01T09:00:00Z"}})
+    right = {"at": "14:30:00+02:00", "sent": "2024-02-29T00:30:00+02:00"}
+    for key, wrong in [("at", "25:00:00"), ("sent", "2026-02-29T14:30:00"), ("sent", "2026-02-28T14:61:00")]:
+        person.go_to(f"/{key}")
+        person.press("e")
+        person.enter(wrong)
+        assert "Type it as in" in person.page.inner_text(".jr-problem")
+        person.press("Control+a")
+        person.enter(right[key])
+    assert person.save()["003"].value == right
+
+
 def test_the_reason_for_a_refusal_is_in_view_below_the_last_row(person):
     person.page.set_viewport_size({"width": 1200, "height": 500})
     person.batch()

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from jsonrail._evaluation._fields import ScoredField
 from jsonrail._evaluation._label import ABSENT, FORMAT, VERSION
+from jsonrail._sources import month_numbers
 from jsonrail._types._evidence import Evidence
 from jsonrail._types._label import Label
-from jsonrail_schema._for_sdk import dumps
+from jsonrail_schema._for_sdk import TYPES, dumps
 
 if TYPE_CHECKING:
     from jsonrail._pages import EvidenceView, Files
@@ -23,7 +24,6 @@ _MOST_SHOWN = 500
 _MOST_PICTURES = 200
 # While half of those are left, an answer also gets this many pages that have no doubtful value.
 _SPARE_PAGES = 3
-_JSON_TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,7 @@ def review_page(
         "version": VERSION,
         "job": _hash(job),
         "shapes": shapes,
+        "months": month_numbers() if any(shape["format"] == "date" for shape in shapes) else {},
         "labels": list(map(_label_data, labels)),
         "answers": [_answer_data(each, view, _hash(shapes)) for each, view in shown],
     }
@@ -127,7 +128,7 @@ def _shapes(root: ScoredField) -> list[dict[str, Any]]:
         return indexes[inner.nodes]
 
     def shape(each: ScoredField) -> dict[str, Any]:
-        types = [name for name in _JSON_TYPES if each.admits(name)]
+        types = [name for name in sorted(TYPES) if each.admits(name)]
         choices = [True, False] if set(types) - {"null"} == {"boolean"} else each.choices
         return {
             "types": types,

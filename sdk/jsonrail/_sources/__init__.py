@@ -1,7 +1,7 @@
 """Finds where a string, a number or a date stands in a source text. Nothing here does I/O."""
 
 from jsonrail._sources._conventions import likely_numbers
-from jsonrail._sources._dates import month_number, read_dates, read_datetimes, read_times, scan_dates
+from jsonrail._sources._dates import month_number, month_numbers, read_dates, read_datetimes, read_times, scan_dates
 from jsonrail._sources._numbers import read_numbers
 from jsonrail._sources._plain_text import Span
 from jsonrail._sources._source import MAX_SOURCE_LENGTH, Quotable, Source
@@ -14,6 +14,7 @@ __all__ = [
     "Span",
     "likely_numbers",
     "month_number",
+    "month_numbers",
     "read_dates",
     "read_datetimes",
     "read_iso_moment",

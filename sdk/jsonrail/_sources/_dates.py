@@ -225,11 +225,12 @@ def _real_dates(year: str, month: int, day: int) -> list[date]:
 
 def month_number(word: str) -> int | None:
     """Return the number of the month that a word names, if it names one."""
-    return _month_numbers().get(fold_word(word))
+    return month_numbers().get(fold_word(word))
 
 
 @cache
-def _month_numbers() -> dict[str, int]:
+def month_numbers() -> dict[str, int]:
+    """Return the number of each month by its names, which are folded."""
     from dateparser.languages.loader import default_loader
 
     numbers: dict[str, int] = {}

@@ -205,9 +205,9 @@ const listRow = () =>
   nearest(({ node, shape }) => node.kind === "list" || (node.json === "null" && blank(shape).kind !== "scalar"));
 
 const MOMENTS = new Map([
-  ["date", ["2026-01-31", /^\d{4}-\d\d-\d\d$/, (text) => `${text}T00:00Z`]],
-  ["time", ["14:30:00", /^\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?$/, (text) => `2000-01-01T${text}`]],
-  ["date-time", ["2026-01-31T14:30:00", /^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?$/, (text) => text]],
+  ["date", ["2026-01-31", /^\d{4}-\d\d-\d\d$/]],
+  ["time", ["14:30:00", /^\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?$/]],
+  ["date-time", ["2026-01-31T14:30:00", /^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?$/]],
 ]);
 
 /** Say how a row's value is typed: as a "choice", a "number", a "text", or as "json". */
@@ -227,30 +227,48 @@ function plainNumber(text) {
   return number.replace(/^(-?\d+),(\d\d?|\d{4,})$/, "$1.$2").replace(/^(-?)0+(?=\d)/, "$1");
 }
 
+/** Return a date as a page prints it, such as "25/12/2018" or "March 3rd, 2024", in ISO form. Any other text stays. */
+function plainDate(text) {
+  const words = text.normalize("NFKC").toLowerCase().match(/[\p{L}\p{M}]+/gu) ?? [];
+  const months = words.filter((word) => Object.hasOwn(data.months, word)).map((word) => String(data.months[word]));
+  const parts = [...months, ...(text.match(/\d+/g) ?? [])];
+  if (parts.length !== 3 || months.length > 1) return text;
+  const year = parts.find((part) => part.length === 4);
+  if (!year) throw new Error("Type the year with four digits, as in 2026-01-31.");
+  const [first, second] = parts.filter((_, index) => index !== parts.indexOf(year)).map((part) => part.padStart(2, "0"));
+  const isMonthFirst = months.length || parts[0] === year;
+  const readings = new Set([`${year}-${first}-${second}`, ...(isMonthFirst ? [] : [`${year}-${second}-${first}`])]);
+  const days = [...readings].filter(isRealDay);
+  if (days.length > 1) throw new Error(`The day or the month may come first. Type ${days.join(" or ")}.`);
+  return days[0] ?? text;
+}
+
+const isRealDay = (day) => new Date(day).toJSON()?.startsWith(day);
+
 /** Return the JSON of what a person has typed, or throw an error that tells them what to type. */
-function typedJson(text, row) {
+function typedJson(typed, row) {
   const kind = inputKind(row);
-  if (kind === "choice" || !text.trim()) return text.trim() || "null";
+  const text = typed.trim();
+  if (kind === "choice" || !text) return text || "null";
   if (kind === "number") {
     const digits = plainNumber(text);
     const isWhole = !row.shape.types.includes("number");
     if ((isWhole ? /^-?\d+$/ : /^-?\d+(\.\d+)?([eE][+-]?\d+)?$/).test(digits)) return digits;
-    throw new Error(isWhole ? "Type a whole number, such as 1234." : "Type a number, such as 1234.5.");
+    const wanted = isWhole ? "a whole number such as 1234" : "a number such as 1234.5";
+    throw new Error(`Type ${wanted}, with no mark between the thousands.`);
   }
   if (kind === "json") {
     const type = { list: "array", object: "object" }[treeOf(text, row.shape).kind];
-    if (type ? row.shape.types.includes(type) : row.node.kind === "scalar" || text.trim() === "null") return text;
+    if (type ? row.shape.types.includes(type) : row.node.kind === "scalar" || text === "null") return text;
     throw new Error("The output has no such value here.");
   }
-  if (MOMENTS.has(row.shape.format)) {
-    const [example, pattern, asMoment] = MOMENTS.get(row.shape.format);
-    const day = `${text.trim().slice(0, 10)}`;
-    const isRealDay = row.shape.format === "time" || new Date(day).toJSON()?.startsWith(day);
-    if (!(pattern.test(text.trim()) && isRealDay && new Date(asMoment(text.trim())).toJSON())) {
-      throw new Error(`Type it as in ${example}.`);
-    }
-  }
-  return JSON.stringify(text.trim());
+  const { format } = row.shape;
+  if (!MOMENTS.has(format)) return JSON.stringify(text);
+  const [example, pattern] = MOMENTS.get(format);
+  const moment = format === "date" ? plainDate(text) : text;
+  const whole = format === "time" ? `2000-01-01T${moment}` : moment;
+  if (pattern.test(moment) && isRealDay(whole.slice(0, 10)) && new Date(whole).toJSON()) return JSON.stringify(moment);
+  throw new Error(`Type it as in ${example}.`);
 }
 
 function startEditing(draft) {
