@@ -256,6 +256,26 @@ def test_only_marked_rows_count_where_there_is_nothing_to_compare_with(batch, se
     assert {each["code"] for request in server.requests[asked:] for each in shown_answers(request)} == {"0077"}
 
 
+@pytest.mark.parametrize(
+    ("flags", "lines"),
+    [
+        ([], {"lines": '[{"product": "salt", "count": 5}]'}),
+        (["--csv-rows", "/lines"], {"lines.product": "salt", "lines.count": "5"}),
+    ],
+)
+def test_a_table_whose_rows_have_all_failed_can_be_filled_in(run, flags, lines):
+    write_job()
+    typed = {"code": "0077", "day": "2026-02-01", "total": "3.142", "unit": "mW", "paid": "true", **lines}
+    with ScriptedServer("{}", dialect="vllm") as server:
+        job = "batch", "in.jsonl", "out.jsonl", "-s", "schema.json", "--base-url", server.base_url, "--evidence"
+        assert run(*job, "--csv", "values.csv", *flags).exit_code == 1
+        assert list(read_rows()[0]) == ["id", "error", *typed, "checked", "original"]
+        edit({}, typed | {"checked": "x"}, {})
+        done = run(*job, "--csv", "values.csv", *flags, "--labels", "values.csv")
+    assert "1 wholly checked, and 0 in part" in done.stderr
+    assert cells(*typed) == [("",) * len(typed), tuple(typed.values()), ("",) * len(typed)]
+
+
 def test_a_deleted_item_may_be_the_only_correction(batch):
     batch("--csv-rows", "/lines")
     write_rows([row for row in read_rows() if row["lines.product"] != "gold"])

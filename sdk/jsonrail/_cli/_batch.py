@@ -140,7 +140,8 @@ def batch(
                     totals.notes += review.calibrate(precision)
                 totals.notes += review.lines(has_confidences=has_confidences, has_examples=bool(examples))
                 if table:
-                    layout = Table(inputs.columns, items_at, is_for_review=has_confidences or bool(labels))
+                    blank = None if totals.succeeded else compile_output(output).tree
+                    layout = Table(inputs.columns, items_at, blank, is_for_review=has_confidences or bool(labels))
                     if kept := write_table(table, lambda: layout.rows(review.answers()), layout.last):
                         is_read = any(path.samefile(table) for path in label_paths)
                         advice = "" if is_read else f" Its corrections are not in the new table: add --labels {kept}."

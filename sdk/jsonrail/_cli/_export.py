@@ -13,14 +13,17 @@ import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
+from itertools import islice
 from typing import Any
 
 from jsonrail._bulk._row import Row
 from jsonrail._cli._inputs import text_hash
 from jsonrail._cli._reviewed import Reviewed
 from jsonrail._evaluation._label import ABSENT, holders
+from jsonrail._outputs._walker import member_nodes, nodes_at
 from jsonrail._printable import json_line
-from jsonrail_schema._for_sdk import child_pointer, exact_number, split_pointer
+from jsonrail._strategies.parts._schemas import fields_of
+from jsonrail_schema._for_sdk import Node, child_pointer, exact_number, split_pointer
 
 #: A column's name, the pointer of its value, and that value.
 Cell = tuple[str, str, Any]
@@ -28,6 +31,8 @@ Cell = tuple[str, str, Any]
 #: It gives the version of the encoding, and keeps a spreadsheet from reading the cell as a number or a formula.
 _PREFIX = "jr1_"
 _LONGEST_ORIGINAL = 100_000_000
+#: Types that refer to each other can have millions of paths.
+_MOST_BLANK_COLUMNS = 1_000
 
 
 @dataclass(frozen=True)
@@ -69,12 +74,17 @@ def own_column(name: str, input_columns: Collection[str]) -> str:
 class Table:
     """The layout of one table. A column's name holds for all its rows, whichever columns a row's own input has."""
 
-    def __init__(self, input_columns: Collection[str], items_at: str | None, *, is_for_review: bool) -> None:
+    def __init__(
+        self, input_columns: Collection[str], items_at: str | None, blank: Node | None, *, is_for_review: bool
+    ) -> None:
+        """The answers' values make the columns. Where there are none, the schema `blank` gives some to fill in."""
         self._items_at = items_at
         self._error, self._doubtful = (own_column(name, input_columns) for name in ("error", "doubtful"))
         #: The columns that come after those of the values.
         self.last = [own_column(name, input_columns) for name in ("checked", "original") if is_for_review]
         self._taken = {"id", *input_columns, self._error, self._doubtful, *self.last}
+        paths = islice(_declared_paths(blank, items_at), _MOST_BLANK_COLUMNS) if blank else ()
+        self._blank = dict.fromkeys(self._heading(".".join(path) or "value") for path in paths)
 
     def rows(self, answers: Iterable[tuple[Row, Reviewed]]) -> Iterator[dict[str, Any]]:
         for source, answer in answers:
@@ -95,10 +105,9 @@ class Table:
             if index is not None and self._items_at is not None:
                 item = child_pointer(self._items_at, index)
                 own = list(_cells(items[index], ".".join(split_pointer(self._items_at)), item))
-            row = start | ({self._doubtful: findings.doubtful(item)} if answer.has_evidence else {})
+            row = start | ({self._doubtful: findings.doubtful(item)} if answer.has_evidence else {}) | self._blank
             for name, pointer, value in (*shared, *own):
-                # A field may have the name of one of the input's columns, which can hold its expected value.
-                name = f"value.{name}" if name.lower() in self._taken else name
+                name = self._heading(name)
                 row[name] = value
                 if findings.pages:
                     row[f"{name}.page"] = " ".join(map(str, sorted(findings.pages.get(pointer, ()))))
@@ -110,6 +119,18 @@ class Table:
                 )
                 row |= zip(self.last, ("yes" if is_complete else None, original.encoded()), strict=True)
             yield row
+
+    def _heading(self, name: str) -> str:
+        """A field may have the name of one of the input's columns, which can hold its expected value."""
+        return f"value.{name}" if name.lower() in self._taken else name
+
+
+def _declared_paths(schema: Node, items_at: str | None) -> Iterator[tuple[str, ...]]:
+    for path in fields_of(schema):
+        if child_pointer("", *path) == items_at:
+            yield from fields_of(Node(any_of=tuple(member_nodes(nodes_at(schema, path), 0))), path)
+        else:
+            yield path
 
 
 def _cells(value: Any, name: str, pointer: str) -> Iterator[Cell]:
