@@ -225,3 +225,8 @@ def test_mistakes_are_named_at_once(arguments):
         Remote(**{"model": "m", **arguments})
     assert raised.value.hint
     assert KEY not in str(raised.value)
+
+
+def test_an_address_without_a_model_says_how_to_find_its_name():
+    with pytest.raises(ConfigError, match=r"(?s)needs the model's name.*jsonrail probe"):
+        Remote(base_url="http://127.0.0.1:8080")

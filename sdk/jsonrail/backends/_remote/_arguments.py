@@ -39,7 +39,8 @@ def checked(arguments: Arguments) -> Arguments:
     """Raise a `ConfigError` for a mistake. The mappings are copied, so later changes to them reach no `replace`."""
     model, max_connections = arguments["model"], arguments["max_connections"]
     if not (isinstance(model, str) and model.strip()):
-        raise ConfigError("Remote needs the model's name.", hint='Write Remote("my-model", base_url=...).')
+        hint = 'Write Remote("my-model", base_url=...). `jsonrail probe URL` lists the models of a server.'
+        raise ConfigError("Remote needs the model's name.", hint=hint)
     if "://" in model:
         raise ConfigError("The model's name is a URL.", hint='Write Remote("my-model", base_url="http://...").')
     if not (isinstance(max_connections, int) and max_connections >= 1):

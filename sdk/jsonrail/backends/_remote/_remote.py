@@ -105,7 +105,7 @@ class Remote(Backend):
     """A model behind an HTTP API.
 
     Args:
-        model: The model's name. On Azure, the deployment's name.
+        model: The model's name, which is required. On Azure, the deployment's name.
         base_url: By default, the dialect's environment variable, and then its usual address.
         api_key: A string or a `SecretStr`. By default, the dialect's environment variable; `""` sends none. For tokens
             that expire, pass a function, sync or async, which is called before each request.
@@ -130,7 +130,7 @@ class Remote(Backend):
 
     def __init__(
         self,
-        model: str,
+        model: str = "",
         *,
         base_url: str | None = None,
         api_key: Key | KeyFunction | None = None,
