@@ -24,6 +24,11 @@ def test_the_whole_api_imports_without_the_heavy_packages():
     assert {"torch", "transformers", "llguidance", "openai", "httpx", "jsonschema", "rich", "click"}.isdisjoint(loaded)
 
 
+def test_no_late_import_can_deadlock_with_one_in_another_thread():
+    assert "before rapidfuzz" in python("-m", "tests.support.late_imports", "from rapidfuzz.fuzz import ratio")
+    assert python("-m", "tests.support.late_imports") == ""
+
+
 def test_the_schema_tools_never_import_the_sdk():
     assert "jsonrail" not in python("-c", "import sys; from jsonrail_schema import *; print(*sys.modules)").split()
 

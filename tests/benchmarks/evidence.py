@@ -18,7 +18,7 @@ from pathlib import Path
 import anyio
 
 from jsonrail import Choice, Client, Local, OutputError, Timeouts
-from jsonrail._evidence import gather_evidence
+from jsonrail._evidence._gather import gather_evidence
 from jsonrail._outputs._output import compile_output
 from jsonrail._sources import Source
 from jsonrail.backends import Backend

@@ -10,7 +10,8 @@ import pytest
 from pydantic import BaseModel
 
 from jsonrail import Tag, Tagged
-from jsonrail._evidence import gather_evidence, most_agreed
+from jsonrail._evidence._agreement import most_agreed
+from jsonrail._evidence._gather import gather_evidence
 from jsonrail._outputs._output import compile_output
 from jsonrail._sources import Source
 from jsonrail.backends import TokenLogprob

@@ -24,7 +24,7 @@ from typing import Any
 from jsonrail._evaluation._fields import ScoredField
 from jsonrail._evaluation._label import touched
 from jsonrail._evaluation._labels import LabelledFields
-from jsonrail._evidence import pair_items
+from jsonrail._evidence._agreement import pair_items
 from jsonrail._types._evidence import Evidence
 from jsonrail._types._label import Label
 from jsonrail_schema._for_sdk import child_pointer, split_pointer

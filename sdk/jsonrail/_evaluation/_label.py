@@ -10,7 +10,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
 
-from jsonrail._evidence import pair_items
+from jsonrail._evidence._agreement import pair_items
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._label import Label, places
 from jsonrail_schema._for_sdk import child_pointer, equality_key, exact_number

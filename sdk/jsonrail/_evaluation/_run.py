@@ -19,7 +19,7 @@ from jsonrail._evaluation._judging import Judge, Verdict
 from jsonrail._evaluation._labels import LabelledFields
 from jsonrail._evaluation._report import JudgedCall, ModelReport, make_report
 from jsonrail._evaluation._tables import as_text
-from jsonrail._evidence import field_digests
+from jsonrail._evidence._identity import field_digests
 from jsonrail._outputs._json_data import json_data
 from jsonrail._outputs._output import compile_output
 from jsonrail._types._errors import ConfigError

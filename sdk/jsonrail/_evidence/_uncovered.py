@@ -18,7 +18,7 @@ from decimal import Decimal
 from functools import cached_property
 from itertools import groupby
 
-from rapidfuzz.distance import Indel
+from rapidfuzz import distance
 
 from jsonrail._evidence._rows import Lines, commonest_line
 from jsonrail._evidence._trees import Tree, holds_rows, leaves_of, spans_of, subtrees
@@ -282,4 +282,5 @@ class _Table:
 def _is_like(shape: Shape, known: Sequence[Shape]) -> bool:
     if shape in known:
         return True
-    return len(shape) >= _LONG_SHAPE and _FIGURE in shape and any(Indel.distance(shape, each) <= 2 for each in known)
+    distances = (distance.Indel.distance(shape, each) for each in known)
+    return len(shape) >= _LONG_SHAPE and _FIGURE in shape and any(each <= 2 for each in distances)

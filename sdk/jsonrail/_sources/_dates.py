@@ -231,11 +231,11 @@ def month_number(word: str) -> int | None:
 @cache
 def month_numbers() -> dict[str, int]:
     """Return the number of each month by its names, which are folded."""
-    from dateparser.languages.loader import default_loader
+    from dateparser import languages
 
     numbers: dict[str, int] = {}
     for language in _LANGUAGES:
-        names = default_loader.get_locale(language).info
+        names = languages.default_loader.get_locale(language).info
         for number, month in enumerate(_MONTHS, 1):
             for name in names[month]:
                 numbers.setdefault(fold_word(name), number)
@@ -298,9 +298,9 @@ def has_unread_zone(text: str, time_place: Span) -> bool:
 @cache
 def _zone_abbreviations() -> set[str]:
     """dateparser has one offset for each of these, although many stand for several zones."""
-    from dateparser.timezones import timezone_info_list
+    from dateparser import timezones
 
-    return {zone[0] for group in timezone_info_list for zone in group["timezones"]}
+    return {zone[0] for group in timezones.timezone_info_list for zone in group["timezones"]}
 
 
 def pair_dates_with_times(

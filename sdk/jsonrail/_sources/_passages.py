@@ -105,7 +105,7 @@ class PassageIndex:
         return max(matches, key=lambda match: match[1], default=None)
 
     def _nearest_by_ends(self, passage: list[str]) -> tuple[Span, float] | None:
-        from rapidfuzz.fuzz import ratio
+        from rapidfuzz import fuzz
 
         head = self._nearest(passage[:_MAX_FUZZY_WORDS])
         tail = self._nearest(passage[-_MAX_FUZZY_WORDS:])
@@ -115,7 +115,7 @@ class PassageIndex:
         if not 0 < span.end - span.start <= 2 * len(" ".join(passage)):
             return None
         found = Words(Tokens(self._words.tokens.text[span.start : span.end])).keys
-        return span, ratio(" ".join(passage), " ".join(found)) / 100
+        return span, fuzz.ratio(" ".join(passage), " ".join(found)) / 100
 
     def _likely_starts(self, passage: list[str]) -> list[int]:
         """Return the positions at which the passage would begin if one of its rare words were in place."""
@@ -132,13 +132,13 @@ class PassageIndex:
 
     def _match_near(self, passage: list[str], first: int) -> tuple[Span, float]:
         """Move the two ends of a guessed place, one after the other, to where the text is most like the passage."""
-        from rapidfuzz.fuzz import ratio
+        from rapidfuzz import fuzz
 
         keys, wanted = self._words.keys, "".join(passage)
         slack = 2 + len(passage) // 8
 
         def similarity(first: int, stop: int) -> float:
-            return float(ratio(wanted, "".join(keys[first:stop]))) / 100
+            return float(fuzz.ratio(wanted, "".join(keys[first:stop]))) / 100
 
         def around(index: int, low: int, high: int) -> range:
             index = min(max(index, low), high)
@@ -150,15 +150,14 @@ class PassageIndex:
         return self._words.span(first, stop), similarity(first, stop)
 
     def _similar_word(self, word: str) -> str | None:
-        from rapidfuzz.fuzz import ratio
-        from rapidfuzz.process import extractOne
+        from rapidfuzz import fuzz, process
 
         if len(word) <= _AFFIX_LENGTH:
             return None
         choices: list[str] = []
         for affix in _affixes(word):
             choices += self._words_by_affix.get(affix, [])[:_MAX_SIMILAR_WORDS]
-        best = extractOne(word, choices, scorer=ratio, score_cutoff=_MIN_WORD_SIMILARITY)
+        best = process.extractOne(word, choices, scorer=fuzz.ratio, score_cutoff=_MIN_WORD_SIMILARITY)
         return best[0] if best else None
 
     @cached_property

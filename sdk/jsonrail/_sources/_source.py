@@ -269,14 +269,14 @@ def _is_alike_by_chance(text: str, passage: str) -> bool:
     A short word may only rhyme, as "some" does with "Rome". A run of words may owe its likeness to words that have
     nothing to do with the text, as "movies in the" does beside "movie type".
     """
-    from rapidfuzz.fuzz import ratio
+    from rapidfuzz import fuzz
 
     if len(text) == len(passage) <= _SHORT_WORD and (text + passage).isascii():
         return text[0].lower() != passage[0].lower()
     own, words = ([key for key in Tokens(plain(each)).keys if key.isalnum()] for each in (text, passage))
     if not len(own) < len(words) <= _SHORT_RUN:
         return False
-    alike = [word for word in words if word in "".join(own) or any(ratio(word, each) > _LIKE_WORD for each in own)]
+    alike = [word for word in words if word in "".join(own) or any(fuzz.ratio(word, each) > _LIKE_WORD for each in own)]
     return len(alike) < len(words) / 2
 
 

@@ -23,7 +23,7 @@ def check_calibration(calibration: Calibration | None, output: CompiledOutput, e
     """Raise if a calibration was fitted for another output, or for another model than the first."""
     if calibration is None:
         return
-    from jsonrail._evidence import field_digests
+    from jsonrail._evidence._identity import field_digests
 
     if (model := _model_of(endpoints[0])) != calibration.model:
         raise ConfigError(f"The calibration is for the model {calibration.model}, not {model}.", hint=_HINT)
@@ -73,7 +73,8 @@ def _lacks_logprobs(table: FeatureTable, calibration: Calibration) -> bool:
 
 
 def _features(answer: Answer) -> dict[str, Features]:
-    from jsonrail._evidence import ShownExample, gather_features
+    from jsonrail._evidence._features import gather_features
+    from jsonrail._evidence._precedents import ShownExample
 
     question = answer.question
     return gather_features(

@@ -103,7 +103,7 @@ async def _ask(question: Question, endpoint: Endpoint, failed: list[Attempt]) ->
 
 def _compared(second: Answer, first: Answer, doubts: set[str]) -> Answer:
     """Note for each value whether both models gave it. Overruling a value that was not doubtful is a conflict."""
-    from jsonrail._evidence import agreement_by_pointer
+    from jsonrail._evidence._gather import agreement_by_pointer
 
     assert first.evidence is not None
     assert second.evidence is not None

@@ -55,7 +55,7 @@ def _with_doubts(answer: Answer, pointers: Iterable[str]) -> Answer:
 
 def gathered(answer: Answer, other_samples: Sequence[Answer] = ()) -> dict[str, Evidence]:
     """Return the evidence for each scalar of an answer. It may take seconds."""
-    from jsonrail._evidence import gather_evidence
+    from jsonrail._evidence._gather import gather_evidence
     from jsonrail._sources import Span
 
     files = answer.question.files

@@ -30,7 +30,7 @@ async def _best_of_samples(question: Question, endpoints: Sequence[Endpoint]) ->
 
     A sample that fails has no vote. If all of them fail, the first one's error is raised.
     """
-    from jsonrail._evidence import most_agreed
+    from jsonrail._evidence._agreement import most_agreed
 
     answers: dict[int, Answer] = {}
     errors: dict[int, JsonrailError] = {}

@@ -47,7 +47,7 @@ class SecondRequest:
         reply = self._reply()
         if reply is None or not reply.logprobs:
             return misses
-        from jsonrail._evidence import logprobs_by_pointer
+        from jsonrail._evidence._alignment import logprobs_by_pointer
 
         places = {str(number): miss.place for number, miss in enumerate(misses) if not miss.has_trace}
         logprobs = logprobs_by_pointer(reply.logprobs, reply.text, reply.reasoning, places)
