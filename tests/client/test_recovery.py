@@ -9,6 +9,7 @@ from jsonrail import Client, Grammar, Regex, Tag, Tagged, Timeouts
 from jsonrail._calls.recovery import _endpoint
 from jsonrail.backends import JsonObject, JsonSchema, Profile
 from jsonrail.testing import Reply, ScriptedBackend
+from tests.support.live import modes_of
 from tests.support.models import FAILS_VALIDATOR, GOOD, HERO, WRONG_ENUM, Hero
 
 pytestmark = pytest.mark.anyio
@@ -19,15 +20,11 @@ DOWN = Reply(status=503, error="Try later")
 VLLM = Profile("vllm", frozenset({JsonSchema, JsonObject}), keeps_compiling=True)
 
 
-def modes(outcome):
-    return [attempt.mode for attempt in outcome.attempts]
-
-
 async def test_an_invalid_reply_is_shown_to_the_model_with_the_validators_words():
     backend = ScriptedBackend(FAILS_VALIDATOR, GOOD)
     result = await Client(backend).generate("Go", Hero)
     *_, reply, complaint = backend.requests[1].messages
-    assert (result.value, modes(result)) == (HERO, ["full", "full"])
+    assert (result.value, modes_of(result)) == (HERO, ["full", "full"])
     assert reply == {"role": "assistant", "content": FAILS_VALIDATOR}
     assert "a name starts with a capital" in complaint["content"]
 
@@ -42,10 +39,10 @@ async def test_giving_up_carries_every_attempt():
 async def test_refusals_step_down_cost_no_attempt_and_are_remembered():
     backend = ScriptedBackend(REFUSAL, REFUSAL, REFUSAL, '{"n": 1}', _profile=VLLM)
     client = Client(backend, max_attempts=1, schema_in_prompt=False)
-    assert modes(await client.generate("Go", BOUNDED)) == ["full", "structure", "json", "prompt"]
+    assert modes_of(await client.generate("Go", BOUNDED)) == ["full", "structure", "json", "prompt"]
     assert "at least 1" in backend.requests[-1].messages[-1]["content"]
-    assert modes(await client.generate("Go", BOUNDED)) == ["prompt"]
-    assert modes(await client.generate("Go", {**BOUNDED, "properties": {"n": {"const": 1}}})) == ["full"]
+    assert modes_of(await client.generate("Go", BOUNDED)) == ["prompt"]
+    assert modes_of(await client.generate("Go", {**BOUNDED, "properties": {"n": {"const": 1}}})) == ["full"]
 
 
 async def test_a_refusal_that_was_not_about_the_schema_is_not_remembered():
@@ -53,7 +50,7 @@ async def test_a_refusal_that_was_not_about_the_schema_is_not_remembered():
     client = Client(ScriptedBackend(*[bad_request] * 4, '{"n": 1}', _profile=VLLM))
     with pytest.raises(jsonrail.ServerError):
         await client.structured("Go", BOUNDED)
-    assert modes(await client.generate("Go", BOUNDED)) == ["full"]
+    assert modes_of(await client.generate("Go", BOUNDED)) == ["full"]
 
 
 async def test_the_whole_schema_is_enforced_on_every_rung():
@@ -66,21 +63,21 @@ async def test_the_whole_schema_is_enforced_on_every_rung():
 async def test_a_server_that_ignores_the_constraint_is_named(text):
     with pytest.raises(jsonrail.ConstraintIgnored, match="sloppy ignored the constraint") as caught:
         await Client(ScriptedBackend(text, name="sloppy")).structured("Go", Hero)
-    assert modes(caught.value)[:2] == ["full", "json"]
+    assert modes_of(caught.value)[:2] == ["full", "json"]
 
 
 async def test_a_compiling_server_never_gets_a_timed_out_constraint_again():
     backend = ScriptedBackend(Reply(fault="stall"), '{"n": 1}', _profile=VLLM)
     client = Client(backend, timeouts=Timeouts(first_token=0.3))
-    assert modes(await client.generate("Go", BOUNDED)) == ["full", "structure"]
-    assert modes(await client.generate("Go", BOUNDED)) == ["structure"]
+    assert modes_of(await client.generate("Go", BOUNDED)) == ["full", "structure"]
+    assert modes_of(await client.generate("Go", BOUNDED)) == ["structure"]
 
 
 @pytest.mark.parametrize("runaway", [Reply('{"n":', tail="\n \t"), Reply('{"n": 1', tail="0000")])
 @pytest.mark.parametrize(("takes", "mode"), [({Grammar}, "grammar"), ({Regex}, "grammar"), (set(), "structure")])
 async def test_a_runaway_gets_fixed_separators_where_the_server_takes_them(runaway, takes, mode):
     backend = ScriptedBackend(runaway, '{"n": 1}', _profile=Profile("vllm", frozenset({JsonSchema, *takes})))
-    assert modes(await Client(backend).generate("Go", BOUNDED)) == ["full", mode]
+    assert modes_of(await Client(backend).generate("Go", BOUNDED)) == ["full", mode]
     assert type(backend.requests[1].constraint) in (takes or {JsonSchema})
 
 
@@ -207,7 +204,7 @@ async def test_a_resting_backend_is_still_the_last_resort():
 async def test_what_a_grammar_can_produce_is_no_sign_that_it_was_ignored(target, reply):
     profile = Profile(target, frozenset({JsonSchema}), loose_enum_case=target == "anthropic")
     client = Client(ScriptedBackend(reply, GOOD, _profile=profile))
-    assert modes(await client.generate("Go", Hero)) == ["full", "full"]
+    assert modes_of(await client.generate("Go", Hero)) == ["full", "full"]
 
 
 @pytest.mark.parametrize("replies", [[FAILS_VALIDATOR], [FAILS_VALIDATOR, "[]"] * 3, [LOOP]])
@@ -235,7 +232,7 @@ async def test_a_first_bad_reply_is_stopped_at_once_and_the_second_is_told_all_i
 @pytest.mark.parametrize(("takes", "mode"), [({Grammar}, "grammar"), ({Regex}, "grammar"), (set(), "full")])
 async def test_a_retry_carries_the_constraint_that_only_the_client_checked(takes, mode):
     backend = ScriptedBackend('"Ticket"', '"Tick"', _profile=Profile("vllm", frozenset({JsonSchema, *takes})))
-    assert modes(await Client(backend).generate("Go", {"type": "string", "maxLength": 4})) == ["full", mode]
+    assert modes_of(await Client(backend).generate("Go", {"type": "string", "maxLength": 4})) == ["full", mode]
     if takes == {Regex}:
         pattern = backend.requests[1].constraint.pattern
         assert (bool(re.fullmatch(pattern, '"Tick"')), bool(re.fullmatch(pattern, '"Ticket"'))) == (True, False)
@@ -258,5 +255,5 @@ async def test_a_function_that_has_run_is_not_run_for_another_reply():
 async def test_tags_that_a_server_refuses_are_sent_as_a_grammar():
     backend = ScriptedBackend(REFUSAL, f"<h>{GOOD}</h>", _profile=Profile("vllm", frozenset({Tagged, Grammar})))
     result = await Client(backend).generate("Go", Tagged(Tag("<h>", Hero, "</h>")))
-    assert (modes(result), result.value.spans[0].value) == (["full", "grammar"], HERO)
+    assert (modes_of(result), result.value.spans[0].value) == (["full", "grammar"], HERO)
     assert backend.requests[1].constraint.syntax == "gbnf"

@@ -156,12 +156,13 @@ def test_a_first_row_that_was_taken_for_a_header_does_not_come_twice():
     assert result.value == {"rows": rows}
 
 
+def groups_in(text):
+    return {"groups": [statement_in(piece) for piece in re.split(r"(?=Account:)", text) if "4 May" in piece]}
+
+
 def test_a_group_of_rows_that_a_cut_goes_through_is_one_group():
     groups = [{"account": f"A-{n}", "rows": ROWS[40 * n : 40 * n + 40]} for n in range(3)]
     text = "\n\n".join(f"Account: A-{n}\n{HEADER}\n" + "\n".join(LINES[40 * n : 40 * n + 40]) for n in range(3))
-
-    def groups_in(text):
-        return {"groups": [statement_in(piece) for piece in re.split(r"(?=Account:)", text) if "4 May" in piece]}
 
     schema = object_of(groups=list_of(account=TEXT, rows=list_of(payee=TEXT, amount=NUMBER)))
     result, _ = generate(Document.from_pages([text]), schema, reader(groups_in), part_tokens=90)
@@ -172,9 +173,6 @@ def test_a_group_of_rows_that_a_cut_goes_through_is_one_group():
 @pytest.mark.parametrize(("heading", "doubtful"), [("# Statement\n\n", []), ("", ["/groups"])], ids=["heading", "none"])
 def test_groups_with_equal_values_of_their_own_stay_apart(heading, doubtful, part_tokens):
     pages = [f"{heading}Account: A-17\n\n{HEADER}\n" + "\n".join(LINES[n : n + 12]) for n in (0, 12, 24)]
-
-    def groups_in(text):
-        return {"groups": [statement_in(piece) for piece in re.split(r"(?=Account:)", text) if "4 May" in piece]}
 
     schema = object_of(groups=list_of(account=TEXT, rows=list_of(payee=TEXT, amount=NUMBER)))
     result, _ = generate(Document.from_pages(pages), schema, reader(groups_in), part_tokens=part_tokens)
