@@ -21,7 +21,7 @@ from jsonrail_schema._rewrite._encode import ClassFields
 from jsonrail_schema._rewrite._events import WireError
 from jsonrail_schema._rewrite._formats import format_hint
 from jsonrail_schema._rewrite._sketch import sketch
-from jsonrail_schema._rewrite._targets import TARGETS, Target
+from jsonrail_schema._rewrite._targets import TARGETS, Target, rules_of
 from jsonrail_schema._rewrite._written_branches import BranchChoice, BranchRecorder
 from jsonrail_schema._values._prefixes import shared_length
 from jsonrail_schema._values._values import (
@@ -36,7 +36,9 @@ from jsonrail_schema._values._values import (
     exact_number,
     feed_value,
     is_multiple,
+    member_at,
     members_of,
+    scalars_of,
     split_pointer,
     type_of,
 )

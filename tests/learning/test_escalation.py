@@ -7,6 +7,8 @@ import pytest
 from pydantic import BaseModel
 
 from jsonrail import Client, ConfigError, Document, Remote, SyncClient, Task, Timeouts, Usage
+from jsonrail._calls._question import Question
+from jsonrail._types._options import Settings
 from jsonrail.testing import Reply, ScriptedBackend, ScriptedServer
 
 pytestmark = pytest.mark.anyio
@@ -97,6 +99,14 @@ async def test_the_total_deadline_covers_both_models():
     small, large = models(Reply(INVENTED, wait=1), Reply(RIGHT, wait=2.5))
     result = await Client(small, escalate=large, timeouts=Timeouts(total=3)).generate(TEXT, Receipt)
     assert (result.value.total, result.escalated) == (Decimal("99.10"), True)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "total", "shared"),
+    [(TEXT, 900, 900), (Document.from_pages([TEXT]), 60, 60), (Document.from_pages([TEXT]), 900, None)],
+)
+def test_a_document_has_the_default_total_for_each_request(prompt, total, shared):
+    assert Question.of(prompt, Receipt, Settings(timeouts=Timeouts(total=total))).total_timeout == shared
 
 
 async def test_only_the_first_model_gives_several_samples():

@@ -213,3 +213,8 @@ _RULES = {
     ),
 }
 TARGETS = {name: replace(rules, name=name) for name, rules in _RULES.items()}
+
+
+def rules_of(target: str | Target) -> Target:
+    """The rules of a target that may be given by its name, which is known to exist."""
+    return TARGETS[target] if isinstance(target, str) else target

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple, Protocol
 
@@ -42,6 +42,22 @@ def type_of(value: Any) -> str:
 def members_of(container: dict[str, Any] | list[Any]) -> Iterable[tuple[Any, Any]]:
     """The keys of an object or the indexes of an array, each with its value."""
     return container.items() if isinstance(container, dict) else enumerate(container)
+
+
+def scalars_of(value: Any) -> Iterator[Any]:
+    """The scalars of a value in their order, without its nulls."""
+    if isinstance(value, dict | list):
+        for _, member in members_of(value):
+            yield from scalars_of(member)
+    elif value is not None:
+        yield value
+
+
+def member_at(value: Any, keys: Iterable[str]) -> Any:
+    """What these keys lead to through objects, or None if nothing stands there."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value
 
 
 def _scientific(number: Number) -> tuple[str, int]:

@@ -17,7 +17,7 @@ from jsonrail._outputs._output import compile_output
 from jsonrail._threads._caller import on_caller
 from jsonrail._types._errors import ConfigError, InvalidOutput
 from jsonrail._types._guard_options import GuardOptions
-from jsonrail._types._options import ExamplePool, Settings, Task
+from jsonrail._types._options import ExamplePool, Settings, Task, Timeouts
 from jsonrail._types._prompts import Message, Prompt
 
 if TYPE_CHECKING:
@@ -101,6 +101,12 @@ class Question:
             prefers_doubt=self.settings.gathers_evidence,
             track_positions=self.settings.gathers_evidence,
         )
+
+    @property
+    def total_timeout(self) -> float | None:
+        """The seconds for all its requests together. The default suits one request, so a document has it for each."""
+        total = self.settings.timeouts.total
+        return None if self.material and total == Timeouts().total else total
 
     async def objection_to(self, value: Any) -> InvalidOutput | None:
         """Run the caller's `check` on a valid value, and return its objection if it has one."""

@@ -28,7 +28,7 @@ from jsonrail._evaluation._fields import ScoredField
 from jsonrail._evaluation._label import ABSENT, holders, paired
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._label import Label, places
-from jsonrail_schema._for_sdk import abbreviate, child_pointer, equality_key
+from jsonrail_schema._for_sdk import abbreviate, child_pointer, equality_key, member_at
 
 _MARKS = dict.fromkeys(["x", "y", "yes", "ok", "true", "1", "\u2713", "\u2714"], True)
 _MARKS |= dict.fromkeys(["", "n", "no", "false", "0"], False)
@@ -195,11 +195,11 @@ class Corrections:
     def _as_shown(self, answer: Any) -> Any:
         """Return as much of an answer as the table has columns for."""
         columns = self._columns
-        shown = {place: _member(answer, place) for place in _outside_item(columns.fields)}
+        shown = {place: member_at(answer, place) for place in _outside_item(columns.fields)}
         if columns.items_at is not None:
             shown[columns.items_at] = [
-                nested({place: _member(item, place) for place in _in_item(columns.fields)})
-                for item in _member(answer, columns.items_at) or ()
+                nested({place: member_at(item, place) for place in _in_item(columns.fields)})
+                for item in member_at(answer, columns.items_at) or ()
             ]
         return nested(shown)
 
@@ -213,7 +213,7 @@ class Corrections:
         is_added_item = self._columns.items_at is not None and not row.original
         for place, cell in row.cells.items():
             is_confirmed = row.is_checked and is_filled and (ITEM in place or not is_added_item)
-            before = row.written.get(place) if row.original else _member(stored, place)
+            before = row.written.get(place) if row.original else member_at(stored, place)
             if cell or place in row.written or is_confirmed or (before is not None and not is_added_item):
                 try:
                     yield place, self.cells.read(cell, self._columns.fields[place], source, before)
@@ -276,12 +276,6 @@ def _earlier_checks(row: _Row) -> tuple[list[str], list[str]]:
     item = child_pointer(original.items_at, original.index)
     outside = [pointer for pointer in original.checked if item not in holders(pointer)]
     return outside, [pointer.removeprefix(item) for pointer in original.checked if item in holders(pointer)]
-
-
-def _member(value: Any, place: Place) -> Any:
-    for key in place:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
 
 
 def _changes(new: Any, old: Any, pointer: str) -> Iterator[str]:

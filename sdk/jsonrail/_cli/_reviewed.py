@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from jsonrail._bulk.store._file import Record
+from jsonrail._bulk.store._records import threshold_of
 from jsonrail._evaluation._label import ABSENT, Overlay
-from jsonrail._types._evidence import DEFAULT_THRESHOLD
 from jsonrail._types._label import Label, places
 
 
@@ -18,9 +18,9 @@ class Reviewed:
         """Without a `threshold`, the record's own holds."""
         self.record = record
         self.label = label
-        own = record.get("threshold", DEFAULT_THRESHOLD)
+        own = threshold_of(record)
         #: It is infinite under a calibration that accepts nothing.
-        self.threshold = float(math.inf if own is None else own) if threshold is None else threshold
+        self.threshold = (math.inf if own is None else own) if threshold is None else threshold
         self.has_evidence = "evidence" in record
         self.value: Any = record.get("value", ABSENT)
         self.evidence: dict[str, Record] = record.get("evidence", {})

@@ -3,7 +3,7 @@
 `_document` has the public class, `_formats` a reader for each kind of file, and `_contents` what they all give.
 """
 
-from jsonrail._documents._contents import SEPARATOR, Contents, Page, data_url
+from jsonrail._documents._contents import SEPARATOR, Contents, data_url
 from jsonrail._documents._document import Document, contents_of, document_of
 from jsonrail._documents._formats import IMAGE_TYPES, SUFFIXES, TEXT_SUFFIXES, check_size, read_bytes
 
@@ -14,7 +14,6 @@ __all__ = [
     "TEXT_SUFFIXES",
     "Contents",
     "Document",
-    "Page",
     "check_size",
     "contents_of",
     "data_url",

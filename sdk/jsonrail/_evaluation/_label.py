@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import permutations
 from os import PathLike
@@ -141,8 +141,9 @@ def combined(first: Label, second: Label, name: str) -> Label:
         present = set(places(value))
         # The other label holds too if laying it over that value would neither replace nor add anything.
         moved = Overlay(below, value).moved({pointer: pointer for pointer in present})
-        replaced = set(_filled_places(value)) - set(moved.values())
-        added = below.checked.intersection(_filled_places(below.value)) - moved.keys()
+        # A null and an absent key say the same.
+        replaced = set(places(value, with_nulls=False)) - set(moved.values())
+        added = below.checked.intersection(places(below.value, with_nulls=False)) - moved.keys()
         if not (disputed := replaced | added):
             kept = {moved[pointer] for pointer in below.checked & moved.keys()}
             absent = below.checked - moved.keys() - present
@@ -155,12 +156,3 @@ def combined(first: Label, second: Label, name: str) -> Label:
 
 def _checked_lists(label: Label) -> int:
     return len(label.checked & {holder for place in places(label.value) for holder in holders(place)[:-1]})
-
-
-def _filled_places(value: Any, pointer: str = "") -> Iterator[str]:
-    """Yield the places that hold no null, since a null and an absent key say the same."""
-    if not (value is None or isinstance(value, dict)):
-        yield pointer
-    if isinstance(value, dict | list):
-        for step, member in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _filled_places(member, child_pointer(pointer, step))

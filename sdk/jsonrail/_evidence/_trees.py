@@ -6,12 +6,12 @@ again at the end.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from jsonrail._sources import Span
 from jsonrail._types._evidence import Evidence
-from jsonrail_schema._for_sdk import child_pointer
+from jsonrail_schema._for_sdk import child_pointer, members_of
 
 Tree: TypeAlias = "Evidence | dict[str, Tree] | list[Tree]"
 #: The keys that lead from the root to a value, through objects alone.
@@ -24,10 +24,6 @@ def tree_of(data: Any, evidence: Mapping[str, Evidence], pointer: str = "") -> T
     if isinstance(data, list):
         return [tree_of(item, evidence, child_pointer(pointer, index)) for index, item in enumerate(data)]
     return evidence[pointer]
-
-
-def pointer_of(path: Iterable[str | int]) -> str:
-    return "".join(child_pointer("", key) for key in path)
 
 
 def at_path(tree: Tree, path: Path) -> Tree:
@@ -56,7 +52,7 @@ def subtrees(tree: Tree, pointer: str = "") -> Iterator[tuple[str, Tree]]:
     """Yield the tree and all that it holds, each with its pointer."""
     yield pointer, tree
     if not isinstance(tree, Evidence):
-        for step, member in tree.items() if isinstance(tree, dict) else enumerate(tree):
+        for step, member in members_of(tree):
             yield from subtrees(member, child_pointer(pointer, step))
 
 

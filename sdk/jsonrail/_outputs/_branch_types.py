@@ -18,7 +18,7 @@ from jsonrail._outputs._core import Core, to_json, walk_core
 from jsonrail._outputs._pins import ANY, CONTAINER_TYPES, pinned, pinned_to, pinning
 from jsonrail._outputs._type_schema import TightSchema
 from jsonrail._outputs._validators import PartType
-from jsonrail_schema._for_sdk import child_pointer
+from jsonrail_schema._for_sdk import child_pointer, members_of
 
 _MARK = "x-core-schema"
 _AROUND_TYPES = ("function-after", "function-wrap")
@@ -56,14 +56,11 @@ def _marking_generator(marked: list[Core]) -> type[GenerateJsonSchema]:
 
 def _marked_subschemas(part: Any, pointer: str = "") -> Iterator[tuple[str, JsonSchemaValue]]:
     """Each subschema of a JSON Schema that has a mark, with its pointer."""
-    if isinstance(part, dict):
-        if isinstance(part.get(_MARK), int):
-            yield pointer, part
-        for key, inner in part.items():
-            yield from _marked_subschemas(inner, child_pointer(pointer, key))
-    elif isinstance(part, list):
-        for index, inner in enumerate(part):
-            yield from _marked_subschemas(inner, child_pointer(pointer, index))
+    if isinstance(part, dict) and isinstance(part.get(_MARK), int):
+        yield pointer, part
+    if isinstance(part, dict | list):
+        for step, inner in members_of(part):
+            yield from _marked_subschemas(inner, child_pointer(pointer, step))
 
 
 def _has_own_validators(schema: Core) -> bool:

@@ -13,7 +13,7 @@ from jsonrail._outputs._kinds import CompiledOutput, CompiledTool, JsonOutput, T
 from jsonrail._outputs._quoting import check_quoted
 from jsonrail._outputs._shapes import ShapeTable
 from jsonrail._outputs._tools import declare, is_hashable, safe_name
-from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
+from jsonrail._types._outputs import OUTPUTS_HINT, Choice, Grammar, Regex, Tagged
 from jsonrail._types._tools import Tools
 from jsonrail_schema import SchemaError
 from jsonrail_schema._for_sdk import normalise
@@ -21,7 +21,6 @@ from jsonrail_schema._for_sdk import normalise
 if TYPE_CHECKING:
     from jsonrail._outputs._python_types import CompiledType
 
-_OUTPUTS_HINT = "Give a Pydantic model or another type, a JSON Schema dict, or a Regex, Choice, Grammar or Tagged."
 _CACHED_OUTPUTS = 256
 
 
@@ -48,7 +47,7 @@ def compile_output(output: Any) -> CompiledOutput:
     if isinstance(output, Mapping | bool):
         return _compile_schema(_Cached(output, _fingerprint(output)))
     if isinstance(output, str | bytes | list | tuple | int | float):
-        raise SchemaError(f"A {type(output).__name__} is not an output.", hint=_OUTPUTS_HINT)
+        raise SchemaError(f"A {type(output).__name__} is not an output.", hint=OUTPUTS_HINT)
     # Literal["a", "b"] equals Literal["b", "a"], and so do unions, but the order shows in the schema.
     key = (output, repr(output))
     return (_cache_of_type(_Cached(output, key)) if is_hashable(key) else _TypeCache(output)).current()

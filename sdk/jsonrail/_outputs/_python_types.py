@@ -23,11 +23,11 @@ from jsonrail._outputs._partial_types import Place
 from jsonrail._outputs._translate import Translator
 from jsonrail._outputs._type_schema import TightSchema
 from jsonrail._outputs._validators import PartType, has_calls
+from jsonrail._types._outputs import OUTPUTS_HINT
 from jsonrail_schema import SchemaError
 
 #: What Pydantic raises for a type that it cannot use.
 _REFUSALS = (PydanticUserError, PydanticUndefinedAnnotation, CoreSchemaError, TypeError, RecursionError)
-_HINT = "Give a Pydantic model or another type, a JSON Schema dict, or a Regex, Choice, Grammar or Tagged."
 #: The keys of a core schema's metadata that list the functions which make its JSON Schema.
 _HOOK_LISTS = ("pydantic_js_functions", "pydantic_js_annotation_functions")
 
@@ -105,7 +105,7 @@ class CompiledType:
             yield
         except _REFUSALS as error:
             reason = " ".join(str(getattr(error, "message", error)).split())[:300].removesuffix(".")
-            raise SchemaError(f"Pydantic cannot use {self.output!r:.100}: {reason}.", hint=_HINT) from error
+            raise SchemaError(f"Pydantic cannot use {self.output!r:.100}: {reason}.", hint=OUTPUTS_HINT) from error
 
 
 def _is_callers(function: Any) -> bool:

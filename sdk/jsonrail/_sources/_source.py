@@ -18,6 +18,7 @@ from jsonrail._sources._traces import Traces
 from jsonrail._sources._values import ValueIndex
 from jsonrail._sources._wording import DIGITS_OF_A_CODE
 from jsonrail._types._errors import ConfigError
+from jsonrail_schema._for_sdk import exact_decimal
 
 #: The most characters that a source may have. This is far more than any model's context holds.
 MAX_SOURCE_LENGTH = 10_000_000
@@ -252,7 +253,7 @@ class Source:
 def _exact(value: Quotable) -> str | Decimal | date | time:
     if not isinstance(value, int | float | Decimal):
         return value
-    number = Decimal(repr(value)) if isinstance(value, float) else Decimal(value)
+    number = exact_decimal(value)
     # A signalling NaN cannot be hashed, and no text has an infinite number either.
     return number if number.is_finite() else Decimal("Infinity")
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from jsonrail._calls._answer import Answer
 from jsonrail._calls._question import Question
 from jsonrail._calls._size import in_thread
-from jsonrail._evidence._trees import Tree, data_of, is_null, leaves_of, pointer_of, subtrees
+from jsonrail._evidence._trees import Tree, data_of, is_null, leaves_of, subtrees
 from jsonrail._evidence._uncovered import find_uncovered
 from jsonrail._guard._guard import CallGuard
 from jsonrail._outputs._kinds import JsonOutput
@@ -20,7 +20,7 @@ from jsonrail._types._events import Repair
 from jsonrail._types._evidence import Evidence, doubts_of
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._result import Attempt, Timings
-from jsonrail_schema._for_sdk import BranchChoice, dumps, split_pointer
+from jsonrail_schema._for_sdk import BranchChoice, child_pointer, dumps, split_pointer
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class _Moves:
         choices: dict[str, BranchChoice] = {}
         for piece, own in self._pieces:
             for choice in piece.branches:
-                pointer = pointer_of(choice.path)
+                pointer = child_pointer("", *choice.path)
                 now = self._place_of(pointer, own[pointer], by_nulls=False) if pointer in own else None
                 if now is not None:
                     steps = zip(split_pointer(now), choice.path, strict=True)

@@ -17,7 +17,7 @@ from jsonrail._strategies import answer
 from jsonrail._strategies._evidence import with_conflicts
 from jsonrail._types._errors import RateLimited
 from jsonrail._types._evidence import Evidence
-from jsonrail._types._options import Settings, Timeouts
+from jsonrail._types._options import Settings
 from jsonrail._types._result import Attempt, Timings
 from jsonrail.backends._base import Backend
 from jsonrail_schema import JsonrailError
@@ -75,11 +75,10 @@ def _second_question(first: Answer) -> Question | None:
     """Return the same question with the time that is left, or `None` if there is none."""
     question = first.question
     timeouts = question.settings.timeouts
-    # A document has the default total for each of its requests.
-    if timeouts.total is not None and not (question.material and timeouts.total == Timeouts().total):
-        if timeouts.total <= first.timings.total:
+    if (total := question.total_timeout) is not None:
+        if total <= first.timings.total:
             return None
-        timeouts = replace(timeouts, total=timeouts.total - first.timings.total)
+        timeouts = replace(timeouts, total=total - first.timings.total)
     settings = replace(question.settings, escalate=False, calibration=None, evidence=True, samples=1, timeouts=timeouts)
     return replace(question, settings=settings)
 

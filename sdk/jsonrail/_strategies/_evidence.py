@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 from jsonrail._calls._answer import Answer, Written
 from jsonrail._calls._size import in_thread
 from jsonrail._types._evidence import Evidence, doubts_of
-from jsonrail_schema._for_sdk import split_pointer
+from jsonrail_schema._for_sdk import member_at, split_pointer
 
 #: A value on which parts disagreed keeps this share of its confidence, which is less than any default threshold.
 _DISPUTED = 0.4
@@ -45,10 +42,8 @@ def _with_doubts(answer: Answer, pointers: Iterable[str]) -> Answer:
         if found := evidence.get(pointer):
             evidence[pointer] = replace(found, confidence=found.confidence * _DISPUTED)
         else:
-            value = None
             # A value that was settled as null may have been left out, for its default.
-            with suppress(KeyError, TypeError):
-                value = reduce(getitem, split_pointer(pointer), answer.data)
+            value = member_at(answer.data, split_pointer(pointer))
             evidence[pointer] = Evidence(value=None if isinstance(value, list | dict) else value, confidence=0.0)
     return replace(answer, evidence=evidence)
 

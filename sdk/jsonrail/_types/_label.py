@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from jsonrail_schema._for_sdk import child_pointer
+from jsonrail_schema._for_sdk import child_pointer, members_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,10 +33,10 @@ class Label:
         return bool(self.checked) and self.checked.issuperset(places(self.value))
 
 
-def places(value: Any, pointer: str = "") -> Iterator[str]:
+def places(value: Any, pointer: str = "", *, with_nulls: bool = True) -> Iterator[str]:
     """Yield the pointer of each scalar, null and list in a value."""
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) and (with_nulls or value is not None):
         yield pointer
     if isinstance(value, dict | list):
-        for step, member in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from places(member, child_pointer(pointer, step))
+        for step, member in members_of(value):
+            yield from places(member, child_pointer(pointer, step), with_nulls=with_nulls)

@@ -14,6 +14,8 @@ from jsonrail_schema import SchemaError
 
 T = TypeVar("T", default=Any)
 
+OUTPUTS_HINT = "Give a Pydantic model or another type, a JSON Schema dict, or a Regex, Choice, Grammar or Tagged."
+
 
 class Gives(Generic[T]):
     """Tells type checkers what value an output gives."""

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from jsonrail.backends._protocols import Fields
+from jsonrail_schema._for_sdk import member_at
 
 _PATHS = (
     ("response_format", "value", "schema"),  # TGI from 3.3
@@ -30,9 +31,7 @@ def find_own_schema(body: Fields) -> OwnSchema | None:
     if (body.get("response_format") or {}).get("type") == "regex":
         return None
     for path in _PATHS:
-        found: Any = body
-        for key in path:
-            found = found.get(key) if isinstance(found, Mapping) else None
+        found = member_at(body, path)
         if isinstance(found, str):
             with suppress(ValueError, RecursionError):
                 found = json.loads(found)

@@ -14,7 +14,7 @@ from jsonrail._types._options import ReasoningEffort
 from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail._types._prompts import Message
 from jsonrail._types._result import Finish, Usage
-from jsonrail_schema._for_sdk import TARGETS, Target
+from jsonrail_schema._for_sdk import Target, rules_of
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ class Profile:
     @property
     def writes_line_breaks(self) -> bool:
         """Whether a string can hold line breaks and tabs under a JSON Schema."""
-        return (TARGETS[self.target] if isinstance(self.target, str) else self.target).line_breaks
+        return rules_of(self.target).line_breaks
 
 
 class Backend(ABC):

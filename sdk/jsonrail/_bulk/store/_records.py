@@ -82,7 +82,7 @@ def with_confidences_of(answer: Answer, record: Record) -> Record:
     stored = record.get("evidence", {})
     confidences = {pointer: found.confidence for pointer, found in (answer.evidence or {}).items()}
     then = {pointer: float(found["confidence"]) for pointer, found in stored.items()}
-    if (confidences, answer.threshold) == (then, _threshold(record)):
+    if (confidences, answer.threshold) == (then, threshold_of(record)):
         return record
     blank = dataclasses.asdict(Evidence(value=None, confidence=0))
     evidence = {pointer: stored.get(pointer, blank) | {"confidence": now} for pointer, now in confidences.items()}
@@ -192,7 +192,7 @@ def stored_answer(record: Record, question: Question, *, typed: bool = True) -> 
         escalated=bool(record.get("escalated")),
         first=first,
         features=_features(_with_floats(record["features"])) if record.get("features") else None,
-        threshold=_threshold(record),
+        threshold=threshold_of(record),
     )
 
 
@@ -206,7 +206,7 @@ def _features(stored: Record) -> FeatureTable:
     return FeatureTable(stored["model"], {pointer: Features(**each) for pointer, each in stored["by_pointer"].items()})
 
 
-def _threshold(record: Record) -> float | None:
+def threshold_of(record: Record) -> float | None:
     threshold = record.get("threshold", DEFAULT_THRESHOLD)
     return None if threshold is None else float(threshold)
 

@@ -21,7 +21,7 @@ from jsonrail._outputs._kinds import CompiledOutput, CompiledTool
 from jsonrail._types._outputs import Tag, Tagged
 from jsonrail.backends._base import Profile, ToolDefinition
 from jsonrail_schema import Plan, simplify
-from jsonrail_schema._for_sdk import TARGETS, Target
+from jsonrail_schema._for_sdk import Target, rules_of
 
 
 def tool_modes(compiled: CompiledOutput, profile: Profile) -> Iterator[Mode]:
@@ -32,7 +32,7 @@ def tool_modes(compiled: CompiledOutput, profile: Profile) -> Iterator[Mode]:
         # Rewriting keeps the schemas safe for a server that compiles them even when it is not asked to.
         yield Mode("structure", compiled, plan=plans, tools=_definitions(compiled.tools, plans, strict=False))
     if Tagged in profile.takes:
-        plans = _plans(compiled.tools, _target_of(profile))
+        plans = _plans(compiled.tools, rules_of(profile.target))
         tags = tagged(compiled.tools, [plan.schema for plan in plans], at_least_one=needs_a_call(compiled))
         yield from and_as_grammar(Mode("grammar", compiled, tags, plans), profile)
     yield Mode("prompt", compiled)
@@ -74,13 +74,9 @@ def _plans(tools: Sequence[CompiledTool], target: Target) -> tuple[Plan, ...]:
     return tuple(simplify(tool.arguments.schema or {}, target) for tool in tools)
 
 
-def _target_of(profile: Profile) -> Target:
-    return TARGETS[profile.target] if isinstance(profile.target, str) else profile.target
-
-
 def shared_target(profile: Profile, count: int) -> Target:
     """A server's limits hold for all the schemas of a request together, so each tool gets an equal share."""
-    target = _target_of(profile)
+    target = rules_of(profile.target)
     limits = target.limits
     names = ("properties", "enum_values", "characters", "optional", "unions")
     return replace(target, limits=replace(limits, **{name: getattr(limits, name) / count for name in names}))

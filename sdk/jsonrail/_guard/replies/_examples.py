@@ -13,13 +13,12 @@ more than a lead-in such as "Hier ist er:", the model is asked what it meant.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from itertools import islice
-from typing import Any
 
 from jsonrail._guard.replies._answers import Candidate, Prominence
 from jsonrail._types._errors import PossibleExample, Refused
 from jsonrail._types._guard_options import GuardOptions
+from jsonrail_schema._for_sdk import scalars_of
 
 _DECLINES = re.compile(
     r"\b(?:cannot|(?:ca|could|wo|did|do|does|is)n['\u2019]t|(?:could|did|do|does|is|are) not|unable|not able|no \w+)\b",
@@ -56,7 +55,7 @@ def reject_example(answer: Candidate, prose: str, schema: object, options: Guard
     is_unread = not _ENGLISH.search(prose) and _says_more_than_a_lead_in(prose)
     if not (is_disowned or (options.prompt and (is_aside or is_unread))):
         return
-    values = list(islice(_values(answer.document.builder.value), _MAX_VALUES))
+    values = list(islice(scalars_of(answer.document.builder.value), _MAX_VALUES))
     strings = [value for value in values if isinstance(value, str) and len(value) > 2]
     material = "\n".join((*options.prompt, options.source.text if options.source else "")).casefold()
     if not values or any(string.casefold() in material for string in strings):
@@ -83,12 +82,3 @@ def _says_more_than_a_lead_in(prose: str) -> bool:
     clauses = [(text, end) for text, end in _CLAUSE.findall(prose) if any(map(str.isalpha, text))]
     statements = (text for text, end in clauses[:-1] if end not in ("!", "\N{FULLWIDTH EXCLAMATION MARK}"))
     return any(len(_WORD.findall(text)) >= _WORDS_OF_A_STATEMENT for text in statements)
-
-
-def _values(value: Any) -> Iterator[Any]:
-    """Yield the scalars other than null."""
-    if isinstance(value, dict | list):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from _values(member)
-    elif value is not None:
-        yield value

@@ -15,7 +15,7 @@ from jsonrail._calls._task_groups import ungrouped
 from jsonrail._calls.prompting._messages import MAX_SCANS
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._calls.throttling._slots import Slots, current_slot
-from jsonrail._evidence._trees import Path, Tree, at_path, data_of, pointer_of, spans_of
+from jsonrail._evidence._trees import Path, Tree, at_path, data_of, spans_of
 from jsonrail._evidence._uncovered import find_uncovered
 from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._walker import nodes_at
@@ -29,11 +29,11 @@ from jsonrail._strategies.parts._merging import Dispute, Merger, Offer, conforme
 from jsonrail._strategies.parts._outline import joined
 from jsonrail._strategies.parts._requests import PART_NOTE, Part, Reading, Requests
 from jsonrail._types._errors import ConfigError, PromptTooLong, RateLimited, ServerError, TotalTimeout
-from jsonrail._types._options import Task, Timeouts
+from jsonrail._types._options import Task
 from jsonrail._types._outputs import Choice
 from jsonrail._types._result import Attempt, Timings
 from jsonrail_schema import JsonrailError
-from jsonrail_schema._for_sdk import abbreviate, split_pointer, walk
+from jsonrail_schema._for_sdk import abbreviate, child_pointer, split_pointer, walk
 
 #: The most requests that one document has under way. More would spend their deadlines in a queue.
 _CONCURRENCY = 8
@@ -129,11 +129,11 @@ class Reader:
         """Settle the disputes between the parts, which have all been read, and validate the whole value."""
         try:
             tree, disputes = await in_thread(self._merged)
-            conflicts = {pointer_of(path): groups for path, groups in self._merger.unsure_groups.items()}
+            conflicts = {child_pointer("", *path): groups for path, groups in self._merger.unsure_groups.items()}
             for dispute, value in zip(disputes, await self._settle(disputes), strict=True):
                 tree = _with_value(tree, dispute.path, value)
                 if others := overruled(dispute, value):
-                    conflicts[pointer_of(dispute.path)] = others
+                    conflicts[child_pointer("", *dispute.path)] = others
             readings = [*self._later, *self._readings]
             tree = await in_thread(conformed, tree, [self._question.output.tree])
             first_token = self.attempts[0].timings.first_token if self.attempts else None
@@ -246,14 +246,13 @@ class Reader:
         return parts
 
     def _within_deadline(self, question: Question) -> Question:
-        """A total that the caller has set is for the whole document. The default suits one request, so each has it."""
-        timeouts = question.settings.timeouts
-        if timeouts.total is None or timeouts.total == Timeouts().total:
+        """Give a part's question the time that is left for the whole document."""
+        timeouts, total = question.settings.timeouts, self._question.total_timeout
+        if total is None:
             return question
-        left = self._started + timeouts.total - anyio.current_time()
+        left = self._started + total - anyio.current_time()
         if left <= 0:
-            hint = "Raise Timeouts(total=...)."
-            raise TotalTimeout(f"The document was not read within {timeouts.total:g} s.", hint=hint)
+            raise TotalTimeout(f"The document was not read within {total:g} s.", hint="Raise Timeouts(total=...).")
         timeouts = replace(timeouts, total=left, no_progress=min(timeouts.no_progress or left, left))
         return replace(question, settings=replace(question.settings, timeouts=timeouts))
 

@@ -28,7 +28,7 @@ from jsonrail._strategies.parts._schemas import PartOutput, fields_of, is_too_wi
 from jsonrail._types._errors import PromptTooLong, Runaway, TokenLimitReached
 from jsonrail._types._evidence import Evidence
 from jsonrail_schema import JsonrailError
-from jsonrail_schema._for_sdk import Target
+from jsonrail_schema._for_sdk import Target, scalars_of
 
 PART_NOTE = (
     "You are shown one part of a longer document. Give only what this part states. "
@@ -169,7 +169,7 @@ class Requests:
             return Division(part.length // 2, math.ceil(len(fields) / (len(written) * _MARGIN)), False)
         # The furthest of the values' first places shows how far the model had read. Its last value may be cut short.
         text = "".join(self._text[start:end] for start, end in part.spans)
-        strings = _strings(longest)[:-1]
+        strings = list(map(str, scalars_of(longest)))[:-1]
         reach = max((text.find(string) for string in strings[-_LAST_VALUES:] if len(string) > 3), default=0)
         if reach <= 0:
             return Division(part.length // 2, 1, len(strings) < 2)
@@ -231,10 +231,3 @@ def _only(data: Any, wanted: Sequence[Path]) -> Any:
         return data
     inside = {key: [path[1:] for path in wanted if path[0] == key] for key in data}
     return {key: _only(member, inside[key]) for key, member in data.items() if inside[key]}
-
-
-def _strings(data: Any) -> list[str]:
-    """Return the scalars of a value as text."""
-    if isinstance(data, dict | list):
-        return [each for member in (data.values() if isinstance(data, dict) else data) for each in _strings(member)]
-    return [] if data is None else [str(data)]

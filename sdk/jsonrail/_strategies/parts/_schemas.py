@@ -19,12 +19,12 @@ from jsonrail._outputs._output import compile_output
 from jsonrail._outputs._walker import admits_null, applicable_nodes, leaves
 from jsonrail_schema import simplify
 from jsonrail_schema._for_sdk import (
-    TARGETS,
     BranchChoice,
     Node,
     Target,
     child_pointer,
     members_of,
+    rules_of,
     split_pointer,
     to_keywords,
 )
@@ -78,7 +78,7 @@ class PartOutput:
 
 def is_too_wide(schema: dict[str, Any], target: str | Target) -> bool:
     """Say whether a server's limits would leave some of a schema to the client."""
-    rules = TARGETS[target] if isinstance(target, str) else target
+    rules = rules_of(target)
     no_limits = replace(rules.limits, **{limit.name: math.inf for limit in fields(rules.limits)})
 
     def losses(rules: Target) -> int:

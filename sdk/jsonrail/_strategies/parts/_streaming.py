@@ -8,7 +8,7 @@ from typing import Any
 from jsonrail._calls._answer import Answer
 from jsonrail._calls._question import Question
 from jsonrail._calls._size import in_thread
-from jsonrail._evidence._trees import Path, Tree, at_path, data_of, holds_rows, pointer_of
+from jsonrail._evidence._trees import Path, Tree, at_path, data_of, holds_rows
 from jsonrail._guard.checking._frames import Unfinished
 from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._outputs._walker import nodes_at
@@ -17,7 +17,7 @@ from jsonrail._strategies.parts._merging import conformed
 from jsonrail._strategies.parts._reader import Reader
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._events import Event, Restart, TextAdded, ValueDone
-from jsonrail_schema._for_sdk import child_pointer, dumps, split_pointer
+from jsonrail_schema._for_sdk import child_pointer, dumps, members_of, split_pointer
 
 
 class PartsReply:
@@ -74,7 +74,7 @@ class PartsReply:
             raise ConfigError("This item can be validated only with the whole value.")
         guard = guard_for_merged(self._question)
         guard.feed("".join(f"{{{dumps(key)}: " for key in keys) + f"[{dumps(value)},")
-        return guard.item(f"{pointer_of(tuple(keys))}/0", value)
+        return guard.item(child_pointer("", *keys, 0), value)
 
     async def steps(self) -> AsyncGenerator[list[Event] | Restart, None]:
         count = 1
@@ -84,7 +84,7 @@ class PartsReply:
             yield self._step(await in_thread(lambda tree: list(self._new_rows(tree)), tree))
         self.answer = await self._reader.answer()
         self.value = self.answer.value
-        given = {f"{pointer_of(path)}/{index}" for path, rows in self._rows.items() for index in range(len(rows))}
+        given = {child_pointer("", *path, index) for path, rows in self._rows.items() for index in range(len(rows))}
         yield self._step(await in_thread(list, _events(self.answer.data, "", given)))
 
     def _step(self, events: list[Event]) -> list[Event]:
@@ -100,7 +100,7 @@ class PartsReply:
             # The next part may go on with the last group of rows.
             for item in items[len(rows) : -1 if any(map(holds_rows, items)) else None]:
                 rows.append(data_of(item))
-                yield from _events(rows[-1], child_pointer(pointer_of(path), len(rows) - 1), set())
+                yield from _events(rows[-1], child_pointer("", *path, len(rows) - 1), set())
 
 
 def _unfinished(tables: dict[str, Any] | Unfinished | None) -> Unfinished | None:
@@ -114,7 +114,7 @@ def _events(data: Any, pointer: str, given: set[str]) -> Iterator[Event]:
     if pointer in given:
         return
     if isinstance(data, dict | list):
-        for step, member in data.items() if isinstance(data, dict) else enumerate(data):
+        for step, member in members_of(data):
             yield from _events(member, child_pointer(pointer, step), given)
     elif isinstance(data, str) and data:
         yield TextAdded(pointer, data)

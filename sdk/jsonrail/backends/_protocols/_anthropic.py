@@ -124,7 +124,6 @@ class AnthropicReader(ReplyReader):
         self._may_draft = request.constraint is not None and _has_hosted_tools(request.extra_body)
         self._draft: list[str] = []
         self._counts: Fields = {}
-        self._call_count = 0
         #: The type of the latest content block.
         self._block_type = "text"
         #: The start and the deltas of the latest block, if it is thinking that has to be sent back.
@@ -175,10 +174,7 @@ class AnthropicReader(ReplyReader):
             self._add_state(block)
         if self._block_type == "tool_use":
             # In a stream the input starts as {}, and the real one follows as text.
-            self._begin_call(
-                self._call_count, block.get("id"), block["name"], arguments_text(block.get("input") or None)
-            )
-            self._call_count += 1
+            self._begin_call(block.get("id"), block["name"], arguments_text(block.get("input") or None))
         elif self._block_type in _HOSTED_CALLS:
             self._reasoning += self._draft
             self._draft = []

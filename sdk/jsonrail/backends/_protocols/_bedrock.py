@@ -141,7 +141,6 @@ class BedrockReader(ReplyReader):
 
     def __init__(self) -> None:
         super().__init__()
-        self._call_count = 0
         #: The open block is a call of one of the caller's tools, and not of a hosted one.
         self._in_call = False
         #: The pieces of the open block, if it is reasoning.
@@ -173,8 +172,7 @@ class BedrockReader(ReplyReader):
         self._end_block()
         call = start.get("toolUse")
         if call and call.get("type") != "server_tool_use":
-            self._begin_call(self._call_count, call.get("toolUseId"), call["name"], "")
-            self._call_count += 1
+            self._begin_call(call.get("toolUseId"), call["name"])
             self._in_call = True
         self._busy = True
 

@@ -14,7 +14,7 @@ from jsonrail.backends._protocols._constraints import ConstraintWriters
 from jsonrail.backends._protocols._fields import Fields
 from jsonrail.backends._protocols._providers import GOOGLE_KEY_HEADER, PROVIDERS
 from jsonrail.backends._protocols._quirks import Api, Provider, Quirks, ServerSigns
-from jsonrail_schema._for_sdk import TARGETS, Target
+from jsonrail_schema._for_sdk import TARGETS, Target, rules_of
 
 # Only OpenAI's two protocols differ from server to server.
 _WRITERS_BY_PROTOCOL: Mapping[Api, ConstraintWriters] = {
@@ -168,7 +168,7 @@ def _constraint_writers(dialect: Dialect) -> ConstraintWriters:
 def profile_of(dialect: Dialect) -> Profile:
     quirks, target = dialect.quirks, dialect.target
     if dialect.api == "chat" and quirks.chat_needs_object_root:
-        target = replace(TARGETS[target] if isinstance(target, str) else target, object_root=True)
+        target = replace(rules_of(target), object_root=True)
     return Profile(
         target,
         frozenset(_constraint_writers(dialect)),

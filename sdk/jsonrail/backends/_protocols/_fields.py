@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from jsonrail.backends._base import TokenLogprob
+from jsonrail_schema._for_sdk import member_at
 
 #: A JSON object: a request's body, a frame, or a part of either.
 Fields = dict[str, Any]
@@ -52,9 +53,7 @@ def without(fields: Mapping[str, Any], *names: str) -> Fields:
 def token_count(usage: Mapping[str, Any], *paths: str) -> int:
     """The count at the first of these dotted paths that has one, or else 0."""
     for path in paths:
-        value: Any = usage
-        for name in path.split("."):
-            value = value.get(name) if isinstance(value, Mapping) else None
+        value = member_at(usage, path.split("."))
         if value and isinstance(value, int):
             return value
     return 0

@@ -35,6 +35,7 @@ from jsonrail.backends._protocols._fields import (
 )
 from jsonrail.backends._protocols._framing import BadFrame
 from jsonrail.backends._protocols._messages import NO_PARAMETERS, Part
+from jsonrail.backends._protocols._providers import NO_SIGNATURE
 from jsonrail.backends._protocols._reader import ErrorFrame, ReplyReader, arguments_text, made_up_call_id
 
 _SETTINGS = {
@@ -45,8 +46,6 @@ _SETTINGS = {
     "logprobs": "responseLogprobs",
 }
 _CALLING_MODES = {"required": "ANY", "none": "NONE"}
-# Gemini 3 refuses a turn whose first call has no signature, and takes this one for the calls of other models.
-_NO_SIGNATURE = "skip_thought_signature_validator"
 #: The finish reasons that blame the request or the account, each with the status that it stands for.
 _REJECTIONS = {"MISSING_THOUGHT_SIGNATURE": 400, "PUP_LIMITED_DISABLED": 403}
 # Each is billed with the whole prompt. A reply that needs more counts as cut off.
@@ -126,7 +125,7 @@ class _PartWriter:
     def turn(self, turn: Fields) -> Fields:
         parts = self.parts(turn["content"])
         if calls := [part for part in parts if "functionCall" in part]:
-            calls[0].setdefault("thoughtSignature", _NO_SIGNATURE)
+            calls[0].setdefault("thoughtSignature", NO_SIGNATURE)
         signatures = [block["signature"] for block in turn["content"] if block["type"] == "signed_text"]
         texts = [part for part in parts if "text" in part]
         if signatures and texts:
@@ -188,7 +187,6 @@ class GeminiReader(ReplyReader):
     def __init__(self, request: Request) -> None:
         super().__init__()
         self._may_call = bool(request.tools) and request.tool_choice != "none"
-        self._call_count = 0
         #: The arguments of the latest call, while more of them are to come.
         self._arguments: Fields = {}
         self._continuations = 0
@@ -242,8 +240,7 @@ class GeminiReader(ReplyReader):
         """A call comes whole, unless `extra_body` has asked Vertex to stream its arguments."""
         if "name" in call:
             call_id = call.get("id") or made_up_call_id()
-            self._begin_call(self._call_count, call_id, call["name"], "")
-            self._call_count += 1
+            self._begin_call(call_id, call["name"])
             self._arguments = call.get("args") or {}
             self._add_state({"type": "call", "id": call_id, "has_own_id": "id" in call, "signature": signature})
         elif not self._call_count:

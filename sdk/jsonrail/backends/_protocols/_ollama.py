@@ -79,10 +79,6 @@ def _image(part: Part) -> str:
 class OllamaReader(ReplyReader):
     """Reads Ollama's lines of JSON. Each tool call comes whole."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._call_count = 0
-
     def read(self, frame: Fields) -> None:
         if message := frame.get("message"):
             self._recognised = True
@@ -90,10 +86,7 @@ class OllamaReader(ReplyReader):
             self._add_text(self._reasoning, message.get("thinking"))
             for call in message.get("tool_calls") or ():
                 function = call["function"]
-                self._begin_call(
-                    self._call_count, call.get("id"), function["name"], arguments_text(function.get("arguments"))
-                )
-                self._call_count += 1
+                self._begin_call(call.get("id"), function["name"], arguments_text(function.get("arguments")))
         if logprobs := frame.get("logprobs"):
             self._logprobs += read_logprobs(logprobs)
         if frame.get("done"):

@@ -15,9 +15,11 @@ from jsonrail_schema._for_sdk import TARGETS
 _FROM_SOURCE = (0, 1)
 GOOGLE_KEY_HEADER = "x-goog-api-key"
 
+#: Gemini 3 refuses a turn whose first call has no signature, and takes this one for the calls of other models.
+NO_SIGNATURE = "skip_thought_signature_validator"
 #: What DeepSeek and Gemini take in place of reasoning that they did not write, in the form of `ChatState.data`.
 BLANK_REASONING: Fields = {"reasoning_content": " "}
-SKIPPED_SIGNATURE: Fields = {"of_calls": {"0": {"google": {"thought_signature": "skip_thought_signature_validator"}}}}
+SKIPPED_SIGNATURE: Fields = {"of_calls": {"0": {"google": {"thought_signature": NO_SIGNATURE}}}}
 
 
 def _is_vllm_frame(frame: Fields) -> bool:

@@ -108,6 +108,7 @@ class ReplyReader(ABC):
         self._issuer: str | None = None
         #: A frame of this protocol has come.
         self._recognised = False
+        self._call_count = 0
         self._answer_taken = False
         self._taken_tail = ""
         self._framer = self.new_framer()
@@ -187,8 +188,10 @@ class ReplyReader(ABC):
             raise TypeError("The text is not a string.")
         pieces.append(text)
 
-    def _begin_call(self, index: int, call_id: str | None, name: str, arguments: str) -> None:
-        self._tool_calls.append(ToolCallDelta(index, call_id or made_up_call_id(), name, arguments))
+    def _begin_call(self, call_id: str | None, name: str, arguments: str = "") -> None:
+        """Begin the next call. They are numbered from 0."""
+        self._tool_calls.append(ToolCallDelta(self._call_count, call_id or made_up_call_id(), name, arguments))
+        self._call_count += 1
 
     def _continue_call(self, index: int, arguments: str) -> None:
         if arguments:

@@ -234,7 +234,7 @@ class ResponsesReader(ReplyReader):
             self._release_commentary(self._text)
         call = StreamedCall(len(self.calls), dict(item))
         self.calls.append(call)
-        self._begin_call(call.number, item.get("call_id"), item.get("name") or "", "")
+        self._begin_call(item.get("call_id"), item.get("name") or "")
         return call
 
     def _call_written_by(self, frame: Fields) -> StreamedCall | None:
