@@ -48,6 +48,7 @@ from jsonrail.backends._local.images._encoder import ImageEncoder, Vision
 from jsonrail.backends._local.runners._image_passes import run_feeds
 from jsonrail.backends._local.runners._images import EncodedImages
 from jsonrail.backends._local.runners._runner import Feed, Runner
+from jsonrail.backends._local.scheduling._cores import ThreadLimit
 from jsonrail.backends._local.scheduling._outbox import Outbox
 from jsonrail.backends._local.scheduling._scheduler import EngineJob, Scheduler, common_prefix_length
 from jsonrail_schema import JsonrailError
@@ -170,11 +171,15 @@ class Engine:
     def _run(self) -> None:
         failure = _closed_error()
         try:
+            threads = ThreadLimit()
             with torch.inference_mode():
                 while self._wait_for_work():
+                    if not self.runner.is_asynchronous:
+                        threads.before_step()
                     self._admit()
                     batch = self._plan()
                     self._step(batch)
+                    threads.after_step(goes_on=bool(self._scheduler.jobs()))
                     self._tell_queued_jobs(batch)
                     if not (self.runner.is_asynchronous and self._scheduler.running):
                         self._send_deltas()
