@@ -16,6 +16,7 @@ from functools import lru_cache
 from typing import Any
 
 from jsonrail._evidence._confidence import log_odds
+from jsonrail._evidence._locator import Opinion
 from jsonrail._evidence._precedents import Precedents, ShownExample
 from jsonrail._evidence._schemas import absent_keys, item_nodes, with_defaults
 from jsonrail._outputs._kinds import CompiledOutput
@@ -35,6 +36,7 @@ def gather_features(
     source: str,
     examples: Sequence[ShownExample],
     disputed: Container[str],
+    opinions: Mapping[str, Opinion],
 ) -> dict[str, Features]:
     """Return the features of all that has evidence, and then of each list and absent key, by pointer."""
     keys = _declared_keys(output)
@@ -61,6 +63,8 @@ def gather_features(
             claim, signs = "null", _of_null(found) | precedents.of_null(field)
         else:
             claim, signs = "list", _of_list(length, by_list[pointer], source) | precedents.of_list(field, length)
+        if opinion := opinions.get(pointer):
+            signs["labels' support"] = log_odds(opinion.support) / 3
         is_flagged = pointer in disputed or bool(found and found.left_out)
         signs["flagged"] = is_flagged
         # The values of one answer err together, so each says something of the others.

@@ -100,6 +100,13 @@ def place_fields(fields: Sequence[Field], source: Source) -> dict[str, Place]:
     return placer.places
 
 
+def places_of(field: Field, source: Source) -> Sequence[Span]:
+    """Return all the places of a value, or else the passage that nearly matches it."""
+    if spans := _occurrences(field, source):
+        return spans
+    return [near.span] if (near := _near_match(field, source)) else []
+
+
 def _occurrences(field: Field, source: Source) -> Sequence[Span]:
     for reading in field.readings:
         if spans := source.find(reading):

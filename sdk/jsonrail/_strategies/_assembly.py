@@ -31,6 +31,11 @@ class Piece:
     repairs: Sequence[Repair]
     branches: Sequence[BranchChoice]
 
+    @classmethod
+    def of(cls, answer: Answer, tree: Tree) -> Piece:
+        """Make the piece of an answer that was written for the caller's own output."""
+        return cls(tree, answer.repairs, [choice for each in answer.written[0].branches for choice in each])
+
 
 async def assembled(
     question: Question, text: str, tree: Tree, pieces: Sequence[Piece], attempts: Sequence[Attempt], timings: Timings

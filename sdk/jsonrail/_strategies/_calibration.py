@@ -10,6 +10,7 @@ from jsonrail._calls._size import in_thread
 from jsonrail._calls.prompting._messages import texts
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._outputs._kinds import CompiledOutput
+from jsonrail._strategies._evidence import opinions_on
 from jsonrail._types._calibration import Calibration
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._evidence import DEFAULT_THRESHOLD, Evidence
@@ -87,6 +88,7 @@ def _features(answer: Answer) -> dict[str, Features]:
             for example in question.examples.shown
         ],
         disputed={*answer.conflicts, *answer.uncovered},
+        opinions=opinions_on(answer),
     )
 
 

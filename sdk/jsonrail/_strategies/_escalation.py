@@ -15,6 +15,7 @@ from jsonrail._calls._size import in_thread
 from jsonrail._calls.recovery._endpoint import Endpoint
 from jsonrail._strategies import answer
 from jsonrail._strategies._evidence import with_conflicts
+from jsonrail._strategies._follow_ups import in_time_left
 from jsonrail._types._errors import RateLimited
 from jsonrail._types._evidence import Evidence
 from jsonrail._types._options import Settings
@@ -56,12 +57,13 @@ class SecondModels:
 async def escalated(first: Answer, endpoint: Endpoint | None) -> Answer:
     """Return the second model's answer if the first has a doubtful value, with the attempts of both."""
     doubts = first.result().doubtful() if endpoint else []
-    question = _second_question(first) if doubts else None
+    question = in_time_left(first) if doubts else None
     if not (endpoint and question):
         return first
+    settings = replace(question.settings, escalate=False, calibration=None, evidence=True, samples=1)
     started = anyio.current_time()
     failed: list[Attempt] = []
-    second = await _ask(question, endpoint, failed)
+    second = await _ask(replace(question, settings=settings), endpoint, failed)
     timings = Timings(first.timings.first_token, first.timings.total + anyio.current_time() - started)
     if isinstance(second, JsonrailError):
         attempts = (*failed, *first.attempts)
@@ -69,18 +71,6 @@ async def escalated(first: Answer, endpoint: Endpoint | None) -> Answer:
     second = await in_thread(_compared, second, first, set(doubts))
     attempts = (*first.attempts, *failed, *second.attempts)
     return replace(second, question=first.question, attempts=attempts, timings=timings, escalated=True, first=first)
-
-
-def _second_question(first: Answer) -> Question | None:
-    """Return the same question with the time that is left, or `None` if there is none."""
-    question = first.question
-    timeouts = question.settings.timeouts
-    if (total := question.total_timeout) is not None:
-        if total <= first.timings.total:
-            return None
-        timeouts = replace(timeouts, total=total - first.timings.total)
-    settings = replace(question.settings, escalate=False, calibration=None, evidence=True, samples=1, timeouts=timeouts)
-    return replace(question, settings=settings)
 
 
 async def _ask(question: Question, endpoint: Endpoint, failed: list[Attempt]) -> Answer | JsonrailError:

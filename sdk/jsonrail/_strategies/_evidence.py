@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jsonrail._calls._answer import Answer, Written
 from jsonrail._calls._size import in_thread
 from jsonrail._types._evidence import Evidence, doubts_of
 from jsonrail_schema._for_sdk import member_at, split_pointer
+
+if TYPE_CHECKING:
+    from jsonrail._evidence._locator import Opinion
 
 #: A value on which parts disagreed keeps this share of its confidence, which is less than any default threshold.
 _DISPUTED = 0.4
@@ -73,6 +76,15 @@ def gathered(answer: Answer, other_samples: Sequence[Answer] = ()) -> dict[str, 
         evidence |= {written.pointer + pointer: each for pointer, each in found.items()}
         earlier_calls[written.tool] += 1
     return evidence | doubts_of(answer.repairs, evidence)
+
+
+def opinions_on(answer: Answer) -> dict[str, Opinion]:
+    """Return what the labels of the question's pool say about each field of an answer. It may take seconds."""
+    from jsonrail._evidence._fields import list_fields
+
+    question = answer.question
+    locator = question.examples.locator(question.source) if question.source else None
+    return locator.opinions(list_fields(answer.data, question.output)) if locator else {}
 
 
 def _counterpart(sample: Answer, written: Written, occurrence: int) -> Any:

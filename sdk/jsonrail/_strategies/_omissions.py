@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from jsonrail._calls._answer import Answer
-from jsonrail._calls._ask import ask
 from jsonrail._calls._question import Question
 from jsonrail._calls._size import in_thread
 from jsonrail._calls.recovery._endpoint import Endpoint
@@ -19,12 +18,12 @@ from jsonrail._outputs._kinds import JsonOutput
 from jsonrail._sources import Span
 from jsonrail._strategies._assembly import Piece, assembled
 from jsonrail._strategies._evidence import concluded, gathered
+from jsonrail._strategies._follow_ups import follow_up
+from jsonrail._strategies._second_look import reconsidered
 from jsonrail._strategies.parts._schemas import PartOutput
 from jsonrail._types._errors import OutputError
 from jsonrail._types._evidence import Evidence
-from jsonrail._types._result import Timings
-from jsonrail_schema import JsonrailError
-from jsonrail_schema._for_sdk import Node, dumps
+from jsonrail_schema._for_sdk import Node
 
 LEFT_OUT_NOTE = "An earlier answer has no items for these lines. Give items only for those that were asked for."
 
@@ -52,8 +51,9 @@ async def with_uncovered(answer: Answer) -> Answer:
 
 
 async def completed(answer: Answer, endpoints: Sequence[Endpoint]) -> Answer:
-    """Finish an answer to one request: with the rows that it left out, and with the pages of its values."""
-    return await in_thread(concluded, await _with_rows_left_out(await with_uncovered(answer), endpoints))
+    """Finish an answer to one request: with the rows that it left out, a second look, and the pages of its values."""
+    answer = await _with_rows_left_out(await with_uncovered(answer), endpoints)
+    return await in_thread(concluded, await reconsidered(answer, endpoints))
 
 
 async def _with_rows_left_out(answer: Answer, endpoints: Sequence[Endpoint]) -> Answer:
@@ -67,25 +67,21 @@ async def _with_rows_left_out(answer: Answer, endpoints: Sequence[Endpoint]) -> 
         return answer
     assert question.source
     text, schema = question.source.text, question.output.tree
-    attempts = list(answer.attempts)
-    output = await in_thread(PartOutput, question.output)
-    try:
-        second = await ask(await in_thread(_follow_up, answer, output), endpoints)
-    except JsonrailError as error:
-        return replace(answer, attempts=(*error.attempts, *attempts))
-    attempts += second.attempts
-    timings = Timings(answer.timings.first_token, answer.timings.total + second.timings.total)
+    output = await in_thread(_part_output, question)
+    spans = sorted(span for spans in answer.uncovered.values() for span in spans)
+    lines = "\n".join(text[start:end] for start, end in spans)
+    request = f"{LEFT_OUT_NOTE} Do not repeat the other items.\n\n{lines}"
+    first, second = await follow_up(answer, endpoints, shown=answer.data, request=request, output=output.compiled)
+    if second is None:
+        return first
 
     tree = await in_thread(_tree, answer)
     second_tree = tree_of(second.data, await in_thread(gathered, second))
     if rows := await in_thread(recovered_rows, [second_tree], answer.uncovered, schema, text):
-        readings = [
-            Piece(tree, answer.repairs, [choice for each in answer.written[0].branches for choice in each]),
-            Piece(second_tree, second.repairs, output.branches_of(second)),
-        ]
+        pieces = [Piece.of(answer, tree), Piece(second_tree, second.repairs, output.branches_of(second))]
         with suppress(OutputError):
-            return await assembled(question, text, with_rows(tree, schema, rows), readings, attempts, timings)
-    return replace(answer, attempts=tuple(attempts), timings=timings)
+            return await assembled(question, text, with_rows(tree, schema, rows), pieces, first.attempts, first.timings)
+    return first
 
 
 def _has_list(data: object) -> bool:
@@ -97,19 +93,11 @@ def _tree(answer: Answer) -> Tree:
     return tree_of(answer.data, (answer.evidence or {}) if is_gathered else gathered(answer))
 
 
-def _follow_up(answer: Answer, output: PartOutput) -> Question:
-    question = answer.question
-    assert question.source
-    spans = sorted(span for spans in answer.uncovered.values() for span in spans)
-    lines = "\n".join(question.source.text[start:end] for start, end in spans)
-    request = f"{LEFT_OUT_NOTE} Do not repeat the other items.\n\n{lines}"
-    turns = [{"role": "assistant", "content": dumps(answer.data)}, {"role": "user", "content": request}]
-    return replace(
-        question,
-        messages=[*question.messages, *turns],
-        output=output.compiled,
-        settings=replace(question.settings, check=None),
-    )
+def _part_output(question: Question) -> PartOutput:
+    """Compiling a large output would hold the event loop for long, so it is done here and not on its first use."""
+    output = PartOutput(question.output)
+    _ = output.compiled
+    return output
 
 
 def recovered_rows(

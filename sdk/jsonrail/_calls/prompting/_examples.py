@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jsonrail._calls._modes import Mode
 from jsonrail._calls.prompting._messages import SYSTEM_ROLES, to_messages
@@ -17,6 +17,10 @@ from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._types._errors import ConfigError, OutputError
 from jsonrail._types._prompts import Message, Prompt
 from jsonrail_schema import SchemaError
+
+if TYPE_CHECKING:
+    from jsonrail._evidence._locator import Locator
+    from jsonrail._sources import Source
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,9 @@ class Example:
 class Examples:
     """The examples that one question is shown."""
 
+    #: Whether they were picked from a pool.
+    has_pool = False
+
     def __init__(self, shown: Sequence[Example]) -> None:
         self.shown = shown
 
@@ -50,6 +57,10 @@ class Examples:
 
     def shortened(self, rest: int) -> Examples | None:
         """Return examples of about half the size, if they may be changed and take more than `rest` characters."""
+        return None
+
+    def locator(self, source: Source) -> Locator | None:
+        """Return what the labels of their pool say about the question's source. It may take seconds."""
         return None
 
     def insert_into(self, messages: Sequence[Message], mode: Mode) -> list[Message]:

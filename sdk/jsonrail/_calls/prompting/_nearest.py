@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 from jsonrail._calls._size import CHARACTERS_A_TOKEN
@@ -16,9 +17,11 @@ from jsonrail._calls.prompting._excerpts import excerpt
 from jsonrail._calls.prompting._material import Material
 from jsonrail._calls.prompting._messages import SYSTEM_ROLES, has_media, source_text, texts, to_messages
 from jsonrail._calls.prompting._similarity import SimilarityIndex, terms_of, words_of
+from jsonrail._evidence._locator import Counts, Locator, counts_of
 from jsonrail._outputs._json_data import json_data
 from jsonrail._outputs._kinds import CompiledOutput, JsonOutput
 from jsonrail._outputs._walker import admits_null, applicable_nodes, member_nodes
+from jsonrail._sources import Source
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._label import Label
 from jsonrail._types._options import ExamplePool, Task
@@ -26,6 +29,11 @@ from jsonrail._types._prompts import Message, Prompt
 from jsonrail_schema._for_sdk import Node, dumps
 
 _PAIRS_HINT = 'Give a list of (prompt, answer) pairs, such as [("Send it to Oslo.", {"city": "Oslo"})].'
+#: The places of values are learned from the latest rows that have this many characters in all, and from the examples
+#: that a prompt is shown. That takes a second or two.
+_LEARNED_CHARACTERS = 200_000
+#: They are neither learned from a longer text than this, nor looked for in one.
+_LONGEST_LOCATED = 20_000
 
 
 class Nearest(ExamplePool):
@@ -67,12 +75,14 @@ class Nearest(ExamplePool):
 
     def _pick(self, prompt: Prompt, task: Task | None, output: CompiledOutput, part_tokens: int | None) -> Examples:
         pool = self._read()
+        text = Text.of(prompt)
+        own = pool.own_rows(text, task.id if task else None)
         picked = [
             (row, Example(row.number, row.turns(), pool.answer_of(row, output), similarity))
-            for row, similarity in pool.most_like(Text.of(prompt), task.id if task else None, self.k)
+            for row, similarity in pool.most_like(text, own, self.k)
         ]
         tokens = min(self.tokens, part_tokens // self.k) if part_tokens else self.tokens
-        return PickedExamples(picked, output, tokens * CHARACTERS_A_TOKEN)
+        return PickedExamples(pool, own, picked, output, tokens * CHARACTERS_A_TOKEN)
 
     def _read(self) -> Pool:
         with self._lock:
@@ -89,6 +99,7 @@ class Text:
     #: It is equal for two prompts that differ only in case, spacing, punctuation and instructions.
     key: bytes
     has_media: bool
+    length: int
 
     @classmethod
     def of(cls, prompt: Prompt) -> Text:
@@ -101,7 +112,7 @@ class Text:
             media = [repr(messages)] if has_media(messages) else []
         words = words_of(text)
         key = hashlib.sha256(repr([words or text.split(), media]).encode()).digest()
-        return cls(terms_of(words), key, bool(media))
+        return cls(terms_of(words), key, bool(media), len(text))
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,8 +125,13 @@ class Row:
     id: Any
     answer: Any
     text: Text
-    #: Its excerpts so far, by their room.
-    excerpts: dict[int, tuple[str, Any] | None] = field(default_factory=dict)
+    #: Its excerpts so far, by their room and by the answer, which two outputs may spell differently.
+    excerpts: dict[tuple[int, str], tuple[str, Any] | None] = field(default_factory=dict)
+
+    @property
+    def shows_places(self) -> bool:
+        """Whether the places of its values can be learned from."""
+        return not self.text.has_media and self.text.length <= _LONGEST_LOCATED
 
     def turns(self) -> list[Message]:
         """Return its messages. Text is kept, since a PDF takes long to read, but pictures would take much memory."""
@@ -138,6 +154,7 @@ class Pool:
         by_key = {row.text.key: row for row in rows}
         self.rows = list(by_key.values())
         self._index = SimilarityIndex([row.text.terms for row in self.rows])
+        self._lock = threading.Lock()
         self._with_media = {index for index, row in enumerate(self.rows) if row.text.has_media}
         #: The indexes of the rows, by the key of their text and by the repr of their id.
         self._known_as: dict[bytes | str, set[int]] = defaultdict(set)
@@ -146,12 +163,28 @@ class Pool:
             if row.id is not None:
                 self._known_as[repr(row.id)].add(index)
 
-    def most_like(self, text: Text, task_id: Any, count: int) -> list[tuple[Row, float]]:
-        left_out = {*self._known_as.get(text.key, ()), *self._known_as.get(repr(task_id), ())}
-        if not text.has_media:
-            # The model may not take images.
-            left_out |= self._with_media
+    def own_rows(self, text: Text, task_id: Any) -> set[int]:
+        """Return the indexes of the rows that hold a prompt's own label."""
+        return {*self._known_as.get(text.key, ()), *self._known_as.get(repr(task_id), ())}
+
+    def most_like(self, text: Text, own: set[int], count: int) -> list[tuple[Row, float]]:
+        # The model may not take images.
+        left_out = own if text.has_media else own | self._with_media
         return [(self.rows[index], share) for index, share in self._index.most_like(text.terms, count, left_out)]
+
+    def locator(self, source: Source, own: set[int], shown: Sequence[Row]) -> Locator:
+        with self._lock:
+            learned, counts = self._learned
+        added = [row for row in shown if row.shows_places and row not in learned]
+        left_out = [self.rows[index] for index in own if self.rows[index] in learned]
+        return Locator(source, [counts, _counts_of(added)], _counts_of(left_out))
+
+    @cached_property
+    def _learned(self) -> tuple[set[Row], Counts]:
+        latest = sorted((row for row in self.rows if row.shows_places), key=lambda row: -row.number)
+        sizes = accumulate(row.text.length for row in latest)
+        rows = [row for row, size in zip(latest, sizes, strict=True) if size <= _LEARNED_CHARACTERS]
+        return set(rows), _counts_of(rows)
 
     def answer_of(self, row: Row, output: CompiledOutput) -> Any:
         """Return a row's label as the data of a right reply. One that does not fit the output is a `ConfigError`."""
@@ -188,8 +221,13 @@ class Pool:
 class PickedExamples(Examples):
     """The examples of one prompt, each cut to `room` characters. Unlike a caller's list, they can be shortened."""
 
-    def __init__(self, picked: Sequence[tuple[Row, Example]], output: CompiledOutput, room: int) -> None:
-        self._picked, self._output = picked, output
+    has_pool = True
+
+    def __init__(
+        self, pool: Pool, own: set[int], picked: Sequence[tuple[Row, Example]], output: CompiledOutput, room: int
+    ) -> None:
+        self._pool, self._own, self._picked, self._output = pool, own, picked, output
+        self._locator: Locator | None = None
         # Models follow most closely what they have read last, so that is the most similar example.
         super().__init__([fitted for pair in reversed(picked) if (fitted := self._fitted(*pair, room))])
 
@@ -200,18 +238,23 @@ class PickedExamples(Examples):
         room = max(sizes)
         if len(self._picked) > 1 and room < 400 * CHARACTERS_A_TOKEN:
             # One whole example teaches more than the scraps of two.
-            return PickedExamples(self._picked[: len(self._picked) // 2], self._output, room)
-        return PickedExamples(self._picked, self._output, room // 2)
+            return PickedExamples(self._pool, self._own, self._picked[: len(self._picked) // 2], self._output, room)
+        return PickedExamples(self._pool, self._own, self._picked, self._output, room // 2)
+
+    def locator(self, source: Source) -> Locator | None:
+        if self._locator is None and len(source.text) <= _LONGEST_LOCATED:
+            self._locator = self._pool.locator(source, self._own, [row for row, _ in self._picked])
+        return self._locator
 
     def _fitted(self, row: Row, example: Example, room: int) -> Example | None:
         if _size(example) <= room:
             return example
         if row.text.has_media:
             return None
-        if room not in row.excerpts:
-            text = "\n\n".join(texts(example.messages))
-            row.excerpts[room] = excerpt(text, example.answer, self._output, room)
-        cut = row.excerpts[room]
+        key = room, dumps(example.answer)
+        if key not in row.excerpts:
+            row.excerpts[key] = excerpt("\n\n".join(texts(example.messages)), example.answer, self._output, room)
+        cut = row.excerpts[key]
         return replace(example, messages=to_messages(cut[0]), answer=cut[1]) if cut else None
 
 
@@ -229,6 +272,10 @@ def _turns(prompt: Prompt) -> list[Message]:
     messages = to_messages(material.showing(material.contents) if material else prompt)
     turns = [message for message in messages if message.get("role") not in SYSTEM_ROLES]
     return turns or [{**message, "role": "user"} for message in messages]
+
+
+def _counts_of(rows: Sequence[Row]) -> Counts:
+    return counts_of(("\n\n".join(texts(row.turns())), json_data(row.answer, skip_unset=True)) for row in rows)
 
 
 def _size(example: Example) -> int:

@@ -16,7 +16,7 @@ from itertools import pairwise
 
 import regex
 
-from jsonrail._sources._tokens import UNSPACED
+from jsonrail._sources import UNSPACED
 
 # In a script that puts no spaces between its words, each character is a word.
 _WORD = regex.compile(rf"[\w--{UNSPACED}]+|\w", regex.V1)
