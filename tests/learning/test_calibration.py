@@ -23,6 +23,7 @@ from jsonrail import (
     Task,
     evaluate,
 )
+from jsonrail._strategies._second_look import SECOND_LOOK_NOTE
 from jsonrail.testing import Reply, ScriptedBackend
 
 pytestmark = pytest.mark.anyio
@@ -45,9 +46,14 @@ def row(number):
     return text, {"city": "Oslo", "buyer": "Ada", "code": code, "note": None, "goods": goods}
 
 
+def prompt_of(request):
+    turns = [message["content"] for message in request.messages if message["role"] == "user"]
+    return [turn for turn in turns if not turn.startswith(SECOND_LOOK_NOTE)][-1]
+
+
 def reply(request):
     """This model gives no probabilities. It misses every code and all goods but the first, and errs on some buyers."""
-    number = int(re.search(r"Order (\d+)", request.messages[-1]["content"])[1])
+    number = int(re.search(r"Order (\d+)", prompt_of(request))[1])
     buyer = "Bergen" if number % 5 == 0 else "Ada"
     return json.dumps({"city": "Oslo", "buyer": buyer, "code": None, "note": None, "goods": ["Tea"]})
 
@@ -132,7 +138,7 @@ async def test_the_examples_tell_a_right_value_from_a_wrong_one_that_is_in_the_t
         return f"Paid {number + 500} in cash. Total {number} today.", {"total": number}
 
     def often_the_cash(request):
-        cash, total = map(int, re.findall(r"\d+", request.messages[-1]["content"]))
+        cash, total = map(int, re.findall(r"\d+", prompt_of(request)))
         return json.dumps({"total": cash if total % 3 == 0 else total})
 
     class Sale(BaseModel):
@@ -271,6 +277,7 @@ async def test_a_store_is_scored_again_by_each_runs_calibration_with_no_request(
     model, path = ScriptedBackend(reply), tmp_path / "results.jsonl"
     client = Client(model, examples=Nearest(LABELLED))
     [raw] = await client.map([TEXT], Order, evidence=True, store=path)
+    model.requests.clear()
     for each in (calibration, replace(calibration, threshold=None), calibration):
         fresh = await Client(ScriptedBackend(reply), examples=Nearest(LABELLED)).generate(TEXT, Order, calibration=each)
         [stored] = await client.map([TEXT], Order, calibration=each, store=path)
@@ -279,7 +286,7 @@ async def test_a_store_is_scored_again_by_each_runs_calibration_with_no_request(
         assert {pointer: found["confidence"] for pointer, found in record["evidence"].items()} == confidences(fresh)
         assert record["threshold"] == each.threshold
     [again] = await client.map([TEXT], Order, evidence=True, store=path)
-    assert (again.evidence, again.threshold, len(model.requests)) == (raw.evidence, 0.5, 1)
+    assert (again.evidence, again.threshold, len(model.requests)) == (raw.evidence, 0.5, 0)
     assert "threshold" not in json.loads(path.read_text())
 
 
