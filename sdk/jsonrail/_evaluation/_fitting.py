@@ -23,7 +23,7 @@ _MOST_ROWS = 5_000
 #: answers for the pools of the benchmark `learning`.
 _PRIORS: dict[Claim, dict[str, float]] = {
     "value": {
-        "confidence": 0.6,
+        "confidence": 1.2,
         "labels' support": 1.3,
         "example has it": 0.8,
         "example has it elsewhere": -2.5,

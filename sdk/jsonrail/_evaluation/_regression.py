@@ -15,7 +15,7 @@ from jsonrail._types._calibration import probability
 #: The terms of one row by their names, and whether the row is right.
 Row = tuple[Mapping[str, float], bool]
 
-_PRIOR_VARIANCE = 0.5
+_PRIOR_VARIANCE = 0.8
 # The share of right values can be anything from none to all, so the data alone should decide the bias.
 _PRIOR_VARIANCE_OF_BIAS = 25.0
 _MOST_STEPS = 40
