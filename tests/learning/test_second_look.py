@@ -7,7 +7,7 @@ from datetime import date
 import pytest
 from pydantic import BaseModel
 
-from jsonrail import Client, Document, Nearest, SyncClient, Task, Timeouts, evaluate
+from jsonrail import Client, Document, Nearest, Regex, SyncClient, Task, Timeouts, evaluate
 from jsonrail._calls.prompting import _nearest
 from jsonrail._strategies._second_look import SECOND_LOOK_NOTE
 from jsonrail.testing import Reply, ScriptedBackend
@@ -138,6 +138,19 @@ async def test_a_date_and_an_absent_key_are_found_in_a_nested_object():
     result, requests = await extract(wrong, right, output=Slip, pool=list(receipts(20, label=label)))
     assert suggested(requests[1]) == {"sale": {"day": "9 May 2024", "total": "12.50"}}
     assert result.value == Slip(sale=Sale(day=date(2024, 5, 9), total=12.5), notes=[])
+
+
+async def test_the_keys_of_a_map_are_data_and_get_no_suggestions():
+    pool = list(receipts(20, label=lambda total, **_: {"paid": float(total)}))
+    _, requests = await extract('{"paid": 20}', output=dict[str, float], pool=pool)
+    assert len(requests) == 1
+
+
+async def test_other_kinds_of_output_take_one_request():
+    pool = list(receipts(20, label=lambda total, **_: total))
+    for output, reply in ((Regex(r"\d+\.\d\d"), "20.00"), (str, '"20.00"')):
+        result, requests = await extract(reply, output=output, pool=pool)
+        assert (result.value, len(requests)) == ("20.00", 1)
 
 
 async def test_a_documents_changed_value_and_its_conflict_have_their_page():

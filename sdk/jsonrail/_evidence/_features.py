@@ -12,18 +12,17 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 from jsonrail._evidence._confidence import log_odds
 from jsonrail._evidence._locator import Opinion
 from jsonrail._evidence._precedents import Precedents, ShownExample
-from jsonrail._evidence._schemas import absent_keys, item_nodes, with_defaults
+from jsonrail._evidence._schemas import absent_keys, declared_keys, item_nodes, with_defaults
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._walker import applicable_nodes, member_nodes
 from jsonrail._types._evidence import Evidence
 from jsonrail._types._features import Claim, Features
-from jsonrail_schema._for_sdk import Node, child_pointer, split_pointer, walk
+from jsonrail_schema._for_sdk import Node, child_pointer, split_pointer
 
 _COMMAS = (",", ";", "\N{IDEOGRAPHIC COMMA}", "\N{FULLWIDTH COMMA}", "\N{ARABIC COMMA}")
 
@@ -39,7 +38,7 @@ def gather_features(
     opinions: Mapping[str, Opinion],
 ) -> dict[str, Features]:
     """Return the features of all that has evidence, and then of each list and absent key, by pointer."""
-    keys = _declared_keys(output)
+    keys = declared_keys(output)
     precedents = Precedents(examples, source, keys, evidence.values())
     gaps = dict(_gaps(with_defaults(data, output), [output.tree], ""))
     given = {pointer: found.confidence for pointer, found in evidence.items() if found.value is not None}
@@ -78,12 +77,6 @@ def gather_features(
             signs={name: round(float(sign), 3) for name, sign in signs.items() if sign},
         )
     return features
-
-
-@lru_cache(maxsize=64)
-def _declared_keys(output: CompiledOutput) -> frozenset[str]:
-    """Any other key of an object is data, which must not end up in a calibration's file."""
-    return frozenset(key for node in walk(output.tree) for key in node.properties)
 
 
 def _gaps(value: Any, nodes: Sequence[Node], pointer: str) -> Iterator[tuple[str, int | None]]:

@@ -23,10 +23,13 @@ from typing import Any, NamedTuple
 
 import regex
 
-from jsonrail._evidence._fields import Field, list_fields
+from jsonrail._evidence._fields import list_fields
 from jsonrail._evidence._places import places_of
+from jsonrail._evidence._schemas import declared_keys
+from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
 from jsonrail._sources import Source, Span, Tokens
+from jsonrail_schema._for_sdk import split_pointer
 
 #: The traits of one cut say much the same thing, so each counts for this share of what it would alone.
 _TRAIT_WEIGHT = 0.2
@@ -141,7 +144,7 @@ def counts_of(labelled: Iterable[tuple[str, Any]]) -> Counts:
 class Locator:
     """What the labelled texts say about one source. They are those of the `added` counts, less the `left_out` ones."""
 
-    def __init__(self, source: Source, added: Sequence[Counts], left_out: Counts) -> None:
+    def __init__(self, source: Source, output: CompiledOutput, added: Sequence[Counts], left_out: Counts) -> None:
         self._source, self._cuts = source, (cuts := Cuts(source.text))
         traits = (trait for each in cuts.traits for trait in each)
         wanted = {_ALL, _TEXTS, *cuts.names, *traits, *range(cuts.lines[-1])}
@@ -151,10 +154,14 @@ class Locator:
                 for trait in table.keys() & wanted:
                     counts[role][trait] += sign * table[trait]
         pointers = [pointer for (pointer, part), table in counts.items() if part == "start" and round(table[_ALL])]
-        self._fields = {pointer: _Passages(cuts, counts, pointer) for pointer in pointers}
+        self._output, keys = output, declared_keys(output)
+        self._fields = {
+            each: _Passages(cuts, counts, each) for each in pointers if keys.issuperset(split_pointer(each))
+        }
 
-    def opinions(self, fields: Iterable[Field]) -> dict[str, Opinion]:
+    def opinions(self, data: Any) -> dict[str, Opinion]:
         """Judge an answer in each field that some label has taken from its text. An absent field counts as a null."""
+        fields = list_fields(data, self._output)
         given = {field.pointer: places_of(field, self._source) for field in fields if field.pointer in self._fields}
         return {
             pointer: passages.opinion(self._cuts.passages(given.get(pointer, ())))

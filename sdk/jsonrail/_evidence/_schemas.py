@@ -6,15 +6,22 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
+from functools import lru_cache
 from typing import Any
 
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._walker import applicable_nodes, member_nodes
 from jsonrail._sources import read_iso_moment
-from jsonrail_schema._for_sdk import Node
+from jsonrail_schema._for_sdk import Node, walk
 
 _FORMATS: dict[str | None, type[date | time]] = {"date": date, "time": time, "date-time": datetime}
 _QUOTED_ITEM = Node(quoted=True)
+
+
+@lru_cache(maxsize=64)
+def declared_keys(output: CompiledOutput) -> frozenset[str]:
+    """Any other key of an object is data. It is no field, and must not end up in a calibration's file."""
+    return frozenset(key for node in walk(output.tree) for key in node.properties)
 
 
 def item_nodes(nodes: list[Node], index: int) -> list[Node]:

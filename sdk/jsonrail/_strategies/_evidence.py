@@ -80,11 +80,9 @@ def gathered(answer: Answer, other_samples: Sequence[Answer] = ()) -> dict[str, 
 
 def opinions_on(answer: Answer) -> dict[str, Opinion]:
     """Return what the labels of the question's pool say about each field of an answer. It may take seconds."""
-    from jsonrail._evidence._fields import list_fields
-
     question = answer.question
     locator = question.examples.locator(question.source) if question.source else None
-    return locator.opinions(list_fields(answer.data, question.output)) if locator else {}
+    return locator.opinions(answer.data) if locator else {}
 
 
 def _counterpart(sample: Answer, written: Written, occurrence: int) -> Any:

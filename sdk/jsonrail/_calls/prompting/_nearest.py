@@ -172,12 +172,12 @@ class Pool:
         left_out = own if text.has_media else own | self._with_media
         return [(self.rows[index], share) for index, share in self._index.most_like(text.terms, count, left_out)]
 
-    def locator(self, source: Source, own: set[int], shown: Sequence[Row]) -> Locator:
+    def locator(self, source: Source, output: CompiledOutput, own: set[int], shown: Sequence[Row]) -> Locator:
         with self._lock:
             learned, counts = self._learned
         added = [row for row in shown if row.shows_places and row not in learned]
         left_out = [self.rows[index] for index in own if self.rows[index] in learned]
-        return Locator(source, [counts, _counts_of(added)], _counts_of(left_out))
+        return Locator(source, output, [counts, _counts_of(added)], _counts_of(left_out))
 
     @cached_property
     def _learned(self) -> tuple[set[Row], Counts]:
@@ -242,8 +242,8 @@ class PickedExamples(Examples):
         return PickedExamples(self._pool, self._own, self._picked, self._output, room // 2)
 
     def locator(self, source: Source) -> Locator | None:
-        if self._locator is None and len(source.text) <= _LONGEST_LOCATED:
-            self._locator = self._pool.locator(source, self._own, [row for row, _ in self._picked])
+        if self._locator is None and isinstance(self._output, JsonOutput) and len(source.text) <= _LONGEST_LOCATED:
+            self._locator = self._pool.locator(source, self._output, self._own, [row for row, _ in self._picked])
         return self._locator
 
     def _fitted(self, row: Row, example: Example, room: int) -> Example | None:
