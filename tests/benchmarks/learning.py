@@ -3,16 +3,19 @@
 python -m tests.benchmarks.learning [SECTION ...] [--cache FOLDER] [--plot FILE.svg] [--trials N]
 
 A pool of labelled rows serves as the examples, and fits the calibration. Every figure is from other rows, which are of
-the part "report". The signs of a calibration, and their prior weights, were chosen on the pools.
+the part "report". The constants of the second look, the signs of a calibration and their prior weights were chosen on
+the pools.
 """
 
 import argparse
+import json
 import math
 import random
 import statistics
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import anyio
 
@@ -20,6 +23,8 @@ from jsonrail import Client, Local, Nearest, OutputError, Result, evaluate
 from jsonrail._evaluation._fields import root_field
 from jsonrail._evaluation._fitting import Judged, fit_calibration
 from jsonrail._evaluation._ranking import Scored, bands, calibration_error
+from jsonrail._strategies import _second_look
+from jsonrail.testing import ScriptedBackend
 from tests.benchmarks import evidence_data as data
 from tests.benchmarks.evidence import SETTINGS, Cached
 from tests.learning import simulation
@@ -43,6 +48,7 @@ class Outcome(NamedTuple):
     row: data.Row
     answer: dict
     values: list
+    requests: int
 
 
 async def learn_and_ask(backend, pool, new, *, k, quoted=False):
@@ -61,7 +67,7 @@ async def learn_and_ask(backend, pool, new, *, k, quoted=False):
 
 def outcome_of(row, result, root, *, has_promise):
     if isinstance(result, OutputError):
-        return Outcome(row, {}, [])
+        return Outcome(row, {}, [], len(result.attempts))
     values = []
     for name, value in result.value.items():
         pointer, field = f"/{name}", root.member(name)
@@ -74,7 +80,7 @@ def outcome_of(row, result, root, *, has_promise):
                 accepted=has_promise and pointer not in result.doubtful(),
             )
         )
-    return Outcome(row, result.value, values)
+    return Outcome(row, result.value, values, len(result.attempts))
 
 
 def f1(outcomes):
@@ -95,6 +101,7 @@ def describe(outcomes):
 
 def print_figures(outcomes):
     print(f"  {describe(outcomes)}, {sum(not each.values for each in outcomes)} calls failed")
+    print(f"  {statistics.fmean(each.requests for each in outcomes):.2f} requests a row")
     values = [value for each in outcomes for value in each.values]
     groups = {"values": [value for value in values if not value.is_null]}
     if len(groups["values"]) < len(values):
@@ -106,13 +113,32 @@ def print_figures(outcomes):
             print(f"  {len(group)} {name}, {kind}: AUROC {data.auroc(scored):.3f}, calibration error {error:.3f}")
 
 
+async def with_and_without_second_look(backend, pools_and_new_rows, *, k, quoted=False):
+    async def outcomes():
+        return [each for rows in pools_and_new_rows for each in await learn_and_ask(backend, *rows, k=k, quoted=quoted)]
+
+    print_figures(await outcomes())
+    with patch.object(_second_look, "_SURE", math.inf):
+        print(f"  Without a second look: F1 {f1(await outcomes()):.3f}")
+    questioned = [await rows_questioned(pool, new, k) for pool, new in pools_and_new_rows]
+    print(f"  A scripted model that gives each row its label is asked again in {sum(questioned)} rows")
+
+
+async def rows_questioned(pool, new, k):
+    examples, count = Nearest([(row.text, row.value) for row in pool], k=k), 0
+    for row in new:
+        client = Client(ScriptedBackend(json.dumps(row.value)), examples=examples)
+        count += len((await client.generate(row.text, row.schema, evidence=True)).attempts) > 1
+    return count
+
+
 def receipt_rows():
     report = data.receipts("report", None)
     return data.receipts("tune", None) + report[NEW_RECEIPTS:], report[:NEW_RECEIPTS]
 
 
 async def receipts(backend, arguments):
-    print_figures(await learn_and_ask(backend, *receipt_rows(), k=2))
+    await with_and_without_second_look(backend, [receipt_rows()], k=2)
 
 
 async def splits(backend, arguments):
@@ -157,13 +183,12 @@ async def splits(backend, arguments):
 async def requests(backend, arguments):
     """Each intent has an output of its own, and so a pool and a calibration of its own."""
     tune, report = data.requests("tune", 10_000), data.requests("report", 10_000)
-    outcomes = []
+    by_intent = []
     for intent in data.request_schemas():
         tuned, held_back = ([row for row in rows if row.intent == intent] for rows in (tune, report))
         pool = [*tuned[0].examples, *tuned, *held_back[NEW_REQUESTS_AN_INTENT:]]
-        new = held_back[:NEW_REQUESTS_AN_INTENT]
-        outcomes += await learn_and_ask(backend, pool, new, k=8, quoted=True)
-    print_figures(outcomes)
+        by_intent.append((pool, held_back[:NEW_REQUESTS_AN_INTENT]))
+    await with_and_without_second_look(backend, by_intent, k=8, quoted=True)
 
 
 def shop_of(row):

@@ -34,7 +34,8 @@ _FORMAT_OF_PATTERN: dict[str | None, str] = {
     formats.NAIVE_DATETIME_PATTERN: "date-time",
 }
 #: The marks that divide a sentence or end an abbreviation. In "1.5", ".5" and "14:30" they are part of a number.
-_PUNCTUATION = re.compile(r"[.,;:\u3001\u3002](?!\d)|(?<=[^\W\d])[.,;:]")
+#: A comma before four digits is no thousands separator, and more likely stands before a postcode or a year.
+_PUNCTUATION = re.compile(r"[.,;:\u3001\u3002](?!\d)|(?<=[^\W\d])[.,;:]|,(?=\d{4})")
 #: A number may have a currency before it, and a unit after it. "#DIV/0!", "Err:502" and "<5" are no numbers.
 _NOT_BEFORE_A_NUMBER = re.compile(r"\D*[#:<>\u2264\u2265]")
 

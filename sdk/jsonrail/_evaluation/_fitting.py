@@ -69,8 +69,9 @@ def fit_calibration(
         for held_out, final in [(_score(folds[place.document % _FOLDS], place), _score(weights, place))]
     ]
     # The scorer that will be used differs a little from those of the folds, so the threshold must hold for it too.
-    # A value that is likelier to be wrong than right is never accepted, though the others might make up for it.
-    threshold, more = promise(candidates, precision, lowest=min(0.5, precision))
+    # Each accepted value must be as likely as the precision by itself. If sure values could make up for unsure ones,
+    # the promise would fail on any batch that has fewer easy rows than the labelled ones had.
+    threshold, more = promise(candidates, precision, lowest=precision)
     calibration = Calibration(
         model=model,
         precision=precision,

@@ -76,7 +76,7 @@ def promise(candidates: Sequence[Candidate], precision: float, *, lowest: float 
     # Nothing is known of values that score lower than any that was labelled.
     least = min(score for each in candidates for score in each.scores)
     lowest = max(lowest, next((threshold for threshold in _CANDIDATES if threshold <= least), 0))
-    thresholds = [threshold for threshold in _CANDIDATES if threshold >= lowest]
+    thresholds = [threshold for threshold in _CANDIDATES if threshold >= lowest] or _CANDIDATES[:1]
     given = [each for each in candidates if each.is_given]
 
     # For each threshold, these are all the tallies that must pass.

@@ -155,9 +155,8 @@ class Locator:
                     counts[role][trait] += sign * table[trait]
         pointers = [pointer for (pointer, part), table in counts.items() if part == "start" and round(table[_ALL])]
         self._output, keys = output, declared_keys(output)
-        self._fields = {
-            each: _Passages(cuts, counts, each) for each in pointers if keys.issuperset(split_pointer(each))
-        }
+        declared = [pointer for pointer in pointers if keys.issuperset(split_pointer(pointer))]
+        self._fields = {pointer: _Passages(cuts, counts, pointer) for pointer in declared}
 
     def opinions(self, data: Any) -> dict[str, Opinion]:
         """Judge an answer in each field that some label has taken from its text. An absent field counts as a null."""
