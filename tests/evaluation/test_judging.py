@@ -67,6 +67,8 @@ def tally(model):
         ("buyerName", "Nitromed Inc.", "NitroMed, Inc", True),
         ("buyerName", "No.2,Mill Lane", "No 2, Mill Lane", True),
         ("buyerName", "Lot 1.5", "Lot 1,5", False),
+        ("buyerName", "Lot 39,47400 Klang", "Lot 39, 47400 Klang", True),
+        ("buyerName", "Lot 1,500", "Lot 1, 500", False),
         ("buyerName", "Lot .5", "Lot 5", False),
         ("buyerName", "C++", "C#", False),
         ("buyerName", ".", None, False),

@@ -152,6 +152,20 @@ async def test_the_examples_tell_a_right_value_from_a_wrong_one_that_is_in_the_t
     assert [result.doubtful() for result in results] == [["/total"], []]
 
 
+@pytest.mark.parametrize(
+    ("known", "given", "is_slip"),
+    [
+        ("Harbour Lane Bakery", "Harbour Lame Bakery", True),
+        ("Harbour Lane Bakery", "Fuel Stop", False),
+        ("1022.50", "1022.90", False),
+    ],
+)
+async def test_a_long_value_that_nearly_is_an_examples_is_a_sign(known, given, is_slip):
+    client = Client(ScriptedBackend(json.dumps(given)), examples=[(f"Sold by {known}", known)])
+    result = await client.generate(f"Sold by {given}", str, evidence=True)
+    assert ("example nearly has it" in result.features.by_pointer[""].signs) == is_slip
+
+
 async def test_streams_and_documents_are_calibrated_like_plain_calls(calibration):
     client = Client(ScriptedBackend(reply), calibration=calibration)
     plain = await client.generate(TEXT, Order)

@@ -5,8 +5,10 @@ import random
 
 import pytest
 
+from jsonrail._evaluation._fitting import Judged, fit_calibration
 from jsonrail._evaluation._promise import Candidate, promise
 from jsonrail._evaluation._regression import fit_weights
+from jsonrail._types._features import Features
 from tests.learning.simulation import WORLDS, trials
 
 
@@ -17,10 +19,28 @@ def test_a_precision_that_is_just_out_of_reach_is_seldom_promised(name):
     assert sum(holds for holds, _ in trials(WORLDS[name], 80, count=20, new_documents=300)) >= 18
 
 
-def test_the_promise_holds_and_still_accepts_much():
+def test_the_promise_holds_and_accepts_the_values_that_are_sure_enough():
+    """Half of the values are right in 99% of cases, and the others in 90%."""
     held, shares = zip(*trials(WORLDS["two levels of confidence"], 200, count=10, new_documents=500), strict=True)
     assert sum(held) >= 9
-    assert sum(shares) / len(shares) > 0.5
+    assert sum(shares) / len(shares) == pytest.approx(0.5, abs=0.05)
+
+
+def test_sure_values_do_not_make_up_for_unsure_ones():
+    """Together these are 98% right. But a batch that had only the unsure kind would be 80% right."""
+
+    def place(document, position):
+        features = Features(claim="value", field=f"/{position}", confidence=0, is_flagged=False, signs={})
+        return Judged(document, features, right=position > 0 or document % 5 > 0)
+
+    places = [place(document, position) for document in range(300) for position in range(10)]
+    calibration, _ = fit_calibration(places, model="", output={}, precision=0.95)
+    unsure, sure = (calibration.confidence(each.features) for each in places[:2])
+    assert unsure < calibration.threshold <= sure
+
+
+def test_a_precision_above_every_threshold_is_not_promised():
+    assert promise(candidates(100, 1, lambda *_: False), 1, lowest=1) == (None, None)
 
 
 def candidates(documents, size, is_wrong, *, is_given=lambda position: True):

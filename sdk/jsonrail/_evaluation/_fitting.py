@@ -27,6 +27,7 @@ _PRIORS: dict[Claim, dict[str, float]] = {
         "labels' support": 1.3,
         "example has it": 0.8,
         "example has it elsewhere": -2.5,
+        "example nearly has it": -1.5,
         "example has its form": 0.5,
         "example's value passed over": -0.7,
         "foreign words": -0.4,

@@ -18,16 +18,21 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import regex
+from rapidfuzz import fuzz
 
+from jsonrail._sources import UNSPACED
 from jsonrail._types._evidence import Evidence
 from jsonrail_schema._for_sdk import child_pointer
 
-_WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]|[\p{L}\p{M}]+|\p{N}+")
+_WORD = regex.compile(rf"{UNSPACED}|[[\p{{L}}\p{{M}}]--{UNSPACED}]+|\p{{N}}+", regex.V1)
 _RUN = regex.compile(r"(\p{Lu}+)|([\p{Ll}\p{Lo}\p{M}]+)|(\p{N}+)")
 #: The words beside a passage are looked for within this many characters.
 _REACH = 40
 #: Only this many of a field's values in each example are searched for, which keeps a long list cheap.
 _MOST_SEARCHED = 8
+#: Two values of more than this many characters may be one name, if they are this many percent alike.
+_SHORT_VALUE = 15
+_ALIKE = 85
 #: A longer source always has words left over, so they say nothing.
 _SHORT_SOURCE = 400
 
@@ -92,6 +97,7 @@ class Precedents:
         signs = self._of_field(known) | {
             "example has it": is_known,
             "example has it elsewhere": not is_known and words in self._all_values,
+            "example nearly has it": not is_known and any(_is_slip(words, other) for other in known.values),
             "example has its form": _form(found.value) in known.forms,
             "example's value passed over": max(passed_over, default=0),
             "foreign words": len(foreign) / max(len(words.split()), 1),
@@ -170,6 +176,11 @@ class Precedents:
 def _words(value: Any) -> str:
     """Reduce a value to its words, each with a space on both sides, so that `in` finds only whole ones."""
     return f" {' '.join(_WORD.findall(str(value).casefold()))} "
+
+
+def _is_slip(words: str, other: str) -> bool:
+    """Say whether two values differ as a misread name does from the right one, and not as two amounts do."""
+    return len(words) > _SHORT_VALUE and fuzz.ratio(words, other) >= _ALIKE
 
 
 def _form(value: Any) -> str:
