@@ -118,7 +118,7 @@ async def with_and_without_second_look(backend, pools_and_new_rows, *, k, quoted
         return [each for rows in pools_and_new_rows for each in await learn_and_ask(backend, *rows, k=k, quoted=quoted)]
 
     print_figures(await outcomes())
-    with patch.object(_second_look, "_SURE", math.inf):
+    with patch.object(_second_look, "_FEWEST_LABELS", math.inf):
         print(f"  Without a second look: F1 {f1(await outcomes()):.3f}")
     questioned = [await rows_questioned(pool, new, k) for pool, new in pools_and_new_rows]
     print(f"  A scripted model that gives each row its label is asked again in {sum(questioned)} rows")

@@ -28,8 +28,9 @@ SECOND_LOOK_NOTE = (
 )
 #: Fewer labels than this show no habit.
 _FEWEST_LABELS = 8
-#: The labels must give another passage this chance.
-_SURE = 0.9
+#: Another passage must have most of the labels' support, and this many times as much as the answer's value.
+_MOST = 0.5
+_TIMES = 50
 
 
 async def reconsidered(answer: Answer, endpoints: Sequence[Endpoint]) -> Answer:
@@ -61,8 +62,8 @@ def _rival_passages(answer: Answer) -> dict[str, str]:
     """Return the passages that the labels prefer to the answer's values, by pointer."""
     passages = {}
     for pointer, opinion in opinions_on(answer).items():
-        is_sure = opinion.labels >= _FEWEST_LABELS and opinion.rival_support >= _SURE
-        if is_sure and _has_room(answer.data, split_pointer(pointer)):
+        is_preferred = opinion.rival_support > max(_MOST, _TIMES * opinion.support)
+        if is_preferred and opinion.labels >= _FEWEST_LABELS and _has_room(answer.data, split_pointer(pointer)):
             passages[pointer] = " ".join(opinion.rival.split())
     return passages
 
@@ -76,7 +77,7 @@ def _has_room(data: Any, path: Sequence[str]) -> bool:
 def _agreed(second: Answer, pointers: Iterable[str]) -> list[str]:
     """Only one value can have most of the labels' support, so such a value is the passage that the model was shown."""
     opinions = opinions_on(second)
-    return [pointer for pointer in pointers if opinions[pointer].support > 0.5]
+    return [pointer for pointer in pointers if opinions[pointer].support > _MOST]
 
 
 def _is_sure(found: Evidence) -> bool:
