@@ -39,18 +39,18 @@ def test_a_token_is_allowed_exactly_if_the_mask_has_it_whatever_was_rolled_back(
             plain.write_token(token)
         assert (grammar.text, grammar.cursor, grammar.done) == (plain.text, plain.cursor, plain.done)
         mask = plain.mask()
-        allowed = [token for token in [*tokens, *plain.forced_tokens()[:1]] if allows(mask, token)]
-        assert [token for token in [*tokens, *plain.forced_tokens()[:1]] if grammar.allows(token)] == allowed
+        allowed = [token for token in [*tokens, *plain.forced_tokens[:1]] if allows(mask, token)]
+        assert [token for token in [*tokens, *plain.forced_tokens[:1]] if grammar.allows(token)] == allowed
         choices = [token for token in allowed if token not in vocabulary.special]
         if choices and (pick.random() < 0.8 or not written):
-            written.append((grammar.savepoint(), pick.choice(choices)))
+            written.append((grammar.here, pick.choice(choices)))
             grammar.write_token(written[-1][1])
         else:
             undone = written[-pick.randint(1, 3) :]
             grammar.roll_back(undone[0][0])
             del written[-len(undone) :]
             for _, token in undone[: pick.randint(0, len(undone) - 1)]:
-                written.append((grammar.savepoint(), token))
+                written.append((grammar.here, token))
                 grammar.write_token(token)
 
 

@@ -13,7 +13,7 @@ from jsonrail._calls._size import estimate_tokens, is_large_output
 from jsonrail._calls.judging._guarded_reply import GuardedReply, Reading
 from jsonrail._calls.judging._second_request import SecondRequest
 from jsonrail._calls.prompting._correction import Correction
-from jsonrail._calls.prompting._messages import instructed
+from jsonrail._calls.prompting._messages import instructed, texts
 from jsonrail._calls.prompting._tool_history import for_mode
 from jsonrail._types._errors import InvalidOutput, Misquoted, PromptTooLong, TokenLimitReached
 from jsonrail._types._prompts import Message
@@ -39,7 +39,11 @@ class OutputJob(Job[OutputReply]):
         self._examples = question.examples
         self._second_request = SecondRequest(question.settings.max_attempts, can_retry)
         options = replace(
-            question.guard_options,
+            question.settings.guard_options,
+            prompt=tuple(texts(question.messages)),
+            source=question.source,
+            prefers_doubt=question.settings.gathers_evidence,
+            track_positions=question.settings.gathers_evidence,
             refuses_losses=self._second_request.worth_asking_for,
             near_misses={},
             shows_reasoning=True,

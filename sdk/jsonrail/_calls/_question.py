@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._calls._size import in_thread, in_worker_thread, is_large_output
 from jsonrail._calls.prompting._examples import Examples
 from jsonrail._calls.prompting._material import Material, has_documents
-from jsonrail._calls.prompting._messages import source_text, texts, to_messages, with_system
+from jsonrail._calls.prompting._messages import source_text, to_messages, with_system
 from jsonrail._documents import Contents
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
 from jsonrail._threads._caller import on_caller
 from jsonrail._types._errors import ConfigError, InvalidOutput
-from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._options import ExamplePool, Settings, Task, Timeouts
 from jsonrail._types._prompts import Message, Prompt
 
@@ -90,17 +89,6 @@ class Question:
         if is_slow_to_make(prompt, output, settings):
             return await in_thread(cls.of, prompt, output, settings, task)
         return cls.of(prompt, output, settings, task)
-
-    @property
-    def guard_options(self) -> GuardOptions:
-        """The options with which a reply to this question is read."""
-        return replace(
-            self.settings.guard_options,
-            prompt=tuple(texts(self.messages)),
-            source=self.source,
-            prefers_doubt=self.settings.gathers_evidence,
-            track_positions=self.settings.gathers_evidence,
-        )
 
     @property
     def total_timeout(self) -> float | None:

@@ -101,16 +101,21 @@ class SharedSemaphore:
         """Wait for a turn, and hold it until the block ends."""
         if self._process != os.getpid():
             self._start_afresh()  # A fork has none of the tasks that had turns.
-        turn: Future[None] = Future()
+        turn: Future[None] | None = None
         with self._lock:
-            self._queue.append(turn)
-            self._let_in()
+            if self._free:
+                self._free -= 1
+            else:
+                turn = Future()
+                self._queue.append(turn)
+                self._let_in()
         try:
-            await result_of(turn)
+            if turn:
+                await result_of(turn)
             yield
         finally:
             with self._lock:
-                was_still_waiting = turn.cancel()
+                was_still_waiting = turn and turn.cancel()
                 if not was_still_waiting:
                     self._free += 1
                     self._let_in()

@@ -171,9 +171,8 @@ class Settings:
     @property
     def guard_options(self) -> GuardOptions:
         """The options that every guard of a call shares."""
-        return GuardOptions(
-            repair=self.repair, coerce=self.coerce, limits=self.limits or Limits(), context=self.context
-        )
+        limits = self.limits or GuardOptions.limits
+        return GuardOptions(repair=self.repair, coerce=self.coerce, limits=limits, context=self.context)
 
     def updated(self, options: Options) -> Settings:
         """Return these settings, overridden by the options that are not `None`."""

@@ -25,8 +25,9 @@ class Slots:
 
     async def until_one_is_free(self) -> None:
         """Wait without keeping the slot, which an input that has stepped aside may need before another one comes."""
-        async with self.free:
-            pass
+        if not self.free.value:
+            async with self.free:
+                pass
 
     async def take(self) -> Slot:
         await self.free.acquire()

@@ -18,6 +18,7 @@ from jsonrail._types._outputs import Choice, Grammar, Regex, Tagged
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
 from jsonrail.backends._local._config import Whitespace
 from jsonrail.backends._local.decoding._json_rules import JsonRules, literal, objects_in
+from jsonrail.backends._local.decoding._places import Places
 from jsonrail.backends._local.decoding._vocabulary import Vocabulary, allows
 from jsonrail_schema import JsonrailError, SchemaError
 from jsonrail_schema._for_sdk import gbnf_to_lark, lark_to_gbnf, portable_regex
@@ -37,6 +38,7 @@ class CompiledGrammar:
 
     matcher: LLMatcher
     vocabulary: Vocabulary
+    places: Places
     #: The strings that the constraint's schemas name in an `enum` or a `const`, as they stand between JSON's quotes.
     labels: frozenset[bytes]
     is_small: bool
@@ -96,7 +98,7 @@ class GrammarCompiler:
             try:
                 matcher = self._build(self._lark(constraint))
                 labels, is_small = _labels_of(constraint), len(key) <= _SMALL_CHARACTERS
-                mine.set_result(CompiledGrammar(matcher, self._vocabulary, labels, is_small))
+                mine.set_result(CompiledGrammar(matcher, self._vocabulary, Places(constraint), labels, is_small))
             except Exception as error:
                 mine.set_exception(error)
                 with self._lock:

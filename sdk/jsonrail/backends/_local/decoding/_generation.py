@@ -25,6 +25,7 @@ import random
 import re
 import secrets
 from collections.abc import Generator, Iterator
+from functools import cached_property
 
 from jsonrail._types._errors import InvalidOutput
 from jsonrail._types._result import Finish, Usage
@@ -72,7 +73,6 @@ class Generation:
         budget = min(reasoning_tokens, self.transcript.room // 2)
 
         self._request = request
-        self._seed = secrets.randbits(64) if request.seed is None else request.seed
         self._reasoning_sampling = reasoning_sampling
         self._prompt = prompt
         self._grammar = grammar
@@ -93,6 +93,10 @@ class Generation:
     def tokens(self) -> list[int]:
         return self.transcript.tokens
 
+    @cached_property
+    def _seed(self) -> int:
+        return secrets.randbits(64) if self._request.seed is None else self._request.seed
+
     @property
     def is_over(self) -> bool:
         return self.finish is not None or self.error is not None
@@ -112,7 +116,7 @@ class Generation:
             return self._single_pick(self._pick_request(Sampling(), self._writer.detour_mask())._replace(logprobs=True))
         if self._writer.expects_leading_space:
             return self._single_pick(self._pick_request(self._sampling(), self._grammar.compiled.first_mask_with_space))
-        start = self._grammar.savepoint()
+        start = self._grammar.here
         plan = self._speculate(step_cost)
         self._grammar.roll_back(start)
         return plan
@@ -124,9 +128,9 @@ class Generation:
         awaits_argmax = self._awaits_argmax
         sampling, max_draft = self._sampling(), min(MAX_DRAFT, self.transcript.room - 1)
         while True:
-            forced, place = grammar.forced_tokens(), grammar.savepoint()
+            forced, savepoint = grammar.forced_tokens, grammar.here
             request = self._pick_request(sampling, ahead=len(plan.draft))
-            planned = PlannedPick(request, place, is_forced=bool(forced), needs_mask=True, guesses=[])
+            planned = PlannedPick(request, savepoint, is_forced=bool(forced), needs_mask=True, guesses=[])
             plan.picks.append(planned)
             if step_cost is None or grammar.done:
                 return plan
@@ -145,7 +149,7 @@ class Generation:
                     return plan
                 grammar.write_token(token)
                 tokens = (token,)
-                awaits_argmax = pending_quote_in(self._vocabulary.pieces[token], place) is not None
+                awaits_argmax = pending_quote_in(self._vocabulary.pieces[token], savepoint) is not None
             if not awaits_argmax:
                 tokens += self._writer.skip_forced(limit=MAX_DRAFT)
 
@@ -157,8 +161,8 @@ class Generation:
             plan.draft += tokens
 
     def _single_pick(self, request: PickRequest) -> StepPlan:
-        place = self._grammar.savepoint()
-        return StepPlan(picks=[PlannedPick(request, place, is_forced=False, needs_mask=False, guesses=[])])
+        savepoint = self._grammar.here
+        return StepPlan(picks=[PlannedPick(request, savepoint, is_forced=False, needs_mask=False, guesses=[])])
 
     def _pick_request(self, sampling: Sampling, mask: bytes | None = None, ahead: int = 0) -> PickRequest:
         """Ask for the token that follows the transcript and `ahead` tokens of a draft."""
@@ -189,12 +193,12 @@ class Generation:
         grammar, requests = self._grammar, []
         for planned in plan.picks:
             if planned.needs_mask and planned.request.temperature:
-                grammar.roll_forward(planned.place)
+                grammar.roll_forward(planned.savepoint)
                 requests.append(planned.request._replace(mask=grammar.mask()))
             else:
                 requests.append(planned.request)
         if plan.picks:
-            grammar.roll_back(plan.picks[0].place)
+            grammar.roll_back(plan.picks[0].savepoint)
         return requests
 
     # After a forward pass
@@ -211,12 +215,12 @@ class Generation:
         def is_due(planned: PlannedPick) -> bool:
             """Whether the reply stands exactly where the pick's logits suppose."""
             follows_draft = tokens[start:] == fed[: planned.request.position + 1 - start]
-            return follows_draft and len(grammar.text) == planned.place.text_length and not self.is_over
+            return follows_draft and len(grammar.text) == planned.savepoint.text_length and not self.is_over
 
         for index, planned in enumerate(plan.picks):
-            pick = picks[index]
             if not is_due(planned):
                 return
+            pick = picks[index]
             if self._awaits_argmax:
                 self._decide(pick.argmax)
                 if not is_due(planned):
@@ -225,6 +229,7 @@ class Generation:
                 pick = yield index, planned.request._replace(mask=grammar.mask())
             for token, tally in planned.guesses:
                 tally.observe(token == pick.token)
+            planned.savepoint.place.note_pick(pick.token)
             self._take(planned, pick)
             if self._writer.is_on_detour:
                 return

@@ -1,8 +1,9 @@
 """One reply's text and its state in the grammar: the logit mask, the jump-forward tokens, and rollback.
 
 A draft is written, rolled back, and then mostly written again as the model confirms it. So a rollback only moves back
-along a path of savepoints, and keeps the rest of it. Writing the same tokens again moves forward along that path, where
-the grammar's answers are known already. The matcher catches up only when it has to be asked something new.
+along a path of savepoints, and keeps the rest of it. Writing the same tokens again moves forward along that path. The
+grammar's answers are kept in the savepoints' places, which replies share, and the matcher catches up only when it has
+to be asked something new.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from jsonrail._types._outputs import Tagged
 from jsonrail.backends._base import Constraint, JsonObject, JsonSchema
 from jsonrail.backends._local.decoding._compile import CompiledGrammar, refusal
 from jsonrail.backends._local.decoding._json_cursor import JSON, TEXT, JsonCursor
+from jsonrail.backends._local.decoding._places import Place
 from jsonrail.backends._local.decoding._vocabulary import allows, mask_size
 
 # A fraction such as a third has no end. A float holds 17 of its digits, so ending it after this many changes no value.
@@ -65,10 +67,9 @@ class Savepoint:
     text_length: int
     chosen_length: int
     cursor: JsonCursor
+    place: Place
+    #: The value at the end of the text. Keys, `true`, `false` and `null` do not count.
     open_value: OpenValue | None = None
-    #: These are `None` until the matcher has been asked.
-    forced_tokens: tuple[int, ...] | None = None
-    is_done: bool | None = None
 
 
 class _NarrowedMask(NamedTuple):
@@ -95,21 +96,17 @@ class GrammarState:
         self.repairs: list[Repair] = []
         self._matcher = compiled.matcher.deep_copy()
         self._before_name = before_name.encode()
-        self._here = Savepoint(0, (), b"", 0, 0, 0, self.cursor)
-        self._path = [self._here]
+        #: The current state, to which `roll_back` can return.
+        self.here = Savepoint(0, (), b"", 0, 0, 0, self.cursor, compiled.places.first)
+        self._path = [self.here]
         #: The savepoint of the path at which the matcher stands.
-        self._matched = self._here
+        self._matched = self.here
         self._narrowed: _NarrowedMask | None = None
-
-    @property
-    def done(self) -> bool:
-        """Whether the text is whole, so that nothing can follow it."""
-        here = self._here
-        if here.is_done is None:
-            here.is_done = self._matcher_here().is_stopped()
-            if here.is_done:
-                self._raise_if_failed()  # A matcher that has failed is stopped too.
-        return here.is_done
+        #: The tokens that must come next. llguidance leaves out a last one that could merge with what follows.
+        self.forced_tokens: tuple[int, ...] = ()
+        #: Whether the text is whole, so that nothing can follow it.
+        self.done = False
+        self._move_to(self.here)
 
     def mask(self) -> bytes:
         """The logit mask for the next token."""
@@ -126,9 +123,9 @@ class GrammarState:
         is_narrowed = self._narrowed and self._narrowed.text_length == len(self.text)
         if is_narrowed or self._is_in_long_fraction() or token in vocabulary.special or not vocabulary.pieces[token]:
             return allows(self.mask(), token)
-        if forced := self.forced_tokens():
+        if forced := self.forced_tokens:
             return token == forced[0]
-        return self._matcher_here().validate_tokens([token]) == 1
+        return self.here.place.stays_after(vocabulary.pieces[token]) or self._accepted(token) == 1
 
     def ban(self, pattern: re.Pattern[bytes]) -> bool:
         """Take the tokens that match `pattern` out of the next mask. Returns whether that changed the mask."""
@@ -136,26 +133,19 @@ class GrammarState:
         self._narrowed = _NarrowedMask(len(self.text), self._without(mask, pattern))
         return self._narrowed.mask != mask
 
-    def forced_tokens(self) -> tuple[int, ...]:
-        """The tokens that must come next. llguidance leaves out a last one that could merge with what follows."""
-        here = self._here
-        if here.forced_tokens is None:
-            here.forced_tokens = () if self.done else tuple(self._matcher_here().compute_ff_tokens())
-        return here.forced_tokens
-
     def accepts(self, data: bytes) -> bool:
         """Whether `data` may come next, however it is cut into tokens."""
-        return self.accepted_length(data) == len(data)
+        return self._accepted(data) == len(data)
 
     def accepted_length(self, data: bytes) -> int:
         """How many of the first bytes of `data` may come next."""
-        return self._matcher_here().validate_tokens(self.vocabulary.byte_tokens(data))
+        return self._accepted(data)
 
     def accepts_number(self, number: bytes) -> bool:
         """Whether `number` may come next as a whole JSON number, and not only as the start of one."""
         if not self.accepts(number):
             return False
-        before = self.savepoint()
+        before = self.here
         self.write_text(number)
         may_end = self.number_may_end()
         self.roll_back(before)
@@ -166,10 +156,6 @@ class GrammarState:
         if self.done:
             return True
         return bool(int.from_bytes(self.mask()) & ~int.from_bytes(self.vocabulary.matching(EXTENDS_NUMBER)))
-
-    def open_value(self) -> OpenValue | None:
-        """The value at the end of the text. Keys, `true`, `false` and `null` do not count."""
-        return self._here.open_value
 
     def open_tool_name(self, more: bytes = b"") -> bytes | None:
         """What has been written of a tool's name, if the text ends in one once `more` is added."""
@@ -202,23 +188,20 @@ class GrammarState:
         if data:
             self._write(tuple(self.vocabulary.encode(data)), data, len(self.text) + len(data))
 
-    def savepoint(self) -> Savepoint:
-        return self._here
-
     def roll_back(self, savepoint: Savepoint) -> None:
         del self.text[savepoint.text_length :]
         self._move_to(self._path[savepoint.depth])
 
     def roll_forward(self, savepoint: Savepoint) -> None:
         """Undo a rollback. Nothing else may have been written since."""
-        for later in self._path[self._here.depth + 1 : savepoint.depth + 1]:
+        for later in self._path[self.here.depth + 1 : savepoint.depth + 1]:
             self.text += later.data
         self._move_to(savepoint)
 
     def cut_text(self, length: int) -> None:
         """Take back all but the first `length` bytes of the text, even if that falls inside a token."""
         if length < len(self.text):
-            savepoint = self._here
+            savepoint = self.here
             while savepoint.text_length > length:
                 savepoint = self._path[savepoint.depth - 1]
             kept = bytes(self.text[savepoint.text_length : length])
@@ -236,6 +219,17 @@ class GrammarState:
         finally:
             self._write(tuple(self.vocabulary.encode(rest)) if rest else (), rest, chosen_length)
 
+    def _accepted(self, wanted: int | bytes) -> int:
+        """Whether a token may come next, or how many bytes of a text may."""
+        known = self.here.place.accepted
+        if wanted not in known:
+            tokens = [wanted] if isinstance(wanted, int) else self.vocabulary.byte_tokens(wanted)
+            count = self._matcher_here().validate_tokens(tokens)
+            self._raise_if_failed()
+            self.compiled.places.count_note()
+            known[wanted] = count
+        return known[wanted]
+
     def _is_in_long_fraction(self) -> bool:
         cursor = self.cursor
         return len(cursor.tail) > _MAX_DIGITS and cursor.after_digit and bool(_LONG_FRACTION.fullmatch(cursor.tail))
@@ -246,7 +240,7 @@ class GrammarState:
         return remaining.to_bytes(len(mask)) if remaining else mask
 
     def _write(self, tokens: tuple[int, ...], data: bytes, chosen_length: int) -> None:
-        here, path = self._here, self._path
+        here, path = self.here, self._path
         depth = here.depth + 1
         self.text += data
         if depth < len(path):
@@ -259,21 +253,34 @@ class GrammarState:
         cursor, consumed = here.cursor.after(data), here.consumed + len(tokens)
         is_same_string = cursor.in_string and cursor.string_length == here.cursor.string_length + len(data)
         value = here.open_value if is_same_string else _open_value(cursor, self.text)
-        path.append(Savepoint(depth, tokens, data, consumed, len(self.text), chosen_length, cursor, value))
+        place = here.place.following.get(tokens) or self.compiled.places.after(here.place, here.cursor, tokens, data)
+        path.append(Savepoint(depth, tokens, data, consumed, len(self.text), chosen_length, cursor, place, value))
         self._move_to(path[depth])
 
     def _move_to(self, savepoint: Savepoint) -> None:
-        self._here, self.cursor, self.chosen_length = savepoint, savepoint.cursor, savepoint.chosen_length
+        self.here, self.cursor, self.chosen_length = savepoint, savepoint.cursor, savepoint.chosen_length
+        place = savepoint.place
+        if not place.is_known:
+            self._learn(place)
+        self.forced_tokens, self.done = place.forced_tokens, place.is_done
+
+    def _learn(self, place: Place) -> None:
+        matcher, proof = self._matcher_here(), self.compiled.places.proof_of_freedom
+        is_done = matcher.is_stopped()
+        forced = () if is_done else tuple(matcher.compute_ff_tokens())
+        self._raise_if_failed()  # A matcher that has failed is stopped too.
+        is_free = bool(proof and self.cursor.in_string and not self.cursor.at_key and self.accepts(proof))
+        place.forced_tokens, place.is_done, place.is_free, place.is_known = forced, is_done, is_free, True
 
     def _matcher_here(self) -> LLMatcher:
         """The matcher, once it has caught up with the text."""
-        here, matched = self._here, self._matched
+        here, matched = self.here, self._matched
         if matched is not here:
             self._matched = here
             if matched.consumed > here.consumed:
                 self._matcher.rollback(matched.consumed - here.consumed)
-            for savepoint in self._path[matched.depth + 1 : here.depth + 1]:
-                self._matcher.consume_tokens(list(savepoint.tokens))
+            if passed := self._path[matched.depth + 1 : here.depth + 1]:
+                self._matcher.consume_tokens([token for savepoint in passed for token in savepoint.tokens])
             self._raise_if_failed()
         return self._matcher
 

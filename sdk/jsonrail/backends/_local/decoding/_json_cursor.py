@@ -88,6 +88,8 @@ class JsonCursor(NamedTuple):
     def closing_quote(self, data: bytes) -> int | None:
         """The index of the first quote in `data` that would close a string."""
         index = data.find(b'"')
+        if index >= 0 and self.state is JSON:
+            index = data.find(b'"', index + 1)  # The first one opens the string.
         while index >= 0:
             if self.after(data[:index]).state is STRING:
                 return index

@@ -225,34 +225,31 @@ class PromptBuilder:
         """Apply the template to the messages as they are, or else to their simplest form. Returns the form too."""
         # A template is a program, and may raise anything.
         with suppress(Exception):
-            tokens = self._run_template(chat, settings)
-            if self._keeps_system_text(chat, tokens):
+            tokens, text = self._run_template(chat, settings)
+            # Some templates without a system role drop such messages in silence.
+            if all(message["content"].strip() in text for message in chat if message["role"] == "system"):
                 return chat, tokens
         # The simplest form has no place for tool calls, and they must not be lost in silence.
         if not any("tool_calls" in message for message in chat):
             chat = _alternating(chat)
         try:
-            return chat, self._run_template(chat, settings)
+            return chat, self._run_template(chat, settings)[0]
         except Exception as error:
             raise ConfigError(
                 f"The model's chat template refused the messages: {error}",
                 hint="Let user and assistant take turns, and end with the user.",
             ) from error
 
-    def _run_template(self, chat: _Chat, settings: dict[str, Any]) -> list[int]:
+    def _run_template(self, chat: _Chat, settings: dict[str, Any]) -> tuple[list[int], str]:
         needs_parts = self._needs_parts or any(_IMAGE in message["content"] for message in chat)
         chat = _in_parts(chat) if needs_parts else chat
         if self._turns is None:
-            return list(self._tokenizer.apply_chat_template(chat, **settings))
-        return self._turns.encode(self._tokenizer.apply_chat_template(chat, tokenize=False, **settings))
-
-    def _keeps_system_text(self, chat: _Chat, tokens: list[int]) -> bool:
-        """Some templates without a system role drop such messages in silence."""
-        texts = [message["content"].strip().encode() for message in chat if message["role"] == "system"]
-        if not texts:
-            return True
-        written = self._vocabulary.decode(filter(self._vocabulary.width.__gt__, tokens))
-        return all(text in written for text in texts)
+            tokens = list(self._tokenizer.apply_chat_template(chat, **settings))
+            return tokens, self._vocabulary.decode(filter(self._vocabulary.width.__gt__, tokens)).decode(
+                errors="replace"
+            )
+        text = self._tokenizer.apply_chat_template(chat, tokenize=False, **settings)
+        return self._turns.encode(text), text
 
     def _too_long(self, size: str) -> PromptTooLong:
         return PromptTooLong(

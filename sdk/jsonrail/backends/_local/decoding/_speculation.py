@@ -4,7 +4,7 @@ Extracted values are mostly copied from the prompt. So there are two guesses: th
 prompt, and that the value ends here. After `{"name": "Maria`, with "Maria Lopez, 31" in the prompt, they are ` Lopez`
 and `",`. Which is likelier depends on the situation, such as whether a capitalised word or a comma follows in the
 prompt. The engine learns an acceptance rate for each situation while it runs. Where an enum's member begins, the guess
-is one that the last message names.
+is one that the last message names. Outside values, another is the habit: what the last reply had at the same place.
 """
 
 from __future__ import annotations
@@ -44,12 +44,15 @@ _PRIOR_OF_SECOND_GUESS = 0.3
 _PRIOR_WEIGHT = 2
 # The counts are halved at this many tries, so that the rates follow a change of workload.
 _MAX_TRIES = 64
+# Once this many replies in a row have picked the same token at a place, nothing else is guessed there.
+_FIRM_STREAK = 8
 
-_Match = Literal["value", "label"] | int | None
+_Match = Literal["value", "label", "habit"] | int | None
 #: Guesses that are made in the same situation are about equally likely to be right. A situation consists of:
 #: - what was found earlier in the text: the value so far, an enum's member, a suffix of this length, or nothing;
 #: - the name of the group of `_WHAT_FOLLOWS` that describes the text after the match;
 #: - whether the value is a string, whether it is in title case, and how many spaces it has.
+#: A habit has only its streak, in the last place.
 _Situation = tuple[_Match, str | None, bool, bool, int]
 
 
@@ -93,7 +96,20 @@ def best_guess(guesses: list[Guess]) -> tuple[int, float]:
 
 
 def guess_next(prompt: Prompt, named_labels: list[bytes], grammar: GrammarState, rates: AcceptanceRates) -> list[Guess]:
-    """The guesses that the grammar allows. Lookup is on bytes, because a word has other tokens after a quote."""
+    """The guesses that the grammar allows."""
+    place, habits = grammar.here.place, []
+    if place.streak and not grammar.here.open_value and grammar.allows(place.habit):
+        tally, _ = rates["habit", None, False, False, min(place.streak, _FIRM_STREAK)]
+        habits.append((place.habit, tally))
+        if place.streak >= _FIRM_STREAK:
+            return habits
+    return _guesses_from_text(prompt, named_labels, grammar, rates) + habits
+
+
+def _guesses_from_text(
+    prompt: Prompt, named_labels: list[bytes], grammar: GrammarState, rates: AcceptanceRates
+) -> list[Guess]:
+    """Lookup is on bytes, because a word has other tokens after a quote."""
     cursor, vocabulary = grammar.cursor, grammar.vocabulary
     value, in_string = cursor.tail if cursor.in_json else b"", cursor.in_string
     match, continuation = _look_up(prompt, grammar.text, value, in_string=in_string)

@@ -65,7 +65,7 @@ class PlannedPick:
 
     request: PickRequest
     #: The state of the grammar for which the token is picked.
-    place: Savepoint
+    savepoint: Savepoint
     #: The grammar allows only one token. The model is consulted to learn what it thinks of that token.
     is_forced: bool
     #: The token must be one that the grammar allows there, although `request` has no mask.

@@ -66,7 +66,7 @@ class AnswerWriter:
     def skip_forced(self, limit: int) -> tuple[int, ...]:
         """Move the grammar over up to `limit` forced tokens, as far as the first that needs logits, and return them."""
         grammar = self._grammar
-        forced = grammar.forced_tokens()
+        forced = grammar.forced_tokens
         # If a value needs no check at the first forced token, neither it nor a later one does at the others.
         if not forced or self._values.must_check():
             return ()
@@ -87,7 +87,7 @@ class AnswerWriter:
 
     def jump_forward(self) -> None:
         """Write the forced tokens that need no logits."""
-        if self._grammar.forced_tokens():
+        if self._grammar.forced_tokens:
             end = len(self._grammar.text)
             tokens = self.skip_forced(self._transcript.room)
             self._transcript.extend(tokens)
@@ -129,7 +129,7 @@ class AnswerWriter:
     def _end_detour(self, progress: Progress) -> None:
         outcome = self._values.end_detour(progress)
         if not isinstance(outcome, Replaced):
-            self.take(outcome.pick, is_forced=bool(self._grammar.forced_tokens()))
+            self.take(outcome.pick, is_forced=bool(self._grammar.forced_tokens))
         elif self._logprobs:
             self._logprobs.respell(outcome.start, len(self._grammar.text), outcome.logprob)
 

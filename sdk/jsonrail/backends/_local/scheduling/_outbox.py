@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
-from concurrent.futures import Future
+from collections.abc import Callable
 
-from jsonrail._threads._waiting import result_of
+import anyio
+
+from jsonrail._threads._waiting import setter_for_threads
 from jsonrail.backends._base import Delta
 from jsonrail_schema import JsonrailError
 
@@ -20,9 +21,9 @@ class Outbox:
     def __init__(self) -> None:
         #: Set by the reader when it leaves. The engine then drops the request before its next step.
         self.abandoned = False
-        self._pending: deque[Delta] = deque()
+        self._pending: list[Delta] = []
         self._error: JsonrailError | None = None
-        self._ready: Future[None] = Future()
+        self._wake_reader: Callable[[], None] | None = None
         self._lock = threading.Lock()
 
     def put(self, delta: Delta) -> None:
@@ -50,15 +51,17 @@ class Outbox:
 
     async def get(self) -> Delta:
         """Wait for the next delta. An error is raised once the text before it has been read."""
-        await result_of(self._ready)
-        with self._lock:
-            if self._error and not self._pending:
-                raise self._error
-            delta = self._pending.popleft()
-            if not (self._pending or self._error):
-                self._ready = Future()
-        return delta
+        while True:
+            with self._lock:
+                if self._pending:
+                    return self._pending.pop(0)
+                if self._error:
+                    raise self._error
+                ready = anyio.Event()
+                self._wake_reader = setter_for_threads(ready)
+            await ready.wait()
 
     def _wake(self) -> None:
-        if not self._ready.done():
-            self._ready.set_result(None)
+        if self._wake_reader:
+            self._wake_reader()
+            self._wake_reader = None

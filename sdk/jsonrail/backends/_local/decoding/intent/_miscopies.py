@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 # A number that JSON could not hold as it stands, because it has group separators or a decimal comma.
 _SEPARATED_NUMBER = re.compile(
     r"""
-    (?<![\d.,])
+    (?=\d) (?<![\d.,])
     (?: \d{1,3} (?: [.,'\ \xa0\u202f\u2019] \d{3} | ,\d\d(?=,) )+ (?: [.,]\d+ )?
       | \d+ , \d\d?
     )

@@ -116,7 +116,7 @@ class Respeller:
     def write(self, token: int) -> None:
         """Write a token that the mask allows."""
         self._transcript.append(token)
-        before = self._grammar.savepoint()
+        before = self._grammar.here
         self._grammar.write_token(token)
         self.pending_quote = pending_quote_in(self._vocabulary.pieces[token], before)
 
@@ -170,7 +170,7 @@ class Respeller:
         if not self._grammar.accepts(piece.up_to_quote):
             return False
         if piece.meaning is QuoteMeaning.UNDECIDED:
-            self.pending_quote = PendingQuote(self._grammar.savepoint(), piece, rest_was_rejected=True)
+            self.pending_quote = PendingQuote(self._grammar.here, piece, rest_was_rejected=True)
             self._grammar.write_text(piece.up_to_quote)
             self._transcript.append(token)
         else:
@@ -202,7 +202,7 @@ class Respeller:
     def _try_text(self, data: bytes) -> bool:
         if not self._grammar.accepts(data):
             return False
-        before = self._grammar.savepoint()
+        before = self._grammar.here
         self._grammar.write_text(data)
         self.pending_quote = pending_quote_in(data, before)
         return True

@@ -101,14 +101,14 @@ class ValueKeeper:
 
     def held_from(self) -> int | None:
         """The offset from which the text may still be replaced. This is called whenever text has been written."""
-        value = self._grammar.open_value()
+        value = self._grammar.here.open_value
         if value and self._can_replace(self._watch_of(value)):
             return value.start
         return None
 
     def must_check(self) -> bool:
         """Whether a token that the grammar forces next could overrule the model in a value that it has begun."""
-        value = self._grammar.open_value()
+        value = self._grammar.here.open_value
         if value is None or self._grammar.chosen_length <= value.start:
             return False
         return value != self._watch.value or not self._watch.is_settled
@@ -119,7 +119,7 @@ class ValueKeeper:
         Raises:
             InvalidOutput: The model was sure of text that the grammar rejects, in a value that cannot be replaced.
         """
-        value = self._grammar.open_value() or self._rejected_number(pick)
+        value = self._grammar.here.open_value or self._rejected_number(pick)
         if value is None:
             return None
         watch = self._watch_of(value)
