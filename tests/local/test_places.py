@@ -64,14 +64,15 @@ def check(vocabulary, compiled, text, pick):
     assert grammar.done == matcher.is_stopped()
 
 
-@pytest.mark.parametrize("whitespace", ["spaced", "bounded"])
+@pytest.mark.parametrize("whitespace", ["spaced", "minified", "bounded"])
 @pytest.mark.parametrize("case", CASES)
 def test_a_shared_place_gives_the_answers_of_a_matcher_that_read_the_whole_reply(bench, case, whitespace):
     (schema, values), pick = CASES[case], random.Random(0)
     compiled = GrammarCompiler(bench.vocabulary, whitespace).compile(JsonSchema(schema))
     for value in values * 4:
-        indent = pick.choice([None, 1, 5]) if whitespace == "bounded" else None
-        check(bench.vocabulary, compiled, json.dumps(value, ensure_ascii=pick.random() < 0.3, indent=indent), pick)
+        layouts = {"minified": {"separators": (",", ":")}, "bounded": {"indent": pick.choice([None, 1, 5])}}
+        text = json.dumps(value, ensure_ascii=pick.random() < 0.3, **layouts.get(whitespace, {}))
+        check(bench.vocabulary, compiled, text, pick)
 
 
 def test_a_reply_with_new_texts_asks_llguidance_nothing(bench):

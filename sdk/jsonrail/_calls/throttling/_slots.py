@@ -25,9 +25,8 @@ class Slots:
 
     async def until_one_is_free(self) -> None:
         """Wait without keeping the slot, which an input that has stepped aside may need before another one comes."""
-        if not self.free.value:
-            async with self.free:
-                pass
+        async with self.free:
+            pass
 
     async def take(self) -> Slot:
         await self.free.acquire()
