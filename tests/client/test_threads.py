@@ -237,12 +237,17 @@ def test_an_interruption_in_one_function_of_a_map_keeps_the_others_from_running(
 
 
 def test_outcomes_do_not_end_in_silence_after_an_interruption_or_outside_their_block():
-    def interrupt(_):
-        raise KeyboardInterrupt
+    def interrupt(value):
+        # The first call may be checked while the block is still being entered.
+        checked.append(value)
+        if len(checked) > 1:
+            raise KeyboardInterrupt
 
+    checked = []
     with SyncClient(ScriptedBackend("1")) as client:
-        with client.as_completed(["Go"] * 4, int, check=interrupt) as interrupted, pytest.raises(KeyboardInterrupt):
-            next(interrupted)
+        outcomes = client.as_completed(["Go"] * 4, int, check=interrupt, concurrency=1)
+        with outcomes as interrupted, pytest.raises(KeyboardInterrupt):
+            list(interrupted)
         with client.as_completed(["Go"] * 4, int) as left:
             pass
         for outcomes in (interrupted, left):
