@@ -35,6 +35,7 @@ from jsonrail_schema._values._values import (
     exact_decimal,
     exact_number,
     feed_value,
+    holders,
     is_multiple,
     member_at,
     members_of,

@@ -238,6 +238,12 @@ def child_pointer(pointer: str, *steps: str | int) -> str:
     return pointer
 
 
+def holders(pointer: str) -> list[str]:
+    """Return the pointers from the root down to this one."""
+    steps = pointer.split("/")
+    return ["/".join(steps[:length]) for length in range(1, len(steps) + 1)]
+
+
 def split_pointer(pointer: str) -> list[str]:
     """The keys and indexes of a JSON Pointer, unescaped."""
     return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]

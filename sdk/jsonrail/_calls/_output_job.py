@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -13,7 +13,7 @@ from jsonrail._calls._size import estimate_tokens, is_large_output
 from jsonrail._calls.judging._guarded_reply import GuardedReply, Reading
 from jsonrail._calls.judging._second_request import SecondRequest
 from jsonrail._calls.prompting._correction import Correction
-from jsonrail._calls.prompting._messages import instructed, texts
+from jsonrail._calls.prompting._messages import instructed, part_types, texts
 from jsonrail._calls.prompting._tool_history import for_mode
 from jsonrail._types._errors import InvalidOutput, Misquoted, PromptTooLong, TokenLimitReached
 from jsonrail._types._prompts import Message
@@ -75,10 +75,8 @@ class OutputJob(Job[OutputReply]):
 
     def _kind(self) -> Hashable:
         """Sets apart the requests that a server may treat differently, although their constraint is the same."""
-        contents = [message.get("content") for message in self.question.messages]
-        parts = [part for content in contents if isinstance(content, list) for part in content]
-        part_types = {str(part.get("type")) for part in parts if isinstance(part, Mapping)}
-        return frozenset(part_types - {"text"}), frozenset(self.settings.extra_body), self.settings.reasoning
+        media = part_types(self.question.messages) - {"text"}
+        return media, frozenset(self.settings.extra_body), self.settings.reasoning
 
     def modes(self, profile: Profile) -> Iterator[Mode]:
         return (with_letters_of(self.options.prompt, mode) for mode in modes(self.question.output, profile))

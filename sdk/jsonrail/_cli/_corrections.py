@@ -25,10 +25,10 @@ from jsonrail._cli._export import Original, own_column
 from jsonrail._cli._json_rows import id_text
 from jsonrail._cli._tables import as_cell, read_table, without_guards
 from jsonrail._evaluation._fields import ScoredField
-from jsonrail._evaluation._label import ABSENT, holders, paired
+from jsonrail._evaluation._label import ABSENT, paired
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._label import Label, places
-from jsonrail_schema._for_sdk import abbreviate, child_pointer, equality_key, member_at
+from jsonrail_schema._for_sdk import abbreviate, child_pointer, equality_key, holders, member_at
 
 _MARKS = dict.fromkeys(["x", "y", "yes", "ok", "true", "1", "\u2713", "\u2714"], True)
 _MARKS |= dict.fromkeys(["", "n", "no", "false", "0"], False)

@@ -19,11 +19,11 @@ from typing import Any
 from jsonrail._bulk._row import Row
 from jsonrail._cli._inputs import text_hash
 from jsonrail._cli._reviewed import Reviewed
-from jsonrail._evaluation._label import ABSENT, holders
+from jsonrail._evaluation._label import ABSENT
 from jsonrail._outputs._walker import member_nodes, nodes_at
 from jsonrail._printable import json_line
 from jsonrail._strategies.parts._schemas import fields_of
-from jsonrail_schema._for_sdk import Node, child_pointer, exact_number, split_pointer
+from jsonrail_schema._for_sdk import Node, child_pointer, exact_number, holders, split_pointer
 
 #: A column's name, the pointer of its value, and that value.
 Cell = tuple[str, str, Any]

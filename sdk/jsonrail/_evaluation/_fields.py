@@ -53,6 +53,7 @@ class ScoredField:
         self._has_defaults = has_defaults
         self.nodes = tuple(applicable_nodes(nodes))
         self._leaves = leaves(self.nodes)
+        self._strings = [node for node in self._leaves if node.types is None or "string" in node.types]
         self.declared_keys = dict.fromkeys(key for node in self.nodes for key in node.properties)
         self.required_keys = {key for node in self.nodes for key in node.required}
         self._children: dict[tuple[str, tuple[Node, ...]], ScoredField] = {}
@@ -90,8 +91,7 @@ class ScoredField:
     @property
     def moment_format(self) -> str | None:
         """The format "date", "time" or "date-time", if every string that the field admits has it."""
-        strings = [node for node in self._leaves if node.types is None or "string" in node.types]
-        found = {node.format or _FORMAT_OF_PATTERN.get(node.pattern) for node in strings}
+        found = {node.format or _FORMAT_OF_PATTERN.get(node.pattern) for node in self._strings}
         if len(found) == 1 and found <= _MOMENTS.keys():
             return found.pop()
         return None
@@ -99,8 +99,7 @@ class ScoredField:
     @property
     def wants_number(self) -> bool:
         """Whether the field is a number and not free text. A `Decimal` also admits a string, under a pattern."""
-        strings = [node for node in self._leaves if node.types is None or "string" in node.types]
-        return bool(self._leaves) and self.admits("integer") and all(node.pattern for node in strings)
+        return bool(self._leaves) and self.admits("integer") and all(node.pattern for node in self._strings)
 
     def admits(self, json_type: str) -> bool:
         return not self._leaves or any(node.types is None or json_type in node.types for node in self._leaves)

@@ -63,13 +63,12 @@ def fit_calibration(
     """Return the calibration, and the confidence that it would give each place if it had not seen that document."""
     weights = _fit(places, {})
     folds = [_fit([place for place in places if place.document % _FOLDS != fold], weights) for fold in range(_FOLDS)]
-    candidates = [
-        Candidate(place.document, place.right, place.features.claim == "value", held_out, (held_out, final))
-        for place in places
-        if not place.features.is_flagged
-        for held_out, final in [(_score(folds[place.document % _FOLDS], place), _score(weights, place))]
-    ]
-    # The scorer that will be used differs a little from those of the folds, so the threshold must hold for it too.
+    candidates = []
+    for document, features, right in places:
+        if not features.is_flagged:
+            # The scorer that will be used differs a little from the folds', so the threshold must hold for it too.
+            held_out, final = _score(folds[document % _FOLDS], features), _score(weights, features)
+            candidates.append(Candidate(document, right, features.claim == "value", held_out, (held_out, final)))
     # Each accepted value must be as likely as the precision by itself. If sure values could make up for unsure ones,
     # the promise would fail on any batch that has fewer easy rows than the labelled ones had.
     threshold, more = promise(candidates, precision, lowest=precision)
@@ -98,5 +97,5 @@ def _fit(places: Sequence[Judged], start: Weights) -> Weights:
     return weights
 
 
-def _score(weights: Weights, place: Judged) -> float:
-    return probability(weights[place.features.claim], place.features.terms)
+def _score(weights: Weights, features: Features) -> float:
+    return probability(weights[features.claim], features.terms)

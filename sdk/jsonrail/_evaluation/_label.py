@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from jsonrail._evidence._agreement import pair_items
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._label import Label, places
-from jsonrail_schema._for_sdk import child_pointer, equality_key, exact_number
+from jsonrail_schema._for_sdk import child_pointer, equality_key, exact_number, holders
 
 T = TypeVar("T")
 
@@ -52,12 +52,6 @@ def _label(entry: Any, name: str) -> Label:
     if not (isinstance(checked, list) and all(isinstance(each, str) and each[:1] in "/" for each in checked)):
         raise ConfigError(f'{name} must have a list of JSON Pointers in "checked".', hint=hint)
     return Label(id=entry.get("id"), value=entry["value"], checked=frozenset(checked), input=entry.get("input"))
-
-
-def holders(pointer: str) -> list[str]:
-    """Return the pointers from the root down to this one."""
-    steps = pointer.split("/")
-    return ["/".join(steps[:length]) for length in range(1, len(steps) + 1)]
 
 
 def touched(label: Label) -> set[str]:

@@ -12,7 +12,7 @@ from jsonrail._evidence._fields import Field, Kind
 from jsonrail._evidence._schemas import item_nodes
 from jsonrail._outputs._kinds import CompiledOutput, JsonOutput
 from jsonrail._outputs._walker import applicable_nodes, member_nodes
-from jsonrail_schema._for_sdk import Node, child_pointer
+from jsonrail_schema._for_sdk import Node, child_pointer, holders
 
 #: For the pointer of an object, the members that the model left out and that the caller's value has.
 Unwritten = dict[str, dict[str, Any]]
@@ -59,11 +59,7 @@ def with_members(value: Any, unwritten: Unwritten, pointer: str = "") -> Any:
 def as_defaults(fields: list[Field], unwritten: Unwritten) -> list[Field]:
     """Make labels of the facts that the model did not write, since a default need not be in the source."""
     members = {child_pointer(pointer, key) for pointer, added in unwritten.items() for key in added}
-
-    def is_unwritten(pointer: str) -> bool:
-        return bool(pointer) and (pointer in members or is_unwritten(pointer.rpartition("/")[0]))
-
     return [
-        replace(field, kind=Kind.LABEL) if field.kind.may_be_copied and is_unwritten(field.pointer) else field
+        replace(field, kind=Kind.LABEL) if field.kind.may_be_copied and members & set(holders(field.pointer)) else field
         for field in fields
     ]

@@ -22,7 +22,7 @@ from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._walker import applicable_nodes, member_nodes
 from jsonrail._types._evidence import Evidence
 from jsonrail._types._features import Claim, Features
-from jsonrail_schema._for_sdk import Node, child_pointer, split_pointer
+from jsonrail_schema._for_sdk import Node, child_pointer, holders, split_pointer
 
 _COMMAS = (",", ";", "\N{IDEOGRAPHIC COMMA}", "\N{FULLWIDTH COMMA}", "\N{ARABIC COMMA}")
 
@@ -45,11 +45,8 @@ def gather_features(
     total = sum(given.values())
     by_list: defaultdict[str, list[Evidence]] = defaultdict(list)
     for pointer in given:
-        holder = pointer
-        while holder:
-            holder = holder.rpartition("/")[0]
-            if holder in gaps:
-                by_list[holder].append(evidence[pointer])
+        for holder in gaps.keys() & holders(pointer)[:-1]:
+            by_list[holder].append(evidence[pointer])
 
     features = {}
     for pointer in {**evidence, **gaps}:

@@ -10,10 +10,7 @@ from typing import Any
 
 import regex
 
-from jsonrail._evidence._schemas import (
-    item_nodes,
-    typed_reading,
-)
+from jsonrail._evidence._schemas import item_nodes, typed_reading
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._walker import applicable_nodes, member_nodes
 from jsonrail._sources import Quotable, read_standard_form

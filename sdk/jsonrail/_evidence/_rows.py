@@ -96,9 +96,8 @@ class Rows:
 
     def is_on_another_row(self, field: Field, span: Span) -> bool:
         """A value that the other item has too does not count, since a table may print it once for several rows."""
-        if field.pointer not in self._rows:
-            return False
-        owner = self._rows[field.pointer][2].get(self._lines.at(span.start))
+        _, _, by_line = self._rows.get(field.pointer, (None, None, None))
+        owner = by_line.get(self._lines.at(span.start)) if by_line else None
         return owner is not None and all(other.readings != field.readings for other in owner)
 
 

@@ -25,7 +25,7 @@ from jsonrail._evidence._trees import Tree, holds_rows, leaves_of, spans_of, sub
 from jsonrail._outputs._walker import applicable_nodes, member_nodes
 from jsonrail._sources import Span, read_numbers
 from jsonrail._types._evidence import Evidence
-from jsonrail_schema._for_sdk import Node, child_pointer
+from jsonrail_schema._for_sdk import Node, child_pointer, exact_decimal
 
 Shape = tuple[str, ...]
 
@@ -86,7 +86,8 @@ def lists_in(tree: Tree, nodes: Sequence[Node], pointer: str = "", pattern: str 
     nodes = applicable_nodes(nodes, {} if isinstance(tree, dict) else [])
     if isinstance(tree, dict):
         for key, member in tree.items():
-            yield from lists_in(member, member_nodes(nodes, key), *(child_pointer(p, key) for p in (pointer, pattern)))
+            step = child_pointer("", key)
+            yield from lists_in(member, member_nodes(nodes, key), pointer + step, pattern + step)
     elif any(map(holds_rows, tree)):
         for index, group in enumerate(tree):
             yield from lists_in(group, member_nodes(nodes, index), child_pointer(pointer, index), f"{pattern}/*")
@@ -252,16 +253,12 @@ class _Table:
         for item in self._items:
             for pointer, leaf in subtrees(item):
                 if isinstance(leaf, Evidence) and leaf.start is not None and _AMOUNT.fullmatch(str(leaf.value)):
-                    columns[pointer] += (
-                        read_numbers(leaf.value)[:1] if isinstance(leaf.value, str) else [Decimal(str(leaf.value))]
-                    )
+                    readings = read_numbers(leaf.value) if isinstance(leaf.value, str) else [exact_decimal(leaf.value)]
+                    columns[pointer] += readings[:1]
         sums = set(map(sum, columns.values()))
         figures = [token for token in _TOKEN.findall(self._lines[alike[below]]) if _is_figure(token)]
-        return (
-            alike
-            if sums.isdisjoint(number for token in figures[-1:] for number in read_numbers(token))
-            else alike[:below]
-        )
+        is_total = figures and not sums.isdisjoint(read_numbers(figures[-1]))
+        return alike[:below] if is_total else alike
 
     def _table_like_the_schema(self, covered: Set[int], is_only_table: bool) -> list[int]:
         """With no row to go by, look for a table whose header names the item's keys, or that has a cell for each."""

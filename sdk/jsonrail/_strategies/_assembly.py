@@ -20,7 +20,7 @@ from jsonrail._types._events import Repair
 from jsonrail._types._evidence import Evidence, doubts_of
 from jsonrail._types._guard_options import GuardOptions
 from jsonrail._types._result import Attempt, Timings
-from jsonrail_schema._for_sdk import BranchChoice, child_pointer, dumps, split_pointer
+from jsonrail_schema._for_sdk import BranchChoice, child_pointer, dumps, holders, split_pointer
 
 
 @dataclass(frozen=True)
@@ -109,9 +109,7 @@ class _Moves:
         """Yield each repair with today's pointers. A repair of a value that was overruled is left out."""
 
         def moved(pointer: str, own: Mapping[str, Tree]) -> str | None:
-            holder = pointer
-            while holder not in own:
-                holder = holder.rpartition("/")[0]
+            holder = next(each for each in reversed(holders(pointer)) if each in own)
             if (now := self._place_of(holder, own[holder])) is not None:
                 return now + pointer[len(holder) :]
             return None if isinstance(self._merged.get(holder), Evidence) else pointer

@@ -45,6 +45,7 @@ class File:
 
 #: A message in the form of OpenAI's chat completions, such as `{"role": "user", "content": "Hello"}`.
 Message = Mapping[str, Any]
+SYSTEM_ROLES = ("system", "developer")
 #: A piece of one user message: text, a file, or a content part in OpenAI's form.
 Part = str | Path | File | AnyDocument | Mapping[str, Any]
 #: Text or a file, the parts of one user message, or a list of messages.

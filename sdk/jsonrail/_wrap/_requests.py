@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from jsonrail._calls._modes import Mode
-from jsonrail._calls.prompting._messages import instructed, texts
+from jsonrail._calls.prompting._messages import instructed, part_types, texts
 from jsonrail._types._prompts import Message
 from jsonrail._wrap._own_schema import find_own_schema, with_schema_at
 from jsonrail.backends._base import Request
@@ -103,10 +103,7 @@ class ProgramRequest(ABC):
     @property
     def kind(self) -> Hashable:
         """What sets this request apart from others, for a server that takes a schema in some and not in others."""
-        contents = [message.get("content") for message in self._items]
-        parts = [part for content in contents if isinstance(content, list) for part in content]
-        part_types = frozenset(str(part.get("type")) for part in parts if isinstance(part, Mapping))
-        return frozenset(self.body), part_types
+        return frozenset(self.body), part_types(self._items)
 
     @property
     def fixed_fields(self) -> Collection[str]:

@@ -65,9 +65,9 @@ class Correction:
         if isinstance(self.error, Misquoted):
             for start, end, stand_in in sorted(set(self.error.misquotes), reverse=True):
                 reply = reply[:start] + stand_in + reply[end:]
-        if isinstance(self.error, Misquoted) and self.error.alternatives:
-            fault = f"These values were not copied exactly from the text. Correct them:\n{self.error.alternatives}"
-            complaint = self._with_instruction(fault, instruction)
+            if self.error.alternatives:
+                fault = f"These values were not copied exactly from the text. Correct them:\n{self.error.alternatives}"
+                complaint = self._with_instruction(fault, instruction)
         # Servers refuse an empty turn, and some templates refuse two user turns in a row.
         return [
             {"role": "assistant", "content": _shortened(reply.strip()) or "(omitted)"},

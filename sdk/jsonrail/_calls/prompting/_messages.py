@@ -10,9 +10,9 @@ from jsonrail._calls._modes import Mode
 from jsonrail._calls.prompting._files import file_part, image_part, text_part
 from jsonrail._documents import SEPARATOR, Contents, Document, contents_of
 from jsonrail._types._errors import ConfigError
+from jsonrail._types._prompts import SYSTEM_ROLES as SYSTEM_ROLES
 from jsonrail._types._prompts import File, FilledTemplate, Message, Prompt, System
 
-SYSTEM_ROLES = ("system", "developer")
 _MATERIAL_ROLES = ("user", "tool", "function")
 #: Where a message, or a part of one, has its text. A tool's result has an "output" in the Responses API.
 _TEXT_KEYS = ("content", "text", "output")
@@ -95,6 +95,13 @@ def has_media(value: Any) -> bool:
         members = [value[key] for key in _TEXT_KEYS if key in value]
         return has_media(members) if members else "role" not in value
     return isinstance(value, list | tuple) and any(map(has_media, value))
+
+
+def part_types(messages: Sequence[Message]) -> frozenset[str]:
+    """Return the types of the messages' content parts, such as "image_url"."""
+    contents = [message.get("content") for message in messages]
+    parts = [part for content in contents if isinstance(content, list) for part in content]
+    return frozenset(str(part.get("type")) for part in parts if isinstance(part, Mapping))
 
 
 def _content(parts: list[Mapping[str, Any]]) -> str | list[Mapping[str, Any]]:

@@ -13,7 +13,7 @@ The reader of calls judges them, and this module follows it with events. For exa
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate, chain
@@ -21,7 +21,7 @@ from typing import Any
 
 from jsonrail._calls._answer import Written
 from jsonrail._calls._modes import Mode
-from jsonrail._calls.judging._guarded_reply import Reading
+from jsonrail._calls.judging._guarded_reply import GuardedReply, Reading
 from jsonrail._calls.tools._call import PendingCall
 from jsonrail._calls.tools._reader import Offer, Progress
 from jsonrail._calls.tools._retry import FailedTurn, RetryHistory
@@ -94,26 +94,23 @@ class ToolsReply:
         return self.snapshot(exact=True)
 
     def snapshot(self, *, exact: bool = False) -> Any:
-        calls, answers, answer = self._reader.calls, self._reader.answers, None
-        if answers and not calls:
-            answer = answers[0].arguments.snapshot(exact=exact)
-        elif self._is_answering_in_text():
-            answer = self.content or None
+        calls, answer = self._reader.calls, self._answer_so_far(lambda guard: guard.snapshot(exact=exact))
         if answer is None and not calls and self.value is None:
             return None
         return {"calls": [_as_data(call, exact=exact) for call in calls], "answer": answer}
 
     def typed_snapshot(self) -> Step[Any] | None:
-        calls, answers = self._reader.calls, self._reader.answers
+        calls = self._reader.calls
         begun = [ToolCall(call.id, call.name, call.guarded.typed_snapshot()) for call in calls if call.guarded]
         if begun := [call for call in begun if call.arguments is not None]:
             return Step(tuple(begun), None)
-        answer = None
-        if answers and not calls:
-            answer = answers[0].arguments.typed_snapshot()
-        elif self._is_answering_in_text():
-            answer = self.content or None
+        answer = self._answer_so_far(GuardedReply.typed_snapshot)
         return None if answer is None else Step((), answer)
+
+    def _answer_so_far(self, view: Callable[[GuardedReply], Any]) -> Any:
+        if self._reader.answers and not self._reader.calls:
+            return view(self._reader.answers[0].arguments)
+        return (self.content or None) if self._is_answering_in_text() else None
 
     def item(self, pointer: str, value: Any) -> Any:
         call = self._reader.calls[int(pointer.removeprefix("/calls/"))]

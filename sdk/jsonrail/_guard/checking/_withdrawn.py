@@ -13,7 +13,7 @@ from typing import Any
 
 from jsonrail._guard.checking._frames import has_member
 from jsonrail._types._guard_options import Miss, SourceIndex
-from jsonrail_schema._for_sdk import child_pointer, members_of, split_pointer
+from jsonrail_schema._for_sdk import child_pointer, scalars_of, split_pointer
 
 
 def withdrawn(misses: Iterable[Miss], document: Any, source: SourceIndex) -> Iterator[tuple[Miss, str]]:
@@ -42,10 +42,8 @@ def withdrawn(misses: Iterable[Miss], document: Any, source: SourceIndex) -> Ite
 
 def _printings(value: Any, source: SourceIndex) -> Iterator[str]:
     """Yield each string and number of a value as the source prints it."""
-    if isinstance(value, dict | list):
-        for _, member in members_of(value):
-            yield from _printings(member, source)
-    elif isinstance(value, str):
-        yield from (value, source.as_printed(value) or "")
-    elif value is not None:
-        yield from {source.text[start:end] for start, end in source.find(value)}
+    for scalar in scalars_of(value):
+        if isinstance(scalar, str):
+            yield from (scalar, source.as_printed(scalar) or "")
+        else:
+            yield from {source.text[start:end] for start, end in source.find(scalar)}

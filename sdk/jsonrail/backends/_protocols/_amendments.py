@@ -13,11 +13,12 @@ from functools import partial
 from typing import Any
 
 from jsonrail._types._errors import ConstraintRefused, PromptTooLong, ServerError
+from jsonrail._types._prompts import SYSTEM_ROLES
 from jsonrail.backends._protocols._causes import UNEXPLAINED
 from jsonrail.backends._protocols._chat_state import with_stand_ins
 from jsonrail.backends._protocols._failures import Rejection
 from jsonrail.backends._protocols._fields import Fields, without
-from jsonrail.backends._protocols._messages import SYSTEM_ROLES, parts_of, text_of
+from jsonrail.backends._protocols._messages import parts_of, text_of
 from jsonrail.backends._protocols._providers import BLANK_REASONING, SKIPPED_SIGNATURE
 from jsonrail.backends._protocols._responses import INCLUDE_LOGPROBS, INCLUDE_REASONING
 

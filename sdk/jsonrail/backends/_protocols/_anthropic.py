@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from jsonrail._types._prompts import Message
+from jsonrail._types._prompts import SYSTEM_ROLES, Message
 from jsonrail._types._result import Usage
 from jsonrail.backends._base import Request, ToolDefinition
 from jsonrail.backends._protocols._dialect import Dialect
@@ -13,7 +13,6 @@ from jsonrail.backends._protocols._history import STATE_KEY
 from jsonrail.backends._protocols._messages import (
     NO_PARAMETERS,
     OPENAI_BREAKPOINT,
-    SYSTEM_ROLES,
     Part,
     call_arguments,
     image_url,

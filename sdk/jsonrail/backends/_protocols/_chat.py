@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from jsonrail._types._prompts import Message
+from jsonrail._types._prompts import SYSTEM_ROLES, Message
 from jsonrail._types._result import Usage
 from jsonrail.backends._base import Request, ToolCallDelta, ToolDefinition
 from jsonrail.backends._protocols._chat_calls import ChatCalls
@@ -22,7 +22,6 @@ from jsonrail.backends._protocols._fields import (
 from jsonrail.backends._protocols._history import STATE_KEY
 from jsonrail.backends._protocols._messages import (
     ANTHROPIC_BREAKPOINT,
-    SYSTEM_ROLES,
     Part,
     function_fields,
     is_plain_text,

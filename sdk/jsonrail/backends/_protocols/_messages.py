@@ -15,7 +15,6 @@ from jsonrail.backends._protocols._fields import Fields, without_none
 #: A part of a message's content, such as `{"type": "text", "text": "Hello"}`.
 Part = Mapping[str, Any]
 
-SYSTEM_ROLES = ("system", "developer")
 #: The keys that mark a part as the end of a prefix to cache. An API refuses that of another, so it is left out there.
 ANTHROPIC_BREAKPOINT = "cache_control"
 OPENAI_BREAKPOINT = "prompt_cache_breakpoint"
