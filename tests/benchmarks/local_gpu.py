@@ -148,7 +148,7 @@ def decode_steps(shape, dtype, rounds):
     runner.forward([Feed(0, 0, list(range(CACHED_TOKENS)), [])])
 
     def step():
-        (pick,) = pick_tokens(runner.forward([Feed(0, CACHED_TOKENS, [5], [0])]), [PickRequest(0, None, 0.0, 1.0, 0.0)])
+        (pick,) = pick_tokens(runner.forward([Feed(0, CACHED_TOKENS, [5], [0])]), [PickRequest(None, 0.0, 1.0, 0.0)])
         assert pick, "the model has overflowed"
 
     def read():

@@ -183,7 +183,7 @@ def test_the_cache_leaves_room_for_the_largest_step(fake):
     runner = runner_for(model, SAMPLE, slots=16, context=2048, parameters=1)
     assert not runner.has_room(dict.fromkeys(range(16), 2048))
     logits = runner.forward([Feed(slot, 0, [5] * MAX_DRAFT, list(range(MAX_PICKS))) for slot in range(16)])
-    assert all(pick_tokens(logits, [PickRequest(0, None, 1.0, 0.9, 0.5)] * len(logits)))
+    assert all(pick_tokens(logits, [PickRequest(None, 1.0, 0.9, 0.5)] * len(logits)))
 
 
 def test_a_card_that_is_too_small_for_the_context_is_refused_at_load(fake, tmp_path):

@@ -168,6 +168,6 @@ def test_reasoning_is_sampled_as_the_model_recommends_unless_the_caller_has_a_te
 def test_top_k_limits_only_its_own_row():
     logits = torch.tensor([[1.0, 1.2, 1.1, 0.9]] * 20)
     draws = [number / 10 + 0.05 for number in range(10)]
-    picks = pick_tokens(logits, [PickRequest(0, None, 1, 1, draw, top_k=k) for k in (2, None) for draw in draws])
+    picks = pick_tokens(logits, [PickRequest(None, 1, 1, draw, top_k=k) for k in (2, None) for draw in draws])
     assert {pick.token for pick in picks[:10]} == {1, 2}
     assert {pick.token for pick in picks[10:]} == {0, 1, 2, 3}

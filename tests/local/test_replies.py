@@ -76,9 +76,9 @@ def test_a_model_may_reason_before_the_constraint_starts(bench, think):
 
 
 def test_a_reply_that_reasons_can_share_a_step_with_one_under_a_mask(bench):
-    masked = PickRequest(0, bench.vocabulary.mask_of(map(bench.vocabulary.find, (b"a", b"b"))), 0, 1, 0)
+    masked = PickRequest(bench.vocabulary.mask_of(map(bench.vocabulary.find, (b"a", b"b"))), 0, 1, 0)
     logits = torch.zeros(2, bench.vocabulary.width).index_fill(1, torch.tensor([500]), 50)
-    free, bound = pick_tokens(logits, [PickRequest(0, None, 1, 1, 0.5), masked])
+    free, bound = pick_tokens(logits, [PickRequest(None, 1, 1, 0.5), masked])
     assert (free.token, bench.vocabulary.pieces[bound.token]) == (500, b"a")
 
 
@@ -168,7 +168,7 @@ def test_seeds_differ_and_no_seed_is_a_new_one(bench):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_samples_follow_the_masked_distribution(temperature, top_p, shares, device):
     logits = torch.tensor([[20.0, 4, 1, 9, 3]], device=device).log().expand(1000, -1)
-    answers = pick_tokens(logits, [PickRequest(0, b"\x16", temperature, top_p, draw / 1000) for draw in range(1000)])
+    answers = pick_tokens(logits, [PickRequest(b"\x16", temperature, top_p, draw / 1000) for draw in range(1000)])
     counts = Counter(answer.token for answer in answers)
     assert {token: count / 1000 for token, count in counts.items()} == pytest.approx(shares, abs=0.002)
     assert {answer.argmax for answer in answers} == {0}
@@ -177,15 +177,15 @@ def test_samples_follow_the_masked_distribution(temperature, top_p, shares, devi
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def test_rows_with_different_needs_keep_their_order(device):
     logits = torch.tensor([[0.0, 9, 1], [0, 9, 1], [0, torch.inf, 1], [0, 1, 0], [5, 0, 1]], device=device)
-    asks = [PickRequest(0, b"\x07", 0, 1, 0)] * 5
-    asks[1], asks[3] = PickRequest(0, b"\x05", 0, 1, 0), PickRequest(0, None, 1, 1, 0.99)
+    asks = [PickRequest(b"\x07", 0, 1, 0)] * 5
+    asks[1], asks[3] = PickRequest(b"\x05", 0, 1, 0), PickRequest(None, 1, 1, 0.99)
     assert [pick and pick[:2] for pick in pick_tokens(logits, asks)] == [(1, 1), (2, 1), None, (2, 1), (0, 0)]
 
 
 @pytest.mark.parametrize("top_p", [0.1005, 0.9005])
 def test_top_p_keeps_a_narrow_and_a_wide_nucleus(top_p):
     logits = -torch.arange(1000.0)[None] / 1e6
-    (answer,) = pick_tokens(logits, [PickRequest(0, None, 1, top_p, 1 - 1e-9)])
+    (answer,) = pick_tokens(logits, [PickRequest(None, 1, top_p, 1 - 1e-9)])
     assert answer.token == int(top_p * 1000)
 
 

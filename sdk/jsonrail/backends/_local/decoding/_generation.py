@@ -127,10 +127,12 @@ class Generation:
         chance = 1.0  # That the whole draft so far is right.
         awaits_argmax = self._awaits_argmax
         sampling, max_draft = self._sampling(), min(MAX_DRAFT, self.transcript.room - 1)
+        start, request = len(self.transcript.tokens) - 1, self._pick_request(sampling)
         while True:
             forced, savepoint = grammar.forced_tokens, grammar.here
-            request = self._pick_request(sampling, ahead=len(plan.draft))
-            planned = PlannedPick(request, savepoint, is_forced=bool(forced), needs_mask=True, guesses=[])
+            if sampling.temperature and plan.draft:
+                request = self._pick_request(sampling, ahead=len(plan.draft))
+            planned = PlannedPick(request, start + len(plan.draft), savepoint, bool(forced), needs_mask=True)
             plan.picks.append(planned)
             if step_cost is None or grammar.done:
                 return plan
@@ -140,7 +142,7 @@ class Generation:
                 tokens, awaits_argmax = forced[:1], False
                 grammar.write_forced(forced[:1])
             else:
-                planned.guesses.extend(guess_next(self._prompt, self._named_labels, grammar, self._rates))
+                planned.guesses = guess_next(self._prompt, self._named_labels, grammar, self._rates)
                 if not planned.guesses:
                     return plan
                 token, rate = best_guess(planned.guesses)
@@ -161,8 +163,8 @@ class Generation:
             plan.draft += tokens
 
     def _single_pick(self, request: PickRequest) -> StepPlan:
-        savepoint = self._grammar.here
-        return StepPlan(picks=[PlannedPick(request, savepoint, is_forced=False, needs_mask=False, guesses=[])])
+        position = len(self.transcript.tokens) - 1
+        return StepPlan(picks=[PlannedPick(request, position, self._grammar.here, is_forced=False, needs_mask=False)])
 
     def _pick_request(self, sampling: Sampling, mask: bytes | None = None, ahead: int = 0) -> PickRequest:
         """Ask for the token that follows the transcript and `ahead` tokens of a draft."""
@@ -170,7 +172,7 @@ class Generation:
         temperature, top_p, top_k = sampling
         # A draw belongs to a position, not to a step, so neither drafts nor other requests change a seeded reply.
         draw = random.Random(f"{self._seed} {position}").random() if temperature else 0.0
-        return PickRequest(position, mask, temperature, top_p, draw, self._request.logprobs, top_k)
+        return PickRequest(mask, temperature, top_p, draw, self._request.logprobs, top_k)
 
     def _sampling(self) -> Sampling:
         """Reasoning models loop when they reason greedily, so their own settings fill in for the caller's."""
@@ -214,7 +216,7 @@ class Generation:
 
         def is_due(planned: PlannedPick) -> bool:
             """Whether the reply stands exactly where the pick's logits suppose."""
-            follows_draft = tokens[start:] == fed[: planned.request.position + 1 - start]
+            follows_draft = tokens[start:] == fed[: planned.position + 1 - start]
             return follows_draft and len(grammar.text) == planned.savepoint.text_length and not self.is_over
 
         for index, planned in enumerate(plan.picks):

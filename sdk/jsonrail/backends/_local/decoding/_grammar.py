@@ -269,7 +269,8 @@ class GrammarState:
         is_done = matcher.is_stopped()
         forced = () if is_done else tuple(matcher.compute_ff_tokens())
         self._raise_if_failed()  # A matcher that has failed is stopped too.
-        is_free = bool(proof and self.cursor.in_string and not self.cursor.at_key and self.accepts(proof))
+        may_be_free = self.cursor.in_string and not (self.cursor.at_key or place.outline.is_cut)
+        is_free = bool(proof and may_be_free and self.accepts(proof))
         place.forced_tokens, place.is_done, place.is_free, place.is_known = forced, is_done, is_free, True
 
     def _matcher_here(self) -> LLMatcher:

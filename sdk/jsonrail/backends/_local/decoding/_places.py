@@ -17,6 +17,7 @@ import re
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from jsonrail.backends._base import Constraint, JsonSchema
@@ -26,10 +27,11 @@ from jsonrail.backends._local.decoding._json_rules import objects_in
 #: A grammar forgets its places once it has noted this many things about them.
 _MOST_NOTES = 4096
 #: A place inside a longer value is unlikely to come up again.
-_LONGEST_VALUE = 48
+_LONGEST_VALUE = 32
 _SCALAR_TYPES = ("string", "number", "integer", "boolean", "null")
 #: No enum and no format has a string that goes on like this.
 _ANY_TEXT = f" <{{[(é~{secrets.token_hex(6)}".encode()
+_SIGN = re.compile(rb"[{}\[\]:,]")
 _PLAIN = re.compile(r'[^"\\\x00-\x1f\x7f\ufffd]+')
 
 
@@ -39,6 +41,8 @@ class _Outline(NamedTuple):
     since_sign: bytes
     #: Which tokens are forced depends on the one before them.
     last_token: int | None
+    #: The value is long, and `since_sign` has only its start. Such a place is not shared.
+    is_cut: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -65,8 +69,7 @@ class Place:
         self.habit = token
 
     def stays_after(self, data: bytes) -> bool:
-        """Whether this is a free string, and `data` is whole characters that need no escape."""
-        return self.is_free and _PLAIN.fullmatch(data.decode(errors="replace")) is not None
+        return self.is_free and _is_plain(data)
 
 
 class Places:
@@ -86,17 +89,18 @@ class Places:
         """The place to which `tokens` lead. They write `data`, and `cursor` stands before that."""
         if not tokens or place.stays_after(data):
             return place
-        if not self._is_shared:
+        is_inside_long_value = place.outline.is_cut and cursor.in_string and b'"' not in data
+        if is_inside_long_value or not self._is_shared:
             return Place(place.outline)
-        containers, since_sign, _ = place.outline
-        for index in range(len(data)):
-            byte = data[index : index + 1]
-            if cursor.state is JSON and byte in b"{[]}:,":
-                containers, since_sign = self._after_sign(containers, since_sign, byte), b""
-            since_sign += byte
-            cursor = cursor.after(byte)
-        if len(since_sign) > _LONGEST_VALUE and not cursor.at_key:
-            return Place(_Outline(containers, since_sign[: _LONGEST_VALUE + 1], None))
+        containers, since_sign = place.outline.containers, place.outline.since_sign
+        start = 0
+        for sign in _SIGN.finditer(data):
+            if cursor.after(data[: sign.start()]).state is JSON:
+                containers = self._after_sign(containers, since_sign + data[start : sign.start()], sign.group())
+                since_sign, start = b"", sign.start()
+        since_sign += data[start:]
+        if len(since_sign) > _LONGEST_VALUE and not cursor.after(data).at_key:
+            return Place(_Outline(containers, since_sign[: _LONGEST_VALUE + 1], None, is_cut=True))
         self.count_note()
         outline = _Outline(containers, since_sign, tokens[-1])
         place.following[tokens] = following = self._known.setdefault(outline, Place(outline))
@@ -120,6 +124,12 @@ class Places:
         if sign == b":":
             return (*containers[:-1], containers[-1] + since_sign)
         return (*containers[:-1], containers[-1] + sign) if self._counts_items else containers
+
+
+@lru_cache(maxsize=4096)
+def _is_plain(data: bytes) -> bool:
+    """Whether `data` is whole characters that need no escape."""
+    return _PLAIN.fullmatch(data.decode(errors="replace")) is not None
 
 
 def _links_values(schema: Mapping[str, Any]) -> bool:

@@ -4,12 +4,13 @@ Extracted values are mostly copied from the prompt. So there are two guesses: th
 prompt, and that the value ends here. After `{"name": "Maria`, with "Maria Lopez, 31" in the prompt, they are ` Lopez`
 and `",`. Which is likelier depends on the situation, such as whether a capitalised word or a comma follows in the
 prompt. The engine learns an acceptance rate for each situation while it runs. Where an enum's member begins, the guess
-is one that the last message names. Outside values, another is the habit: what the last reply had at the same place.
+is one that the last message names. Between values, another is the habit: what the last reply had at the same place.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -85,7 +86,7 @@ class AcceptanceRates(dict[_Situation, tuple[Tally, Tally]]):
         return self.setdefault(situation, (Tally(), Tally()))
 
 
-def best_guess(guesses: list[Guess]) -> tuple[int, float]:
+def best_guess(guesses: Sequence[Guess]) -> tuple[int, float]:
     """The token of the guess that is likeliest to be right, and that likelihood."""
     best, prior = (0, -1.0), _PRIOR_OF_BEST_GUESS
     for token, tally in guesses:
@@ -98,7 +99,7 @@ def best_guess(guesses: list[Guess]) -> tuple[int, float]:
 def guess_next(prompt: Prompt, named_labels: list[bytes], grammar: GrammarState, rates: AcceptanceRates) -> list[Guess]:
     """The guesses that the grammar allows."""
     place, habits = grammar.here.place, []
-    if place.streak and not grammar.here.open_value and grammar.allows(place.habit):
+    if place.streak and grammar.cursor.in_json and not grammar.here.open_value and grammar.allows(place.habit):
         tally, _ = rates["habit", None, False, False, min(place.streak, _FIRM_STREAK)]
         habits.append((place.habit, tally))
         if place.streak >= _FIRM_STREAK:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,9 +23,8 @@ class Sampling(NamedTuple):
 
 
 class PickRequest(NamedTuple):
-    """Asks the sampler for the token that follows the one at `position`."""
+    """Asks the sampler for a token."""
 
-    position: int
     #: The logit mask, with one bit for each allowed token. `None` allows every token.
     mask: bytes | None
     temperature: float
@@ -64,6 +64,8 @@ class PlannedPick:
     """A request for a token, with what the generation must know to use the answer."""
 
     request: PickRequest
+    #: The position of the token that the pick follows.
+    position: int
     #: The state of the grammar for which the token is picked.
     savepoint: Savepoint
     #: The grammar allows only one token. The model is consulted to learn what it thinks of that token.
@@ -71,7 +73,7 @@ class PlannedPick:
     #: The token must be one that the grammar allows there, although `request` has no mask.
     needs_mask: bool
     #: What speculation expected the token to be.
-    guesses: list[Guess]
+    guesses: Sequence[Guess] = ()
 
 
 @dataclass

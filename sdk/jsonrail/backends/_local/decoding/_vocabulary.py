@@ -38,6 +38,7 @@ class Vocabulary:
         self.pieces = (pieces + [b""] * width)[:width]
         self.special = frozenset(token for token in special if token < width) | self.end_tokens
         self._ids = {piece: token for token, piece in enumerate(self.pieces) if token not in self.special}
+        self._byte_ids = [self._ids.get(bytes([byte])) for byte in range(256)]
         self._special_ids = {self.pieces[token]: token for token in self.special if self.pieces[token]}
         self._encode = _plain_encoder(tokenizer)
         #: The tokenizer puts a space before a text, so the model starts its replies with one.
@@ -75,7 +76,7 @@ class Vocabulary:
         """One token for each byte of `data`, up to the first byte that has no token."""
         tokens = []
         for byte in data:
-            token = self._ids.get(bytes([byte]))
+            token = self._byte_ids[byte]
             if token is None:
                 break
             tokens.append(token)

@@ -85,7 +85,7 @@ def _working_memory(model: Any, lean: LeanLlama | None, slots: int, token: int) 
     logits = runner.forward(feeds)
     for_pass = torch.cuda.memory_reserved(model.device) - before
     mask = b"\xff" * mask_size(logits.shape[1])
-    pick_tokens(logits, [PickRequest(0, mask, temperature=1.0, top_p=0.9, draw=0.5, logprobs=True)] * picks)
+    pick_tokens(logits, [PickRequest(mask, temperature=1.0, top_p=0.9, draw=0.5, logprobs=True)] * picks)
     for_step = torch.cuda.memory_reserved(model.device) - before
     # The graphs have a pool of their own, which holds at most what an eager pass does.
     return for_step + for_pass

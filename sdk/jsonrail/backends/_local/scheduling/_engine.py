@@ -238,7 +238,7 @@ class Engine:
         else:
             # The requests of a batch share a step's fixed cost, so a right draft saves each of them less.
             plan = job.generation.plan(self.runner.step_cost / batch_size)
-        wanted = [planned.request.position - start for planned in plan.picks]
+        wanted = [planned.position - start for planned in plan.picks]
         feed = Feed(slot.index, start, tokens[start : start + count] + plan.draft, wanted, job.images)
         return _Work(job, feed, plan)
 
