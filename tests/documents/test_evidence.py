@@ -6,7 +6,7 @@ import re
 import pytest
 from pydantic import BaseModel, Field
 
-from jsonrail import Document
+from jsonrail import Document, Timeouts
 from jsonrail.testing import Reply
 from tests.documents.files import HEIGHT, WIDTH, pdf, scan, table
 from tests.documents.readers import NUMBER, TEXT, list_of, object_of, reader, shown
@@ -123,6 +123,13 @@ def test_an_empty_list_is_doubtful_if_a_table_fits_its_items(header):
     schema = object_of(rows=list_of(payee=TEXT, day=TEXT, amount=NUMBER))
     result = answered("\n".join([header, *LINES[:5]]), schema, {"rows": []})
     assert [result.source[start:end] for start, end in result.uncovered["/rows"]] == LINES[:5]
+
+
+def test_the_total_deadline_covers_the_request_for_rows_that_were_left_out():
+    text = "\n".join([HEADER, *LINES[:8]])
+    replies = iter(Reply(json.dumps({"rows": rows}), wait=0.6) for rows in (ROWS[:5], ROWS[5:8]))
+    result, _ = generate(text, PAYMENTS, lambda _: next(replies), evidence=True, timeouts=Timeouts(None, None, 1))
+    assert (len(result.value["rows"]), len(result.uncovered["/rows"])) == (5, 3)
 
 
 class Three(BaseModel):

@@ -245,8 +245,10 @@ async def test_a_file_gives_the_same_calibration_and_holds_no_data(tmp_path):
     assert "Ada" not in (tmp_path / "c.json").read_text()
 
 
-async def test_a_file_of_format_1_keeps_its_meaning():
+async def test_a_file_of_format_1_keeps_its_meaning(monkeypatch):
     """Never write this file again. If a sign has to change its meaning, give it a new name."""
+    # A conflict would hold these confidences down, whatever the file says.
+    monkeypatch.setattr("jsonrail._strategies._second_look._FEWEST_LABELS", 1_000)
     client = Client(ScriptedBackend(reply), examples=Nearest(LABELLED), calibration=Calibration.load(STORED))
     result = await client.generate(row(1020)[0], Order)
     expected = {"/city": 1, "/buyer": 0.05, "/code": 0.42, "/note": 0.97, "/goods/0": 0.99, "/goods": 0.05}

@@ -68,8 +68,8 @@ async def test_the_model_is_shown_the_passage_that_the_labels_point_to(layout):
 
 
 async def test_a_changed_value_is_doubtful_and_the_first_one_is_its_conflict():
-    result, _ = await extract(CASH, RIGHT)
-    assert result.doubtful() == ["/total"]
+    result, _ = await extract(Reply(CASH, reasoning="It was paid."), RIGHT)
+    assert (result.doubtful(), result.reasoning) == (["/total"], "It was paid.")
     assert [other.value for other in result.conflicts["/total"]] == [20]
 
 
@@ -85,9 +85,12 @@ async def test_a_right_answer_takes_one_request():
 
 
 @pytest.mark.parametrize("second", [CASH, CASH.replace("20", "11"), CASH.replace("20", "null"), Reply(status=400)])
-async def test_the_first_value_stands_unless_the_model_takes_the_passage(second):
+async def test_unless_the_model_takes_the_passage_its_value_stands_and_is_doubtful(second):
     result, requests = await extract(CASH, second)
-    assert (result.value.total, result.conflicts) == (20, {})
+    assert (result.value.total, result.doubtful()) == (20, ["/total"])
+    assert [(other.value, result.source[other.start : other.end]) for other in result.conflicts["/total"]] == [
+        ("12.50", "12.50")
+    ]
     assert len(result.attempts) == len(requests) > 1
     assert result.attempts[-1].error is None
 
@@ -140,17 +143,58 @@ async def test_a_date_and_an_absent_key_are_found_in_a_nested_object():
     assert result.value == Slip(sale=Sale(day=date(2024, 5, 9), total=12.5), notes=[])
 
 
-async def test_the_keys_of_a_map_are_data_and_get_no_suggestions():
-    pool = list(receipts(20, label=lambda total, **_: {"paid": float(total)}))
-    _, requests = await extract('{"paid": 20}', output=dict[str, float], pool=pool)
-    assert len(requests) == 1
+async def test_a_stream_reports_the_passage_without_asking_again():
+    backend = ScriptedBackend(CASH, RIGHT)
+    async with Client(backend, examples=Nearest(POOL), evidence=True).stream(new_receipt(), Receipt) as stream:
+        result = await stream.result()
+    assert (result.doubtful(), result.conflicts["/total"][0].value, len(backend.requests)) == (["/total"], "12.50", 1)
 
 
-async def test_other_kinds_of_output_take_one_request():
+@pytest.mark.parametrize(
+    ("output", "label", "first", "second"),
+    [
+        (dict[str, float], lambda total: {"paid": total}, '{"paid": 20}', '{"paid": 12.5}'),
+        (float, float, '{"value": 20}', '{"value": 12.5}'),
+    ],
+)
+async def test_an_entry_of_a_map_and_a_lone_value_are_looked_at_too(output, label, first, second):
+    pool = list(receipts(20, label=lambda total, **_: label(float(total))))
+    assert (await extract(first, second, output=output, pool=pool))[0].value == label(12.5)
+
+
+async def test_text_that_is_not_json_takes_one_request():
     pool = list(receipts(20, label=lambda total, **_: total))
-    for output, reply in ((Regex(r"\d+\.\d\d"), "20.00"), (str, '"20.00"')):
-        result, requests = await extract(reply, output=output, pool=pool)
-        assert (result.value, len(requests)) == ("20.00", 1)
+    result, requests = await extract("20.00", output=Regex(r"\d+\.\d\d"), pool=pool)
+    assert (result.value, len(requests)) == ("20.00", 1)
+
+
+async def test_a_class_of_a_union_is_not_offered_the_field_of_another():
+    class Sale(BaseModel):
+        total: float
+
+    class Refund(BaseModel):
+        amount: float
+
+    pool = list(receipts(20, label=lambda total, **_: Sale(total=total)))
+    result, requests = await extract('{"amount": 20}', '{"total": 12.5}', output=Sale | Refund, pool=pool)
+    assert (result.value, len(requests)) == (Refund(amount=20), 1)
+
+
+async def test_a_negative_amount_is_another_value():
+    result, _ = await extract(CASH.replace("20", "-12.5"), RIGHT, prompt=new_receipt().replace("20.00", "-12.50"))
+    assert result.value.total == 12.5
+
+
+@pytest.mark.parametrize("printed", ["1 234.50", "1.234,50", "1,234.50"])
+async def test_a_piece_of_the_right_number_is_not_suggested(printed):
+    result, requests = await extract(RIGHT.replace("12.5", "1234.5"), prompt=new_receipt().replace("12.50", printed))
+    assert (result.doubtful(), len(requests)) == ([], 1)
+
+
+async def test_a_rows_own_source_is_learned_from():
+    pool = [(Task(f"Receipt {number}", source=text), label) for number, (text, label) in enumerate(POOL)]
+    result, _ = await extract(CASH, RIGHT, prompt="A receipt", source=new_receipt(), pool=pool)
+    assert result.value.total == 12.5
 
 
 async def test_a_documents_changed_value_and_its_conflict_have_their_page():

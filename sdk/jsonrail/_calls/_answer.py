@@ -58,7 +58,7 @@ class Answer:
     timings: Timings
     #: The evidence for each scalar, by its pointer, once it has been gathered. Until then it has only the doubts.
     evidence: Mapping[str, Evidence] | None = None
-    #: By pointer, the other values that some reply gave, and the lines that a list seems to have left out.
+    #: By pointer, the rivals of a value, and the lines that a list seems to have left out.
     conflicts: Mapping[str, Sequence[Evidence]] = field(default_factory=dict)
     uncovered: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict)
     #: Whether a second model was asked, and then the first one's answer.

@@ -104,7 +104,7 @@ def ask(prompt: str, files: tuple[Path, ...], output: Any, model: Model, evidenc
 def _note_findings(result: Result[Any]) -> None:
     for pointer, others in result.conflicts.items():
         values = abbreviate([other.value for other in others])
-        click.echo(printable(f"Doubtful: {pointer or 'the value'}, where other replies gave {values}."), err=True)
+        click.echo(printable(f"Doubtful: {pointer or 'the value'}, whose other readings are {values}."), err=True)
     for pointer, spans in result.uncovered.items():
         click.echo(printable(f"Doubtful: {pointer or 'the list'}, which may lack {len(spans):,} rows."), err=True)
 

@@ -11,18 +11,18 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from jsonrail._evidence._confidence import log_odds
 from jsonrail._evidence._locator import Opinion
 from jsonrail._evidence._precedents import Precedents, ShownExample
-from jsonrail._evidence._schemas import absent_keys, declared_keys, item_nodes, with_defaults
+from jsonrail._evidence._schemas import gaps_of, with_defaults
 from jsonrail._outputs._kinds import CompiledOutput
-from jsonrail._outputs._walker import applicable_nodes, member_nodes
 from jsonrail._types._evidence import Evidence
 from jsonrail._types._features import Claim, Features
-from jsonrail_schema._for_sdk import Node, child_pointer, holders, split_pointer
+from jsonrail_schema._for_sdk import child_pointer, holders, split_pointer, walk
 
 _COMMAS = (",", ";", "\N{IDEOGRAPHIC COMMA}", "\N{FULLWIDTH COMMA}", "\N{ARABIC COMMA}")
 
@@ -38,9 +38,9 @@ def gather_features(
     opinions: Mapping[str, Opinion],
 ) -> dict[str, Features]:
     """Return the features of all that has evidence, and then of each list and absent key, by pointer."""
-    keys = declared_keys(output)
+    keys = _declared_keys(output)
     precedents = Precedents(examples, source, keys, evidence.values())
-    gaps = dict(_gaps(with_defaults(data, output), [output.tree], ""))
+    gaps = dict(gaps_of(with_defaults(data, output), [output.tree]))
     given = {pointer: found.confidence for pointer, found in evidence.items() if found.value is not None}
     total = sum(given.values())
     by_list: defaultdict[str, list[Evidence]] = defaultdict(list)
@@ -76,18 +76,10 @@ def gather_features(
     return features
 
 
-def _gaps(value: Any, nodes: Sequence[Node], pointer: str) -> Iterator[tuple[str, int | None]]:
-    """Yield the pointer and the length of each list, and the pointer of each key that an object could have had."""
-    nodes = applicable_nodes(nodes, value)
-    if isinstance(value, list):
-        yield pointer, len(value)
-        for index, item in enumerate(value):
-            yield from _gaps(item, item_nodes(nodes, index), child_pointer(pointer, index))
-    elif isinstance(value, dict):
-        for key, member in value.items():
-            yield from _gaps(member, member_nodes(nodes, key), child_pointer(pointer, key))
-        for key in absent_keys(value, nodes):
-            yield child_pointer(pointer, key), None
+@lru_cache(maxsize=64)
+def _declared_keys(output: CompiledOutput) -> frozenset[str]:
+    """Any other key of an object is data, which must not end up in a calibration's file."""
+    return frozenset(key for node in walk(output.tree) for key in node.properties)
 
 
 def _of_reply(found: Evidence) -> dict[str, float]:

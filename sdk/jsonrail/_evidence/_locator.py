@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -23,13 +23,12 @@ from typing import Any, NamedTuple
 
 import regex
 
-from jsonrail._evidence._fields import list_fields
+from jsonrail._evidence._fields import Field, list_fields
 from jsonrail._evidence._places import places_of
-from jsonrail._evidence._schemas import declared_keys
+from jsonrail._evidence._schemas import gaps_of
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._output import compile_output
 from jsonrail._sources import Source, Span, Tokens
-from jsonrail_schema._for_sdk import split_pointer
 
 #: The traits of one cut say much the same thing, so each counts for this share of what it would alone.
 _TRAIT_WEIGHT = 0.2
@@ -43,7 +42,9 @@ _LONG_RUN = regex.compile(r"(.)\1{3,}")
 _PIECE = regex.compile(r"(\p{Lu}[\p{L}\p{M}]*)|([\p{L}\p{M}]+)|(\d+(?=\.)|\d)")
 
 Trait = Hashable
-#: A passage's words and numbers. Passages with the same ones are one value.
+#: The cuts at which a passage starts and ends.
+Passage = tuple[int, int]
+#: A passage's words and numbers, with any minus sign. Passages with the same ones are one value.
 Words = tuple[str, ...]
 #: A field's pointer, and a part of its passage: the "start", the "end", the "inside" or the number of "lines".
 Role = tuple[str, str]
@@ -63,7 +64,7 @@ class Opinion(NamedTuple):
     #: The chance that the answer's value is the right passage or, if the source lacks that value, that none is.
     support: float
     #: The likeliest passage with other words than the value's, and its chance.
-    rival: str
+    rival: Span
     rival_support: float
 
 
@@ -78,6 +79,8 @@ class Cuts:
         gaps = [text[end:start] for end, start in zip(tokens.ends, tokens.starts[1:], strict=False)]
         gaps = ["\n", *("\n" if "\n" in gap else gap[:1] for gap in gaps), "\n"]
         self.lines = list(accumulate(gap == "\n" for gap in gaps))
+        #: The cuts that are not inside a word or a number.
+        self.allowed = list(filter(tokens.can_cut_before, range(len(shapes) + 1)))
         self.traits = list(self._traits(shapes, gaps))
 
     def _traits(self, shapes: list[str], gaps: list[str]) -> Iterator[tuple[Trait, ...]]:
@@ -104,8 +107,7 @@ class Cuts:
                 ("eighth of the text", 8 * cut // (count + 1), after),
             )
 
-    def passages(self, spans: Iterable[Span]) -> list[tuple[int, int]]:
-        """Return the cuts at which each span starts and ends."""
+    def passages(self, spans: Iterable[Span]) -> list[Passage]:
         starts = self.tokens.starts
         passages = [(bisect_left(starts, span.start), bisect_left(starts, span.end)) for span in spans]
         return [(start, end) for start, end in passages if start < end]
@@ -114,7 +116,8 @@ class Cuts:
         return self.lines[end - 1] - self.lines[start]
 
     def words(self, start: int, end: int) -> Words:
-        return tuple(key for key in self.tokens.keys[start:end] if key[0].isalnum())
+        first, *others = self.tokens.keys[start:end]
+        return tuple(key for key in (first, *others) if key[0].isalnum() or key == first == "-")
 
 
 def counts_of(labelled: Iterable[tuple[str, Any]]) -> Counts:
@@ -145,83 +148,101 @@ class Locator:
     """What the labelled texts say about one source. They are those of the `added` counts, less the `left_out` ones."""
 
     def __init__(self, source: Source, output: CompiledOutput, added: Sequence[Counts], left_out: Counts) -> None:
-        self._source, self._cuts = source, (cuts := Cuts(source.text))
-        traits = (trait for each in cuts.traits for trait in each)
-        wanted = {_ALL, _TEXTS, *cuts.names, *traits, *range(cuts.lines[-1])}
-        counts: defaultdict[Role, defaultdict[Trait, float]] = defaultdict(lambda: defaultdict(float))
-        for sign, tables in ((1, added), (-1, [left_out])):
-            for role, table in (pair for each in tables for pair in each.items()):
-                for trait in table.keys() & wanted:
-                    counts[role][trait] += sign * table[trait]
-        pointers = [pointer for (pointer, part), table in counts.items() if part == "start" and round(table[_ALL])]
-        self._output, keys = output, declared_keys(output)
-        declared = [pointer for pointer in pointers if keys.issuperset(split_pointer(pointer))]
-        self._fields = {pointer: _Passages(cuts, counts, pointer) for pointer in declared}
+        self._source, self._output, self._cuts = source, output, (cuts := Cuts(source.text))
+        self._signed = [*((counts, 1) for counts in added), (left_out, -1)]
+        #: The cuts that have each trait.
+        self._holders: defaultdict[Trait, list[int]] = defaultdict(list)
+        for cut, traits in enumerate(cuts.traits):
+            for trait in traits:
+                self._holders[trait].append(cut)
+        self._wanted = {_ALL, _TEXTS, *self._holders, *cuts.names, *range(cuts.lines[-1])}
+        self._anywhere = self._counted(_ANYWHERE)
+        self._unseen_scores: dict[int, list[float]] = {}
 
     def opinions(self, data: Any) -> dict[str, Opinion]:
-        """Judge an answer in each field that some label has taken from its text. An absent field counts as a null."""
-        fields = list_fields(data, self._output)
-        given = {field.pointer: places_of(field, self._source) for field in fields if field.pointer in self._fields}
+        """Judge each scalar, null and absent key of an answer, if some label has taken that field from its text."""
+        fields = {field.pointer: field for field in list_fields(data, self._output)}
+        absent = [pointer for pointer, length in gaps_of(data, [self._output.tree]) if length is None]
         return {
-            pointer: passages.opinion(self._cuts.passages(given.get(pointer, ())))
-            for pointer, passages in self._fields.items()
+            pointer: self._opinion(pointer, labels, fields.get(pointer))
+            for pointer in (*fields, *absent)
+            if (labels := round(self._counted((pointer, "start"))[_ALL]))
         }
 
+    def _opinion(self, pointer: str, labels: int, field: Field | None) -> Opinion:
+        cuts = self._cuts
+        own = cuts.passages(places_of(field, self._source)) if field else []
+        scores = self._scores(pointer, labels, own)
+        odds_of_none = (self._anywhere[_TEXTS] - labels + 0.5) / (labels + 1)
+        score_of_none = math.log(odds_of_none * len(cuts.traits) * _NO_PASSAGE)
+        highest = max([score_of_none, *scores.values()])
 
-class _Passages:
-    """Scores the passages of one text as the value of one field."""
+        # A string can be too long or too short. A number or a date was read whole, so a piece of it is no other value.
+        is_read_whole = field is not None and not any(isinstance(reading, str) for reading in field.readings[:1])
+        own_words = {cuts.words(*passage) for passage in own}
+        none = math.exp(score_of_none - highest)
+        weights: defaultdict[Words | None, float] = defaultdict(float)
+        best: dict[Words | None, Passage] = {}
+        for start, end in sorted(scores, key=scores.__getitem__):
+            is_piece = is_read_whole and any(start < own_end and own_start < end for own_start, own_end in own)
+            words = None if is_piece or cuts.words(start, end) in own_words else cuts.words(start, end)
+            weights[words] += math.exp(scores[start, end] - highest)
+            best[words] = start, end
 
-    def __init__(self, cuts: Cuts, counts: Counts, pointer: str) -> None:
-        anywhere = counts[_ANYWHERE]
-        starts, ends, inside = (_lifts(counts[pointer, part], anywhere) for part in ("start", "end", "inside"))
-        self._cuts = cuts
-        self._starts = [_TRAIT_WEIGHT * sum(map(starts.__getitem__, traits)) for traits in cuts.traits]
-        self._ends = [_TRAIT_WEIGHT * sum(map(ends.__getitem__, traits)) for traits in cuts.traits]
-        self._inside = list(accumulate(map(inside.__getitem__, cuts.names), initial=0.0))
-        self._lines = counts[pointer, "lines"]
-        self._labels = round(counts[pointer, "start"][_ALL])
-        self._longest = 10 + round(2 * counts[pointer, "inside"][_ALL] / self._labels)
-        odds_of_none = (anywhere[_TEXTS] - self._labels + 0.5) / (self._labels + 1)
-        self._no_passage = math.log(odds_of_none * len(cuts.traits) * _NO_PASSAGE)
-
-    def opinion(self, own: Sequence[tuple[int, int]]) -> Opinion:
-        """Weigh the answer's `own` passages against the others. A value that stands in several places has them all."""
-        scores = {passage: self._score(*passage) for passage in (*self._likely(), *own)}
-        highest = max([self._no_passage, *scores.values()])
-        weights: defaultdict[Words, float] = defaultdict(float)
-        best: dict[Words, tuple[int, int]] = {}
-        for passage in sorted(scores, key=scores.__getitem__):
-            words = self._cuts.words(*passage)
-            weights[words] += math.exp(scores[passage] - highest)
-            best[words] = passage
-        none = math.exp(self._no_passage - highest)
         total = none + sum(weights.values())
-        support = sum(weights.pop(self._cuts.words(*passage), 0.0) for passage in own) if own else none
+        support = weights.pop(None, none) / total
         if not weights:
-            return Opinion(self._labels, support / total, "", 0.0)
+            return Opinion(labels, support, Span(0, 0), 0.0)
         rival = max(weights, key=weights.__getitem__)
-        start, end = self._cuts.tokens.span(*best[rival])
-        return Opinion(self._labels, support / total, self._cuts.tokens.text[start:end], weights[rival] / total)
+        return Opinion(labels, support, cuts.tokens.span(*best[rival]), weights[rival] / total)
 
-    def _likely(self) -> Iterator[tuple[int, int]]:
-        cuts = list(filter(self._cuts.tokens.can_cut_before, range(len(self._starts))))
-        for at in heapq.nlargest(_TRIED, range(len(cuts) - 1), key=lambda at: self._starts[cuts[at]]):
-            for end in heapq.nlargest(_TRIED, cuts[at + 1 : at + 1 + self._longest], key=self._ends.__getitem__):
-                yield cuts[at], end
+    def _scores(self, pointer: str, labels: int, own: Sequence[Passage]) -> dict[Passage, float]:
+        """Score the likeliest passages, and the answer's own."""
+        cuts, inside, lines = self._cuts, self._counted((pointer, "inside")), self._counted((pointer, "lines"))
+        starts, ends = (self._cut_scores(self._counted((pointer, part)), labels) for part in ("start", "end"))
+        chance = inside[_ALL] / self._anywhere[_ALL]
+        lifts = {name: _lift(inside[name], self._anywhere[name] * chance) for name in set(cuts.names)}
+        sums = list(accumulate(map(lifts.__getitem__, cuts.names), initial=0.0))
 
-    def _score(self, start: int, end: int) -> float:
-        inside = (self._inside[end] - self._inside[start]) / math.sqrt(end - start)
-        lines = (self._lines.get(self._cuts.line_breaks(start, end), 0) + 0.1) / (self._labels + 1)
-        return self._starts[start] + self._ends[end] + inside + math.log(lines)
+        longest = 10 + round(2 * inside[_ALL] / labels)
+        passages = list(own)
+        for start in heapq.nlargest(_TRIED, cuts.allowed[:-1], key=starts.__getitem__):
+            following = cuts.allowed[bisect_right(cuts.allowed, start) :][:longest]
+            passages += [(start, end) for end in heapq.nlargest(_TRIED, following, key=ends.__getitem__)]
+
+        def score(start: int, end: int) -> float:
+            share_of_lines = (lines[cuts.line_breaks(start, end)] + 0.1) / (labels + 1)
+            by_words = (sums[end] - sums[start]) / math.sqrt(end - start)
+            return _TRAIT_WEIGHT * (starts[start] + ends[end]) + by_words + math.log(share_of_lines)
+
+        return {passage: score(*passage) for passage in passages}
+
+    def _cut_scores(self, met: Mapping[Trait, float], labels: int) -> list[float]:
+        """Add up the lifts of each cut's traits. Few traits were ever `met` in a role, so the rest is shared."""
+        if labels not in self._unseen_scores:
+            chance = labels / self._anywhere[_ALL]
+            lifts = {trait: _lift(0, self._anywhere[trait] * chance) for trait in self._holders}
+            self._unseen_scores[labels] = [sum(map(lifts.__getitem__, traits)) for traits in self._cuts.traits]
+        scores = list(self._unseen_scores[labels])
+        for trait, count in met.items():
+            gain = _lift(count, 0)
+            for cut in self._holders.get(trait, ()):
+                scores[cut] += gain
+        return scores
+
+    def _counted(self, role: Role) -> defaultdict[Trait, float]:
+        """Return the counts of those traits that this source has."""
+        total: defaultdict[Trait, float] = defaultdict(float)
+        for counts, sign in self._signed:
+            table = counts.get(role, {})
+            for trait in table.keys() & self._wanted:
+                total[trait] += sign * table[trait]
+        return total
 
 
-def _lifts(in_role: Mapping[Trait, float], anywhere: Mapping[Trait, float]) -> defaultdict[Trait, float]:
-    """Return the log of how much more often each trait is met in a role than by chance. It is 0 for a new trait."""
-    chance = in_role[_ALL] / anywhere[_ALL]
-    lifts: defaultdict[Trait, float] = defaultdict(float)
-    for trait, count in anywhere.items():
-        lifts[trait] = math.log((in_role.get(trait, 0) + _SMOOTHING) / (count * chance + _SMOOTHING))
-    return lifts
+def _lift(count: float, by_chance: float) -> float:
+    """Return the log of how much more often a trait is met in a role than by chance. It is 0 for a new trait."""
+    return math.log((count + _SMOOTHING) / (by_chance + _SMOOTHING))
 
 
 @lru_cache(maxsize=4096)

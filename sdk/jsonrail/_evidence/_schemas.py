@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal, InvalidOperation
-from functools import lru_cache
 from typing import Any
 
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._outputs._walker import applicable_nodes, member_nodes
 from jsonrail._sources import read_iso_moment
-from jsonrail_schema._for_sdk import Node, walk
+from jsonrail_schema._for_sdk import Node, child_pointer
 
 _FORMATS: dict[str | None, type[date | time]] = {"date": date, "time": time, "date-time": datetime}
 _QUOTED_ITEM = Node(quoted=True)
-
-
-@lru_cache(maxsize=64)
-def declared_keys(output: CompiledOutput) -> frozenset[str]:
-    """Any other key of an object is data. It is no field, and must not end up in a calibration's file."""
-    return frozenset(key for node in walk(output.tree) for key in node.properties)
 
 
 def item_nodes(nodes: list[Node], index: int) -> list[Node]:
@@ -84,6 +77,20 @@ def absent_keys(value: dict[str, Any], nodes: list[Node]) -> dict[str, Node]:
     if len(classes) != 1:
         return {}
     return {key: inner for key, inner in classes[0].properties.items() if key not in value}
+
+
+def gaps_of(value: Any, nodes: Sequence[Node], pointer: str = "") -> Iterator[tuple[str, int | None]]:
+    """Yield the pointer and the length of each list, and the pointer of each key that an object could have had."""
+    nodes = applicable_nodes(nodes, value)
+    if isinstance(value, list):
+        yield pointer, len(value)
+        for index, item in enumerate(value):
+            yield from gaps_of(item, item_nodes(nodes, index), child_pointer(pointer, index))
+    elif isinstance(value, dict):
+        for key, member in value.items():
+            yield from gaps_of(member, member_nodes(nodes, key), child_pointer(pointer, key))
+        for key in absent_keys(value, nodes):
+            yield child_pointer(pointer, key), None
 
 
 def _may_be_instance(value: dict[str, Any], node: Node) -> bool:

@@ -64,12 +64,13 @@ async def _answer_from_documents(question: Question, endpoints: Sequence[Endpoin
 
 
 async def streamed(answer: Answer) -> Answer:
-    """Add its evidence to the answer of a stream. Rows are not asked for again, since the others may be out."""
+    """Add its evidence to the answer of a stream. Nothing is asked for again, since its values may be out already."""
     question = answer.question
     if not (question.material or question.settings.evidence):
         return answer
 
     from jsonrail._strategies._omissions import with_uncovered
+    from jsonrail._strategies._second_look import with_rivals
 
     answer = await with_uncovered(await with_evidence(answer) if question.settings.evidence else answer)
-    return await in_thread(concluded, answer)
+    return await in_thread(concluded, await with_rivals(answer))

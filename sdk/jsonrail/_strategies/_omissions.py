@@ -19,7 +19,7 @@ from jsonrail._sources import Span
 from jsonrail._strategies._assembly import Piece, assembled
 from jsonrail._strategies._evidence import concluded, gathered
 from jsonrail._strategies._follow_ups import follow_up
-from jsonrail._strategies._second_look import reconsidered
+from jsonrail._strategies._second_look import reconsidered, with_rivals
 from jsonrail._strategies.parts._schemas import PartOutput
 from jsonrail._types._errors import OutputError
 from jsonrail._types._evidence import Evidence
@@ -53,7 +53,7 @@ async def with_uncovered(answer: Answer) -> Answer:
 async def completed(answer: Answer, endpoints: Sequence[Endpoint]) -> Answer:
     """Finish an answer to one request: with the rows that it left out, a second look, and the pages of its values."""
     answer = await _with_rows_left_out(await with_uncovered(answer), endpoints)
-    return await in_thread(concluded, await reconsidered(answer, endpoints))
+    return await in_thread(concluded, await reconsidered(await with_rivals(answer), endpoints))
 
 
 async def _with_rows_left_out(answer: Answer, endpoints: Sequence[Endpoint]) -> Answer:

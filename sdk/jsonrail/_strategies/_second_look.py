@@ -2,12 +2,13 @@
 
 A model sees only a few of the labels, and a small one ignores even those: it takes the cash that was paid for the
 total, though a person has corrected that twenty times. So if the whole pool points to another passage, the model is
-shown that passage. It has the last word, and a value that it changes without having doubted it becomes a conflict.
+shown that passage. It has the last word. Whichever of the two values loses stays with the answer as a conflict, unless
+it is one that was doubtful anyway.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,16 +34,34 @@ _MOST = 0.5
 _TIMES = 50
 
 
-async def reconsidered(answer: Answer, endpoints: Sequence[Endpoint]) -> Answer:
-    """Return an answer with the passages that the model has agreed to. If anything fails, the answer stands."""
+async def with_rivals(answer: Answer) -> Answer:
+    """Make a conflict of each passage that the labels prefer to a value of an answer to one request."""
     question = answer.question
-    if question.output.calls_functions or not (question.examples.has_pool and question.settings.gathers_evidence):
+    if not (question.examples.has_pool and question.settings.gathers_evidence and question.source):
         return answer
-    if not (passages := await in_thread(_rival_passages, answer)):
+    conflicts = {}
+    for pointer, opinion in (await in_thread(opinions_on, answer)).items():
+        if opinion.labels >= _FEWEST_LABELS and opinion.rival_support > max(_MOST, _TIMES * opinion.support):
+            start, end = opinion.rival
+            passage = " ".join(question.source.text[start:end].split())
+            conflicts[pointer] = [Evidence(value=passage, start=start, end=end, confidence=opinion.rival_support)]
+    return replace(answer, conflicts=conflicts)
+
+
+async def reconsidered(answer: Answer, endpoints: Sequence[Endpoint]) -> Answer:
+    """Show the model an answer's rivals, and take those that it agrees to. If anything fails, the answer stands."""
+    question = answer.question
+    if not answer.conflicts or question.output.calls_functions:
         return answer
+    passages = {pointer: rival.value for pointer, [rival] in answer.conflicts.items()}
     request = f"{SECOND_LOOK_NOTE}\n{dumps(_with_members({}, passages))}"
     first, second = await follow_up(answer, endpoints, shown=answer.data, request=request, output=question.output)
-    if second is None or not (agreed := await in_thread(_agreed, second, passages)):
+    if second is None:
+        return first
+    # Only one value can have most of the labels' support, so such a value is the passage that the model was shown.
+    opinions = await in_thread(opinions_on, second)
+    agreed = [pointer for pointer in passages if pointer in opinions and opinions[pointer].support > _MOST]
+    if not agreed:
         return first
 
     assert question.source
@@ -54,30 +73,9 @@ async def reconsidered(answer: Answer, endpoints: Sequence[Endpoint]) -> Answer:
         changed = await assembled(question, question.source.text, merged, pieces, first.attempts, first.timings)
     except OutputError:
         return first
-    overruled = {pointer: answer.evidence.get(pointer) for pointer in agreed}
-    return replace(changed, conflicts={pointer: [old] for pointer, old in overruled.items() if old and _is_sure(old)})
-
-
-def _rival_passages(answer: Answer) -> dict[str, str]:
-    """Return the passages that the labels prefer to the answer's values, by pointer."""
-    passages = {}
-    for pointer, opinion in opinions_on(answer).items():
-        is_preferred = opinion.rival_support > max(_MOST, _TIMES * opinion.support)
-        if is_preferred and opinion.labels >= _FEWEST_LABELS and _has_room(answer.data, split_pointer(pointer)):
-            passages[pointer] = " ".join(opinion.rival.split())
-    return passages
-
-
-def _has_room(data: Any, path: Sequence[str]) -> bool:
-    """A passage can take the place of a scalar, or of an absent key, in an object that the answer has."""
-    is_in_object = bool(path) and isinstance(member_at(data, path[:-1]), dict)
-    return is_in_object and not isinstance(member_at(data, path), list | dict)
-
-
-def _agreed(second: Answer, pointers: Iterable[str]) -> list[str]:
-    """Only one value can have most of the labels' support, so such a value is the passage that the model was shown."""
-    opinions = opinions_on(second)
-    return [pointer for pointer in pointers if opinions[pointer].support > _MOST]
+    conflicts = {pointer: rivals for pointer, rivals in answer.conflicts.items() if pointer not in agreed}
+    conflicts |= {pointer: [old] for pointer, old in answer.evidence.items() if pointer in agreed and _is_sure(old)}
+    return replace(changed, conflicts=conflicts, reasoning=answer.reasoning)
 
 
 def _is_sure(found: Evidence) -> bool:

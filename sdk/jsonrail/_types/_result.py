@@ -161,7 +161,7 @@ class Result(Generic[T]):
     #: The text that the evidence's `start` and `end` point into.
     source: str | None = field(default=None, repr=False)
     _conversation: Sequence[Message] = field(default=(), repr=False, compare=False)
-    #: By pointer, the other values that parts of a `Document` gave, or that a later reply has overruled.
+    #: By pointer, the rivals of a value: from parts of a `Document`, from an overruled reply, or from labels.
     conflicts: Mapping[str, Sequence[Evidence]] = field(default_factory=dict, repr=False, hash=False)
     #: By a list's pointer, the start and end of each passage of `source` that looks like an item and belongs to none.
     uncovered: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict, repr=False, hash=False)

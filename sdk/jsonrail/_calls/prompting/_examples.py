@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from jsonrail._calls._modes import Mode
-from jsonrail._calls.prompting._messages import SYSTEM_ROLES, to_messages
+from jsonrail._calls.prompting._messages import to_messages
 from jsonrail._guard._guard import Guard
 from jsonrail._outputs._kinds import CompiledOutput
 from jsonrail._types._errors import ConfigError, OutputError
-from jsonrail._types._prompts import Message, Prompt
+from jsonrail._types._prompts import SYSTEM_ROLES, Message, Prompt
 from jsonrail_schema import SchemaError
 
 if TYPE_CHECKING:

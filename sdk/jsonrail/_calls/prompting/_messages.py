@@ -10,8 +10,7 @@ from jsonrail._calls._modes import Mode
 from jsonrail._calls.prompting._files import file_part, image_part, text_part
 from jsonrail._documents import SEPARATOR, Contents, Document, contents_of
 from jsonrail._types._errors import ConfigError
-from jsonrail._types._prompts import SYSTEM_ROLES as SYSTEM_ROLES
-from jsonrail._types._prompts import File, FilledTemplate, Message, Prompt, System
+from jsonrail._types._prompts import SYSTEM_ROLES, File, FilledTemplate, Message, Prompt, System
 
 _MATERIAL_ROLES = ("user", "tool", "function")
 #: Where a message, or a part of one, has its text. A tool's result has an "output" in the Responses API.

@@ -15,7 +15,7 @@ from jsonrail._calls._size import CHARACTERS_A_TOKEN
 from jsonrail._calls.prompting._examples import Example, Examples, answer_data
 from jsonrail._calls.prompting._excerpts import excerpt
 from jsonrail._calls.prompting._material import Material
-from jsonrail._calls.prompting._messages import SYSTEM_ROLES, has_media, source_text, texts, to_messages
+from jsonrail._calls.prompting._messages import has_media, source_text, texts, to_messages
 from jsonrail._calls.prompting._similarity import SimilarityIndex, terms_of, words_of
 from jsonrail._evidence._locator import Counts, Locator, counts_of
 from jsonrail._outputs._json_data import json_data
@@ -25,7 +25,7 @@ from jsonrail._sources import Source
 from jsonrail._types._errors import ConfigError
 from jsonrail._types._label import Label
 from jsonrail._types._options import ExamplePool, Task
-from jsonrail._types._prompts import Message, Prompt
+from jsonrail._types._prompts import SYSTEM_ROLES, Message, Prompt
 from jsonrail_schema._for_sdk import Node, dumps
 
 _PAIRS_HINT = 'Give a list of (prompt, answer) pairs, such as [("Send it to Oslo.", {"city": "Oslo"})].'
@@ -125,13 +125,19 @@ class Row:
     id: Any
     answer: Any
     text: Text
+    #: The option `source` of its task.
+    source: str | None
     #: Its excerpts so far, by their room and by the answer, which two outputs may spell differently.
     excerpts: dict[tuple[int, str], tuple[str, Any] | None] = field(default_factory=dict)
 
     @property
+    def source_length(self) -> int:
+        return len(self.source) if self.source else self.text.length
+
+    @property
     def shows_places(self) -> bool:
         """Whether the places of its values can be learned from."""
-        return not self.text.has_media and self.text.length <= _LONGEST_LOCATED
+        return bool(self.source or not self.text.has_media) and self.source_length <= _LONGEST_LOCATED
 
     def turns(self) -> list[Message]:
         """Return its messages. Text is kept, since a PDF takes long to read, but pictures would take much memory."""
@@ -182,7 +188,7 @@ class Pool:
     @cached_property
     def _learned(self) -> tuple[set[Row], Counts]:
         latest = sorted((row for row in self.rows if row.shows_places), key=lambda row: -row.number)
-        sizes = accumulate(row.text.length for row in latest)
+        sizes = accumulate(row.source_length for row in latest)
         rows = [row for row, size in zip(latest, sizes, strict=True) if size <= _LEARNED_CHARACTERS]
         return set(rows), _counts_of(rows)
 
@@ -261,7 +267,7 @@ class PickedExamples(Examples):
 def _row(number: int, given: Prompt | Task, answer: Any) -> Row:
     task = given if isinstance(given, Task) else Task(given)
     try:
-        return Row(number, task.prompt, task.id, answer, Text.of(task.prompt))
+        return Row(number, task.prompt, task.id, answer, Text.of(task.prompt), task.options.get("source"))
     except ConfigError as error:
         raise ConfigError(f"The prompt of example {number} is unusable. {error.message}", hint=error.hint) from error
 
@@ -275,7 +281,8 @@ def _turns(prompt: Prompt) -> list[Message]:
 
 
 def _counts_of(rows: Sequence[Row]) -> Counts:
-    return counts_of(("\n\n".join(texts(row.turns())), json_data(row.answer, skip_unset=True)) for row in rows)
+    sources = (row.source or "\n\n".join(texts(row.turns())) for row in rows)
+    return counts_of(zip(sources, (json_data(row.answer, skip_unset=True) for row in rows), strict=True))
 
 
 def _size(example: Example) -> int:
