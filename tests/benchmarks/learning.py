@@ -251,7 +251,7 @@ def main():
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all by default")
     parser.add_argument("--cache", type=Path, help="a folder in which replies are kept between runs")
     parser.add_argument("--plot", metavar="FILE.svg")
-    parser.add_argument("--rows", type=int, default=NEW_RECEIPTS // 2, help="how many new receipts the curve takes")
+    parser.add_argument("--rows", type=int, default=NEW_RECEIPTS, help="how many new receipts the curve takes")
     parser.add_argument("--trials", type=int, default=100, help="how many splits, and trials of each simulation")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
