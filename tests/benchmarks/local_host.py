@@ -9,6 +9,7 @@ import argparse
 import json
 import os
 import statistics
+import sys
 import tempfile
 import time
 from contextlib import asynccontextmanager
@@ -96,6 +97,21 @@ class StandIn:
     def copy(self, source, target, length):
         self._slots[target], self._offsets[target] = self._slots[source], self._offsets[source][: length + 1]
 
+    def take_over_picks(self, module):
+        """Hand the engine each row's likeliest token, as a GPU does. Only a row whose mask refuses it is searched."""
+        search = module.pick_tokens
+
+        def pick_tokens(logits, requests):
+            if not isinstance(logits, Logits):
+                return search(logits, requests)
+            values, picks = logits.float(), []
+            for row, (token, request) in enumerate(zip(self._raised[1], requests, strict=True)):
+                is_allowed = request.mask is None or request.mask[token >> 3] >> (token & 7) & 1
+                picks += [module.Pick(token, token)] if is_allowed else search(values[row : row + 1], [request])
+            return picks
+
+        module.pick_tokens = pick_tokens
+
     def _next_token(self, text):
         """After a wrong draft it goes on as a model would: as the answer does after the same last bytes."""
         _, question, reply = text.rsplit(b"<|end_of_role|>", 2)
@@ -118,10 +134,12 @@ class Round(NamedTuple):
 @asynccontextmanager
 async def host_calls(settings):
     """Give a function that makes some extractions, and returns what they cost."""
-    folder, batch, pass_seconds = settings
+    folder, batch, pass_seconds, picks_on_device = settings
     local = jsonrail.Local(folder, device="cpu", dtype="float32", max_batch=batch)
     engine = await engine_of(local)
     stand_in = StandIn(engine.runner, engine.compiler.compile(None).vocabulary, pass_seconds)
+    if picks_on_device:
+        stand_in.take_over_picks(sys.modules[type(engine).__module__])
 
     async def extract(cases):
         stand_in.learn(cases)
@@ -138,7 +156,8 @@ async def host_calls(settings):
 
 def measure(old_tree, folder, batch, arguments):
     """The pairs of the release's round and this tree's."""
-    with against_release.workers(old_tree, host_calls, (folder, batch, arguments.pass_ms / 1000)) as pair:
+    settings = (folder, batch, arguments.pass_ms / 1000, arguments.picks_on_device)
+    with against_release.workers(old_tree, host_calls, settings) as pair:
         rounds = [pair.run(extractions(BATCHES[batch], seed)) for seed in range(arguments.rounds + 1)]
     return rounds[1:]  # The first round compiles the grammar, and teaches the engine which drafts are right.
 
@@ -155,6 +174,7 @@ def main():
     parser.add_argument("--against", default=release.RELEASE, metavar="COMMIT")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--pass-ms", type=float, default=3.0, help="how long the stand-in's pass takes")
+    parser.add_argument("--picks-on-device", action="store_true", help="leave the search of the logits to the stand-in")
     arguments = parser.parse_args()
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     print(f"{contenders.setting()}, against {arguments.against}\n")
