@@ -73,10 +73,24 @@ async def test_a_changed_value_is_doubtful_and_the_first_one_is_its_conflict():
     assert [other.value for other in result.conflicts["/total"]] == [20]
 
 
-@pytest.mark.parametrize("total", ["null", "77.7"])
-async def test_what_replaces_a_null_or_an_invented_value_is_not_doubtful(total):
-    result, _ = await extract(CASH.replace("20", total), RIGHT)
-    assert (result.value.total, result.doubtful(), result.conflicts) == (12.5, [], {})
+@pytest.mark.parametrize("total", [None, 77.7])
+async def test_what_replaces_a_null_or_an_invented_value_is_doubtful_too(total):
+    result, _ = await extract(CASH.replace("20", json.dumps(total)), RIGHT)
+    assert (result.value.total, result.doubtful(), result.conflicts["/total"][0].value) == (12.5, ["/total"], total)
+
+
+async def test_a_right_null_is_not_offered_the_number_that_stands_beside_it_in_other_texts():
+    chance, pool = random.Random(0), []
+    for number in range(18):
+        account, order = chance.sample(range(10_000, 99_999), 2)
+        lines = [f"Account {account}", f"{('Order', 'PO', 'Ref')[number % 3]} {order}", "Goods follow", "Regards"]
+        chance.shuffle(lines)
+        pool.append(("\n".join(lines), {"order": order}))
+    schema = {"properties": {"order": {"type": ["integer", "null"]}}, "required": ["order"]}
+    for order, requests_made in (("", 1), ("Order 33333\n", 2)):
+        text = f"Goods follow\nAccount 11111\n{order}Regards"
+        _, requests = await extract('{"order": null}', prompt=text, output=schema, pool=pool)
+        assert len(requests) == requests_made
 
 
 async def test_a_right_answer_takes_one_request():
@@ -242,6 +256,8 @@ async def test_a_calibration_learns_to_doubt_a_value_that_the_model_insists_on()
     assert calibration.weights["value"]["labels' support"] > 0
     assert (await extract(CASH, calibration=calibration))[0].doubtful() == ["/total"]
     assert (await extract(RIGHT, calibration=calibration))[0].doubtful() == []
+    without_pool = await Client(ScriptedBackend(RIGHT)).generate(new_receipt(), Receipt, calibration=calibration)
+    assert (without_pool.threshold, len(without_pool.doubtful())) == (None, 2)
 
 
 def test_a_blocking_client_takes_a_second_look_too():

@@ -38,6 +38,8 @@ _SMOOTHING = 0.02
 _TRIED = 8
 #: Overlapping passages share their traits and so score too much together. "No passage" is raised to match.
 _NO_PASSAGE = 7.0
+#: The labelled texts know what follows a word once they have it this often.
+_KNOWN_SPOT = 2
 _LONG_RUN = regex.compile(r"(.)\1{3,}")
 _PIECE = regex.compile(r"(\p{Lu}[\p{L}\p{M}]*)|([\p{L}\p{M}]+)|(\d+(?=\.)|\d)")
 
@@ -81,6 +83,7 @@ class Cuts:
         self.lines = list(accumulate(gap == "\n" for gap in gaps))
         #: The cuts that are not inside a word or a number.
         self.allowed = list(filter(tokens.can_cut_before, range(len(shapes) + 1)))
+        #: The traits of each cut. The first is the word before it.
         self.traits = list(self._traits(shapes, gaps))
 
     def _traits(self, shapes: list[str], gaps: list[str]) -> Iterator[tuple[Trait, ...]]:
@@ -92,6 +95,7 @@ class Cuts:
         for cut, word in enumerate(accumulate(is_word, initial=0)):
             gap, before, after = gaps[cut], shapes[cut - 1], shapes[cut]
             yield (
+                ("word before", words[word - 1], gap, after),
                 ("token before", names[cut - 1]),
                 ("token after", names[cut]),
                 ("tokens after", gap, names[cut], names[cut + 1]),
@@ -99,7 +103,6 @@ class Cuts:
                 ("shapes around", before, gap, after),
                 ("shapes before", shapes[cut - 4], shapes[cut - 3], shapes[cut - 2], before, gap),
                 ("shapes after", gap, *shapes[cut : cut + 4]),
-                ("word before", words[word - 1], gap, after),
                 ("second word before", words[word - 2], after),
                 ("word after", before, gap, words[word]),
                 ("words after", before, words[word], words[word + 1]),
@@ -191,10 +194,19 @@ class Locator:
 
         total = none + sum(weights.values())
         support = weights.pop(None, none) / total
-        if not weights:
+        rival = max(weights, key=weights.__getitem__, default=None)
+        if rival is None or (not own and self._is_something_else(pointer, best[rival][0])):
             return Opinion(labels, support, Span(0, 0), 0.0)
-        rival = max(weights, key=weights.__getitem__)
         return Opinion(labels, support, cuts.tokens.span(*best[rival]), weights[rival] / total)
+
+    def _is_something_else(self, pointer: str, start: int) -> bool:
+        """Say whether labelled texts have a passage after the same word, and never as this field.
+
+        In a text that has no order number, the customer's number looks most like one, and its other traits outvote
+        the word "Customer".
+        """
+        trait = self._cuts.traits[start][0]
+        return self._anywhere[trait] >= _KNOWN_SPOT and self._counted((pointer, "start"))[trait] < _SMOOTHING
 
     def _scores(self, pointer: str, labels: int, own: Sequence[Passage]) -> dict[Passage, float]:
         """Score the likeliest passages, and the answer's own."""

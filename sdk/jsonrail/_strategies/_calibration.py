@@ -53,8 +53,8 @@ def calibrated(answer: Answer, model: str) -> Answer:
     table = answer.features or FeatureTable(model, _features(answer))
     calibration = answer.question.settings.calibration
     threshold = calibration.threshold if calibration else DEFAULT_THRESHOLD
-    if calibration and (calibration.model != table.model or _lacks_logprobs(table, calibration)):
-        # A fallback or another server has answered, and nothing has been promised of its values.
+    if calibration and (calibration.model != table.model or _lacks_signs(table, calibration)):
+        # Nothing has been promised of a fallback, of another server, or of a call without the pool.
         calibration = threshold = None
 
     evidence = {}
@@ -66,11 +66,11 @@ def calibrated(answer: Answer, model: str) -> Answer:
     return replace(answer, evidence=evidence, threshold=threshold, features=table)
 
 
-def _lacks_logprobs(table: FeatureTable, calibration: Calibration) -> bool:
-    """Say whether the calibration goes by the probabilities of values' tokens, and this answer has none."""
+def _lacks_signs(table: FeatureTable, calibration: Calibration) -> bool:
+    """Say whether the calibration goes by tokens' probabilities or by a pool's examples, and this answer has none."""
     values = [features for features in table.by_pointer.values() if features.claim == "value"]
-    is_weighed = "probability" in calibration.weights.get("value", {})
-    return is_weighed and bool(values) and not any("probability" in features.signs for features in values)
+    weighed = {"probability", "nearest example"} & calibration.weights.get("value", {}).keys()
+    return bool(values) and not weighed <= {sign for features in values for sign in features.signs}
 
 
 def _features(answer: Answer) -> dict[str, Features]:

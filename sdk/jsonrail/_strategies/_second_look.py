@@ -2,8 +2,7 @@
 
 A model sees only a few of the labels, and a small one ignores even those: it takes the cash that was paid for the
 total, though a person has corrected that twenty times. So if the whole pool points to another passage, the model is
-shown that passage. It has the last word. Whichever of the two values loses stays with the answer as a conflict, unless
-it is one that was doubtful anyway.
+shown that passage. It has the last word. Whichever of the two values loses stays with the answer as a conflict.
 """
 
 from __future__ import annotations
@@ -20,7 +19,7 @@ from jsonrail._strategies._assembly import Piece, assembled
 from jsonrail._strategies._evidence import gathered, opinions_on
 from jsonrail._strategies._follow_ups import follow_up
 from jsonrail._types._errors import OutputError
-from jsonrail._types._evidence import DEFAULT_THRESHOLD, Evidence
+from jsonrail._types._evidence import Evidence
 from jsonrail_schema._for_sdk import dumps, member_at, split_pointer
 
 SECOND_LOOK_NOTE = (
@@ -73,13 +72,8 @@ async def reconsidered(answer: Answer, endpoints: Sequence[Endpoint]) -> Answer:
         changed = await assembled(question, question.source.text, merged, pieces, first.attempts, first.timings)
     except OutputError:
         return first
-    conflicts = {pointer: rivals for pointer, rivals in answer.conflicts.items() if pointer not in agreed}
-    conflicts |= {pointer: [old] for pointer, old in answer.evidence.items() if pointer in agreed and _is_sure(old)}
-    return replace(changed, conflicts=conflicts, reasoning=answer.reasoning)
-
-
-def _is_sure(found: Evidence) -> bool:
-    return found.value is not None and found.confidence >= DEFAULT_THRESHOLD
+    overruled = {pointer: [answer.evidence.get(pointer, Evidence(value=None, confidence=0.0))] for pointer in agreed}
+    return replace(changed, conflicts={**answer.conflicts, **overruled}, reasoning=answer.reasoning)
 
 
 def _with_members(root: Any, members: Mapping[str, Any]) -> Any:
