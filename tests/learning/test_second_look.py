@@ -134,8 +134,10 @@ async def test_there_is_no_second_request_without_evidence_or_with_few_labels(op
 async def test_labels_that_follow_no_rule_suggest_nothing():
     chance = random.Random(1)
     pool = list(receipts(60, label=lambda shop, **facts: {"shop": shop, "total": float(facts[chance.choice(AMOUNTS)])}))
-    _, requests = await extract(CASH, pool=pool)
+    result, requests = await extract(CASH, pool=pool)
     assert len(requests) == 1
+    # Stored calibrations weigh this sign. If its value has to change, give it a new name.
+    assert result.features.by_pointer["/total"].signs["labels' support"] == pytest.approx(-0.419, abs=0.01)
 
 
 async def test_a_date_and_an_absent_key_are_found_in_a_nested_object():
