@@ -245,9 +245,8 @@ class PromptBuilder:
         chat = _in_parts(chat) if needs_parts else chat
         if self._turns is None:
             tokens = list(self._tokenizer.apply_chat_template(chat, **settings))
-            return tokens, self._vocabulary.decode(filter(self._vocabulary.width.__gt__, tokens)).decode(
-                errors="replace"
-            )
+            with_text = [token for token in tokens if token < self._vocabulary.width]
+            return tokens, self._vocabulary.decode(with_text).decode(errors="replace")
         text = self._tokenizer.apply_chat_template(chat, tokenize=False, **settings)
         return self._turns.encode(text), text
 
