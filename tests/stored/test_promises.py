@@ -202,7 +202,7 @@ def test_batch_holds_a_stored_value_to_todays_validators(store, monkeypatch):
         monkeypatch.setitem(jobs.BATCHES, "count", (3, "rows.csv", '{"n": 2}', ["-s", "tests.stored.jobs:Count"]))
         _, requests = jobs.run_batch("count", store, "--csv", "values.csv", "--max-attempts", "1")
         shown.append((requests, Path("values.csv").read_text().splitlines()[1]))
-    assert shown == [(2, "1,red,,2"), (0, "1,red,,20"), (1, "1,red,InvalidOutput")]
+    assert shown == [(2, "1,red,,2"), (0, "1,red,,20"), (1, "1,red,InvalidOutput,")]
 
 
 class Line(BaseModel):
