@@ -4,6 +4,7 @@ import asyncio
 import gc
 import math
 import random
+import selectors
 import weakref
 from dataclasses import replace
 from unittest.mock import patch
@@ -103,6 +104,41 @@ def test_a_prompt_that_is_always_refused_fails_alone():
 
     outcomes, _ = run_map(ScriptedBackend(reply), prompts=["Go"] * 20 + ["Never"] + ["Go"] * 100)
     assert failures(outcomes) == [jsonrail.RateLimited]
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    """An asyncio loop that moves its clock on in place of waiting."""
+
+    now = 0.0
+
+    def __init__(self):
+        selector = selectors.DefaultSelector()
+        select = selector.select
+
+        def skip_wait(timeout):
+            events = select(0)
+            self.now += 0 if events else timeout or 0
+            return events
+
+        selector.select = skip_wait
+        super().__init__(selector)
+
+    def time(self):
+        return self.now
+
+
+def test_a_limit_goes_by_the_clock_of_an_asyncio_loop_that_has_its_own():
+    backend = ScriptedBackend("1")
+    backend.rpm = 600
+
+    async def main():
+        await Client(backend).map(["Go"] * 21, ONE)
+        return anyio.current_time()
+
+    # The second loop starts at 0 again, and must not wait for the times of the first.
+    for _ in range(2):
+        seconds = anyio.run(main, backend_options={"loop_factory": VirtualLoop})
+        assert seconds == pytest.approx(2, rel=0.1)
 
 
 def test_a_stated_limit_outlives_the_client_but_not_the_backend():

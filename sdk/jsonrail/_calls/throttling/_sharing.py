@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from anyio.lowlevel import RunVar
 
-from jsonrail._calls.deadlines._watchdog import running_loop
+from jsonrail._calls.deadlines._watchdog import EventLoop, running_loop
 from jsonrail._calls.throttling._throttle import Throttle
 from jsonrail.backends._base import Backend
 
@@ -20,8 +20,8 @@ _REMEMBERED_KEYS = 1024
 
 #: The throttles, by the id of their backend, which need not be hashable.
 _of_process: dict[int, Throttles] = {}
-#: Each run of trio has a clock of its own, whose times mean nothing outside it.
-_of_trio_run: RunVar[dict[int, Throttles]] = RunVar("throttles")
+#: Those of an event loop that has a clock of its own, whose times mean nothing outside it.
+_of_loop: RunVar[dict[int, Throttles]] = RunVar("throttles")
 
 
 class Throttles:
@@ -50,16 +50,23 @@ class Throttles:
 
 def throttles_of(backend: Backend) -> Throttles:
     loop = running_loop()
-    if isinstance(loop, asyncio.AbstractEventLoop):
-        known, now = _of_process, time.monotonic
+    if _has_own_clock(loop):
+        known, now = _of_loop.get({}), loop.time
+        _of_loop.set(known)
     else:
-        known, now = _of_trio_run.get({}), loop.time
-        _of_trio_run.set(known)
+        known, now = _of_process, time.monotonic
     if id(backend) not in known:
         # They live as long as the backend, so they must not keep that alive.
         known.setdefault(id(backend), Throttles(weakref.proxy(backend), now))
         weakref.finalize(backend, known.pop, id(backend), None)
     return known[id(backend)]
+
+
+def _has_own_clock(loop: EventLoop) -> bool:
+    """Each run of trio has one. So has an asyncio loop that overrides `time`, as tests do to skip their waits."""
+    if isinstance(loop, asyncio.BaseEventLoop):
+        return type(loop).time is not asyncio.BaseEventLoop.time
+    return not isinstance(loop, asyncio.AbstractEventLoop)
 
 
 if sys.platform != "win32":
