@@ -161,7 +161,9 @@ def write_files(version):
             run_batch(name, FILES / f"{version}-batch-{name}.jsonl")
     if version >= 2:
         for name in MAPS:
-            run_map(name, FILES / f"{version}-map-{name}.jsonl")
+            # From format 3 on, a store refuses to write a secret.
+            if name != "secret" or version == 2:
+                run_map(name, FILES / f"{version}-map-{name}.jsonl")
 
 
 if __name__ == "__main__":
